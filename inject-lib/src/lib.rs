@@ -1,0 +1,1 @@
+//! The library that hsatop loads into a running process.

@@ -1,0 +1,3 @@
+//! What hsatop, its eBPF programs and its injected library agree on.
+
+#![cfg_attr(not(test), no_std)]
