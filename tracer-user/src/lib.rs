@@ -1,1 +1,24 @@
-//! hsatop.
+//! The parts of the `hsatop` program. Its commands and JSON are the stable interface; this
+//! library exists for the binary and its benchmarks.
+//!
+//! Data flows one way: [`source`]s yield [`event`]s, which [`store`] records and [`model`] folds
+//! into a [`snapshot`], which each [`view`] renders.
+
+#![doc(hidden)]
+
+pub mod clock;
+pub mod command;
+pub mod control;
+pub mod counters;
+mod embedded;
+pub mod event;
+pub mod export;
+pub mod loader;
+pub mod model;
+pub mod postmortem;
+pub mod snapshot;
+pub mod source;
+pub mod store;
+pub mod target;
+pub mod text;
+pub mod view;

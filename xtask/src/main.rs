@@ -1,1 +1,34 @@
-fn main() {}
+//! Sets up, builds, tests, benchmarks and packages hsatop.
+
+mod setup;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+/// Each task first installs what it needs, and says so.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install all that building and testing need
+    Setup,
+    /// Build target/release/hsatop
+    Build,
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+    match task {
+        Task::Setup => setup::for_tests(&sh),
+        Task::Build => build(&sh),
+    }
+}
+
+fn build(sh: &Shell) -> Result<()> {
+    setup::for_build(sh)?;
+    Ok(cmd!(sh, "cargo build --release --package hsatop").run()?)
+}

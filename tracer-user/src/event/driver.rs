@@ -1,0 +1,86 @@
+//! What the kernel driver says. Any figure may be absent.
+
+use serde::{Deserialize, Serialize};
+
+use super::GpuIndex;
+
+/// What does not change about a GPU.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuInfo {
+    pub index: GpuIndex,
+    /// Such as `gfx90a`.
+    pub gfx: String,
+    pub name: Option<String>,
+    /// The topology's node number.
+    pub node: u32,
+    pub gpu_id: u32,
+    pub pci_domain: u32,
+    /// Bus, device and function.
+    pub location_id: u32,
+    /// The topology's properties, by their own names.
+    pub properties: std::collections::BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuSample {
+    pub gpu: GpuIndex,
+    /// Runtime-suspended, so its sensors were left alone.
+    pub suspended: bool,
+    pub busy_percent: Option<u32>,
+    pub vram_used_bytes: Option<u64>,
+    pub vram_total_bytes: Option<u64>,
+    /// Used, and in no process's account with the driver.
+    pub vram_unowned_bytes: Option<u64>,
+    pub gtt_used_bytes: Option<u64>,
+    pub gtt_total_bytes: Option<u64>,
+    pub shader_clock_mhz: Option<u32>,
+    pub memory_clock_mhz: Option<u32>,
+    pub power_watts: Option<f64>,
+    pub power_cap_watts: Option<f64>,
+    pub temperature_celsius: Option<f64>,
+    pub throttled: Option<bool>,
+    pub performance_level: Option<String>,
+}
+
+/// The driver's account of one process, on each GPU that it uses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuUses {
+    pub uses: Vec<GpuUse>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuUse {
+    pub gpu: GpuIndex,
+    pub vram_bytes: Option<u64>,
+    pub gtt_bytes: Option<u64>,
+    /// Since the process began.
+    pub evicted_ms: Option<u64>,
+    pub cu_occupancy: Option<u32>,
+    pub page_faults: Option<u64>,
+    pub compute_queues: Option<u32>,
+    pub sdma_queues: Option<u32>,
+}
+
+/// One line of the driver's event stream.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DriverEvent {
+    pub gpu: GpuIndex,
+    pub event: DriverEventKind,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriverEventKind {
+    VmFault,
+    ThermalThrottle,
+    Reset,
+    QueueEviction,
+    QueueRestore,
+    #[default]
+    Other,
+}

@@ -1,0 +1,80 @@
+//! Processes: who they are, what is seen of them and how they end.
+
+use serde::{Deserialize, Serialize};
+
+use super::Pid;
+
+/// A process came into view. Sent again for a live process, it updates the identity.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessStart {
+    #[serde(flatten)]
+    pub identity: Identity,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    pub comm: String,
+    pub command: Vec<String>,
+    pub user: Option<String>,
+    pub uid: Option<u32>,
+    pub started_ns: Option<u64>,
+    /// The pid in the process's own namespace, where that is not ours.
+    pub inner_pid: Option<Pid>,
+    pub container: Option<String>,
+    pub pod: Option<String>,
+    pub slurm_job: Option<String>,
+    pub rank: Option<u32>,
+    /// The parent first, then its parent, and so on.
+    pub ancestors: Vec<Ancestor>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ancestor {
+    pub pid: Pid,
+    pub comm: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessExit {
+    /// `None` when the process is gone and its status could not be had.
+    pub status: Option<Exit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+/// A copy of the HSA runtime that a process has mapped.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Runtime {
+    /// As the process sees it.
+    pub path: String,
+    pub device: u64,
+    pub inode: u64,
+    pub deleted: bool,
+}
+
+/// What the probes see of a process from now on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Coverage {
+    pub calls: bool,
+    pub allocations: bool,
+    /// The probes were in place before the process's first call.
+    pub from_start: bool,
+}
+
+/// inject-lib became active in the process, paused its capture, or left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attach {
+    pub attached: bool,
+    pub paused: bool,
+    /// Only batches are timed: no dispatch will be reported.
+    pub submits_only: bool,
+}

@@ -1,0 +1,88 @@
+//! What hsatop says of itself: where it ran, what it cost and what it missed.
+
+use serde::{Deserialize, Serialize};
+
+/// The first event of every stream.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub hostname: String,
+    pub kernel_release: String,
+    pub hsatop_version: String,
+    /// The user's caption, from `--title`.
+    pub title: Option<String>,
+    /// How long a queue with work may stand still before it counts as stalled.
+    pub stall_after_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clocks {
+    pub realtime: ClockPair,
+    pub realtime_coarse: ClockPair,
+    pub monotonic: ClockPair,
+    pub monotonic_coarse: ClockPair,
+    pub monotonic_raw: ClockPair,
+}
+
+/// One instant on CLOCK_BOOTTIME and on another clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClockPair {
+    pub boottime_ns: u64,
+    pub other_ns: u64,
+    /// The two readings are at most this far apart.
+    pub error_ns: u64,
+}
+
+impl ClockPair {
+    /// What the other clock read at `boottime_ns`.
+    pub fn convert(&self, boottime_ns: u64) -> u64 {
+        self.other_ns.wrapping_add(boottime_ns.wrapping_sub(self.boottime_ns))
+    }
+}
+
+/// hsatop's own use of the machine since the last tick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tick {
+    /// 1.0 is one core.
+    pub own_cpu: Option<f64>,
+    pub own_rss_bytes: Option<u64>,
+}
+
+/// Why something is absent or reduced, and the cure. A later notice replaces an earlier one
+/// with the same topic and process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub topic: String,
+    /// Empty to withdraw the notice.
+    pub text: String,
+}
+
+impl Notice {
+    pub fn new(topic: &str, text: impl Into<String>) -> Self {
+        Self { topic: topic.to_owned(), text: text.into() }
+    }
+}
+
+/// Things that happened and have no event, or no whole one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    /// A snake-case plural, such as `call_records` or `undecoded_packets`.
+    pub what: String,
+    pub count: u64,
+}
+
+impl Loss {
+    /// Dispatches whose record was dropped: the Snapshot's `lost`.
+    pub const DISPATCHES: &str = "dispatches";
+
+    pub fn new(what: &str, count: u64) -> Self {
+        Self { what: what.to_owned(), count }
+    }
+}
+
+/// The estimated time that one source has added to a process's threads since its last report.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Overhead {
+    pub added_ns: u64,
+}

@@ -1,0 +1,82 @@
+//! A target's queues and threads, read from outside.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuIndex, Kernel, Pid};
+
+/// All queues that a process has now.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Queues {
+    pub queues: Vec<QueueState>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QueueState {
+    pub id: u64,
+    pub gpu: Option<GpuIndex>,
+    pub slots: u32,
+    /// The runtime's own, not the application's.
+    pub internal: bool,
+    pub read_index: u64,
+    pub write_index: u64,
+    /// Packets written since the last report, or since the queue came into view.
+    pub new_packets: u64,
+    /// How long the head has stood still with work pending: 0 for an empty queue.
+    pub stalled_ns: u64,
+    /// The head was already there when the queue came into view.
+    pub stalled_is_lower_bound: bool,
+    /// `None` when the queue is empty or the head is no kernel that could be named.
+    pub head_kernel: Option<String>,
+    /// The head and the few packets behind it, as the read index can lag.
+    pub pending: Vec<PendingPacket>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PendingPacket {
+    pub index: u64,
+    /// `dispatch`, `barrier`, `vendor`, `unwritten` or `unreadable`.
+    pub packet: String,
+    pub kernel: Option<String>,
+    pub waits_for: Vec<AwaitedSignal>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AwaitedSignal {
+    pub signal: u64,
+    pub value: Option<i64>,
+}
+
+/// What stood at the heads of a process's queues, each time they were sampled over `period_ns`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HeadSamples {
+    pub period_ns: u64,
+    pub samples: u32,
+    /// Samples in which a kernel stood at the head of some queue.
+    pub busy_samples: u32,
+    pub kernels: Vec<(Arc<Kernel>, u32)>,
+}
+
+/// A process's host threads since the last report.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Threads {
+    /// Of the whole process; 1.0 is one core.
+    pub cpu: Option<f64>,
+    pub rss_bytes: Option<u64>,
+    pub threads: Vec<ThreadState>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ThreadState {
+    pub tid: Pid,
+    pub comm: String,
+    pub cpu: Option<f64>,
+    /// In words: `running`, `sleeping`, `waiting for a GPU event`...
+    pub activity: String,
+}

@@ -1,0 +1,123 @@
+//! Names and quantities as people read them.
+
+use std::borrow::Cow;
+
+/// Longer symbols are left mangled, as demangling one can take far more than linear time.
+const LONGEST_DEMANGLED_SYMBOL: usize = 64 << 10;
+const LONGEST_NAME: usize = 256 << 10;
+
+/// The readable form of a C++ symbol, or else the symbol itself.
+pub fn demangle(symbol: &str) -> String {
+    /// Substitutions let a short symbol expand exponentially.
+    struct Bounded(String);
+    impl std::fmt::Write for Bounded {
+        fn write_str(&mut self, text: &str) -> std::fmt::Result {
+            self.0.push_str(text);
+            (self.0.len() <= LONGEST_NAME).then_some(()).ok_or(std::fmt::Error)
+        }
+    }
+
+    // Without the prefix, a plain name such as `f` would be read as a type.
+    if symbol.starts_with("_Z")
+        && symbol.len() <= LONGEST_DEMANGLED_SYMBOL
+        && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
+    {
+        let mut name = Bounded(String::new());
+        if parsed.structured_demangle(&mut name, &Default::default()).is_ok() {
+            return name.0;
+        }
+    }
+    symbol.to_owned()
+}
+
+/// Escapes whatever could steer a terminal, or reorder the text around it.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    fn steers(c: char) -> bool {
+        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    }
+    if !text.contains(steers) {
+        return Cow::Borrowed(text);
+    }
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if steers(c) {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    Cow::Owned(escaped)
+}
+
+/// Three significant digits, or as many as the whole part has.
+fn significant(value: f64) -> String {
+    let decimals = match value.abs() {
+        99.95.. => 0,
+        9.995.. => 1,
+        _ => 2,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// `850 ns`, `12.3 µs`, `4.00 s`, `5m07s`, `3h20m`.
+pub fn duration(ns: u64) -> String {
+    let seconds = ns / 1_000_000_000;
+    match ns {
+        0..1_000 => format!("{ns} ns"),
+        1_000..999_500 => format!("{} µs", significant(ns as f64 / 1e3)),
+        999_500..999_500_000 => format!("{} ms", significant(ns as f64 / 1e6)),
+        _ if seconds < 100 => format!("{} s", significant(ns as f64 / 1e9)),
+        _ if seconds < 3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// `512 B`, `1.5 MiB`.
+pub fn bytes(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+/// `9999`, `12.3k`, `4.00M`. A positive value never reads as 0.
+pub fn count(value: f64) -> String {
+    match value {
+        999.5e6.. => format!("{}G", significant(value / 1e9)),
+        999.5e3.. => format!("{}M", significant(value / 1e6)),
+        9999.5.. => format!("{}k", significant(value / 1e3)),
+        _ if value > 0.0 && value < 0.05 => "<0.1".to_owned(),
+        _ if value < 9.95 && value.fract() != 0.0 => format!("{value:.1}"),
+        _ => format!("{value:.0}"),
+    }
+}
+
+/// `0%`, `<0.1%`, `0.4%`, `97%`, of a share from 0 to 1.
+pub fn percent(share: f64) -> String {
+    format!("{}%", count(share * 100.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn demangles_only_mangled_symbols() {
+        assert_eq!(demangle("_Z5saxpyPff"), "saxpy(float*, float)");
+        assert_eq!(demangle("f"), "f");
+        assert_eq!(demangle("_Z999"), "_Z999");
+    }
+
+    #[test]
+    fn escapes_control_and_bidirectional_characters() {
+        assert_eq!(printable("a\x1b[2J\u{9b}\u{202e}é\n"), r"a\u{1b}[2J\u{9b}\u{202e}é\n");
+    }
+
+    #[test]
+    fn quantities_round_into_the_next_unit() {
+        assert_eq!(duration(999_700), "1.00 ms");
+        assert_eq!(duration(12_340), "12.3 µs");
+        assert_eq!(duration(307_000_000_000), "5m07s");
+        assert_eq!(count(999_600.0), "1.00M");
+        assert_eq!(count(7.0), "7");
+        assert_eq!(percent(0.0001), "<0.1%");
+        assert_eq!(percent(0.0), "0%");
+    }
+}
