@@ -11,7 +11,11 @@ fn main() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     // Beside the profiles' directories, so that build, test and clippy share the work.
-    let target_dir = out_dir.ancestors().nth(4).unwrap_or(&out_dir).join("embedded");
+    let target_dir = out_dir
+        .ancestors()
+        .nth(4)
+        .unwrap_or(&out_dir)
+        .join("embedded");
 
     for input in ["Cargo.toml", "tracer-common", "tracer-ebpf", "inject-lib"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
@@ -65,19 +69,39 @@ fn build_inject_lib(root: &Path, target_dir: &Path) -> PathBuf {
         ),
     }
     let mut cargo = cargo_build(root, target_dir, "inject-lib", profile, TARGET);
-    run(cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")), "inject-lib");
-    target_dir.join(TARGET).join(directory).join("libhsatop_inject.so")
+    run(
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
+        "inject-lib",
+    );
+    target_dir
+        .join(TARGET)
+        .join(directory)
+        .join("libhsatop_inject.so")
 }
 
 fn cached(root: &Path, path: &str) -> Option<PathBuf> {
     root.join(".cache").join(path).canonicalize().ok()
 }
 
-fn cargo_build(root: &Path, target_dir: &Path, package: &str, profile: &str, target: &str) -> Command {
+fn cargo_build(
+    root: &Path,
+    target_dir: &Path,
+    package: &str,
+    profile: &str,
+    target: &str,
+) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").expect("cargo sets CARGO"));
     cargo
         .current_dir(root)
-        .args(["build", "--package", package, "--profile", profile, "--target", target])
+        .args([
+            "build",
+            "--package",
+            package,
+            "--profile",
+            profile,
+            "--target",
+            target,
+        ])
         .arg("--target-dir")
         .arg(target_dir)
         // Under clippy, this would lint rather than build.

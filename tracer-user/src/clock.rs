@@ -40,7 +40,10 @@ fn pair_with(other: ClockId) -> ClockPair {
             error_ns: (after - before).div_ceil(2) + resolution_ns,
         }
     };
-    (0..8).map(bracket).min_by_key(|pair| pair.error_ns).unwrap_or_default()
+    (0..8)
+        .map(bracket)
+        .min_by_key(|pair| pair.error_ns)
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

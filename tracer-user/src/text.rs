@@ -13,7 +13,9 @@ pub fn demangle(symbol: &str) -> String {
     impl std::fmt::Write for Bounded {
         fn write_str(&mut self, text: &str) -> std::fmt::Result {
             self.0.push_str(text);
-            (self.0.len() <= LONGEST_NAME).then_some(()).ok_or(std::fmt::Error)
+            (self.0.len() <= LONGEST_NAME)
+                .then_some(())
+                .ok_or(std::fmt::Error)
         }
     }
 
@@ -23,7 +25,10 @@ pub fn demangle(symbol: &str) -> String {
         && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
     {
         let mut name = Bounded(String::new());
-        if parsed.structured_demangle(&mut name, &Default::default()).is_ok() {
+        if parsed
+            .structured_demangle(&mut name, &Default::default())
+            .is_ok()
+        {
             return name.0;
         }
     }
@@ -33,7 +38,8 @@ pub fn demangle(symbol: &str) -> String {
 /// Escapes whatever could steer a terminal, or reorder the text around it.
 pub fn printable(text: &str) -> Cow<'_, str> {
     fn steers(c: char) -> bool {
-        c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     }
     if !text.contains(steers) {
         return Cow::Borrowed(text);
@@ -107,7 +113,10 @@ mod tests {
 
     #[test]
     fn escapes_control_and_bidirectional_characters() {
-        assert_eq!(printable("a\x1b[2J\u{9b}\u{202e}é\n"), r"a\u{1b}[2J\u{9b}\u{202e}é\n");
+        assert_eq!(
+            printable("a\x1b[2J\u{9b}\u{202e}é\n"),
+            r"a\u{1b}[2J\u{9b}\u{202e}é\n"
+        );
     }
 
     #[test]

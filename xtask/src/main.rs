@@ -21,7 +21,11 @@ enum Task {
 fn main() -> Result<()> {
     let task = Task::parse();
     let sh = Shell::new()?;
-    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+    sh.change_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("..")
+            .canonicalize()?,
+    );
     match task {
         Task::Setup => setup::for_tests(&sh),
         Task::Build => build(&sh),

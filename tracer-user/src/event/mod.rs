@@ -40,11 +40,19 @@ pub struct Event {
 
 impl Event {
     pub fn of_process(time_ns: u64, pid: Pid, kind: Kind) -> Self {
-        Self { time_ns, pid: Some(pid), kind }
+        Self {
+            time_ns,
+            pid: Some(pid),
+            kind,
+        }
     }
 
     pub fn of_machine(time_ns: u64, kind: Kind) -> Self {
-        Self { time_ns, pid: None, kind }
+        Self {
+            time_ns,
+            pid: None,
+            kind,
+        }
     }
 }
 

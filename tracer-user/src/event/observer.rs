@@ -36,7 +36,8 @@ pub struct ClockPair {
 impl ClockPair {
     /// What the other clock read at `boottime_ns`.
     pub fn convert(&self, boottime_ns: u64) -> u64 {
-        self.other_ns.wrapping_add(boottime_ns.wrapping_sub(self.boottime_ns))
+        self.other_ns
+            .wrapping_add(boottime_ns.wrapping_sub(self.boottime_ns))
     }
 }
 
@@ -60,7 +61,10 @@ pub struct Notice {
 
 impl Notice {
     pub fn new(topic: &str, text: impl Into<String>) -> Self {
-        Self { topic: topic.to_owned(), text: text.into() }
+        Self {
+            topic: topic.to_owned(),
+            text: text.into(),
+        }
     }
 }
 
@@ -77,7 +81,10 @@ impl Loss {
     pub const DISPATCHES: &str = "dispatches";
 
     pub fn new(what: &str, count: u64) -> Self {
-        Self { what: what.to_owned(), count }
+        Self {
+            what: what.to_owned(),
+            count,
+        }
     }
 }
 

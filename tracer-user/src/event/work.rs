@@ -38,7 +38,12 @@ impl From<KernelFields> for Kernel {
 impl Kernel {
     pub fn new(name: String, symbol: String, registers: Option<Registers>) -> Self {
         let key = rustc_hash::FxBuildHasher.hash_one(&symbol);
-        Self { name, symbol, registers, key }
+        Self {
+            name,
+            symbol,
+            registers,
+            key,
+        }
     }
 
     pub fn from_symbol(symbol: &str, registers: Option<Registers>) -> Self {

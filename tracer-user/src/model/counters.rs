@@ -9,7 +9,12 @@ pub struct KernelSums {}
 
 impl KernelSums {
     /// `sample_of` gives a GPU's latest state.
-    pub fn fold<'a>(&mut self, _: KernelCounters, _sample_of: impl Fn(GpuIndex) -> Option<&'a GpuSample>) {}
+    pub fn fold<'a>(
+        &mut self,
+        _: KernelCounters,
+        _sample_of: impl Fn(GpuIndex) -> Option<&'a GpuSample>,
+    ) {
+    }
 
     pub fn summary(&self, _kernel_key: u64) -> KernelCounterSummary {
         KernelCounterSummary::default()

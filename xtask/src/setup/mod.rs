@@ -12,7 +12,17 @@ use xshell::{Shell, cmd};
 pub use self::packages::{apt_install, as_root, conda_install};
 
 pub fn for_build(sh: &Shell) -> Result<()> {
-    apt_install(sh, &["gcc", "libc6-dev", "libelf-dev", "make", "pkg-config", "zlib1g-dev"])?;
+    apt_install(
+        sh,
+        &[
+            "gcc",
+            "libc6-dev",
+            "libelf-dev",
+            "make",
+            "pkg-config",
+            "zlib1g-dev",
+        ],
+    )?;
     toolchain::install(sh)
 }
 
@@ -25,7 +35,16 @@ pub fn for_workloads(sh: &Shell) -> Result<()> {
 
 pub fn for_tests(sh: &Shell) -> Result<()> {
     for_workloads(sh)?;
-    apt_install(sh, &["bpftrace", "tmux", "util-linux"])
+    apt_install(
+        sh,
+        &[
+            "bpftrace",
+            "libjemalloc2",
+            "musl-tools",
+            "tmux",
+            "util-linux",
+        ],
+    )
 }
 
 /// `.cache/NAME`, which `fill` makes unless an earlier run finished doing so for this `version`.
@@ -47,5 +66,9 @@ pub fn cached(
 }
 
 fn is_on_path(sh: &Shell, program: &str) -> bool {
-    cmd!(sh, "which {program}").quiet().ignore_stdout().run().is_ok()
+    cmd!(sh, "which {program}")
+        .quiet()
+        .ignore_stdout()
+        .run()
+        .is_ok()
 }

@@ -21,14 +21,24 @@ pub fn apt_install(sh: &Shell, packages: &[&str]) -> Result<()> {
         eprintln!("no apt here: assuming that the equivalents of {packages:?} are installed");
         return Ok(());
     }
-    let missing: Vec<&str> = packages.iter().copied().filter(|name| !is_installed(sh, name)).collect();
+    let missing: Vec<&str> = packages
+        .iter()
+        .copied()
+        .filter(|name| !is_installed(sh, name))
+        .collect();
     if missing.is_empty() {
         return Ok(());
     }
     eprintln!("installing with apt: {}", missing.join(" "));
     apt_update(sh)?;
     as_root(sh, "env")?
-        .args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "install", "-qq", "--no-install-recommends"])
+        .args([
+            "DEBIAN_FRONTEND=noninteractive",
+            "apt-get",
+            "install",
+            "-qq",
+            "--no-install-recommends",
+        ])
         .args(missing)
         .run()
         .context("apt could not install these; the project is tested on Debian 12")
@@ -41,17 +51,29 @@ pub fn apt_update(sh: &Shell) -> Result<()> {
 fn is_installed(sh: &Shell, package: &str) -> bool {
     let format = "${db:Status-Status}";
     let query = cmd!(sh, "dpkg-query --show --showformat {format} {package}");
-    query.quiet().ignore_stderr().read().is_ok_and(|status| status.starts_with("installed"))
+    query
+        .quiet()
+        .ignore_stderr()
+        .read()
+        .is_ok_and(|status| status.starts_with("installed"))
 }
 
 /// Makes `.cache/NAME` a conda environment; `arguments` are packages and options of `create`.
 pub fn conda_install(sh: &Shell, name: &str, arguments: &[&str]) -> Result<PathBuf> {
-    cached(sh, name, &format!("conda-forge's {}", arguments.join(" ")), |prefix| {
-        let conda = ["micromamba", "mamba", "conda"]
-            .into_iter()
-            .find(|program| is_on_path(sh, program))
-            .context("this comes from conda-forge: put micromamba, mamba or conda on PATH")?;
-        let create = cmd!(sh, "{conda} create --yes --quiet --prefix {prefix}");
-        Ok(create.args(["--override-channels", "-c", "conda-forge"]).args(arguments).run()?)
-    })
+    cached(
+        sh,
+        name,
+        &format!("conda-forge's {}", arguments.join(" ")),
+        |prefix| {
+            let conda = ["micromamba", "mamba", "conda"]
+                .into_iter()
+                .find(|program| is_on_path(sh, program))
+                .context("this comes from conda-forge: put micromamba, mamba or conda on PATH")?;
+            let create = cmd!(sh, "{conda} create --yes --quiet --prefix {prefix}");
+            Ok(create
+                .args(["--override-channels", "-c", "conda-forge"])
+                .args(arguments)
+                .run()?)
+        },
+    )
 }

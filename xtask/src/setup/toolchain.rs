@@ -34,7 +34,10 @@ impl Rustc {
         Ok(Self {
             sysroot: cmd!(sh, "rustc --print sysroot").quiet().read()?.into(),
             release: field("release: ")?.to_owned(),
-            llvm_major: field("LLVM version: ")?.chars().take_while(char::is_ascii_digit).collect(),
+            llvm_major: field("LLVM version: ")?
+                .chars()
+                .take_while(char::is_ascii_digit)
+                .collect(),
         })
     }
 }
@@ -50,7 +53,11 @@ fn install_rust_source(sh: &Shell, rustc: &Rustc) -> Result<()> {
             return Ok(());
         }
     }
-    conda_install(sh, "rust-src", &["--no-deps", &format!("rust-src={}", rustc.release)])?;
+    conda_install(
+        sh,
+        "rust-src",
+        &["--no-deps", &format!("rust-src={}", rustc.release)],
+    )?;
     Ok(())
 }
 
