@@ -3,4 +3,5 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod catalogue;
+pub mod hsa;
 pub mod probe;
