@@ -1,1 +1,157 @@
-//! The target.
+//! Reading a process that we do not trust.
+//!
+//! hsatop is root and the process chooses its own memory, names and files. So every read here has
+//! a bound, no path is followed out of the process's root, and nothing of it is mapped.
+
+mod elf;
+mod files;
+mod maps;
+mod memory;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Dir, Mode, OFlags, open, openat};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+pub use self::elf::{Elf, Segment, Symbol};
+pub use self::maps::{FileId, Mapping};
+pub use self::memory::{Link, Memory, link_map};
+
+/// Room for the `maps` of a process with half a million mappings.
+const MAX_PROC_FILE_BYTES: u64 = 64 << 20;
+
+/// A process, pinned: once it is gone every call fails, even if its pid is used again.
+#[derive(Clone, Debug)]
+pub struct Target(Arc<Pinned>);
+
+#[derive(Debug)]
+struct Pinned {
+    pid: u32,
+    pidfd: OwnedFd,
+    directory: OwnedFd,
+}
+
+impl Target {
+    pub fn open(pid: u32) -> io::Result<Self> {
+        let id = i32::try_from(pid).ok().and_then(Pid::from_raw);
+        let pidfd = pidfd_open(id.ok_or_else(gone)?, PidfdFlags::empty())?;
+        let directory = open(format!("/proc/{pid}"), DIRECTORY, Mode::empty())?;
+        Ok(Self(Arc::new(Pinned {
+            pid,
+            pidfd,
+            directory,
+        })))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.pid
+    }
+
+    /// Becomes readable when the process has ended.
+    pub fn pidfd(&self) -> BorrowedFd<'_> {
+        self.0.pidfd.as_fd()
+    }
+
+    pub fn is_alive(&self) -> bool {
+        let mut ended = [PollFd::from_borrowed_fd(self.pidfd(), PollFlags::IN)];
+        poll(&mut ended, Some(&Timespec::default())) != Ok(1)
+    }
+
+    /// Thread ids, oldest first.
+    pub fn threads(&self) -> io::Result<Vec<u32>> {
+        let tasks = openat(&self.0.directory, "task", DIRECTORY, Mode::empty())?;
+        let names = Dir::new(tasks)?.map_while(Result::ok);
+        Ok(names
+            .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+            .collect())
+    }
+
+    /// The first thread that still has the address space. The main thread may have left through
+    /// `pthread_exit`, and the kernel then shows no memory, files or root under the pid.
+    pub fn live_thread(&self) -> io::Result<u32> {
+        let has_memory = |tid: &u32| {
+            self.read_proc(&format!("task/{tid}/statm"))
+                .is_ok_and(|pages| !pages.starts_with("0 "))
+        };
+        if has_memory(&self.pid()) {
+            return Ok(self.pid());
+        }
+        let mut threads = self.threads()?.into_iter();
+        threads.find(has_memory).ok_or_else(gone)
+    }
+
+    /// A text file below `/proc/PID`, such as `status` or `task/7/stat`.
+    pub fn read_proc(&self, name: &str) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.read_proc_bytes(name)?).into_owned())
+    }
+
+    pub fn read_proc_bytes(&self, name: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        File::from(self.open_proc(name, OFlags::RDONLY)?)
+            .take(MAX_PROC_FILE_BYTES)
+            .read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// In address order.
+    pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
+        Ok(maps::parse(&self.read_proc_bytes(&self.live("maps")?)?))
+    }
+
+    pub fn memory(&self) -> io::Result<Memory> {
+        self.open_memory(OFlags::RDONLY)
+    }
+
+    pub fn writable_memory(&self) -> io::Result<Memory> {
+        self.open_memory(OFlags::RDWR)
+    }
+
+    fn open_memory(&self, access: OFlags) -> io::Result<Memory> {
+        let file = self.open_proc(&self.live("mem")?, access)?;
+        Ok(Memory::new(file.into()))
+    }
+
+    fn live(&self, name: &str) -> io::Result<String> {
+        Ok(format!("task/{}/{name}", self.live_thread()?))
+    }
+
+    fn open_proc(&self, name: &str, flags: OFlags) -> io::Result<OwnedFd> {
+        let flags = flags | OFlags::CLOEXEC;
+        Ok(openat(&self.0.directory, name, flags, Mode::empty())?)
+    }
+}
+
+const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+/// Runs `work` on a thread of its own, and leaves it behind if it takes longer than `limit`.
+/// A process that serves its files through FUSE can stall any read, even of its memory.
+pub fn with_deadline<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    let (done, result) = mpsc::channel();
+    let worker = thread::Builder::new()
+        .spawn(move || drop(done.send(work())))
+        .ok()?;
+    let value = result.recv_timeout(limit).ok()?;
+    worker.join().ok().map(|()| value)
+}
+
+fn gone() -> io::Error {
+    io::Error::from_raw_os_error(libc::ESRCH)
+}
+
+fn invalid(what: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
+}
+
+#[cfg(test)]
+fn this_process() -> Target {
+    Target::open(std::process::id()).expect("this process exists")
+}

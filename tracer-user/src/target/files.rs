@@ -1,0 +1,127 @@
+//! Opening a process's files.
+//!
+//! Each is first opened with `O_PATH`, which neither blocks on a FIFO nor starts a device, and is
+//! opened for real only once it is known to be a regular file.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{
+    FileType, MemfdFlags, Mode, OFlags, ResolveFlags, fstat, memfd_create, open, openat2,
+};
+
+use super::{Mapping, Target, invalid};
+
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+impl Target {
+    /// The file behind a mapping, read-only. With `CAP_SYS_ADMIN` or `CAP_CHECKPOINT_RESTORE` it
+    /// may have been deleted or replaced since.
+    pub fn open_mapped(&self, mapping: &Mapping) -> io::Result<File> {
+        let link = format!("map_files/{:x}-{:x}", mapping.start, mapping.end);
+        match self.open_proc(&link, HANDLE) {
+            Ok(handle) => reopen(&handle, OFlags::RDONLY),
+            Err(_) => self.open_by_name(mapping),
+        }
+    }
+
+    fn open_by_name(&self, mapping: &Mapping) -> io::Result<File> {
+        // The kernel prints the path from our root where it can, as for a chroot.
+        let root = rustix::fs::readlinkat(&self.0.directory, self.live("root")?, [])?;
+        let inside = mapping
+            .path
+            .strip_prefix(OsStr::from_bytes(root.as_bytes()));
+        let file = self.open_path(inside.unwrap_or(&mapping.path))?;
+        // Devices are not compared: `maps` and `stat` disagree on overlayfs and btrfs.
+        if file.metadata()?.ino() != mapping.file.inode {
+            return Err(invalid("the file was replaced after it was mapped"));
+        }
+        Ok(file)
+    }
+
+    /// A regular file, read-only, as the process would name it.
+    pub fn open_path(&self, path: &Path) -> io::Result<File> {
+        let root = self.open_proc(&self.live("root")?, HANDLE)?;
+        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let handle = openat2(root, path, HANDLE, Mode::empty(), confined)?;
+        reopen(&handle, OFlags::RDONLY)
+    }
+
+    /// One of the process's memfds, for reading and writing. Any other file is refused: the
+    /// process could otherwise have root write to one that it may only read.
+    pub fn open_memfd(&self, fd: i32) -> io::Result<File> {
+        let handle = self.open_proc(&self.live(&format!("fd/{fd}"))?, HANDLE)?;
+        // All memfds are on one mount that has no path.
+        let ours = memfd_create("hsatop", MemfdFlags::CLOEXEC)?;
+        if fstat(&handle)?.st_dev != fstat(ours)?.st_dev {
+            return Err(invalid("not a memfd"));
+        }
+        reopen(&handle, OFlags::RDWR)
+    }
+}
+
+fn reopen(handle: &OwnedFd, access: OFlags) -> io::Result<File> {
+    if !FileType::from_raw_mode(fstat(handle)?.st_mode).is_file() {
+        return Err(invalid("not a regular file"));
+    }
+    // Without NONBLOCK, the file's owner could hold the open up with a lease.
+    let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let link = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    Ok(open(link, flags, Mode::empty())?.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::target::{FileId, this_process};
+
+    #[test]
+    fn a_fifo_is_refused_without_blocking() {
+        let directory = tempfile::tempdir().unwrap();
+        let fifo = directory.path().join("library.so");
+        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let error = this_process().open_path(&fifo).unwrap_err();
+        assert_eq!(error.to_string(), "not a regular file");
+    }
+
+    #[test]
+    fn a_link_through_proc_is_not_followed() {
+        let error = this_process().open_path(Path::new("/proc/self/exe"));
+        assert_eq!(error.unwrap_err().raw_os_error(), Some(libc::ELOOP));
+    }
+
+    #[test]
+    fn a_file_swapped_in_under_a_mapped_name_is_refused() {
+        let target = this_process();
+        let program = std::env::current_exe().unwrap();
+        let mappings = target.mappings().unwrap();
+        let mapping = mappings.iter().find(|m| m.path == program).unwrap();
+        assert!(target.open_by_name(mapping).is_ok());
+        let file = FileId {
+            inode: mapping.file.inode + 1,
+            ..mapping.file
+        };
+        let swapped = Mapping {
+            file,
+            ..mapping.clone()
+        };
+        assert!(target.open_by_name(&swapped).is_err());
+    }
+
+    #[test]
+    fn only_a_memfd_is_opened_for_writing() {
+        let memfd = memfd_create("test", MemfdFlags::CLOEXEC).unwrap();
+        assert!(this_process().open_memfd(memfd.as_raw_fd()).is_ok());
+        let named = tempfile::NamedTempFile::new().unwrap();
+        let read_only = fs::File::open(named.path()).unwrap();
+        let error = this_process().open_memfd(read_only.as_raw_fd());
+        assert_eq!(error.unwrap_err().to_string(), "not a memfd");
+    }
+}
