@@ -1,11 +1,128 @@
 //! Hardware counters.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-/// Counters over one dispatch, or one submit.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct KernelCounters {}
+use super::{GpuIndex, Kernel};
 
-/// Counters of a whole GPU over one interval.
+/// Counters over one dispatch, or over all the dispatches of one doorbell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DeviceCounters {}
+pub struct KernelCounters {
+    pub gpu: Option<GpuIndex>,
+    pub queue: u64,
+    /// The first dispatch's index in its queue.
+    pub index: u64,
+    /// `None` for a submit of different kernels.
+    #[serde(flatten)]
+    pub kernel: Option<Arc<Kernel>>,
+    pub dispatches: u32,
+    pub scope: CounterScope,
+    /// Other work was on the GPU, or may have been, and is counted in.
+    pub overlapped: bool,
+    #[serde(flatten)]
+    pub reading: CounterReading,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CounterScope {
+    #[default]
+    Dispatch,
+    Submit,
+}
+
+/// Counters of a whole GPU, over the interval that ends at the event's time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeviceCounters {
+    pub gpu: GpuIndex,
+    pub duration_ns: u64,
+    #[serde(flatten)]
+    pub reading: CounterReading,
+}
+
+/// One pass of a counter set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CounterReading {
+    /// Each counter read, summed over its samples, and each metric that follows from them.
+    pub counters: BTreeMap<Arc<str>, f64>,
+    pub samples: BTreeMap<Arc<str>, Samples>,
+    /// The set rotates if it has more passes than one.
+    pub pass: u32,
+    pub passes: u32,
+    pub suspect: Option<Suspicion>,
+    /// All that the set derives, so that a recording's sums can be derived from too.
+    pub metrics: Arc<[Metric]>,
+}
+
+/// Why values may be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Suspicion {
+    /// A kernel ran, and counters that every kernel advances stayed at zero.
+    Zero,
+    /// A 32-bit counter ran for long enough to overflow.
+    Wrapped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: Arc<str>,
+    /// In terms of hardware counters and numbers only.
+    pub formula: String,
+    pub unit: String,
+}
+
+/// One counter's value in each copy of its hardware block.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Samples {
+    pub shape: Extents,
+    /// Ordered by XCC, then SE, SA and WGP; the instance varies fastest.
+    pub values: Vec<u64>,
+}
+
+/// How many values each coordinate of a sample takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extents {
+    pub xcc: u16,
+    pub se: u16,
+    pub sa: u16,
+    pub wgp: u16,
+    pub instance: u16,
+}
+
+impl Extents {
+    pub const NAMES: [&str; 5] = ["xcc", "se", "sa", "wgp", "instance"];
+}
+
+impl Default for Extents {
+    fn default() -> Self {
+        [1; 5].into()
+    }
+}
+
+impl From<[u16; 5]> for Extents {
+    fn from([xcc, se, sa, wgp, instance]: [u16; 5]) -> Self {
+        Self {
+            xcc,
+            se,
+            sa,
+            wgp,
+            instance,
+        }
+    }
+}
+
+impl From<Extents> for [u16; 5] {
+    fn from(extents: Extents) -> Self {
+        [
+            extents.xcc,
+            extents.se,
+            extents.sa,
+            extents.wgp,
+            extents.instance,
+        ]
+    }
+}
