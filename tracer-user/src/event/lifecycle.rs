@@ -77,4 +77,6 @@ pub struct Attach {
     pub paused: bool,
     /// Only batches are timed: no dispatch will be reported.
     pub submits_only: bool,
+    /// A capture window or a kernel filter leaves dispatches out.
+    pub filtered: bool,
 }

@@ -39,6 +39,8 @@ pub struct SampledKernel {
 pub struct GpuTime {
     /// How long it has been attached and not paused.
     pub observed_ns: u64,
+    /// Dispatches were left out on request, so the time between kernels need not be idle.
+    pub filtered: bool,
     /// From the first kernel's start to the last one's end.
     pub span_ns: u64,
     /// Between kernels, with nothing submitted.
