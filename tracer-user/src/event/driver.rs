@@ -41,7 +41,17 @@ pub struct GpuSample {
     pub power_cap_watts: Option<f64>,
     pub temperature_celsius: Option<f64>,
     pub throttled: Option<bool>,
+    /// `None` also where the firmware does not say.
+    pub throttle_cause: Option<ThrottleCause>,
     pub performance_level: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ThrottleCause {
+    /// A limit on power or current: the usual state of a GPU under full load.
+    Power,
+    Thermal,
 }
 
 /// The driver's account of one process, on each GPU that it uses.

@@ -5,6 +5,7 @@ pub mod file;
 pub mod identity;
 pub mod inject;
 pub mod launch;
+mod pace;
 pub mod peek;
 pub mod probe;
 pub mod process;

@@ -5,6 +5,7 @@
 
 mod elf;
 mod files;
+mod listing;
 mod maps;
 mod memory;
 

@@ -1,1 +1,1 @@
-//! The peek source.
+//! A target's queues and threads, read from outside.

@@ -1,0 +1,134 @@
+//! The compute driver's account of each process: `/sys/class/kfd/kfd/proc/PID`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::os::unix::fs::DirEntryExt;
+use std::path::{Path, PathBuf};
+
+use super::files;
+use crate::event::{GpuIndex, GpuInfo, GpuSample, GpuUse};
+
+/// Values of `enum kfd_queue_type`.
+const COMPUTE_QUEUE: u32 = 0;
+const SDMA_QUEUES: [u32; 3] = [1, 4, 5];
+
+/// Ten years: a longer time has wrapped below zero.
+const MAX_EVICTED_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
+
+#[derive(Clone, Copy)]
+struct DriverQueue {
+    gpu_id: u32,
+    kind: u32,
+}
+
+/// One process's directory.
+pub(super) struct Account {
+    directory: PathBuf,
+    /// By inode, which unlike a queue's number is not used again.
+    queues: HashMap<u64, DriverQueue>,
+    /// For each GPU that has a file; `None` if its figure is absurd.
+    pub(super) vram: BTreeMap<GpuIndex, Option<u64>>,
+}
+
+impl Account {
+    pub(super) fn new(directory: PathBuf) -> Self {
+        Self {
+            directory,
+            queues: HashMap::new(),
+            vram: BTreeMap::new(),
+        }
+    }
+
+    /// The id of its address space. Drivers since Linux 6.15 give 0 for all.
+    pub(super) fn pasid(&self) -> Option<u32> {
+        files::number(&self.directory.join("pasid")).filter(|&pasid| pasid != 0)
+    }
+
+    pub(super) fn read_vram(&mut self, gpus: &[GpuInfo]) {
+        let figure = |(gpu_id, path): (u32, PathBuf)| {
+            let gpu = gpus.iter().find(|gpu| gpu.gpu_id == gpu_id)?;
+            Some((gpu.index, files::memory(&path, None)))
+        };
+        let files = files::numbered(&self.directory, "vram_").into_iter();
+        self.vram = files.filter_map(figure).collect();
+    }
+
+    /// A process has files for each GPU that it may use; these are the ones that it does use.
+    pub(super) fn uses(&mut self, gpus: &[GpuInfo]) -> Vec<GpuUse> {
+        let lists_queues = self.list_queues().is_some();
+        let describe = |gpu: &GpuInfo| {
+            let here = self
+                .queues
+                .values()
+                .filter(|queue| queue.gpu_id == gpu.gpu_id);
+            let count = |kinds: &[u32]| {
+                let count = here
+                    .clone()
+                    .filter(|queue| kinds.contains(&queue.kind))
+                    .count();
+                lists_queues.then_some(count as u32)
+            };
+            let vram = self.vram.get(&gpu.index).copied();
+            let in_use = vram.is_some_and(|bytes| bytes != Some(0)) || here.clone().count() != 0;
+            in_use.then(|| GpuUse {
+                vram_bytes: vram.flatten(),
+                compute_queues: count(&[COMPUTE_QUEUE]),
+                sdma_queues: count(&SDMA_QUEUES),
+                ..self.statistics(gpu, count(&[COMPUTE_QUEUE]) != Some(0))
+            })
+        };
+        gpus.iter().filter_map(describe).collect()
+    }
+
+    fn statistics(&self, gpu: &GpuInfo, may_run: bool) -> GpuUse {
+        let path = |group, name| {
+            self.directory
+                .join(format!("{group}_{}/{name}", gpu.gpu_id))
+        };
+        // Occupancy is read from the GPU's registers, and only a queue keeps the GPU awake.
+        let occupancy = may_run.then(|| files::number(&path("stats", "cu_occupancy")));
+        let simds = gpu
+            .properties
+            .get("simd_count")
+            .copied()
+            .unwrap_or(u16::MAX.into());
+        GpuUse {
+            gpu: gpu.index,
+            evicted_ms: files::number(&path("stats", "evicted_ms"))
+                .filter(|&ms| ms < MAX_EVICTED_MS),
+            cu_occupancy: occupancy
+                .flatten()
+                .filter(|&units| u64::from(units) <= simds),
+            page_faults: files::number(&path("counters", "faults")),
+            ..GpuUse::default()
+        }
+    }
+
+    fn list_queues(&mut self) -> Option<()> {
+        let known = std::mem::take(&mut self.queues);
+        for entry in fs::read_dir(self.directory.join("queues")).ok()?.flatten() {
+            let queue = known.get(&entry.ino()).copied();
+            let queue = queue.or_else(|| read_queue(&entry.path()));
+            self.queues.extend(queue.map(|queue| (entry.ino(), queue)));
+        }
+        Some(())
+    }
+}
+
+fn read_queue(directory: &Path) -> Option<DriverQueue> {
+    Some(DriverQueue {
+        gpu_id: files::number(&directory.join("gpuid"))?,
+        kind: files::number(&directory.join("type"))?,
+    })
+}
+
+/// What is in use on the GPU beyond all accounts. Unknown if any account is absurd.
+pub(super) fn unowned_vram<'a>(
+    sample: &GpuSample,
+    accounts: impl Iterator<Item = &'a Account>,
+) -> Option<u64> {
+    let mut figures = accounts.filter_map(|account| account.vram.get(&sample.gpu));
+    figures.try_fold(sample.vram_used_bytes?, |rest, &owned| {
+        Some(rest.saturating_sub(owned?))
+    })
+}

@@ -1,0 +1,159 @@
+//! One GPU's memory and sensors.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use super::files::{self, Roots};
+use super::metrics::{Metrics, Throttle};
+use crate::event::{GpuIndex, GpuInfo, GpuSample, ThrottleCause};
+
+const PLAUSIBLE_MHZ: RangeInclusive<f64> = 0.0..=20_000.0;
+const PLAUSIBLE_WATTS: RangeInclusive<f64> = 0.0..=5_000.0;
+/// A sensor that has failed reads 511 °C.
+const PLAUSIBLE_CELSIUS: RangeInclusive<f64> = -60.0..=200.0;
+
+pub(super) struct Device {
+    index: GpuIndex,
+    directory: Option<PathBuf>,
+    last_metrics: Metrics,
+}
+
+impl Device {
+    pub(super) fn new(roots: &Roots, gpu: &GpuInfo) -> Self {
+        let minor = gpu.properties.get("drm_render_minor");
+        Self {
+            index: gpu.index,
+            directory: minor.map(|&minor| roots.render_device(minor)),
+            last_metrics: Metrics::default(),
+        }
+    }
+
+    pub(super) fn sample(&mut self) -> GpuSample {
+        let mut sample = GpuSample {
+            gpu: self.index,
+            ..GpuSample::default()
+        };
+        let Some(directory) = &self.directory else {
+            return sample;
+        };
+        // The driver keeps these counts itself, and reads them without the GPU.
+        (sample.vram_used_bytes, sample.vram_total_bytes) = used_and_total(directory, "vram");
+        (sample.gtt_used_bytes, sample.gtt_total_bytes) = used_and_total(directory, "gtt");
+        let status = files::text(&directory.join("power/runtime_status"));
+        sample.suspended = matches!(status.as_deref(), Some("suspended" | "suspending"));
+        // Every other file would wake it.
+        if !sample.suspended {
+            let table = files::bytes(&directory.join("gpu_metrics"));
+            let metrics = Metrics::parse(&table.unwrap_or_default());
+            read_sensors(directory, &metrics, &mut sample);
+            let throttle = metrics.throttle(&self.last_metrics);
+            sample.throttled = throttle.map(|throttle| throttle != Throttle::No);
+            sample.throttle_cause = match throttle {
+                Some(Throttle::Power) => Some(ThrottleCause::Power),
+                Some(Throttle::Thermal) => Some(ThrottleCause::Thermal),
+                _ => None,
+            };
+            self.last_metrics = metrics;
+        }
+        sample
+    }
+}
+
+fn used_and_total(directory: &Path, memory: &str) -> (Option<u64>, Option<u64>) {
+    let path = |figure| directory.join(format!("mem_info_{memory}_{figure}"));
+    let total = files::memory(&path("total"), None).filter(|&total| total != 0);
+    (files::memory(&path("used"), total), total)
+}
+
+/// The text files have one meaning on all GPUs, so the firmware's table only fills their gaps.
+fn read_sensors(directory: &Path, metrics: &Metrics, sample: &mut GpuSample) {
+    let hwmon = files::numbered(&directory.join("hwmon"), "hwmon").pop();
+    let sensor = |names: &[&str], unit: f64, other: Option<f64>, plausible: RangeInclusive<f64>| {
+        let read = |name| files::number::<i64>(&hwmon.as_ref()?.1.join(name));
+        let values = names.iter().filter_map(read).map(|raw| raw as f64 / unit);
+        values.chain(other).find(|value| plausible.contains(value))
+    };
+    let clock = |name, other: Option<u32>| {
+        sensor(&[name], 1e6, other.map(f64::from), PLAUSIBLE_MHZ).map(|mhz| mhz.round() as u32)
+    };
+    let busy = files::number(&directory.join("gpu_busy_percent")).into_iter();
+    sample.busy_percent = busy.chain(metrics.busy_percent).find(|&busy| busy <= 100);
+    sample.shader_clock_mhz = clock("freq1_input", metrics.shader_clock_mhz);
+    sample.memory_clock_mhz = clock("freq2_input", metrics.memory_clock_mhz);
+    let power = ["power1_average", "power1_input"];
+    sample.power_watts = sensor(&power, 1e6, metrics.watts, PLAUSIBLE_WATTS);
+    sample.power_cap_watts = sensor(&["power1_cap"], 1e6, None, 1.0..=*PLAUSIBLE_WATTS.end());
+    // The junction, which is what throttles; the edge where there is none.
+    let temperature = ["temp2_input", "temp1_input"];
+    sample.temperature_celsius = sensor(&temperature, 1e3, metrics.celsius, PLAUSIBLE_CELSIUS);
+    sample.performance_level = files::text(&directory.join("power_dpm_force_performance_level"));
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::source::driver::seeded;
+
+    const FILES: [&str; 8] = [
+        "gpu_busy_percent",
+        "mem_info_vram_used",
+        "mem_info_vram_total",
+        "hwmon/hwmon3/freq1_input",
+        "hwmon/hwmon3/power1_input",
+        "hwmon/hwmon3/temp1_input",
+        "gpu_metrics",
+        "power/runtime_status",
+    ];
+
+    fn sample(contents: [&str; 8]) -> GpuSample {
+        let root = files::tree(&FILES.into_iter().zip(contents).collect::<Vec<_>>());
+        let directory = Some(root.path().into());
+        Device {
+            index: 0,
+            directory,
+            last_metrics: Metrics::default(),
+        }
+        .sample()
+    }
+
+    #[test]
+    fn figures_are_converted_from_the_drivers_units() {
+        let sample = sample([
+            "42\n",
+            "10\n",
+            "64\n",
+            "1700000000",
+            "305500000",
+            "61000",
+            "",
+            "active",
+        ]);
+        assert_eq!(
+            (sample.busy_percent, sample.vram_used_bytes),
+            (Some(42), Some(10))
+        );
+        assert_eq!(sample.shader_clock_mhz, Some(1700));
+        assert_eq!(
+            (sample.power_watts, sample.temperature_celsius),
+            (Some(305.5), Some(61.0))
+        );
+        assert_eq!((sample.throttled, sample.gtt_used_bytes), (None, None));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn whatever_the_files_hold_each_figure_is_possible_or_absent(
+            contents in prop::array::uniform8("-?[0-9]{0,21}\n?|NaN|inf|.{0,8}"),
+        ) {
+            let sample = sample(contents.each_ref().map(String::as_str));
+            prop_assert!(sample.busy_percent <= Some(100));
+            prop_assert!(sample.vram_used_bytes <= sample.vram_total_bytes.or(Some(1 << 46)));
+            prop_assert!(sample.power_watts.is_none_or(|watts| PLAUSIBLE_WATTS.contains(&watts)));
+            prop_assert!(sample.temperature_celsius <= Some(200.0));
+        }
+    }
+}
