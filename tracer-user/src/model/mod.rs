@@ -1,4 +1,156 @@
 //! Folds events into a snapshot. No I/O, no clock.
+//!
+//! Events may come from a damaged or trimmed file, so nothing here relies on their order or on
+//! an earlier event, sums saturate, and every collection has a bound.
 
+mod calls;
 pub mod counters;
+mod distribution;
 pub mod findings;
+mod gpu;
+mod kernels;
+mod memory;
+mod process;
+mod queues;
+mod rates;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod union;
+mod work;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use self::counters::DeviceSums;
+use self::gpu::GpuModel;
+use self::process::ProcessModel;
+use self::tally::{Losses, Notices};
+use crate::event::{Clocks, Event, GpuIndex, Host, Identity, Kind, Pid, Tick};
+use crate::snapshot::Snapshot;
+
+/// Beyond these, the processes that ended first are forgotten, and counted as a loss.
+const MOST_ENDED_PROCESSES: usize = 1024;
+const MOST_GPUS: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    start_ns: Option<u64>,
+    time_ns: u64,
+    host: Host,
+    clocks: Option<Clocks>,
+    own_cost: Tick,
+    notices: Notices,
+    losses: Losses,
+    gpus: BTreeMap<GpuIndex, GpuModel>,
+    device_counters: DeviceSums,
+    processes: Vec<ProcessModel>,
+    /// The latest process to have each pid.
+    places: FxHashMap<Pid, usize>,
+}
+
+impl Model {
+    pub fn fold(&mut self, event: Event) {
+        let Event { time_ns, pid, kind } = event;
+        self.start_ns.get_or_insert(time_ns);
+        self.time_ns = self.time_ns.max(time_ns);
+        match (kind, pid) {
+            (Kind::Host(host), _) => self.host = *host,
+            (Kind::Clocks(clocks), _) => self.clocks = Some(clocks),
+            (Kind::Tick(tick), _) => self.end_interval(time_ns, tick),
+            (Kind::Gpu(info), _) => self.on_gpu(info.index, |gpu| gpu.describe(*info)),
+            (Kind::GpuSample(sample), _) => self.on_gpu(sample.gpu, |gpu| gpu.sample(*sample)),
+            (Kind::DeviceCounters(counters), _) => self.device_counters.fold(time_ns, *counters),
+            (Kind::Driver(event), pid) => {
+                self.on_gpu(event.gpu, |gpu| gpu.count(time_ns, event.event));
+                // The driver also speaks of processes that are not being watched.
+                if let Some(&place) = pid.and_then(|pid| self.places.get(&pid)) {
+                    self.processes[place].fold(time_ns, Kind::Driver(event));
+                }
+            }
+            (Kind::KernelCounters(counters), Some(pid)) => {
+                let place = self.place_of(pid, time_ns);
+                let sample_of = |gpu| self.gpus.get(&gpu).map(GpuModel::latest);
+                self.processes[place].counters.fold(*counters, sample_of);
+            }
+            (Kind::Notice(notice), None) => self.notices.post(notice),
+            (Kind::Loss(loss), None) => self.losses.add(&loss.what, loss.count),
+            (kind, Some(pid)) => {
+                if let Kind::ProcessStart(start) = &kind {
+                    self.release_if_reused(pid, &start.identity);
+                }
+                let place = self.place_of(pid, time_ns);
+                self.processes[place].fold(time_ns, kind);
+            }
+            (_, None) => {}
+        }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let gpus = self.gpus.iter();
+        let processes = self.processes.iter();
+        let mut snapshot = Snapshot {
+            time_ns: self.time_ns,
+            start_ns: self.start_ns.unwrap_or_default(),
+            host: self.host.clone(),
+            clocks: self.clocks,
+            gpus: gpus
+                .map(|(&index, gpu)| gpu.snapshot(self.device_counters.summary(index)))
+                .collect(),
+            processes: processes.map(|p| p.snapshot(self.time_ns)).collect(),
+            findings: Vec::new(),
+            notices: self.notices.list(),
+            losses: self.losses.totals(),
+            own_cost: self.own_cost,
+        };
+        findings::assess(&mut snapshot);
+        snapshot
+    }
+
+    fn on_gpu(&mut self, index: GpuIndex, change: impl FnOnce(&mut GpuModel)) {
+        if (index as usize) < MOST_GPUS {
+            let unknown = || GpuModel::new(index);
+            change(self.gpus.entry(index).or_insert_with(unknown));
+        }
+    }
+
+    fn place_of(&mut self, pid: Pid, time_ns: u64) -> usize {
+        *self.places.entry(pid).or_insert_with(|| {
+            self.processes.push(ProcessModel::new(pid, time_ns));
+            self.processes.len() - 1
+        })
+    }
+
+    fn release_if_reused(&mut self, pid: Pid, identity: &Identity) {
+        let holder = self.places.get(&pid).map(|&place| &self.processes[place]);
+        if holder.is_some_and(|holder| holder.is_succeeded_by(identity)) {
+            self.places.remove(&pid);
+        }
+    }
+
+    fn end_interval(&mut self, time_ns: u64, tick: Tick) {
+        self.own_cost = tick;
+        for gpu in self.gpus.values_mut() {
+            gpu.end_interval(time_ns);
+        }
+        for process in &mut self.processes {
+            process.end_interval(time_ns);
+        }
+        self.forget_old_processes();
+    }
+
+    fn forget_old_processes(&mut self) {
+        let mut ends: Vec<u64> = self.processes.iter().filter_map(|p| p.ended_ns()).collect();
+        let Some(excess) = ends.len().checked_sub(MOST_ENDED_PROCESSES + 1) else {
+            return;
+        };
+        let horizon_ns = *ends.select_nth_unstable(excess).1;
+        let before = self.processes.len();
+        self.processes
+            .retain(|process| process.ended_ns().is_none_or(|end| end > horizon_ns));
+        let forgotten = before - self.processes.len();
+        self.losses.add("ended_processes", forgotten as u64);
+        self.places = self.processes.iter().map(|p| p.pid()).zip(0..).collect();
+    }
+}
