@@ -1,8 +1,35 @@
-//! `hsatop dump`.
+//! `hsatop dump`: every event of a recording, one a line.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::export::{jsonl, lines};
+use crate::store::{Recording, WindowArgs};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The recording
+    file: PathBuf,
+    /// Print each event as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    window: WindowArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub fn run(args: Args) -> Result<()> {
+    let recording = Recording::open(&args.file)?;
+    let mut reader = recording.read(args.window.of(&recording)?);
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let start_ns = recording.span().0;
+    let print = |event| match args.json {
+        true => jsonl::write_line(&mut out, &event),
+        false => lines::write(&mut out, &event, start_ns),
+    };
+    reader.drain(print, |_| {})?;
+    out.flush()?;
+    reader.warn();
+    Ok(())
 }

@@ -1,1 +1,4 @@
-//! The export.
+//! Recordings in other formats.
+
+pub mod jsonl;
+pub mod lines;

@@ -1,1 +1,32 @@
-//! The store.
+//! Recordings. `docs/format.md` describes the file.
+//!
+//! Events are packed by the [`codec`] into chunks, each of which is compressed, checksummed and
+//! readable alone. Every so often a [`context`] chunk repeats the state that earlier events set up,
+//! so that reading can begin there: after a seek, after damage, or after trimming.
+
+mod chunk;
+mod chunker;
+mod codec;
+mod context;
+mod index;
+mod missing;
+mod moment;
+mod output;
+mod reader;
+mod recent;
+mod recorder;
+mod recording;
+mod ring;
+pub mod synthetic;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    missing::{Cause, Missing},
+    moment::{Moment, WallClock, WindowArgs},
+    output::{create_directory, create_file},
+    reader::Reader,
+    recent::RecentEvents,
+    recorder::{Options, Recorder},
+    recording::{Recording, Window},
+};

@@ -1,0 +1,130 @@
+//! Streams of LEB128 numbers, one for each kind of value, since like values compress best together.
+
+#[derive(Clone, Copy)]
+pub enum Column {
+    /// Lines of JSON: the rare events.
+    Events,
+    /// Lines of JSON: forms and kernels, in the order of their first use.
+    Definitions,
+    Form,
+    Kernel,
+    Shape,
+    ShapeDefinitions,
+    Index,
+    Submit,
+    Start,
+    Duration,
+    Link,
+    Operand,
+    Time,
+}
+
+const COLUMNS: usize = Column::Time as usize + 1;
+
+/// One direction of the codec.
+pub trait Coder {
+    /// Writes `value` and returns it, or ignores it and returns the value read.
+    fn number(&mut self, column: Column, value: u64) -> u64;
+
+    /// As [`Coder::number`], for a value that is usually close to `expected`.
+    #[inline(always)]
+    fn near(&mut self, column: Column, expected: u64, value: u64) -> u64 {
+        let difference = value.wrapping_sub(expected) as i64;
+        let zigzag = self.number(column, ((difference << 1) ^ (difference >> 63)) as u64);
+        expected.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg())
+    }
+
+    /// As [`Coder::near`], for a value that is usually close to the `last` one.
+    #[inline(always)]
+    fn follow(&mut self, column: Column, last: &mut u64, value: u64) -> u64 {
+        *last = self.near(column, *last, value);
+        *last
+    }
+}
+
+#[derive(Default)]
+pub struct Sink([Vec<u8>; COLUMNS]);
+
+impl Sink {
+    pub fn line(&mut self, column: Column, line: &[u8]) {
+        self.0[column as usize].extend_from_slice(line);
+        self.0[column as usize].push(b'\n');
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(Vec::len).sum()
+    }
+
+    /// The columns' lengths, then the columns. Leaves the sink empty.
+    pub fn take(&mut self) -> Vec<u8> {
+        let mut body = Vec::with_capacity(self.bytes() + 4 * COLUMNS + 1);
+        body.extend(
+            self.0
+                .iter()
+                .flat_map(|column| (column.len() as u32).to_le_bytes()),
+        );
+        // Sets the first line of JSON apart, for those who use zstdcat and grep.
+        body.push(b'\n');
+        self.0.iter_mut().for_each(|column| body.append(column));
+        body
+    }
+}
+
+impl Coder for Sink {
+    #[inline(always)]
+    fn number(&mut self, column: Column, value: u64) -> u64 {
+        let bytes = &mut self.0[column as usize];
+        let mut rest = value;
+        while rest >= 0x80 {
+            bytes.push(rest as u8 | 0x80);
+            rest >>= 7;
+        }
+        bytes.push(rest as u8);
+        value
+    }
+}
+
+pub struct Source<'a> {
+    columns: [&'a [u8]; COLUMNS],
+    /// A number was read past the end of its column.
+    pub overrun: bool,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(body: &'a [u8]) -> Option<Self> {
+        let (lengths, mut rest) = body.split_at_checked(4 * COLUMNS + 1)?;
+        let mut columns = [&[][..]; COLUMNS];
+        for (column, length) in columns.iter_mut().zip(lengths.as_chunks().0) {
+            (*column, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+        }
+        Some(Self {
+            columns,
+            overrun: false,
+        })
+    }
+
+    pub fn line(&mut self, column: Column) -> Option<&'a [u8]> {
+        let bytes = self.columns[column as usize];
+        let length = std::io::BufRead::skip_until(&mut &*bytes, b'\n').ok()?;
+        self.columns[column as usize] = &bytes[length..];
+        bytes[..length].strip_suffix(b"\n")
+    }
+}
+
+impl Coder for Source<'_> {
+    #[inline(always)]
+    fn number(&mut self, column: Column, _: u64) -> u64 {
+        let bytes = &mut self.columns[column as usize];
+        let (mut value, mut shift) = (0, 0);
+        while let Some((&byte, rest)) = bytes.split_first() {
+            *bytes = rest;
+            value |= u64::from(byte & 0x7f).wrapping_shl(shift);
+            if byte < 0x80 {
+                return value;
+            }
+            shift += 7;
+        }
+        self.overrun = true;
+        0
+    }
+}

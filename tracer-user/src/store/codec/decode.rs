@@ -1,0 +1,234 @@
+//! From a chunk's body to events. The body is untrusted: `None` means that it is malformed.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::columns::{Coder, Column, Source};
+use super::predict::{self, Lane, Numbers, Predictor};
+use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE, Subject};
+use crate::event::{Barrier, Call, Dispatch, Event, Kernel, Kind, MemoryCopy, Shape, Submit};
+
+/// Kernels by their definitions, which each chunk repeats.
+#[derive(Default)]
+pub struct KernelCache {
+    kernels: FxHashMap<Box<[u8]>, Arc<Kernel>>,
+    bytes: usize,
+}
+
+/// A cache is no part of a reader's position, so a copy starts empty.
+impl Clone for KernelCache {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl KernelCache {
+    const MAX_BYTES: usize = 16 << 20;
+
+    #[cold]
+    fn get(&mut self, definition: &[u8]) -> Option<Arc<Kernel>> {
+        if let Some(known) = self.kernels.get(definition) {
+            return Some(known.clone());
+        }
+        if self.bytes > Self::MAX_BYTES {
+            *self = Self::default();
+        }
+        let kernel: Arc<Kernel> = serde_json::from_slice(definition).ok()?;
+        self.bytes += definition.len();
+        self.kernels.insert(definition.into(), kernel.clone());
+        Some(kernel)
+    }
+}
+
+struct KernelState {
+    kernel: Arc<Kernel>,
+    shape: Shape,
+    duration_ns: u64,
+}
+
+pub struct Decoder<'a> {
+    source: Source<'a>,
+    cache: &'a mut KernelCache,
+    predictor: Predictor,
+    forms: Vec<(Form, Lane)>,
+    kernels: Vec<KernelState>,
+    shapes: Vec<Shape>,
+    /// Lines that are no event of this version: a later hsatop may add types.
+    pub unknown: u64,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(body: &'a [u8], cache: &'a mut KernelCache) -> Option<Self> {
+        Some(Self {
+            source: Source::new(body)?,
+            cache,
+            predictor: Predictor::default(),
+            forms: Vec::new(),
+            kernels: Vec::new(),
+            shapes: Vec::new(),
+            unknown: 0,
+        })
+    }
+
+    /// The events that are lines of JSON, without the cost of the others.
+    pub fn rare_lines(mut self) -> impl Iterator<Item = &'a [u8]> {
+        std::iter::from_fn(move || self.source.line(Column::Events))
+    }
+
+    /// Gives the next event to `sink`.
+    #[inline(always)]
+    pub fn next(&mut self, sink: &mut impl FnMut(Event)) -> Option<()> {
+        let event = match self.source.number(Column::Form, 0) {
+            JSON_EVENT => match serde_json::from_slice(self.source.line(Column::Events)?) {
+                Ok(event) => event,
+                Err(_) => {
+                    self.unknown += 1;
+                    return Some(());
+                }
+            },
+            id => self.frequent(id as usize - 1)?,
+        };
+        (!self.source.overrun).then(|| sink(event))
+    }
+
+    #[inline(always)]
+    fn frequent(&mut self, form: usize) -> Option<Event> {
+        if form == self.forms.len() {
+            self.define_form()?;
+        }
+        let kernel = match self.forms.get(form)?.0.of {
+            Subject::Dispatch(_) => Some(self.kernel()?),
+            _ => None,
+        };
+        let mut kernel = kernel.map(|id| &mut self.kernels[id]);
+        let (form, lane) = &mut self.forms[form];
+        let source = &mut self.source;
+        let mut no_kernel = 0;
+        let duration_ns = kernel
+            .as_mut()
+            .map_or(&mut no_kernel, |it| &mut it.duration_ns);
+        let numbers = self
+            .predictor
+            .numbers(source, form, lane, duration_ns, Numbers::default());
+        let operands = |count: u8| {
+            let positions = 0..usize::from(count).min(MAX_OPERANDS);
+            positions
+                .map(|position| lane.operand(source, position, 0))
+                .collect()
+        };
+        let kind = join(form, &numbers, kernel.as_deref(), operands)?;
+        Some(Event::of_process(numbers.time_ns, form.pid, kind))
+    }
+
+    #[cold]
+    fn define_form(&mut self) -> Option<()> {
+        let form = serde_json::from_slice(self.source.line(Column::Definitions)?).ok()?;
+        let lane = self.predictor.lane(&form);
+        self.forms.push((form, lane));
+        Some(())
+    }
+
+    /// Reads a dispatch's kernel and shape, and returns the kernel's id.
+    #[inline(always)]
+    fn kernel(&mut self) -> Option<usize> {
+        let id = self.source.number(Column::Kernel, 0) as usize;
+        if id == self.kernels.len() {
+            self.kernels.push(KernelState {
+                kernel: self.cache.get(self.source.line(Column::Definitions)?)?,
+                shape: Shape::default(),
+                duration_ns: 0,
+            });
+        }
+        let state = self.kernels.get_mut(id)?;
+        let shape_id = self.source.number(Column::Shape, 0);
+        if shape_id != SAME_SHAPE {
+            let shape = shape_id as usize - 1;
+            if shape == self.shapes.len() {
+                self.shapes
+                    .push(predict::shape(&mut self.source, Shape::default()));
+            }
+            state.shape = *self.shapes.get(shape)?;
+        }
+        Some(id)
+    }
+}
+
+#[inline(always)]
+fn join(
+    form: &Form,
+    numbers: &Numbers,
+    kernel: Option<&KernelState>,
+    operands: impl FnOnce(u8) -> Vec<u64>,
+) -> Option<Kind> {
+    let &Form {
+        tid, gpu, queue, ..
+    } = form;
+    let (index, submit_ns) = (numbers.index, numbers.begin_ns);
+    let start_ns = form.timed.then_some(numbers.start_ns);
+    let end_ns = form.timed.then_some(numbers.end_ns);
+    let link = form.linked.then_some(numbers.link);
+    Some(match form.of {
+        Subject::Dispatch(timing) => Kind::Dispatch(Dispatch {
+            gpu,
+            queue,
+            index,
+            kernel: kernel?.kernel.clone(),
+            shape: kernel?.shape,
+            tid,
+            correlation: link,
+            submit_ns,
+            start_ns,
+            end_ns,
+            timing,
+        }),
+        Subject::Submit => Kind::Submit(Submit {
+            gpu,
+            queue,
+            first_index: index,
+            packets: numbers.amount as u32,
+            tid,
+            submit_ns,
+            start_ns,
+            end_ns,
+            signal: link,
+        }),
+        Subject::Barrier { any, signals } => Kind::Barrier(Barrier {
+            queue,
+            index,
+            submit_ns,
+            any,
+            waits_for: operands(signals),
+            signal: link,
+        }),
+        Subject::Copy {
+            direction,
+            destination_gpu,
+        } => Kind::Copy(MemoryCopy {
+            direction,
+            bytes: numbers.amount,
+            source_gpu: gpu,
+            destination_gpu,
+            tid,
+            correlation: link,
+            submit_ns,
+            start_ns,
+            end_ns,
+        }),
+        Subject::Call {
+            ref function,
+            arguments,
+            status,
+            has_result,
+        } => Kind::Call(Arc::new(Call {
+            tid,
+            function: function.clone(),
+            start_ns: numbers.begin_ns,
+            end_ns,
+            status,
+            result: has_result.then_some(numbers.amount),
+            arguments: operands(arguments),
+            correlation: link,
+        })),
+    })
+}

@@ -1,0 +1,82 @@
+//! The body of an events chunk.
+//!
+//! Rare events are lines of JSON. Frequent ones are split in two: a [`Form`], which holds what
+//! repeats and is defined once a chunk, and numbers, each kept as its difference from a prediction.
+//! [`predict`] is written once for both directions, so they cannot drift apart.
+
+mod columns;
+mod decode;
+mod encode;
+mod predict;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    decode::{Decoder, KernelCache},
+    encode::Encoder,
+};
+use crate::event::{Direction, GpuIndex, Pid, Timing};
+
+/// In the form column, an event that is a line of JSON. Forms count from 1.
+const JSON_EVENT: u64 = 0;
+/// In the shape column, the shape that the kernel had last. Shapes count from 1.
+const SAME_SHAPE: u64 = 0;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Form {
+    pid: Pid,
+    tid: Pid,
+    gpu: Option<GpuIndex>,
+    queue: u64,
+    /// It has an end, and a start unless it is a call.
+    timed: bool,
+    /// It has a correlation id or, if it is a submit or a barrier, a signal.
+    linked: bool,
+    /// Its `time_ns` is neither its end nor, lacking one, its beginning.
+    own_time: bool,
+    of: Subject,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Subject {
+    Dispatch(Timing),
+    Submit,
+    Barrier {
+        any: bool,
+        signals: u8,
+    },
+    Copy {
+        direction: Direction,
+        destination_gpu: Option<GpuIndex>,
+    },
+    Call {
+        function: Arc<str>,
+        arguments: u8,
+        status: Option<u32>,
+        has_result: bool,
+    },
+}
+
+/// Only what commonly tells forms apart, as this runs for every event.
+impl Hash for Form {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (
+            self.pid,
+            self.tid,
+            self.queue,
+            std::mem::discriminant(&self.of),
+        )
+            .hash(state);
+        if let Subject::Call { function, .. } = &self.of {
+            function.hash(state);
+        }
+    }
+}
+
+/// The most arguments of a call, or signals of a barrier, that a form allows.
+const MAX_OPERANDS: usize = 16;

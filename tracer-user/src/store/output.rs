@@ -1,0 +1,71 @@
+//! Creates files on behalf of the user, also when hsatop is root and the directory is shared.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, fchown};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// A new, empty file, or else a character device such as `/dev/null`.
+///
+/// An existing file is replaced by name and never written through, so a link planted at `path`
+/// cannot direct the data elsewhere.
+pub fn create_file(path: &Path, overwrite: bool) -> Result<File> {
+    let failure = || format!("cannot create {}", path.display());
+    if let Ok(existing) = fs::symlink_metadata(path).map(|metadata| metadata.file_type()) {
+        if existing.is_char_device() {
+            let mut options = File::options();
+            let device = options
+                .write(true)
+                .custom_flags(libc::O_NOFOLLOW)
+                .open(path)
+                .with_context(failure)?;
+            ensure!(device.metadata()?.file_type().is_char_device(), failure());
+            return Ok(device);
+        }
+        // Such as /dev/stdout, which must be neither followed nor removed.
+        let is_special = fs::metadata(path).is_ok_and(|target| !target.is_file());
+        ensure!(
+            !is_special && path.parent() != Some(Path::new("/dev")),
+            "{} is not a regular file: name a new file",
+            path.display()
+        );
+        ensure!(
+            overwrite,
+            "{} exists: name another file, or pass --force to replace it",
+            path.display()
+        );
+        fs::remove_file(path).with_context(failure)?;
+    }
+    let file = File::create_new(path).with_context(failure)?;
+    give_to_invoking_user(&file);
+    Ok(file)
+}
+
+/// Makes sure that `path` is a directory.
+pub fn create_directory(path: &Path) -> Result<()> {
+    match fs::create_dir(path) {
+        Ok(()) => {
+            let flags = libc::O_NOFOLLOW | libc::O_DIRECTORY;
+            give_to_invoking_user(&File::options().read(true).custom_flags(flags).open(path)?);
+        }
+        Err(_) if path.is_dir() => {}
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            bail!(
+                "{} is a file: name a directory, as several files are written",
+                path.display()
+            )
+        }
+        Err(error) => bail!("cannot create {}: {error}", path.display()),
+    }
+    Ok(())
+}
+
+fn give_to_invoking_user(file: &File) {
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    if rustix::process::geteuid().is_root() {
+        // Some file systems have no owners, or deny this to root. The data matters more.
+        let _ = fchown(file, id("SUDO_UID"), id("SUDO_GID"));
+    }
+}
