@@ -1,1 +1,317 @@
 //! What the eBPF programs and their loader share: map keys, map values and ring records.
+//!
+//! Process and thread ids are those of hsatop's pid namespace. No structure has implicit padding.
+
+use core::ops::Range;
+
+use crate::catalogue::MAX_ARGUMENTS;
+
+/// The size of a mapping of ROCr's code lies well within this, so no other mapping is looked at.
+pub const RUNTIME_CODE_BYTES: Range<u64> = 256 << 10..64 << 20;
+
+/// Room for the catalogue, and for exports that it does not know.
+pub const MAX_FUNCTIONS: usize = 384;
+/// The last also takes every longer call: 2^39 ns are nine minutes.
+pub const HISTOGRAM_BUCKETS: usize = 40;
+pub const STACK_CHUNK_BYTES: usize = 512;
+pub const STACK_BYTES: usize = 16 * STACK_CHUNK_BYTES;
+pub const RING_BYTES: u32 = 4 << 20;
+
+/// Fixed when the programs are loaded.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Settings {
+    /// The inode of hsatop's pid namespace, or 0 for the root namespace.
+    pub pid_namespace: u32,
+    /// Otherwise only processes with a [`Control`] are reported, and their children inherit it.
+    pub whole_machine: u32,
+    /// [`Control::inside`] for a process that has no control yet.
+    pub inside: u32,
+    pub offsets: Offsets,
+}
+
+/// Where the running kernel keeps the fields that the programs read, as `struct_field`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Offsets {
+    pub task_exit_code: u32,
+    pub task_group_leader: u32,
+    pub task_signal: u32,
+    pub task_thread_pid: u32,
+    pub signal_group_exit_code: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+    pub file_dentry: u32,
+    pub file_inode: u32,
+    pub dentry_name: u32,
+    pub inode_number: u32,
+    pub inode_size: u32,
+    pub inode_super_block: u32,
+    pub super_block_device: u32,
+}
+
+/// Tells the programs what one probe is for. It travels as the link's cookie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Cookie {
+    pub function: u16,
+    pub flags: u16,
+    /// What one hit adds to the target's time.
+    pub cost_ns: u16,
+    /// Below 64, and different for any two links that can see the same call.
+    pub link: u8,
+    /// With [`Self::MEMORY`]: the argument through which the result is stored.
+    pub output: u8,
+}
+
+impl Cookie {
+    /// Count and time the call.
+    pub const COUNT: u16 = 1 << 0;
+    /// Send a record, to become a single event.
+    pub const REPORT: u16 = 1 << 1;
+    /// Send a record whatever else applies.
+    pub const MEMORY: u16 = 1 << 2;
+    /// Send the caller's stack with it.
+    pub const STACK: u16 = 1 << 3;
+    /// It is `hsa_init`: send a record at entry too.
+    pub const INIT: u16 = 1 << 4;
+    /// The return is probed too.
+    pub const RETURNS: u16 = 1 << 5;
+    pub const STATUS: u16 = 1 << 6;
+    /// inject-lib counts it where [`Control::inside`] is set.
+    pub const HOOKED: u16 = 1 << 7;
+    /// Ignore it unless this link is [`Control::window`].
+    pub const WINDOW: u16 = 1 << 8;
+    /// The probe is on the function behind the API table, which the runtime also calls itself.
+    pub const BEHIND_TABLE: u16 = 1 << 9;
+    /// Its cost goes to [`HOT`].
+    pub const HOT: u16 = 1 << 10;
+    /// It has more than six arguments.
+    pub const STACK_ARGUMENTS: u16 = 1 << 11;
+    /// How it moves a queue's write index: by its second argument,
+    pub const ADDS_PACKETS: u16 = 1 << 12;
+    /// from its second argument to its third,
+    pub const SWAPS_PACKETS: u16 = 1 << 13;
+    /// or to its second argument.
+    pub const STORES_PACKETS: u16 = 1 << 14;
+
+    pub const fn has(self, flags: u16) -> bool {
+        self.flags & flags != 0
+    }
+
+    pub const fn pack(self) -> u64 {
+        self.function as u64
+            | (self.flags as u64) << 16
+            | (self.cost_ns as u64) << 32
+            | (self.link as u64) << 48
+            | (self.output as u64) << 56
+    }
+
+    pub const fn unpack(word: u64) -> Self {
+        Self {
+            function: word as u16,
+            flags: (word >> 16) as u16,
+            cost_ns: (word >> 32) as u16,
+            link: (word >> 48) as u8,
+            output: (word >> 56) as u8,
+        }
+    }
+}
+
+/// The two accounts of a process's cost, as indices.
+pub const RARE: usize = 0;
+pub const HOT: usize = 1;
+
+/// What hsatop has decided for one process. The programs only create and delete it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Control {
+    /// An [`Usage::cost_ns`] that passes its limit wakes hsatop. 0 is no limit.
+    pub limit_ns: [u64; 2],
+    /// The runtime's own code, for [`Cookie::BEHIND_TABLE`].
+    pub code_start: u64,
+    pub code_end: u64,
+    pub inside: u32,
+    /// The link whose window is open, or [`Self::BETWEEN_WINDOWS`].
+    pub window: u32,
+}
+
+impl Control {
+    pub const BETWEEN_WINDOWS: u32 = u32::MAX;
+}
+
+/// Totals of one process. The programs write it; hsatop reads and deletes it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Usage {
+    pub cost_ns: [u64; 2],
+    /// The limits that have already woken hsatop.
+    pub announced_ns: [u64; 2],
+    /// Written through the API, other than between windows.
+    pub packets: u64,
+    /// Records for which the ring had no room.
+    pub lost_calls: u64,
+    pub lost_memory: u64,
+    pub lost_stacks: u64,
+    /// Calls for which a map had no room.
+    pub uncounted: u64,
+    /// Nonzero for each function that has [`Stats`].
+    pub called: [u8; MAX_FUNCTIONS],
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct StatsKey {
+    pub pid: u32,
+    pub function: u32,
+}
+
+/// Totals of one function in one process.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Stats {
+    pub count: u64,
+    pub timed_ns: u64,
+    pub failed: u64,
+    pub histogram: [u64; HISTOGRAM_BUCKETS],
+}
+
+/// Its value is a count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct FailureKey {
+    pub pid: u32,
+    pub function: u32,
+    pub status: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct FrameKey {
+    /// At entry. It tells nested calls apart.
+    pub stack_pointer: u64,
+    pub tid: u32,
+    pub function: u32,
+}
+
+/// A call that has begun. Where the return is not probed, it stays until it is displaced.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Frame {
+    pub start_ns: u64,
+    /// A bit for each link that has seen this call. One that is already set means a new call.
+    pub links: u64,
+    pub pid: u32,
+    /// The cookie's flags, less what does not apply to this process.
+    pub flags: u32,
+    pub arguments: [u64; MAX_ARGUMENTS],
+}
+
+/// Tells a file from a later one with its inode number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct FileKey {
+    /// In the kernel's encoding: the minor number is the low 20 bits.
+    pub device: u64,
+    pub inode: u64,
+    pub bytes: u64,
+}
+
+/// Begins every record, and is the whole of some.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Header {
+    pub time_ns: u64,
+    pub kind: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub detail: u32,
+}
+
+impl Header {
+    /// `pid` is the child, and `detail` the parent.
+    pub const FORK: u32 = 1;
+    pub const EXEC: u32 = 2;
+    /// `detail` is the status, as `wait` gives it.
+    pub const EXIT: u32 = 3;
+    /// A limit in the process's [`Control`] has been passed.
+    pub const LIMIT: u32 = 4;
+    /// The process makes its first probed call, or enters `hsa_init` if `detail` is 1.
+    pub const ACTIVE: u32 = 5;
+    pub const MAPPED: u32 = 6;
+    /// A [`CallRecord`], or a [`StackRecord`] if it is longer.
+    pub const CALL: u32 = 7;
+    /// `detail` is the [`FaultMessage`].
+    pub const FAULT: u32 = 8;
+}
+
+/// A process has mapped code that may be the runtime's.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct MappedRecord {
+    pub header: Header,
+    pub file: FileKey,
+    pub address: u64,
+    /// For a process that is gone before it can be looked at.
+    pub comm: [u8; 16],
+    pub file_name: [u8; 64],
+}
+
+/// Its time is the call's end, or its start if the return is not probed.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct CallRecord {
+    /// `detail` is the function.
+    pub header: Header,
+    pub frame: Frame,
+    pub result: u64,
+    /// See [`Cookie::output`].
+    pub output: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct StackRecord {
+    pub call: CallRecord,
+    pub instruction_pointer: u64,
+    pub stack_pointer: u64,
+    pub frame_pointer: u64,
+    pub stack_bytes: u64,
+    pub stack: [u8; STACK_BYTES],
+}
+
+/// The runtime is about to print why it aborts.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct FaultRecord {
+    pub header: Header,
+    /// In the driver's topology.
+    pub node: u64,
+    /// Of a memory fault.
+    pub address: u64,
+    pub reason: [u8; 64],
+}
+
+/// What a fault probe's cookie holds: the message as its function, and where the format is as
+/// its output.
+pub struct FaultMessage;
+
+impl FaultMessage {
+    pub const MEMORY: u16 = 0;
+    pub const HARDWARE_EXCEPTION: u16 = 1;
+    /// `fprintf`
+    pub const FORMAT_IN_RSI: u8 = 1;
+    /// `__fprintf_chk`
+    pub const FORMAT_IN_RDX: u8 = 2;
+}
+
+const _: () = {
+    assert!(size_of::<Settings>() == 12 + 64);
+    assert!(size_of::<Control>() == 40);
+    assert!(size_of::<Usage>() == 72 + MAX_FUNCTIONS);
+    assert!(size_of::<Frame>() == 24 + 8 * MAX_ARGUMENTS);
+    assert!(size_of::<Header>() == 24);
+    assert!(crate::catalogue::COUNT < MAX_FUNCTIONS);
+};

@@ -1,10 +1,17 @@
-//! The eBPF programs.
+//! The eBPF programs: they count and time calls in maps, and send what is rare through a ring.
+//!
+//! Every program returns 0. On some kernels another value removes a uprobe from the process.
 
 #![no_std]
 #![no_main]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "core has no atomic add for BPF")]
 
-#[aya_ebpf::macros::uprobe]
-fn on_call(_: aya_ebpf::programs::ProbeContext) {}
+mod calls;
+mod faults;
+mod kernel;
+mod maps;
+mod processes;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

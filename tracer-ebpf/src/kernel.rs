@@ -1,0 +1,150 @@
+//! Safe forms of the kernel's helpers.
+
+#![expect(unsafe_code, reason = "the helpers are foreign functions")]
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use aya_ebpf::{EbpfContext, Global, helpers};
+use tracer_common::probe::{Cookie, Offsets, Settings};
+
+/// The kernel's own limit.
+const DEEPEST_PID_NAMESPACE: u64 = 32;
+
+#[unsafe(no_mangle)]
+// SAFETY: the settings are integers. The loader overwrites them.
+static SETTINGS: Global<Settings> = Global::new(unsafe { core::mem::zeroed() });
+
+/// One field of the settings, without copying the rest to the stack.
+macro_rules! setting {
+    ($($field:ident).+) => {
+        $crate::kernel::setting_at(core::mem::offset_of!(tracer_common::probe::Settings, $($field).+))
+    };
+}
+pub(crate) use setting;
+
+#[inline(always)]
+pub fn setting_at(offset: usize) -> u32 {
+    const _: () = assert!(align_of::<Offsets>() == 4);
+    let base = (&raw const SETTINGS).cast::<u8>();
+    // SAFETY: `setting!` gives the offset of a field, and each is a u32.
+    unsafe { base.add(offset).cast::<u32>().read_volatile() }
+}
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { helpers::bpf_ktime_get_boot_ns() }
+}
+
+#[inline(always)]
+pub fn cookie(context: &impl EbpfContext) -> Cookie {
+    // SAFETY: it is given the program's context.
+    Cookie::unpack(unsafe { helpers::bpf_get_attach_cookie(context.as_ptr()) })
+}
+
+#[inline(always)]
+pub fn entry_registers(context: &ProbeContext) -> &pt_regs {
+    // SAFETY: a uprobe's context is the registers, for as long as the program runs.
+    unsafe { &*context.regs }
+}
+
+#[inline(always)]
+pub fn return_registers(context: &RetProbeContext) -> &pt_regs {
+    // SAFETY: as above.
+    unsafe { &*context.regs }
+}
+
+/// Atomic, as a process's threads share their totals.
+#[inline(always)]
+pub fn add(total: &mut u64, amount: u64) {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(total, amount) };
+}
+
+/// A field of a kernel structure, or 0 if it cannot be read.
+#[inline(always)]
+pub fn field<T: Default>(structure: u64, offset: u32) -> T {
+    let address = structure.wrapping_add(offset.into()) as *const T;
+    // SAFETY: the helper checks the address, and `T` is only ever an integer.
+    unsafe { helpers::bpf_probe_read_kernel(address) }.unwrap_or_default()
+}
+
+#[inline(always)]
+pub fn kernel_text(address: u64, text: &mut [u8]) {
+    // SAFETY: the helper checks the address, and clears `text` if it is bad.
+    let _ = unsafe { helpers::bpf_probe_read_kernel_str_bytes(address as *const u8, text) };
+}
+
+/// 0 if it cannot be read.
+#[inline(always)]
+pub fn user_word(address: u64) -> u64 {
+    // SAFETY: the helper checks the address.
+    unsafe { helpers::bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn user_bytes(address: u64, bytes: &mut [u8]) -> bool {
+    // SAFETY: the helper checks the address.
+    unsafe { helpers::bpf_probe_read_user_buf(address as *const u8, bytes) }.is_ok()
+}
+
+#[inline(always)]
+pub fn user_text(address: u64, text: &mut [u8]) {
+    // SAFETY: the helper checks the address, and clears `text` if it is bad.
+    let _ = unsafe { helpers::bpf_probe_read_user_str_bytes(address as *const u8, text) };
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
+    // SAFETY: it takes no arguments.
+    unsafe { helpers::bpf_get_current_task() }
+}
+
+/// A thread, by its ids in hsatop's pid namespace.
+#[derive(Clone, Copy)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// `None` for a thread outside hsatop's pid namespace.
+#[inline(always)]
+pub fn current_thread() -> Option<Thread> {
+    if setting!(pid_namespace) == 0 {
+        let ids = helpers::bpf_get_current_pid_tgid();
+        return Some(Thread {
+            pid: (ids >> 32) as u32,
+            tid: ids as u32,
+        });
+    }
+    let task = current_task();
+    let pid = id_of(field(task, setting!(offsets.task_group_leader)));
+    let tid = id_of(task);
+    (pid != 0).then_some(Thread { pid, tid })
+}
+
+/// The task's id in hsatop's pid namespace, or 0. `bpf_get_ns_current_pid_tgid` would miss a
+/// task in a namespace nested within that one.
+#[inline(never)]
+pub fn id_of(task: u64) -> u32 {
+    let pid: u64 = field(task, setting!(offsets.task_thread_pid));
+    // An array of `struct upid { int nr; struct pid_namespace *ns; }`, the root's first.
+    let numbers = pid + u64::from(setting!(offsets.pid_numbers));
+    if setting!(pid_namespace) == 0 {
+        return field(numbers, 0);
+    }
+    let depth: u32 = field(pid, setting!(offsets.pid_level));
+    for level in 1..=DEEPEST_PID_NAMESPACE {
+        if level > depth.into() {
+            break;
+        }
+        let number = numbers + 16 * level;
+        let inode: u32 = field(field(number, 8), setting!(offsets.pid_namespace_inum));
+        if inode == setting!(pid_namespace) {
+            return field(number, 0);
+        }
+    }
+    0
+}

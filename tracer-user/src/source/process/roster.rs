@@ -1,0 +1,186 @@
+//! The processes in scope, and the events of their coming and going.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use rustc_hash::FxHashMap;
+
+use super::runtime::{MappedRuntime, Recogniser, RuntimeFile};
+use super::tree::{self, Sighting};
+use crate::event::{Event, Exit, Kind, Pid, ProcessExit, ProcessStart};
+use crate::source::Target;
+use crate::source::identity::identify;
+use crate::target::{FileId, Mapping, Target as Process};
+
+/// A process that has been announced and has not ended.
+pub(crate) struct Member {
+    pub(crate) process: Process,
+    start_ticks: u64,
+    /// Empty once it has gone on to a program without one.
+    pub(crate) runtimes: Vec<MappedRuntime>,
+}
+
+pub(crate) struct Roster {
+    /// None stands for the whole machine.
+    roots: Vec<Process>,
+    /// Each process in scope at the last scan. An orphan stays in scope.
+    scanned: FxHashMap<Pid, Sighting>,
+    members: BTreeMap<Pid, Member>,
+    recogniser: Recogniser,
+}
+
+impl Roster {
+    pub(crate) fn new(pids: &[Pid]) -> Result<Self> {
+        Ok(Self {
+            roots: pids
+                .iter()
+                .map(|&pid| open_root(pid))
+                .collect::<Result<_>>()?,
+            scanned: FxHashMap::default(),
+            members: BTreeMap::new(),
+            recogniser: Recogniser::default(),
+        })
+    }
+
+    pub(crate) fn roots(&self) -> &[Process] {
+        &self.roots
+    }
+
+    pub(crate) fn members(&self) -> &BTreeMap<Pid, Member> {
+        &self.members
+    }
+
+    /// Whether any process can still come into view.
+    pub(crate) fn is_live(&self) -> bool {
+        self.roots.is_empty()
+            || !self.members.is_empty()
+            || self.roots.iter().any(Process::is_alive)
+    }
+
+    pub(crate) fn targets(&self) -> Vec<Target> {
+        let with_runtime = self.members.iter().filter(|(_, m)| !m.runtimes.is_empty());
+        with_runtime
+            .map(|(&pid, member)| Target {
+                pid,
+                start_ticks: member.start_ticks,
+                runtimes: member
+                    .runtimes
+                    .iter()
+                    .map(MappedRuntime::describe)
+                    .collect(),
+                packets: None,
+            })
+            .collect()
+    }
+
+    /// The processes in scope that are new, or whose mappings have changed, since the last scan.
+    pub(crate) fn scan(&mut self) -> Vec<Pid> {
+        let mut found = tree::list();
+        if !self.roots.is_empty() {
+            let is_same = |pid: &Pid| {
+                let start = |sighting: &Sighting| sighting.start_ticks;
+                self.scanned.get(pid).map(start) == found.get(pid).map(start)
+            };
+            let roots = self.roots.iter().filter(|root| root.is_alive());
+            let seeds = roots.map(Process::pid).chain(self.members.keys().copied());
+            let seeds = seeds.chain(self.scanned.keys().copied().filter(is_same));
+            let family = tree::family(&found, seeds.collect());
+            found.retain(|pid, _| family.contains(pid));
+        }
+        let before = std::mem::replace(&mut self.scanned, found);
+        let changed = self
+            .scanned
+            .iter()
+            .filter(|&(pid, now)| before.get(pid) != Some(now));
+        changed.map(|(&pid, _)| pid).collect()
+    }
+
+    pub(crate) fn runtimes_of(
+        &mut self,
+        process: &Process,
+        mappings: &[Mapping],
+    ) -> Vec<MappedRuntime> {
+        self.recogniser.among(process, mappings)
+    }
+
+    pub(crate) fn runtime_in(&mut self, file: File) -> Option<Arc<RuntimeFile>> {
+        self.recogniser.opened(file)
+    }
+
+    pub(crate) fn known_runtime(&self, id: FileId) -> Option<Arc<RuntimeFile>> {
+        self.recogniser.known(id)
+    }
+
+    /// Whether the mapping's file has been read, and is no runtime.
+    pub(crate) fn is_other_file(&self, mapping: &Mapping) -> bool {
+        self.recogniser.is_other(mapping)
+    }
+
+    /// Notes which runtimes a process has now, and announces what is new.
+    pub(crate) fn update(
+        &mut self,
+        process: &Process,
+        runtimes: Vec<MappedRuntime>,
+        time_ns: u64,
+        events: &mut Vec<Event>,
+    ) {
+        let pid = process.pid();
+        if runtimes.is_empty() && !self.members.contains_key(&pid) {
+            return;
+        }
+        let member = self.members.entry(pid).or_insert_with(|| Member {
+            process: process.clone(),
+            start_ticks: tree::stat(process).map_or(0, |stat| stat.starttime),
+            runtimes: Vec::new(),
+        });
+        let mut emit = |kind| events.push(Event::of_process(time_ns, pid, kind));
+        if member.runtimes.is_empty() && !runtimes.is_empty() {
+            let identity = identify(process);
+            emit(Kind::ProcessStart(Box::new(ProcessStart { identity })));
+        }
+        for runtime in &runtimes {
+            if member
+                .runtimes
+                .iter()
+                .all(|known| known.code.file != runtime.code.file)
+            {
+                emit(Kind::Runtime(Box::new(runtime.describe())));
+            }
+        }
+        member.runtimes = runtimes;
+    }
+
+    /// The members that have ended, each with its status if that can still be had.
+    pub(crate) fn ended(&self) -> Vec<(Pid, Option<Exit>)> {
+        let ended = self.members.iter().filter(|(_, m)| !m.process.is_alive());
+        ended
+            .map(|(&pid, member)| (pid, tree::zombie_status(&member.process)))
+            .collect()
+    }
+
+    /// The process's last event, if it was a member.
+    pub(crate) fn remove(&mut self, pid: Pid, status: Option<Exit>, time_ns: u64) -> Option<Event> {
+        self.members.remove(&pid)?;
+        Some(Event::of_process(
+            time_ns,
+            pid,
+            Kind::ProcessExit(ProcessExit { status }),
+        ))
+    }
+}
+
+fn open_root(pid: Pid) -> Result<Process> {
+    Process::open(pid).map_err(|error: io::Error| {
+        let group = procfs::process::Process::new(pid as i32).and_then(|task| task.status());
+        match group {
+            Ok(status) if status.tgid as Pid != pid => {
+                anyhow!("{pid} is a thread: give its process, {}", status.tgid)
+            }
+            Ok(_) => anyhow!("cannot open process {pid}: {error}"),
+            Err(_) => anyhow!("there is no process {pid}; `ps` shows the ids that hsatop can see"),
+        }
+    })
+}
