@@ -9,10 +9,11 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    FileType, MemfdFlags, Mode, OFlags, ResolveFlags, fstat, memfd_create, open, openat2,
+    Dir, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, fstat, memfd_create, open, openat2,
+    readlinkat,
 };
 
 use super::{Mapping, Target, invalid};
@@ -32,7 +33,7 @@ impl Target {
 
     fn open_by_name(&self, mapping: &Mapping) -> io::Result<File> {
         // The kernel prints the path from our root where it can, as for a chroot.
-        let root = rustix::fs::readlinkat(&self.0.directory, self.live("root")?, [])?;
+        let root = readlinkat(&self.0.directory, self.live("root")?, [])?;
         let inside = mapping
             .path
             .strip_prefix(OsStr::from_bytes(root.as_bytes()));
@@ -50,6 +51,31 @@ impl Target {
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let handle = openat2(root, path, HANDLE, Mode::empty(), confined)?;
         reopen(&handle, OFlags::RDONLY)
+    }
+
+    /// The program that it runs, read-only.
+    pub fn open_program(&self) -> io::Result<File> {
+        reopen(&self.open_proc(&self.live("exe")?, HANDLE)?, OFlags::RDONLY)
+    }
+
+    /// The kernel's name for an open file: a path, or such as `/memfd:NAME (deleted)`.
+    pub fn descriptor_name(&self, fd: i32) -> io::Result<PathBuf> {
+        let link = self.live(&format!("fd/{fd}"))?;
+        let name = readlinkat(&self.0.directory, link, [])?;
+        Ok(OsStr::from_bytes(name.as_bytes()).into())
+    }
+
+    /// The descriptors with this [`descriptor_name`](Self::descriptor_name).
+    pub fn descriptors_of(&self, name: &Path) -> io::Result<Vec<i32>> {
+        let directory = self.open_proc(&self.live("fd")?, OFlags::DIRECTORY)?;
+        let entries = Dir::read_from(&directory)?.map_while(Result::ok);
+        let matching = entries.filter(|entry| {
+            readlinkat(&directory, entry.file_name(), [])
+                .is_ok_and(|link| link.as_bytes() == name.as_os_str().as_bytes())
+        });
+        Ok(matching
+            .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+            .collect())
     }
 
     /// One of the process's memfds, for reading and writing. Any other file is refused: the

@@ -46,14 +46,9 @@ impl Memory {
         Ok(bytes)
     }
 
-    /// Writes even to read-only private pages, as a debugger does.
-    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, address)
-    }
-
-    /// Takes an advisory lock that lasts as long as `self`. False if another reader has it.
-    pub fn try_lock(&self) -> bool {
-        self.0.try_lock().is_ok()
+    /// Waits for an advisory lock on the process, which lasts as long as `self`.
+    pub fn lock(&self) -> io::Result<()> {
+        self.0.lock()
     }
 }
 

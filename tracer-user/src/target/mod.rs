@@ -106,15 +106,7 @@ impl Target {
     }
 
     pub fn memory(&self) -> io::Result<Memory> {
-        self.open_memory(OFlags::RDONLY)
-    }
-
-    pub fn writable_memory(&self) -> io::Result<Memory> {
-        self.open_memory(OFlags::RDWR)
-    }
-
-    fn open_memory(&self, access: OFlags) -> io::Result<Memory> {
-        let file = self.open_proc(&self.live("mem")?, access)?;
+        let file = self.open_proc(&self.live("mem")?, OFlags::RDONLY)?;
         Ok(Memory::new(file.into()))
     }
 

@@ -1,0 +1,81 @@
+//! The short-lived subprocess that injects. Its output is the outcome, as JSON.
+
+use std::io;
+
+use super::hijack::Hijacker;
+use super::mailbox::Post;
+use super::objects::Objects;
+use super::stub::Stub;
+use super::{DEADLINE, ENTRY, Loaded, Refusal, eligibility};
+use crate::embedded::INJECT_LIB;
+use crate::target::Target;
+
+pub const SUBCOMMAND: &str = "inject-helper";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    pid: u32,
+    /// Refuse a process that started at another time, and so has only the same pid
+    #[arg(long)]
+    start_ticks: Option<u64>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    // The default action ends this process wherever it is blocked, even if hsatop is gone.
+    nix::unistd::alarm::set(DEADLINE.as_secs() as u32);
+    let outcome = Target::open(args.pid)
+        .map_err(Refusal::from)
+        .and_then(|target| {
+            let outcome = inject(&target, args);
+            outcome.map_err(|refusal| {
+                if target.is_alive() {
+                    refusal
+                } else {
+                    Refusal::Gone
+                }
+            })
+        });
+    Ok(serde_json::to_writer(io::stdout(), &outcome)?)
+}
+
+fn inject(target: &Target, args: &Args) -> Result<Loaded, Refusal> {
+    let started = start_ticks(target)?;
+    if args.start_ticks.is_some_and(|ticks| ticks != started) {
+        return Err(Refusal::Gone);
+    }
+    eligibility::check_ptrace_scope()?;
+    // Opened before anything else is read, so that after an exec every use of it fails.
+    let memory = target.memory()?;
+    // Waits for any other injector, whether or not its hsatop still lives.
+    memory.lock()?;
+    eligibility::check(target)?;
+    let post = Post::new(target)?;
+    post.clear()?;
+
+    let objects = Objects::read(target, &memory)?;
+    let stub = Stub::place(&objects)?;
+    let resident = objects.resident_library()?;
+    let mut hijacker = Hijacker::new(&objects, &stub, post.tag())?;
+    let launch = hijacker.launch()?;
+
+    let mailbox = post.receive(|| launch.check(&memory))?;
+    let path = match &resident {
+        Some(name) => name.clone(),
+        None => mailbox.hand_over(INJECT_LIB)?,
+    };
+    Ok(Loaded {
+        result: mailbox.call(&path, ENTRY)?,
+        reused: resident.is_some(),
+        longest_stop_ns: hijacker.longest_stop().as_nanos() as u64,
+    })
+}
+
+/// Field 22 of `/proc/PID/stat`.
+pub(super) fn start_ticks(target: &Target) -> Result<u64, Refusal> {
+    let stat = target.read_proc("stat").map_err(|_| Refusal::Gone)?;
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    let field = after_name.split_whitespace().nth(19);
+    field
+        .and_then(|ticks| ticks.parse().ok())
+        .ok_or(Refusal::Gone)
+}
