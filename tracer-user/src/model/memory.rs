@@ -23,6 +23,8 @@ pub struct Allocations {
     live: FxHashMap<(MemorySpace, u64), Allocation>,
     live_bytes: u64,
     peak_bytes: u64,
+    lowest_bytes_this_interval: u64,
+    untraced_releases: u64,
     reserved_bytes: u64,
     mapped_bytes: u64,
 }
@@ -49,11 +51,12 @@ impl Allocations {
         self.traced = true;
         let key = (change.space, change.address);
         // An address that is acquired again was released, even if that was missed.
-        if let Some(earlier) = self.live.remove(&key) {
-            let total = self.total_of(change.space);
-            *total = total.saturating_sub(earlier.bytes);
-        }
+        let earlier = self.live.remove(&key);
+        let total = self.total_of(change.space);
+        *total = total.saturating_sub(earlier.as_ref().map_or(0, |earlier| earlier.bytes));
+        self.lowest_bytes_this_interval = self.lowest_bytes_this_interval.min(self.live_bytes);
         if change.op == MemoryOp::Release {
+            self.untraced_releases += u64::from(earlier.is_none());
             return true;
         }
         if self.live.len() >= MOST_ALLOCATIONS {
@@ -84,6 +87,18 @@ impl Allocations {
 
     pub fn live_bytes(&self) -> Option<u64> {
         self.traced.then_some(self.live_bytes)
+    }
+
+    /// A moment with only the traced memory filled in.
+    pub fn end_interval(&mut self) -> Moment {
+        let lowest = std::mem::replace(&mut self.lowest_bytes_this_interval, self.live_bytes);
+        Moment {
+            live_bytes: self.live_bytes(),
+            lowest_live_bytes: self.traced.then_some(lowest),
+            live_allocations: self.live.len() as u64,
+            untraced_releases: self.untraced_releases,
+            ..Moment::default()
+        }
     }
 
     pub fn summary(&self, driver_bytes: Option<u64>, history: &VecDeque<Moment>) -> Memory {

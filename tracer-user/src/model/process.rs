@@ -203,8 +203,8 @@ impl ProcessModel {
         let moment = Moment {
             time_ns,
             rates: self.reported.rates,
-            live_bytes: self.allocations.live_bytes(),
             driver_bytes: self.driver_bytes(),
+            ..self.allocations.end_interval()
         };
         keep_latest(&mut self.history, HISTORY_LENGTH, moment);
     }
@@ -226,6 +226,11 @@ impl ProcessModel {
             packets: self.queues.packets,
             dispatches: self.work.dispatches().filter(|_| sees_all_work),
             busy_ns: self.work.busy_ns().filter(|_| sees_all_work),
+            untimed: self
+                .work
+                .untimed()
+                .unwrap_or(0)
+                .saturating_add(self.losses.of(Loss::DISPATCHES)),
             sampled_ns: self.sampled.period_ns,
             sampled_busy_ns: self.sampled.busy_ns,
             evicted_ns: evicted_ms.map(|ms| ms.saturating_mul(1_000_000)),

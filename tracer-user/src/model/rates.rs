@@ -16,6 +16,8 @@ pub struct Reading {
     pub packets: Option<u64>,
     pub dispatches: Option<u64>,
     pub busy_ns: Option<u64>,
+    /// Dispatches that `busy_ns` misses: the untimed and the lost.
+    pub untimed: u64,
     pub sampled_ns: u64,
     pub sampled_busy_ns: u64,
     pub evicted_ns: Option<u64>,
@@ -64,7 +66,13 @@ impl Interval {
         let sampled_busy_ns = now.sampled_busy_ns - start.sampled_busy_ns;
         let sampled = (sampled_ns > 0).then(|| sampled_busy_ns as f64 / sampled_ns as f64);
         // A kernel is measured only once it ends, which says little of a long one.
-        let measured = share(|r| r.busy_ns).filter(|_| longest_running_ns < length_ns / 10);
+        let is_timely = longest_running_ns < length_ns / 10;
+        let dispatches = now
+            .dispatches
+            .unwrap_or(0)
+            .saturating_sub(start.dispatches.unwrap_or(0));
+        let is_whole = now.untimed - start.untimed <= dispatches / 20;
+        let measured = share(|r| r.busy_ns).filter(|_| is_timely && is_whole);
         Rates {
             calls_per_second: per_second(|r| r.calls),
             calls_estimated: now.call_estimates > start.call_estimates,

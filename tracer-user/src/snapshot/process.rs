@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{CopyTotals, Finding, GpuTime, KernelStats, Memory, Occurrences, SampledKernel};
+use super::{
+    CopyTotals, CounterDetails, Finding, GpuTime, KernelStats, Memory, Occurrences, SampledKernel,
+};
 use crate::event::{
     Agent, Barrier, Call, CodeObject, Coverage, Dispatch, DriverEventKind, Exit, Fault, GpuIndex,
     GpuUse, Identity, MemoryCopy, Notice, Pid, QueueState, Runtime, Scratch, Submit, ThreadState,
@@ -36,6 +38,8 @@ pub struct Process {
     pub queues: Vec<Queue>,
     /// Packets of every type written to the application's queues; exact, from their indices.
     pub packets: Option<u64>,
+    /// A queue vanished between two readings, so its last packets may be missing.
+    pub packets_is_lower_bound: bool,
 
     /// These four are known only once the process has been attached.
     pub dispatches: Option<u64>,
@@ -48,6 +52,8 @@ pub struct Process {
     pub sampled_busy_ns: Option<u64>,
     pub sampled_ns: u64,
     pub copies: Vec<CopyTotals>,
+    /// Counters of submits that held several kernels.
+    pub submit_counters: Option<CounterDetails>,
 
     /// Allocated since observation began, and not yet freed.
     pub live_bytes: Option<u64>,
@@ -130,6 +136,11 @@ pub struct Moment {
     pub time_ns: u64,
     pub rates: Rates,
     pub live_bytes: Option<u64>,
+    /// The least that `live_bytes` was during the interval.
+    pub lowest_live_bytes: Option<u64>,
+    pub live_allocations: u64,
+    /// So far, of memory that was acquired before observation began.
+    pub untraced_releases: u64,
     /// VRAM and GTT, by the driver's account.
     pub driver_bytes: Option<u64>,
 }
