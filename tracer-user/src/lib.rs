@@ -16,6 +16,7 @@ pub mod export;
 pub mod loader;
 pub mod model;
 pub mod postmortem;
+pub mod runtime;
 pub mod snapshot;
 pub mod source;
 pub mod store;
