@@ -6,6 +6,7 @@
 
 #![doc(hidden)]
 
+pub mod cli;
 pub mod clock;
 pub mod command;
 pub mod control;
@@ -15,11 +16,22 @@ pub mod event;
 pub mod export;
 pub mod loader;
 pub mod model;
+pub mod pending;
 pub mod postmortem;
 pub mod runtime;
+pub mod session;
 pub mod snapshot;
 pub mod source;
 pub mod store;
 pub mod target;
 pub mod text;
 pub mod view;
+
+/// Writes a line to stderr. Unlike `eprintln!`, it outlives a terminal that has hung up.
+macro_rules! warn_user {
+    ($($format:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stderr(), "hsatop: {}", format_args!($($format)*)).ok();
+    }};
+}
+pub(crate) use warn_user as warn;

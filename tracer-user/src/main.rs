@@ -1,1 +1,5 @@
-fn main() {}
+//! The `hsatop` program.
+
+fn main() -> std::process::ExitCode {
+    hsatop::cli::main()
+}

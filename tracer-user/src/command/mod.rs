@@ -6,5 +6,24 @@ pub mod diff;
 pub mod dump;
 pub mod export;
 pub mod extract;
+pub mod generate;
+pub mod live;
+pub mod record;
 pub mod replay;
 pub mod report;
+pub mod serve;
+
+use crate::session::SourceArgs;
+
+/// A mistake on the command line that parsing alone cannot find. It gives status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongUsage(pub String);
+
+/// Refuses a misspelt counter before any process is touched.
+fn check_capture(args: &SourceArgs) -> Result<(), WrongUsage> {
+    let request = anyhow::Ok(&args.capture.counters);
+    request
+        .map(drop)
+        .map_err(|error| WrongUsage(format!("{error:#}")))
+}

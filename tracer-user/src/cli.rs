@@ -1,0 +1,123 @@
+//! The command line.
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::command::{
+    WrongUsage, agents, counters, diff, dump, export, extract, generate, live, record, replay,
+    report, serve,
+};
+use crate::text::printable;
+use crate::{loader, warn};
+
+/// Shows, live, every process that uses an AMD GPU through the HSA runtime, with no restart.
+///
+/// Watching needs nothing of a process. Attaching loads a library into it, which adds the GPU
+/// time of each kernel and copy, and hardware counters. Both need root; reading a recording does
+/// not.
+#[derive(Debug, Parser)]
+#[command(name = "hsatop", version, args_conflicts_with_subcommands = true)]
+#[command(after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    live: live::Args,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo hsatop                                   watch the whole machine; ? lists the keys
+  sudo hsatop attach 1234                       time the kernels of a running job
+  sudo hsatop record -o job.rec --attach -p 1234
+  hsatop report job.rec                         how it ended, and where its time went";
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Time the kernels of running processes: short for -p PID --attach
+    Attach(live::AttachArgs),
+    /// Write a recording
+    Record(record::Args),
+    /// Say how the processes of recordings ended, and where their time went
+    Report(report::Args),
+    /// Show a recording in the TUI
+    Replay(replay::Args),
+    /// Compare two recordings, or two windows of one
+    Diff(diff::Args),
+    /// Print every event of a recording
+    Dump(dump::Args),
+    /// Convert a recording for another tool
+    Export(export::Args),
+    /// Write out the code objects that a recording holds
+    Extract(extract::Args),
+    /// Describe this machine's GPUs and CPUs
+    Agents(agents::Args),
+    /// List or search the hardware counters and metrics
+    Counters(counters::Args),
+    /// Serve Prometheus metrics
+    Serve(serve::Args),
+    /// Write out the injected library, for HSA_TOOLS_LIB on hosts that forbid ptrace
+    Library(generate::LibraryArgs),
+    /// Print a shell's completion script
+    Completions(generate::CompletionArgs),
+    #[command(hide = true)]
+    ManPages(generate::ManArgs),
+    #[command(name = loader::helper::SUBCOMMAND, hide = true)]
+    InjectHelper(loader::helper::Args),
+}
+
+pub fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        let message = format!("{error:#}");
+        let lines: Vec<_> = message.lines().map(printable).collect();
+        warn!("{}", lines.join("\n  "));
+        ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    let done = match cli.command {
+        None => live::run(cli.live),
+        Some(Command::Attach(args)) => live::attach(args),
+        Some(Command::Record(args)) => return record::run(args),
+        Some(Command::Report(args)) => report::run(args),
+        Some(Command::Replay(args)) => replay::run(args),
+        Some(Command::Diff(args)) => diff::run(args),
+        Some(Command::Dump(args)) => dump::run(args),
+        Some(Command::Export(args)) => export::run(args),
+        Some(Command::Extract(args)) => extract::run(args),
+        Some(Command::Agents(args)) => agents::run(args),
+        Some(Command::Counters(args)) => counters::run(args),
+        Some(Command::Serve(args)) => serve::run(args),
+        Some(Command::Library(args)) => generate::library(&args),
+        Some(Command::Completions(args)) => generate::completions(&args, Cli::command()),
+        Some(Command::ManPages(args)) => generate::man_pages(&args, Cli::command()),
+        Some(Command::InjectHelper(args)) => loader::helper::run(&args),
+    };
+    done.map(|()| ExitCode::SUCCESS)
+}
+
+/// As after `hsatop dump FILE | head`.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| {
+        let direct = cause.downcast_ref::<io::Error>().map(io::Error::kind);
+        let in_json = || cause.downcast_ref::<serde_json::Error>()?.io_error_kind();
+        direct.or_else(in_json) == Some(io::ErrorKind::BrokenPipe)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_options_do_not_clash() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,53 @@
+//! Files that come out of the binary: the injected library, man pages and completions.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+#[derive(Debug, clap::Args)]
+pub struct LibraryArgs {
+    /// The file to write; its name must contain "hsatop", and it must not exist
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "libhsatop_inject.so"
+    )]
+    output: PathBuf,
+}
+
+pub fn library(args: &LibraryArgs) -> Result<()> {
+    let name = args.output.file_name().unwrap_or_default();
+    if !name.to_string_lossy().contains("hsatop") {
+        let cure = "hsatop knows its library by name: call it libhsatop_inject.so, or the like";
+        return Err(super::WrongUsage(cure.to_owned()).into());
+    }
+    File::create_new(&args.output)
+        .and_then(|mut file| file.write_all(crate::embedded::INJECT_LIB))
+        .with_context(|| format!("cannot write {}", args.output.display()))
+}
+
+#[derive(Debug, clap::Args)]
+pub struct CompletionArgs {
+    shell: clap_complete::Shell,
+}
+
+pub fn completions(args: &CompletionArgs, mut command: clap::Command) -> Result<()> {
+    // Generating straight to stdout would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut command, "hsatop", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ManArgs {
+    directory: PathBuf,
+}
+
+pub fn man_pages(args: &ManArgs, command: clap::Command) -> Result<()> {
+    fs::create_dir_all(&args.directory)
+        .and_then(|()| clap_mangen::generate_to(command, &args.directory))
+        .with_context(|| format!("cannot write to {}", args.directory.display()))
+}

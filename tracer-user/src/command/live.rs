@@ -1,0 +1,100 @@
+//! `hsatop` and `hsatop attach`: the TUI, or one frame an interval.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::value_parser;
+
+use crate::event::Pid;
+use crate::pending::view;
+use crate::session::{Collector, Link, Live, ScopeArgs, SourceArgs, parse_seconds};
+use crate::store::RecentEvents;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    frames: FrameArgs,
+    #[command(flatten)]
+    sources: SourceArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct AttachArgs {
+    /// The processes; their descendants are included
+    #[arg(required = true, value_name = "PID", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(Pid).range(1..=i64::from(i32::MAX)))]
+    targets: Vec<Pid>,
+    #[command(flatten)]
+    live: Args,
+}
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+struct FrameArgs {
+    /// Print each frame as text; the default where stdout is no terminal
+    #[arg(short, long)]
+    batch: bool,
+
+    /// Print each frame as one line of JSON
+    #[arg(long, conflicts_with = "batch")]
+    json: bool,
+
+    /// Print this many frames, then stop
+    #[arg(short = 'n', long, value_name = "FRAMES", value_parser = value_parser!(u64).range(1..))]
+    frames: Option<u64>,
+
+    /// The time between frames
+    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
+    delay: Duration,
+}
+
+pub fn attach(mut args: AttachArgs) -> Result<()> {
+    args.live.scope.pids.extend(args.targets);
+    args.live.scope.attach = true;
+    run(args.live)
+}
+
+pub fn run(
+    Args {
+        scope,
+        frames,
+        sources,
+    }: Args,
+) -> Result<()> {
+    super::check_capture(&sources)?;
+    let collector = Collector::start(&scope, &sources, frames.delay, None)?;
+    if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {
+        let live = Live {
+            ends_with_targets: true,
+            echoes_notices: frames.json,
+            ..Live::default()
+        };
+        return live.run(collector, |link| print_frames(link, frames));
+    }
+    let live = Live {
+        recent: Some(RecentEvents::default()),
+        ..Live::default()
+    };
+    live.run(collector, |link| {
+        view::tui::run(link.snapshots, link.controls)
+    })
+}
+
+async fn print_frames(mut link: Link, args: FrameArgs) -> Result<()> {
+    for _ in 0..args.frames.unwrap_or(u64::MAX) {
+        if link.snapshots.changed().await.is_err() {
+            break;
+        }
+        let snapshot = link.snapshots.borrow_and_update().clone();
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        if args.json {
+            view::json::write(&mut out, &snapshot)?;
+        } else {
+            view::text::write(&mut out, &snapshot)?;
+        }
+        out.flush()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,215 @@
+//! `hsatop record`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, ExitCode, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use crate::event::{Event, Kind};
+use crate::pending::inject::Preload;
+use crate::session::{
+    Collector, Interrupt, Launched, ScopeArgs, SourceArgs, echo_notices, parse_seconds,
+};
+use crate::source::launch::Held;
+use crate::store::{Options, Recorder};
+use crate::text::{self, printable};
+use crate::warn;
+
+/// Counts reach the file once an interval, and a killed recorder may lose only a second.
+const INTERVAL: Duration = Duration::from_millis(500);
+/// Ctrl-C reaches a command too, and how it then ends is worth recording.
+const WIND_DOWN: Duration = Duration::from_secs(3);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    file: FileArgs,
+    /// Stop after this long
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    duration: Option<Duration>,
+    /// Run this as the user who ran sudo, record it from its start, and return its status
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "pids")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    sources: SourceArgs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct FileArgs {
+    /// Keep only the newest data, in at most this much space, such as 500M or 2GiB
+    #[arg(long, value_name = "BYTES")]
+    max_size: Option<bytesize::ByteSize>,
+    /// Overwrite the file if it exists
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl FileArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            max_bytes: self.max_size.map(|size| size.0),
+            overwrite: self.force,
+        }
+    }
+}
+
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    super::check_capture(&args.sources)?;
+    // The file is made last, so that a failure leaves it alone; but this need not wait.
+    ensure!(
+        args.file.force || args.output.symlink_metadata().is_err(),
+        "{} exists: choose another name, or overwrite it with --force",
+        args.output.display()
+    );
+    let (held, launched) = hold_command(&args)?.unzip();
+    args.scope.pids.extend(held.as_ref().map(Held::pid));
+    let interrupt = Interrupt::catch()?;
+    let collector = Collector::start(&args.scope, &args.sources, INTERVAL, launched)?;
+    let recorder = Recorder::create(&args.output, args.file.options())?;
+    let name = args.output.to_string_lossy();
+    writeln!(
+        io::stderr(),
+        "recording to {}; Ctrl-C stops",
+        printable(&name)
+    )
+    .ok();
+
+    let mut ending = Ending {
+        command: held.map(Held::release).transpose()?,
+        deadline: args.duration.map(|duration| Instant::now() + duration),
+        interrupt,
+        was_interrupted: false,
+    };
+    let recorded = record(collector, recorder, &mut ending);
+    match &recorded {
+        Ok(tally) => warn!("{}: `hsatop report {}`", tally.summary(), printable(&name)),
+        Err(error) => warn!("{}", printable(&format!("{error:#}"))),
+    }
+    let fallback = ExitCode::from(u8::from(recorded.is_err()));
+    let failure = ending.command_status()?.filter(|status| !status.success());
+    Ok(failure.map_or(fallback, as_a_shell_would))
+}
+
+fn hold_command(args: &Args) -> Result<Option<(Held, Launched)>> {
+    if args.command.is_empty() {
+        return Ok(None);
+    }
+    let attach = args.scope.attach || args.sources.needs_attach();
+    let preload = attach.then(|| Preload::new(&Collector::attach_config(&args.sources)));
+    let preload = preload.transpose()?;
+    let environment = preload.as_ref().map(Preload::environment);
+    let held = Held::start(&args.command, &environment.unwrap_or_default())?;
+    let launched = Launched {
+        expected_runtimes: held.expected_runtimes(),
+        preload,
+    };
+    Ok(Some((held, launched)))
+}
+
+fn record(mut collector: Collector, mut recorder: Recorder, ending: &mut Ending) -> Result<Tally> {
+    let mut tally = Tally::default();
+    let mut write = |batch: &[Event]| {
+        echo_notices(batch);
+        tally.count(batch);
+        recorder.write(batch)
+    };
+    let mut batch = Vec::new();
+    while !ending.has_come(&collector) {
+        collector.next_round(&mut batch);
+        write(&batch)?;
+    }
+    let attached = collector.finish(&mut batch);
+    write(&batch)?;
+    recorder.finish()?;
+    attached.map(|()| tally)
+}
+
+/// What ends a recording.
+struct Ending {
+    command: Option<Child>,
+    deadline: Option<Instant>,
+    interrupt: Interrupt,
+    was_interrupted: bool,
+}
+
+impl Ending {
+    fn has_come(&mut self, collector: &Collector) -> bool {
+        if self.interrupt.take() {
+            let waits = self.command.is_some() && !self.was_interrupted;
+            self.was_interrupted = true;
+            let latest = Instant::now() + if waits { WIND_DOWN } else { Duration::ZERO };
+            self.deadline = Some(self.deadline.map_or(latest, |set| set.min(latest)));
+        }
+        let is_over = match &mut self.command {
+            Some(command) => !matches!(command.try_wait(), Ok(None)),
+            None => collector.targets_are_gone() || collector.has_captured_all(),
+        };
+        is_over
+            || self
+                .deadline
+                .is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// `None` if there is no command, or it is left running. It is never signalled.
+    fn command_status(self) -> Result<Option<ExitStatus>> {
+        let Some(mut command) = self.command else {
+            return Ok(None);
+        };
+        // Leaving at once would set the command and the shell against each other on a terminal.
+        let waits = !self.was_interrupted || io::stdin().is_terminal();
+        loop {
+            if let Some(status) = command.try_wait()? {
+                return Ok(Some(status));
+            }
+            if !waits || self.interrupt.take() {
+                warn!("the command, process {}, is still running", command.id());
+                return Ok(None);
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+fn as_a_shell_would(status: ExitStatus) -> ExitCode {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    ExitCode::from(code.unwrap_or(1) as u8)
+}
+
+#[derive(Default)]
+struct Tally {
+    saw_a_process: bool,
+    events: u64,
+    losses: u64,
+}
+
+impl Tally {
+    fn count(&mut self, batch: &[Event]) {
+        self.events += batch.len() as u64;
+        for event in batch {
+            match &event.kind {
+                Kind::Runtime(_) | Kind::Attach(_) => self.saw_a_process = true,
+                Kind::Loss(loss) => self.losses = self.losses.saturating_add(loss.count),
+                _ => {}
+            }
+        }
+    }
+
+    fn summary(&self) -> String {
+        let events = format!("wrote {} events", text::count(self.events as f64));
+        match (self.saw_a_process, self.losses) {
+            (false, _) => format!("{events}, but saw no process use the HSA runtime"),
+            (true, 0) => events,
+            (true, losses) => format!("{events}, with {losses} lost or incomplete"),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! `hsatop serve`.
+
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::record::FileArgs;
+use crate::session::{Collector, Live, ScopeArgs, SourceArgs, parse_seconds};
+use crate::store::Recorder;
+use crate::{pending::view, warn};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where to serve /metrics; there is no authentication
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9489")]
+    listen: String,
+    /// The time between updates
+    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
+    delay: Duration,
+    /// Also keep a flight recording in this file
+    #[arg(short, long, visible_alias = "record", value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    file: FileArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
+    #[command(flatten)]
+    sources: SourceArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    super::check_capture(&args.sources)?;
+    let listener = TcpListener::bind(&args.listen).with_context(|| {
+        format!(
+            "cannot listen on {}: give --listen a free ADDRESS:PORT",
+            args.listen
+        )
+    })?;
+    listener.set_nonblocking(true)?;
+    let address: SocketAddr = listener.local_addr()?;
+    let collector = Collector::start(&args.scope, &args.sources, args.delay, None)?;
+    let create = |path| Recorder::create(path, args.file.options());
+    let live = Live {
+        echoes_notices: true,
+        recorder: args.output.as_deref().map(create).transpose()?,
+        ..Live::default()
+    };
+    live.run(collector, async |mut link| {
+        // Until the first snapshot, an answer would say that the machine is empty.
+        if link.snapshots.changed().await.is_err() {
+            return Ok(());
+        }
+        warn!("serving http://{address}/metrics");
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        tokio::select! {
+            served = view::prometheus::serve(listener, link.snapshots) => served,
+            () = link.controls.closed() => Ok(()),
+        }
+    })
+}

@@ -1,0 +1,277 @@
+//! Which processes are attached, and which are about to be.
+
+use std::collections::BTreeMap;
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Result, anyhow};
+
+use crate::clock::SECOND_NS;
+use crate::event::{Event, Kind, Notice, Pid};
+use crate::pending::inject::{AttachConfig, Attachment, Preload};
+use crate::source::Round;
+use crate::source::probe::{CallFilter, Watcher};
+
+/// A process that has only just started, or is in an exec, may be ready a moment later.
+const TRIES_FOR_A_NEWCOMER: u32 = 3;
+const RETRY_AFTER_NS: u64 = SECOND_NS / 2;
+const TOPIC: &str = "attach_refused";
+
+enum State {
+    Due {
+        at_ns: u64,
+        tries: u32,
+    },
+    Joining {
+        thread: JoinHandle<Result<Attachment>>,
+        tries: u32,
+    },
+    Attached(Box<Attachment>),
+    /// Refused, or detached on request: not tried again unasked.
+    Left,
+}
+
+pub struct Attachments {
+    config: AttachConfig,
+    /// Counters chosen for one process, in place of the configured ones.
+    counters: BTreeMap<Pid, Vec<String>>,
+    takes_newcomers: bool,
+    preload: Option<Preload>,
+    states: BTreeMap<Pid, State>,
+    pub ever_attached: bool,
+    /// Of an attach that the command line asked for.
+    pub first_refusal: Option<anyhow::Error>,
+}
+
+impl Attachments {
+    pub fn new(config: AttachConfig, takes_newcomers: bool, preload: Option<Preload>) -> Self {
+        Self {
+            config,
+            counters: BTreeMap::new(),
+            takes_newcomers,
+            preload,
+            states: BTreeMap::new(),
+            ever_attached: false,
+            first_refusal: None,
+        }
+    }
+
+    pub fn request(&mut self, pid: Pid) {
+        if let None | Some(State::Left) = self.states.get(&pid) {
+            self.states.insert(pid, State::Due { at_ns: 0, tries: 1 });
+        }
+    }
+
+    pub fn release(&mut self, pid: Pid, watcher: &mut Watcher, events: &mut Vec<Event>) {
+        self.counters.remove(&pid);
+        if let Some(attachment) = self.states.insert(pid, State::Left).and_then(State::settle) {
+            attachment.detach(events);
+        }
+        watcher.set_counted_inside(pid, false);
+    }
+
+    pub fn set_paused(&mut self, pid: Pid, paused: bool) {
+        if let Some(State::Attached(attachment)) = self.states.get_mut(&pid) {
+            attachment.set_paused(paused);
+        }
+    }
+
+    pub fn set_counters(&mut self, pid: Pid, names: Vec<String>) {
+        if !names.is_empty() {
+            self.request(pid);
+        }
+        self.counters.insert(pid, names);
+        self.reconfigure(pid);
+    }
+
+    pub fn set_calls(&mut self, calls: CallFilter) {
+        self.config.calls = calls;
+        for pid in self.states.keys().copied().collect::<Vec<_>>() {
+            self.reconfigure(pid);
+        }
+    }
+
+    fn reconfigure(&mut self, pid: Pid) {
+        let config = self.config_of(pid);
+        if let Some(State::Attached(attachment)) = self.states.get_mut(&pid) {
+            attachment.reconfigure(&config);
+        }
+    }
+
+    fn config_of(&self, pid: Pid) -> AttachConfig {
+        let mut config = self.config.clone();
+        if let Some(names) = self.counters.get(&pid) {
+            config.args.counters.counters.clone_from(names);
+        }
+        config
+    }
+
+    pub fn is_joining(&self) -> bool {
+        let mut states = self.states.values();
+        states.any(|state| matches!(state, State::Joining { .. }))
+    }
+
+    /// Whether a ring may be filling.
+    pub fn is_active(&self) -> bool {
+        self.preload.is_some() || self.is_joining() || self.attached().next().is_some()
+    }
+
+    /// Whether every capture window has closed.
+    pub fn has_captured_all(&self) -> bool {
+        let mut attached = self.attached().peekable();
+        attached.peek().is_some() && attached.all(Attachment::window_is_complete)
+    }
+
+    fn attached(&self) -> impl Iterator<Item = &Attachment> {
+        self.states.values().filter_map(|state| match state {
+            State::Attached(attachment) => Some(&**attachment),
+            _ => None,
+        })
+    }
+
+    pub fn poll(&mut self, round: &Round, watcher: &mut Watcher, events: &mut Vec<Event>) {
+        self.take_newcomers(round, events);
+        for (pid, state) in std::mem::take(&mut self.states) {
+            if let Some(next) = self.advance(pid, state, round, watcher, events) {
+                self.states.insert(pid, next);
+            }
+        }
+        self.counters.retain(|pid, _| self.states.contains_key(pid));
+    }
+
+    fn take_newcomers(&mut self, round: &Round, events: &mut Vec<Event>) {
+        for arrival in self.preload.iter_mut().flat_map(Preload::accept) {
+            match arrival {
+                Ok(attachment) => {
+                    self.ever_attached = true;
+                    let (pid, state) = (attachment.pid(), State::Attached(Box::new(attachment)));
+                    // After an exec, the same pid arrives again.
+                    if let Some(State::Attached(earlier)) = self.states.insert(pid, state) {
+                        earlier.detach(events);
+                    }
+                }
+                Err(error) => {
+                    let notice = Kind::Notice(Notice::new(TOPIC, format!("{error:#}")));
+                    events.push(Event::of_machine(round.now_ns, notice));
+                }
+            }
+        }
+        if !self.takes_newcomers {
+            return;
+        }
+        for target in round.targets.iter().filter(|t| !t.runtimes.is_empty()) {
+            let at_ns = match self.preload {
+                None => round.now_ns,
+                // It has work and did not come by itself, so its environment was cleared.
+                Some(_) if target.packets > Some(0) => round.now_ns + RETRY_AFTER_NS,
+                Some(_) => continue,
+            };
+            let tries = TRIES_FOR_A_NEWCOMER;
+            self.states
+                .entry(target.pid)
+                .or_insert(State::Due { at_ns, tries });
+        }
+    }
+
+    /// The next state, or `None` once the process is gone.
+    fn advance(
+        &mut self,
+        pid: Pid,
+        state: State,
+        round: &Round,
+        watcher: &mut Watcher,
+        events: &mut Vec<Event>,
+    ) -> Option<State> {
+        let is_there = || round.targets.iter().any(|target| target.pid == pid);
+        let later = |tries| State::Due {
+            at_ns: round.now_ns + RETRY_AFTER_NS,
+            tries,
+        };
+        let mut post = |text| {
+            let notice = Kind::Notice(Notice::new(TOPIC, text));
+            events.push(Event::of_process(round.now_ns, pid, notice));
+        };
+        match state {
+            State::Due { .. } | State::Left if !is_there() => None,
+            State::Due { at_ns, tries } if at_ns <= round.now_ns => {
+                watcher.set_counted_inside(pid, true);
+                let config = self.config_of(pid);
+                let thread = thread::spawn(move || Attachment::attach(pid, &config));
+                Some(State::Joining { thread, tries })
+            }
+            State::Joining { thread, tries } if thread.is_finished() => match outcome(thread) {
+                Ok(attachment) => {
+                    post(String::new());
+                    self.ever_attached = true;
+                    Some(State::Attached(Box::new(attachment)))
+                }
+                Err(error) => {
+                    watcher.set_counted_inside(pid, false);
+                    post(format!("not attached: {error:#}"));
+                    if tries > 1 {
+                        return Some(later(tries - 1));
+                    }
+                    if self.takes_newcomers {
+                        let refusal = error.context(format!("cannot attach to process {pid}"));
+                        self.first_refusal.get_or_insert(refusal);
+                    }
+                    Some(State::Left)
+                }
+            },
+            State::Attached(attachment) if attachment.is_over() => {
+                attachment.detach(events);
+                watcher.set_counted_inside(pid, self.preload.is_some());
+                self.takes_newcomers.then(|| later(TRIES_FOR_A_NEWCOMER))
+            }
+            State::Attached(mut attachment) => {
+                attachment.poll(round, events);
+                Some(State::Attached(attachment))
+            }
+            unchanged => Some(unchanged),
+        }
+    }
+
+    pub fn detach_all(&mut self, events: &mut Vec<Event>) {
+        self.takes_newcomers = false;
+        let states = std::mem::take(&mut self.states).into_values();
+        // One that is still joining is left to find that we have gone.
+        let ready = states.filter(
+            |state| !matches!(state, State::Joining { thread, .. } if !thread.is_finished()),
+        );
+        let mut attached: Vec<Attachment> = ready.filter_map(State::settle).collect();
+        attached.extend(
+            self.preload
+                .take()
+                .iter_mut()
+                .flat_map(Preload::accept)
+                .flatten(),
+        );
+        self.ever_attached |= !attached.is_empty();
+        attached.iter_mut().for_each(Attachment::begin_detach);
+        for attachment in attached {
+            attachment.detach(events);
+        }
+    }
+}
+
+impl Drop for Attachments {
+    fn drop(&mut self) {
+        self.detach_all(&mut Vec::new());
+    }
+}
+
+impl State {
+    /// The attachment, once an attempt under way has ended.
+    fn settle(self) -> Option<Attachment> {
+        match self {
+            Self::Attached(attachment) => Some(*attachment),
+            Self::Joining { thread, .. } => outcome(thread).ok(),
+            Self::Due { .. } | Self::Left => None,
+        }
+    }
+}
+
+fn outcome(thread: JoinHandle<Result<Attachment>>) -> Result<Attachment> {
+    thread
+        .join()
+        .map_err(|_| anyhow!("hsatop failed while attaching"))?
+}
