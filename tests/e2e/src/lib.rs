@@ -1,1 +1,104 @@
-//! The harness of the end-to-end tests.
+//! The harness of the end-to-end tests: real programs on the real ROCr and HIP, a simulated
+//! driver beneath them, and the built hsatop binary. Whatever goes wrong here panics.
+//!
+//! ```no_run
+//! use e2e::{Launch, Machine, Rocm};
+//!
+//! let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+//! let mut app = machine.start("hip_basic");
+//! app.step("single n=100 ns=5000");
+//! let frame = machine.hsatop(["--json", "-n", "1", "-p", &app.pid_text()]).run().json();
+//! assert_eq!(machine.kernels(app.pid()).len(), 100);
+//! ```
+
+mod build;
+mod isolate;
+mod kernel_files;
+mod machine;
+mod process;
+mod terminal;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+pub use gpusim_machine::gpu::Gpu;
+pub use gpusim_machine::log::{Kind, Packet};
+pub use gpusim_machine::now_ns;
+pub use serde_json::{Value, json};
+
+pub use self::build::Rocm;
+pub use self::isolate::isolated;
+pub use self::machine::Machine;
+pub use self::process::{Finished, Launch, Process};
+pub use self::terminal::Terminal;
+
+/// How long any one wait may take. It is generous because the machine may be loaded.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// The root of the repository.
+pub fn repository() -> &'static Path {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
+    manifest
+        .ancestors()
+        .nth(2)
+        .expect("this package is tests/e2e")
+}
+
+/// `HSATOP_BIN`, or else the debug build.
+pub fn hsatop_path() -> PathBuf {
+    let path = env::var_os("HSATOP_BIN").map_or_else(
+        || repository().join("target/debug/hsatop"),
+        |path| repository().join(path),
+    );
+    assert!(
+        path.exists(),
+        "{} is missing: run `cargo build -p hsatop`",
+        path.display()
+    );
+    path
+}
+
+/// hsatop with no simulated machine, as for reading a recording.
+pub fn hsatop(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(hsatop_path());
+    command.args(arguments);
+    command
+}
+
+/// The entry of `pid` among a snapshot's processes.
+pub fn process_in(snapshot: &Value, pid: u32) -> Option<&Value> {
+    snapshot["processes"]
+        .as_array()?
+        .iter()
+        .find(|process| process["pid"] == pid)
+}
+
+/// Asks until there is an answer. `what` completes "gave up waiting for".
+#[track_caller]
+pub fn wait_for<T>(what: &str, answer: impl FnMut() -> Option<T>) -> T {
+    match poll(answer) {
+        Some(answer) => answer,
+        None => panic!("gave up waiting for {what}"),
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+fn poll<T>(mut answer: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        match answer() {
+            None if start.elapsed() < PATIENCE => {}
+            answer => return answer,
+        }
+        thread::sleep(
+            (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)),
+        );
+    }
+}

@@ -1,0 +1,145 @@
+//! One packet, from its start to its completion signal.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use gpusim_machine::log::{self, Kind, NameId};
+
+use super::kernel::{Kernel, Work};
+use super::packet::{Format, Packet};
+use super::signal;
+use crate::bus::Fault;
+use crate::clock::{self, TICK_NS};
+use crate::engine::Turn;
+
+pub struct Flight {
+    packet: Packet,
+    work: Work,
+    /// Its end is only the earliest possible while `is_waiting`.
+    record: log::Packet<NameId>,
+    is_waiting: bool,
+}
+
+impl Turn<'_> {
+    pub(super) fn kernel(&mut self, packet: &Packet) -> Result<Kernel, Fault> {
+        self.shared
+            .kernels
+            .get(packet.kernel_object(), self.bus, &mut self.shared.log)
+    }
+}
+
+impl Flight {
+    pub fn start(
+        packet: Packet,
+        queue: u64,
+        index: u64,
+        start_ns: u64,
+        turn: &mut Turn,
+    ) -> Result<Self, Fault> {
+        let (mut work, mut symbol) = (Work::default(), NameId::default());
+        let (kind, is_waiting) = match packet.format() {
+            Format::Dispatch => {
+                let kernel = turn.kernel(&packet)?;
+                (work, symbol) = (kernel.start(&packet, turn.bus)?, kernel.name);
+                (
+                    kernel.blit.map_or(Kind::Kernel, |_| Kind::CopyKernel),
+                    work.waits(),
+                )
+            }
+            Format::Pm4 => {
+                turn.shared.kernels.forget();
+                turn.shared.processors[turn.gpu.index]
+                    .execute(&packet, queue, turn.bus, start_ns)?;
+                (Kind::Vendor, false)
+            }
+            _ => (Kind::Barrier, packet.dependencies().next().is_some()),
+        };
+        let duration_ns = work
+            .duration_ns
+            .clamp(1, u64::MAX / 2)
+            .next_multiple_of(TICK_NS);
+        let record = log::Packet {
+            kind,
+            gpu: turn.gpu.index,
+            queue,
+            index,
+            start_ns,
+            end_ns: start_ns + duration_ns,
+            symbol,
+            signal: packet.completion_signal(),
+            bytes: work.copied_bytes,
+        };
+        Ok(Self {
+            packet,
+            work,
+            record,
+            is_waiting,
+        })
+    }
+
+    pub fn index(&self) -> u64 {
+        self.record.index
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        matches!(self.record.kind, Kind::Kernel | Kind::CopyKernel)
+    }
+
+    pub fn uses_scratch(&self) -> bool {
+        self.packet.uses_scratch()
+    }
+
+    pub fn ended_at(&mut self, turn: &mut Turn) -> Result<Option<u64>, Fault> {
+        if self.is_waiting {
+            let is_released = match self.record.kind {
+                Kind::Barrier => self.packet.is_barrier_met(turn.bus)?,
+                _ => self.work.is_flag_up(turn.bus)?,
+            };
+            if !is_released {
+                return Ok(None);
+            }
+            self.is_waiting = false;
+            self.record.end_ns = self.record.end_ns.max(clock::now_ns());
+        }
+        Ok(turn
+            .has_come(self.record.end_ns)
+            .then_some(self.record.end_ns))
+    }
+
+    pub fn finish(&self, is_profiling: bool, turn: &mut Turn) -> Result<(), Fault> {
+        let log::Packet {
+            kind,
+            queue,
+            start_ns,
+            end_ns,
+            signal,
+            ..
+        } = self.record;
+        self.work.finish(turn.bus)?;
+        turn.log(&self.record);
+        if self.is_kernel() {
+            turn.status().busy_ns.fetch_add(end_ns - start_ns, Relaxed);
+            turn.shared.processors[turn.gpu.index].kernel_finished(
+                &self.packet,
+                queue,
+                end_ns - start_ns,
+            );
+        }
+        let mut stamps = [start_ns, end_ns].map(|time| turn.timestamp(time));
+        if kind == Kind::Kernel {
+            let number = turn.driver.status.kernels.fetch_add(1, Release) + 1;
+            if number.is_multiple_of(turn.driver.options.swap_stamps_every) {
+                stamps.reverse();
+            }
+            if number.is_multiple_of(turn.driver.options.zero_end_every) {
+                stamps[1] = 0;
+            }
+        }
+        if signal == 0 {
+            return Ok(());
+        }
+        if is_profiling {
+            signal::stamp(turn.bus, signal, stamps)?;
+        }
+        signal::decrement(turn, signal)
+    }
+}

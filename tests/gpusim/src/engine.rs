@@ -1,0 +1,237 @@
+//! The thread that plays every GPU of the process.
+//!
+//! It sleeps when it can, as many simulators share a few cores. Packets run on a schedule of
+//! their own, each from when it was first seen or its predecessor ended, so a late wake-up delays
+//! a completion signal but stretches no kernel and opens no gap between queued ones.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::time::Duration;
+use std::{fs, hint, mem, ptr, thread};
+
+use gpusim_machine::gpu::{Gpu, MAX_GPUS};
+use gpusim_machine::log::{self, NameId, Packet};
+use gpusim_machine::smi;
+use gpusim_machine::status::GpuStatus;
+
+use crate::aql::{AqlQueue, Kernels};
+use crate::bus::{Bus, Fault};
+use crate::driver::{Driver, State, fail, machine};
+use crate::sdma::SdmaQueue;
+use crate::{clock, events, pm4};
+
+/// What a doorbell holds until the CPU stores to it.
+pub const NOT_RUNG: u64 = u64::MAX;
+const SHORTEST_SLEEP_NS: u64 = 30_000;
+const LONGEST_SLEEP_NS: u64 = 4_000_000;
+
+pub struct Queue {
+    pub gpu: Gpu,
+    pub ring: Ring,
+    pub is_suspended: bool,
+}
+
+pub enum Ring {
+    Aql(AqlQueue),
+    Sdma(SdmaQueue),
+}
+
+/// What the queues have in common.
+pub struct Shared {
+    pub log: log::Writer,
+    pub kernels: Kernels,
+    /// For each GPU.
+    pub processors: Vec<pm4::Processor>,
+    /// After a page fault or a reset, nothing runs again.
+    is_halted: bool,
+}
+
+impl Shared {
+    pub fn new(log: log::Writer, gpus: &[Gpu]) -> Self {
+        let processors = gpus
+            .iter()
+            .map(|gpu| pm4::Processor::new(gpu.model))
+            .collect();
+        Self {
+            log,
+            kernels: Kernels::default(),
+            processors,
+            is_halted: false,
+        }
+    }
+}
+
+/// All that one queue may use during its turn.
+pub struct Turn<'a> {
+    pub driver: &'a Driver,
+    pub gpu: Gpu,
+    pub bus: Bus<'a>,
+    pub shared: &'a mut Shared,
+    doorbell: &'a AtomicU64,
+    pace: &'a mut Pace,
+}
+
+struct Pace {
+    made_progress: bool,
+    /// The latest reading of the clock.
+    now_ns: u64,
+    wake_at_ns: u64,
+}
+
+impl Turn<'_> {
+    /// The last value stored to the doorbell since the previous call.
+    pub fn take_doorbell(&self) -> Option<u64> {
+        (self.doorbell.load(Acquire) != NOT_RUNG).then(|| self.doorbell.swap(NOT_RUNG, AcqRel))
+    }
+
+    pub fn note_progress(&mut self) {
+        self.pace.made_progress = true;
+    }
+
+    /// Whether `time_ns` has come. If not, the engine wakes for it.
+    pub fn has_come(&mut self, time_ns: u64) -> bool {
+        let pace = &mut *self.pace;
+        if time_ns > pace.now_ns {
+            pace.now_ns = clock::now_ns();
+        }
+        if time_ns > pace.now_ns {
+            pace.wake_at_ns = pace.wake_at_ns.min(time_ns);
+        }
+        time_ns <= pace.now_ns
+    }
+
+    pub fn status(&self) -> &GpuStatus {
+        &self.driver.status.gpus[self.gpu.index]
+    }
+
+    pub fn timestamp(&self, time_ns: u64) -> u64 {
+        clock::ticks(time_ns.saturating_add_signed(self.driver.options.skew_ns))
+    }
+
+    pub fn log(&mut self, packet: &Packet<NameId>) {
+        if !self.driver.options.no_log {
+            self.shared
+                .log
+                .append(&self.driver.status, packet)
+                .unwrap_or_else(|error| fail(&error));
+        }
+    }
+}
+
+/// Starts a thread that takes none of the application's signals.
+#[expect(unsafe_code, reason = "std has no signal masks")]
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
+    // SAFETY: zeros are a valid signal set, and the pointers are to those two sets.
+    unsafe {
+        let (mut all, mut before) = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = thread::Builder::new().name(name.into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        spawned.unwrap_or_else(|error| fail(&error));
+    }
+}
+
+/// It spins or sleeps, and never yields: HIP's waits spin, so a yield loses a whole time slice.
+pub fn run(driver: &Driver) {
+    let mut active_at_ns = clock::now_ns();
+    loop {
+        let pace = run_queues(driver);
+        let now = clock::now_ns();
+        if pace.made_progress {
+            active_at_ns = now;
+        }
+        if driver.options.spin && !driver.has_callers() {
+            hint::spin_loop();
+        } else {
+            let patience = ((now - active_at_ns) / 4).min(LONGEST_SLEEP_NS);
+            let sleep = patience.min(pace.wake_at_ns.saturating_sub(now));
+            thread::sleep(Duration::from_nanos(sleep.max(SHORTEST_SLEEP_NS)));
+        }
+    }
+}
+
+fn run_queues(driver: &Driver) -> Pace {
+    let mut pace = Pace {
+        made_progress: false,
+        now_ns: 0,
+        wake_at_ns: u64::MAX,
+    };
+    let State {
+        memory,
+        queues,
+        shared,
+    } = &mut *driver.lock();
+    let mut running = [0; MAX_GPUS];
+    shared.is_halted |= take_reset(driver);
+    for (id, queue) in queues {
+        let gpu = queue.gpu;
+        if shared.is_halted
+            || queue.is_suspended
+            || driver.status.gpus[gpu.index].is_evicted.load(Relaxed)
+        {
+            continue;
+        }
+        let bus = Bus::new(memory, gpu.index);
+        let mut turn = Turn {
+            driver,
+            gpu,
+            bus,
+            shared,
+            doorbell: bus.doorbell(*id),
+            pace: &mut pace,
+        };
+        let outcome = match &mut queue.ring {
+            Ring::Aql(aql) => aql
+                .run(&mut turn)
+                .map(|()| running[gpu.index] += aql.running_kernels()),
+            Ring::Sdma(sdma) => sdma.run(&mut turn),
+        };
+        if let Err(fault) = outcome {
+            shared.is_halted = true;
+            raise_page_fault(driver, gpu, fault);
+        }
+    }
+    for gpu in &driver.gpus {
+        driver.status.gpus[gpu.index]
+            .running_kernels
+            .store(running[gpu.index], Relaxed);
+    }
+    pace
+}
+
+/// Tells the runtime of a reset that a test has asked for.
+fn take_reset(driver: &Driver) -> bool {
+    let is_pending = |gpu: &&Gpu| {
+        let pending = &driver.status.gpus[gpu.index].reset_pending;
+        pending.load(Relaxed) && pending.swap(false, Relaxed)
+    };
+    // `struct kfd_hsa_hw_exception_data`: the whole GPU, after a hang, with its memory lost.
+    let raise = |gpu: &&Gpu| {
+        driver.events.raise(
+            events::HARDWARE_EXCEPTION,
+            [0, 1 | u64::from(gpu.id()) << 32, 0, 0],
+        )
+    };
+    driver.gpus.iter().find(is_pending).inspect(raise).is_some()
+}
+
+fn raise_page_fault(driver: &Driver, gpu: Gpu, Fault(address): Fault) {
+    let pid = match driver.status.host_pid.load(Relaxed) {
+        0 => std::process::id(),
+        pid => pid,
+    };
+    let name = fs::read_to_string("/proc/self/comm").unwrap_or_default();
+    // A process that has changed its root cannot reach the machine; its runtime is still told.
+    smi::emit(
+        &machine(),
+        gpu.id(),
+        &format!("1 {pid:x}:{}", name.trim_end()),
+    )
+    .ok();
+    // `struct kfd_hsa_memory_exception_data`: not present. Hardware reports only the page.
+    driver.events.raise(
+        events::MEMORY_FAULT,
+        [1, 0, address & !0xfff, gpu.id().into()],
+    );
+}

@@ -1,0 +1,70 @@
+//! The libc functions through which the runtime reaches the driver.
+
+#![expect(unsafe_code, reason = "stands in for libc")]
+
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, mem};
+
+use crate::driver::{self, Driver};
+use crate::kfd;
+
+/// Returns as a system call's wrapper does.
+pub fn or_errno(result: io::Result<c_int>) -> c_int {
+    result.unwrap_or_else(|error| {
+        // SAFETY: libc returns this thread's errno.
+        unsafe { *libc::__errno_location() = error.raw_os_error().unwrap_or(libc::EIO) };
+        -1
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn open(path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
+    // SAFETY: the caller passes a C string.
+    let name = unsafe { CStr::from_ptr(path) }.to_str().unwrap_or_default();
+    let minor = name.strip_prefix("/dev/dri/renderD");
+    if let Some(minor) = minor.and_then(|minor| minor.parse().ok()) {
+        return or_errno(Driver::get().open_render_node(minor));
+    }
+    if name == "/dev/kfd" {
+        return or_errno(Driver::get().files.open_kfd());
+    }
+    // SAFETY: the caller's arguments, unchanged.
+    unsafe { libc::open64(path, flags, mode) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+    let [number, family, size, _] = (request as u32).to_le_bytes();
+    // The console's requests are of the same family, but give no size.
+    if family == b'K' && size != 0 {
+        // SAFETY: the caller passes the structure that belongs to the request.
+        return or_errno(unsafe { kfd::ioctl(number, argument) }.map(|()| 0));
+    }
+    // SAFETY: the caller's arguments, unchanged.
+    unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fopen(path: *const c_char, mode: *const c_char) -> *mut libc::FILE {
+    // SAFETY: the caller passes C strings.
+    unsafe { libc::fopen64(redirect(CStr::from_ptr(path)).as_ptr(), mode) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn opendir(path: *const c_char) -> *mut libc::DIR {
+    type Opendir = unsafe extern "C" fn(*const c_char) -> *mut libc::DIR;
+    // SAFETY: libc has an opendir of this type, and the caller passes a C string.
+    unsafe {
+        let next: Opendir = mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"opendir".as_ptr()));
+        next(redirect(CStr::from_ptr(path)).as_ptr())
+    }
+}
+
+fn redirect(path: &CStr) -> CString {
+    if !path.to_bytes().starts_with(b"/sys/devices/virtual/kfd/") {
+        return path.to_owned();
+    }
+    CString::new([driver::machine().as_os_str().as_bytes(), path.to_bytes()].concat())
+        .unwrap_or_default()
+}

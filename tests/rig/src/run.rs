@@ -1,0 +1,86 @@
+//! One command on a simulated machine.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use e2e::{Launch, Machine};
+
+use crate::Release;
+
+/// Run a command on a simulated machine, which lasts as long as it does
+///
+/// An argument `@NAME` stands for the workload tests/workloads/NAME.*, built on demand. hsatop
+/// finds the machine's driver files by itself when the command, such as a shell, starts it.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The release of ROCr and HIP
+    #[arg(long, default_value = "6")]
+    rocm: Release,
+    /// The model of each GPU
+    #[arg(long, default_value = "gfx90a", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// The simulator's options, such as early-fetch,skew=-200000
+    #[arg(long, default_value = "")]
+    options: String,
+    /// Print every packet's true times at the end
+    #[arg(long)]
+    log: bool,
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let gfx: Vec<&str> = args.gpus.iter().map(String::as_str).collect();
+    let machine = Machine::new(args.rocm.into(), &gfx);
+    let resolve = |word: &String| {
+        word.strip_prefix('@')
+            .map_or_else(|| word.into(), |name| machine.program(name))
+    };
+    let words: Vec<PathBuf> = args.command.iter().map(resolve).collect();
+    let mut command = machine.command(&words[0]);
+    command
+        .args(&words[1..])
+        .envs(machine.roots())
+        .gpu_options(&args.options);
+    let mut child = command
+        .spawn()
+        .with_context(|| format!("cannot start {}", words[0].display()))?;
+    let roots = machine
+        .roots()
+        .map(|(name, path)| format!("{name}={}", path.display()));
+    eprintln!(
+        "started pid {}; for hsatop, set {}",
+        child.id(),
+        roots.join(" ")
+    );
+    let status = child.wait()?;
+    if args.log {
+        print_log(&machine);
+    }
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    Ok(ExitCode::from(code.unwrap_or(1) as u8))
+}
+
+fn print_log(machine: &Machine) {
+    println!("pid\tgpu\tqueue\tindex\tkind\tstart_ns\tend_ns\tbytes\tsymbol");
+    for pid in machine.pids() {
+        for e2e::Packet {
+            gpu,
+            queue,
+            index,
+            kind,
+            start_ns,
+            end_ns,
+            bytes,
+            symbol,
+            ..
+        } in machine.packets(pid)
+        {
+            println!(
+                "{pid}\t{gpu}\t{queue}\t{index}\t{kind:?}\t{start_ns}\t{end_ns}\t{bytes}\t{symbol}"
+            );
+        }
+    }
+}
