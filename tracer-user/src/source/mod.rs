@@ -1,5 +1,6 @@
 //! Where events come from. A source knows no view.
 
+pub mod code_objects;
 pub mod driver;
 pub mod file;
 pub mod identity;
