@@ -76,6 +76,13 @@ pub fn process_in(snapshot: &Value, pid: u32) -> Option<&Value> {
         .find(|process| process["pid"] == pid)
 }
 
+#[track_caller]
+pub fn number(value: &Value) -> u64 {
+    value
+        .as_u64()
+        .unwrap_or_else(|| panic!("{value} is not a count"))
+}
+
 /// Asks until there is an answer. `what` completes "gave up waiting for".
 #[track_caller]
 pub fn wait_for<T>(what: &str, answer: impl FnMut() -> Option<T>) -> T {

@@ -89,10 +89,16 @@ impl Machine {
         self.rocm.program(name, &gfx)
     }
 
-    /// Any program, on the simulated driver.
+    /// Any program, on the simulated driver. AMD's `rocminfo` is on its path.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let path = [
+            Rocm::V5.prefix().join("bin").into(),
+            crate::repository().join("tests/workloads/bin").into(),
+            env::var_os("PATH").unwrap_or_default(),
+        ];
         let mut command = Command::new(program);
         command
+            .env("PATH", path.join(OsStr::new(":")))
             .env(DIRECTORY_VARIABLE, self.root())
             .env("LD_PRELOAD", self.simulator())
             .env("LD_LIBRARY_PATH", self.root().join("lib"));

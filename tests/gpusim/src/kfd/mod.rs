@@ -77,7 +77,7 @@ pub unsafe fn ioctl(number: u8, argument: *mut c_void) -> io::Result<()> {
 }
 
 fn get_version(_: &Driver, version: &mut [u32; 2]) -> io::Result<()> {
-    *version = [1, 14];
+    *version = [1, 15];
     Ok(())
 }
 
