@@ -3,5 +3,6 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod catalogue;
+pub mod counters;
 pub mod hsa;
 pub mod probe;

@@ -1,6 +1,7 @@
 //! Hardware counters, summed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -62,5 +63,5 @@ pub struct DeviceCounterSummary {
 pub struct CounterMoment {
     pub time_ns: u64,
     pub duration_ns: u64,
-    pub counters: BTreeMap<std::sync::Arc<str>, f64>,
+    pub counters: Arc<BTreeMap<String, f64>>,
 }

@@ -1,0 +1,169 @@
+//! What hsatop asks of inject-lib's counters, and what comes back.
+//!
+//! hsatop cannot know a target's GPUs before its first kernel, so a request answers for every
+//! model. It is text, one statement a line:
+//!
+//! ```text
+//! id 7                      returned in each reading
+//! device 100                sample whole GPUs every 100 ms; without it, measure kernels
+//! any-queue                 append behind any producer
+//! library /opt/rocm/lib
+//! gpus gfx908 gfx90a        the lines below are for these models or families
+//! count SQ:4:0 TCC:17:0     block, event and accumulation of each counter
+//! together 0 1              the inputs of one metric, best read in one pass
+//! ```
+//!
+//! A record is 64-bit words. After [`NOTICE`] comes text, padded with zeros. A reading is a
+//! [`Head`], a [`Gpu`], and then for each counter its place in `count`, five extents and that many samples.
+
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+pub const MAX_REQUEST_BYTES: usize = 32 << 10;
+
+/// Of every record, in the ring.
+pub const TAG: u8 = 96;
+
+/// The first word of a record.
+pub const KERNEL: u64 = 1;
+pub const DEVICE: u64 = 2;
+pub const NOTICE: u64 = 3;
+
+#[repr(C)]
+pub struct Shared {
+    /// Odd while the request is being written.
+    generation: AtomicU32,
+    /// The generation that inject-lib has set up or refused.
+    answered: AtomicU32,
+    /// Readings that the ring had no room for.
+    pub lost: AtomicU64,
+    /// Ends at the first zero.
+    request: [AtomicU8; MAX_REQUEST_BYTES],
+}
+
+impl Shared {
+    /// An empty request turns counters off.
+    pub fn ask(&self, request: &[u8]) {
+        let writing = self.generation.fetch_or(1, Ordering::SeqCst) | 1;
+        for (place, &byte) in self.request.iter().zip(request.iter().chain(&[0])) {
+            place.store(byte, Ordering::SeqCst);
+        }
+        self.generation
+            .store(writing.wrapping_add(1), Ordering::SeqCst);
+    }
+
+    /// Bytes that were read between two equal, even generations are one whole request.
+    pub fn generation(&self) -> u32 {
+        self.generation.load(Ordering::SeqCst)
+    }
+
+    pub fn request(&self) -> impl Iterator<Item = u8> {
+        let bytes = self.request.iter().map(|byte| byte.load(Ordering::SeqCst));
+        bytes.take_while(|&byte| byte != 0)
+    }
+
+    pub fn answer(&self, generation: u32) {
+        self.answered.store(generation, Ordering::SeqCst);
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.answered.load(Ordering::SeqCst) == self.generation()
+    }
+}
+
+/// The name under which ROCm defines the counters that a model shares with its relatives, or
+/// `None` for a model whose counters are not known.
+pub fn family(gfx: &str) -> Option<&'static str> {
+    Some(match gfx.strip_prefix("gfx")?.as_bytes() {
+        b"9" | b"900" | b"902" | b"906" => "gfx9",
+        b"908" => "gfx908",
+        b"90a" => "gfx90a",
+        [b'9', b'4', _] => "gfx940",
+        [b'9', b'5', _] => "gfx950",
+        b"10" | [b'1', b'0', _, _] => "gfx10",
+        b"11" | [b'1', b'1', _, _] => "gfx11",
+        b"12" | [b'1', b'2', b'0', _] => "gfx12",
+        _ => return None,
+    })
+}
+
+/// Whether the model's SQ counters are read as 32 bits, and count only at a stable clock.
+pub fn is_rdna3_or_later(gfx: &str) -> bool {
+    matches!(family(gfx), Some("gfx11" | "gfx12"))
+}
+
+macro_rules! words {
+    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub struct $name { $($(#[$doc])* pub $field: u64,)* }
+
+        impl $name {
+            pub fn words(&self) -> impl Iterator<Item = u64> + use<> {
+                [$(self.$field),*].into_iter()
+            }
+
+            pub fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
+                Some(Self { $($field: words.next()?,)* })
+            }
+        }
+    };
+}
+
+words! {
+    /// What starts a reading.
+    pub struct Head {
+        pub kind,
+        pub request,
+        pub pass,
+        pub passes,
+        /// How long the counters ran; for a kernel, an upper bound.
+        pub elapsed_ns,
+        /// The rest is zero for a whole GPU.
+        pub queue,
+        pub first_dispatch,
+        pub dispatches,
+        /// The kernel's id, or `u64::MAX` if the dispatches were of different kernels.
+        pub kernel,
+        /// How many waves the dispatches launch if each has 32 lanes.
+        pub max_waves,
+        pub overlapped,
+    }
+}
+
+words! {
+    /// A GPU as the target's runtime describes it.
+    pub struct Gpu {
+        pub agent,
+        /// Such as `gfx1100`, padded with zeros.
+        pub name,
+        pub xccs,
+        /// Of all XCCs together, as are the compute units.
+        pub shader_engines,
+        pub arrays_per_engine,
+        pub compute_units,
+        pub simds_per_cu,
+        pub waves_per_cu,
+        pub wave_lanes,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn models_with_similar_names_are_of_different_families() {
+        let models = ["gfx902", "gfx90a", "gfx90c", "gfx942", "gfx1151", "gfx1250"];
+        assert_eq!(
+            models.map(family),
+            [
+                Some("gfx9"),
+                Some("gfx90a"),
+                None,
+                Some("gfx940"),
+                Some("gfx11"),
+                None
+            ]
+        );
+    }
+}
