@@ -50,20 +50,6 @@ pub mod inject {
         }
     }
 }
-pub mod peek {
-    use crate::{event::*, source::Round};
-    pub struct Peek;
-    impl Peek {
-        pub fn new() -> Self {
-            Self
-        }
-        pub fn poll(&mut self, _: &Round, _: &mut Vec<Event>) {}
-        pub fn packets(&self, _: Pid) -> Option<u64> {
-            None
-        }
-        pub fn expect_queues(&mut self, _: impl Fn(Pid) -> Option<u32>) {}
-    }
-}
 pub mod view {
     use crate::{control::Control, snapshot::Snapshot};
     use anyhow::Result;

@@ -8,8 +8,11 @@ use super::{GpuIndex, Kernel, Pid};
 
 /// All queues that a process has now.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Queues {
     pub queues: Vec<QueueState>,
+    /// A queue went away between two readings, so its last packets may be uncounted.
+    pub incomplete: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +23,9 @@ pub struct QueueState {
     pub slots: u32,
     /// The runtime's own, not the application's.
     pub internal: bool,
+    /// It is gone, and listed once more for its last packets.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub destroyed: bool,
     pub read_index: u64,
     pub write_index: u64,
     /// Packets written since the last report, or since the queue came into view.
@@ -34,6 +40,13 @@ pub struct QueueState {
     pub pending: Vec<PendingPacket>,
 }
 
+impl QueueState {
+    /// Packets written and not yet finished.
+    pub fn depth(&self) -> u64 {
+        self.write_index.saturating_sub(self.read_index)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PendingPacket {
@@ -44,10 +57,21 @@ pub struct PendingPacket {
     pub waits_for: Vec<AwaitedSignal>,
 }
 
+impl PendingPacket {
+    pub const DISPATCH: &str = "dispatch";
+    pub const BARRIER: &str = "barrier";
+    pub const VENDOR: &str = "vendor";
+    pub const UNWRITTEN: &str = "unwritten";
+    pub const UNREADABLE: &str = "unreadable";
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct AwaitedSignal {
     pub signal: u64,
     pub value: Option<i64>,
+    /// The queue that holds a packet which will signal it; looked for once a head stands still.
+    pub owed_by_queue: Option<u64>,
 }
 
 /// What stood at the heads of a process's queues, each time they were sampled over `period_ns`.
@@ -79,4 +103,11 @@ pub struct ThreadState {
     pub cpu: Option<f64>,
     /// In words: `running`, `sleeping`, `waiting for a GPU event`...
     pub activity: String,
+    /// It has done so without a break for at least this long.
+    pub unchanged_ns: u64,
+}
+
+impl ThreadState {
+    /// The activity of a thread that runs, or would if it had a core.
+    pub const RUNNING: &str = "running";
 }

@@ -146,6 +146,7 @@ impl ProcessModel {
             }
 
             Kind::Queues(queues) => {
+                reported.packets_is_lower_bound |= queues.incomplete;
                 let own = queues.queues.iter().filter(|queue| !queue.internal);
                 self.note_gpus(own.filter_map(|queue| queue.gpu));
                 self.queues.replace(queues.queues);

@@ -33,8 +33,10 @@ impl QueueSet {
             if !state.internal {
                 add(packets, state.new_packets);
             }
-            tracked.queue.state = state;
-            self.queues.insert(tracked.queue.state.id, tracked);
+            if !state.destroyed {
+                tracked.queue.state = state;
+                self.queues.insert(tracked.queue.state.id, tracked);
+            }
         }
     }
 

@@ -128,6 +128,7 @@ fn a_running_kernel_does_not_read_as_an_idle_gpu() {
         (
             2 * SECOND_NS,
             Kind::Queues(Queues {
+                incomplete: false,
                 queues: vec![queue],
             }),
         ),

@@ -14,8 +14,8 @@ use crate::clock::now_ns;
 use crate::control::Control;
 use crate::event::{Event, Kind, Notice, Pid};
 use crate::pending::inject::{AttachConfig, Preload};
-use crate::pending::peek::Peek;
 use crate::source::driver::Driver;
+use crate::source::peek::Peek;
 use crate::source::probe::{CallFilter, WatchConfig, Watcher};
 use crate::source::{Round, Target};
 

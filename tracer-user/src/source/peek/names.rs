@@ -1,0 +1,143 @@
+//! From the address in a packet to the name of its kernel, through the list of code objects that
+//! the runtime keeps for debuggers.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::image::Image;
+use crate::clock::SECOND_NS;
+use crate::event::{Kernel, Runtime};
+use crate::target::{Elf, Link, Mapping, Memory, Target, link_map};
+
+const LIST_SYMBOL: &str = "_amdgpu_r_debug";
+const MAX_REMEMBERED: usize = 1 << 14;
+/// An address can be used again by another code object, so a name is checked after this long.
+const TRUSTED_NS: u64 = SECOND_NS / 20;
+/// What cannot be checked cheaply is looked up again after this long.
+const RETRY_NS: u64 = 2 * SECOND_NS;
+
+#[derive(Default)]
+pub(super) struct Names {
+    runtimes: Vec<Runtime>,
+    /// The address of each runtime's list.
+    lists: Vec<u64>,
+    known: FxHashMap<u64, Known>,
+}
+
+struct Known {
+    kernel: Option<Arc<Kernel>>,
+    /// Bytes that stay at these addresses for as long as the name is right.
+    evidence: Evidence,
+    trusted_until_ns: u64,
+}
+
+impl Names {
+    pub(super) fn set_runtimes(&mut self, runtimes: &[Runtime]) {
+        if self.runtimes != runtimes {
+            *self = Self {
+                runtimes: runtimes.to_vec(),
+                ..Self::default()
+            };
+        }
+    }
+
+    pub(super) fn kernel(
+        &mut self,
+        target: &Target,
+        memory: &Memory,
+        address: u64,
+        now_ns: u64,
+    ) -> Option<Arc<Kernel>> {
+        if let Some(known) = self.known.get_mut(&address)
+            && known.holds(memory, now_ns)
+        {
+            return known.kernel.clone();
+        }
+        if self.known.len() >= MAX_REMEMBERED {
+            self.known.clear();
+        }
+        let (kernel, evidence) = self.look_up(target, memory, address).unzip();
+        let evidence = evidence.unwrap_or_default();
+        let trusted_until_ns = now_ns
+            + if evidence.is_empty() {
+                RETRY_NS
+            } else {
+                TRUSTED_NS
+            };
+        let kernel = kernel.map(|symbol| Arc::new(Kernel::from_symbol(&symbol, None)));
+        self.known.insert(
+            address,
+            Known {
+                kernel: kernel.clone(),
+                evidence,
+                trusted_until_ns,
+            },
+        );
+        kernel
+    }
+
+    fn look_up(
+        &mut self,
+        target: &Target,
+        memory: &Memory,
+        address: u64,
+    ) -> Option<(String, Evidence)> {
+        if self.lists.is_empty() {
+            self.lists = find_lists(target, &self.runtimes);
+        }
+        let links = self
+            .lists
+            .iter()
+            .flat_map(|&list| link_map(memory, list).unwrap_or_default());
+        let link: Link = links
+            .filter(|link| link.bias <= address)
+            .max_by_key(|link| link.bias)?;
+        if let Some(export) = Image::Loaded(memory, link.bias).kernel_at(address - link.bias) {
+            let loaded = |(address, bytes)| (link.bias.wrapping_add(address), bytes);
+            return Some((export.symbol, export.evidence.map(loaded).into()));
+        }
+        None
+    }
+}
+
+type Evidence = Vec<(u64, Vec<u8>)>;
+
+impl Known {
+    fn holds(&mut self, memory: &Memory, now_ns: u64) -> bool {
+        let is_there = |(address, bytes): &(u64, Vec<u8>)| {
+            memory
+                .bytes(*address, bytes.len())
+                .is_ok_and(|found| found == *bytes)
+        };
+        if now_ns >= self.trusted_until_ns
+            && !self.evidence.is_empty()
+            && self.evidence.iter().all(is_there)
+        {
+            self.trusted_until_ns = now_ns + TRUSTED_NS;
+        }
+        now_ns < self.trusted_until_ns
+    }
+}
+
+pub(super) fn is_runtime_code(mapping: &Mapping, runtimes: &[Runtime]) -> bool {
+    let file = (mapping.file.device, mapping.file.inode);
+    mapping.executable
+        && runtimes
+            .iter()
+            .any(|runtime| (runtime.device, runtime.inode) == file)
+}
+
+fn find_lists(target: &Target, runtimes: &[Runtime]) -> Vec<u64> {
+    let list = |mapping: &Mapping| {
+        let elf = Elf::read(&target.open_mapped(mapping).ok()?).ok()?;
+        Some(elf.bias(mapping)?.wrapping_add(elf.symbol(LIST_SYMBOL)?))
+    };
+    let mappings = target.mappings().unwrap_or_default();
+    let code = mappings
+        .iter()
+        .filter(|mapping| is_runtime_code(mapping, runtimes));
+    let mut lists: Vec<_> = code.filter_map(list).collect();
+    lists.dedup();
+    lists
+}

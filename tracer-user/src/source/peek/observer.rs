@@ -1,0 +1,223 @@
+//! One process, as the sampler reads it.
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::names::Names;
+use super::queue::{self, Found, Reading};
+use super::scan::Scanner;
+use super::tally::Tally;
+use super::threads::ThreadWatch;
+use crate::clock::{self, SECOND_NS};
+use crate::event::{Event, GpuInfo, Pid};
+use crate::source::pace::Pace;
+use crate::target::{Memory, Target};
+
+/// Shares of one core, for all processes together.
+const SCAN_SHARE: f64 = 0.003;
+const THREADS_SHARE: f64 = 0.005;
+/// Looking for the queues of a process that has just begun, or has none yet, may take more.
+const EAGER_SCAN_SHARE: f64 = 0.05;
+const NEWBORN_NS: u64 = 2 * SECOND_NS;
+const SCAN_PERIOD_NS: u64 = SECOND_NS / 20;
+/// How often the rings are searched for what a barrier at a head is waiting for.
+const DEBT_PERIOD_NS: u64 = SECOND_NS;
+
+#[derive(Clone, Copy)]
+pub(super) struct Pass {
+    /// An interval is ending: read more than the indices and the heads.
+    pub(super) detailed: bool,
+    /// How many share the budgets.
+    pub(super) processes: usize,
+}
+
+/// What the sampler and the collector share of a process.
+pub(super) struct Watched {
+    pid: Pid,
+    pub(super) start_ticks: u64,
+    newborn_until_ns: u64,
+    /// Locked while the process is read. `None` if it was gone before we came to it.
+    observer: Mutex<Option<Observer>>,
+    /// Never locked for long.
+    tally: Mutex<Tally>,
+}
+
+struct Observer {
+    target: Target,
+    gpus: Vec<GpuInfo>,
+    /// `None` until it has been opened, and again after an exec.
+    space: Option<Space>,
+    scan_pace: Pace,
+    next_scan_ns: u64,
+    threads: ThreadWatch,
+    threads_pace: Pace,
+}
+
+/// An address space, and what has been found in it.
+struct Space {
+    memory: Memory,
+    scanner: Scanner,
+    names: Names,
+    queues: Vec<Found>,
+    debts: queue::Debts,
+    next_debts_ns: u64,
+}
+
+impl Watched {
+    pub(super) fn new(process: &crate::source::Target, gpus: &[GpuInfo], is_new: bool) -> Self {
+        let now_ns = clock::now_ns();
+        let observer = Target::open(process.pid).ok().map(|target| Observer {
+            target,
+            gpus: gpus.to_vec(),
+            space: None,
+            scan_pace: Pace::default(),
+            next_scan_ns: 0,
+            threads: ThreadWatch::default(),
+            threads_pace: Pace::default(),
+        });
+        Self {
+            pid: process.pid,
+            start_ticks: process.start_ticks,
+            newborn_until_ns: if is_new { now_ns + NEWBORN_NS } else { 0 },
+            observer: Mutex::new(observer),
+            tally: Mutex::new(Tally::new(now_ns, is_new, process.runtimes.clone())),
+        }
+    }
+
+    pub(super) fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn is_newborn(&self, now_ns: u64) -> bool {
+        now_ns < self.newborn_until_ns
+    }
+
+    pub(super) fn report(&self, now_ns: u64, ends_interval: bool, events: &mut Vec<Event>) {
+        let mut emit = |kind| events.push(Event::of_process(now_ns, self.pid, kind));
+        self.tally().report(now_ns, ends_interval, &mut emit);
+    }
+
+    fn observe(&self, work: impl FnOnce(&mut Observer)) {
+        if let Ok(Some(observer)) = self.observer.try_lock().as_deref_mut() {
+            work(observer);
+        }
+    }
+
+    pub(super) fn find_queues(&self, pass: Pass) {
+        let now_ns = clock::now_ns();
+        let is_newborn = self.is_newborn(now_ns);
+        self.observe(|observer| {
+            if now_ns < observer.next_scan_ns && !is_newborn && !pass.detailed {
+                return;
+            }
+            observer.next_scan_ns = now_ns + SCAN_PERIOD_NS;
+            let has_queues = observer
+                .space
+                .as_ref()
+                .is_some_and(|space| space.queues.len() > 1);
+            let share = if is_newborn || !has_queues {
+                EAGER_SCAN_SHARE
+            } else {
+                SCAN_SHARE
+            };
+            let mut pace = std::mem::take(&mut observer.scan_pace);
+            let outcome = pace.run(share / pass.processes as f64, || {
+                observer.scan(self, now_ns)
+            });
+            observer.scan_pace = pace;
+            if let Some(outcome) = outcome {
+                self.tally().scanned(outcome);
+            }
+        });
+    }
+
+    pub(super) fn read_queues(&self, pass: Pass) {
+        self.observe(|observer| {
+            let Some(space) = &mut observer.space else {
+                return;
+            };
+            let now_ns = clock::now_ns();
+            match space.read(&observer.target, now_ns, pass.detailed) {
+                Some(readings) => self.tally().record(now_ns, readings, pass.detailed),
+                // Its last state stays on record: it shows what was in flight at the end.
+                None => observer.space = None,
+            }
+        });
+    }
+
+    pub(super) fn read_threads(&self, pass: Pass) {
+        self.observe(|observer| {
+            if pass.detailed || observer.threads.is_unread() {
+                let read = || observer.threads.read(&observer.target, clock::now_ns());
+                let share = THREADS_SHARE / pass.processes as f64;
+                if let Some(threads) = observer.threads_pace.run(share, read).flatten() {
+                    self.tally().threads = Some(threads);
+                }
+            }
+        });
+    }
+}
+
+impl Observer {
+    fn scan(&mut self, watched: &Watched, now_ns: u64) -> io::Result<()> {
+        let space = match &mut self.space {
+            Some(space) => space,
+            empty => empty.insert(Space::open(&self.target)?),
+        };
+        space.names.set_runtimes(&watched.tally().runtimes);
+        let listed = watched.tally().listed_queues.unwrap_or(0);
+        let Space {
+            memory,
+            scanner,
+            queues,
+            ..
+        } = space;
+        scanner.scan(
+            &self.target,
+            memory,
+            &self.gpus,
+            listed as usize,
+            queues,
+            now_ns,
+        )
+    }
+}
+
+impl Space {
+    fn open(target: &Target) -> io::Result<Self> {
+        Ok(Self {
+            memory: target.memory()?,
+            scanner: Scanner::default(),
+            names: Names::default(),
+            queues: Vec::new(),
+            debts: queue::Debts::default(),
+            next_debts_ns: 0,
+        })
+    }
+
+    /// One reading of each queue that still exists. `None` once the address space is gone.
+    fn read(&mut self, target: &Target, now_ns: u64, detailed: bool) -> Option<Vec<Reading>> {
+        let mut name = |address| self.names.kernel(target, &self.memory, address, now_ns);
+        let mut readings = Vec::with_capacity(self.queues.len());
+        for found in &mut self.queues {
+            match found.read(&self.memory, detailed, &mut name) {
+                Ok(reading) => readings.push(reading),
+                // A hole in an address space gives an error; the end of one gives no bytes.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return None,
+                Err(_) => self.scanner.look_again(),
+            }
+        }
+        self.queues
+            .retain(|found| readings.iter().any(|reading| reading.id == found.id()));
+        if detailed {
+            if now_ns >= self.next_debts_ns {
+                self.next_debts_ns = now_ns + DEBT_PERIOD_NS;
+                self.debts = queue::debts(&self.memory, &self.queues, &readings);
+            }
+            readings
+                .iter_mut()
+                .for_each(|reading| reading.note_debts(&self.debts));
+        }
+        Some(readings)
+    }
+}
