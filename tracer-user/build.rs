@@ -1,7 +1,7 @@
 //! Builds the eBPF programs and inject-lib, which the binary embeds.
 //!
-//! Tools that `cargo xtask setup` has put in `.cache` are used where they exist; otherwise
-//! `bpf-linker` and the `rust-src` component have to be installed.
+//! Tools that xtask has put in `.cache`, or in the directory that `HSATOP_TOOLS` names, are used
+//! where they exist; otherwise `bpf-linker` and the `rust-src` component have to be installed.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,7 @@ fn main() {
     for input in ["Cargo.toml", "tracer-common", "tracer-ebpf", "inject-lib"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
+    println!("cargo::rerun-if-env-changed=HSATOP_TOOLS");
     let ebpf = build_ebpf(&root, &target_dir);
     println!("cargo::rustc-env=HSATOP_EBPF={}", ebpf.display());
     let library = build_inject_lib(&root, &target_dir);
@@ -80,7 +81,8 @@ fn build_inject_lib(root: &Path, target_dir: &Path) -> PathBuf {
 }
 
 fn cached(root: &Path, path: &str) -> Option<PathBuf> {
-    root.join(".cache").join(path).canonicalize().ok()
+    let tools = env::var_os("HSATOP_TOOLS").map_or_else(|| root.join(".cache"), PathBuf::from);
+    tools.join(path).canonicalize().ok()
 }
 
 fn cargo_build(

@@ -1,6 +1,8 @@
 //! Sets up, builds, tests, benchmarks and packages hsatop.
 
+mod dist;
 mod setup;
+mod test;
 
 use std::path::Path;
 
@@ -16,6 +18,12 @@ enum Task {
     Setup,
     /// Build target/release/hsatop
     Build,
+    /// Check formatting, lints and licences
+    Lint,
+    /// Lint, then run every test; needs root or sudo
+    Test(test::Args),
+    /// Build a tarball, a .deb and an .rpm in target/dist
+    Dist(dist::Args),
 }
 
 fn main() -> Result<()> {
@@ -29,6 +37,9 @@ fn main() -> Result<()> {
     match task {
         Task::Setup => setup::for_tests(&sh),
         Task::Build => build(&sh),
+        Task::Lint => setup::for_build(&sh).and_then(|()| test::lint(&sh)),
+        Task::Test(args) => test::run(&sh, &args),
+        Task::Dist(args) => dist::run(&sh, &args),
     }
 }
 

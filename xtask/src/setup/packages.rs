@@ -9,10 +9,14 @@ use super::{cached, is_on_path};
 
 /// A command that runs `program` as root, through sudo if need be.
 pub fn as_root<'a>(sh: &'a Shell, program: &str) -> Result<Cmd<'a>> {
-    Ok(match cmd!(sh, "id -u").quiet().read()?.as_str() {
-        "0" => cmd!(sh, "{program}"),
-        _ => cmd!(sh, "sudo {program}"),
+    Ok(match is_root(sh)? {
+        true => cmd!(sh, "{program}"),
+        false => cmd!(sh, "sudo {program}"),
     })
+}
+
+pub fn is_root(sh: &Shell) -> Result<bool> {
+    Ok(cmd!(sh, "id -u").quiet().read()? == "0")
 }
 
 /// Installs those of the packages that the system lacks.

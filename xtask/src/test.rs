@@ -1,0 +1,47 @@
+//! All that CI runs.
+
+use anyhow::Result;
+use xshell::{PushEnv, Shell, cmd};
+
+use crate::setup;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the tests whose names contain this, and no lints
+    filter: Option<String>,
+}
+
+pub fn run(sh: &Shell, Args { filter }: &Args) -> Result<()> {
+    setup::for_tests(sh)?;
+    if filter.is_none() {
+        lint(sh)?;
+    }
+    cmd!(sh, "cargo build --locked").run()?;
+    let _as_root = run_tests_as_root(sh)?;
+    Ok(cmd!(sh, "cargo test --locked --no-fail-fast {filter...}").run()?)
+}
+
+/// Runs these files of `tests/e2e/tests`.
+pub fn end_to_end(sh: &Shell, files: &[&str]) -> Result<()> {
+    let files = files.iter().flat_map(|file| ["--test", file]);
+    let _as_root = run_tests_as_root(sh)?;
+    Ok(cmd!(sh, "cargo test --locked --package e2e {files...}").run()?)
+}
+
+pub fn lint(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --all-targets -- -D warnings").run()?;
+    let tools = setup::conda_install(sh, "cargo-deny", &["cargo-deny=0.19"])?;
+    Ok(cmd!(
+        sh,
+        "{tools}/bin/cargo-deny --locked check licenses bans sources"
+    )
+    .run()?)
+}
+
+/// Cargo builds as the user. Only the test programs get sudo, and are not told of it.
+fn run_tests_as_root(sh: &Shell) -> Result<Option<PushEnv<'_>>> {
+    const RUNNER: &str = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
+    const SUDO: &str = "sudo --preserve-env env -u SUDO_UID -u SUDO_GID -u SUDO_USER";
+    Ok((!setup::is_root(sh)?).then(|| sh.push_env(RUNNER, SUDO)))
+}
