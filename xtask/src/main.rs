@@ -16,6 +16,8 @@ use xshell::{Shell, cmd};
 enum Task {
     /// Install all that building and testing need
     Setup,
+    /// Install only what building needs
+    Tools,
     /// Build target/release/hsatop
     Build,
     /// Check formatting, lints and licences
@@ -36,6 +38,7 @@ fn main() -> Result<()> {
     );
     match task {
         Task::Setup => setup::for_tests(&sh),
+        Task::Tools => setup::for_build(&sh),
         Task::Build => build(&sh),
         Task::Lint => setup::for_build(&sh).and_then(|()| test::lint(&sh)),
         Task::Test(args) => test::run(&sh, &args),
