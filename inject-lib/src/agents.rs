@@ -1,0 +1,95 @@
+//! The runtime's agents and their memory pools.
+
+#![expect(unsafe_code, reason = "calls the runtime")]
+
+use tracer_common::{record, ring::text_words};
+
+use crate::hsa::{handles, info};
+use crate::process::Process;
+
+const NAME: u32 = 0;
+const DEVICE: u32 = 17;
+const DRIVER_NODE: u32 = 0xA004;
+const LOCATION: u32 = 0xA006;
+const PCI_DOMAIN: u32 = 0xA00F;
+const DEVICE_CPU: u64 = 0;
+const DEVICE_GPU: u64 = 1;
+
+const POOL_SEGMENT: u32 = 0;
+const POOL_FLAGS: u32 = 1;
+const POOL_BYTES: u32 = 2;
+const SEGMENT_GLOBAL: u64 = 0;
+const FINE_GRAINED: u64 = 2;
+
+pub struct Agent {
+    pub handle: u64,
+    pub is_gpu: bool,
+    pub name: String,
+}
+
+pub fn list() -> Vec<Agent> {
+    // SAFETY: `handles` gives a callback of the right type.
+    let all = handles(|push, list| unsafe { hsa!(hsa_iterate_agents(push, list)) });
+    let describe = |handle| {
+        // SAFETY: the agent is live, and a name is 64 bytes.
+        let name = unsafe { info::<[[u8; 32]; 2]>(id!(hsa_agent_get_info), handle, NAME) };
+        let name = name.unwrap_or_default();
+        let name = name.as_flattened().split(|&byte| byte == 0).next();
+        Agent {
+            handle,
+            is_gpu: attribute(handle, DEVICE) == Some(DEVICE_GPU),
+            name: String::from_utf8_lossy(name.unwrap_or_default()).into_owned(),
+        }
+    };
+    all.into_iter().map(describe).collect()
+}
+
+/// Zero if there is none.
+pub fn host_pool(agents: &[Agent]) -> u64 {
+    let is_cpu = |agent: &&Agent| attribute(agent.handle, DEVICE) == Some(DEVICE_CPU);
+    let mut pools = agents.iter().filter(is_cpu).flat_map(global_pools);
+    let found = pools.find(|pool| pool.flags & FINE_GRAINED != 0 && pool.bytes > 0);
+    found.map_or(0, |pool| pool.handle)
+}
+
+pub fn report(process: &Process, agents: &[Agent]) {
+    for (number, agent) in (0..).zip(agents) {
+        let known = |name| attribute(agent.handle, name).unwrap_or(0);
+        let fields = record::Agent {
+            number,
+            handle: agent.handle,
+            is_gpu: agent.is_gpu.into(),
+            node: known(DRIVER_NODE),
+            pci_domain: known(PCI_DOMAIN),
+            location_id: known(LOCATION),
+        };
+        let name = text_words(agent.name.as_bytes());
+        let words: Vec<u64> = fields.words().into_iter().chain(name).collect();
+        process.emit_vital(record::Agent::TAG, &words);
+        for pool in global_pools(agent) {
+            process.emit_vital(record::Pool::TAG, &pool.words());
+        }
+    }
+}
+
+fn global_pools(agent: &Agent) -> impl Iterator<Item = record::Pool> {
+    // SAFETY: the agent is live, and `handles` gives a callback of the right type.
+    let pools = handles(|push, list| unsafe {
+        hsa!(hsa_amd_agent_iterate_memory_pools(agent.handle, push, list))
+    });
+    pools.into_iter().filter_map(|handle| {
+        // SAFETY: the pool is live, and none of these attributes is larger than a word.
+        let attribute = |name| unsafe { info(id!(hsa_amd_memory_pool_get_info), handle, name) };
+        attribute(POOL_SEGMENT).filter(|&segment| segment == SEGMENT_GLOBAL)?;
+        Some(record::Pool {
+            handle,
+            flags: attribute(POOL_FLAGS)?,
+            bytes: attribute(POOL_BYTES)?,
+        })
+    })
+}
+
+fn attribute(agent: u64, name: u32) -> Option<u64> {
+    // SAFETY: the agent is live, and none of the attributes asked for is larger than a word.
+    unsafe { info(id!(hsa_agent_get_info), agent, name) }
+}

@@ -1,0 +1,76 @@
+//! Our one thread.
+
+use std::io;
+use std::sync::atomic::Ordering::Acquire;
+use std::time::{Duration, Instant};
+
+use tracer_common::shared::RING_WORDS;
+
+use crate::process::{self, Process};
+use crate::{guard, session, sys};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(2);
+const IDLE_PAUSE: Duration = Duration::from_millis(10);
+const OWNER_CHECK: Duration = Duration::from_millis(50);
+const LAST_THREAD_CHECK: Duration = Duration::from_secs(1);
+
+/// How far ahead of the writers the ring has its pages.
+const POPULATED_WORDS: usize = 1 << 17;
+
+pub fn start(process: &'static Process) -> io::Result<()> {
+    sys::spawn(move || run(process))
+}
+
+fn run(process: &'static Process) {
+    let request = &process.header.control.request;
+    let mut owner_check = Every::new(OWNER_CHECK);
+    let mut last_thread_check = Every::new(LAST_THREAD_CHECK);
+    let (mut populated, mut written) = (0, 0);
+    while !(last_thread_check.is_due() && sys::is_last_thread()) {
+        let seen = request.load(Acquire);
+        let pause = guard(|| {
+            session::answer(process);
+            if process.has_panicked() || (owner_check.is_due() && !process.memory.is_owned()) {
+                session::end(process);
+            }
+            process::active()?;
+            session::collect(process);
+            let before = std::mem::replace(&mut written, process.words_written());
+            populate(process, written as usize, &mut populated);
+            Some(if written > before {
+                BUSY_PAUSE
+            } else {
+                IDLE_PAUSE
+            })
+        });
+        sys::wait(request, seen, pause.flatten().unwrap_or(LAST_THREAD_CHECK));
+    }
+}
+
+fn populate(process: &Process, written: usize, populated: &mut usize) {
+    let wanted = (written / POPULATED_WORDS + 2).min(RING_WORDS / POPULATED_WORDS);
+    if wanted * POPULATED_WORDS > *populated {
+        let from = std::mem::replace(populated, wanted * POPULATED_WORDS);
+        process.memory.populate_ring(from, *populated);
+    }
+}
+
+struct Every {
+    period: Duration,
+    last: Instant,
+}
+
+impl Every {
+    fn new(period: Duration) -> Self {
+        let last = Instant::now();
+        Self { period, last }
+    }
+
+    fn is_due(&mut self) -> bool {
+        let due = self.last.elapsed() >= self.period;
+        if due {
+            self.last = Instant::now();
+        }
+        due
+    }
+}

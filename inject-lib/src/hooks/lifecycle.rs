@@ -1,0 +1,43 @@
+//! The runtime and its executables.
+
+use super::{forward, while_timing};
+use crate::hsa::SUCCESS;
+use crate::{code_objects, names, process, session};
+
+pub extern "C-unwind" fn init<const ID: u16>() -> u64 {
+    let status = forward::<ID, _>([]);
+    if let Some(process) = process::active().filter(|_| status as u32 == SUCCESS) {
+        session::runtime_initialised(process);
+    }
+    status
+}
+
+pub extern "C-unwind" fn shut_down<const ID: u16>() -> u64 {
+    match process::resident() {
+        Some(process) => session::shut_down(process).into(),
+        None => forward::<ID, _>([]),
+    }
+}
+
+pub extern "C-unwind" fn freeze<const ID: u16>(executable: u64, options: u64) -> u64 {
+    let status = forward::<ID, _>([executable, options]);
+    if status as u32 == SUCCESS {
+        while_timing(|process| {
+            process.with_runtime(|runtime| {
+                names::executable_frozen(process, runtime);
+                code_objects::loaded(process, runtime, executable);
+            })
+        });
+    }
+    status
+}
+
+pub extern "C-unwind" fn destroy_executable<const ID: u16>(executable: u64) -> u64 {
+    while_timing(|process| {
+        process.with_runtime(|runtime| {
+            names::executable_ending(process, runtime, executable);
+            code_objects::unloading(process, runtime, executable);
+        })
+    });
+    forward::<ID, _>([executable])
+}

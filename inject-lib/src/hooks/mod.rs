@@ -1,0 +1,86 @@
+//! The functions that we put in the runtime's tables. Each forwards its arguments unchanged, and
+//! does nothing more while the library is dormant.
+//!
+//! Arguments are taken and passed on as whole registers, whatever their C types.
+
+#![expect(unsafe_code, reason = "forwards the application's calls")]
+
+mod copies;
+mod lifecycle;
+mod queues;
+mod scratch;
+mod signals;
+
+use tracer_common::catalogue::FunctionId;
+
+pub use self::scratch::{SCRATCH_HOOKS, scratch_hooks};
+use crate::process::{self, Process};
+
+/// Passes a call on to what its slot held before us.
+#[inline(always)]
+fn forward<const ID: u16, const N: usize>(arguments: [u64; N]) -> u64 {
+    // SAFETY: these are the application's own arguments for this function.
+    unsafe { crate::hsa::call(FunctionId(ID), arguments) }
+}
+
+#[inline(always)]
+fn while_timing<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
+    let process = process::timing()?;
+    crate::guard(|| work(process))
+}
+
+macro_rules! hooks {
+    ($($module:ident::$hook:ident: $($name:ident)*;)*) => {
+        /// Our hook for a function, if it has one.
+        pub fn of(function: FunctionId) -> Option<usize> {
+            $($(if function == id!($name) {
+                return Some($module::$hook::<{ id!($name).0 }> as *const () as usize);
+            })*)*
+            None
+        }
+    };
+}
+
+hooks! {
+    lifecycle::init: hsa_init;
+    lifecycle::shut_down: hsa_shut_down;
+    lifecycle::freeze: hsa_executable_freeze;
+    lifecycle::destroy_executable: hsa_executable_destroy;
+
+    queues::create: hsa_queue_create;
+    queues::destroy: hsa_queue_destroy;
+    queues::set_profiling: hsa_amd_profiling_set_profiler_enabled;
+    queues::add_write_index:
+        hsa_queue_add_write_index_relaxed hsa_queue_add_write_index_scacquire
+        hsa_queue_add_write_index_screlease hsa_queue_add_write_index_scacq_screl;
+    queues::swap_write_index:
+        hsa_queue_cas_write_index_relaxed hsa_queue_cas_write_index_scacquire
+        hsa_queue_cas_write_index_screlease hsa_queue_cas_write_index_scacq_screl;
+    queues::store_write_index:
+        hsa_queue_store_write_index_relaxed hsa_queue_store_write_index_screlease;
+
+    signals::store: hsa_signal_store_relaxed hsa_signal_store_screlease;
+    signals::load: hsa_signal_load_relaxed hsa_signal_load_scacquire;
+    signals::wait: hsa_signal_wait_relaxed hsa_signal_wait_scacquire;
+    signals::destroy: hsa_signal_destroy;
+    signals::change:
+        hsa_signal_silent_store_relaxed hsa_signal_silent_store_screlease
+        hsa_signal_and_relaxed hsa_signal_and_scacquire
+        hsa_signal_and_screlease hsa_signal_and_scacq_screl
+        hsa_signal_or_relaxed hsa_signal_or_scacquire
+        hsa_signal_or_screlease hsa_signal_or_scacq_screl
+        hsa_signal_xor_relaxed hsa_signal_xor_scacquire
+        hsa_signal_xor_screlease hsa_signal_xor_scacq_screl
+        hsa_signal_exchange_relaxed hsa_signal_exchange_scacquire
+        hsa_signal_exchange_screlease hsa_signal_exchange_scacq_screl
+        hsa_signal_add_relaxed hsa_signal_add_scacquire
+        hsa_signal_add_screlease hsa_signal_add_scacq_screl
+        hsa_signal_subtract_relaxed hsa_signal_subtract_scacquire
+        hsa_signal_subtract_screlease hsa_signal_subtract_scacq_screl
+        hsa_signal_cas_relaxed hsa_signal_cas_scacquire
+        hsa_signal_cas_screlease hsa_signal_cas_scacq_screl;
+
+    copies::copy: hsa_amd_memory_async_copy hsa_amd_memory_async_copy_on_engine;
+    copies::copy_rectangle: hsa_amd_memory_async_copy_rect;
+    copies::set_profiling: hsa_amd_profiling_async_copy_enable;
+}

@@ -1,0 +1,216 @@
+//! The application's queues, as the hooks come to know them.
+
+#![expect(unsafe_code, reason = "reads the runtime's queues")]
+
+mod adopt;
+
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering::*};
+
+use tracer_common::hsa::queue as layout;
+use tracer_common::record::NONE;
+
+pub use self::adopt::{created, destroyed, destroying, forget_all, set_aside_all};
+use crate::faults::ErrorCallback;
+use crate::process::Process;
+use crate::sys;
+use crate::timing::Cells;
+
+pub const MAX_QUEUES: usize = 1024;
+const HINT_BITS: u32 = 10;
+
+/// An entry that is filled under the lock, before it goes live. The application's queue is
+/// mapped for as long as one of its calls names it, or the entry is live and the lock is held.
+#[derive(Default)]
+#[repr(align(64))]
+pub struct Queue {
+    /// The address of the `amd_queue_t` while the entry is live, else zero.
+    live_address: AtomicU64,
+    /// Zero for an unused entry. One that is in use but not live dates from an earlier attach,
+    /// or is being destroyed.
+    address: AtomicU64,
+    number: usize,
+    /// Differs each time that an entry goes live.
+    serial: AtomicU64,
+    ring: AtomicU64,
+    slots: AtomicU64,
+    doorbell: AtomicU64,
+    agent: AtomicU64,
+    is_foreign: AtomicBool,
+    may_write: AtomicBool,
+    was_profiling: AtomicBool,
+    index_was_stored: AtomicBool,
+    /// Whether anything but a dispatch has been seen in it.
+    pub is_mixed: AtomicBool,
+    /// The write index when the entry went live.
+    first_index: AtomicU64,
+    /// Packets since then that a hook has seen, or that we appended.
+    packets: AtomicU64,
+    /// The end of the last batch, or zero. Threads may set it out of order.
+    pub rung_until: AtomicU64,
+    pub cells: Cells,
+    pub error_callback: ErrorCallback,
+}
+
+impl Queue {
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.cells.queue_id()
+    }
+
+    #[inline]
+    pub fn serial(&self) -> u64 {
+        self.serial.load(Relaxed)
+    }
+
+    pub fn agent(&self) -> Option<usize> {
+        let agent = self.agent.load(Relaxed);
+        (agent != NONE).then_some(agent as usize)
+    }
+
+    #[inline]
+    pub fn slots(&self) -> u64 {
+        self.slots.load(Relaxed)
+    }
+
+    pub fn doorbell(&self) -> u64 {
+        self.doorbell.load(Relaxed)
+    }
+
+    /// Another tool's intercept queue, a soft queue or a DMA queue: we leave it alone.
+    #[inline]
+    pub fn is_foreign(&self) -> bool {
+        self.is_foreign.load(Relaxed)
+    }
+
+    /// Whether its packets may be changed, or added to.
+    #[inline]
+    pub fn may_write(&self) -> bool {
+        self.may_write.load(Relaxed)
+    }
+
+    /// Whether its creator had asked for timestamps, as HIP and OpenCL always do.
+    pub fn was_profiling(&self) -> bool {
+        self.was_profiling.load(Relaxed)
+    }
+
+    pub fn note_profiling(&self, wanted: bool) {
+        self.was_profiling.store(wanted, Relaxed);
+    }
+
+    /// A producer that stores the write index keeps its own, and shares the queue with nobody.
+    pub fn index_was_stored(&self) -> bool {
+        self.index_was_stored.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn note_index_stored(&self) {
+        self.index_was_stored.store(true, Relaxed);
+    }
+
+    pub fn first_index(&self) -> u64 {
+        self.first_index.load(Relaxed)
+    }
+
+    pub fn packets(&self) -> u64 {
+        self.packets.load(Relaxed)
+    }
+
+    /// Gives the count before.
+    #[inline]
+    pub fn note_seen(&self, packets: u64) -> u64 {
+        self.packets.fetch_add(packets, Relaxed)
+    }
+
+    pub fn note_appended(&self, packets: u64) {
+        self.note_seen(packets);
+    }
+
+    #[inline]
+    pub fn read_index(&self) -> u64 {
+        self.field(layout::READ_INDEX)
+    }
+
+    #[inline]
+    pub fn write_index(&self) -> u64 {
+        self.field(layout::WRITE_INDEX)
+    }
+
+    #[inline]
+    pub fn field(&self, offset: usize) -> u64 {
+        // SAFETY: the queue is mapped, as the type's comment says.
+        unsafe { sys::word(self.address() + offset as u64) }.load(Acquire)
+    }
+
+    #[inline]
+    pub fn slot(&self, index: u64) -> &[AtomicU64; 8] {
+        let ring = self.ring.load(Relaxed) as *const [AtomicU64; 8];
+        // SAFETY: the ring has that many slots, and lives as long as the queue.
+        unsafe { &*ring.add((index & (self.slots() - 1)) as usize) }
+    }
+}
+
+pub struct Queues {
+    entries: Box<[Queue]>,
+    /// No entry beyond these has been used.
+    used: AtomicUsize,
+    /// By a hash of the address: the entry that last matched.
+    hints: [AtomicU16; 1 << HINT_BITS],
+}
+
+impl Queues {
+    pub fn new() -> Self {
+        let entry = |number| Queue {
+            number,
+            ..Queue::default()
+        };
+        Self {
+            entries: (0..MAX_QUEUES).map(entry).collect(),
+            used: AtomicUsize::new(0),
+            hints: [const { AtomicU16::new(0) }; _],
+        }
+    }
+
+    /// The queues that are ours to follow.
+    pub fn live(&self) -> impl Iterator<Item = &Queue> {
+        (self.in_use()).filter(|queue| queue.live_address.load(Acquire) != 0 && !queue.is_foreign())
+    }
+
+    fn in_use(&self) -> impl Iterator<Item = &Queue> {
+        let used = &self.entries[..self.used.load(Acquire)];
+        used.iter().filter(|queue| queue.address() != 0)
+    }
+
+    /// The entry for an address, live or not.
+    pub fn any_at(&self, address: u64) -> Option<&Queue> {
+        self.in_use().find(|queue| queue.address() == address)
+    }
+
+    #[inline]
+    pub fn live_at(&self, address: u64) -> Option<&Queue> {
+        let is_it = |queue: &&Queue| address != 0 && queue.live_address.load(Acquire) == address;
+        let hint = &self.hints[sys::spread(address, HINT_BITS)];
+        let hinted = self.entries.get(usize::from(hint.load(Relaxed)));
+        hinted.filter(is_it).or_else(|| {
+            let queue = self.in_use().find(is_it)?;
+            hint.store(queue.number as u16, Relaxed);
+            Some(queue)
+        })
+    }
+}
+
+/// The queue that one of the application's calls names, if it is ours to follow.
+#[inline]
+pub fn named(process: &Process, address: u64) -> Option<&Queue> {
+    let known = process.queues.live_at(address);
+    let queue = known.or_else(|| adopt::first_sight(process, address))?;
+    (!queue.is_foreign()).then_some(queue)
+}

@@ -1,0 +1,246 @@
+//! The beginning and end of an attach, and of the runtime's life within one.
+//!
+//! Our lock is never held across `hsa_init` or `hsa_shut_down`: both take a lock of the runtime's
+//! under which it calls tools, and the second waits for a thread that may be in a hook.
+
+#![expect(unsafe_code, reason = "takes a reference on the runtime")]
+
+use std::sync::atomic::Ordering::*;
+
+use tracer_common::record::{Begin, Limit, NONE};
+use tracer_common::shared::Refusal;
+
+use crate::hsa::SUCCESS;
+use crate::process::{self, Process};
+use crate::runtime::Runtime;
+use crate::table::{self, Tables};
+use crate::{api_trace, counters, sys};
+
+#[derive(Default)]
+pub struct Session {
+    attached: bool,
+    tables: Option<Tables>,
+    /// Kept between attaches, though the runtime may end unseen then.
+    runtime: Option<Runtime>,
+    /// `runtime` is known to be the one that is running, and our hooks would see it end.
+    open: bool,
+    /// Threads within `hsa_shut_down`. Only the runtime knows whether one is the last.
+    closing: u32,
+    /// The process has begun to run its destructors.
+    exiting: bool,
+}
+
+impl Session {
+    pub fn open_runtime(&mut self) -> Option<&mut Runtime> {
+        self.runtime.as_mut().filter(|_| self.open)
+    }
+
+    /// For a thread that has no call of the application's to vouch for the runtime.
+    fn steady_runtime(&mut self) -> Option<&mut Runtime> {
+        let steady = self.closing == 0 && !self.exiting;
+        self.open_runtime().filter(|_| steady)
+    }
+
+    fn begin(&mut self, process: &'static Process, request: u32) -> Result<(), Refusal> {
+        if process.has_panicked() {
+            return Err(Refusal::Panicked);
+        }
+        self.find_tables()?;
+        let request = request.into();
+        process.emit_vital(Begin::TAG, &Begin { request }.words());
+        self.attached = true;
+        process::set_active(Some(process));
+        self.hook();
+        Ok(())
+    }
+
+    /// Some runtimes have no tables to find until their first `hsa_init`.
+    fn find_tables(&mut self) -> Result<(), Refusal> {
+        if self.tables.is_none() {
+            self.tables = table::find()?;
+        }
+        self.tables.as_ref().map_or(Ok(()), Tables::check)
+    }
+
+    fn hook(&self) {
+        if let Some(tables) = self.tables.as_ref().filter(|_| self.attached) {
+            table::install(tables);
+        }
+    }
+
+    /// The caller keeps the runtime alive.
+    fn open(&mut self, process: &'static Process) {
+        if !self.attached || self.open {
+            return;
+        }
+        self.hook();
+        self.forget_runtime_if_gone(process);
+        let Some(tables) = &self.tables else { return };
+        table::install_extensions(tables);
+        let runtime = self
+            .runtime
+            .get_or_insert_with(|| Runtime::new(tables.path()));
+        runtime.begin(process);
+        self.open = true;
+        process::set_timing(Some(process));
+    }
+
+    fn forget_runtime_if_gone(&mut self, process: &Process) {
+        if !self.runtime.as_ref().is_none_or(Runtime::is_running) {
+            self.forget_runtime(process);
+        }
+    }
+
+    fn forget_runtime(&mut self, process: &Process) {
+        process::set_timing(None);
+        self.open = false;
+        if let Some(runtime) = self.runtime.take() {
+            runtime.ended(process);
+            counters::runtime_closed();
+            table::forget_extensions();
+        }
+    }
+
+    fn end(&mut self, process: &Process) {
+        if !std::mem::take(&mut self.attached) {
+            return;
+        }
+        // Harvest while the hooks still guard borrowed signals and queues from destruction.
+        if let Some(runtime) = self.steady_runtime() {
+            crate::guard(|| runtime.end(process));
+            table::restore_extensions();
+        } else if self.open {
+            crate::timing::give_up_on_all(process);
+        }
+        process::set_timing(None);
+        self.open = false;
+        api_trace::collect(process);
+        process::set_active(None);
+        table::restore();
+        let control = &process.header.control;
+        if process.has_panicked() {
+            control.refusal.store(Refusal::Panicked.word(), Relaxed);
+        }
+        control.active.store(0, Release);
+    }
+
+    /// Deals with a new request, and gives its number.
+    fn take_request(&mut self, process: &'static Process) -> Option<u32> {
+        let control = &process.header.control;
+        let request = control.request.load(Acquire);
+        if request == control.answered.load(Relaxed) {
+            return None;
+        }
+        self.end(process);
+        if control.wanted.load(Relaxed) != 0 {
+            let refusal = self.begin(process, request).err();
+            (control.refusal).store(refusal.map_or(0, Refusal::word), Relaxed);
+            control.active.store(refusal.is_none().into(), Release);
+        }
+        Some(request)
+    }
+}
+
+/// Begins or ends an attach, if hsatop has asked for that.
+pub fn answer(process: &'static Process) {
+    let taken = process.with_session(|session| session.take_request(process));
+    let Some(request) = taken.flatten() else {
+        return;
+    };
+    open_if_running(process);
+    if process::active().is_some() && process::timing().is_none() {
+        process.report_limit(Limit::NotInitialised, NONE);
+    }
+    acknowledge(process, request);
+}
+
+fn acknowledge(process: &Process, request: u32) {
+    let answered = &process.header.control.answered;
+    answered.store(request, Release);
+    sys::wake(answered);
+}
+
+pub fn end(process: &Process) {
+    process.with_session(|session| session.end(process));
+}
+
+/// One pass of the collector.
+pub fn collect(process: &'static Process) {
+    open_if_running(process);
+    process.with_session(|session| session.steady_runtime().map(|it| it.collect(process)));
+    api_trace::collect(process);
+}
+
+fn open_if_running(process: &'static Process) {
+    let wants_opening = |session: &mut Session| {
+        if !session.attached || session.open || session.exiting || session.closing > 0 {
+            return false;
+        }
+        if let Err(refusal) = session.find_tables() {
+            let control = &process.header.control;
+            control.refusal.store(refusal.word(), Relaxed);
+            session.end(process);
+            return false;
+        }
+        session.hook();
+        Runtime::seems_open()
+    };
+    // A reference of our own waits out an `hsa_init` or `hsa_shut_down` that began unhooked.
+    // SAFETY: it takes no argument.
+    if process.with_session(wants_opening) == Some(true) && unsafe { hsa!(hsa_init()) } == SUCCESS {
+        runtime_initialised(process);
+        shut_down(process);
+    }
+}
+
+/// After an `hsa_init` that succeeded.
+pub fn runtime_initialised(process: &'static Process) {
+    process.with_session(|session| session.open(process));
+}
+
+/// From `OnLoad`, so the runtime is a new one, and we are inside its `hsa_init`.
+pub fn runtime_loaded_us(process: &'static Process, tables: Tables) {
+    process.with_session(|session| {
+        session.forget_runtime(process);
+        session.tables = Some(tables);
+        let request = session.take_request(process);
+        session.open(process);
+        if let Some(runtime) = session.open_runtime() {
+            counters::collect(process, runtime);
+        }
+        request.inspect(|&request| acknowledge(process, request));
+    });
+}
+
+/// Forwards `hsa_shut_down`. The last one frees every queue and signal, and resets the tables.
+pub fn shut_down(process: &'static Process) -> u32 {
+    let entered = process.with_session(|session| {
+        if let Some(runtime) = session.steady_runtime() {
+            runtime.pause(process);
+        }
+        session.closing += 1;
+    });
+    // SAFETY: it takes no argument.
+    let status = unsafe { hsa!(hsa_shut_down()) };
+    process.with_session(|session| {
+        session.closing -= u32::from(entered.is_some());
+        if session.closing == 0 && session.open {
+            session.forget_runtime_if_gone(process);
+            session.hook();
+        }
+    });
+    status
+}
+
+/// The collector stops calling the runtime. The hooks carry on, and hsatop sweeps the cells.
+pub fn exiting(process: &Process) {
+    process.with_session(|session| {
+        if let Some(runtime) = session.steady_runtime() {
+            runtime.pause(process);
+        }
+        session.exiting = true;
+    });
+    if process::active().is_some() {
+        crate::guard(|| api_trace::collect(process));
+    }
+}

@@ -1,0 +1,226 @@
+//! Finding the API tables of a runtime that did not hand them to us.
+//!
+//! Most exports are two instructions: load the address of a table, and jump through a slot.
+
+#![expect(unsafe_code, reason = "reads the runtime's code and tables")]
+
+use std::ffi::{CStr, CString, c_void};
+
+use tracer_common::catalogue::{TABLE_HEADER_BYTES, Table};
+use tracer_common::shared::Refusal;
+
+use crate::hsa::{SUCCESS, call_address};
+use crate::sys::probe_word;
+
+/// Places in the root table, which lists the others.
+const ROOT_CORE: u64 = 0;
+const ROOT_AMD: u64 = 1;
+const ROOT_FINALIZER: u64 = 2;
+const ROOT_IMAGE: u64 = 3;
+const ROOT_TOOLS: u64 = 4;
+const ROOT_PC_SAMPLING: u64 = 5;
+
+const HEADER: u64 = TABLE_HEADER_BYTES as u64;
+
+/// The root table of a runtime that stays loaded.
+pub struct Tables {
+    root: u64,
+}
+
+/// One table: where it is, and the version at its start.
+#[derive(Clone, Copy)]
+pub struct Found {
+    address: u64,
+    pub major: u32,
+    pub bytes: u32,
+}
+
+impl Found {
+    fn at(address: u64) -> Option<Self> {
+        // SAFETY: the tables live as long as the runtime that lists them.
+        let version = unsafe { probe_word(address) }?;
+        Some(Self {
+            address,
+            major: version as u32,
+            bytes: (version >> 32) as u32,
+        })
+    }
+
+    pub fn slot_address(&self, slot: u64) -> Option<u64> {
+        let offset = HEADER + 8 * slot;
+        (offset < self.bytes.into()).then_some(self.address + offset)
+    }
+}
+
+impl Tables {
+    /// # Safety
+    /// `root` must be a runtime's `HsaApiTable`.
+    pub unsafe fn from_root(root: u64) -> Self {
+        let tables = Self { root };
+        keep_loaded(&tables.path());
+        tables
+    }
+
+    pub fn path(&self) -> CString {
+        // SAFETY: the name of a loaded object is a C string.
+        object_of(self.root).map_or_else(CString::default, |object| unsafe {
+            CStr::from_ptr(object.dli_fname).to_owned()
+        })
+    }
+
+    /// Whether `address` is in the runtime's own library.
+    pub fn owns(&self, address: u64) -> bool {
+        let base = |address| object_of(address).map(|object| object.dli_fbase);
+        base(address) == base(self.root)
+    }
+
+    /// The extensions' tables are listed only while the runtime is open.
+    pub fn get(&self, table: Table) -> Option<Found> {
+        self.listed(match table {
+            Table::Core => ROOT_CORE,
+            Table::Amd => ROOT_AMD,
+            Table::Finalizer => ROOT_FINALIZER,
+            Table::Image => ROOT_IMAGE,
+            Table::PcSampling => ROOT_PC_SAMPLING,
+            Table::Unlisted => return None,
+        })
+    }
+
+    /// The table of scratch events, from ROCr 6.1.
+    pub fn tools(&self) -> Option<Found> {
+        self.listed(ROOT_TOOLS).filter(|tools| tools.major == 1)
+    }
+
+    fn listed(&self, place: u64) -> Option<Found> {
+        let slot = Found::at(self.root)?.slot_address(place)?;
+        // SAFETY: the root table lives as long as the runtime.
+        Found::at(unsafe { probe_word(slot) }?)
+    }
+
+    /// The two tables without which nothing works must have layouts that we know.
+    pub fn check(&self) -> Result<(), Refusal> {
+        [Table::Core, Table::Amd].into_iter().try_for_each(|table| {
+            let Found { major, bytes, .. } = self.get(table).ok_or(Refusal::NoTable)?;
+            let unknown = Refusal::UnknownTable {
+                major: major as u16,
+                bytes,
+            };
+            table.is_known(major, bytes).then_some(()).ok_or(unknown)
+        })
+    }
+}
+
+/// `None` for now, if `hsa_init` has yet to set the tables up, or to pick one of two runtimes.
+pub fn find() -> Result<Option<Tables>, Refusal> {
+    let runtimes = loaded_runtimes();
+    if runtimes.is_empty() {
+        return Err(Refusal::NoRuntime);
+    }
+    for &get_info in &runtimes {
+        let core = table_behind(get_info).ok_or(Refusal::NoTable)?;
+        let mut version = 0_u64;
+        // SAFETY: attribute 0 of `hsa_system_get_info` is 16 bits.
+        let mut ask = || unsafe { call_address(get_info as usize, [0, &raw mut version as u64]) };
+        if core != 0 && (runtimes.len() == 1 || ask() as u32 == SUCCESS) {
+            let root = root_before(core).ok_or(Refusal::NoTable)?;
+            // SAFETY: it has the size of a root table, and lists the core table.
+            return Ok(Some(unsafe { Tables::from_root(root) }));
+        }
+    }
+    Ok(None)
+}
+
+/// The address of `hsa_system_get_info` in each copy of the runtime, whatever its file's name.
+fn loaded_runtimes() -> Vec<u64> {
+    unsafe extern "C" fn push(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        names: *mut c_void,
+    ) -> i32 {
+        // SAFETY: libc passes a valid description, and `names` as it was given below.
+        unsafe {
+            let name = CStr::from_ptr((*object).dlpi_name).to_owned();
+            (*names.cast::<Vec<CString>>()).push(name);
+        }
+        0
+    }
+    let mut names = Vec::<CString>::new();
+    // SAFETY: the callback fits.
+    unsafe { libc::dl_iterate_phdr(Some(push), (&raw mut names).cast()) };
+    let mut runtimes: Vec<u64> = names.iter().filter_map(|name| runtime_in(name)).collect();
+    runtimes.sort_unstable();
+    runtimes.dedup();
+    runtimes
+}
+
+/// A library that only interposes the API has no list of code objects for debuggers.
+fn runtime_in(name: &CStr) -> Option<u64> {
+    let library = keep_loaded(name)?;
+    // SAFETY: the handle is open.
+    let symbol = |name: &CStr| unsafe { libc::dlsym(library, name.as_ptr()) } as u64;
+    let base = |address| object_of(address).map(|object| object.dli_fbase);
+    let found = Some(symbol(c"_amdgpu_r_debug"))
+        .filter(|&list| list != 0)
+        .map(|list| (list, symbol(c"hsa_system_get_info")))
+        .filter(|&(list, get_info)| base(get_info) == base(list));
+    // SAFETY: this gives back only the reference that was taken above.
+    unsafe { libc::dlclose(library) };
+    found.map(|(_, get_info)| get_info)
+}
+
+/// Takes a reference on an object that is loaded already.
+fn keep_loaded(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: with NOLOAD, no code runs.
+    let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    (!library.is_null()).then_some(library)
+}
+
+/// Whether `address` is in an executable segment of a loaded object.
+pub fn is_code(mut address: u64) -> bool {
+    unsafe extern "C" fn has(object: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> i32 {
+        // SAFETY: libc passes a valid description, and `data` as it was given below.
+        let (object, address) = unsafe { (&*object, *data.cast::<u64>()) };
+        // SAFETY: the object has that many headers.
+        let all = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        let within = address.wrapping_sub(object.dlpi_addr);
+        let mut code = all
+            .iter()
+            .filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & 1 != 0);
+        code.any(|it| within.wrapping_sub(it.p_vaddr) < it.p_memsz)
+            .into()
+    }
+    // SAFETY: the callback fits.
+    unsafe { libc::dl_iterate_phdr(Some(has), (&raw mut address).cast()) != 0 }
+}
+
+fn object_of(address: u64) -> Option<libc::Dl_info> {
+    // SAFETY: zero is a valid `Dl_info`, and the address is only looked up.
+    unsafe {
+        let mut object = std::mem::zeroed();
+        (address != 0 && libc::dladdr(address as *const _, &mut object) != 0).then_some(object)
+    }
+}
+
+/// Follows the export's `mov TABLE(%rip), %rax`. A uprobe may have replaced its first byte.
+fn table_behind(export: u64) -> Option<u64> {
+    // SAFETY: a library's code is readable, and this export is far from the end of it.
+    let code = unsafe { (export as *const [u8; 48]).read_unaligned() };
+    code.windows(7).zip(export + 7..).find_map(|(bytes, next)| {
+        let &[0x48 | 0xcc, 0x8b, 0x05, a, b, c, d] = bytes else {
+            return None;
+        };
+        let variable = next.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+        // SAFETY: if this is readable, it is the runtime's data.
+        unsafe { probe_word(variable) }
+    })
+}
+
+/// ROCr keeps the root table just before the core table.
+fn root_before(core: u64) -> Option<u64> {
+    (HEADER + 16..=256).step_by(8).find_map(|bytes| {
+        let root = Found::at(core.checked_sub(bytes)?)?;
+        // SAFETY: if this is readable, it is the runtime's data.
+        let first = unsafe { probe_word(root.address + HEADER) }?;
+        (u64::from(root.bytes) == bytes && first == core).then_some(root.address)
+    })
+}

@@ -1,0 +1,4 @@
+//! Calls counted inside a target.
+
+#[repr(C)]
+pub struct Shared {}

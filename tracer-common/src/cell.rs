@@ -1,0 +1,268 @@
+//! Cells: one for each packet or copy in flight, in memory that outlives the target.
+//!
+//! A cell is a signal that can be lent to a packet, followed by all that the packet's record will
+//! need. Its state word is the only lock, and nobody waits for it:
+//!
+//! ```text
+//! Free --claim--> Arming --publish--> Lent | Borrowed | Watched --close--> Closing --> Free
+//! ```
+//!
+//! Whoever closes a cell reads the stamps first and swaps the state second. Whoever is about to
+//! spoil the stamps closes the cell first. So the one that wins the swap has read good stamps.
+
+use crate::sync::{AtomicU64, Ordering};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Never used, so its index means nothing.
+    New,
+    Free,
+    Arming,
+    /// The packet carries this cell's signal.
+    Lent,
+    /// The packet carries the application's signal, whose stamps we will read.
+    Borrowed,
+    /// No stamps will come. The cell only shows that the packet is in flight.
+    Watched,
+    /// Its record is being written.
+    Closing,
+}
+
+/// Bits that say what a cell's record stands for.
+pub mod flags {
+    /// To be reported as a dispatch.
+    pub const DISPATCH: u16 = 1 << 4;
+    /// A whole submit by itself.
+    pub const ALONE: u16 = 1 << 5;
+    /// Part of a submit that has a record of its own.
+    pub const MEMBER: u16 = 1 << 6;
+    /// The first or last packet of its submit that can be timed.
+    pub const BOUND: u16 = 1 << 7;
+    pub const COPY: u16 = 1 << 8;
+    /// Another packet in flight has the same signal, so the stamps may be either's.
+    pub const CONTESTED: u16 = 1 << 9;
+}
+
+/// The low 48 bits of a packet's index, its [`flags`], and a phase.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct State(pub u64);
+
+impl State {
+    #[inline]
+    pub const fn new(index: u64, flags: u16, phase: Phase) -> Self {
+        Self(index << 16 | flags as u64 | phase as u64)
+    }
+
+    #[inline]
+    pub const fn index(self) -> u64 {
+        self.0 >> 16
+    }
+
+    #[inline]
+    pub const fn has(self, flags: u16) -> bool {
+        self.0 as u16 & flags != 0
+    }
+
+    #[inline]
+    pub const fn phase(self) -> Phase {
+        match self.0 & 0xf {
+            1 => Phase::Free,
+            2 => Phase::Arming,
+            3 => Phase::Lent,
+            4 => Phase::Borrowed,
+            5 => Phase::Watched,
+            6 => Phase::Closing,
+            _ => Phase::New,
+        }
+    }
+
+    #[inline]
+    pub const fn is_in_flight(self) -> bool {
+        matches!(self.phase(), Phase::Lent | Phase::Borrowed | Phase::Watched)
+    }
+
+    #[inline]
+    const fn with(self, phase: Phase) -> Self {
+        Self(self.0 & !0xf | phase as u64)
+    }
+}
+
+/// What is known of a packet or a copy when it is submitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// In host ticks.
+    pub submit: u64,
+    pub correlation: u64,
+    pub kernel: u32,
+    pub tid: u32,
+    /// A packet's first four words; or a copy's bytes, source agent and destination agent.
+    pub detail: [u64; 4],
+    /// The application's completion signal, or zero.
+    pub signal: u64,
+}
+
+/// `amd_signal_t`. A cell's own has no mailbox, so completing it raises no interrupt.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Signal {
+    pub kind: AtomicU64,
+    pub value: AtomicU64,
+    mailbox: [AtomicU64; 2],
+    pub start: AtomicU64,
+    pub end: AtomicU64,
+    /// The GPU reads these two words only in a doorbell, so a cell keeps its own things here.
+    application_signal: AtomicU64,
+    old_end: AtomicU64,
+}
+
+impl Signal {
+    /// Arms this signal, which the GPU knows as `address`, and swaps it into a packet's signal
+    /// field if that still holds `expected`. The GPU may have fetched the packet already.
+    #[inline]
+    pub fn lend(&self, address: u64, field: &AtomicU64, expected: u64) -> bool {
+        self.kind.store(1, Ordering::Relaxed);
+        self.start.store(0, Ordering::Relaxed);
+        self.end.store(0, Ordering::Relaxed);
+        self.value.store(1, Ordering::Relaxed);
+        field
+            .compare_exchange(expected, address, Ordering::AcqRel, Ordering::Relaxed)
+            .is_ok()
+    }
+
+    #[inline]
+    pub fn value(&self) -> i64 {
+        self.value.load(Ordering::Acquire) as i64
+    }
+
+    /// Start and end, in the GPU's ticks.
+    #[inline]
+    pub fn stamps(&self) -> [u64; 2] {
+        [&self.start, &self.end].map(|stamp| stamp.load(Ordering::Acquire))
+    }
+
+    /// How a lent signal's packet ended, or `None` if it has not completed this signal.
+    #[inline]
+    pub fn lent_ending(&self) -> Option<Ending> {
+        match self.value() {
+            1 => None,
+            0 => Some(Ending::Stamped(self.stamps())),
+            // More than one packet completed it.
+            _ => Some(Ending::Untimed),
+        }
+    }
+
+    /// The same for a borrowed signal, whose stamps are never cleared.
+    #[inline]
+    pub fn borrowed_ending(&self, old_end: u64) -> Option<Ending> {
+        match self.value() {
+            1.. => None,
+            0 => Some(self.fresh_stamps(old_end)),
+            _ => Some(Ending::Untimed),
+        }
+    }
+
+    /// The stamps, if they were written since the end stamp was `old_end`.
+    #[inline]
+    pub fn fresh_stamps(&self, old_end: u64) -> Ending {
+        match self.stamps() {
+            // An end of zero on a new signal is a bad stamp if the start was written.
+            [start, end] if end != old_end || (end == 0 && start != 0) => {
+                Ending::Stamped([start, end])
+            }
+            _ => Ending::Untimed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// As the GPU wrote them, unchecked.
+    Stamped([u64; 2]),
+    Untimed,
+    Unfinished,
+}
+
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct Cell {
+    pub signal: Signal,
+    state: AtomicU64,
+    work: [AtomicU64; 7],
+}
+
+impl Cell {
+    #[inline]
+    pub fn state(&self) -> State {
+        State(self.state.load(Ordering::Acquire))
+    }
+
+    /// Takes a cell that was `seen` to be new or free.
+    #[inline]
+    pub fn claim(&self, seen: State, index: u64) -> bool {
+        matches!(seen.phase(), Phase::New | Phase::Free)
+            && self.swap(seen, State::new(index, 0, Phase::Arming))
+    }
+
+    /// Ends a claim. `old_end` is the end stamp that a borrowed signal had.
+    #[inline]
+    pub fn publish(&self, state: State, work: &Work, old_end: u64) {
+        let who = u64::from(work.kernel) | u64::from(work.tid) << 32;
+        let [a, b, c, d] = work.detail;
+        let words = [work.submit, work.correlation, who, a, b, c, d];
+        for (place, word) in self.work.iter().zip(words) {
+            place.store(word, Ordering::Relaxed);
+        }
+        let signal = &self.signal;
+        (signal.application_signal).store(work.signal, Ordering::Relaxed);
+        signal.old_end.store(old_end, Ordering::Relaxed);
+        self.state.store(state.0, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn application_signal(&self) -> u64 {
+        self.signal.application_signal.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn old_end(&self) -> u64 {
+        self.signal.old_end.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn work(&self) -> Work {
+        let word = |index: usize| self.work[index].load(Ordering::Relaxed);
+        Work {
+            submit: word(0),
+            correlation: word(1),
+            kernel: word(2) as u32,
+            tid: (word(2) >> 32) as u32,
+            detail: [word(3), word(4), word(5), word(6)],
+            signal: self.application_signal(),
+        }
+    }
+
+    /// Calls `report` if the cell is still as it was `seen`, in flight. The cell is freed only
+    /// afterwards, so a death at any step leaves the work in the cell, in the report, or in both.
+    #[inline]
+    pub fn close(&self, seen: State, report: impl FnOnce(Work)) -> bool {
+        let won = seen.is_in_flight() && self.swap(seen, seen.with(Phase::Closing));
+        if won {
+            report(self.work());
+            let free = seen.with(Phase::Free);
+            self.state.store(free.0, Ordering::Release);
+        }
+        won
+    }
+
+    /// For a cell that goes to another queue.
+    pub fn renew(&self) {
+        self.state.store(0, Ordering::Release);
+    }
+
+    #[inline]
+    fn swap(&self, old: State, new: State) -> bool {
+        self.state
+            .compare_exchange(old.0, new.0, Ordering::SeqCst, Ordering::Acquire)
+            .is_ok()
+    }
+}

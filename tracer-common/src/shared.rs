@@ -1,0 +1,157 @@
+//! The one sealed memfd that a target shares with hsatop: a header, the ring, then the cells.
+//!
+//! The library makes it, and keeps it for the life of the process. Whoever holds a write lock on
+//! its first byte (`F_OFD_SETLK`) is attached; the kernel drops that lock if they die. Every
+//! field is atomic and starts as zero. The file is sparse, so only what is used takes memory.
+
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+use crate::cell::Cell;
+use crate::hsa::signal;
+use crate::ring::Cursors;
+
+pub const MEMFD_NAME: &CStr = c"hsatop-shared";
+
+/// Names the socket to which a library loaded through `HSA_TOOLS_LIB` sends its memfd.
+pub const SOCKET_VARIABLE: &CStr = c"HSATOP_SOCKET";
+
+/// Raise this when the meaning of anything shared changes.
+const REVISION: u64 = 1;
+
+/// Two builds understand each other if this is the same in both.
+pub const VERSION: u64 =
+    REVISION << 48 | (crate::catalogue::COUNT as u64) << 32 | size_of::<Header>() as u64;
+
+pub const RING_OFFSET: usize = size_of::<Header>().next_multiple_of(1 << 16);
+pub const RING_WORDS: usize = 1 << 22;
+pub const CELLS_OFFSET: usize = RING_OFFSET + 8 * RING_WORDS;
+
+/// Cells are pinned a chunk at a time, which keeps each pause short.
+pub const CHUNK_CELLS: usize = 2048;
+pub const CHUNK_BYTES: usize = size_of::<Chunk>();
+pub const MAX_CHUNKS: usize = 2048;
+pub const FILE_BYTES: usize = CELLS_OFFSET + MAX_CHUNKS * CHUNK_BYTES;
+
+pub type Chunk = [Cell; CHUNK_CELLS];
+
+const _: () = assert!(size_of::<Cell>() == 128);
+const _: () = assert!(core::mem::offset_of!(crate::cell::Signal, end) == signal::END_TICK);
+
+#[repr(C)]
+pub struct Header {
+    pub control: Control,
+    pub settings: Settings,
+    pub totals: Totals,
+    pub ring: Cursors,
+    /// How many chunks have ever been used.
+    pub chunks: AtomicU32,
+    /// The id of the queue that each chunk serves.
+    pub chunk_queues: [AtomicU64; MAX_CHUNKS],
+    pub calls: crate::calls::Shared,
+    pub counters: crate::counters::Shared,
+}
+
+/// How an attach begins and ends. The first two fields never move.
+#[repr(C, align(64))]
+pub struct Control {
+    pub version: AtomicU64,
+    /// The attached hsatop's pid, in its own namespace.
+    pub owner: AtomicU32,
+    /// A futex. hsatop adds one to end the present attach and, if `wanted`, to begin another.
+    pub request: AtomicU32,
+    pub wanted: AtomicU32,
+    /// A futex: the last request that the library has dealt with.
+    pub answered: AtomicU32,
+    /// Nonzero while the hooks record.
+    pub active: AtomicU32,
+    /// Why they do not: a [`Refusal`] as a word, or zero.
+    pub refusal: AtomicU64,
+}
+
+#[repr(C, align(64))]
+pub struct Settings {
+    /// Bits from [`mode`].
+    pub mode: AtomicU32,
+    /// A bit for each kernel id that `--kernels` leaves out.
+    ignored: [AtomicU64; 1 << 14],
+}
+
+pub mod mode {
+    pub const PAUSED: u32 = 1 << 0;
+    pub const SUBMITS_ONLY: u32 = 1 << 1;
+    /// Send a `Submitted` record for each dispatch.
+    pub const ANNOUNCE: u32 = 1 << 2;
+    /// Host ticks are the time-stamp counter's, rather than CLOCK_BOOTTIME nanoseconds.
+    pub const TSC: u32 = 1 << 3;
+}
+
+impl Settings {
+    #[inline]
+    pub fn ignores(&self, kernel: u32) -> bool {
+        let word = self.ignored.get(kernel as usize / 64);
+        word.is_some_and(|word| word.load(Ordering::Relaxed) >> (kernel % 64) & 1 != 0)
+    }
+
+    pub fn ignore(&self, kernel: u32) {
+        if let Some(word) = self.ignored.get(kernel as usize / 64) {
+            word.fetch_or(1 << (kernel % 64), Ordering::Relaxed);
+        }
+    }
+
+    pub fn ignore_none(&self) {
+        let set = |word: &&AtomicU64| word.load(Ordering::Relaxed) != 0;
+        for word in self.ignored.iter().filter(set) {
+            word.store(0, Ordering::Relaxed);
+        }
+    }
+}
+
+/// Counts that only grow.
+#[repr(C, align(64))]
+pub struct Totals {
+    pub lost_dispatches: AtomicU64,
+    /// Submits, barriers, copies and the like.
+    pub lost_records: AtomicU64,
+    pub undecoded_packets: AtomicU64,
+    /// Packets that ran without passing a doorbell hook.
+    pub unseen_packets: AtomicU64,
+    /// Host ticks spent in the doorbell hook, scaled up from a sample.
+    pub added_ticks: AtomicU64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NoRuntime,
+    /// The exports do not jump through a table in a way that we can follow.
+    NoTable,
+    UnknownTable {
+        major: u16,
+        bytes: u32,
+    },
+    Panicked,
+}
+
+impl Refusal {
+    pub const fn word(self) -> u64 {
+        match self {
+            Self::NoRuntime => 1,
+            Self::NoTable => 2,
+            Self::UnknownTable { major, bytes } => 3 | (major as u64) << 16 | (bytes as u64) << 32,
+            Self::Panicked => 4,
+        }
+    }
+
+    pub const fn from_word(word: u64) -> Option<Self> {
+        match word as u16 {
+            1 => Some(Self::NoRuntime),
+            2 => Some(Self::NoTable),
+            3 => Some(Self::UnknownTable {
+                major: (word >> 16) as u16,
+                bytes: (word >> 32) as u32,
+            }),
+            4 => Some(Self::Panicked),
+            _ => None,
+        }
+    }
+}
