@@ -2,17 +2,25 @@
 
 #![cfg_attr(not(test), no_std)]
 
+#[cfg(not(target_arch = "bpf"))]
 pub mod calls;
 pub mod catalogue;
+#[cfg(not(target_arch = "bpf"))]
 pub mod cell;
+pub mod code;
+#[cfg(not(target_arch = "bpf"))]
 pub mod counters;
 pub mod hsa;
 pub mod probe;
+#[cfg(not(target_arch = "bpf"))]
 pub mod record;
+#[cfg(not(target_arch = "bpf"))]
 pub mod ring;
+#[cfg(not(target_arch = "bpf"))]
 pub mod shared;
 
 /// The loom models compile `ring` and `cell` against their own module of this name.
+#[cfg(not(target_arch = "bpf"))]
 mod sync {
     pub use core::sync::atomic::{AtomicU64, Ordering};
 }

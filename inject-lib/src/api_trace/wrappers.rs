@@ -1,0 +1,86 @@
+//! One entry point for each function of the catalogue.
+//!
+//! Every argument travels in one register or stack word, so wrappers differ only in how many words
+//! they pass on. The six registers are always passed; stack words never beyond the function's own,
+//! since a callee may overwrite them.
+
+#![expect(unsafe_code, reason = "calls what a table's slot held")]
+
+use std::mem::transmute;
+
+use tracer_common::catalogue::{COUNT, FUNCTIONS, FunctionId, MAX_ARGUMENTS};
+
+use crate::table;
+
+macro_rules! word {
+    ($argument:ident) => {
+        u64
+    };
+}
+
+macro_rules! wrappers {
+    ($($module:ident($($argument:ident)*);)*) => {$(
+        mod $module {
+            use super::*;
+
+            type Forward = unsafe extern "C-unwind" fn($(word!($argument)),*) -> u64;
+
+            pub extern "C-unwind" fn entry<const ID: u16>($($argument: u64),*) -> u64 {
+                traced(FunctionId(ID), &[$($argument),*])
+            }
+
+            #[inline(never)]
+            fn traced(id: FunctionId, arguments: &[u64; [$(stringify!($argument)),*].len()]) -> u64 {
+                let forward = || {
+                    let [$($argument),*] = *arguments;
+                    // SAFETY: a wrapper is in a slot only once `inner` is a function for that slot,
+                    // and these are the words that its caller passed.
+                    unsafe { transmute::<usize, Forward>(table::inner(id))($($argument),*) }
+                };
+                match id.function() {
+                    Some(function) => crate::api_trace::trace(function, arguments, forward),
+                    None => forward(),
+                }
+            }
+        }
+    )*};
+}
+
+wrappers! {
+    six(a b c d e f);
+    seven(a b c d e f g);
+    eight(a b c d e f g h);
+    nine(a b c d e f g h i);
+    ten(a b c d e f g h i j);
+}
+
+const fn entry<const ID: u16>() -> Option<*const ()> {
+    const { assert!(MAX_ARGUMENTS == 10) };
+    let id = ID as usize;
+    if id >= COUNT || !FUNCTIONS[id].is_wrappable() {
+        return None;
+    }
+    Some(match FUNCTIONS[id].arguments.len() {
+        ..=6 => six::entry::<ID> as _,
+        7 => seven::entry::<ID> as _,
+        8 => eight::entry::<ID> as _,
+        9 => nine::entry::<ID> as _,
+        _ => ten::entry::<ID> as _,
+    })
+}
+
+macro_rules! entries {
+    ($($row:literal)*) => { [$(entries!($row: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
+    ($row:literal: $($column:literal)*) => { [$(entry::<{ $row * 16 + $column }>()),*] };
+}
+
+const ENTRIES: &[Option<*const ()>] =
+    entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19).as_flattened();
+
+const _: () = assert!(COUNT <= ENTRIES.len(), "add a row to ENTRIES");
+
+/// What to put in the function's slot, if its arguments are known.
+pub fn wrapper(id: FunctionId) -> Option<usize> {
+    let entry = ENTRIES.get(usize::from(id.0))?;
+    entry.map(|address| address as usize)
+}
