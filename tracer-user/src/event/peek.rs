@@ -105,6 +105,12 @@ pub struct ThreadState {
     pub activity: String,
     /// It has done so without a break for at least this long.
     pub unchanged_ns: u64,
+    /// Whether it is inside the runtime. Known, as is `stack`, only for a thread that has not
+    /// changed for a while in a process whose queues stand still.
+    pub in_runtime: Option<bool>,
+    /// Symbolised, innermost first.
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    pub stack: Arc<[String]>,
 }
 
 impl ThreadState {

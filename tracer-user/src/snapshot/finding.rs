@@ -9,19 +9,37 @@ pub struct Finding {
     pub text: String,
 }
 
+/// The gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
     Fault,
+    Reset,
+    Straggler,
     Stalled,
     Leak,
+    Evicted,
+    Oversubscribed,
+    Throttled,
+    FailingCalls,
+    TwoRuntimes,
+
+    Spinning,
     LaunchBound,
     GpuBound,
+    SharedGpu,
+    BusyElsewhere,
+    PowerLimited,
+    UnownedMemory,
 }
 
 impl FindingKind {
     /// Something is wrong, rather than worth knowing.
     pub fn is_alarm(self) -> bool {
-        matches!(self, Self::Fault | Self::Stalled | Self::Leak)
+        self <= Self::TwoRuntimes
+    }
+
+    pub fn saying(self, text: String) -> Finding {
+        Finding { kind: self, text }
     }
 }

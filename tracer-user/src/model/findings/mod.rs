@@ -1,6 +1,51 @@
-//! Draws conclusions from a snapshot.
+//! Draws conclusions from a snapshot. `docs/findings.md` gives each rule's thresholds.
 
-use crate::snapshot::Snapshot;
+mod faults;
+mod gpu;
+mod host;
+mod leak;
+mod recent;
+mod stall;
+mod straggler;
+#[cfg(test)]
+mod tests;
+mod verdict;
+mod words;
 
-/// Fills in the findings of the machine and of each process.
-pub fn assess(_: &mut Snapshot) {}
+use crate::snapshot::{Finding, Process, Snapshot};
+
+/// Fills in the findings of the machine and of each process, the gravest first.
+pub fn assess(snapshot: &mut Snapshot) {
+    let stall_after_ns = stall::threshold_ns(&snapshot.host);
+    let mut stragglers = straggler::among(&snapshot.processes, stall_after_ns);
+    for (place, process) in snapshot.processes.iter_mut().enumerate() {
+        process.findings = of_process(process, stall_after_ns);
+        process.findings.extend(stragglers.remove(&place));
+        process.findings.sort_by_key(|finding| finding.kind);
+    }
+    let of_gpus = snapshot
+        .gpus
+        .iter()
+        .flat_map(|gpu| gpu::assess(gpu, snapshot));
+    let mut findings: Vec<_> = of_gpus.collect();
+    findings.sort_by_key(|finding| finding.kind);
+    snapshot.findings = findings;
+}
+
+fn of_process(process: &Process, stall_after_ns: u64) -> Vec<Finding> {
+    let mut findings = stall::assess(process, stall_after_ns);
+    findings.extend(faults::fault(process));
+    // A GPU that is stuck is not one that limits the job.
+    if findings.is_empty() {
+        findings.extend(verdict::assess(process));
+    }
+    let rules = [
+        leak::assess,
+        faults::evictions,
+        faults::failing_calls,
+        host::two_runtimes,
+        host::spinning,
+    ];
+    findings.extend(rules.iter().filter_map(|rule| rule(process)));
+    findings
+}

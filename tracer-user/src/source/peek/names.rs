@@ -8,9 +8,11 @@ use rustc_hash::FxHashMap;
 use super::image::Image;
 use crate::clock::SECOND_NS;
 use crate::event::{Kernel, Runtime};
+use crate::source::code_objects::read_uri;
 use crate::target::{Elf, Link, Mapping, Memory, Target, link_map};
 
 const LIST_SYMBOL: &str = "_amdgpu_r_debug";
+const MAX_URI_BYTES: usize = 8192;
 const MAX_REMEMBERED: usize = 1 << 14;
 /// An address can be used again by another code object, so a name is checked after this long.
 const TRUSTED_NS: u64 = SECOND_NS / 20;
@@ -97,7 +99,11 @@ impl Names {
             let loaded = |(address, bytes)| (link.bias.wrapping_add(address), bytes);
             return Some((export.symbol, export.evidence.map(loaded).into()));
         }
-        None
+        // Device memory may be closed to us. The URI's file or buffer may have changed since.
+        let uri = memory.c_string(link.name_address, MAX_URI_BYTES).ok()?;
+        let file = read_uri(target, str::from_utf8(&uri).ok()?).ok()?;
+        let export = Image::File(&file).kernel_at(address - link.bias)?;
+        Some((export.symbol, vec![(link.name_address, uri)]))
     }
 }
 
