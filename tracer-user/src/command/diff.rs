@@ -1,8 +1,54 @@
-//! `hsatop diff`.
+//! `hsatop diff`: two recordings, or two windows of one.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::report::Style;
+use crate::export::jsonl;
+use crate::postmortem::{Folded, diff::Diff};
+use crate::store::{Moment, Recording, WindowArgs};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The recording to compare with
+    a: PathBuf,
+    /// The recording to explain; leave it out to compare two windows of A
+    #[arg(required_unless_present_any = ["a_from", "a_to", "b_from", "b_to"])]
+    b: Option<PathBuf>,
+    /// Begin A at this time, given as for `report --from`
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    a_from: Option<Moment>,
+    /// End A at this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    a_to: Option<Moment>,
+    /// Begin B at this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    b_from: Option<Moment>,
+    /// End B at this time
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    b_to: Option<Moment>,
+    #[command(flatten)]
+    style: Style,
+}
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub fn run(args: Args) -> Result<()> {
+    let a = fold(&args.a, args.a_from, args.a_to).context("side A")?;
+    let b = fold(args.b.as_ref().unwrap_or(&args.a), args.b_from, args.b_to).context("side B")?;
+    let diff = Diff::of(&a, &b)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.style.json {
+        jsonl::write_line(&mut out, &diff)?;
+    } else {
+        diff.write(&mut out, args.style.extent())?;
+    }
+    Ok(out.flush()?)
+}
+
+fn fold(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Folded> {
+    let recording = Recording::open(path)?;
+    let folded = Folded::new(&recording, WindowArgs { from, to }.of(&recording)?);
+    folded.reader.warn();
+    Ok(folded)
 }

@@ -2,9 +2,40 @@
 
 use std::io::{self, Write};
 
+use anyhow::Result;
 use serde::Serialize;
+
+use super::{Exporter, Output, Scene};
+use crate::event::Event;
 
 pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, value)?;
     out.write_all(b"\n")
+}
+
+pub(super) struct Jsonl(pub Output);
+
+/// An event as `dump --json` gives it, with what tells it from those of other machines.
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    event: &'a Event,
+    host: &'a str,
+    realtime_ns: Option<i64>,
+}
+
+impl Exporter for Jsonl {
+    fn event(&mut self, event: &Event, scene: &Scene) -> Result<()> {
+        let line = Line {
+            event,
+            host: &scene.host.hostname,
+            realtime_ns: scene.clock.realtime_ns(event.time_ns),
+        };
+        Ok(write_line(&mut self.0, &line)?)
+    }
+
+    fn finish(mut self: Box<Self>, _: &Scene) -> Result<Vec<String>> {
+        self.0.flush()?;
+        Ok(Vec::new())
+    }
 }

@@ -5,16 +5,65 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use crate::event::{Event, Kind};
-use crate::text;
+use crate::view::table::Cell;
+use crate::view::tables::calls;
+use crate::{counters, text};
 
 pub fn write(out: &mut impl Write, event: &Event, start_ns: u64) -> io::Result<()> {
     let seconds = event.time_ns.wrapping_sub(start_ns) as i64 as f64 / 1e9;
-    let pid = event.pid.map_or("-".to_owned(), |pid| pid.to_string());
+    let pid = Cell::id(event.pid).to_string();
     writeln!(
         out,
         "{seconds:14.6} {pid:>7} {}",
-        text::printable(&fields(&event.kind))
+        text::printable(&describe(&event.kind))
     )
+}
+
+fn describe(kind: &Kind) -> String {
+    let between = |from_ns: Option<u64>, to_ns: Option<u64>| {
+        Cell::duration(
+            from_ns
+                .zip(to_ns)
+                .map(|(from_ns, to_ns)| to_ns.saturating_sub(from_ns)),
+        )
+    };
+    match kind {
+        Kind::Call(call) => {
+            let took = between(Some(call.start_ns), call.end_ns);
+            format!(
+                "call tid={} {} = {} <{took}>",
+                call.tid,
+                calls::invocation(call),
+                calls::outcome(call)
+            )
+        }
+        Kind::Dispatch(it) => format!(
+            "dispatch gpu={} queue={} index={} grid={:?} workgroup={:?} waited={} ran={} ({}) {}",
+            Cell::id(it.gpu),
+            it.queue,
+            it.index,
+            it.shape.grid,
+            it.shape.workgroup,
+            between(Some(it.submit_ns), it.start_ns),
+            between(it.start_ns, it.end_ns),
+            Cell::variant(it.timing),
+            it.kernel.name,
+        ),
+        Kind::KernelCounters(it) => {
+            let kernel = it.kernel.as_ref().map_or("", |kernel| &kernel.name);
+            let values = counters::text::line(&it.reading);
+            format!(
+                "kernel_counters queue={} index={} dispatches={} {values} {kernel}",
+                it.queue, it.index, it.dispatches
+            )
+        }
+        Kind::DeviceCounters(it) => format!(
+            "device_counters gpu={} {}",
+            it.gpu,
+            counters::text::line(&it.reading)
+        ),
+        _ => fields(kind),
+    }
 }
 
 /// The type, then each field that has a value.
@@ -25,7 +74,12 @@ fn fields(kind: &Kind) -> String {
     let kind = fields.remove("type").unwrap_or_default();
     let mut line = kind.as_str().unwrap_or_default().to_owned();
     for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
-        line += &format!(" {name}={value}");
+        line += &match (name.as_str(), value.as_u64()) {
+            ("address" | "signal" | "handle" | "load_base", Some(address)) => {
+                format!(" {name}={address:#x}")
+            }
+            _ => format!(" {name}={value}"),
+        };
     }
     line
 }

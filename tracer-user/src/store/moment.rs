@@ -148,8 +148,11 @@ impl WallClock {
         (wall_ns - i128::from(self.0.unwrap_or(0))).clamp(0, u64::MAX.into()) as u64
     }
 
+    pub fn realtime_ns(&self, boottime_ns: u64) -> Option<i64> {
+        self.0?.checked_add_unsigned(boottime_ns)
+    }
+
     pub fn timestamp(&self, boottime_ns: u64) -> Option<Timestamp> {
-        self.0
-            .and(Timestamp::from_nanosecond(self.at(boottime_ns)).ok())
+        Timestamp::from_nanosecond(self.realtime_ns(boottime_ns)?.into()).ok()
     }
 }

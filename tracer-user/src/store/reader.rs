@@ -86,7 +86,7 @@ impl Reader {
             );
         }
         if let Some(more @ 1..) = self.missing.len().checked_sub(MOST) {
-            eprintln!("hsatop: warning: {path}: {more} more parts are missing");
+            crate::warn!("warning: {path}: {more} more parts are missing");
         }
     }
 

@@ -1,0 +1,103 @@
+//! Creates the tables and the views. No text from a recording is ever part of a statement.
+
+use std::hash::{BuildHasher, RandomState};
+
+use anyhow::Result;
+use regex::Regex;
+use rusqlite::Connection;
+
+/// Views in microseconds, each with the rows that it sums by name.
+const TOPS: [(&str, &str); 2] = [
+    ("top_kernels", "SELECT name, duration FROM kernels"),
+    (
+        "top",
+        "SELECT name, duration FROM kernels UNION ALL SELECT name, duration FROM memory_copies \
+         UNION ALL SELECT name, duration FROM regions",
+    ),
+];
+
+/// Views in nanoseconds, likewise.
+const SUMMARIES: [(&str, &str); 3] = [
+    ("kernel_summary", "SELECT name, duration FROM kernels"),
+    (
+        "memory_copy_summary",
+        "SELECT name, duration FROM memory_copies",
+    ),
+    ("hsa_api_summary", "SELECT name, duration FROM regions"),
+];
+
+pub struct Schema {
+    guid: String,
+}
+
+impl Schema {
+    pub fn create_tables(database: &Connection) -> Result<Self> {
+        let random = RandomState::new();
+        let hex = format!("{:016x}{:016x}", random.hash_one(0), random.hash_one(1));
+        let guid = [
+            &hex[..8],
+            &hex[8..12],
+            &hex[12..16],
+            &hex[16..20],
+            &hex[20..],
+        ]
+        .join("-");
+        let tables = include_str!("tables.sql")
+            .replace("@owned", "@id, nid INTEGER DEFAULT 1, pid INTEGER")
+            .replace(
+                "@id",
+                &format!("id INTEGER PRIMARY KEY, guid TEXT DEFAULT '{guid}'"),
+            )
+            .replace("@extdata", "extdata JSONB DEFAULT '{}'");
+        database.execute_batch(&tables)?;
+        Ok(Self { guid })
+    }
+
+    /// Call once the tables are filled. Each takes the uuid as a suffix, so that databases can be
+    /// merged, and leaves a view under its plain name.
+    pub fn create_views(&self, database: &Connection) -> Result<()> {
+        let uuid = format!("_{}", self.guid.replace('-', "_"));
+        database.execute(
+            "INSERT INTO rocpd_metadata (tag, value) VALUES ('schema_version', '3'), ('uuid', ?), ('guid', ?)",
+            [&uuid, &self.guid],
+        )?;
+        let mut listing =
+            database.prepare("SELECT name FROM sqlite_schema WHERE name LIKE 'rocpd%'")?;
+        let tables: Vec<String> = listing
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        for table in tables {
+            database.execute_batch(&format!(
+                "ALTER TABLE {table} RENAME TO {table}{uuid}; CREATE VIEW {table} AS SELECT * FROM {table}{uuid}"
+            ))?;
+        }
+
+        let agent_columns = "${1}.absolute_index AS ${2}_abs_index, ${1}.logical_index AS ${2}_log_index, \
+                             ${1}.type_index AS ${2}_type_index, ${1}.type AS ${2}_type";
+        let views = Regex::new(r"@agent\((\w+), (\w+)\)")?
+            .replace_all(include_str!("views.sql"), agent_columns);
+        database.execute_batch(&views)?;
+        let mut sums = (TOPS.map(top).into_iter()).chain(SUMMARIES.map(summary));
+        Ok(sums.try_for_each(|view| database.execute_batch(&view))?)
+    }
+}
+
+const PERCENT: &str = "100.0 * sum(duration) / sum(sum(duration)) OVER ()";
+
+fn top((view, rows): (&str, &str)) -> String {
+    format!(
+        "CREATE VIEW {view} AS SELECT name, count(*) AS total_calls, sum(duration) / 1e3 AS total_duration, \
+         avg(duration) / 1e3 AS average, {PERCENT} AS percentage FROM ({rows}) GROUP BY name ORDER BY 3 DESC"
+    )
+}
+
+fn summary((view, rows): (&str, &str)) -> String {
+    let squares = "total(1.0 * duration * duration)";
+    let variance = format!("max(0, {squares} - total(duration) * avg(duration)) / (count(*) - 1)");
+    format!(
+        r#"CREATE VIEW {view} AS SELECT name, count(*) AS calls, sum(duration) AS "DURATION (nsec)",
+           {squares} AS "SQR (nsec)", avg(duration) AS "AVERAGE (nsec)", {PERCENT} AS "PERCENT (INC)",
+           min(duration) AS "MIN (nsec)", max(duration) AS "MAX (nsec)", {variance} AS VARIANCE,
+           sqrt({variance}) AS STD_DEV FROM ({rows}) GROUP BY name ORDER BY 3 DESC"#
+    )
+}

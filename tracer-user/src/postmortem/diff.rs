@@ -1,0 +1,259 @@
+//! Where the time went that one stretch took longer than another.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::Folded;
+use crate::text::{self, printable};
+use crate::view::table::{Cell, Need::Always, Table};
+use crate::view::text::{Extent, write_table};
+
+/// A smaller change, as a share of all kernels and gaps, is taken for noise.
+const NOTABLE_SHARE: f64 = 0.05;
+
+#[derive(Debug, Serialize)]
+pub struct Diff {
+    pub text: String,
+    pub grew: Growth,
+    pub a: Side,
+    pub b: Side,
+    /// How many times A's work B did. A's times are multiplied by this before they are subtracted.
+    pub work_ratio: f64,
+    pub kernels_added_ns: i64,
+    pub gaps_added_ns: i64,
+    /// The most time added first.
+    pub kernels: Vec<KernelChange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Growth {
+    Kernels,
+    Gaps,
+    Both,
+    Neither,
+}
+
+/// Sums over all processes.
+#[derive(Debug, Default, Serialize)]
+pub struct Side {
+    pub path: String,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub dispatches: u64,
+    pub untimed: u64,
+    pub lost: u64,
+    pub kernel_ns: u64,
+    /// The sum of the next two.
+    pub gap_ns: u64,
+    pub starved_ns: u64,
+    pub queued_ns: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct KernelChange {
+    pub name: String,
+    pub symbol: String,
+    pub added_ns: i64,
+    pub a: Totals,
+    pub b: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Totals {
+    pub count: u64,
+    pub untimed: u64,
+    pub total_ns: u64,
+    pub mean_ns: Option<u64>,
+}
+
+impl Totals {
+    /// The total, had the untimed dispatches taken as long as the others.
+    fn whole_ns(&self) -> f64 {
+        self.total_ns as f64 + self.untimed as f64 * self.mean_ns.unwrap_or(0) as f64
+    }
+}
+
+type Kernels<'a> = BTreeMap<(&'a str, &'a str), [Totals; 2]>;
+
+impl Diff {
+    pub fn of(a: &Folded, b: &Folded) -> Result<Self> {
+        let mut totals = Kernels::new();
+        let (a, b) = (Side::of(a, 0, &mut totals)?, Side::of(b, 1, &mut totals)?);
+        let work_ratio = work_ratio(&totals);
+        let added = |a_ns: f64, b_ns: f64| (b_ns - a_ns * work_ratio).round() as i64;
+        let change = |((symbol, name), [a, b]): ((&str, &str), [Totals; 2])| KernelChange {
+            name: name.to_owned(),
+            symbol: symbol.to_owned(),
+            added_ns: added(a.whole_ns(), b.whole_ns()),
+            a,
+            b,
+        };
+        let mut kernels: Vec<_> = totals.into_iter().map(change).collect();
+        kernels.sort_by_key(|kernel| Reverse(kernel.added_ns));
+
+        let kernels_added_ns = kernels
+            .iter()
+            .map(|kernel| kernel.added_ns)
+            .fold(0, i64::saturating_add);
+        let gaps_added_ns = added(a.gap_ns as f64, b.gap_ns as f64);
+        let noise_ns = NOTABLE_SHARE * work_ratio * (a.kernel_ns as f64 + a.gap_ns as f64);
+        // Beside a far larger change, a small one is not the story.
+        let notable_ns = noise_ns.max(kernels_added_ns.max(gaps_added_ns) as f64 / 4.0);
+        let grew = match (
+            kernels_added_ns as f64 > notable_ns,
+            gaps_added_ns as f64 > notable_ns,
+        ) {
+            (true, true) => Growth::Both,
+            (true, false) => Growth::Kernels,
+            (false, true) => Growth::Gaps,
+            (false, false) => Growth::Neither,
+        };
+        let mut diff = Self {
+            text: String::new(),
+            grew,
+            a,
+            b,
+            work_ratio,
+            kernels_added_ns,
+            gaps_added_ns,
+            kernels,
+        };
+        diff.text = diff.summary();
+        Ok(diff)
+    }
+
+    fn summary(&self) -> String {
+        let lead = match self.grew {
+            Growth::Kernels => "The kernels grew",
+            Growth::Gaps => "The gaps between kernels grew",
+            Growth::Both => "Both the kernels and the gaps between them grew",
+            Growth::Neither => "Neither the kernels nor the gaps between them grew notably",
+        };
+        let (kernels, gaps) = (signed(self.kernels_added_ns), signed(self.gaps_added_ns));
+        let mut summary = format!("{lead}: kernels {kernels}, gaps {gaps}.");
+        if let (Growth::Kernels | Growth::Both, Some(worst)) = (self.grew, self.kernels.first()) {
+            summary += &format!(
+                " Most was added by {} ({}).",
+                worst.name,
+                signed(worst.added_ns)
+            );
+        }
+        if let Growth::Gaps | Growth::Both = self.grew {
+            let added =
+                |of: fn(&Side) -> u64| of(&self.b) as f64 - of(&self.a) as f64 * self.work_ratio;
+            summary += match added(|side| side.starved_ns) >= added(|side| side.queued_ns) {
+                true => " In most of the added gap nothing had been submitted.",
+                false => " In most of the added gap a submitted kernel was waiting to start.",
+            };
+        }
+        if self.work_ratio != 1.0 {
+            summary += &format!(
+                " B did {:.3} times the work of A, and is compared with A scaled to that.",
+                self.work_ratio
+            );
+        }
+        summary
+    }
+
+    pub fn write(&self, out: &mut impl Write, extent: Extent) -> io::Result<()> {
+        writeln!(out, "{}", printable(&self.text))?;
+        let sides = Table::of("Totals", [("A", &self.a), ("B", &self.b)])
+            .text(Always, "SIDE", "", |it| Cell::text(it.0))
+            .number(Always, "LENGTH", "", |it| {
+                Cell::duration(it.1.end_ns.saturating_sub(it.1.start_ns))
+            })
+            .number(Always, "DISPATCHES", "", |it| Cell::exact(it.1.dispatches))
+            .number(Always, "UNTIMED", "", |it| Cell::exact(it.1.untimed))
+            .number(Always, "LOST", "", |it| Cell::exact(it.1.lost))
+            .number(Always, "KERNELS", "", |it| Cell::duration(it.1.kernel_ns))
+            .number(Always, "GAPS", "", |it| Cell::duration(it.1.gap_ns))
+            .text(Always, "FILE", "", |it| Cell::text(&it.1.path))
+            .or_else("");
+        let kernels = Table::of("Kernels, by time added", &self.kernels)
+            .number(Always, "ADDED", "", |it| Cell::text(signed(it.added_ns)))
+            .number(Always, "COUNT A", "", |it| Cell::exact(it.a.count))
+            .number(Always, "COUNT B", "", |it| Cell::exact(it.b.count))
+            .number(Always, "MEAN A", "", |it| Cell::duration(it.a.mean_ns))
+            .number(Always, "MEAN B", "", |it| Cell::duration(it.b.mean_ns))
+            .number(Always, "TOTAL A", "", |it| {
+                Cell::duration(it.a.mean_ns.and(Some(it.a.total_ns)))
+            })
+            .number(Always, "TOTAL B", "", |it| {
+                Cell::duration(it.b.mean_ns.and(Some(it.b.total_ns)))
+            })
+            .name("KERNEL", |it| Cell::text(&it.name))
+            .or_else("");
+        write_table(out, &sides, Extent::WHOLE)?;
+        write_table(out, &kernels, extent)
+    }
+}
+
+impl Side {
+    fn of<'a>(folded: &'a Folded, which: usize, kernels: &mut Kernels<'a>) -> Result<Self> {
+        let snapshot = &folded.snapshot;
+        let mut side = Self {
+            path: folded.recording.path().to_string_lossy().into_owned(),
+            start_ns: snapshot.start_ns,
+            end_ns: snapshot.time_ns,
+            ..Self::default()
+        };
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        for process in &snapshot.processes {
+            add(&mut side.lost, process.lost.unwrap_or(0));
+            if let Some(time) = &process.gpu_time {
+                add(&mut side.starved_ns, time.starved_ns);
+                add(&mut side.queued_ns, time.queued_ns);
+            }
+            for kernel in &process.kernels {
+                let totals = &mut kernels.entry((&kernel.symbol, &kernel.name)).or_default()[which];
+                for (one, all, more) in [
+                    (&mut totals.count, &mut side.dispatches, kernel.count),
+                    (&mut totals.untimed, &mut side.untimed, kernel.untimed),
+                    (
+                        &mut totals.total_ns,
+                        &mut side.kernel_ns,
+                        kernel.total_ns.unwrap_or(0),
+                    ),
+                ] {
+                    add(one, more);
+                    add(all, more);
+                }
+                totals.mean_ns = totals.total_ns.checked_div(totals.count - totals.untimed);
+            }
+        }
+        side.gap_ns = side.starved_ns.saturating_add(side.queued_ns);
+        ensure!(
+            side.dispatches > side.untimed,
+            "{} ({}) has no timed kernel to compare: record with --attach, or widen the window",
+            ["A", "B"][which],
+            side.path
+        );
+        Ok(side)
+    }
+}
+
+/// The median ratio of launches among the kernels that both sides ran; of two, that nearer to 1.
+fn work_ratio(kernels: &Kernels) -> f64 {
+    let shared = kernels.values().filter(|[a, b]| a.count > 0 && b.count > 0);
+    let mut ratios: Vec<f64> = shared
+        .map(|[a, b]| b.count as f64 / a.count as f64)
+        .collect();
+    ratios.sort_by(f64::total_cmp);
+    match ratios.len() {
+        0 => 1.0,
+        length => 1f64.clamp(ratios[(length - 1) / 2], ratios[length / 2]),
+    }
+}
+
+fn signed(ns: i64) -> String {
+    format!(
+        "{}{}",
+        if ns < 0 { '-' } else { '+' },
+        text::duration(ns.unsigned_abs())
+    )
+}
