@@ -99,14 +99,14 @@ static inline int chosen_gpu(void) {
 
 // Zeroed host memory that every GPU can reach.
 static inline void *host_alloc(size_t bytes) {
-    void *memory;
+    void *memory = NULL;
     CHECK(hsa_amd_memory_pool_allocate, host_pool, bytes, 0, &memory);
     CHECK(hsa_amd_agents_allow_access, gpu_count, gpus, NULL, memory);
     return memset(memory, 0, bytes);
 }
 
 static inline void *vram_alloc(int gpu, size_t bytes) {
-    void *memory;
+    void *memory = NULL;
     CHECK(hsa_amd_memory_pool_allocate, vram_pools[gpu], bytes, 0, &memory);
     return memory;
 }

@@ -1,6 +1,7 @@
 //! Sets up, builds, tests, benchmarks and packages hsatop.
 
 mod dist;
+mod rig;
 mod setup;
 mod test;
 
@@ -20,6 +21,10 @@ enum Task {
     Tools,
     /// Build target/release/hsatop
     Build,
+    /// Watch four jobs on two simulated GPUs; needs root or sudo
+    Demo(rig::Args),
+    /// Measure what hsatop costs, beside its peers; needs root or sudo
+    Bench(rig::Args),
     /// Check formatting, lints and licences
     Lint,
     /// Lint, then run every test; needs root or sudo
@@ -40,6 +45,8 @@ fn main() -> Result<()> {
         Task::Setup => setup::for_tests(&sh),
         Task::Tools => setup::for_build(&sh),
         Task::Build => build(&sh),
+        Task::Demo(args) => rig::demo(&sh, &args),
+        Task::Bench(args) => rig::bench(&sh, &args),
         Task::Lint => setup::for_build(&sh).and_then(|()| test::lint(&sh)),
         Task::Test(args) => test::run(&sh, &args),
         Task::Dist(args) => dist::run(&sh, &args),

@@ -5,17 +5,11 @@ use std::{env, thread};
 
 const INSIDE: &str = "E2E_ISOLATED";
 
-/// Runs the calling test again in new pid and mount namespaces, where it calls `test`. Every pid
-/// that it handles is of that namespace, and every process in it ends with the test.
-pub fn isolated(test: impl FnOnce()) {
-    if env::var_os(INSIDE).is_some() {
-        return test();
-    }
-    let thread = thread::current();
-    let name = thread
-        .name()
-        .expect("libtest names a test's thread after it");
-    let output = Command::new("setpriv")
+/// This program again, in new pid and mount namespaces, or `None` if it is in them already. Every
+/// pid that it handles there is of that namespace, and every process in it ends with it.
+pub fn isolated_self() -> Option<Command> {
+    let mut command = Command::new("setpriv");
+    command
         .args([
             "--pdeathsig=KILL",
             "unshare",
@@ -25,9 +19,22 @@ pub fn isolated(test: impl FnOnce()) {
         ])
         // The shell is pid 1, and reaps orphans.
         .args(["sh", "-c", r#""$@"; exit $?"#, "sh"])
-        .arg(env::current_exe().expect("the test has an executable"))
+        .arg(env::current_exe().expect("the program has an executable"))
+        .env(INSIDE, "1");
+    env::var_os(INSIDE).is_none().then_some(command)
+}
+
+/// Runs the calling test again by [`isolated_self`], where it calls `test`.
+pub fn isolated(test: impl FnOnce()) {
+    let Some(mut command) = isolated_self() else {
+        return test();
+    };
+    let thread = thread::current();
+    let name = thread
+        .name()
+        .expect("libtest names a test's thread after it");
+    let output = command
         .args(["--exact", name, "--include-ignored", "--nocapture"])
-        .env(INSIDE, "1")
         .output()
         .expect("util-linux is installed");
     let stdout = String::from_utf8_lossy(&output.stdout);

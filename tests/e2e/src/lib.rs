@@ -30,7 +30,7 @@ pub use gpusim_machine::now_ns;
 pub use serde_json::{Value, json};
 
 pub use self::build::Rocm;
-pub use self::isolate::isolated;
+pub use self::isolate::{isolated, isolated_self};
 pub use self::machine::Machine;
 pub use self::process::{Finished, Launch, Process};
 pub use self::terminal::Terminal;

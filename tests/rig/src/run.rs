@@ -1,13 +1,12 @@
 //! One command on a simulated machine.
 
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use e2e::{Launch, Machine};
+use anyhow::Result;
+use e2e::{Launch, Machine, Rocm};
 
-use crate::Release;
+use crate::foreground;
 
 /// Run a command on a simulated machine, which lasts as long as it does
 ///
@@ -15,9 +14,9 @@ use crate::Release;
 /// finds the machine's driver files by itself when the command, such as a shell, starts it.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The release of ROCr and HIP
-    #[arg(long, default_value = "6")]
-    rocm: Release,
+    /// The major release of ROCr and HIP
+    #[arg(long, default_value = "6", value_parser = ["5", "6"])]
+    rocm: String,
     /// The model of each GPU
     #[arg(long, default_value = "gfx90a", value_delimiter = ',')]
     gpus: Vec<String>,
@@ -33,7 +32,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let gfx: Vec<&str> = args.gpus.iter().map(String::as_str).collect();
-    let machine = Machine::new(args.rocm.into(), &gfx);
+    let rocm = if args.rocm == "5" { Rocm::V5 } else { Rocm::V6 };
+    let machine = Machine::new(rocm, &gfx);
     let resolve = |word: &String| {
         word.strip_prefix('@')
             .map_or_else(|| word.into(), |name| machine.program(name))
@@ -44,23 +44,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .args(&words[1..])
         .envs(machine.roots())
         .gpu_options(&args.options);
-    let mut child = command
-        .spawn()
-        .with_context(|| format!("cannot start {}", words[0].display()))?;
     let roots = machine
         .roots()
         .map(|(name, path)| format!("{name}={}", path.display()));
-    eprintln!(
-        "started pid {}; for hsatop, set {}",
-        child.id(),
-        roots.join(" ")
-    );
-    let status = child.wait()?;
+    let code = foreground(&mut command, |pid| {
+        eprintln!("started pid {pid}; for hsatop, set {}", roots.join(" "))
+    })?;
     if args.log {
         print_log(&machine);
     }
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(ExitCode::from(code.unwrap_or(1) as u8))
+    Ok(code)
 }
 
 fn print_log(machine: &Machine) {

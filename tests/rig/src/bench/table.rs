@@ -1,0 +1,66 @@
+//! Prints figures as the rows of a Markdown table.
+
+use std::fs;
+
+use super::bed::Bed;
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// The figure only explains another.
+    None,
+    AtMost(f64),
+    AtLeast(f64),
+    Between(f64, f64),
+    /// No cost that the rounds can tell from zero.
+    Nothing,
+}
+
+pub fn heading(bed: &Bed) {
+    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let cpus: Vec<_> = cpuinfo
+        .lines()
+        .filter_map(|line| line.strip_prefix("model name\t: "))
+        .collect();
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+    println!(
+        "{} × {}, Linux {}, ROCr and HIP {}, {} {}; {} rounds\n",
+        cpus.len(),
+        cpus.first().unwrap_or(&"CPU"),
+        kernel.trim(),
+        bed.machine.rocm.version(),
+        if bed.is_hardware { "real" } else { "simulated" },
+        bed.machine.gpus[0].model.gfx,
+        bed.rounds,
+    );
+    println!("| Measure | Median | Range | Target | Met |\n|---|--:|--:|---|---|");
+}
+
+/// One row, from a figure of each round.
+pub fn row<T>(name: &str, unit: &str, target: Target, rounds: &[T], figure: impl Fn(&T) -> f64) {
+    let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
+    figures.sort_by(f64::total_cmp);
+    let (least, most) = (figures[0], figures[figures.len() - 1]);
+    let median = f64::midpoint(figures[(figures.len() - 1) / 2], figures[figures.len() / 2]);
+    let (wanted, is_met) = match target {
+        Target::None => (String::new(), None),
+        Target::AtMost(limit) => (format!("≤ {limit}{unit}"), Some(median <= limit)),
+        Target::AtLeast(limit) => (format!("≥ {limit}{unit}"), Some(median >= limit)),
+        Target::Between(low, high) => (
+            format!("{low} to {high}{unit}"),
+            Some((low..=high).contains(&median)),
+        ),
+        Target::Nothing => ("range reaches 0".to_owned(), Some(least <= 0.0)),
+    };
+    let verdict = is_met.map_or("", |is_met| if is_met { "yes" } else { "**no**" });
+    let [median, least, most] = [median, least, most].map(rounded);
+    println!("| {name} | {median}{unit} | {least} to {most} | {wanted} | {verdict} |");
+}
+
+/// To about three digits.
+fn rounded(figure: f64) -> String {
+    let decimals = [100.0, 10.0, 0.1]
+        .iter()
+        .filter(|limit| figure.abs() < **limit)
+        .count();
+    format!("{figure:.decimals$}")
+}

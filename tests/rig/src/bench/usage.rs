@@ -1,0 +1,50 @@
+//! What a running process uses of the machine.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+/// Over all of its threads.
+pub fn cpu_ns(pid: &str) -> f64 {
+    entries(pid, "task")
+        .filter_map(|task| field(&format!("{task}/schedstat"), ""))
+        .sum()
+}
+
+/// Of one core, during the coming `window`.
+pub fn cpu_percent(pid: &str, window: Duration) -> f64 {
+    let (before_ns, start) = (cpu_ns(pid), Instant::now());
+    thread::sleep(window);
+    100.0 * (cpu_ns(pid) - before_ns) / start.elapsed().as_nanos() as f64
+}
+
+/// A size in its `status`, such as `VmRSS:`.
+pub fn status_bytes(pid: &str, key: &str) -> f64 {
+    1024.0 * field(&format!("/proc/{pid}/status"), key).expect("the process is running")
+}
+
+/// The kernel's memory in its eBPF maps, each counted once.
+pub fn map_bytes(pid: &str) -> f64 {
+    let map = |info: String| field(&info, "map_id:").zip(field(&info, "memlock:"));
+    let mut maps: Vec<_> = entries(pid, "fdinfo").filter_map(map).collect();
+    maps.sort_by(|a, b| a.0.total_cmp(&b.0));
+    maps.dedup_by_key(|(id, _)| *id);
+    maps.iter().map(|(_, bytes)| bytes).sum()
+}
+
+fn entries(pid: &str, directory: &str) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(format!("/proc/{pid}/{directory}")).expect("the process is running");
+    entries
+        .flatten()
+        .map(|entry| entry.path().display().to_string())
+}
+
+/// The first number of the first line that starts with `key`.
+fn field(path: &str, key: &str) -> Option<f64> {
+    let text = fs::read_to_string(path).ok()?;
+    text.lines()
+        .find_map(|line| line.strip_prefix(key))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
+}
