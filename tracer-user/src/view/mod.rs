@@ -4,3 +4,4 @@ pub mod json;
 pub mod table;
 pub mod tables;
 pub mod text;
+pub mod tui;
