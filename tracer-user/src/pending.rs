@@ -50,35 +50,3 @@ pub mod inject {
         }
     }
 }
-pub mod view {
-    use crate::{control::Control, snapshot::Snapshot};
-    use anyhow::Result;
-    use std::{io::Write, sync::Arc};
-    use tokio::sync::{mpsc, watch};
-    pub mod json {
-        use super::*;
-        pub fn write(o: &mut impl Write, s: &Snapshot) -> Result<()> {
-            serde_json::to_writer(&mut *o, s)?;
-            Ok(writeln!(o)?)
-        }
-    }
-    pub use json as text;
-    pub mod tui {
-        use super::*;
-        pub async fn run(
-            _: watch::Receiver<Arc<Snapshot>>,
-            _: mpsc::UnboundedSender<Control>,
-        ) -> Result<()> {
-            anyhow::bail!("not built yet")
-        }
-    }
-    pub mod prometheus {
-        use super::*;
-        pub async fn serve(
-            _: tokio::net::TcpListener,
-            _: watch::Receiver<Arc<Snapshot>>,
-        ) -> Result<()> {
-            anyhow::bail!("not built yet")
-        }
-    }
-}

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::value_parser;
 
 use crate::event::Pid;
-use crate::pending::view;
+use crate::view;
 use crate::session::{Collector, Link, Live, ScopeArgs, SourceArgs, parse_seconds};
 use crate::store::RecentEvents;
 

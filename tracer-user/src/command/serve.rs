@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::record::FileArgs;
 use crate::session::{Collector, Live, ScopeArgs, SourceArgs, parse_seconds};
 use crate::store::Recorder;
-use crate::{pending::view, warn};
+use crate::{view, warn};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -136,8 +136,27 @@ pub fn faults(snapshot: &Snapshot) -> Table {
 
 pub fn cost(snapshot: &Snapshot) -> Table {
     let own = &snapshot.own_cost;
-    let itself = format!("{} of a core, {} of memory", Cell::share(own.own_cpu), Cell::bytes(own.own_rss_bytes));
-    let live = snapshot.processes.iter().filter(|process| process.ended_ns.is_none());
-    let added = live.map(|p| format!("{} to {}", Cell::share(p.rates.overhead).estimated(true), p.pid));
-    Table::facts("hsatop's own cost", [("Uses", Cell::text(itself)), ("Adds time", Cell::list(added, ", "))])
+    let itself = format!(
+        "{} of a core, {} of memory",
+        Cell::share(own.own_cpu),
+        Cell::bytes(own.own_rss_bytes)
+    );
+    let live = snapshot
+        .processes
+        .iter()
+        .filter(|process| process.ended_ns.is_none());
+    let added = live.map(|p| {
+        format!(
+            "{} to {}",
+            Cell::share(p.rates.overhead).estimated(true),
+            p.pid
+        )
+    });
+    Table::facts(
+        "hsatop's own cost",
+        [
+            ("Uses", Cell::text(itself)),
+            ("Adds time", Cell::list(added, ", ")),
+        ],
+    )
 }

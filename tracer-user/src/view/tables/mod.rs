@@ -68,7 +68,7 @@ pub fn ratio(part: Option<u64>, whole: Option<u64>) -> Option<f64> {
 }
 
 /// `None` if no figure is known.
-fn known_sum(figures: impl Iterator<Item = Option<u64>>) -> Option<u64> {
+pub fn known_sum(figures: impl Iterator<Item = Option<u64>>) -> Option<u64> {
     figures.flatten().reduce(u64::saturating_add)
 }
 

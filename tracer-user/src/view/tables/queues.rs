@@ -68,7 +68,7 @@ fn head(queue: &QueueState) -> Cell {
 }
 
 /// The queue that has had work and stood still the longest.
-fn stillest(process: &Process) -> Option<&QueueState> {
+pub fn stillest(process: &Process) -> Option<&QueueState> {
     own_queues(process).max_by_key(|queue| (depth(queue) > 0, queue.stalled_ns))
 }
 

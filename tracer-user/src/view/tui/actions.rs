@@ -1,8 +1,9 @@
 //! Keys whose effect goes beyond the screen: on the sources, a replay or a file.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::Context;
 
 use super::Transport;
 use super::app::{App, Remote};
@@ -20,7 +21,11 @@ fn is_same_job(a: &Process, b: &Process) -> bool {
         let identity = &process.identity;
         let group = [&identity.slurm_job, &identity.pod, &identity.container];
         // Init adopts orphans, which have nothing to do with each other.
-        let parent = identity.ancestors.first().map(|parent| parent.pid).filter(|&pid| pid != 1);
+        let parent = identity
+            .ancestors
+            .first()
+            .map(|parent| parent.pid)
+            .filter(|&pid| pid != 1);
         let named = group.into_iter().flatten().next().cloned();
         (named.ok_or(parent.unwrap_or(process.pid)), identity.uid)
     };
@@ -30,7 +35,9 @@ fn is_same_job(a: &Process, b: &Process) -> bool {
 impl App {
     fn send(&mut self, controls: impl IntoIterator<Item = Control>, message: &str) {
         if let Remote::Live(sender) = &self.remote
-            && controls.into_iter().all(|control| sender.send(control).is_ok())
+            && controls
+                .into_iter()
+                .all(|control| sender.send(control).is_ok())
         {
             self.thaw();
             self.say(message);
@@ -42,18 +49,36 @@ impl App {
     fn targets(&self, whole_job: bool) -> Vec<&Process> {
         let launcher = self.row(PROCESSES).filter(|row| row.process.is_none());
         let is_target = |process: &Process| match (launcher, self.process()) {
-            (Some(row), _) => process.identity.ancestors.iter().any(|a| row_id(a.pid) == row.id),
+            (Some(row), _) => process
+                .identity
+                .ancestors
+                .iter()
+                .any(|a| row_id(a.pid) == row.id),
             (None, Some(selected)) if whole_job => is_same_job(selected, process),
             (None, _) => self.selected == Some(process.into()),
         };
-        let live = self.newest().processes.iter().filter(|p| p.ended_ns.is_none());
+        let live = self
+            .newest()
+            .processes
+            .iter()
+            .filter(|p| p.ended_ns.is_none());
         live.filter(|process| is_target(process)).collect()
     }
 
     /// Sends a control for each target that `applies` to, and says so.
-    fn act(&mut self, whole_job: bool, applies: fn(&Process) -> bool, control: impl Fn(Pid) -> Control, [doing, needless]: [&str; 2]) {
+    fn act(
+        &mut self,
+        whole_job: bool,
+        applies: fn(&Process) -> bool,
+        control: impl Fn(Pid) -> Control,
+        [doing, needless]: [&str; 2],
+    ) {
         let targets = self.targets(whole_job);
-        let pids: Vec<Pid> = targets.iter().filter(|p| applies(p)).map(|p| p.pid).collect();
+        let pids: Vec<Pid> = targets
+            .iter()
+            .filter(|p| applies(p))
+            .map(|p| p.pid)
+            .collect();
         let whom = match pids.as_slice() {
             [] if targets.is_empty() => return self.say("No live process is selected."),
             [] => return self.say(needless),
@@ -65,26 +90,57 @@ impl App {
 
     pub fn attach(&mut self, whole_job: bool) {
         let words = ["Asked to attach to", "Already attached. Press d to detach."];
-        self.act(whole_job, |process| !process.attached, Control::Attach, words);
+        self.act(
+            whole_job,
+            |process| !process.attached,
+            Control::Attach,
+            words,
+        );
     }
 
     pub fn detach(&mut self, whole_job: bool) {
         let words = ["Asked to detach from", "Not attached."];
-        self.act(whole_job, |process| process.attached, Control::Detach, words);
+        self.act(
+            whole_job,
+            |process| process.attached,
+            Control::Detach,
+            words,
+        );
     }
 
     pub fn toggle_capture(&mut self) {
         let pause = !self.targets(false).iter().any(|process| process.paused);
-        let doing = if pause { "Asked to pause the capture of" } else { "Asked to resume the capture of" };
-        let words = [doing, "Not attached, so there is no capture to pause. Space freezes the display."];
-        self.act(false, |process| process.attached, |pid| Control::PauseCapture(pid, pause), words);
+        let doing = if pause {
+            "Asked to pause the capture of"
+        } else {
+            "Asked to resume the capture of"
+        };
+        let words = [
+            doing,
+            "Not attached, so there is no capture to pause. Space freezes the display.",
+        ];
+        self.act(
+            false,
+            |process| process.attached,
+            |pid| Control::PauseCapture(pid, pause),
+            words,
+        );
     }
 
     pub fn collect_counters(&mut self, answer: &str) {
         let names = answer.split([',', ' ']).filter(|name| !name.is_empty());
         let names: Vec<String> = names.map(str::to_owned).collect();
-        let doing = if names.is_empty() { "Asked to stop the counters of" } else { "Asked for counters of" };
-        self.act(false, |_| true, |pid| Control::Counters(pid, names.clone()), [doing, ""]);
+        let doing = if names.is_empty() {
+            "Asked to stop the counters of"
+        } else {
+            "Asked for counters of"
+        };
+        self.act(
+            false,
+            |_| true,
+            |pid| Control::Counters(pid, names.clone()),
+            [doing, ""],
+        );
         self.screen = Screen::Counters;
     }
 
@@ -98,7 +154,10 @@ impl App {
     }
 
     pub fn save_recent(&mut self) {
-        self.send([Control::SaveRecent], "Saving the last minutes as a recording.");
+        self.send(
+            [Control::SaveRecent],
+            "Saving the last minutes as a recording.",
+        );
     }
 
     pub fn toggle_pause(&mut self) {
@@ -123,11 +182,16 @@ impl App {
 
     /// Scales the timeline's width. Zooming in closes in on the dispatch that the user has picked.
     pub fn zoom(&mut self, factor: f64) {
-        let Some(process) = self.process() else { return };
+        let Some(process) = self.process() else {
+            return;
+        };
         let window = self.window(process).scaled(factor);
-        let picked = self.chosen_row(super::screens::DISPATCHES).filter(|_| self.screen == Screen::Timeline);
+        let picked = self
+            .chosen_row(super::screens::DISPATCHES)
+            .filter(|_| self.screen == Screen::Timeline);
         let mut dispatches = process.recent.dispatches.iter();
-        let picked = dispatches.find(|dispatch| Some(tables::work::dispatch_id(dispatch)) == picked);
+        let picked =
+            dispatches.find(|dispatch| Some(tables::work::dispatch_id(dispatch)) == picked);
         if let Some((start_ns, end_ns)) = picked.and_then(|dispatch| dispatch.span()) {
             self.hold_edge(start_ns.midpoint(end_ns).saturating_add(window.span_ns / 2));
         }
@@ -135,12 +199,21 @@ impl App {
     }
 
     pub fn pan(&mut self, direction: i64) {
-        let Some(process) = self.process() else { return };
+        let Some(process) = self.process() else {
+            return;
+        };
         let window = self.window(process);
+        let oldest_ns = process.recent.dispatches.front().map(|dispatch| dispatch.submit_ns);
         self.span_ns = Some(window.span_ns);
-        let edge_ns = window.edge_ns.saturating_add_signed(direction * (window.span_ns / 4) as i64);
-        // A replay can fetch any moment; the live view has only what its snapshot holds.
-        self.steer(|transport| transport.position_ns = edge_ns);
+        let edge_ns = window
+            .edge_ns
+            .saturating_add_signed(direction * (window.span_ns / 4) as i64);
+        // A replay can fetch any moment; the live view has only what its snapshot holds. A
+        // dispatch is recorded when it ends, so the replay goes a little beyond the window.
+        let (from_ns, to_ns) = (edge_ns.saturating_sub(window.span_ns), edge_ns.saturating_add(window.span_ns));
+        if oldest_ns.is_none_or(|oldest_ns| from_ns < oldest_ns) || to_ns > self.snapshot.time_ns {
+            self.steer(|transport| transport.position_ns = to_ns);
+        }
         self.hold_edge(edge_ns);
     }
 
@@ -149,7 +222,9 @@ impl App {
         self.edge_ns = Some(edge_ns);
         match &self.remote {
             Remote::Live(_) => self.held_back = Some(self.newest().clone()),
-            Remote::Replay(transport) => transport.send_modify(|transport| transport.playing = false),
+            Remote::Replay(transport) => {
+                transport.send_modify(|transport| transport.playing = false)
+            }
         }
     }
 
@@ -158,47 +233,77 @@ impl App {
             self.edge_ns = None;
             transport.send_modify(|transport| {
                 change(transport);
-                transport.position_ns = transport.position_ns.clamp(transport.span_ns.0, transport.span_ns.1);
+                transport.position_ns = transport
+                    .position_ns
+                    .clamp(transport.span_ns.0, transport.span_ns.1);
             });
         }
     }
 
     pub fn seek_by(&mut self, ns: i64) {
-        self.steer(|transport| transport.position_ns = transport.position_ns.saturating_add_signed(ns));
+        self.steer(|transport| {
+            transport.position_ns = transport.position_ns.saturating_add_signed(ns)
+        });
     }
 
     pub fn change_speed(&mut self, factor: f64) {
-        self.steer(|transport| transport.speed = (transport.speed * factor).clamp(1.0 / 1024.0, 1024.0));
+        self.steer(|transport| {
+            transport.speed = (transport.speed * factor).clamp(1.0 / 1024.0, 1024.0)
+        });
     }
 
     pub fn go_to(&mut self, answer: &str) {
-        let Some(transport) = self.transport() else { return };
+        let Some(transport) = self.transport() else {
+            return;
+        };
         match super::seek::parse(answer, transport.span_ns, self.snapshot.clocks) {
-            Ok(position_ns) => self.steer(|transport| (transport.position_ns, transport.playing) = (position_ns, false)),
+            Ok(position_ns) => self.steer(|transport| {
+                (transport.position_ns, transport.playing) = (position_ns, false)
+            }),
             Err(why) => self.say(&why),
         }
     }
 
     pub fn write_text(&mut self) {
-        let stem = tables::moment(&self.snapshot, self.snapshot.time_ns, "%Y%m%d-%H%M%S");
-        let outcome = create_unused(&format!("hsatop-{stem}")).and_then(|(name, file)| {
-            self.write_view(&mut BufWriter::new(file))?;
-            Ok(name)
-        });
-        self.say(&match outcome {
+        self.say(&match self.write_new_file() {
             Ok(name) => format!("Wrote {name}"),
-            Err(error) => format!("Cannot write to the current directory: {error}"),
+            Err(error) => format!("{error:#}"),
         });
+    }
+
+    fn write_new_file(&self) -> anyhow::Result<String> {
+        let time = tables::moment(&self.snapshot, self.snapshot.time_ns, "%Y%m%d-%H%M%S");
+        let mut name = format!("hsatop-{time}.txt");
+        let mut copies = 1;
+        while Path::new(&name).exists() {
+            copies += 1;
+            name = format!("hsatop-{time}-{copies}.txt");
+        }
+        let file = crate::store::create_file(Path::new(&name), false)?;
+        self.write_view(&mut BufWriter::new(file)).with_context(|| format!("cannot write {name}"))?;
+        Ok(name)
     }
 
     /// This screen's tables with all their rows and whole names, then the rest of the snapshot.
     pub fn write_view(&self, out: &mut impl Write) -> io::Result<()> {
         let snapshot = &*self.snapshot;
         text::write_machine(out, snapshot)?;
-        text::write_table(out, &queues::by_process(snapshot, &self.listed()), Extent::WHOLE)?;
+        text::write_table(
+            out,
+            &queues::by_process(snapshot, &self.listed()),
+            Extent::WHOLE,
+        )?;
         let selected = Cell::or_unknown(self.process().map(tables::processes::caption));
-        writeln!(out, "\n== The {:?} screen, with {selected} selected ==", self.screen)?;
-        for table in self.placed.iter().filter_map(|placed| placed.pane.as_table()) {
+        writeln!(
+            out,
+            "\n== The {:?} screen, with {selected} selected ==",
+            self.screen
+        )?;
+        for table in self
+            .placed
+            .iter()
+            .filter_map(|placed| placed.pane.as_table())
+        {
             text::write_table(out, table, Extent::WHOLE)?;
         }
         for process in self.listed() {
@@ -208,18 +313,3 @@ impl App {
     }
 }
 
-/// Never follows a link or overwrites. Only its owner can read it, as it holds what root saw
-/// of other users' processes.
-fn create_unused(stem: &str) -> io::Result<(String, File)> {
-    for attempt in 1.. {
-        let name = match attempt {
-            1 => format!("{stem}.txt"),
-            _ => format!("{stem}-{attempt}.txt"),
-        };
-        match File::options().write(true).create_new(true).mode(0o600).open(&name) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            opened => return Ok((name, opened?)),
-        }
-    }
-    Err(io::ErrorKind::AlreadyExists.into())
-}

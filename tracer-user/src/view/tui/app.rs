@@ -41,7 +41,11 @@ pub enum Question {
 
 pub enum Overlay {
     /// Help, or one row in whole.
-    Page { table: Table, histogram: Vec<u64>, scroll: usize },
+    Page {
+        table: Table,
+        histogram: Vec<u64>,
+        scroll: usize,
+    },
     Prompt(Question, String),
 }
 
@@ -106,10 +110,13 @@ impl App {
             Some(held_back) => *held_back = snapshot.clone(),
             None => self.snapshot = snapshot.clone(),
         }
-        self.message.take_if(|(_, said_ns)| snapshot.time_ns.abs_diff(*said_ns) > MESSAGE_NS);
+        self.message
+            .take_if(|(_, said_ns)| snapshot.time_ns.abs_diff(*said_ns) > MESSAGE_NS);
         // A refused attach or a saved file comes back as a notice, which must not go unseen.
         let is_new = |notice: &&Notice| notices(&previous).all(|old| old != *notice);
-        if self.message.is_some() && let Some(notice) = notices(&snapshot).find(is_new) {
+        if self.message.is_some()
+            && let Some(notice) = notices(&snapshot).find(is_new)
+        {
             self.say(&notice.text);
         }
     }
@@ -141,7 +148,10 @@ impl App {
         let processes = || self.snapshot.processes.iter();
         // After a seek, a replay may have first seen the process at another time.
         let exact = processes().find(|process| ProcessKey::from(*process) == selected);
-        exact.or_else(|| self.transport().and(processes().rfind(|process| process.pid == selected.pid)))
+        exact.or_else(|| {
+            self.transport()
+                .and(processes().rfind(|process| process.pid == selected.pid))
+        })
     }
 
     pub fn select(&mut self, process: ProcessKey) {
@@ -154,11 +164,20 @@ impl App {
     }
 
     pub fn window(&self, process: &Process) -> Window {
-        Window::choose(&self.snapshot, process, self.span_ns, self.edge_ns, self.body.width)
+        Window::choose(
+            &self.snapshot,
+            process,
+            self.span_ns,
+            self.edge_ns,
+            self.body.width,
+        )
     }
 
     pub fn focus(&self) -> &'static str {
-        self.focus.get(&self.screen).copied().unwrap_or(self.screen.main_pane())
+        self.focus
+            .get(&self.screen)
+            .copied()
+            .unwrap_or(self.screen.main_pane())
     }
 
     pub fn set_focus(&mut self, pane: &'static str) {
@@ -167,7 +186,10 @@ impl App {
 
     pub fn cursor(&mut self, pane: &'static str) -> &mut Cursor {
         let row = self.selected.filter(|_| pane == PROCESSES).map(row_id);
-        self.cursors.entry((self.screen, pane)).or_insert(Cursor { row, ..Cursor::default() })
+        self.cursors.entry((self.screen, pane)).or_insert(Cursor {
+            row,
+            ..Cursor::default()
+        })
     }
 
     pub fn chosen_row(&self, pane: &'static str) -> Option<u64> {
@@ -175,17 +197,27 @@ impl App {
     }
 
     pub fn table(&self, pane: &str) -> Option<&Table> {
-        self.placed.iter().find(|placed| placed.pane.name == pane)?.pane.as_table()
+        self.placed
+            .iter()
+            .find(|placed| placed.pane.name == pane)?
+            .pane
+            .as_table()
     }
 
     pub fn row(&self, pane: &'static str) -> Option<&Row> {
-        self.table(pane)?.rows.get(self.cursors.get(&(self.screen, pane))?.index)
+        self.table(pane)?
+            .rows
+            .get(self.cursors.get(&(self.screen, pane))?.index)
     }
 
     /// Builds the screen's panes and gives each its place.
     pub fn arrange(&mut self) {
-        let process = self.process().filter(|process| !self.hides_ended || process.ended_ns.is_none());
-        let process = process.or(self.listed().first().copied()).map(ProcessKey::from);
+        let process = self
+            .process()
+            .filter(|process| !self.hides_ended || process.ended_ns.is_none());
+        let process = process
+            .or(self.listed().first().copied())
+            .map(ProcessKey::from);
         if let Some(process) = process.filter(|&process| Some(process) != self.selected) {
             self.select(process);
         }
@@ -205,7 +237,11 @@ impl App {
                 self.cursor(pane.name).apply(table);
             }
         }
-        if bands.iter().flat_map(|band| &band.panes).all(|pane| pane.name != self.focus()) {
+        if bands
+            .iter()
+            .flat_map(|band| &band.panes)
+            .all(|pane| pane.name != self.focus())
+        {
             self.focus.remove(&self.screen);
             self.zoomed = false;
         }
@@ -214,6 +250,9 @@ impl App {
 }
 
 fn notices(snapshot: &Snapshot) -> impl Iterator<Item = &Notice> {
-    let of_processes = snapshot.processes.iter().flat_map(|process| &process.notices);
+    let of_processes = snapshot
+        .processes
+        .iter()
+        .flat_map(|process| &process.notices);
     snapshot.notices.iter().chain(of_processes)
 }

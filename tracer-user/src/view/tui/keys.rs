@@ -133,11 +133,19 @@ impl App {
         match (&mut overlay, key) {
             (Overlay::Page { scroll, .. }, _) => match self.steps(key) {
                 Some(steps) => *scroll = scroll.saturating_add_signed(steps),
-                None if matches!(key, KeyCode::Esc | KeyCode::Enter | KeyCode::Char('q' | '?' | 'h')) => return,
+                None if matches!(
+                    key,
+                    KeyCode::Esc | KeyCode::Enter | KeyCode::Char('q' | '?' | 'h')
+                ) =>
+                {
+                    return;
+                }
                 None => return self.press(key),
             },
             (Overlay::Prompt(..), KeyCode::Esc) => return,
-            (Overlay::Prompt(question, answer), KeyCode::Enter) => return self.answer(*question, answer.trim()),
+            (Overlay::Prompt(question, answer), KeyCode::Enter) => {
+                return self.answer(*question, answer.trim());
+            }
             (Overlay::Prompt(_, answer), KeyCode::Backspace) => drop(answer.pop()),
             (Overlay::Prompt(_, answer), KeyCode::Char(letter)) => answer.push(letter),
             (Overlay::Prompt(..), _) => {}
@@ -210,7 +218,10 @@ impl App {
 
     fn next_pane(&mut self, step: isize) {
         let panes = self.placed.iter().map(|placed| &placed.pane);
-        let names: Vec<_> = panes.filter(|pane| pane.takes_focus()).map(|pane| pane.name).collect();
+        let names: Vec<_> = panes
+            .filter(|pane| pane.takes_focus())
+            .map(|pane| pane.name)
+            .collect();
         if let Some(name) = neighbour(&names, Some(&self.focus()), step) {
             self.set_focus(name);
         }
@@ -249,22 +260,36 @@ impl App {
 
     fn find(&mut self, skip: usize) {
         let start = self.cursor(self.focus()).index + skip;
-        let rows = self.table(self.focus()).map_or(&[][..], |table| &table.rows);
+        let rows = self
+            .table(self.focus())
+            .map_or(&[][..], |table| &table.rows);
         let mut wrapped = (start..start + rows.len()).map(|index| index % rows.len());
         match wrapped.find(|&index| rows[index].contains(&self.search)) {
             Some(index) => self.move_to(index),
-            None => self.say(&format!("No row of this table has \"{}\". Tab moves to the next table.", self.search)),
+            None => self.say(&format!(
+                "No row of this table has \"{}\". Tab moves to the next table.",
+                self.search
+            )),
         }
     }
 
     /// The headings of the table in focus, each with the screen column at which it ends.
     fn headings(&mut self) -> Vec<(String, usize)> {
         let sort = self.cursor(self.focus()).sort.clone();
-        let placed = self.placed.iter().find(|placed| placed.pane.name == self.focus());
-        let Some((placed, table)) = placed.and_then(|placed| Some((placed, placed.pane.as_table()?))) else {
+        let placed = self
+            .placed
+            .iter()
+            .find(|placed| placed.pane.name == self.focus());
+        let Some((placed, table)) =
+            placed.and_then(|placed| Some((placed, placed.pane.as_table()?)))
+        else {
             return Vec::new();
         };
-        let fit = Fit::within(table, placed.frame.inner(placed.area).width.into(), sort.as_deref());
+        let fit = Fit::within(
+            table,
+            placed.frame.inner(placed.area).width.into(),
+            sort.as_deref(),
+        );
         let mut end = 0;
         let headings = fit.slots.iter().filter_map(|slot| {
             end += slot.width + fit.gap;
@@ -275,7 +300,11 @@ impl App {
     }
 
     fn next_sort(&mut self, step: isize) {
-        let headings: Vec<String> = self.headings().into_iter().map(|heading| heading.0).collect();
+        let headings: Vec<String> = self
+            .headings()
+            .into_iter()
+            .map(|heading| heading.0)
+            .collect();
         let sort = neighbour(&headings, self.cursor(self.focus()).sort.as_ref(), step);
         self.sort_by(self.focus(), sort);
     }
@@ -313,7 +342,8 @@ impl App {
             return;
         };
         let mut all = findings::ranked(&self.snapshot).into_iter();
-        let finding = all.find(|found| pane == FINDINGS && findings::finding_id(found.0, found.1) == row.id);
+        let finding =
+            all.find(|found| pane == FINDINGS && findings::finding_id(found.0, found.1) == row.id);
         let evidence = finding.map(|found| Screen::explaining(found.1.kind));
         let (process, details) = (row.process, help::details(table, row));
         let histogram = row.histogram.clone();
@@ -327,7 +357,11 @@ impl App {
     }
 
     fn show_page(&mut self, table: Table, histogram: Vec<u64>) {
-        self.overlay = Some(Overlay::Page { table, histogram, scroll: 0 });
+        self.overlay = Some(Overlay::Page {
+            table,
+            histogram,
+            scroll: 0,
+        });
     }
 
     /// Undoes the latest kind of narrowing.

@@ -54,7 +54,10 @@ pub fn is_roomy(body: Rect) -> bool {
 
 fn side_by_side(area: Rect, count: usize) -> Vec<Rect> {
     let columns = Layout::horizontal(vec![Constraint::Fill(1); count]);
-    columns.spacing(u16::from(area.width < 100)).split(area).to_vec()
+    columns
+        .spacing(u16::from(area.width < 100))
+        .split(area)
+        .to_vec()
 }
 
 /// The least and the most lines that a band has use for.
@@ -63,7 +66,10 @@ fn needs(band: &Band, body: Rect) -> (u16, u16) {
     let each = panes.map(|(pane, area)| {
         let frame = Frame::of(pane, body);
         let wanted = pane.wanted_height(frame.inner(area).width);
-        (wanted.min(band.least) + frame.lines(), wanted + frame.lines())
+        (
+            wanted.min(band.least) + frame.lines(),
+            wanted + frame.lines(),
+        )
     });
     each.fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)))
 }
@@ -93,7 +99,10 @@ fn heights(bands: &[Band], body: Rect, focus: &str) -> Vec<u16> {
             left -= 1;
         }
     }
-    let fillers: Vec<usize> = order.into_iter().filter(|&band| bands[band].fills).collect();
+    let fillers: Vec<usize> = order
+        .into_iter()
+        .filter(|&band| bands[band].fills)
+        .collect();
     for &band in fillers.iter().cycle().take(left.into()) {
         heights[band] += 1;
     }
@@ -108,16 +117,21 @@ pub fn place(bands: Vec<Band>, body: Rect, focus: &str, zoomed: bool) -> Vec<Pla
     for (band, height) in bands.into_iter().zip(heights) {
         let areas = side_by_side(Rect { y, height, ..body }, band.panes.len());
         y += height;
-        placed.extend(band.panes.into_iter().zip(areas).map(|(pane, area)| Placed {
-            area: match zoomed {
-                true if pane.name == focus => body,
-                true => Rect::ZERO,
-                false => area,
-            },
-            frame: Frame::of(&pane, body),
-            rows: Vec::new(),
-            pane,
-        }));
+        placed.extend(
+            band.panes
+                .into_iter()
+                .zip(areas)
+                .map(|(pane, area)| Placed {
+                    area: match zoomed {
+                        true if pane.name == focus => body,
+                        true => Rect::ZERO,
+                        false => area,
+                    },
+                    frame: Frame::of(&pane, body),
+                    rows: Vec::new(),
+                    pane,
+                }),
+        );
     }
     placed
 }

@@ -41,12 +41,18 @@ pub struct Transport {
 }
 
 /// Shows the live view until the user quits, a signal ends it, or the snapshots stop.
-pub async fn run(snapshots: watch::Receiver<Arc<Snapshot>>, controls: mpsc::UnboundedSender<Control>) -> Result<()> {
+pub async fn run(
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    controls: mpsc::UnboundedSender<Control>,
+) -> Result<()> {
     show(snapshots, Remote::Live(controls)).await
 }
 
 /// The same over a recording. Whoever plays it moves `transport` on, and obeys changes to it.
-pub async fn replay(snapshots: watch::Receiver<Arc<Snapshot>>, transport: watch::Sender<Transport>) -> Result<()> {
+pub async fn replay(
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    transport: watch::Sender<Transport>,
+) -> Result<()> {
     show(snapshots, Remote::Replay(transport)).await
 }
 

@@ -1,8 +1,8 @@
 //! What a screen is made of.
 
 use super::timeline::Timeline;
-use crate::view::table::fit::Fit;
 use crate::view::table::Table;
+use crate::view::table::fit::Fit;
 
 pub enum Content {
     Table(Table),
@@ -44,7 +44,10 @@ impl Pane {
     }
 
     pub fn obvious(self) -> Self {
-        Self { is_obvious: true, ..self }
+        Self {
+            is_obvious: true,
+            ..self
+        }
     }
 
     pub fn as_table(&self) -> Option<&Table> {
@@ -68,7 +71,11 @@ impl Pane {
             }
             Content::Table(table) => {
                 let fit = Fit::within(table, width.into(), None);
-                let rows = table.rows.iter().take(MOST_ROWS).map(|row| fit.height(row).min(MOST_ROWS));
+                let rows = table
+                    .rows
+                    .iter()
+                    .take(MOST_ROWS)
+                    .map(|row| fit.height(row).min(MOST_ROWS));
                 rows.sum::<usize>() + usize::from(table.has_headings())
             }
             Content::Histogram(_) | Content::Graph(_) => 5,
@@ -100,7 +107,10 @@ impl Band {
     }
 
     pub fn filling(self) -> Self {
-        Self { fills: true, ..self }
+        Self {
+            fills: true,
+            ..self
+        }
     }
 }
 
@@ -133,9 +143,14 @@ impl Cursor {
         }
         // Ids can repeat, so the row that is still in place wins.
         let is_at = |index: &usize| table.rows.get(*index).map(|row| row.id) == self.row;
-        let found = [self.index].into_iter().chain(0..table.rows.len()).find(is_at);
+        let found = [self.index]
+            .into_iter()
+            .chain(0..table.rows.len())
+            .find(is_at);
         let last = table.rows.len().saturating_sub(1);
-        self.index = self.row.map_or(0, |_| found.unwrap_or(self.index).min(last));
+        self.index = self
+            .row
+            .map_or(0, |_| found.unwrap_or(self.index).min(last));
     }
 }
 

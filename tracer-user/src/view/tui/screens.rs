@@ -109,9 +109,22 @@ fn relevant_findings(app: &App, process: Option<&Process>) -> Band {
     Band::new(1, 4, if_any(FINDINGS, table).map(Pane::obvious))
 }
 
-fn graph(title: &str, least_top: f64, show: fn(f64) -> String, values: impl Iterator<Item = Option<f64>>) -> Pane {
+fn graph(
+    title: &str,
+    least_top: f64,
+    show: fn(f64) -> String,
+    values: impl Iterator<Item = Option<f64>>,
+) -> Pane {
     let values = values.collect();
-    Pane::new("graph", title.to_owned(), Content::Graph(Graph { values, least_top, show }))
+    Pane::new(
+        "graph",
+        title.to_owned(),
+        Content::Graph(Graph {
+            values,
+            least_top,
+            show,
+        }),
+    )
 }
 
 fn show_bytes(bytes: f64) -> String {
@@ -120,11 +133,25 @@ fn show_bytes(bytes: f64) -> String {
 
 fn activity_graphs(process: &Process) -> [Pane; 3] {
     let of = |pick: fn(&Moment) -> Option<f64>| process.history.iter().map(pick);
-    let busy = if process.rates.busy_estimated { "~GPU busy" } else { "GPU busy" };
+    let busy = if process.rates.busy_estimated {
+        "~GPU busy"
+    } else {
+        "GPU busy"
+    };
     [
         graph(busy, 1.0, text::percent, of(|moment| moment.rates.busy)),
-        graph("Packets/s", 1.0, text::count, of(|moment| moment.rates.packets_per_second)),
-        graph("Evicted", 1.0, text::percent, of(|moment| moment.rates.evicted)),
+        graph(
+            "Packets/s",
+            1.0,
+            text::count,
+            of(|moment| moment.rates.packets_per_second),
+        ),
+        graph(
+            "Evicted",
+            1.0,
+            text::percent,
+            of(|moment| moment.rates.evicted),
+        ),
     ]
 }
 
@@ -137,19 +164,31 @@ fn top(app: &App, process: Option<&Process>) -> Vec<Band> {
     }
     // Eight GPUs take four lines of a small screen.
     let count = snapshot.gpus.len();
-    let each = if count > 4 && !is_roomy(app.body) { count.div_ceil(2) } else { count };
+    let each = if count > 4 && !is_roomy(app.body) {
+        count.div_ceil(2)
+    } else {
+        count
+    };
     let halves = snapshot.gpus.chunks(each.max(1)).enumerate();
-    let halves = halves.map(|(half, some)| Pane::table(numbered(half), gpus::gpus(snapshot, some)).obvious());
+    let halves = halves
+        .map(|(half, some)| Pane::table(numbered(half), gpus::gpus(snapshot, some)).obvious());
 
     let found = if_any(FINDINGS, findings::findings(snapshot, |_, _| true));
     let mut bands = vec![
         Band::new(2, 9, halves),
         Band::new(1, 6, found),
-        Band::new(3, 2, if_any("notices", findings::notices(snapshot)).map(Pane::obvious)),
+        Band::new(
+            3,
+            2,
+            if_any("notices", findings::notices(snapshot)).map(Pane::obvious),
+        ),
         Band::new(0, 5, [Pane::table(PROCESSES, all).obvious()]),
     ];
     if let Some(process) = process {
-        let beside = [Pane::table("calls", calls::calls(process)), Pane::table("kernels", kernels::kernels(process))];
+        let beside = [
+            Pane::table("calls", calls::calls(process)),
+            Pane::table("kernels", kernels::kernels(process)),
+        ];
         bands.push(Band::new(4, 3, beside.map(Pane::obvious)).filling());
         bands.push(Band::new(5, 3, [timeline_pane(app, process).obvious()]));
     }
@@ -160,7 +199,11 @@ fn hang(app: &App, process: &Process) -> Vec<Band> {
     let snapshot = &*app.snapshot;
     vec![
         relevant_findings(app, None),
-        Band::new(0, 9, [Pane::table(PROCESSES, queues::by_process(snapshot, &app.listed())).obvious()]),
+        Band::new(
+            0,
+            9,
+            [Pane::table(PROCESSES, queues::by_process(snapshot, &app.listed())).obvious()],
+        ),
         table(2, 2, "queues", queues::queues(snapshot, process)),
         table(3, 2, "threads", queues::threads(snapshot, process)).filling(),
         Band::new(4, 3, if_any("pending", queues::pending(process))),
@@ -168,7 +211,11 @@ fn hang(app: &App, process: &Process) -> Vec<Band> {
 }
 
 fn histogram(of: &'static str) -> Pane {
-    Pane::new("histogram", "Times of the selected row".to_owned(), Content::Histogram(of))
+    Pane::new(
+        "histogram",
+        "Times of the selected row".to_owned(),
+        Content::Histogram(of),
+    )
 }
 
 fn gpu_work(app: &App, process: &Process) -> Vec<Band> {
@@ -183,14 +230,25 @@ fn gpu_work(app: &App, process: &Process) -> Vec<Band> {
 }
 
 fn timeline_pane(app: &App, process: &Process) -> Pane {
-    let timeline = Timeline::new(&app.snapshot, process, app.window(process), app.screen == Screen::Top);
-    Pane::new("timeline", timeline.title(&app.snapshot), Content::Timeline(timeline))
+    let timeline = Timeline::new(
+        &app.snapshot,
+        process,
+        app.window(process),
+        app.screen == Screen::Top,
+    );
+    Pane::new(
+        "timeline",
+        timeline.title(&app.snapshot),
+        Content::Timeline(timeline),
+    )
 }
 
 fn timeline(app: &App, process: &Process) -> Vec<Band> {
     let window = app.window(process);
     let mut within = work::dispatches(&app.snapshot, process, |dispatch| {
-        let (start_ns, end_ns) = dispatch.span().unwrap_or((dispatch.submit_ns, dispatch.submit_ns));
+        let (start_ns, end_ns) = dispatch
+            .span()
+            .unwrap_or((dispatch.submit_ns, dispatch.submit_ns));
         window.overlaps(start_ns, end_ns)
     });
     within.title = "Dispatches in view".to_owned();
@@ -202,15 +260,30 @@ fn timeline(app: &App, process: &Process) -> Vec<Band> {
 
 fn allocations(app: &App, process: &Process) -> Vec<Band> {
     let snapshot = &*app.snapshot;
-    let of = |pick: fn(&Moment) -> Option<u64>| process.history.iter().map(move |m| Some(pick(m)? as f64));
+    let of = |pick: fn(&Moment) -> Option<u64>| {
+        process.history.iter().map(move |m| Some(pick(m)? as f64))
+    };
     let graphs = [
-        graph("By the driver", 1.0, show_bytes, of(|moment| moment.driver_bytes)),
+        graph(
+            "By the driver",
+            1.0,
+            show_bytes,
+            of(|moment| moment.driver_bytes),
+        ),
         graph("Traced", 1.0, show_bytes, of(|moment| moment.live_bytes)),
     ];
     vec![
         relevant_findings(app, None),
-        Band::new(3, 3, if_any("gpus", gpus::memory(snapshot)).map(Pane::obvious)),
-        Band::new(0, 4, [Pane::table(PROCESSES, memory::by_process(&app.listed())).obvious()]),
+        Band::new(
+            3,
+            3,
+            if_any("gpus", gpus::memory(snapshot)).map(Pane::obvious),
+        ),
+        Band::new(
+            0,
+            4,
+            [Pane::table(PROCESSES, memory::by_process(&app.listed())).obvious()],
+        ),
         table(2, 3, "allocations", memory::allocations(snapshot, process)).filling(),
         table(4, 3, "totals", memory::totals(process)),
         Band::new(5, 2, graphs),
@@ -221,14 +294,26 @@ fn host_calls(app: &App, process: &Process) -> Vec<Band> {
     vec![
         relevant_findings(app, Some(process)),
         table(0, 4, "calls", calls::calls(process)),
-        Band::new(3, 3, (!process.calls.is_empty()).then(|| histogram("calls"))),
+        Band::new(
+            3,
+            3,
+            (!process.calls.is_empty()).then(|| histogram("calls")),
+        ),
         table(2, 4, "log", calls::log(&app.snapshot, process)).filling(),
     ]
 }
 
 fn single_events(app: &App, process: &Process) -> Vec<Band> {
     let snapshot = &*app.snapshot;
-    let mut bands = vec![table(0, 3, DISPATCHES, work::dispatches(snapshot, process, |_| true)).filling()];
+    let mut bands = vec![
+        table(
+            0,
+            3,
+            DISPATCHES,
+            work::dispatches(snapshot, process, |_| true),
+        )
+        .filling(),
+    ];
     if process.attached || process.gpu_time.is_some() {
         bands.extend([
             table(1, 3, "submits", work::submits(snapshot, process)),
@@ -242,7 +327,9 @@ fn single_events(app: &App, process: &Process) -> Vec<Band> {
 }
 
 fn hardware_counters(app: &App, process: &Process) -> Vec<Band> {
-    let tables = counters::of_process(process).into_iter().chain(counters::of_gpus(&app.snapshot));
+    let tables = counters::of_process(process)
+        .into_iter()
+        .chain(counters::of_gpus(&app.snapshot));
     let band = |(index, one)| table(index as u8, 4, numbered(index), one);
     tables.enumerate().map(band).collect()
 }
@@ -261,13 +348,26 @@ fn machine(app: &App) -> Vec<Band> {
     let chosen = app.chosen_row("gpus").unwrap_or(0) as usize;
     let graphs = snapshot.gpus.get(chosen).into_iter().flat_map(|gpu| {
         let of = |pick: fn(&GpuMoment) -> Option<f64>| gpu.history.iter().map(pick);
-        let vram = gpu.history.iter().map(|m| ratio(m.vram_used_bytes, gpu.sample.vram_total_bytes));
+        let vram = gpu
+            .history
+            .iter()
+            .map(|m| ratio(m.vram_used_bytes, gpu.sample.vram_total_bytes));
         let title = |what| format!("GPU {} {what}", gpu.info.index);
         let cap = gpu.sample.power_cap_watts.unwrap_or(1.0);
         [
-            graph(&title("busy"), 1.0, text::percent, of(|moment| gpus::busy(moment.busy_percent))),
+            graph(
+                &title("busy"),
+                1.0,
+                text::percent,
+                of(|moment| gpus::busy(moment.busy_percent)),
+            ),
             graph(&title("VRAM"), 1.0, text::percent, vram),
-            graph(&title("power"), cap, |watts| format!("{watts:.0}W"), of(|moment| moment.power_watts)),
+            graph(
+                &title("power"),
+                cap,
+                |watts| format!("{watts:.0}W"),
+                of(|moment| moment.power_watts),
+            ),
         ]
     });
     vec![

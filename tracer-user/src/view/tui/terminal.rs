@@ -37,7 +37,9 @@ impl Terminal {
             report(panic);
         }));
         let screen = ratatui::Terminal::new(CrosstermBackend::new(stdout()))?;
-        let mut terminal = Self { screen: ManuallyDrop::new(screen) };
+        let mut terminal = Self {
+            screen: ManuallyDrop::new(screen),
+        };
         terminal.enter().context("cannot set up the terminal")?;
         Ok(terminal)
     }
@@ -53,7 +55,10 @@ impl Terminal {
     }
 
     pub fn draw(&mut self, paint: impl FnOnce(&mut Frame)) -> Result<()> {
-        ensure!(!PANICKED.load(Ordering::Relaxed), "stopping after the internal error above");
+        ensure!(
+            !PANICKED.load(Ordering::Relaxed),
+            "stopping after the internal error above"
+        );
         if has_terminal() {
             self.screen.draw(paint)?;
         }
@@ -87,7 +92,12 @@ fn has_terminal() -> bool {
 /// Errors mean that the terminal is gone, and with it the need to restore it.
 fn restore() {
     if has_terminal() {
-        let _ = execute!(stdout(), DisableMouseCapture, LeaveAlternateScreen, cursor::Show);
+        let _ = execute!(
+            stdout(),
+            DisableMouseCapture,
+            LeaveAlternateScreen,
+            cursor::Show
+        );
         let _ = terminal::disable_raw_mode();
     }
 }
@@ -96,6 +106,8 @@ fn restore() {
 pub fn input() -> io::Result<mpsc::UnboundedReceiver<Event>> {
     let (sender, events) = mpsc::unbounded_channel();
     let forward = move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {};
-    std::thread::Builder::new().name("input".to_owned()).spawn(forward)?;
+    std::thread::Builder::new()
+        .name("input".to_owned())
+        .spawn(forward)?;
     Ok(events)
 }

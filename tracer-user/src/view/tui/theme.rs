@@ -27,7 +27,9 @@ pub fn of(tone: Tone) -> Style {
 /// One of a few colours, always the same for a `key`.
 pub fn varied(key: u64) -> Style {
     const COLOURS: [u8; 7] = [32, 35, 136, 98, 37, 167, 64];
-    Style::new().fg(Color::Indexed(COLOURS[(key % COLOURS.len() as u64) as usize]))
+    Style::new().fg(Color::Indexed(
+        COLOURS[(key % COLOURS.len() as u64) as usize],
+    ))
 }
 
 pub fn remove_colour(buffer: &mut Buffer) {

@@ -53,7 +53,11 @@ fn add(table: &mut Table, column: usize, pid: Pid, mut node: Node, lines: (&str,
         let mut cells = vec![Cell::blank(); table.columns.len()];
         cells[0] = Cell::id(pid).tone(Tone::Quiet);
         cells[column] = Cell::text(&node.comm).tone(Tone::Quiet);
-        node.rows.push(Row { id: row_id(pid), cells, ..Row::default() });
+        node.rows.push(Row {
+            id: row_id(pid),
+            cells,
+            ..Row::default()
+        });
     }
     for mut row in node.rows {
         row.cells[column].text.insert_str(0, lines.0);
@@ -61,8 +65,15 @@ fn add(table: &mut Table, column: usize, pid: Pid, mut node: Node, lines: (&str,
     }
     let last = node.children.keys().next_back().copied();
     for (pid, child) in node.children {
-        let (branch, trunk) = if Some(pid) == last { ("└ ", "  ") } else { ("├ ", "│ ") };
-        let (own, below) = (format!("{}{branch}", lines.1), format!("{}{trunk}", lines.1));
+        let (branch, trunk) = if Some(pid) == last {
+            ("└ ", "  ")
+        } else {
+            ("├ ", "│ ")
+        };
+        let (own, below) = (
+            format!("{}{branch}", lines.1),
+            format!("{}{trunk}", lines.1),
+        );
         add(table, column, pid, child, (&own, &below));
     }
 }

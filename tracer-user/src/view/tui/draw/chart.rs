@@ -12,8 +12,14 @@ use crate::view::tui::theme;
 /// Columns of shares from 0 to 1, with a dot for each unknown one. Only zero is drawn as nothing.
 fn columns(shares: &[Option<f64>], area: Rect, buffer: &mut Buffer) {
     let steps = u64::from(area.height) * 8;
-    let heights = shares.iter().map(|share| (share.unwrap_or(0.0) * steps as f64).ceil() as u64);
-    Sparkline::default().data(heights).max(steps).style(theme::ACCENT).render(area, buffer);
+    let heights = shares
+        .iter()
+        .map(|share| (share.unwrap_or(0.0) * steps as f64).ceil() as u64);
+    Sparkline::default()
+        .data(heights)
+        .max(steps)
+        .style(theme::ACCENT)
+        .render(area, buffer);
     for (share, column) in shares.iter().zip(area.columns()) {
         if share.is_none() && !area.is_empty() {
             buffer.set_string(column.x, column.bottom() - 1, "·", theme::QUIET);
@@ -25,7 +31,11 @@ fn columns(shares: &[Option<f64>], area: Rect, buffer: &mut Buffer) {
 pub fn graph(graph: &Graph, area: Rect, buffer: &mut Buffer) -> String {
     let width = usize::from(area.width);
     let shown = &graph.values[graph.values.len().saturating_sub(width)..];
-    let top = shown.iter().flatten().copied().fold(graph.least_top, f64::max);
+    let top = shown
+        .iter()
+        .flatten()
+        .copied()
+        .fold(graph.least_top, f64::max);
     let mut shares = vec![None; width - shown.len()];
     shares.extend(shown.iter().map(|value| value.map(|value| value / top)));
     columns(&shares, area, buffer);
@@ -42,7 +52,11 @@ pub fn histogram(counts: &[u64], area: Rect, buffer: &mut Buffer) {
     const LABEL_WIDTH: usize = 9;
     let counts = &counts[..counts.len().min(64)];
     let is_used = |count: &u64| *count > 0;
-    let Some((first, last)) = counts.iter().position(is_used).zip(counts.iter().rposition(is_used)) else {
+    let Some((first, last)) = counts
+        .iter()
+        .position(is_used)
+        .zip(counts.iter().rposition(is_used))
+    else {
         return;
     };
     if area.height < 2 {
@@ -51,9 +65,24 @@ pub fn histogram(counts: &[u64], area: Rect, buffer: &mut Buffer) {
     let used = &counts[first..=last];
     let each = (usize::from(area.width) / used.len()).clamp(1, WIDEST_BAR);
     let most = used.iter().copied().max().unwrap_or(1) as f64;
-    let bar = |&count: &u64| (0..each).map(move |x| Some(if x + 1 == each && x > 0 { 0.0 } else { count as f64 / most }));
+    let bar = |&count: &u64| {
+        (0..each).map(move |x| {
+            Some(if x + 1 == each && x > 0 {
+                0.0
+            } else {
+                count as f64 / most
+            })
+        })
+    };
     let shares: Vec<_> = used.iter().flat_map(bar).collect();
-    columns(&shares, Rect { height: area.height - 1, ..area }, buffer);
+    columns(
+        &shares,
+        Rect {
+            height: area.height - 1,
+            ..area
+        },
+        buffer,
+    );
 
     let all: f64 = used.iter().map(|&count| count as f64).sum();
     for (place, &count) in used.iter().enumerate().step_by(LABEL_WIDTH.div_ceil(each)) {
@@ -63,7 +92,13 @@ pub fn histogram(counts: &[u64], area: Rect, buffer: &mut Buffer) {
         }
         let room = usize::from(area.width).saturating_sub(place * each);
         if room >= LABEL_WIDTH - 1 {
-            buffer.set_stringn(area.x + (place * each) as u16, area.bottom() - 1, label, room, theme::QUIET);
+            buffer.set_stringn(
+                area.x + (place * each) as u16,
+                area.bottom() - 1,
+                label,
+                room,
+                theme::QUIET,
+            );
         }
     }
 }

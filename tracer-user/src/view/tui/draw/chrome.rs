@@ -26,16 +26,41 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
         ),
     ]);
     let warning = theme::of(Tone::Warning);
-    let live = snapshot.processes.iter().filter(|process| process.ended_ns.is_none());
+    let live = snapshot
+        .processes
+        .iter()
+        .filter(|process| process.ended_ns.is_none());
     let parts = [
         Some(("hsatop".to_owned(), theme::KEY)),
-        app.held_back.as_ref().map(|_| ("FROZEN".to_owned(), warning.reversed())),
-        app.logs_all_calls.then(|| ("LOGGING".to_owned(), warning.reversed())),
-        snapshot.host.title.as_ref().map(|title| (printable(title).into_owned(), warning)),
-        Some((tables::moment(snapshot, snapshot.time_ns, "%T"), Style::new())),
-        Some((printable(&snapshot.host.hostname).into_owned(), theme::HEADING)),
-        Some((tables::counted(live.count(), "process", "processes"), Style::new())),
-        Some((format!("watched {}", text::duration(snapshot.time_ns.saturating_sub(snapshot.start_ns))), theme::QUIET)),
+        app.held_back
+            .as_ref()
+            .map(|_| ("FROZEN".to_owned(), warning.reversed())),
+        app.logs_all_calls
+            .then(|| ("LOGGING".to_owned(), warning.reversed())),
+        snapshot
+            .host
+            .title
+            .as_ref()
+            .map(|title| (printable(title).into_owned(), warning)),
+        Some((
+            tables::moment(snapshot, snapshot.time_ns, "%T"),
+            Style::new(),
+        )),
+        Some((
+            printable(&snapshot.host.hostname).into_owned(),
+            theme::HEADING,
+        )),
+        Some((
+            tables::counted(live.count(), "process", "processes"),
+            Style::new(),
+        )),
+        Some((
+            format!(
+                "watched {}",
+                text::duration(snapshot.time_ns.saturating_sub(snapshot.start_ns))
+            ),
+            theme::QUIET,
+        )),
     ];
     let mut room = usize::from(area.width).saturating_sub(cost.width());
     let mut line = Line::default();
@@ -68,9 +93,19 @@ pub fn tabs(app: &mut App, area: Rect, buffer: &mut Buffer) {
             true => (theme::KEY.reversed(), theme::KEY.reversed()),
             false => (theme::KEY, Style::new()),
         };
-        let name = name.strip_prefix('F').map_or(format!("{gap}{name}{gap}"), |rest| format!("{rest}{gap}"));
-        let tab = Line::from_iter([Span::styled(format!("{gap}{key}"), key_style), Span::styled(name, name_style)]);
-        let place = Rect { x, width: tab.width() as u16, ..area }.intersection(area);
+        let name = name
+            .strip_prefix('F')
+            .map_or(format!("{gap}{name}{gap}"), |rest| format!("{rest}{gap}"));
+        let tab = Line::from_iter([
+            Span::styled(format!("{gap}{key}"), key_style),
+            Span::styled(name, name_style),
+        ]);
+        let place = Rect {
+            x,
+            width: tab.width() as u16,
+            ..area
+        }
+        .intersection(area);
         x += tab.width() as u16 + 1;
         tab.render(place, buffer);
         app.tabs.push((place, screen));
@@ -80,9 +115,15 @@ pub fn tabs(app: &mut App, area: Rect, buffer: &mut Buffer) {
 /// A replay's position, then whichever is due: a prompt, a message, or the process and keys.
 pub fn footer(app: &mut App, width: u16) -> Vec<Line<'static>> {
     let width = usize::from(width);
-    let mut lines: Vec<_> = app.transport().map(|transport| position(app, transport, width)).into_iter().collect();
+    let mut lines: Vec<_> = app
+        .transport()
+        .map(|transport| position(app, transport, width))
+        .into_iter()
+        .collect();
     match (&app.overlay, &app.message) {
-        (Some(Overlay::Prompt(question, answer)), _) => lines.extend(prompt(*question, answer, width)),
+        (Some(Overlay::Prompt(question, answer)), _) => {
+            lines.extend(prompt(*question, answer, width))
+        }
         (_, Some((message, _))) => {
             let said = |line: &str| Line::styled(line.to_owned(), theme::of(Tone::Warning).bold());
             lines.extend(wrap(message, width).into_iter().take(3).map(said));
@@ -95,14 +136,25 @@ pub fn footer(app: &mut App, width: u16) -> Vec<Line<'static>> {
 fn position(app: &App, transport: Transport, width: usize) -> Line<'static> {
     let (first_ns, last_ns) = transport.span_ns;
     let done_ns = app.snapshot.time_ns.clamp(first_ns, last_ns) - first_ns;
-    let state = if transport.playing { "playing" } else { "paused" };
+    let state = if transport.playing {
+        "playing"
+    } else {
+        "paused"
+    };
     let speed = match transport.speed {
         1.0.. => format!("{}×", transport.speed),
         speed => format!("1/{}×", 1.0 / speed),
     };
-    let mut words = format!("{state} {speed} {} of {} ", text::duration(done_ns), text::duration(last_ns - first_ns));
+    let mut words = format!(
+        "{state} {speed} {} of {} ",
+        text::duration(done_ns),
+        text::duration(last_ns - first_ns)
+    );
     if app.snapshot.start_ns > first_ns {
-        words += &format!("(totals since {}) ", text::duration(app.snapshot.start_ns - first_ns));
+        words += &format!(
+            "(totals since {}) ",
+            text::duration(app.snapshot.start_ns - first_ns)
+        );
     }
     let room = width.saturating_sub(width_of(&words));
     let done = (room as f64 * done_ns as f64 / (last_ns - first_ns).max(1) as f64) as usize;
@@ -115,15 +167,28 @@ fn position(app: &App, transport: Transport, width: usize) -> Line<'static> {
 
 fn prompt(question: Question, answer: &str, width: usize) -> [Line<'static>; 2] {
     let (label, hint) = match question {
-        Question::Filter => ("Filter: ", "Keeps this table's rows that have the text.".to_owned()),
-        Question::Search => ("Search: ", "Finds the text in this table; n finds the next.".to_owned()),
-        Question::Counters => ("Counters: ", format!("{}; none turns them off.", counters::CHOICES)),
+        Question::Filter => (
+            "Filter: ",
+            "Keeps this table's rows that have the text.".to_owned(),
+        ),
+        Question::Search => (
+            "Search: ",
+            "Finds the text in this table; n finds the next.".to_owned(),
+        ),
+        Question::Counters => (
+            "Counters: ",
+            format!("{}; none turns them off.", counters::CHOICES),
+        ),
         Question::GoTo => ("Go to: ", format!("Such as {}.", seek::FORMS)),
     };
     let answer = tail(&printable(answer), width.saturating_sub(label.len() + 1)).to_owned();
     [
         Line::styled(hint + " Esc cancels.", theme::QUIET),
-        Line::from_iter([Span::styled(label, theme::KEY), Span::raw(answer), Span::styled(" ", theme::SELECTED)]),
+        Line::from_iter([
+            Span::styled(label, theme::KEY),
+            Span::raw(answer),
+            Span::styled(" ", theme::SELECTED),
+        ]),
     ]
 }
 
@@ -132,8 +197,13 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
     let filter = printable(&app.cursor(app.focus()).filter).into_owned();
     let is_live = app.transport().is_none();
     let process = app.process();
-    let attached = process.filter(|p| is_live && p.ended_ns.is_none()).map(|p| p.attached);
-    let is_hidden = app.placed.iter().any(|placed| placed.area.is_empty() && placed.pane.takes_focus());
+    let attached = process
+        .filter(|p| is_live && p.ended_ns.is_none())
+        .map(|p| p.attached);
+    let is_hidden = app
+        .placed
+        .iter()
+        .any(|placed| placed.area.is_empty() && placed.pane.takes_focus());
     let clear = format!("clear filter \"{}\"", truncate(&filter, 12));
     let keys = [
         (true, "?", "help"),
@@ -158,11 +228,16 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         (true, "/", "search"),
         (is_live, "s", "save recording"),
     ];
-    let caption = process.map(|process| truncate(&processes::caption(process), (width * 2 / 5).min(80)));
-    let mut line = Line::from_iter(caption.map(|caption| Span::styled(format!("{caption} "), theme::HEADING)));
+    let caption =
+        process.map(|process| truncate(&processes::caption(process), (width * 2 / 5).min(80)));
+    let mut line =
+        Line::from_iter(caption.map(|caption| Span::styled(format!("{caption} "), theme::HEADING)));
     for (_, key, action) in keys.into_iter().filter(|key| key.0) {
         if line.width() + width_of(key) + width_of(action) + 3 <= width {
-            line.extend([Span::styled(format!(" {key} "), theme::KEY), Span::raw(format!("{action} "))]);
+            line.extend([
+                Span::styled(format!(" {key} "), theme::KEY),
+                Span::raw(format!("{action} ")),
+            ]);
         }
     }
     line

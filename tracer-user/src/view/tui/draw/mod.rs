@@ -23,7 +23,13 @@ pub fn all(app: &mut App, buffer: &mut Buffer) {
     }
     let footer = chrome::footer(app, area.width);
     let heights = [1, 1, 0, footer.len() as u16];
-    let constraints = heights.map(|lines| if lines == 0 { Constraint::Fill(1) } else { Constraint::Length(lines) });
+    let constraints = heights.map(|lines| {
+        if lines == 0 {
+            Constraint::Fill(1)
+        } else {
+            Constraint::Length(lines)
+        }
+    });
     let [header, tabs, body, bottom] = Layout::vertical(constraints).areas(area);
     app.body = body;
     app.arrange();
@@ -33,10 +39,18 @@ pub fn all(app: &mut App, buffer: &mut Buffer) {
     for index in 0..app.placed.len() {
         pane(app, index, buffer);
     }
-    if let Some(Overlay::Page { table, histogram, scroll }) = &mut app.overlay {
+    if let Some(Overlay::Page {
+        table,
+        histogram,
+        scroll,
+    }) = &mut app.overlay
+    {
         page(table, histogram, scroll, body, buffer);
     }
-    for (line, area) in chrome::footer(app, area.width).into_iter().zip(bottom.rows()) {
+    for (line, area) in chrome::footer(app, area.width)
+        .into_iter()
+        .zip(bottom.rows())
+    {
         line.render(area, buffer);
     }
     if !app.colour {
@@ -57,9 +71,20 @@ fn pane(app: &mut App, index: usize, buffer: &mut Buffer) {
     let mut rows = Vec::new();
     match &placed.pane.content {
         Content::Table(content) => {
-            rows = table::draw(content, &mut cursor, has_focus, name == PROCESSES, inner, buffer);
-            if rows.first() != Some(&0) || rows.last().map(|last| last + 1) != Some(content.rows.len()) {
-                note = rows.first().map_or(note, |_| format!("{} of {}", cursor.index + 1, content.rows.len()));
+            rows = table::draw(
+                content,
+                &mut cursor,
+                has_focus,
+                name == PROCESSES,
+                inner,
+                buffer,
+            );
+            if rows.first() != Some(&0)
+                || rows.last().map(|last| last + 1) != Some(content.rows.len())
+            {
+                note = rows.first().map_or(note, |_| {
+                    format!("{} of {}", cursor.index + 1, content.rows.len())
+                });
             }
         }
         Content::Histogram(of) => {
@@ -67,7 +92,9 @@ fn pane(app: &mut App, index: usize, buffer: &mut Buffer) {
         }
         Content::Graph(graph) => note = chart::graph(graph, inner, buffer),
         Content::Timeline(timeline) => {
-            let selected = app.row(DISPATCHES).filter(|_| app.screen == Screen::Timeline);
+            let selected = app
+                .row(DISPATCHES)
+                .filter(|_| app.screen == Screen::Timeline);
             timeline.draw(selected.map(|row| row.id), inner, buffer);
         }
     }
@@ -85,18 +112,34 @@ fn frame(placed: &Placed, has_focus: bool, note: &str, buffer: &mut Buffer) {
         Frame::Title => Borders::TOP,
         Frame::Box => Borders::ALL,
     };
-    let (line, words) = if has_focus { (theme::ACCENT, theme::KEY) } else { (theme::QUIET, theme::HEADING) };
-    let title = Span::styled(format!(" {} ", placed.pane.title), ratatui::style::Style::reset().patch(words));
-    let mut block = Block::new().borders(borders).border_type(BorderType::Rounded).border_style(line);
+    let (line, words) = if has_focus {
+        (theme::ACCENT, theme::KEY)
+    } else {
+        (theme::QUIET, theme::HEADING)
+    };
+    let title = Span::styled(
+        format!(" {} ", placed.pane.title),
+        ratatui::style::Style::reset().patch(words),
+    );
+    let mut block = Block::new()
+        .borders(borders)
+        .border_type(BorderType::Rounded)
+        .border_style(line);
     if !note.is_empty() && title.width() + note.len() + 4 <= placed.area.width.into() {
         block = block.title(Line::from(format!(" {note} ─")).right_aligned());
     }
-    block.title(Line::from_iter([Span::raw("─"), title])).render(placed.area, buffer);
+    block
+        .title(Line::from_iter([Span::raw("─"), title]))
+        .render(placed.area, buffer);
 }
 
 fn page(content: &Table, histogram: &[u64], scroll: &mut usize, body: Rect, buffer: &mut Buffer) {
     let width = body.width.min(120);
-    let chart_lines = if histogram.is_empty() { 0 } else { (body.height / 4).min(6) };
+    let chart_lines = if histogram.is_empty() {
+        0
+    } else {
+        (body.height / 4).min(6)
+    };
     let lines = table::all_lines(content, width - 4);
     let height = (lines.len() + 2 + usize::from(chart_lines)).min(body.height.into()) as u16;
     let area = body.centered(Constraint::Length(width), Constraint::Length(height));
@@ -106,7 +149,11 @@ fn page(content: &Table, histogram: &[u64], scroll: &mut usize, body: Rect, buff
     *scroll = hidden.min(*scroll);
 
     Clear.render(area, buffer);
-    let hint = if *scroll < hidden { " ↓ more   Esc closes " } else { " Esc closes " };
+    let hint = if *scroll < hidden {
+        " ↓ more   Esc closes "
+    } else {
+        " Esc closes "
+    };
     Block::bordered()
         .border_type(BorderType::Rounded)
         .border_style(theme::ACCENT)

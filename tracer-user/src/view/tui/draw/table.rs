@@ -13,16 +13,28 @@ use crate::view::tui::theme;
 
 /// Returns the row on each line below the headings. `always_marked` shows the cursor even
 /// without the focus.
-pub fn draw(table: &Table, cursor: &mut Cursor, has_focus: bool, always_marked: bool, area: Rect, buffer: &mut Buffer) -> Vec<usize> {
+pub fn draw(
+    table: &Table,
+    cursor: &mut Cursor,
+    has_focus: bool,
+    always_marked: bool,
+    area: Rect,
+    buffer: &mut Buffer,
+) -> Vec<usize> {
     let mut free = area.rows();
     if table.rows.is_empty() {
-        for (text, line) in wrap(&table.when_empty, area.width.into()).into_iter().zip(free) {
+        for (text, line) in wrap(&table.when_empty, area.width.into())
+            .into_iter()
+            .zip(free)
+        {
             Line::styled(text, theme::QUIET).render(line, buffer);
         }
         return Vec::new();
     }
     let fit = Fit::within(table, area.width.into(), cursor.sort.as_deref());
-    if table.has_headings() && let Some(line) = free.next() {
+    if table.has_headings()
+        && let Some(line) = free.next()
+    {
         headings(table, &fit, cursor, has_focus).render(line, buffer);
     }
     let room = usize::from(area.height).saturating_sub(table.has_headings().into());
@@ -31,7 +43,8 @@ pub fn draw(table: &Table, cursor: &mut Cursor, has_focus: bool, always_marked: 
     let first = cursor.first_shown;
     let shown = &table.rows[first..table.rows.len().min(first + room)];
     let lines = (first..).zip(shown.iter().zip(fit.lines(shown)));
-    let lines = lines.flat_map(|(index, (row, lines))| lines.into_iter().map(move |texts| (index, row, texts)));
+    let lines = lines
+        .flat_map(|(index, (row, lines))| lines.into_iter().map(move |texts| (index, row, texts)));
     let mut rows = Vec::new();
     for ((index, row, texts), line) in lines.zip(free) {
         let mark = (index == cursor.index).then_some(match has_focus {
@@ -39,7 +52,9 @@ pub fn draw(table: &Table, cursor: &mut Cursor, has_focus: bool, always_marked: 
             false if always_marked => Style::new().underlined(),
             false => Style::new(),
         });
-        styled(&fit, row, texts, mark == Some(theme::SELECTED)).style(mark.unwrap_or_default()).render(line, buffer);
+        styled(&fit, row, texts, mark == Some(theme::SELECTED))
+            .style(mark.unwrap_or_default())
+            .render(line, buffer);
         rows.push(index);
     }
     rows
@@ -49,7 +64,12 @@ pub fn draw(table: &Table, cursor: &mut Cursor, has_focus: bool, always_marked: 
 pub fn all_lines(table: &Table, width: u16) -> Vec<Line<'static>> {
     let fit = Fit::within(table, width.into(), None);
     let rows = table.rows.iter().zip(fit.lines(&table.rows));
-    rows.flat_map(|(row, lines)| lines.into_iter().map(|texts| styled(&fit, row, texts, false))).collect()
+    rows.flat_map(|(row, lines)| {
+        lines
+            .into_iter()
+            .map(|texts| styled(&fit, row, texts, false))
+    })
+    .collect()
 }
 
 fn styled(fit: &Fit, row: &Row, texts: Vec<String>, is_plain: bool) -> Line<'static> {
@@ -73,9 +93,16 @@ fn headings(table: &Table, fit: &Fit, cursor: &Cursor, has_focus: bool) -> Line<
             true => "▼",
             false => " ",
         };
-        [Span::raw(slot.pad(heading)), Span::raw(format!("{arrow:0$}", fit.gap))]
+        [
+            Span::raw(slot.pad(heading)),
+            Span::raw(format!("{arrow:0$}", fit.gap)),
+        ]
     });
-    let style = if has_focus { theme::KEY } else { theme::HEADING };
+    let style = if has_focus {
+        theme::KEY
+    } else {
+        theme::HEADING
+    };
     spans.collect::<Line>().style(style.underlined())
 }
 
@@ -90,7 +117,10 @@ fn scroll(table: &Table, fit: &Fit, cursor: &mut Cursor, room: usize) {
         fitting.last().unwrap_or(last)
     };
     let latest = cursor.index.min(first_to_show(table.rows.len() - 1));
-    cursor.first_shown = cursor.first_shown.min(latest).max(first_to_show(cursor.index));
+    cursor.first_shown = cursor
+        .first_shown
+        .min(latest)
+        .max(first_to_show(cursor.index));
 }
 
 /// At the right edge of `outer`, if some rows are out of view.
@@ -101,13 +131,23 @@ pub fn scrollbar(table: &Table, rows: &[usize], outer: Rect, inner: Rect, buffer
     let shown = last - first + 1;
     if shown < table.rows.len() {
         let positions = table.rows.len() - shown + 1;
-        let mut state = ScrollbarState::new(positions).position(first).viewport_content_length(shown);
+        let mut state = ScrollbarState::new(positions)
+            .position(first)
+            .viewport_content_length(shown);
         Scrollbar::new(ScrollbarOrientation::VerticalRight)
             .begin_symbol(None)
             .end_symbol((last + 1 < table.rows.len()).then_some("↓"))
             .track_symbol(Some("│"))
             .thumb_symbol("┃")
             .style(theme::QUIET)
-            .render(Rect { y: inner.y, height: inner.height, ..outer }, buffer, &mut state);
+            .render(
+                Rect {
+                    y: inner.y,
+                    height: inner.height,
+                    ..outer
+                },
+                buffer,
+                &mut state,
+            );
     }
 }

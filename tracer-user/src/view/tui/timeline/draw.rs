@@ -53,18 +53,32 @@ impl Timeline {
     fn columns(&self, bar: &Bar, width: u16) -> (f64, f64) {
         let column = |time_ns| self.window.place(time_ns).clamp(0.0, 1.0) * f64::from(width);
         let start = column(bar.start_ns).min(f64::from(width) - 0.001);
-        (start, column(bar.end_ns).max(start + 0.001).min(width.into()))
+        (
+            start,
+            column(bar.end_ns).max(start + 0.001).min(width.into()),
+        )
     }
 
     fn draw_lane(&self, lane: &Lane, selected: Option<u64>, track: Rect, buffer: &mut Buffer) {
         let mut put = |x: usize, text: &str, style: Style| {
             let room = usize::from(track.width).saturating_sub(x);
-            buffer.set_stringn(track.x + x as u16, track.y, text, room, Style::reset().patch(style));
+            buffer.set_stringn(
+                track.x + x as u16,
+                track.y,
+                text,
+                room,
+                Style::reset().patch(style),
+            );
         };
-        let unknown = self.window.place(lane.known_from_ns).clamp(0.0, 1.0) * f64::from(track.width);
+        let unknown =
+            self.window.place(lane.known_from_ns).clamp(0.0, 1.0) * f64::from(track.width);
         put(0, &"·".repeat(unknown as usize), theme::QUIET);
 
-        let in_view = || lane.bars.iter().filter(|bar| self.window.overlaps(bar.start_ns, bar.end_ns));
+        let in_view = || {
+            lane.bars
+                .iter()
+                .filter(|bar| self.window.overlaps(bar.start_ns, bar.end_ns))
+        };
         // Each cell's height is the share of its time that bars cover.
         let mut covered = vec![0.0; track.width.into()];
         for bar in in_view() {
@@ -74,16 +88,33 @@ impl Timeline {
                 Look::Level(Some(level)) => level,
                 Look::Level(None) | Look::Mark(_) => continue,
             };
-            for (x, share) in covered.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize) {
+            for (x, share) in covered
+                .iter_mut()
+                .enumerate()
+                .take(end.ceil() as usize)
+                .skip(start as usize)
+            {
                 let part = end.min(x as f64 + 1.0) - start.max(x as f64);
                 *share += level * part;
                 let is_idle = *share == 0.0;
-                put(x, &if is_idle { ' ' } else { Cell::level(Some(*share)) }.to_string(), bar.style);
+                put(
+                    x,
+                    &if is_idle {
+                        ' '
+                    } else {
+                        Cell::level(Some(*share))
+                    }
+                    .to_string(),
+                    bar.style,
+                );
             }
         }
         for bar in in_view() {
             let (start, end) = self.columns(bar, track.width);
-            let (first, whole) = (start.round() as usize, (end.round() - start.round()) as usize);
+            let (first, whole) = (
+                start.round() as usize,
+                (end.round() - start.round()) as usize,
+            );
             match &bar.look {
                 Look::Named(name) if whole >= 3 => {
                     let name = names::shorten(&[name], whole - 1).concat();
@@ -96,7 +127,11 @@ impl Timeline {
         }
         for bar in in_view().filter(|bar| bar.id.is_some() && bar.id == selected) {
             let (start, end) = self.columns(bar, track.width);
-            let x = if end - start >= 3.0 { start.round() } else { start };
+            let x = if end - start >= 3.0 {
+                start.round()
+            } else {
+                start
+            };
             put(x as usize, "◆", theme::HEADING);
         }
     }
@@ -111,7 +146,13 @@ impl Timeline {
         for before_ns in (1..=span_ns / step_ns).map(|ticks| ticks * step_ns) {
             let x = ((1.0 - before_ns as f64 / span_ns as f64) * width as f64) as usize;
             let label = format!("┴ -{} ", text::duration(before_ns));
-            buffer.set_stringn(track.x + x as u16, track.y, label, width.saturating_sub(x + 1), theme::QUIET);
+            buffer.set_stringn(
+                track.x + x as u16,
+                track.y,
+                label,
+                width.saturating_sub(x + 1),
+                theme::QUIET,
+            );
         }
     }
 }

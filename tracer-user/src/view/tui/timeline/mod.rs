@@ -23,15 +23,34 @@ pub struct Window {
 impl Window {
     /// What the user has not set: the latest dispatches, about one for each eight columns, if
     /// they are fresh; else the last minute.
-    pub fn choose(snapshot: &Snapshot, process: &Process, span_ns: Option<u64>, edge_ns: Option<u64>, columns: u16) -> Self {
+    pub fn choose(
+        snapshot: &Snapshot,
+        process: &Process,
+        span_ns: Option<u64>,
+        edge_ns: Option<u64>,
+        columns: u16,
+    ) -> Self {
         let now_ns = process.ended_ns.unwrap_or(snapshot.time_ns);
-        let latest = process.recent.dispatches.iter().rev().filter_map(|dispatch| dispatch.span());
-        let latest = latest.take((columns / 8).into()).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let latest = process
+            .recent
+            .dispatches
+            .iter()
+            .rev()
+            .filter_map(|dispatch| dispatch.span());
+        let latest = latest
+            .take((columns / 8).into())
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let fresh = latest.filter(|&(_, end_ns)| now_ns.saturating_sub(end_ns) < 2 * SECOND_NS);
-        let watched_ns = now_ns.saturating_sub(process.first_seen_ns).clamp(10 * SECOND_NS, 60 * SECOND_NS);
-        let span_ns = span_ns.unwrap_or(fresh.map_or(watched_ns, |(start, end)| rounded_up(end.saturating_sub(start))));
+        let watched_ns = now_ns
+            .saturating_sub(process.first_seen_ns)
+            .clamp(10 * SECOND_NS, 60 * SECOND_NS);
+        let span_ns = span_ns.unwrap_or(fresh.map_or(watched_ns, |(start, end)| {
+            rounded_up(end.saturating_sub(start))
+        }));
         // Records arrive late, so a short window that ended now would be empty.
-        let natural_edge_ns = latest.filter(|_| span_ns < 2 * SECOND_NS).map_or(now_ns, |span| span.1);
+        let natural_edge_ns = latest
+            .filter(|_| span_ns < 2 * SECOND_NS)
+            .map_or(now_ns, |span| span.1);
         let edge_ns = edge_ns.map_or(natural_edge_ns, |edge_ns| edge_ns.min(snapshot.time_ns));
         Self { edge_ns, span_ns }
     }
@@ -66,12 +85,19 @@ pub struct Timeline {
 impl Timeline {
     pub fn new(snapshot: &Snapshot, process: &Process, window: Window, is_summary: bool) -> Self {
         let lanes = lanes::of(snapshot, process, window);
-        Self { window, lanes, is_summary }
+        Self {
+            window,
+            lanes,
+            is_summary,
+        }
     }
 
     pub fn title(&self, snapshot: &Snapshot) -> String {
         let edge = tables::instant(snapshot, self.window.edge_ns);
-        format!("Timeline: {} up to {edge}", text::duration(self.window.span_ns))
+        format!(
+            "Timeline: {} up to {edge}",
+            text::duration(self.window.span_ns)
+        )
     }
 
     /// The lanes, the axis and, on its own screen, the legend.
