@@ -7,9 +7,9 @@ use anyhow::Result;
 use clap::value_parser;
 
 use crate::event::Pid;
-use crate::view;
 use crate::session::{Collector, Link, Live, ScopeArgs, SourceArgs, parse_seconds};
 use crate::store::RecentEvents;
+use crate::view;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

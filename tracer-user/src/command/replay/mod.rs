@@ -35,6 +35,8 @@ pub fn run(args: Args) -> Result<()> {
     let (publisher, snapshots) = watch::channel(Arc::new(player.snapshot_at(position_ns)));
     let steered = transport.clone();
     std::thread::spawn(move || player.play(&steered, &publisher));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     runtime.block_on(tui::replay(snapshots, transport))
 }

@@ -66,7 +66,9 @@ impl Deck {
             if start.elapsed() >= effort {
                 return false;
             }
-            self.has_more = self.playback.next_chunk(|event| self.ahead.push_back(event));
+            self.has_more = self
+                .playback
+                .next_chunk(|event| self.ahead.push_back(event));
         }
     }
 }
@@ -94,7 +96,11 @@ impl Player {
     }
 
     /// Moves `transport` on and publishes what it points at, until no one looks.
-    pub fn play(&mut self, transport: &watch::Sender<Transport>, snapshots: &watch::Sender<Arc<Snapshot>>) {
+    pub fn play(
+        &mut self,
+        transport: &watch::Sender<Transport>,
+        snapshots: &watch::Sender<Arc<Snapshot>>,
+    ) {
         let mut shown = *transport.borrow();
         let mut last_frame = Instant::now();
         while !snapshots.is_closed() {
@@ -105,7 +111,10 @@ impl Player {
                 transport.send_modify(|transport| {
                     if transport.playing && *transport == shown {
                         let step_ns = elapsed.mul_f64(transport.speed).as_nanos() as u64;
-                        transport.position_ns = transport.position_ns.saturating_add(step_ns).min(transport.span_ns.1);
+                        transport.position_ns = transport
+                            .position_ns
+                            .saturating_add(step_ns)
+                            .min(transport.span_ns.1);
                         transport.playing = transport.position_ns < transport.span_ns.1;
                     }
                     shown = *transport;
@@ -128,19 +137,33 @@ impl Player {
 
     /// Brings `whole` nearer to `time_ns`, and says whether it is there.
     fn catch_up(&mut self, time_ns: u64) -> bool {
-        let checkpoint = self.checkpoints.values().rfind(|deck| deck.at_ns <= time_ns);
-        if self.whole.at_ns > time_ns || checkpoint.is_some_and(|deck| deck.folded > self.whole.folded) {
-            self.whole = checkpoint.cloned().unwrap_or_else(|| Deck::new(self.start.clone()));
+        let checkpoint = self
+            .checkpoints
+            .values()
+            .rfind(|deck| deck.at_ns <= time_ns);
+        if self.whole.at_ns > time_ns
+            || checkpoint.is_some_and(|deck| deck.folded > self.whole.folded)
+        {
+            self.whole = checkpoint
+                .cloned()
+                .unwrap_or_else(|| Deck::new(self.start.clone()));
         }
         if self.whole.advance(time_ns, self.effort) {
             self.near = None;
             return true;
         }
         let (first_ns, last_ns) = self.start.span();
-        let part = self.whole.at_ns.saturating_sub(first_ns) / ((last_ns - first_ns) / MOST_CHECKPOINTS + 1);
-        let before = self.checkpoints.range(..=part).next_back().map_or(0, |(_, deck)| deck.folded);
+        let part = self.whole.at_ns.saturating_sub(first_ns)
+            / ((last_ns - first_ns) / MOST_CHECKPOINTS + 1);
+        let before = self
+            .checkpoints
+            .range(..=part)
+            .next_back()
+            .map_or(0, |(_, deck)| deck.folded);
         if self.whole.folded >= before + LEAST_EVENTS_BETWEEN_CHECKPOINTS {
-            self.checkpoints.entry(part).or_insert_with(|| self.whole.clone());
+            self.checkpoints
+                .entry(part)
+                .or_insert_with(|| self.whole.clone());
         }
         false
     }
@@ -148,8 +171,13 @@ impl Player {
     fn by_index(&mut self, time_ns: u64) -> Deck {
         let [long_ns, short_ns] = RUN_UPS_NS;
         let starting = |run_up_ns| Deck::new(self.start.seek(time_ns.saturating_sub(run_up_ns)));
-        let is_near = |deck: &Deck| (deck.at_ns..=deck.at_ns.saturating_add(long_ns)).contains(&time_ns);
-        let mut deck = self.near.take().filter(is_near).unwrap_or_else(|| starting(long_ns));
+        let is_near =
+            |deck: &Deck| (deck.at_ns..=deck.at_ns.saturating_add(long_ns)).contains(&time_ns);
+        let mut deck = self
+            .near
+            .take()
+            .filter(is_near)
+            .unwrap_or_else(|| starting(long_ns));
         if !deck.advance(time_ns, self.effort) {
             deck = starting(short_ns);
             deck.advance(time_ns, Duration::MAX);

@@ -27,10 +27,21 @@ const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
 const MOST_HEADER_BYTES: usize = 16 << 10;
 
 /// Answers `GET /metrics` with the newest snapshot, until dropped.
-pub async fn serve(mut listener: TcpListener, snapshots: watch::Receiver<Arc<Snapshot>>) -> anyhow::Result<()> {
+pub async fn serve(
+    mut listener: TcpListener,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+) -> anyhow::Result<()> {
     let scrape = move || {
-        let body = render(&snapshots.borrow().clone()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-        async { body.map(|body| ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], body)) }
+        let body =
+            render(&snapshots.borrow().clone()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        async {
+            body.map(|body| {
+                (
+                    [(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)],
+                    body,
+                )
+            })
+        }
     };
     let routes = Router::new()
         .route("/metrics", get(scrape))
@@ -40,15 +51,23 @@ pub async fn serve(mut listener: TcpListener, snapshots: watch::Receiver<Arc<Sna
         // Unlike tokio's, this `accept` waits out errors.
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= MOST_CONNECTIONS && let Some(oldest) = connections.pop_front() {
+        if connections.len() >= MOST_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
             oldest.abort();
         }
         let connection = http1::Builder::new()
             .keep_alive(false)
             .half_close(true)
             .max_buf_size(MOST_HEADER_BYTES)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-        connections.push_back(tokio::spawn(tokio::time::timeout(CONNECTION_LIFETIME, connection)));
+            .serve_connection(
+                TokioIo::new(stream),
+                TowerToHyperService::new(routes.clone()),
+            );
+        connections.push_back(tokio::spawn(tokio::time::timeout(
+            CONNECTION_LIFETIME,
+            connection,
+        )));
         // An aborted connection closes only once the runtime gets to it.
         tokio::task::yield_now().await;
     }
@@ -84,15 +103,31 @@ mod tests {
         };
         // The first pid is used twice.
         let processes = [1].into_iter().chain(1..=300).map(process).collect();
-        let body = render(&Snapshot { processes, ..Snapshot::default() }).unwrap();
+        let body = render(&Snapshot {
+            processes,
+            ..Snapshot::default()
+        })
+        .unwrap();
 
         let samples: Vec<_> = body.lines().filter(|line| !line.starts_with('#')).collect();
-        let series: BTreeSet<_> = samples.iter().map(|line| line.rsplit_once(' ').unwrap().0).collect();
+        let series: BTreeSet<_> = samples
+            .iter()
+            .map(|line| line.rsplit_once(' ').unwrap().0)
+            .collect();
         assert_eq!(series.len(), samples.len());
         assert!(series.iter().all(|series| series.len() < 250));
-        let kernels = series.iter().filter(|name| name.starts_with("hsatop_kernel_dispatches_total"));
+        let kernels = series
+            .iter()
+            .filter(|name| name.starts_with("hsatop_kernel_dispatches_total"));
         assert_eq!(kernels.count(), 256 * 20);
-        assert!(body.contains("hsatop_omitted{what=\"processes\"} 44"), "{}", &body[..900]);
-        assert!(!body.contains("hsatop_process_dispatches_total"), "unknown is absent, not 0");
+        assert!(
+            body.contains("hsatop_omitted{what=\"processes\"} 44"),
+            "{}",
+            &body[..900]
+        );
+        assert!(
+            !body.contains("hsatop_process_dispatches_total"),
+            "unknown is absent, not 0"
+        );
     }
 }

@@ -74,19 +74,42 @@ struct Family {
 pub struct Series(BTreeMap<&'static str, Family>);
 
 impl Series {
-    pub fn gauge(&mut self, name: &'static str, help: &'static str, labels: &Labels, value: impl Figure) {
+    pub fn gauge(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &Labels,
+        value: impl Figure,
+    ) {
         self.add(MetricType::Gauge, name, help, labels, value.figure());
     }
 
     /// The encoder appends `_total` to the name.
-    pub fn counter(&mut self, name: &'static str, help: &'static str, labels: &Labels, value: impl Figure) {
+    pub fn counter(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        labels: &Labels,
+        value: impl Figure,
+    ) {
         self.add(MetricType::Counter, name, help, labels, value.figure());
     }
 
-    fn add(&mut self, kind: MetricType, name: &'static str, help: &'static str, labels: &Labels, value: Option<f64>) {
+    fn add(
+        &mut self,
+        kind: MetricType,
+        name: &'static str,
+        help: &'static str,
+        labels: &Labels,
+        value: Option<f64>,
+    ) {
         if let Some(value) = value {
             let samples = BTreeMap::new();
-            let family = self.0.entry(name).or_insert(Family { help, kind, samples });
+            let family = self.0.entry(name).or_insert(Family {
+                help,
+                kind,
+                samples,
+            });
             *family.samples.entry(labels.clone()).or_default() += value;
         }
     }
@@ -99,7 +122,9 @@ impl Collector for Series {
             for (labels, value) in &family.samples {
                 let mut sample = metric.encode_family(&labels.0)?;
                 match family.kind {
-                    MetricType::Counter => sample.encode_counter::<NoLabelSet, _, f64>(value, None)?,
+                    MetricType::Counter => {
+                        sample.encode_counter::<NoLabelSet, _, f64>(value, None)?
+                    }
                     _ => sample.encode_gauge(value)?,
                 }
             }

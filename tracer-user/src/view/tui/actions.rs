@@ -203,14 +203,21 @@ impl App {
             return;
         };
         let window = self.window(process);
-        let oldest_ns = process.recent.dispatches.front().map(|dispatch| dispatch.submit_ns);
+        let oldest_ns = process
+            .recent
+            .dispatches
+            .front()
+            .map(|dispatch| dispatch.submit_ns);
         self.span_ns = Some(window.span_ns);
         let edge_ns = window
             .edge_ns
             .saturating_add_signed(direction * (window.span_ns / 4) as i64);
         // A replay can fetch any moment; the live view has only what its snapshot holds. A
         // dispatch is recorded when it ends, so the replay goes a little beyond the window.
-        let (from_ns, to_ns) = (edge_ns.saturating_sub(window.span_ns), edge_ns.saturating_add(window.span_ns));
+        let (from_ns, to_ns) = (
+            edge_ns.saturating_sub(window.span_ns),
+            edge_ns.saturating_add(window.span_ns),
+        );
         if oldest_ns.is_none_or(|oldest_ns| from_ns < oldest_ns) || to_ns > self.snapshot.time_ns {
             self.steer(|transport| transport.position_ns = to_ns);
         }
@@ -280,7 +287,8 @@ impl App {
             name = format!("hsatop-{time}-{copies}.txt");
         }
         let file = crate::store::create_file(Path::new(&name), false)?;
-        self.write_view(&mut BufWriter::new(file)).with_context(|| format!("cannot write {name}"))?;
+        self.write_view(&mut BufWriter::new(file))
+            .with_context(|| format!("cannot write {name}"))?;
         Ok(name)
     }
 
@@ -312,4 +320,3 @@ impl App {
         out.flush()
     }
 }
-
