@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn series_are_bounded_and_distinct_whatever_the_targets_do() {
-        let kernel = |number| KernelStats {
+        let kernel = |number: u32| KernelStats {
             name: format!("{}\"\n{number}", "k".repeat(300)),
             symbol: number.to_string(),
             count: 1,

@@ -17,10 +17,22 @@ const MIB: u64 = 1 << 20;
 const SECONDS: u64 = 40;
 
 const KERNELS: [(&str, u64); 4] = [
-    ("void vllm::paged_attention_v2<__half, 128, 16>(__half*, float const*, int)", 42_000),
-    ("void at::native::vectorized_elementwise_kernel<4, at::native::AddFunctor<float>>(int, float*)", 4_000),
-    ("Cijk_Ailk_Bljk_HHS_BH_MT128x128x32_MI32x32x8x1_SN_1LDSB1_APM1_ABV0_ACED0", 95_000),
-    ("void at::native::vectorized_elementwise_kernel<4, at::native::MulFunctor<float>>(int, float*)", 5_000),
+    (
+        "void vllm::paged_attention_v2<__half, 128, 16>(__half*, float const*, int)",
+        42_000,
+    ),
+    (
+        "void at::native::vectorized_elementwise_kernel<4, at::native::AddFunctor<float>>(int, float*)",
+        4_000,
+    ),
+    (
+        "Cijk_Ailk_Bljk_HHS_BH_MT128x128x32_MI32x32x8x1_SN_1LDSB1_APM1_ABV0_ACED0",
+        95_000,
+    ),
+    (
+        "void at::native::vectorized_elementwise_kernel<4, at::native::MulFunctor<float>>(int, float*)",
+        5_000,
+    ),
 ];
 
 #[derive(Default)]
@@ -39,35 +51,72 @@ impl Script {
         identity["command"] = json!(["/usr/bin/python3", comm, "--steps", "100000"]);
         (identity["user"], identity["uid"]) = (json!("ada"), json!(1000));
         self.add(0, pid, "process_start", identity);
-        self.add(0, pid, "coverage", json!({"calls": true, "allocations": true}));
-        self.add(0, pid, "runtime", json!({"path": "/opt/rocm/lib/libhsa-runtime64.so.1"}));
+        self.add(
+            0,
+            pid,
+            "coverage",
+            json!({"calls": true, "allocations": true}),
+        );
+        self.add(
+            0,
+            pid,
+            "runtime",
+            json!({"path": "/opt/rocm/lib/libhsa-runtime64.so.1"}),
+        );
     }
 
     fn opening(&mut self) {
-        let host = json!({"hostname": "node7", "title": "test data", "stall_after_ns": 5 * SECOND_NS});
+        let host =
+            json!({"hostname": "node7", "title": "test data", "stall_after_ns": 5 * SECOND_NS});
         self.add(0, None, "host", host);
         for gpu in 0..2 {
-            self.add(0, None, "gpu", json!({"index": gpu, "gfx": "gfx90a", "name": "MI250X"}));
+            self.add(
+                0,
+                None,
+                "gpu",
+                json!({"index": gpu, "gfx": "gfx90a", "name": "MI250X"}),
+            );
         }
         let under = |pid, comm| json!([{"pid": pid, "comm": comm}, {"pid": 1, "comm": "init"}]);
         let server = json!({"container": "3f2a9c41d07be5566", "inner_pid": 7, "ancestors": under(4099, "tini")});
         self.start(SERVER, "vllm", server);
         for rank in 0..8 {
-            let identity = json!({"rank": rank, "slurm_job": "881", "ancestors": under(4199, "torchrun")});
+            let identity =
+                json!({"rank": rank, "slurm_job": "881", "ancestors": under(4199, "torchrun")});
             self.start(FIRST_RANK + rank, "train", identity);
         }
         self.start(LEAKER, "eval\x1b[2J", json!({}));
         self.start(CRASHED, "solver", json!({}));
         self.add(0, SERVER, "attach", json!({"attached": true}));
         let pools = json!([{"label": "vram", "bytes": 65536 * MIB}]);
-        self.add(0, SERVER, "agent", json!({"gpu": 0, "name": "gfx90a", "pools": pools}));
+        self.add(
+            0,
+            SERVER,
+            "agent",
+            json!({"gpu": 0, "name": "gfx90a", "pools": pools}),
+        );
         let object = json!({"uri": "file:///lib/libtorch_hip.so#offset=4096", "gpu": 0, "load_bytes": MIB, "load_base": 1 << 30});
         self.add(0, SERVER, "code_object", object);
-        self.add(0, SERVER, "loss", json!({"what": "undecoded_packets", "count": 3}));
+        self.add(
+            0,
+            SERVER,
+            "loss",
+            json!({"what": "undecoded_packets", "count": 3}),
+        );
         let fault = json!({"gpu": 1, "address": 0x7f00_2000, "reason": "page not present", "kernel": "stencil"});
         self.add(SECOND_NS, CRASHED, "fault", fault);
-        self.add(SECOND_NS, CRASHED, "process_exit", json!({"status": {"signal": 6}}));
-        self.add(SECOND_NS, None, "driver", json!({"gpu": 1, "event": "vm_fault"}));
+        self.add(
+            SECOND_NS,
+            CRASHED,
+            "process_exit",
+            json!({"status": {"signal": 6}}),
+        );
+        self.add(
+            SECOND_NS,
+            None,
+            "driver",
+            json!({"gpu": 1, "event": "vm_fault"}),
+        );
     }
 
     fn second(&mut self, second: u64) {
@@ -85,13 +134,24 @@ impl Script {
         (0..8).for_each(|rank| self.rank(rank, now));
         let allocation = json!({"address": second << 32, "bytes": 64 * MIB, "pool": "vram", "gpu": 0, "stack": ["hipMalloc", "keep_logits", "main"]});
         self.add(now, LEAKER, "memory", allocation);
-        self.add(now, LEAKER, "gpu_use", json!({"uses": [{"gpu": 0, "vram_bytes": (900 + 64 * second) * MIB}]}));
-        self.add(now, None, "tick", json!({"own_cpu": 0.012, "own_rss_bytes": 31 * MIB}));
+        self.add(
+            now,
+            LEAKER,
+            "gpu_use",
+            json!({"uses": [{"gpu": 0, "vram_bytes": (900 + 64 * second) * MIB}]}),
+        );
+        self.add(
+            now,
+            None,
+            "tick",
+            json!({"own_cpu": 0.012, "own_rss_bytes": 31 * MIB}),
+        );
     }
 
     fn rank(&mut self, rank: Pid, now: u64) {
         let (pid, kernel) = (FIRST_RANK + rank, "ncclKernel_AllReduce_RING_LL_Sum_float");
-        let mut queue = json!({"id": 1, "gpu": 1, "slots": 4096, "read_index": 9120, "write_index": 9120});
+        let mut queue =
+            json!({"id": 1, "gpu": 1, "slots": 4096, "read_index": 9120, "write_index": 9120});
         let mut activity = "sleeping";
         if rank != 5 {
             (queue["write_index"], queue["stalled_ns"]) = (json!(9122), json!(now));
@@ -100,7 +160,8 @@ impl Script {
                 {"index": 9120, "packet": "dispatch", "kernel": kernel},
                 {"index": 9121, "packet": "barrier", "waits_for": [{"signal": 0x7f10, "value": 1}]},
             ]);
-            let wait = json!({"tid": pid, "function": "hsa_signal_wait_scacquire", "signal": 0x7f10});
+            let wait =
+                json!({"tid": pid, "function": "hsa_signal_wait_scacquire", "signal": 0x7f10});
             self.add(now, pid, "waits", json!({"waits": [wait]}));
             activity = "waiting for a GPU event";
         }
@@ -141,13 +202,19 @@ impl Script {
         let histogram = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 10, 0, 0, 5, 5];
         let waits = json!({"function": "hsa_signal_wait_scacquire", "count": 20, "timed": 20, "timed_ns": 900_000, "histogram": histogram});
         self.add(now, SERVER, "call_counts", waits);
-        let stores = json!({"function": "hsa_signal_store_screlease", "count": 20, "estimated": true});
+        let stores =
+            json!({"function": "hsa_signal_store_screlease", "count": 20, "estimated": true});
         self.add(now, SERVER, "call_counts", stores);
         let queue = json!({"id": 1, "gpu": 0, "read_index": second * 20, "write_index": second * 20, "new_packets": 20});
         self.add(now, SERVER, "queues", json!({"queues": [queue]}));
         self.add(now, SERVER, "threads", json!({"cpu": 0.98}));
         self.add(now, SERVER, "overhead", json!({"added_ns": 2_000_000}));
-        self.add(now, SERVER, "gpu_use", json!({"uses": [{"gpu": 0, "vram_bytes": 15_000 * MIB, "evicted_ms": 0}]}));
+        self.add(
+            now,
+            SERVER,
+            "gpu_use",
+            json!({"uses": [{"gpu": 0, "vram_bytes": 15_000 * MIB, "evicted_ms": 0}]}),
+        );
     }
 }
 

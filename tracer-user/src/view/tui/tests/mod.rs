@@ -45,11 +45,16 @@ impl Session {
     }
 
     fn screen(&mut self) -> String {
-        let paint = |frame: &mut ratatui::Frame| super::draw::all(&mut self.app, frame.buffer_mut());
+        let paint =
+            |frame: &mut ratatui::Frame| super::draw::all(&mut self.app, frame.buffer_mut());
         let buffer = self.terminal.draw(paint).unwrap().buffer;
         let lines = buffer.content.chunks(buffer.area.width.max(1).into());
-        let text = |line: &[ratatui::buffer::Cell]| line.iter().map(|cell| cell.symbol()).collect::<String>();
-        lines.map(|line| text(line).trim_end().to_owned() + "\n").collect()
+        let text = |line: &[ratatui::buffer::Cell]| {
+            line.iter().map(|cell| cell.symbol()).collect::<String>()
+        };
+        lines
+            .map(|line| text(line).trim_end().to_owned() + "\n")
+            .collect()
     }
 
     /// Arrows, newline, tab and escape stand for their keys.
@@ -78,13 +83,19 @@ impl Session {
 
     fn click(&mut self, column: u16, row: u16) -> String {
         let (kind, modifiers) = (MouseEventKind::Down(MouseButton::Left), KeyModifiers::NONE);
-        self.app.handle(Event::Mouse(MouseEvent { kind, column, row, modifiers }));
+        self.app.handle(Event::Mouse(MouseEvent {
+            kind,
+            column,
+            row,
+            modifiers,
+        }));
         self.screen()
     }
 
     fn click_on(&mut self, text: &str) -> String {
         let screen = self.screen();
-        let place = |(row, line): (usize, &str)| Some((line[..line.find(text)?].chars().count(), row));
+        let place =
+            |(row, line): (usize, &str)| Some((line[..line.find(text)?].chars().count(), row));
         let (column, row) = screen.lines().enumerate().find_map(place).expect(text);
         self.click(column as u16, row as u16)
     }
@@ -95,7 +106,9 @@ impl Session {
 
     fn pids(&self) -> Vec<Pid> {
         let rows = &self.app.table(super::screens::PROCESSES).unwrap().rows;
-        rows.iter().filter_map(|row| Some(row.process?.pid)).collect()
+        rows.iter()
+            .filter_map(|row| Some(row.process?.pid))
+            .collect()
     }
 }
 
@@ -122,7 +135,10 @@ fn pages_and_variants() {
     session.select(SERVER);
     insta::assert_snapshot!("kernel_in_whole", session.press("3\n"));
     insta::assert_snapshot!("tree", session.press("tz"));
-    insta::assert_snapshot!("no_process", Session::over(Arc::default(), (80, 24)).screen());
+    insta::assert_snapshot!(
+        "no_process",
+        Session::over(Arc::default(), (80, 24)).screen()
+    );
 
     let mut crowded = Snapshot::clone(&machine::snapshot());
     let like_first = |index| {
@@ -131,7 +147,10 @@ fn pages_and_variants() {
         gpu
     };
     crowded.gpus = (0..8).map(like_first).collect();
-    insta::assert_snapshot!("eight_gpus", Session::over(crowded.into(), (80, 24)).screen());
+    insta::assert_snapshot!(
+        "eight_gpus",
+        Session::over(crowded.into(), (80, 24)).screen()
+    );
 }
 
 #[test]
@@ -148,7 +167,14 @@ fn each_control_has_its_key() {
     session.press("apdC,x\nlls");
     let counters = Control::Counters(SERVER, vec!["limiter".into(), "x".into()]);
     let (pause, log) = (Control::PauseCapture(SERVER, true), Control::LogAllCalls);
-    let expected = [pause, Control::Detach(SERVER), counters, log(true), log(false), Control::SaveRecent];
+    let expected = [
+        pause,
+        Control::Detach(SERVER),
+        counters,
+        log(true),
+        log(false),
+        Control::SaveRecent,
+    ];
     assert_eq!(session.sent(), expected);
 
     let ranks: Vec<_> = (FIRST_RANK..FIRST_RANK + 8).map(Control::Attach).collect();
@@ -167,7 +193,10 @@ fn a_frozen_display_attaches_to_no_process_that_has_since_ended() {
     session.select(LEAKER);
     let frozen = session.press(" ");
     let mut later = Snapshot::clone(&machine::snapshot());
-    later.processes.iter_mut().for_each(|process| process.ended_ns = Some(later.time_ns));
+    later
+        .processes
+        .iter_mut()
+        .for_each(|process| process.ended_ns = Some(later.time_ns));
     session.app.receive(later.into());
     assert_eq!(session.screen(), frozen);
     assert!(session.press("a").contains("No live process"));
@@ -179,7 +208,9 @@ fn the_answer_to_a_request_is_shown_on_any_screen() {
     let mut session = Session::small();
     session.press("4s");
     let mut later = Snapshot::clone(&machine::snapshot());
-    later.notices.push(Notice::new("saved", "Saved as x.hsatop"));
+    later
+        .notices
+        .push(Notice::new("saved", "Saved as x.hsatop"));
     session.app.receive(later.into());
     assert!(session.screen().ends_with("Saved as x.hsatop\n"));
 }
@@ -231,9 +262,19 @@ fn replay_keys_steer_the_transport() {
     session.app.remote = Remote::Replay(transport.clone());
     session.select(SERVER);
     insta::assert_snapshot!("replay", session.press(" }}"));
-    for (keys, seconds) in [("..,", 41), ("(", 0), ("$", 100), ("g25%\n", 25), ("gsoon\n", 25)] {
+    for (keys, seconds) in [
+        ("..,", 41),
+        ("(", 0),
+        ("$", 100),
+        ("g25%\n", 25),
+        ("gsoon\n", 25),
+    ] {
         session.press(keys);
-        assert_eq!(transport.borrow().position_ns, seconds * SECOND_NS, "{keys}");
+        assert_eq!(
+            transport.borrow().position_ns,
+            seconds * SECOND_NS,
+            "{keys}"
+        );
     }
     assert!(session.press("a").contains("nothing in a replay"));
 }
@@ -244,7 +285,11 @@ fn without_colour_no_cell_has_any() {
     session.app.colour = false;
     session.screen();
     let cells = &session.terminal.backend().buffer().content;
-    assert!(cells.iter().all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset)));
+    assert!(
+        cells
+            .iter()
+            .all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset))
+    );
 }
 
 proptest! {

@@ -1,0 +1,71 @@
+# Run with: promtool test rules hsatop.rules.test.yml
+rule_files:
+  - hsatop.rules.yml
+tests:
+  - name: a long stall alerts, and a slow kernel does not
+    interval: 1m
+    input_series:
+      - series: hsatop_process_queue_stalled_seconds{instance="n1", pid="7", comm="train"}
+        values: 0 60 120 180
+      - series: hsatop_process_queue_stalled_seconds{instance="n1", pid="8", comm="solver"}
+        values: 20 50 10 40
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GpuQueueStalled
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: n1, pid: "7", comm: train }
+            exp_annotations:
+              summary: A queue of train (7) on n1 has stood still for 3m 0s.
+
+  - name: lasting growth alerts, and a warm-up does not
+    interval: 1m
+    input_series:
+      - series: hsatop_findings{instance="n1", pid="7", comm="train", kind="leak"}
+        values: 1+0x20
+      - series: hsatop_findings{instance="n1", pid="8", comm="server", kind="leak"}
+        values: 1+0x4 stale
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: GpuMemoryLeak
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n1, pid: "7", comm: train, kind: leak }
+            exp_annotations:
+              summary: The GPU memory of train (7) on n1 keeps growing.
+
+  - name: the first fault alerts, and an old reset does not
+    interval: 1m
+    input_series:
+      - series: hsatop_findings{instance="n1", pid="7", comm="train", kind="fault"}
+        values: _x19 1 1
+      - series: hsatop_gpu_events_total{instance="n1", gpu="0", event="vm_fault"}
+        values: _x19 1 1
+      - series: hsatop_gpu_events_total{instance="n1", gpu="1", event="reset"}
+        values: 1+0x20
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: GpuFault
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: n1, pid: "7", comm: train, kind: fault }
+            exp_annotations:
+              summary: train (7) on n1 had a GPU fault.
+      - eval_time: 20m
+        alertname: GpuFaultOrReset
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: n1, gpu: "0", event: vm_fault }
+            exp_annotations:
+              summary: The driver reported a vm_fault on GPU 0 of n1.
+
+  - name: figures that stop changing alert
+    interval: 1m
+    input_series:
+      - series: hsatop_snapshot_timestamp_seconds{instance="n1"}
+        values: 0+60x6
+      - series: hsatop_snapshot_timestamp_seconds{instance="n2"}
+        values: 0+0x6
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: HsatopStale
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n2 }
+            exp_annotations:
+              summary: hsatop on n2 answers with old figures, so the other alerts are blind.

@@ -1,0 +1,48 @@
+# Prometheus alerts for `hsatop serve`. Add this file to `rule_files`.
+groups:
+  - name: hsatop
+    rules:
+      - alert: GpuQueueStalled
+        expr: hsatop_process_queue_stalled_seconds > 120
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            A queue of {{ $labels.comm }} ({{ $labels.pid }}) on {{ $labels.instance }}
+            has stood still for {{ $value | humanizeDuration }}.
+
+      # A job that is filling its caches grows too, but not for this long.
+      - alert: GpuMemoryLeak
+        expr: hsatop_findings{kind="leak"} > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The GPU memory of {{ $labels.comm }} ({{ $labels.pid }}) on {{ $labels.instance }}
+            keeps growing.
+
+      - alert: GpuFault
+        expr: hsatop_findings{kind="fault", pid!=""} > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.comm }} ({{ $labels.pid }}) on {{ $labels.instance }} had a GPU fault."
+
+      # A series appears with its first event, which increase() alone would miss.
+      - alert: GpuFaultOrReset
+        expr: >-
+          increase(hsatop_gpu_events_total{event=~"reset|vm_fault"}[10m]) > 0
+          or (hsatop_gpu_events_total{event=~"reset|vm_fault"} unless hsatop_gpu_events_total offset 10m)
+        labels:
+          severity: critical
+        annotations:
+          summary: The driver reported a {{ $labels.event }} on GPU {{ $labels.gpu }} of {{ $labels.instance }}.
+
+      - alert: HsatopStale
+        expr: timestamp(hsatop_snapshot_timestamp_seconds) - hsatop_snapshot_timestamp_seconds > 120
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: hsatop on {{ $labels.instance }} answers with old figures, so the other alerts are blind.

@@ -1,0 +1,167 @@
+//! `hsatop serve`, scraped by a real Prometheus that the test starts on loopback.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::{fs, iter};
+
+use e2e::{Launch, Machine, PATIENCE, Process, Rocm, Value, repository, wait_for, wait_until};
+
+const RULES: &str = "packaging/alerts/hsatop.rules.yml";
+
+fn tool(name: &str) -> Command {
+    let path = repository().join(".cache/prometheus/usr/bin").join(name);
+    assert!(path.exists(), "{name} is missing: run `cargo xtask setup`");
+    let mut command = Command::new(path);
+    command.current_dir(repository());
+    command
+}
+
+/// Waits for a server to say where on loopback it listens.
+fn address_after(server: &mut Process, words: &str) -> String {
+    wait_for("the server's address", || {
+        let said = server.stderr();
+        let (_, rest) = said.split_once(&format!("{words}127.0.0.1:"))?;
+        let (port, _) = rest.split_once(|c: char| !c.is_ascii_digit())?;
+        Some(format!("127.0.0.1:{port}"))
+    })
+}
+
+fn serve(machine: &Machine, arguments: &[&str]) -> (Process, String) {
+    let mut hsatop = machine.hsatop(["serve", "--listen", "127.0.0.1:0", "-d", "0.1"]);
+    let mut hsatop = hsatop.args(arguments).start();
+    let address = address_after(&mut hsatop, "serving http://");
+    (hsatop, address)
+}
+
+/// What comes back before the server closes or resets the connection.
+fn exchange(address: &str, request: &[u8]) -> String {
+    let mut stream = TcpStream::connect(address).expect("the server listens");
+    stream.set_read_timeout(Some(PATIENCE)).expect("the timeout is not zero");
+    let mut reply = Vec::new();
+    let _ = stream.write_all(request);
+    let _ = stream.read_to_end(&mut reply);
+    String::from_utf8_lossy(&reply).into_owned()
+}
+
+fn get(address: &str, path: &str) -> String {
+    let reply = exchange(address, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());
+    reply.split_once("\r\n\r\n").unwrap_or_default().1.to_owned()
+}
+
+fn sample(metrics: &str, name: &str) -> Option<f64> {
+    let line = metrics.lines().find(|line| line.starts_with(name))?;
+    line.rsplit_once(' ')?.1.parse().ok()
+}
+
+struct Prometheus {
+    _server: Process,
+    address: String,
+}
+
+impl Prometheus {
+    fn scraping(machine: &Machine, target: &str) -> Self {
+        let config = e2e::json!({
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [repository().join(RULES)],
+            "scrape_configs": [{"job_name": "hsatop", "static_configs": [{"targets": [target]}]}],
+        });
+        fs::write(machine.file("prometheus.yml"), config.to_string()).expect("the machine's directory is writable");
+        let mut server = tool("prometheus")
+            .args(["--config.file", &machine.file("prometheus.yml")])
+            .args(["--storage.tsdb.path", &machine.file("tsdb")])
+            .arg("--web.listen-address=127.0.0.1:0")
+            .start();
+        let address = address_after(&mut server, "\"Listening on\" address=");
+        Self { _server: server, address }
+    }
+
+    /// The series of a query, once it has some.
+    fn query(&self, query: &str) -> Vec<Value> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        wait_for(query, || {
+            let reply = get(&self.address, &format!("/api/v1/query?query={encoded}"));
+            let reply: Value = serde_json::from_str(&reply).ok()?;
+            assert_eq!(reply["status"], "success", "{query}: {reply}");
+            Some(reply["data"]["result"].as_array()?.clone()).filter(|series| !series.is_empty())
+        })
+    }
+}
+
+#[test]
+fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
+    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    // The name of a process is its own to choose.
+    let link = machine.file("a\"b\\c\n\x1b");
+    std::os::unix::fs::symlink(machine.program("hsa_basic"), &link).unwrap();
+    let mut app = machine.command(link).ready();
+    app.step("open");
+    let (mut hsatop, address) = serve(&machine, &["--attach", "-p", &app.pid_text()]);
+    let prometheus = Prometheus::scraping(&machine, &address);
+    app.step("single n=500 ns=5000 sync=1");
+    app.step("hang behind=3 wait=0");
+    machine.reset_gpu(0);
+
+    let kernel = prometheus.query("hsatop_kernel_dispatches_total == 500");
+    assert_eq!(kernel[0]["metric"]["pid"], app.pid_text());
+    assert_eq!(kernel[0]["metric"]["comm"], r#"a"b\c\n\u{1b}"#);
+    prometheus.query("hsatop_process_queue_stalled_seconds > 0 and hsatop_process_pending_packets == 4");
+    prometheus.query(r#"ALERTS{alertname="GpuFaultOrReset", alertstate="firing", gpu="0"}"#);
+
+    let dashboard = fs::read_to_string(repository().join("packaging/grafana/hsatop.json")).unwrap();
+    let dashboard = dashboard.replace("$instance", ".+").replace("$__rate_interval", "1m");
+    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        let query = panel["targets"][0]["expr"].as_str().unwrap();
+        // Nothing is lost here, so that panel's query can only be shown to be valid.
+        let or_none = if query.contains("lost_total") { " or vector(0)" } else { "" };
+        prometheus.query(&format!("{query}{or_none}"));
+    }
+
+    let metrics = get(&address, "/metrics");
+    fs::write(machine.file("metrics"), &metrics).unwrap();
+    let lint = tool("promtool").args(["check", "metrics"]).stdin(fs::File::open(machine.file("metrics")).unwrap()).output().unwrap();
+    assert!(lint.status.success(), "{}", String::from_utf8_lossy(&lint.stderr));
+    let manual = fs::read_to_string(repository().join("docs/metrics.md")).unwrap();
+    for line in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE hsatop_")) {
+        let name = line.split(' ').next().unwrap();
+        assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
+    }
+    hsatop.interrupt().success();
+}
+
+#[test]
+fn the_alert_rules_pass_their_own_tests() {
+    tool("promtool").args(["check", "rules", RULES]).run().success();
+    let tests = RULES.replace(".yml", ".test.yml");
+    tool("promtool").args(["test", "rules", &tests]).run().success();
+}
+
+#[test]
+fn idle_and_malformed_requests_hold_up_neither_tracing_nor_a_scrape() {
+    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let mut app = machine.start("hsa_basic");
+    app.step("open");
+    let (mut hsatop, address) = serve(&machine, &["--attach", "-p", &app.pid_text()]);
+    let descriptors = || fs::read_dir(format!("/proc/{}/fd", hsatop.pid())).unwrap().count();
+    let before = descriptors();
+
+    let half_sent = || {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.1\r\nHost:").unwrap();
+        stream
+    };
+    let _held: Vec<_> = iter::repeat_with(half_sent).take(300).collect();
+    assert!(exchange(&address, b"\x00\xff not http\r\n\r\n").starts_with("HTTP/1.1 400"));
+    assert!(exchange(&address, b"POST /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
+    assert_eq!(get(&address, "/elsewhere"), "hsatop serves /metrics\n");
+    let huge = format!("GET /metrics HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(1 << 20));
+    assert!(!exchange(&address, huge.as_bytes()).contains("hsatop_"));
+    assert!(descriptors() < before + 64, "{before} became {}", descriptors());
+
+    app.step("single n=700 ns=1000");
+    wait_until("every dispatch to be counted", || {
+        sample(&get(&address, "/metrics"), "hsatop_process_dispatches_total") == Some(700.0)
+    });
+    hsatop.interrupt().success();
+}
