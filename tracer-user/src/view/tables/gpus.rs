@@ -1,7 +1,7 @@
 //! GPUs, as the driver describes them.
 
 use super::{age, counted, ratio};
-use crate::event::{DriverEventKind, GpuIndex};
+use crate::event::{DriverEventKind, GpuIndex, ThrottleCause};
 use crate::snapshot::{Gpu, Process, Snapshot};
 use crate::view::table::{Builder, Cell, Need::*, ProcessKey, Table, Tone};
 
@@ -33,13 +33,20 @@ fn with_unit(value: Option<impl Into<f64>>, room: usize, unit: &str) -> Cell {
 
 fn state(gpu: &Gpu) -> Cell {
     let saw = |kind| gpu.events.contains_key(&kind);
+    let is_throttled = gpu.sample.throttled == Some(true);
+    let is_at_power_limit = gpu.sample.throttle_cause == Some(ThrottleCause::Power);
     let states = [
         (saw(DriverEventKind::Reset), "was reset", Tone::Alarm),
         (saw(DriverEventKind::VmFault), "faulted", Tone::Alarm),
         (
-            gpu.sample.throttled == Some(true),
+            is_throttled && !is_at_power_limit,
             "throttled",
             Tone::Warning,
+        ),
+        (
+            is_throttled && is_at_power_limit,
+            "power limit",
+            Tone::Plain,
         ),
         (gpu.sample.suspended, "suspended", Tone::Quiet),
     ];

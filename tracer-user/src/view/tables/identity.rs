@@ -49,6 +49,10 @@ pub fn identity(snapshot: &Snapshot, process: &Process) -> Table {
             "Ended",
             Cell::or_blank(ending.map(|(how, ns)| format!("{}: {how}", ago(ns)))),
         ),
+        (
+            "Packets",
+            Cell::exact(process.packets).at_least(process.packets_is_lower_bound),
+        ),
         ("Probes see", coverage(process)),
         (
             "hsatop added",

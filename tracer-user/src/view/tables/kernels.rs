@@ -176,7 +176,9 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
         (time.bad_stamps, "with impossible stamps"),
         (time.unfinished, "unfinished"),
     ];
+    let filtered = "Some dispatches were left out on request, so gaps need not be idle time.";
     vec![
+        ("Note", Cell::or_blank(time.filtered.then_some(filtered))),
         ("GPU busy", Cell::text(busy)),
         ("GPU idle", Cell::text(idle)),
         ("Gaps", percentiles(time.gaps)),

@@ -1,15 +1,11 @@
 //! Queues, their heads and the host's threads: what a hang is made of.
 
 use super::{age, counted, processes};
-use crate::event::{PendingPacket, QueueState, Wait};
+use crate::event::{PendingPacket, QueueState, ThreadState, Wait};
 use crate::snapshot::{Process, Snapshot};
 use crate::view::table::{Cell, Need::*, Table, Tone, row_id};
 
 const NO_QUEUE: &str = "No queue was found in this process.";
-
-fn depth(queue: &QueueState) -> u64 {
-    queue.write_index.saturating_sub(queue.read_index)
-}
 
 fn own_queues(process: &Process) -> impl Iterator<Item = &QueueState> {
     let queues = process.queues.iter().map(|queue| &queue.state);
@@ -26,12 +22,14 @@ pub fn count(process: &Process) -> Cell {
 }
 
 pub fn pending_packets(process: &Process) -> Cell {
-    let pending = own_queues(process).map(depth).fold(0, u64::saturating_add);
+    let pending = own_queues(process)
+        .map(QueueState::depth)
+        .fold(0, u64::saturating_add);
     Cell::exact(is_seen(process).then_some(pending))
 }
 
 fn still(snapshot: &Snapshot, queue: &QueueState) -> Cell {
-    if depth(queue) == 0 {
+    if queue.depth() == 0 {
         return Cell {
             room: 8,
             ..Cell::blank()
@@ -46,7 +44,10 @@ fn still(snapshot: &Snapshot, queue: &QueueState) -> Cell {
 fn describe(packet: &PendingPacket) -> String {
     let signals = packet.waits_for.iter().map(|awaited| {
         let value = Cell::or_unknown(awaited.value.map(|value| value.to_string()));
-        format!("{:#x} = {value}", awaited.signal)
+        let owed = awaited
+            .owed_by_queue
+            .map(|queue| format!(" (owed by queue {queue})"));
+        format!("{:#x} = {value}{}", awaited.signal, Cell::or_blank(owed))
     });
     match (&packet.kernel, Cell::list(signals, ", ")) {
         (Some(kernel), _) => kernel.clone(),
@@ -56,7 +57,7 @@ fn describe(packet: &PendingPacket) -> String {
 }
 
 fn head(queue: &QueueState) -> Cell {
-    if depth(queue) == 0 {
+    if queue.depth() == 0 {
         return Cell::text("empty").tone(Tone::Quiet);
     }
     Cell::or_unknown(
@@ -69,7 +70,7 @@ fn head(queue: &QueueState) -> Cell {
 
 /// The queue that has had work and stood still the longest.
 pub fn stillest(process: &Process) -> Option<&QueueState> {
-    own_queues(process).max_by_key(|queue| (depth(queue) > 0, queue.stalled_ns))
+    own_queues(process).max_by_key(|queue| (queue.depth() > 0, queue.stalled_ns))
 }
 
 /// What the host is doing: the oldest wait, or else the main thread.
@@ -126,7 +127,7 @@ pub fn queues(snapshot: &Snapshot, process: &Process) -> Table {
             Cell::exact(queue.state.write_index)
         })
         .number(High, "DEPTH", "packets pending", |queue| {
-            Cell::exact(depth(&queue.state))
+            Cell::exact(queue.state.depth())
         })
         .number(Low, "SLOTS", "", |queue| {
             Cell::exact(u64::from(queue.state.slots))
@@ -163,6 +164,13 @@ pub fn pending(process: &Process) -> Table {
     .or_else("None.")
 }
 
+fn doing(thread: &ThreadState) -> String {
+    match thread.in_runtime {
+        Some(true) => format!("{}, in the runtime", thread.activity),
+        _ => thread.activity.clone(),
+    }
+}
+
 pub fn threads(snapshot: &Snapshot, process: &Process) -> Table {
     let wait_of = |tid| process.waits.iter().find(|wait| wait.tid == tid);
     let mut rows: Vec<_> = process
@@ -191,17 +199,28 @@ pub fn threads(snapshot: &Snapshot, process: &Process) -> Table {
         .number(High, "CPU", "100% is one core", |row| {
             Cell::share(row.1.and_then(|thread| thread.cpu))
         })
-        .name("DOING", |row| match row.2 {
+        .text(Always, "DOING", "", |row| match row.2 {
             Some(wait) => Cell::text(&*wait.function),
-            None => Cell::or_unknown(row.1.map(|thread| &thread.activity)),
+            None => Cell::or_unknown(row.1.map(doing)),
         })
-        .number(High, "FOR", "how long it has been in this wait", |row| {
-            row.2
-                .map_or_else(Cell::blank, |wait| age(snapshot, wait.since_ns))
-        })
+        .number(
+            High,
+            "FOR",
+            "how long it has been doing that",
+            |row| match row {
+                (_, _, Some(wait)) => age(snapshot, wait.since_ns),
+                (_, Some(thread), _) if thread.unchanged_ns > 0 => {
+                    Cell::duration(thread.unchanged_ns).at_least(true)
+                }
+                _ => Cell::blank(),
+            },
+        )
         .number(High, "SIGNAL", "", |row| {
             row.2
                 .map_or_else(Cell::blank, |wait| Cell::address(wait.signal))
+        })
+        .line("STACK", |row| {
+            Cell::list(row.1.iter().flat_map(|thread| &*thread.stack), " ← ")
         })
         .or_else("Its threads could not be read.")
 }

@@ -49,11 +49,15 @@ impl Screen {
 
     /// Where the evidence for a finding is.
     pub fn explaining(kind: FindingKind) -> Self {
+        use FindingKind::*;
         match kind {
-            FindingKind::Fault => Self::Findings,
-            FindingKind::Stalled => Self::Queues,
-            FindingKind::Leak => Self::Memory,
-            FindingKind::LaunchBound | FindingKind::GpuBound => Self::Kernels,
+            Straggler | Stalled | Spinning => Self::Queues,
+            LaunchBound | GpuBound | Evicted | SharedGpu => Self::Kernels,
+            Leak | UnownedMemory => Self::Memory,
+            FailingCalls => Self::Calls,
+            TwoRuntimes => Self::Info,
+            Reset | Oversubscribed | Throttled | PowerLimited | BusyElsewhere => Self::Gpus,
+            _ => Self::Findings,
         }
     }
 
