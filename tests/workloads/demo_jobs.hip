@@ -1,4 +1,4 @@
-// The HIP jobs of `cargo xtask demo`. Each step runs until the process ends.
+// The HIP jobs of `cargo xtask demo`. After `load`, each step runs until the process ends.
 #include "hip_app.h"
 
 namespace model {
@@ -22,10 +22,12 @@ static void launch(void (*kernel)(work), uint64_t us) {
     kernel<<<304, 256, 0, stream>>>(work_for(us * (900 + rand() % 200)));
 }
 
-static void load_model(size_t bytes) {
+static void load() {
     choose_gpu();
     CHECK(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking));
-    vram_alloc(bytes);
+    vram_alloc(option("gib", 1) * GIB);
+    launch(model::silu_and_mul, 100);
+    CHECK(hipStreamSynchronize(stream));
 }
 
 static void forward(int layers) {
@@ -40,7 +42,6 @@ static void forward(int layers) {
 
 // Healthy: it keeps its GPU busy.
 static void train() {
-    load_model(48 * GIB);
     char *batch = host_alloc<char>(8 * MIB);
     void *input = vram_alloc(8 * MIB);
     for (loop loop = loop_of(-1); next(&loop);) {
@@ -53,7 +54,6 @@ static void train() {
 
 // Waits in a collective for a peer that never comes.
 static void wait_for_peer() {
-    load_model(12 * GIB);
     forward(4);
     work work = work_for(0);
     work.flag = host_alloc<uint64_t>();
@@ -71,7 +71,6 @@ __attribute__((noinline)) void grow_kv_cache() {
 
 // Frees each request's activations, but never its cache. It stops short of filling the GPU.
 static void serve() {
-    load_model(16 * GIB);
     for (loop loop = loop_of(-1); next(&loop);) {
         void *activations = vram_alloc((8 + 2 * (rand() % 8)) * MIB);
         forward(20);
@@ -82,6 +81,7 @@ static void serve() {
 }
 
 int main(int argc, char **argv) {
-    static const step steps[] = {{"train", train}, {"wait_for_peer", wait_for_peer}, {"serve", serve}};
+    static const step steps[] = {
+        {"load", load}, {"train", train}, {"wait_for_peer", wait_for_peer}, {"serve", serve}};
     run_steps(argc, argv, steps, LENGTH(steps));
 }

@@ -22,7 +22,8 @@ use crate::{clock, events, pm4};
 
 /// What a doorbell holds until the CPU stores to it.
 pub const NOT_RUNG: u64 = u64::MAX;
-const SHORTEST_SLEEP_NS: u64 = 30_000;
+const LONGEST_SPIN_NS: u64 = 6_000;
+const SHORTEST_SLEEP_NS: u64 = 60_000;
 const LONGEST_SLEEP_NS: u64 = 4_000_000;
 
 pub struct Queue {
@@ -73,6 +74,7 @@ pub struct Turn<'a> {
 
 struct Pace {
     made_progress: bool,
+    has_backlog: bool,
     /// The latest reading of the clock.
     now_ns: u64,
     wake_at_ns: u64,
@@ -86,6 +88,11 @@ impl Turn<'_> {
 
     pub fn note_progress(&mut self) {
         self.pace.made_progress = true;
+    }
+
+    /// A queue has packets waiting, so nobody will miss a few completions that come together.
+    pub fn note_backlog(&mut self) {
+        self.pace.has_backlog = true;
     }
 
     /// Whether `time_ns` has come. If not, the engine wakes for it.
@@ -132,8 +139,16 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
     }
 }
 
+/// The default slack would keep a short kernel at the head of its queue for 50 µs more.
+#[expect(unsafe_code, reason = "std has no timer slack")]
+fn wake_punctually() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1_u64) };
+}
+
 /// It spins or sleeps, and never yields: HIP's waits spin, so a yield loses a whole time slice.
 pub fn run(driver: &Driver) {
+    wake_punctually();
     let mut active_at_ns = clock::now_ns();
     loop {
         let pace = run_queues(driver);
@@ -141,12 +156,17 @@ pub fn run(driver: &Driver) {
         if pace.made_progress {
             active_at_ns = now;
         }
-        if driver.options.spin && !driver.has_callers() {
+        let patience = ((now - active_at_ns) / 8).clamp(SHORTEST_SLEEP_NS, LONGEST_SLEEP_NS);
+        let floor = if pace.has_backlog {
+            SHORTEST_SLEEP_NS
+        } else {
+            0
+        };
+        let sleep = pace.wake_at_ns.saturating_sub(now).clamp(floor, patience);
+        if (driver.options.spin || sleep < LONGEST_SPIN_NS) && !driver.has_callers() {
             hint::spin_loop();
         } else {
-            let patience = ((now - active_at_ns) / 4).min(LONGEST_SLEEP_NS);
-            let sleep = patience.min(pace.wake_at_ns.saturating_sub(now));
-            thread::sleep(Duration::from_nanos(sleep.max(SHORTEST_SLEEP_NS)));
+            thread::sleep(Duration::from_nanos(sleep.max(LONGEST_SPIN_NS)));
         }
     }
 }
@@ -154,6 +174,7 @@ pub fn run(driver: &Driver) {
 fn run_queues(driver: &Driver) -> Pace {
     let mut pace = Pace {
         made_progress: false,
+        has_backlog: false,
         now_ns: 0,
         wake_at_ns: u64::MAX,
     };

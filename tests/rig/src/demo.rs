@@ -16,31 +16,31 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
-/// The name of each process, its workload and its step.
-const JOBS: [[&str; 3]; 4] = [
-    ["train", "demo_jobs", "train gpu=0"],
-    ["finetune", "demo_jobs", "wait_for_peer gpu=1"],
-    ["serve", "demo_jobs", "serve gpu=1 every=100000000"],
-    [
-        "decode",
-        "hsa_basic",
-        "single gpu=1 n=-1 ns=10000 every=100000",
-    ],
+/// The name of each process, its workload, the step that prepares it and the one that it runs.
+#[rustfmt::skip]
+const JOBS: [[&str; 4]; 4] = [
+    ["train", "demo_jobs", "load gpu=0 gib=96", "train"],
+    ["finetune", "demo_jobs", "load gpu=1 gib=24", "wait_for_peer"],
+    ["serve", "demo_jobs", "load gpu=1 gib=16", "serve every=100000000"],
+    ["decode", "hsa_basic", "open gpu=1", "single gpu=1 n=-1 ns=20000 every=1000000"],
 ];
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     eprintln!("starting {} jobs on two simulated GPUs", JOBS.len());
     let machine = Machine::new(Rocm::V6, &["gfx942", "gfx942"]);
-    let mut jobs = JOBS
-        .iter()
-        .map(|[name, workload, _]| start(&machine, name, workload))
-        .collect::<Result<Vec<_>>>()?;
+    let mut jobs = Vec::new();
+    for [name, workload, prepare, _] in JOBS {
+        let mut job = start(&machine, name, workload)?;
+        job.send(prepare);
+        jobs.push(job);
+    }
     let mut hsatop = machine.hsatop(["--title", "demo: simulated GPUs"]);
     for (job, [.., step]) in jobs.iter_mut().zip(JOBS) {
-        job.json();
+        job.json_until("its preparation", |reply| reply["step"] != "ready");
         job.send(step);
         hsatop.args(["-p", &job.pid_text()]);
     }
+    machine.refresh();
     foreground(hsatop.args(&args.arguments), |_| {})
 }
 

@@ -73,6 +73,9 @@ impl AqlQueue {
             self.ring.free(oldest.map(Flight::index), turn.bus)?;
             turn.note_progress();
         }
+        if self.ring.has_next() {
+            turn.note_backlog();
+        }
         Ok(())
     }
 

@@ -92,6 +92,10 @@ impl Ring {
         Ok(())
     }
 
+    pub fn has_next(&self) -> bool {
+        self.taken < self.seen
+    }
+
     /// The next packet, and when it became ready.
     pub fn peek(&self, bus: Bus) -> Result<Option<(Packet, u64)>, Fault> {
         let fetch =
