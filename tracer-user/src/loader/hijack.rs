@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_millis(20);
 /// A thread that lives in malloc is outside it at about one stop in five hundred.
 const STOPS_A_ROUND: usize = 50;
 /// No value that a stack is likely to hold later.
-const OUTCOME_MARK: u64 = 0x6873_6174_0000_0000;
+const OUTCOME_MARK: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// A thread on its way through the stub.
 pub struct Launch {
@@ -32,17 +32,15 @@ pub struct Launch {
 impl Launch {
     /// Fails once it is known that no new thread will come.
     pub fn check(&self, memory: &Memory) -> Result<(), Refusal> {
-        let outcome = match memory.u64(self.frame + offset_of!(Frame, outcome) as u64) {
-            Ok(outcome) => outcome.wrapping_sub(OUTCOME_MARK),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Err(Refusal::Gone);
-            }
-            // The borrowed thread has ended since, and its stack is gone.
-            Err(_) => 0,
-        };
-        match outcome {
-            1..4096 => Err(Refusal::NoThread(
-                io::Error::from_raw_os_error(outcome as i32).to_string(),
+        if !memory.is_current() {
+            return Err(Refusal::Gone);
+        }
+        // The thread may have used that stack again since, or ended.
+        let outcome = memory.u64(self.frame + offset_of!(Frame, outcome) as u64);
+        let change = outcome.unwrap_or(OUTCOME_MARK) ^ OUTCOME_MARK;
+        match change as i32 {
+            errno @ 1..4096 if change >> 32 == errno as u64 => Err(Refusal::NoThread(
+                io::Error::from_raw_os_error(errno).to_string(),
             )),
             _ => Ok(()),
         }
@@ -173,7 +171,7 @@ impl<'a> Hijacker<'a> {
                 }
                 Ok(Attempt::Missed) => return Ok(None),
                 Err(Refusal::Stopped) => return Err(Refusal::Stopped),
-                Err(_) if !self.is_same_program() => return Err(Refusal::Gone),
+                Err(_) if !self.objects.memory.is_current() => return Err(Refusal::Gone),
                 // Only this thread has ended.
                 Err(Refusal::Gone) => return Ok(None),
                 Err(refusal) => {
@@ -223,7 +221,7 @@ impl<'a> Hijacker<'a> {
         {
             return Ok(Attempt::NeedsApproval(confinement));
         }
-        if !self.is_same_program() {
+        if !self.objects.memory.is_current() {
             return Err(Refusal::Gone);
         }
         let launch = self.redirect(tracee, registers, resumption, &status)?;
@@ -278,10 +276,6 @@ impl<'a> Hijacker<'a> {
             Some(start..start.saturating_add(length))
         };
         section().is_some_and(|section| section.contains(&rip))
-    }
-
-    fn is_same_program(&self) -> bool {
-        self.objects.memory.u64(self.stub.address).is_ok()
     }
 
     /// A thread in an uninterruptible sleep would not stop.

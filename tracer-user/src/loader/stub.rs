@@ -38,7 +38,7 @@ pub struct Frame {
     pub restart_flag: u64,
     /// The end of the mailbox's name.
     pub tag: u64,
-    /// The stub adds what `pthread_create` returned.
+    /// The stub XORs both halves with what `pthread_create` returned.
     pub outcome: u64,
     pub resume: u64,
 }

@@ -60,11 +60,16 @@ hsatop_stub:
     lea rdx, [rip + .Lthread]
     mov rcx, [rbp + .Lframe + {frame_tag}]
     call [rip + .Lpthread_create]
-    add [rbp + .Lframe + {frame_outcome}], eax
+    xor [rbp + .Lframe + {frame_outcome}], eax
+    xor [rbp + .Lframe + {frame_outcome} + 4], eax
     mov eax, [rsp + 56]
     mov [rbx], eax
+    or eax, -1
+    mov edx, eax
+    xrstor64 [rsp + 64]
 
     # A signal that came meanwhile ends the interrupted call, if the kernel would have ended it.
+    # One that comes after this test does not, so as little as possible is done after it.
     mov rdi, rsp
     mov esi, 8
     mov eax, {rt_sigpending}
@@ -89,9 +94,6 @@ hsatop_stub:
 
 # sigreturn would be shorter, but it discards the kernel's record of a sleep's deadline.
 .Lrestore:
-    or eax, -1
-    mov edx, eax
-    xrstor64 [rsp + 64]
     mov rsp, rbp
     lea rsi, [rbp + .Lframe + {frame_mask}]
     call .Lset_mask

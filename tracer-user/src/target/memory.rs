@@ -46,6 +46,11 @@ impl Memory {
         Ok(bytes)
     }
 
+    /// False once the process has ended or has exec'd.
+    pub fn is_current(&self) -> bool {
+        !matches!(self.0.read_at(&mut [0], 0), Ok(0))
+    }
+
     /// Waits for an advisory lock on the process, which lasts as long as `self`.
     pub fn lock(&self) -> io::Result<()> {
         self.0.lock()

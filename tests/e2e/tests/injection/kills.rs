@@ -1,0 +1,88 @@
+//! An injector that dies, or is overtaken, at each of its steps.
+
+use std::time::Duration;
+
+use super::*;
+
+fn doomed(pid: u32, step: usize) -> Command {
+    let mut command = injector(pid);
+    command.env("LD_PRELOAD", program("die_at_step"));
+    command.env("DIE_AT_STEP", step.to_string());
+    command
+}
+
+/// Kills the injector at each step in turn, until it has no more.
+fn kill_at_every_step(start_target: impl Fn() -> Process, then: impl Fn(u32)) {
+    for step in 0.. {
+        let target = start_target();
+        let was_killed = doomed(target.pid(), step).run().signal().is_some();
+        then(target.pid());
+        assert_unharmed(target);
+        if !was_killed {
+            return assert!(step > 15, "only {step} steps were seen");
+        }
+    }
+}
+
+#[test]
+fn a_parked_thread_survives_a_kill_at_every_step() {
+    for call in ["nanosleep", "read"] {
+        let settle = |pid| {
+            wait_until("the call to be resumed", || {
+                proc_file(pid, "status").contains("(sleeping)")
+            });
+        };
+        kill_at_every_step(|| start_parked(bystander(&["blocked", call])), settle);
+    }
+}
+
+#[test]
+fn a_running_thread_survives_a_kill_at_every_step() {
+    kill_at_every_step(|| start(bystander(&["canaries"])), |_| {});
+}
+
+#[test]
+fn the_next_injector_takes_over_from_one_killed_at_any_step() {
+    kill_at_every_step(
+        || start_parked(bystander(&["blocked", "semaphore"])),
+        |pid| {
+            inject(pid);
+            assert_eq!(copies_of_the_library(pid), 1);
+        },
+    );
+}
+
+#[test]
+fn storms_survive_kills_at_random_moments() {
+    for (trial, storm) in (0_u64..30).zip(["malloc", "signal", "fork"].iter().cycle()) {
+        let target = start(bystander(&["storm", storm]));
+        let injector = injector(target.pid()).start();
+        std::thread::sleep(Duration::from_micros(trial * 7919 % 50_000));
+        drop(injector);
+        assert_unharmed(target);
+    }
+}
+
+/// Such a signal would have ended the call. If it did not, the target would sleep for an hour.
+#[test]
+fn a_signal_that_arrives_while_the_thread_is_borrowed_still_ends_its_call() {
+    let says = |pid, text| proc_file(pid, "status").contains(text);
+    let mut step = 0;
+    for call in targets::BLOCKING_CALLS {
+        loop {
+            let mut target = start_parked(bystander(&["blocked", call]));
+            let mut injector = doomed(target.pid(), step).env("PAUSE_INSTEAD", "1").start();
+            wait_until("the injector to pause", || {
+                says(injector.pid(), "(stopped)")
+            });
+            // Signals are blocked as the last step before the thread is released into the stub.
+            if says(target.pid(), "SigBlk:\tffff") && says(target.pid(), "(tracing stop)") {
+                target.signal(libc::SIGUSR1);
+                injector.signal(libc::SIGCONT);
+                assert_ends_unharmed(target);
+                break;
+            }
+            step += 1;
+        }
+    }
+}
