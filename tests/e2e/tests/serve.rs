@@ -37,7 +37,9 @@ fn serve(machine: &Machine, arguments: &[&str]) -> (Process, String) {
 /// What comes back before the server closes or resets the connection.
 fn exchange(address: &str, request: &[u8]) -> String {
     let mut stream = TcpStream::connect(address).expect("the server listens");
-    stream.set_read_timeout(Some(PATIENCE)).expect("the timeout is not zero");
+    stream
+        .set_read_timeout(Some(PATIENCE))
+        .expect("the timeout is not zero");
     let mut reply = Vec::new();
     let _ = stream.write_all(request);
     let _ = stream.read_to_end(&mut reply);
@@ -46,7 +48,11 @@ fn exchange(address: &str, request: &[u8]) -> String {
 
 fn get(address: &str, path: &str) -> String {
     let reply = exchange(address, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());
-    reply.split_once("\r\n\r\n").unwrap_or_default().1.to_owned()
+    reply
+        .split_once("\r\n\r\n")
+        .unwrap_or_default()
+        .1
+        .to_owned()
 }
 
 fn sample(metrics: &str, name: &str) -> Option<f64> {
@@ -66,14 +72,18 @@ impl Prometheus {
             "rule_files": [repository().join(RULES)],
             "scrape_configs": [{"job_name": "hsatop", "static_configs": [{"targets": [target]}]}],
         });
-        fs::write(machine.file("prometheus.yml"), config.to_string()).expect("the machine's directory is writable");
+        fs::write(machine.file("prometheus.yml"), config.to_string())
+            .expect("the machine's directory is writable");
         let mut server = tool("prometheus")
             .args(["--config.file", &machine.file("prometheus.yml")])
             .args(["--storage.tsdb.path", &machine.file("tsdb")])
             .arg("--web.listen-address=127.0.0.1:0")
             .start();
         let address = address_after(&mut server, "\"Listening on\" address=");
-        Self { _server: server, address }
+        Self {
+            _server: server,
+            address,
+        }
     }
 
     /// The series of a query, once it has some.
@@ -105,36 +115,63 @@ fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
     let kernel = prometheus.query("hsatop_kernel_dispatches_total == 500");
     assert_eq!(kernel[0]["metric"]["pid"], app.pid_text());
     assert_eq!(kernel[0]["metric"]["comm"], r#"a"b\c\n\u{1b}"#);
-    prometheus.query("hsatop_process_queue_stalled_seconds > 0 and hsatop_process_pending_packets == 4");
+    prometheus
+        .query("hsatop_process_queue_stalled_seconds > 0 and hsatop_process_pending_packets == 4");
     prometheus.query(r#"ALERTS{alertname="GpuFaultOrReset", alertstate="firing", gpu="0"}"#);
 
     let dashboard = fs::read_to_string(repository().join("packaging/grafana/hsatop.json")).unwrap();
-    let dashboard = dashboard.replace("$instance", ".+").replace("$__rate_interval", "1m");
+    let dashboard = dashboard
+        .replace("$instance", ".+")
+        .replace("$__rate_interval", "1m");
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
     for panel in dashboard["panels"].as_array().unwrap() {
         let query = panel["targets"][0]["expr"].as_str().unwrap();
         // Nothing is lost here, so that panel's query can only be shown to be valid.
-        let or_none = if query.contains("lost_total") { " or vector(0)" } else { "" };
+        let or_none = if query.contains("lost_total") {
+            " or vector(0)"
+        } else {
+            ""
+        };
         prometheus.query(&format!("{query}{or_none}"));
     }
 
     let metrics = get(&address, "/metrics");
     fs::write(machine.file("metrics"), &metrics).unwrap();
-    let lint = tool("promtool").args(["check", "metrics"]).stdin(fs::File::open(machine.file("metrics")).unwrap()).output().unwrap();
-    assert!(lint.status.success(), "{}", String::from_utf8_lossy(&lint.stderr));
+    let lint = tool("promtool")
+        .args(["check", "metrics"])
+        .stdin(fs::File::open(machine.file("metrics")).unwrap())
+        .output()
+        .unwrap();
+    assert!(
+        lint.status.success(),
+        "{}",
+        String::from_utf8_lossy(&lint.stderr)
+    );
     let manual = fs::read_to_string(repository().join("docs/metrics.md")).unwrap();
-    for line in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE hsatop_")) {
+    for line in metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE hsatop_"))
+    {
         let name = line.split(' ').next().unwrap();
-        assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
+        assert!(
+            manual.contains(&format!("`{name}`")),
+            "{name} is not in the manual"
+        );
     }
     hsatop.interrupt().success();
 }
 
 #[test]
 fn the_alert_rules_pass_their_own_tests() {
-    tool("promtool").args(["check", "rules", RULES]).run().success();
+    tool("promtool")
+        .args(["check", "rules", RULES])
+        .run()
+        .success();
     let tests = RULES.replace(".yml", ".test.yml");
-    tool("promtool").args(["test", "rules", &tests]).run().success();
+    tool("promtool")
+        .args(["test", "rules", &tests])
+        .run()
+        .success();
 }
 
 #[test]
@@ -143,7 +180,11 @@ fn idle_and_malformed_requests_hold_up_neither_tracing_nor_a_scrape() {
     let mut app = machine.start("hsa_basic");
     app.step("open");
     let (mut hsatop, address) = serve(&machine, &["--attach", "-p", &app.pid_text()]);
-    let descriptors = || fs::read_dir(format!("/proc/{}/fd", hsatop.pid())).unwrap().count();
+    let descriptors = || {
+        fs::read_dir(format!("/proc/{}/fd", hsatop.pid()))
+            .unwrap()
+            .count()
+    };
     let before = descriptors();
 
     let half_sent = || {
@@ -155,13 +196,23 @@ fn idle_and_malformed_requests_hold_up_neither_tracing_nor_a_scrape() {
     assert!(exchange(&address, b"\x00\xff not http\r\n\r\n").starts_with("HTTP/1.1 400"));
     assert!(exchange(&address, b"POST /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
     assert_eq!(get(&address, "/elsewhere"), "hsatop serves /metrics\n");
-    let huge = format!("GET /metrics HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(1 << 20));
+    let huge = format!(
+        "GET /metrics HTTP/1.1\r\nX: {}\r\n\r\n",
+        "x".repeat(1 << 20)
+    );
     assert!(!exchange(&address, huge.as_bytes()).contains("hsatop_"));
-    assert!(descriptors() < before + 64, "{before} became {}", descriptors());
+    assert!(
+        descriptors() < before + 64,
+        "{before} became {}",
+        descriptors()
+    );
 
     app.step("single n=700 ns=1000");
     wait_until("every dispatch to be counted", || {
-        sample(&get(&address, "/metrics"), "hsatop_process_dispatches_total") == Some(700.0)
+        sample(
+            &get(&address, "/metrics"),
+            "hsatop_process_dispatches_total",
+        ) == Some(700.0)
     });
     hsatop.interrupt().success();
 }

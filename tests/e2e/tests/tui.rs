@@ -27,13 +27,21 @@ fn open(machine: &Machine, app: &Process) -> Terminal {
 /// Waits for a line that has all these words, each whole.
 #[track_caller]
 fn wait_for_row(terminal: &Terminal, words: &[&str]) {
-    let has_all = |line: &str| words.iter().all(|word| line.split(' ').any(|found| found == *word));
-    terminal.wait_until(&format!("a row with {words:?}"), |screen| screen.lines().any(has_all));
+    let has_all = |line: &str| {
+        words
+            .iter()
+            .all(|word| line.split(' ').any(|found| found == *word))
+    };
+    terminal.wait_until(&format!("a row with {words:?}"), |screen| {
+        screen.lines().any(has_all)
+    });
 }
 
 fn saved_file(machine: &Machine, is_text: bool) -> String {
     wait_for("the saved file", || {
-        let mut names = fs::read_dir(machine.root()).ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let mut names = fs::read_dir(machine.root())
+            .ok()?
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
         names.find(|name| name.starts_with("hsatop-") && name.ends_with(".txt") == is_text)
     })
 }
@@ -57,7 +65,9 @@ fn one_key_attaches_and_others_pause_save_and_detach() {
     terminal.press(&["s"]);
     let recording = saved_file(&machine, false);
     terminal.wait_for(&recording);
-    let report = e2e::hsatop(["report", "--json", &machine.file(&recording)]).run().json();
+    let report = e2e::hsatop(["report", "--json", &machine.file(&recording)])
+        .run()
+        .json();
     assert_eq!(report["processes"][0]["dispatches"], 300);
 
     terminal.press(&["d"]);
@@ -99,29 +109,40 @@ fn the_call_log_shows_arguments_once_asked_for() {
 fn in_a_shell(machine: &Machine, app: &Process) -> (Terminal, i32) {
     let mut shell = Command::new("bash");
     shell.args(["--norc", "--noediting"]).envs(machine.roots());
-    shell.env("HSATOP", e2e::hsatop_path()).env("HISTFILE", "/dev/null");
+    shell
+        .env("HSATOP", e2e::hsatop_path())
+        .env("HISTFILE", "/dev/null");
     let terminal = Terminal::open(&shell, 80, 24);
     terminal.type_text(&format!("stty -g; $HSATOP -p {}\n", app.pid()));
     terminal.wait_for("a attach");
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", terminal.variable("pane_pid")));
+    let children = fs::read_to_string(format!(
+        "/proc/{0}/task/{0}/children",
+        terminal.variable("pane_pid")
+    ));
     let pid = children.expect("the shell lives").trim().parse();
     (terminal, pid.expect("the shell has one child"))
 }
 
 fn kill(signal: &str, pid: i32) {
-    Command::new("sh").args(["-c", &format!("kill -s {signal} {pid}")]).run().success();
+    Command::new("sh")
+        .args(["-c", &format!("kill -s {signal} {pid}")])
+        .run()
+        .success();
 }
 
 /// `Z` for a process that is gone.
 fn state(pid: i32) -> char {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()).unwrap_or('Z')
+    stat.rsplit_once(") ")
+        .and_then(|(_, rest)| rest.chars().next())
+        .unwrap_or('Z')
 }
 
 #[track_caller]
 fn assert_restored(terminal: &Terminal) {
     wait_until("the normal screen, the cursor and no mouse reports", || {
-        ["alternate_on", "cursor_flag", "mouse_any_flag"].map(|name| terminal.variable(name)) == ["0", "1", "0"]
+        ["alternate_on", "cursor_flag", "mouse_any_flag"].map(|name| terminal.variable(name))
+            == ["0", "1", "0"]
     });
 }
 
@@ -139,7 +160,10 @@ fn the_terminal_is_restored_however_hsatop_ends() {
         terminal.type_text("echo status $?; stty -g; echo ended $?\n");
         let screen = terminal.wait_for("ended 0");
         assert!(screen.contains("status 0"), "{way}:\n{screen}");
-        let settings: Vec<_> = screen.lines().filter(|line| line.matches(':').count() > 20).collect();
+        let settings: Vec<_> = screen
+            .lines()
+            .filter(|line| line.matches(':').count() > 20)
+            .collect();
         assert_eq!(settings[0], settings[1], "{way}");
     }
 }
@@ -177,7 +201,10 @@ fn no_color_keeps_the_selection_visible_and_resizing_redraws() {
     let terminal = Terminal::open(watching(&machine, &app).env("NO_COLOR", "1"), 80, 24);
     terminal.wait_for("a attach");
     let styled = terminal.styled_screen();
-    assert!(styled.contains("\x1b[7m") && !styled.contains("38;5;"), "{styled:?}");
+    assert!(
+        styled.contains("\x1b[7m") && !styled.contains("38;5;"),
+        "{styled:?}"
+    );
     terminal.resize(20, 5);
     terminal.wait_for("Too small");
     terminal.resize(200, 50);
@@ -188,7 +215,9 @@ fn no_color_keeps_the_selection_visible_and_resizing_redraws() {
 fn replay_seeks_and_zooms_to_one_dispatch_without_root() {
     let (machine, mut app) = machine_with("hsa_basic");
     let file = machine.file("recording");
-    let mut recorder = machine.hsatop(["record", "-o", &file, "--attach", "-p", &app.pid_text()]).start();
+    let mut recorder = machine
+        .hsatop(["record", "-o", &file, "--attach", "-p", &app.pid_text()])
+        .start();
     recorder.wait_for_stderr("recording");
     app.step("single n=400 ns=30000 kernel=1 every=2000000 sync=1");
     recorder.interrupt().success();
@@ -200,7 +229,9 @@ fn replay_seeks_and_zooms_to_one_dispatch_without_root() {
     terminal.wait_for("paused 2×");
     wait_for_row(&terminal, &["400", "reduce(work)"]);
     terminal.press(&["^"]);
-    terminal.wait_until("the start", |screen| screen.contains("0 ns of") && !screen.contains("reduce"));
+    terminal.wait_until("the start", |screen| {
+        screen.contains("0 ns of") && !screen.contains("reduce")
+    });
     terminal.type_text("g100%\r");
     wait_for_row(&terminal, &["400", "reduce(work)"]);
     terminal.press(&["4", "Down"]);
@@ -215,6 +246,12 @@ fn batch_prints_the_same_tables_as_text() {
     let (machine, mut app) = machine_with("hsa_basic");
     app.step("hang behind=2 wait=0 kernel=1");
     let mut batch = watching(&machine, &app).arg("--batch").start();
-    let row = wait_for("the queue", || Some(batch.line()).filter(|line| line.contains("reduce(work)") && line.contains('≥')));
-    assert_eq!(row.split_whitespace().skip(1).take(4).collect::<Vec<_>>(), ["0", "0", "3", "3"], "{row}");
+    let row = wait_for("the queue", || {
+        Some(batch.line()).filter(|line| line.contains("reduce(work)") && line.contains('≥'))
+    });
+    assert_eq!(
+        row.split_whitespace().skip(1).take(4).collect::<Vec<_>>(),
+        ["0", "0", "3", "3"],
+        "{row}"
+    );
 }

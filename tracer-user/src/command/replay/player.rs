@@ -81,7 +81,6 @@ pub struct Player {
     near: Option<Deck>,
     /// Earlier states of `whole`, by the part of the recording that each is in.
     checkpoints: BTreeMap<u64, Deck>,
-    effort: Duration,
 }
 
 impl Player {
@@ -91,7 +90,6 @@ impl Player {
             start,
             near: None,
             checkpoints: BTreeMap::new(),
-            effort: EFFORT,
         }
     }
 
@@ -148,7 +146,7 @@ impl Player {
                 .cloned()
                 .unwrap_or_else(|| Deck::new(self.start.clone()));
         }
-        if self.whole.advance(time_ns, self.effort) {
+        if self.whole.advance(time_ns, EFFORT) {
             self.near = None;
             return true;
         }
@@ -178,10 +176,54 @@ impl Player {
             .take()
             .filter(is_near)
             .unwrap_or_else(|| starting(long_ns));
-        if !deck.advance(time_ns, self.effort) {
+        if !deck.advance(time_ns, EFFORT) {
             deck = starting(short_ns);
             deck.advance(time_ns, Duration::MAX);
         }
         deck
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::Kind;
+    use crate::store::synthetic::Stream;
+    use crate::store::{Options, Recorder};
+
+    #[test]
+    fn any_moment_comes_by_index_and_then_with_whole_totals() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("recording");
+        let mut recorder = Recorder::create(&path, Options::default()).unwrap();
+        let (mut stream, mut events, mut ends) = (Stream::new(1), Stream::opening(), Vec::new());
+        for _ in 0..40 {
+            recorder.write(&events).unwrap();
+            let dispatches = events
+                .iter()
+                .filter(|event| matches!(event.kind, Kind::Dispatch(_)));
+            ends.extend(dispatches.map(|event| event.time_ns));
+            stream.refill(&mut events, 5000);
+        }
+        recorder.finish().unwrap();
+
+        let mut player = Player::new(Playback::open(&path).unwrap());
+        // The middles of batches, whose ends overlap.
+        for count in [192_500, 2_500, 102_500] {
+            let time_ns = ends[count];
+            let near = player.by_index(time_ns).model.snapshot();
+            let latest = near.processes[0].recent.dispatches.back().unwrap();
+            assert_eq!(
+                (latest.end_ns, &*near.processes[0].identity.comm),
+                (Some(time_ns), "train")
+            );
+
+            while !player.catch_up(time_ns) {}
+            let before = ends.iter().filter(|&&end_ns| end_ns <= time_ns).count();
+            assert_eq!(
+                player.snapshot_at(time_ns).processes[0].dispatches,
+                Some(before as u64)
+            );
+        }
     }
 }

@@ -115,7 +115,7 @@ impl Cell {
 
     /// From 0 to 1.
     pub fn share(share: impl Into<Option<f64>>) -> Self {
-        Self::number(share.into(), 5, text::percent)
+        Self::number(share.into(), 4, text::percent)
     }
 
     /// A bar for a share from 0 to 1.

@@ -7,7 +7,7 @@ use super::{Cell, Format, Need, Row, Table, names};
 /// A name is cut to this before a column of each need gives way to it.
 const fn room_for_names(rival: Need) -> usize {
     match rival {
-        Need::Always | Need::High => 12,
+        Need::Always | Need::High => 9,
         Need::Medium => 24,
         Need::Low | Need::Detail => 40,
     }

@@ -96,9 +96,9 @@ fn by_difference(name: &str, alike: &BTreeSet<&str>, width: usize) -> String {
     // Back up to the start of the word, if that leaves the difference in view.
     let before = tail(&name[..shared], room / 2);
     let word = before.rsplit(|c: char| !c.is_alphanumeric()).next();
-    let difference = head(&name[shared - word.map_or(0, str::len)..], room);
+    let difference = truncate(&name[shared - word.map_or(0, str::len)..], room);
     let start = outline(name, width);
-    let start = head(&start, width.saturating_sub(width_of(difference) + 1));
+    let start = head(&start, width.saturating_sub(width_of(&difference) + 1));
     truncate(
         &format!("{}…{difference}", start.trim_end_matches('…')),
         width,

@@ -39,15 +39,22 @@ pub fn ending(process: &Process) -> Option<Cell> {
 
 fn state(process: &Process) -> Cell {
     let finding = || most_urgent(process).map(findings::kind);
-    ending(process).or_else(finding).unwrap_or_default()
+    let attached = || attachment(process).map(|[_, word]| word);
+    ending(process)
+        .or_else(finding)
+        .or_else(attached)
+        .unwrap_or_default()
 }
 
-pub fn depth(process: &Process) -> Cell {
-    match (process.attached, process.paused) {
-        (true, false) => Cell::text("attached").tone(Tone::Good),
-        (true, true) => Cell::text("paused").tone(Tone::Warning),
-        (false, _) => Cell::blank(),
-    }
+/// How an attach shows: as a mark, and as a word.
+pub fn attachment(process: &Process) -> Option<[Cell; 2]> {
+    let (shown, tone) = match process.paused {
+        true => (["○", "paused"], Tone::Warning),
+        false => (["●", "attached"], Tone::Good),
+    };
+    process
+        .attached
+        .then(|| shown.map(|text| Cell::text(text).tone(tone)))
 }
 
 pub fn gpus(process: &Process) -> Cell {
@@ -62,24 +69,18 @@ pub fn gpus(process: &Process) -> Cell {
     }
 }
 
-/// `4242 python, rank 5, container 3f2a (pid 7), ada`.
+/// `4242 python, rank 5, pid 7 in 3f2a9c41d07b`.
 pub fn caption(process: &Process) -> String {
     let identity = &process.identity;
-    let container = identity.pod.as_ref().map(|pod| format!("pod {pod:.20}"));
-    let container = container.or(identity
-        .container
-        .as_ref()
-        .map(|id| format!("container {id:.12}")));
+    let container = identity.container.as_ref().map(|id| format!("{id:.12}"));
     let parts = [
         Some(format!("{} {}", process.pid, identity.comm)),
         identity.rank.map(|rank| format!("rank {rank}")),
-        container,
-        identity.inner_pid.map(|pid| format!("inner pid {pid}")),
-        identity
-            .slurm_job
-            .as_ref()
-            .map(|job| format!("Slurm job {job}")),
-        identity.user.clone(),
+        match (identity.inner_pid, container) {
+            (Some(pid), Some(container)) => Some(format!("pid {pid} in {container}")),
+            (Some(pid), None) => Some(format!("inner pid {pid}")),
+            (None, container) => container.map(|container| format!("in {container}")),
+        },
     ];
     Cell::list(parts.into_iter().flatten(), ", ").to_string()
 }
@@ -157,8 +158,17 @@ pub fn processes(processes: &[&Process], whole_commands: bool) -> Table {
         .number(High, "CPU", "100% is one core", |p| {
             Cell::share(p.rates.cpu)
         })
-        .number(High, "GPU MEM", "VRAM and GTT, by the driver", |p| {
-            Cell::bytes(p.memory.driver_bytes)
+        .number(High, "GMEM", "VRAM and GTT, by the driver", |p| {
+            Cell::number(
+                p.memory.driver_bytes.map(|bytes| bytes as f64),
+                6,
+                |bytes| {
+                    bytesize::ByteSize(bytes as u64)
+                        .display()
+                        .iec_short()
+                        .to_string()
+                },
+            )
         })
         .number(Low, "GROWTH/min", "of its GPU memory", |p| {
             super::memory::growth(p)
@@ -176,8 +186,13 @@ pub fn processes(processes: &[&Process], whole_commands: bool) -> Table {
         .picture(Low, "BUSY HISTORY", |p| {
             Cell::trend(p.history.iter().map(|moment| moment.rates.busy), 20)
         })
+        .text(
+            Always,
+            "A",
+            "● attached, ○ attached with its capture paused",
+            |p| attachment(p).map_or_else(Cell::blank, |[mark, _]| mark),
+        )
         .text(Always, "STATE", "", |p| state(p))
-        .text(Always, "DEPTH", "", |p| depth(p))
         .name("COMMAND", |p| match whole_commands {
             true => command_line(p),
             false => Cell::text(&p.identity.comm),

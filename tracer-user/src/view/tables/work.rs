@@ -1,5 +1,7 @@
 //! Single dispatches, submits, barriers, copies and scratch events, the newest first.
 
+use std::collections::BTreeMap;
+
 use super::{elapsed, instant, kernels, none_from_inside};
 use crate::event::{Dispatch, GpuIndex, Timing};
 use crate::snapshot::{Process, Snapshot};
@@ -57,8 +59,13 @@ pub fn submits(snapshot: &Snapshot, process: &Process) -> Table {
         .as_ref()
         .map_or("Submits".to_owned(), |time| {
             let (all, plain) = (time.submits, time.plain_submits);
-            let ran = Cell::duration((all > plain).then_some(time.submit_total_ns));
-            format!("Submits: {all}, {plain} of them untimed, {ran} on the GPU")
+            match all.saturating_sub(plain) {
+                0 => format!("Submits: {all}, none timed"),
+                timed => format!(
+                    "Submits: {all}; the {timed} timed ran for {}",
+                    text::duration(time.submit_total_ns)
+                ),
+            }
         });
     Table::of(&title, process.recent.submits.iter().rev())
         .id(|s| row_id((s.queue, s.first_index)))
@@ -82,25 +89,19 @@ pub fn submits(snapshot: &Snapshot, process: &Process) -> Table {
         .or_else(none_from_inside(process, NONE_YET))
 }
 
-/// The queue whose submit or barrier last named `signal` as its own, up to `time_ns`.
-fn signalled_by(process: &Process, signal: u64, time_ns: u64) -> Option<u64> {
-    let submits = process
-        .recent
-        .submits
-        .iter()
-        .map(|s| (s.submit_ns, s.signal, s.queue));
-    let barriers = process
-        .recent
-        .barriers
-        .iter()
-        .map(|b| (b.submit_ns, b.signal, b.queue));
-    let setters = submits
-        .chain(barriers)
-        .filter(|set| set.1 == Some(signal) && set.0 <= time_ns);
-    setters.max().map(|set| set.2)
+/// The queue of each submit or barrier that sets a signal, by that signal and the time.
+fn setters(process: &Process) -> BTreeMap<(u64, u64), u64> {
+    let (submits, barriers) = (
+        process.recent.submits.iter(),
+        process.recent.barriers.iter(),
+    );
+    let submits = submits.filter_map(|s| Some(((s.signal?, s.submit_ns), s.queue)));
+    let barriers = barriers.filter_map(|b| Some(((b.signal?, b.submit_ns), b.queue)));
+    submits.chain(barriers).collect()
 }
 
 pub fn barriers(snapshot: &Snapshot, process: &Process) -> Table {
+    let setters = setters(process);
     let count = process.gpu_time.as_ref().map(|time| time.barriers);
     let title = count.map_or("Barriers".to_owned(), |count| format!("Barriers: {count}"));
     Table::of(&title, process.recent.barriers.iter().rev())
@@ -113,8 +114,11 @@ pub fn barriers(snapshot: &Snapshot, process: &Process) -> Table {
         })
         .line("WAITS FOR", |b| {
             let awaited = b.waits_for.iter().map(|&signal| {
-                match signalled_by(process, signal, b.submit_ns) {
-                    Some(queue) => format!("{signal:#x} of queue {queue}"),
+                match setters
+                    .range((signal, 0)..(signal, b.submit_ns))
+                    .next_back()
+                {
+                    Some((_, queue)) => format!("{signal:#x} of queue {queue}"),
                     None => format!("{signal:#x}"),
                 }
             });

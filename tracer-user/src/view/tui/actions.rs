@@ -41,12 +41,13 @@ impl App {
         {
             self.thaw();
             self.say(message);
+            self.asked_ns = Some(self.snapshot.time_ns);
         }
     }
 
     /// The live processes that a key acts on, as they are now even if the display is frozen:
     /// the selected one, its whole job, or all below a launcher in the tree.
-    fn targets(&self, whole_job: bool) -> Vec<&Process> {
+    pub fn targets(&self, whole_job: bool) -> Vec<&Process> {
         let launcher = self.row(PROCESSES).filter(|row| row.process.is_none());
         let is_target = |process: &Process| match (launcher, self.process()) {
             (Some(row), _) => process

@@ -11,6 +11,7 @@ use super::layout::{self, Placed};
 use super::pane::{Content, Cursor};
 use super::screens::{self, PROCESSES, Screen};
 use super::timeline::Window;
+use crate::clock::SECOND_NS;
 use crate::control::Control;
 use crate::event::Notice;
 use crate::snapshot::{Process, Snapshot};
@@ -18,7 +19,9 @@ use crate::view::table::{ProcessKey, Row, Table, row_id};
 use crate::view::tables::processes;
 
 /// How long a message stays, in the time of the snapshots.
-const MESSAGE_NS: u64 = 8 * crate::clock::SECOND_NS;
+const MESSAGE_NS: u64 = 3 * SECOND_NS;
+/// The same for the answer to a request, and how long one is looked out for.
+const ANSWER_NS: u64 = 20 * SECOND_NS;
 
 pub enum Remote {
     Live(mpsc::UnboundedSender<Control>),
@@ -57,8 +60,10 @@ pub struct App {
     pub screen: Screen,
     pub selected: Option<ProcessKey>,
     pub overlay: Option<Overlay>,
-    /// With the time at which it was said.
+    /// With the time at which it goes, unless a key is pressed first.
     pub message: Option<(String, u64)>,
+    /// When the sources were last asked for something.
+    pub asked_ns: Option<u64>,
     pub search: String,
     pub colour: bool,
     pub tree: bool,
@@ -87,6 +92,7 @@ impl App {
             selected: None,
             overlay: None,
             message: None,
+            asked_ns: None,
             search: String::new(),
             colour: true,
             tree: false,
@@ -111,13 +117,15 @@ impl App {
             None => self.snapshot = snapshot.clone(),
         }
         self.message
-            .take_if(|(_, said_ns)| snapshot.time_ns.abs_diff(*said_ns) > MESSAGE_NS);
+            .take_if(|(_, until_ns)| snapshot.time_ns > *until_ns);
+        self.asked_ns
+            .take_if(|asked_ns| snapshot.time_ns.abs_diff(*asked_ns) > ANSWER_NS);
         // A refused attach or a saved file comes back as a notice, which must not go unseen.
         let is_new = |notice: &&Notice| notices(&previous).all(|old| old != *notice);
-        if self.message.is_some()
+        if self.asked_ns.is_some()
             && let Some(notice) = notices(&snapshot).find(is_new)
         {
-            self.say(&notice.text);
+            self.say_for(&notice.text, ANSWER_NS);
         }
     }
 
@@ -126,8 +134,12 @@ impl App {
     }
 
     pub fn say(&mut self, message: &str) {
+        self.say_for(message, MESSAGE_NS);
+    }
+
+    fn say_for(&mut self, message: &str, ns: u64) {
         let message = crate::text::printable(message).into_owned();
-        self.message = Some((message, self.newest().time_ns));
+        self.message = Some((message, self.newest().time_ns.saturating_add(ns)));
     }
 
     pub fn transport(&self) -> Option<Transport> {

@@ -87,7 +87,7 @@ impl App {
             '>' => self.next_sort(1),
             'R' => self.cursor(self.focus()).reversed ^= true,
             'P' => self.sort_processes("CPU"),
-            'M' => self.sort_processes("GPU MEM"),
+            'M' => self.sort_processes("GMEM"),
             'N' => self.sort_processes("PID"),
             'T' => self.sort_processes("BUSY"),
             'V' | 't' => self.toggle_tree(),

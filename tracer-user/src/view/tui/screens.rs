@@ -52,11 +52,13 @@ impl Screen {
         use FindingKind::*;
         match kind {
             Straggler | Stalled | Spinning => Self::Queues,
-            LaunchBound | GpuBound | Evicted | SharedGpu => Self::Kernels,
+            LaunchBound | GpuBound | Evicted => Self::Kernels,
             Leak | UnownedMemory => Self::Memory,
             FailingCalls => Self::Calls,
             TwoRuntimes => Self::Info,
-            Reset | Oversubscribed | Throttled | PowerLimited | BusyElsewhere => Self::Gpus,
+            Reset | SharedGpu | Oversubscribed | Throttled | PowerLimited | BusyElsewhere => {
+                Self::Gpus
+            }
             _ => Self::Findings,
         }
     }
@@ -107,10 +109,10 @@ fn if_any(name: &'static str, table: Table) -> Option<Pane> {
 fn relevant_findings(app: &App, process: Option<&Process>) -> Band {
     let key = process.map(ProcessKey::from);
     let table = findings::findings(&app.snapshot, |owner, kind| {
-        let is_ours = key.is_none() || owner.is_none() || owner.map(ProcessKey::from) == key;
+        let is_ours = key.is_none() || owner.map(ProcessKey::from) == key;
         is_ours && Screen::explaining(kind) == app.screen
     });
-    Band::new(1, 4, if_any(FINDINGS, table).map(Pane::obvious))
+    Band::new(1, 5, if_any(FINDINGS, table).map(Pane::obvious))
 }
 
 fn graph(

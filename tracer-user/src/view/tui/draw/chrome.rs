@@ -215,11 +215,15 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         (is_live && app.screen == Screen::Counters, "C", "counters"),
         (is_live && app.screen == Screen::Calls, "l", "log all"),
         (attached == Some(false), "a", "attach"),
+        (
+            attached == Some(false) && app.targets(true).len() > 1,
+            "A",
+            "job",
+        ),
         (attached == Some(true), "d", "detach"),
         (is_hidden, "Tab", "more"),
         (app.table(super::PROCESSES).is_none(), "[]", "process"),
         (app.screen == Screen::Queues, "w", "save text"),
-        (attached == Some(false), "A", "whole job"),
         (true, "q", "quit"),
         (true, "Enter", "details"),
         (!is_hidden, "Tab", "next table"),
@@ -229,9 +233,9 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         (is_live, "s", "save recording"),
     ];
     let caption =
-        process.map(|process| truncate(&processes::caption(process), (width * 2 / 5).min(80)));
+        process.map(|process| truncate(&processes::caption(process), (width * 3 / 5).min(80)));
     let mut line =
-        Line::from_iter(caption.map(|caption| Span::styled(format!("{caption} "), theme::HEADING)));
+        Line::from_iter(caption.map(|caption| Span::styled(caption + " ", theme::HEADING)));
     for (_, key, action) in keys.into_iter().filter(|key| key.0) {
         if line.width() + width_of(key) + width_of(action) + 3 <= width {
             line.extend([

@@ -129,14 +129,17 @@ pub fn scrollbar(table: &Table, rows: &[usize], outer: Rect, inner: Rect, buffer
         return;
     };
     let shown = last - first + 1;
-    if shown < table.rows.len() {
+    let last_lines = rows.iter().filter(|&&row| row == last).count();
+    let is_cut =
+        Fit::within(table, inner.width.into(), None).height(&table.rows[last]) > last_lines;
+    if shown < table.rows.len() || is_cut {
         let positions = table.rows.len() - shown + 1;
         let mut state = ScrollbarState::new(positions)
             .position(first)
             .viewport_content_length(shown);
         Scrollbar::new(ScrollbarOrientation::VerticalRight)
             .begin_symbol(None)
-            .end_symbol((last + 1 < table.rows.len()).then_some("↓"))
+            .end_symbol((is_cut || last + 1 < table.rows.len()).then_some("↓"))
             .track_symbol(Some("│"))
             .thumb_symbol("┃")
             .style(theme::QUIET)

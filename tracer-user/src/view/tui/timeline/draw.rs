@@ -70,9 +70,13 @@ impl Timeline {
                 Style::reset().patch(style),
             );
         };
-        let unknown =
-            self.window.place(lane.known_from_ns).clamp(0.0, 1.0) * f64::from(track.width);
-        put(0, &"·".repeat(unknown as usize), theme::QUIET);
+        let column = |time_ns| {
+            (self.window.place(time_ns).clamp(0.0, 1.0) * f64::from(track.width)) as usize
+        };
+        let known = column(lane.known.start)..=column(lane.known.end);
+        for x in (0..track.width.into()).filter(|x| lane.known.is_empty() || !known.contains(x)) {
+            put(x, "·", theme::QUIET);
+        }
 
         let in_view = || {
             lane.bars

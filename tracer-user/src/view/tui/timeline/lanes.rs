@@ -1,6 +1,7 @@
 //! Sorts what happened in a window into lanes.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use ratatui::style::Style;
 
@@ -18,8 +19,8 @@ const MOST_OVERLAP: usize = 4;
 pub struct Lane {
     pub label: String,
     pub is_gpu: bool,
-    /// Before this, events may have happened that the snapshot does not hold.
-    pub known_from_ns: u64,
+    /// Outside this, events may have happened that the snapshot does not hold.
+    pub known: Range<u64>,
     pub bars: Vec<Bar>,
 }
 
@@ -58,7 +59,10 @@ impl Bar {
 
 /// The host's lanes, then the GPU's.
 pub fn of(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
-    let (mut host, mut gpu) = (threads(snapshot, process, window), queues(process, window));
+    let (mut host, mut gpu) = (
+        threads(snapshot, process, window),
+        queues(snapshot, process, window),
+    );
     gpu.extend(copies(process, window));
     let is_long = window.span_ns >= 2 * SECOND_NS;
     if is_long || host.is_empty() {
@@ -108,7 +112,7 @@ fn levels(
     Lane {
         label: label.to_owned(),
         is_gpu,
-        known_from_ns: u64::MAX,
+        known: 0..0,
         bars: intervals.map(bar).collect(),
     }
 }
@@ -167,13 +171,13 @@ fn threads(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> 
     let lane = |(tid, bars)| Lane {
         label: format!("tid {tid}"),
         is_gpu: false,
-        known_from_ns,
+        known: known_from_ns..u64::MAX,
         bars,
     };
     lanes.into_iter().map(lane).collect()
 }
 
-fn queues(process: &Process, window: Window) -> Vec<Lane> {
+fn queues(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
     let recent = &process.recent;
     let untimed = |time_ns| {
         Bar::new(
@@ -219,14 +223,36 @@ fn queues(process: &Process, window: Window) -> Vec<Lane> {
     let known_from_ns = oldest
         .or(recent.submits.front().map(|s| s.submit_ns))
         .unwrap_or(u64::MAX);
-    let lanes = gather(dispatches.chain(submits), window).into_iter();
+    // Work is reported when it ends, so what follows the last end is not known yet.
+    let ends = recent
+        .dispatches
+        .iter()
+        .map(|d| d.end_ns)
+        .chain(recent.submits.iter().map(|s| s.end_ns));
+    let known = known_from_ns..ends.max().flatten().unwrap_or(0);
+    let running = process.queues.iter().filter_map(|queue| {
+        let queue = &queue.state;
+        let name = queue
+            .head_kernel
+            .as_ref()
+            .filter(|_| queue.stalled_ns >= SECOND_NS)?;
+        let span = (
+            snapshot.time_ns.saturating_sub(queue.stalled_ns),
+            snapshot.time_ns,
+        );
+        Some((
+            (queue.gpu, queue.id),
+            Bar::named(
+                span,
+                &format!("still running: {name}"),
+                theme::of(Tone::Warning),
+            ),
+        ))
+    });
+    let lanes = gather(dispatches.chain(submits).chain(running), window).into_iter();
     lanes
         .flat_map(|((gpu, queue), bars)| {
-            spread(
-                &format!("GPU {} q{queue}", Cell::id(gpu)),
-                known_from_ns,
-                bars,
-            )
+            spread(&format!("GPU {} q{queue}", Cell::id(gpu)), &known, bars)
         })
         .collect()
 }
@@ -251,12 +277,12 @@ fn copies(process: &Process, window: Window) -> Vec<Lane> {
     let known_from_ns = copies.front().map_or(0, |copy| copy.submit_ns);
     let lanes = gather(bars, window).into_values();
     lanes
-        .flat_map(|bars| spread("copies", known_from_ns, bars))
+        .flat_map(|bars| spread("copies", &(known_from_ns..u64::MAX), bars))
         .collect()
 }
 
 /// Puts each bar on the first lane that is free, so that one inside another stays in view.
-fn spread(label: &str, known_from_ns: u64, mut bars: Vec<Bar>) -> Vec<Lane> {
+fn spread(label: &str, known: &Range<u64>, mut bars: Vec<Bar>) -> Vec<Lane> {
     bars.sort_by_key(|bar| bar.start_ns);
     let mut lanes: Vec<Lane> = Vec::new();
     for bar in bars {
@@ -274,7 +300,7 @@ fn spread(label: &str, known_from_ns: u64, mut bars: Vec<Bar>) -> Vec<Lane> {
             lanes.push(Lane {
                 label,
                 is_gpu: true,
-                known_from_ns,
+                known: known.clone(),
                 bars: Vec::new(),
             });
         }
