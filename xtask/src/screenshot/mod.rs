@@ -2,6 +2,7 @@
 
 mod svg;
 
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -16,10 +17,10 @@ const PATIENCE: Duration = Duration::from_secs(1800);
 pub struct Args {
     #[arg(short, long, default_value = "docs/screenshot.svg")]
     output: PathBuf,
-    #[arg(long, default_value_t = 132)]
-    columns: u16,
-    #[arg(long, default_value_t = 43)]
-    rows: u16,
+    #[arg(long, default_value = "132")]
+    columns: NonZeroU16,
+    #[arg(long, default_value = "43")]
+    rows: NonZeroU16,
     /// Dark text on a light background
     #[arg(long)]
     light: bool,

@@ -2,6 +2,7 @@
 //! rectangles, so the picture does not depend on the reader's font.
 
 use std::fmt::{Error, Write};
+use std::num::NonZeroU16;
 
 use vt100::{Cell, Color};
 
@@ -34,8 +35,14 @@ impl Theme {
 }
 
 /// `text` has lines with escape sequences, as `tmux capture-pane -e` prints them.
-pub fn picture(text: &str, columns: u16, rows: u16, light: bool) -> Result<String, Error> {
+pub fn picture(
+    text: &str,
+    columns: NonZeroU16,
+    rows: NonZeroU16,
+    light: bool,
+) -> Result<String, Error> {
     let mut terminal = vt100::Parser::new(rows, columns, 0);
+    let (columns, rows) = (columns.get(), rows.get());
     terminal.process(text.replace('\n', "\r\n").as_bytes());
     let theme = match light {
         true => Theme {
