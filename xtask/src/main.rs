@@ -2,6 +2,7 @@
 
 mod dist;
 mod rig;
+mod screenshot;
 mod setup;
 mod test;
 
@@ -31,6 +32,8 @@ enum Task {
     Test(test::Args),
     /// Build a tarball, a .deb and an .rpm in target/dist
     Dist(dist::Args),
+    /// Make docs/screenshot.svg from the demo
+    Screenshot(screenshot::Args),
 }
 
 fn main() -> Result<()> {
@@ -50,6 +53,7 @@ fn main() -> Result<()> {
         Task::Lint => setup::for_build(&sh).and_then(|()| test::lint(&sh)),
         Task::Test(args) => test::run(&sh, &args),
         Task::Dist(args) => dist::run(&sh, &args),
+        Task::Screenshot(args) => screenshot::run(&sh, &args),
     }
 }
 

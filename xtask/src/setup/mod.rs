@@ -1,6 +1,7 @@
 //! Installs what the other tasks need: system tools through apt, the rest into `.cache`.
 
 mod packages;
+mod prometheus;
 mod readers;
 mod runtimes;
 mod toolchain;
@@ -37,6 +38,7 @@ pub fn for_workloads(sh: &Shell) -> Result<()> {
 pub fn for_tests(sh: &Shell) -> Result<()> {
     for_workloads(sh)?;
     readers::install(sh)?;
+    prometheus::install(sh)?;
     apt_install(
         sh,
         &[
