@@ -22,8 +22,7 @@ pub struct WrongUsage(pub String);
 
 /// Refuses a misspelt counter before any process is touched.
 fn check_capture(args: &SourceArgs) -> Result<(), WrongUsage> {
-    let request = anyhow::Ok(&args.capture.counters);
-    request
+    crate::counters::Request::for_process(&args.capture.counters, args.pids.first().copied())
         .map(drop)
         .map_err(|error| WrongUsage(format!("{error:#}")))
 }

@@ -255,6 +255,7 @@ impl ProcessModel {
             calls: self.calls.by_function(),
             waits: self.calls.waits.clone(),
             kernels: self.work.kernels.ranked(&self.counters),
+            submit_counters: self.counters.submits(),
             sampled_kernels: self.sampled.ranked(),
             queues: self.queues.list(),
             packets: self.queues.packets,

@@ -14,6 +14,10 @@ pub struct Options {
     pub spin: bool,
     /// `no-log`: count packets, but keep no record of each.
     pub no_log: bool,
+    /// `no-profiler-lock`: lack the ioctl for it, as Linux 6.12 does.
+    pub no_profiler_lock: bool,
+    /// `gated-counters`: count no kernel, as gfx11 and gfx12 may at performance level `auto`.
+    pub gated_counters: bool,
     /// `only-gpu=N`: refuse the other GPUs' render nodes, as a container does.
     pub only_gpu: Option<usize>,
     /// `delay=NS`: start no packet sooner than this after its doorbell.
@@ -39,6 +43,8 @@ impl FromStr for Options {
                 ("early-read-index", "") => options.early_read_index = true,
                 ("spin", "") => options.spin = true,
                 ("no-log", "") => options.no_log = true,
+                ("no-profiler-lock", "") => options.no_profiler_lock = true,
+                ("gated-counters", "") => options.gated_counters = true,
                 ("only-gpu", value) => options.only_gpu = Some(number(option, value)?),
                 ("delay", value) => options.delay_ns = number(option, value)?,
                 ("scratch-delay", value) => options.scratch_delay_ns = number(option, value)?,

@@ -17,6 +17,7 @@ pub struct Flight {
     /// Its end is only the earliest possible while `is_waiting`.
     record: log::Packet<NameId>,
     is_waiting: bool,
+    is_wave32: bool,
 }
 
 impl Turn<'_> {
@@ -36,9 +37,11 @@ impl Flight {
         turn: &mut Turn,
     ) -> Result<Self, Fault> {
         let (mut work, mut symbol) = (Work::default(), NameId::default());
+        let mut is_wave32 = false;
         let (kind, is_waiting) = match packet.format() {
             Format::Dispatch => {
                 let kernel = turn.kernel(&packet)?;
+                is_wave32 = kernel.is_wave32;
                 (work, symbol) = (kernel.start(&packet, turn.bus)?, kernel.name);
                 (
                     kernel.blit.map_or(Kind::Kernel, |_| Kind::CopyKernel),
@@ -73,6 +76,7 @@ impl Flight {
             work,
             record,
             is_waiting,
+            is_wave32,
         })
     }
 
@@ -118,8 +122,11 @@ impl Flight {
         turn.log(&self.record);
         if self.is_kernel() {
             turn.status().busy_ns.fetch_add(end_ns - start_ns, Relaxed);
+        }
+        if self.is_kernel() && !turn.driver.options.gated_counters {
             turn.shared.processors[turn.gpu.index].kernel_finished(
                 &self.packet,
+                self.is_wave32,
                 queue,
                 end_ns - start_ns,
             );

@@ -7,6 +7,7 @@
 )]
 
 mod buffers;
+mod profiler;
 mod queues;
 mod smi;
 
@@ -70,6 +71,7 @@ pub unsafe fn ioctl(number: u8, argument: *mut c_void) -> io::Result<()> {
         0x24 => call!(buffers::export_dmabuf),
         0x80 => call!(buffers::import_ipc),
         0x81 => call!(buffers::export_ipc),
+        0x86 => call!(profiler::control),
         // Memory policy, scratch address, tiling and trap handler change nothing here.
         0x04 | 0x11 | 0x12 | 0x13 => Ok(()),
         _ => Err(errno(libc::EINVAL)),
