@@ -72,7 +72,7 @@ pub fn report(process: &Process, agents: &[Agent]) {
     }
 }
 
-fn global_pools(agent: &Agent) -> impl Iterator<Item = record::Pool> {
+pub fn global_pools(agent: &Agent) -> impl Iterator<Item = record::Pool> {
     // SAFETY: the agent is live, and `handles` gives a callback of the right type.
     let pools = handles(|push, list| unsafe {
         hsa!(hsa_amd_agent_iterate_memory_pools(agent.handle, push, list))

@@ -168,6 +168,7 @@ pub fn end(process: &Process) {
 pub fn collect(process: &'static Process) {
     open_if_running(process);
     process.with_session(|session| session.steady_runtime().map(|it| it.collect(process)));
+    counters::load();
     api_trace::collect(process);
 }
 
@@ -206,7 +207,7 @@ pub fn runtime_loaded_us(process: &'static Process, tables: Tables) {
         let request = session.take_request(process);
         session.open(process);
         if let Some(runtime) = session.open_runtime() {
-            counters::collect(process, runtime);
+            counters::start(process, runtime);
         }
         request.inspect(|&request| acknowledge(process, request));
     });

@@ -92,18 +92,18 @@ pub fn is_rdna3_or_later(gfx: &str) -> bool {
 }
 
 macro_rules! words {
-    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident,)* }) => {
+    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* pub $field:ident: $type:ty,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct $name { $($(#[$doc])* pub $field: u64,)* }
+        pub struct $name { $($(#[$doc])* pub $field: $type,)* }
 
         impl $name {
             pub fn words(&self) -> impl Iterator<Item = u64> + use<> {
-                [$(self.$field),*].into_iter()
+                [$(u64::from(self.$field)),*].into_iter()
             }
 
             pub fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
-                Some(Self { $($field: words.next()?,)* })
+                Some(Self { $($field: words.next()?.into(),)* })
             }
         }
     };
@@ -112,38 +112,70 @@ macro_rules! words {
 words! {
     /// What starts a reading.
     pub struct Head {
-        pub kind,
-        pub request,
-        pub pass,
-        pub passes,
+        pub kind: u64,
+        pub request: u64,
+        pub pass: u64,
+        pub passes: u64,
         /// How long the counters ran; for a kernel, an upper bound.
-        pub elapsed_ns,
+        pub elapsed_ns: u64,
         /// The rest is zero for a whole GPU.
-        pub queue,
-        pub first_dispatch,
-        pub dispatches,
+        pub queue: u64,
+        pub first_dispatch: u64,
+        pub dispatches: u64,
         /// The kernel's id, or `u64::MAX` if the dispatches were of different kernels.
-        pub kernel,
+        pub kernel: u64,
         /// How many waves the dispatches launch if each has 32 lanes.
-        pub max_waves,
-        pub overlapped,
+        pub max_waves: u64,
+        pub overlapped: u64,
     }
 }
 
 words! {
     /// A GPU as the target's runtime describes it.
     pub struct Gpu {
-        pub agent,
-        /// Such as `gfx1100`, padded with zeros.
-        pub name,
-        pub xccs,
+        pub agent: u64,
+        pub name: Name,
+        pub xccs: u64,
         /// Of all XCCs together, as are the compute units.
-        pub shader_engines,
-        pub arrays_per_engine,
-        pub compute_units,
-        pub simds_per_cu,
-        pub waves_per_cu,
-        pub wave_lanes,
+        pub shader_engines: u64,
+        pub arrays_per_engine: u64,
+        pub compute_units: u64,
+        pub simds_per_cu: u64,
+        pub waves_per_cu: u64,
+        pub wave_lanes: u64,
+    }
+}
+
+impl Gpu {
+    /// Such as `gfx1100`.
+    pub fn gfx(&self) -> &str {
+        str::from_utf8(&self.name.0)
+            .unwrap_or_default()
+            .trim_end_matches('\0')
+    }
+}
+
+/// The first eight bytes of a text, padded with zeros.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Name([u8; 8]);
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self(core::array::from_fn(|at| {
+            text.as_bytes().get(at).copied().unwrap_or(0)
+        }))
+    }
+}
+
+impl From<u64> for Name {
+    fn from(word: u64) -> Self {
+        Self(word.to_le_bytes())
+    }
+}
+
+impl From<Name> for u64 {
+    fn from(name: Name) -> Self {
+        Self::from_le_bytes(name.0)
     }
 }
 

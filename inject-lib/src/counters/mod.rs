@@ -1,29 +1,197 @@
-//! Hardware counters.
+//! Hardware counters, for each kernel or for whole GPUs. `docs/counters.md` has the method.
+//!
+//! Unlike timing, this takes a lock for each packet while it is on. Nothing under that lock waits
+//! for the GPU, and only [`load`] waits for the dynamic loader.
 
-use tracer_common::hsa::packet::Packet;
+mod aqlprofile;
+mod collection;
+mod device;
+mod gpu;
+mod kernels;
+mod lanes;
+mod memory;
+mod passes;
+mod program;
+mod request;
+mod ring;
+mod setup;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tracer_common::counters::{NOTICE, TAG};
+
+use self::collection::{Collection, Remains};
+pub use self::kernels::Tally;
+use self::setup::Setup;
 use crate::process::Process;
 use crate::queue::Queue;
 use crate::runtime::Runtime;
+use crate::sys::KeptErrno;
 use crate::timing::Batch;
 
-#[derive(Default)]
-pub struct Tally {}
-
-impl Tally {
-    pub fn add(&mut self, _index: u64, _: &Packet, _kernel: u32) {}
+struct State {
+    /// Of the request that is being served.
+    generation: Option<u32>,
+    setup: Option<Setup>,
+    collection: Option<Collection>,
+    /// Of earlier collections, whose last packets had not run when they ended.
+    remains: Vec<Remains>,
 }
 
-pub fn before_reserve(_: &Process, _: &Queue, _slots: u64) {}
+/// Whether there is a collection.
+static IS_ON: AtomicBool = AtomicBool::new(false);
 
-pub fn after_doorbell(_: &Process, _: &Queue, _: &Batch) {}
+fn state() -> MutexGuard<'static, State> {
+    static STATE: Mutex<State> = Mutex::new(State {
+        generation: None,
+        setup: None,
+        collection: None,
+        remains: Vec::new(),
+    });
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
-pub fn after_wait(_: &Process) {}
+#[inline]
+fn while_on<T>(work: impl FnOnce(&mut Collection) -> T) -> Option<T> {
+    IS_ON.load(Relaxed).then(|| {
+        let _errno = KeptErrno::new();
+        state().collection.as_mut().map(work)
+    })?
+}
 
-pub fn collect(_: &Process, _: &Runtime) {}
+#[inline]
+pub fn before_reserve(process: &Process, queue: &Queue, slots: u64) {
+    if while_on(|collection| collection.before_reserve(process, queue, slots, None)) == Some(false)
+    {
+        // The producer is not known yet, and finding out waits for the dynamic loader.
+        let shares = Some(lanes::caller_shares_queues());
+        while_on(|collection| collection.before_reserve(process, queue, slots, shares));
+    }
+}
 
-pub fn forget_queue(_: &Process, _: &Runtime, _: &Queue) {}
+#[inline]
+pub fn after_doorbell(process: &Process, queue: &Queue, batch: &Batch) {
+    while_on(|collection| collection.after_doorbell(process, queue, batch));
+}
 
-pub fn stop(_: &Process, _: &Runtime) {}
+/// So that nothing is lost if the process is killed straight after its last wait.
+#[inline]
+pub fn after_wait(process: &Process) {
+    while_on(|collection| collection.harvest(process));
+}
 
-pub fn runtime_closed() {}
+pub fn forget_queue(process: &Process, _: &Runtime, queue: &Queue) {
+    while_on(|collection| collection.forget_queue(process, queue));
+}
+
+/// One pass of the collector.
+pub fn collect(process: &Process, runtime: &Runtime) {
+    let shared = &process.header.counters;
+    let generation = shared.generation();
+    if state().generation != Some(generation) {
+        let request: Vec<_> = shared.request().collect();
+        if generation % 2 == 1 || generation != shared.generation() {
+            return;
+        }
+        stop(process, runtime);
+        state().generation = Some(generation);
+        match Setup::new(process, runtime, &request) {
+            Ok(Some(setup)) => state().setup = Some(setup),
+            outcome => answer(process, generation, outcome.map(|_| ())),
+        }
+    }
+    let loaded = state().setup.take_if(|setup| setup.is_loaded());
+    if let Some(setup) = loaded {
+        let outcome = setup.finish(runtime).map(|collection| {
+            state().collection = Some(collection);
+            IS_ON.store(true, Relaxed);
+        });
+        answer(process, generation, outcome);
+    }
+    while_on(|collection| collection.tend(process));
+    state()
+        .remains
+        .extract_if(.., |remains| remains.is_idle())
+        .for_each(Remains::free);
+}
+
+/// Loads aqlprofile, if [`collect`] has found that it is wanted. No lock of ours may be held: a
+/// library's constructor can be in one of our hooks, and it holds the dynamic loader's.
+pub fn load() {
+    let Some(mut setup) = state().setup.clone().filter(|setup| !setup.is_loaded()) else {
+        return;
+    };
+    setup.load();
+    // It is gone if the runtime has shut down meanwhile.
+    if let Some(waiting) = &mut state().setup {
+        *waiting = setup;
+    }
+}
+
+/// Sets counters up at once, before a runtime that is starting runs its first kernel.
+pub fn start(process: &Process, runtime: &Runtime) {
+    collect(process, runtime);
+    load();
+    collect(process, runtime);
+}
+
+fn answer(process: &Process, generation: u32, outcome: Result<(), String>) {
+    match outcome {
+        Err(reason) => notify(
+            process,
+            &format!("Counters are off, and timing goes on: {reason}."),
+        ),
+        // This withdraws what was said of an earlier request.
+        Ok(()) if generation > 0 => notify(process, ""),
+        Ok(()) => {}
+    }
+    process.header.counters.answer(generation);
+}
+
+/// [`collect`] starts again if the attach and the runtime go on.
+pub fn stop(process: &Process, _: &Runtime) {
+    if let Some(collection) = reset() {
+        let remains = collection.finish(process);
+        if remains.is_idle() {
+            remains.free()
+        } else {
+            state().remains.push(remains)
+        }
+    }
+}
+
+/// The runtime has taken its queues and memory with it.
+pub fn runtime_closed() {
+    reset();
+    state().remains.clear();
+    aqlprofile::runtime_closed();
+}
+
+fn reset() -> Option<Collection> {
+    let mut state = state();
+    IS_ON.store(false, Relaxed);
+    (state.generation, state.setup) = (None, None);
+    state.collection.take()
+}
+
+/// Replaces the previous notice.
+fn notify(process: &Process, text: &str) {
+    let word = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| word << 8 | u64::from(byte))
+    };
+    let words: Vec<_> = [NOTICE]
+        .into_iter()
+        .chain(text.as_bytes().chunks(8).map(word))
+        .collect();
+    process.emit_vital(TAG, &words);
+}
+
+fn report(process: &Process, reading: &[u64]) {
+    if !process.emit(TAG, reading) {
+        process.header.counters.lost.fetch_add(1, Relaxed);
+    }
+}

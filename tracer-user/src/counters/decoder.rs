@@ -33,7 +33,7 @@ pub struct Decoder {
 #[derive(Debug)]
 struct Formulas {
     gpu: Gpu,
-    gfx: String,
+
     selection: Selection,
     names: Vec<Arc<str>>,
     expressions: Vec<Expression>,
@@ -158,11 +158,7 @@ fn of_kernel(
 
 impl Formulas {
     fn new(request: &Request, gpu: Gpu) -> Option<Self> {
-        let gfx = str::from_utf8(&gpu.name.to_le_bytes())
-            .ok()?
-            .trim_end_matches('\0')
-            .to_owned();
-        let selection = request.selection(&gfx)?.clone();
+        let selection = request.selection(gpu.gfx())?.clone();
         let expressions: Vec<_> = selection
             .metrics
             .iter()
@@ -179,7 +175,6 @@ impl Formulas {
             });
         Some(Self {
             gpu,
-            gfx,
             names: selection
                 .counters
                 .iter()
@@ -194,7 +189,7 @@ impl Formulas {
     fn omissions(&self, request: &Request) -> Option<Notice> {
         let lacks = self.selection.missing.iter().map(|(name, reason)| {
             let reason = reason.as_deref().unwrap_or("it is not defined");
-            format!("{name} is not collected on {}: {reason}", self.gfx)
+            format!("{name} is not collected on {}: {reason}", self.gpu.gfx())
         });
         let all: Vec<_> = lacks.chain(request.warnings().iter().cloned()).collect();
         (!all.is_empty()).then(|| Notice::new("counter definitions", all.join("; ")))
@@ -236,7 +231,7 @@ impl Formulas {
         grids: &BTreeMap<&str, Grid>,
     ) -> Option<Suspicion> {
         let is_zero = |name: &str| grids.get(name).is_some_and(|grid| grid.total() == 0.0);
-        let narrow = is_rdna3_or_later(&self.gfx);
+        let narrow = is_rdna3_or_later(self.gpu.gfx());
         let silent = ["SQ_WAVES", "SQ_WAVE_CYCLES", "GRBM_GUI_ACTIVE"]
             .into_iter()
             .any(is_zero)
@@ -315,7 +310,7 @@ mod tests {
             ..Head::default()
         };
         let gpu = Gpu {
-            name: u64::from_le_bytes(*b"gfx1100\0"),
+            name: "gfx1100".into(),
             compute_units: 2,
             ..Gpu::default()
         };

@@ -97,6 +97,13 @@ impl Sums {
     }
 }
 
+fn by_name(values: &[CounterValue]) -> BTreeMap<String, f64> {
+    values
+        .iter()
+        .filter_map(|each| Some((each.name.clone(), each.value?)))
+        .collect()
+}
+
 #[derive(Clone, Debug, Default)]
 struct Measured {
     sums: Sums,
@@ -164,11 +171,12 @@ impl KernelSums {
 
     pub fn summary(&self, kernel_key: u64) -> KernelCounterSummary {
         let counter_details = self.kernels.get(&Some(kernel_key)).map(Measured::details);
-        let values = counter_details.iter().flat_map(|details| &details.values);
         KernelCounterSummary {
-            counters: values
-                .filter_map(|each| Some((each.name.clone(), each.value?)))
-                .collect(),
+            counters: by_name(
+                counter_details
+                    .as_ref()
+                    .map_or(&[], |details| &details.values),
+            ),
             counter_details,
         }
     }
@@ -207,29 +215,29 @@ impl DeviceSums {
             return;
         }
         let round = std::mem::take(&mut sampled.round);
-        let values = round.values().into_iter();
+
         if sampled.history.len() == HISTORY {
             sampled.history.pop_front();
         }
         sampled.history.push_back(CounterMoment {
             time_ns,
             duration_ns: round.weight,
-            counters: Arc::new(
-                values
-                    .filter_map(|each| Some((each.name, each.value?)))
-                    .collect(),
-            ),
+            counters: by_name(&round.values()).into(),
         });
     }
 
     pub fn summary(&self, gpu: GpuIndex) -> DeviceCounterSummary {
-        let summary = |sampled: &Sampled| DeviceCounterSummary {
+        let Some(sampled) = self.gpus.get(&gpu) else {
+            return DeviceCounterSummary::default();
+        };
+        let values = sampled.sums.values();
+        DeviceCounterSummary {
             sampled_ns: sampled.sums.weight,
             suspect: sampled.sums.suspect.map(|suspect| explain(suspect, None)),
-            values: sampled.sums.values(),
+            counters: by_name(&values),
+            values,
             history: sampled.history.iter().cloned().collect(),
-        };
-        self.gpus.get(&gpu).map(summary).unwrap_or_default()
+        }
     }
 }
 

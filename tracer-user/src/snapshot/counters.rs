@@ -52,7 +52,8 @@ pub struct DeviceCounterSummary {
     /// How long the GPU has been sampled.
     pub sampled_ns: u64,
     pub suspect: Option<String>,
-    /// Over all of that time.
+    /// Over all of that time, as for a kernel.
+    pub counters: BTreeMap<String, f64>,
     pub values: Vec<CounterValue>,
     /// Oldest first.
     #[serde(skip)]

@@ -1,0 +1,112 @@
+//! Finds aqlprofile, and any other tool that may be using it.
+
+use std::ffi::{CStr, CString, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, mem};
+
+const NAMES: [&str; 2] = ["libhsa-amd-aqlprofile64.so.1", "libhsa-amd-aqlprofile64.so"];
+
+/// It is never closed.
+pub struct Loaded {
+    handle: *mut c_void,
+    pub path: String,
+}
+
+impl Loaded {
+    /// # Safety
+    /// `F` is a pointer to a function with the symbol's signature.
+    pub unsafe fn function<F>(&self, name: &CStr) -> Option<F> {
+        // SAFETY: the handle is open, and the caller vouches for the type.
+        unsafe {
+            let address = libc::dlsym(self.handle, name.as_ptr());
+            (!address.is_null()).then(|| mem::transmute_copy(&address))
+        }
+    }
+}
+
+pub fn load(named: Option<&str>, runtime_path: &CStr) -> Result<Loaded, String> {
+    let mut broken = None;
+    for path in candidates(named.map(Path::new), runtime_path) {
+        match open(&path) {
+            Ok(library) => return Ok(library),
+            Err(error) if path.is_absolute() && path.exists() => broken = broken.or(Some(error)),
+            Err(_) => {}
+        }
+    }
+    Err(match (broken, named) {
+        (Some(error), _) => format!("aqlprofile cannot be loaded: {error}"),
+        (None, Some(path)) => format!(
+            "the process finds no aqlprofile at {path}; give --aqlprofile the path that it would use"
+        ),
+        (None, None) => format!(
+            "{} (aqlprofile) is neither beside the runtime, nor on the library path, nor in \
+             /opt/rocm/lib; install the package hsa-amd-aqlprofile, or name it with --aqlprofile",
+            NAMES[0]
+        ),
+    })
+}
+
+fn candidates(named: Option<&Path>, runtime_path: &CStr) -> Vec<PathBuf> {
+    let directories = match named {
+        Some(file) if !file.is_dir() => return vec![file.to_owned()],
+        Some(directory) => vec![Some(directory.to_owned())],
+        None => vec![
+            Path::new(OsStr::from_bytes(runtime_path.to_bytes()))
+                .parent()
+                .map(Path::to_owned),
+            // A bare name has the dynamic loader search.
+            Some(PathBuf::new()),
+            variable("ROCM_PATH").map(|prefix| prefix.join("lib")),
+            Some("/opt/rocm/lib".into()),
+            Some("/opt/rocm/hsa-amd-aqlprofile/lib".into()),
+        ],
+    };
+    directories
+        .into_iter()
+        .flatten()
+        .flat_map(|directory| NAMES.map(|name| directory.join(name)))
+        .collect()
+}
+
+fn open(path: &Path) -> Result<Loaded, String> {
+    let name = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+    // SAFETY: the name is a C string, and after a failure so is what `dlerror` returns.
+    unsafe {
+        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
+        if handle.is_null() {
+            return Err(CStr::from_ptr(libc::dlerror())
+                .to_string_lossy()
+                .into_owned());
+        }
+        Ok(Loaded {
+            handle,
+            path: path.display().to_string(),
+        })
+    }
+}
+
+/// As the process was started with it: `getenv` is not safe beside the application's `setenv`.
+fn variable(name: &str) -> Option<PathBuf> {
+    let all = fs::read("/proc/self/environ").ok()?;
+    let mut entries = all.split(|&byte| byte == 0);
+    let value =
+        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    (!value.is_empty()).then(|| OsStr::from_bytes(value).into())
+}
+
+/// A rocprofiler tool in this process, which would program the same registers.
+pub fn other_profiler() -> Option<&'static str> {
+    let maps = fs::read("/proc/thread-self/maps").unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    let mapped = ["librocprofiler-sdk-tool", "librocprofiler64"]
+        .into_iter()
+        .find(|name| maps.contains(name));
+    // SAFETY: the name is a C string.
+    let configures =
+        unsafe { !libc::dlsym(libc::RTLD_DEFAULT, c"rocprofiler_configure".as_ptr()).is_null() };
+    mapped.or_else(|| {
+        (configures || variable("ROCP_TOOL_LIBRARIES").is_some())
+            .then_some("a rocprofiler-sdk tool")
+    })
+}

@@ -1,0 +1,146 @@
+//! A GPU as the runtime describes it, and the driver's lock on its counters.
+
+#![expect(unsafe_code, reason = "asks the runtime and the driver")]
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+
+use tracer_common::counters::Gpu;
+
+use crate::agents::Agent;
+
+/// `hsa_agent_info_t` and `hsa_amd_agent_info_t`.
+const WAVEFRONT_SIZE: u32 = 6;
+const COMPUTE_UNIT_COUNT: u32 = 0xA002;
+const DRIVER_NODE_ID: u32 = 0xA004;
+const BDFID: u32 = 0xA006;
+const MAX_WAVES_PER_CU: u32 = 0xA00A;
+const NUM_SIMDS_PER_CU: u32 = 0xA00B;
+const NUM_SHADER_ENGINES: u32 = 0xA00C;
+const NUM_SHADER_ARRAYS_PER_SE: u32 = 0xA00D;
+const DOMAIN: u32 = 0xA00F;
+const NUM_XCC: u32 = 0xA111;
+const DRIVER_UID: u32 = 0xA112;
+
+/// Zero if this runtime does not know the attribute.
+fn attribute(agent: u64, attribute: u32) -> u32 {
+    // SAFETY: the agent is live, and each attribute above is a 32-bit integer.
+    unsafe { crate::hsa::info(id!(hsa_agent_get_info), agent, attribute) }.unwrap_or(0)
+}
+
+/// Its domain, and its bus, device and function.
+pub fn pci_address(agent: u64) -> [u32; 2] {
+    [DOMAIN, BDFID].map(|which| attribute(agent, which))
+}
+
+pub fn describe(agent: &Agent) -> Gpu {
+    // aqlprofile divides by most of these.
+    let count = |which| attribute(agent.handle, which).max(1).into();
+
+    Gpu {
+        agent: agent.handle,
+        name: agent.name.as_str().into(),
+        xccs: count(NUM_XCC),
+        shader_engines: count(NUM_SHADER_ENGINES),
+        arrays_per_engine: count(NUM_SHADER_ARRAYS_PER_SE),
+        compute_units: count(COMPUTE_UNIT_COUNT),
+        simds_per_cu: count(NUM_SIMDS_PER_CU),
+        waves_per_cu: count(MAX_WAVES_PER_CU),
+        wave_lanes: count(WAVEFRONT_SIZE),
+    }
+}
+
+/// `AMDKFD_IOC_PROFILER`'s hold on a GPU. The driver also drops it when the process ends.
+pub struct Lock {
+    driver: File,
+    number: u8,
+    gpu_id: u32,
+}
+
+pub enum NoLock {
+    /// The driver has none.
+    Absent,
+    /// The process lacks `CAP_PERFMON`.
+    Forbidden,
+    Held,
+}
+
+const GET_VERSION: u8 = 0x01;
+const PROFILER_PMC: u32 = 0;
+const PROFILER_VERSION: u32 = 2;
+
+impl Lock {
+    /// With `all_queues`, the driver also enables counting on every queue of the GPU.
+    pub fn take(agent: u64, all_queues: bool) -> Result<Self, NoLock> {
+        let (driver, gpu_id) = open_driver().zip(gpu_id(agent)).ok_or(NoLock::Absent)?;
+        let version = ioctl(&driver, 2, GET_VERSION, [0; 2]).map_err(|_| NoLock::Absent)?;
+        // AMD's own module had it before it got its number in Linux.
+        let number = if version >= [1, 23] { 0x28 } else { 0x86 };
+        let outcome = ioctl(&driver, 3, number, [PROFILER_VERSION, 0, 0, 0]).and_then(|_| {
+            ioctl(
+                &driver,
+                3,
+                number,
+                [PROFILER_PMC, gpu_id, 1, all_queues.into()],
+            )
+        });
+        match outcome.map_err(|error| error.raw_os_error()) {
+            Ok(_) => Ok(Self {
+                driver,
+                number,
+                gpu_id,
+            }),
+            // The second means that another tool in this very process has it.
+            Err(Some(libc::EBUSY | libc::EALREADY)) => Err(NoLock::Held),
+            Err(Some(libc::EPERM | libc::EACCES)) => Err(NoLock::Forbidden),
+            Err(_) => Err(NoLock::Absent),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        ioctl(
+            &self.driver,
+            3,
+            self.number,
+            [PROFILER_PMC, self.gpu_id, 0, 0],
+        )
+        .ok();
+    }
+}
+
+/// The driver knows a process by its address space, so this is the runtime's own context.
+fn open_driver() -> Option<File> {
+    // SAFETY: the path is a C string, and a descriptor that `open` returns has no other owner.
+    unsafe {
+        let descriptor = libc::open(c"/dev/kfd".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
+        (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
+    }
+}
+
+fn gpu_id(agent: u64) -> Option<u32> {
+    Some(attribute(agent, DRIVER_UID))
+        .filter(|&id| id != 0)
+        .or_else(|| {
+            let node = attribute(agent, DRIVER_NODE_ID);
+            let path = format!("/sys/devices/virtual/kfd/kfd/topology/nodes/{node}/gpu_id");
+            fs::read_to_string(path).ok()?.trim().parse().ok()
+        })
+}
+
+/// `direction` is 2 for `_IOR` and 3 for `_IOWR`. KFD pads an argument to its own size with zeros.
+fn ioctl<const N: usize>(
+    driver: &File,
+    direction: u64,
+    number: u8,
+    mut argument: [u32; N],
+) -> io::Result<[u32; N]> {
+    let request = direction << 30 | (4 * N as u64) << 16 | u64::from(b'K') << 8 | u64::from(number);
+    // SAFETY: the driver copies no more than the size in the request, and follows no pointer.
+    match unsafe { libc::ioctl(driver.as_raw_fd(), request, argument.as_mut_ptr()) } {
+        0 => Ok(argument),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

@@ -1,0 +1,115 @@
+//! The application's queues as counters see them, and whether each may be appended to.
+
+#![expect(unsafe_code, reason = "looks at the stack and at the loaded libraries")]
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_void};
+use std::{mem, ptr};
+
+use super::ring::Ring;
+use crate::queue::Queue;
+
+pub struct Lane {
+    pub ring: Ring,
+    /// The agent's number.
+    pub gpu: Option<usize>,
+    /// Whether its producer is known to share it; `None` before its first reservation.
+    pub shares: Option<bool>,
+    /// The enable packet has been appended.
+    pub is_enabled: bool,
+    /// A kernel of it had no barrier bit.
+    pub is_unordered: bool,
+    /// One past its last packet that is, or may be, a dispatch.
+    pub busy_until: u64,
+}
+
+/// By the queue's number.
+#[derive(Default)]
+pub struct Lanes(BTreeMap<usize, Lane>);
+
+impl Lanes {
+    pub fn of(&mut self, queue: &Queue) -> &mut Lane {
+        let ring = Ring(queue.address());
+        self.0.entry(queue.number()).or_insert_with(|| Lane {
+            ring,
+            gpu: queue.agent(),
+            shares: None,
+            is_enabled: false,
+            is_unordered: false,
+            busy_until: ring.write_index(),
+        })
+    }
+
+    pub fn forget(&mut self, queue: &Queue) {
+        self.0.remove(&queue.number());
+    }
+
+    /// Whether another queue of the same GPU has a kernel that has not ended.
+    pub fn is_another_busy(&self, queue: &Queue) -> bool {
+        let mut others = self
+            .0
+            .iter()
+            .filter(|&(&number, lane)| number != queue.number() && lane.gpu == queue.agent());
+        others.any(|(_, lane)| lane.ring.read_index() < lane.busy_until)
+    }
+}
+
+impl Lane {
+    /// Why nothing may be appended to the queue.
+    pub fn objection(&self, queue: &Queue, any_queue: bool) -> Option<&'static str> {
+        if !queue.may_write() {
+            Some("A queue has no counters, as packets cannot safely be added to its ring.")
+        } else if queue.index_was_stored() {
+            Some(
+                "A queue has no counters, as its producer keeps its own write index and would hang on an added packet.",
+            )
+        } else if any_queue {
+            None
+        } else if self.shares != Some(true) {
+            Some(
+                "A queue has no counters, as it is not HIP's or OpenCL's; if its producer uses the index that it reserves, give --counters-any-queue.",
+            )
+        } else if self.is_unordered {
+            Some(
+                "A queue has no counters, as its kernels may overlap and reading would make them take turns; if none waits for another, give --counters-any-queue.",
+            )
+        } else {
+            None
+        }
+    }
+}
+
+/// Whether this hook was called by HIP or OpenCL, whose threads already share their queues.
+#[cold]
+pub fn caller_shares_queues() -> bool {
+    let mut frames = [ptr::null_mut(); 32];
+    // SAFETY: the array has room for as many frames as is said.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
+    let ours = library_at(caller_shares_queues as *mut c_void);
+    // roctracer wraps every function of the runtime, and PyTorch loads it.
+    let passes_on = |name: &String| {
+        Some(name) == ours.as_ref()
+            || name.contains("libhsa-runtime64")
+            || name.contains("libroctracer")
+    };
+    let mut libraries = frames
+        .into_iter()
+        .take(count as usize)
+        .map_while(library_at);
+    libraries
+        .find(|name| !passes_on(name))
+        .is_some_and(|name| name.contains("libamdhip64") || name.contains("libamdocl"))
+}
+
+fn library_at(address: *mut c_void) -> Option<String> {
+    // SAFETY: zeros are a valid `Dl_info`, and a library with a frame on this stack stays loaded.
+    unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        let is_found = libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null();
+        is_found.then(|| {
+            CStr::from_ptr(info.dli_fname)
+                .to_string_lossy()
+                .into_owned()
+        })
+    }
+}

@@ -1,0 +1,315 @@
+//! A request made ready for one model of GPU: its passes, their packets, and how to read them.
+
+use std::sync::atomic::Ordering;
+
+use tracer_common::counters::{Gpu, Head};
+use tracer_common::hsa::packet::Packet;
+
+use super::aqlprofile::{Block, Event, Layout, Library, Packets};
+use super::memory::{Arena, Signal};
+use super::passes::{Demand, plan};
+use super::request::{Counter, Section};
+
+/// gfx1201 claims 16, and its library aborts at the ninth.
+const MAX_SQ_COUNTERS: u32 = 8;
+/// Keeps a reading well within a record.
+const MAX_SAMPLES: usize = 16_384;
+
+pub struct Program {
+    request: u64,
+    library: Library,
+    arena: Arena,
+    passes: Vec<Pass>,
+    pub enable: Packet,
+    idle_signals: Vec<Signal>,
+}
+
+struct Pass {
+    events: Vec<Event>,
+    counters: Vec<Placement>,
+    /// These two refer to no output, so all measurements share them.
+    start: Packet,
+    bare_stop: Packet,
+    idle: Vec<Packets>,
+}
+
+/// Where one counter's samples are.
+#[derive(Debug, PartialEq)]
+struct Placement {
+    /// In the request.
+    place: usize,
+    extents: [usize; 5],
+    /// Words of the output, in the order of a record.
+    words: Vec<usize>,
+}
+
+impl Program {
+    /// Builds every pass once, so that whatever is wrong shows before a packet is sent.
+    pub fn new(
+        request: u64,
+        section: &Section,
+        library: Library,
+        mut arena: Arena,
+        gpu: &Gpu,
+    ) -> Result<Self, String> {
+        let built = build_passes(section, &library, &mut arena, gpu).and_then(|passes| {
+            let enable = passes[0].idle[0].enable(&mut arena);
+            Ok((
+                enable.ok_or("aqlprofile's packets are not of a form that hsatop knows")?,
+                passes,
+            ))
+        });
+        match built {
+            Ok((enable, passes)) => Ok(Self {
+                request,
+                library,
+                arena,
+                passes,
+                enable,
+                idle_signals: Vec::new(),
+            }),
+            Err(reason) => {
+                arena.free();
+                Err(reason)
+            }
+        }
+    }
+
+    pub fn passes(&self) -> usize {
+        self.passes.len()
+    }
+
+    pub fn start(&self, pass: usize) -> Packet {
+        self.passes[pass].start
+    }
+
+    /// For counters that nobody will read.
+    pub fn bare_stop(&self, pass: usize) -> Packet {
+        self.passes[pass].bare_stop
+    }
+
+    /// `None` once too many are in flight.
+    pub fn take_packets(&mut self, pass: usize) -> Option<Packets> {
+        let pass = &mut self.passes[pass];
+        // A failed build would leave a handle in the library.
+        let has_room = !self.arena.is_nearly_full();
+        pass.idle.pop().or_else(|| {
+            has_room.then(|| self.library.build(&pass.events, &mut self.arena, None))?
+        })
+    }
+
+    pub fn return_packets(&mut self, pass: usize, packets: Packets) {
+        packets.output.clear();
+        self.passes[pass].idle.push(packets);
+    }
+
+    pub fn take_signal(&mut self) -> Option<Signal> {
+        self.idle_signals
+            .pop()
+            .or_else(|| Signal::new(&mut self.arena))
+    }
+
+    pub fn return_signal(&mut self, signal: Signal) {
+        self.idle_signals.push(signal);
+    }
+
+    /// The record of a measurement whose packets have run.
+    pub fn record(&self, head: Head, gpu: &Gpu, pass: usize, packets: &Packets) -> Vec<u64> {
+        let head = Head {
+            request: self.request,
+            pass: pass as u64,
+            passes: self.passes.len() as u64,
+            ..head
+        };
+        let mut record: Vec<_> = head.words().chain(gpu.words()).collect();
+        let output = packets.output.words();
+        for counter in &self.passes[pass].counters {
+            record.push(counter.place as u64);
+            record.extend(counter.extents.map(|extent| extent as u64));
+            record.extend(
+                counter
+                    .words
+                    .iter()
+                    .map(|&word| output[word].load(Ordering::Relaxed)),
+            );
+        }
+        record
+    }
+
+    /// No packet of it may be in flight.
+    pub fn free(self) {
+        self.arena.free();
+    }
+}
+
+fn build_passes(
+    section: &Section,
+    library: &Library,
+    arena: &mut Arena,
+    gpu: &Gpu,
+) -> Result<Vec<Pass>, String> {
+    if library.block("GRBM").is_none() {
+        return Err(format!(
+            "this aqlprofile does not support {}; a newer one may",
+            gpu.gfx()
+        ));
+    }
+    let blocks = section
+        .counters
+        .iter()
+        .map(|counter| block_of(counter, library, gpu));
+    let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
+    let counters: Vec<_> = section.counters.iter().zip(&blocks).collect();
+    let demands: Vec<_> = counters
+        .iter()
+        .map(|(counter, block)| Demand {
+            block: block.id,
+            registers: registers(counter),
+            limit: block.limit,
+        })
+        .collect();
+    let event = |place: usize| {
+        let (counter, block) = counters[place];
+        Event {
+            instance: 0,
+            id: counter.event,
+            accumulate: counter.accumulate,
+            block: block.id,
+        }
+    };
+    let mut build = |places: Vec<usize>| {
+        // Two names may stand for one event.
+        let mut events = Vec::new();
+        for &place in &places {
+            if !events.contains(&event(place)) {
+                events.extend((0..blocks[place].instances).map(|instance| Event {
+                    instance,
+                    ..event(place)
+                }));
+            }
+        }
+        let mut layout = Layout::new();
+        let packets = library.build(&events, arena, Some(&mut layout))?;
+        let in_output = |&(_, word): &(_, usize)| word < packets.output.words().len();
+        (layout.len() <= MAX_SAMPLES && layout.iter().all(in_output)).then_some(())?;
+        let locate =
+            |place| Placement::new(place, event(place), blocks[place].instances, &layout, gpu);
+        let counters = places.into_iter().map(locate).collect::<Option<_>>()?;
+        // Where stopping also reads, it must not write to an output that is in use.
+        let bare_stop = library.build(&events, arena, None)?.stop;
+        Some(Pass {
+            events,
+            counters,
+            start: packets.start,
+            bare_stop,
+            idle: vec![packets],
+        })
+    };
+    let passes = plan(&demands, &section.groups)
+        .into_iter()
+        .map(&mut build)
+        .collect::<Option<_>>();
+    passes.ok_or_else(|| {
+        format!(
+            "aqlprofile could not build packets for these counters on {}",
+            gpu.gfx()
+        )
+    })
+}
+
+/// An accumulated counter is counted in one register and added up in the next.
+fn registers(counter: &Counter) -> u32 {
+    if counter.accumulate == 0 { 1 } else { 2 }
+}
+
+fn block_of(counter: &Counter, library: &Library, gpu: &Gpu) -> Result<Block, String> {
+    if counter.accumulate != 0 && !library.can_accumulate() {
+        return Err("accumulate() needs the aqlprofile of ROCm 6.2 or later".to_owned());
+    }
+    let block = library
+        .block(&counter.block)
+        .filter(|block| block.instances > 0 && block.limit >= registers(counter));
+    let mut block = block.ok_or_else(|| {
+        format!(
+            "aqlprofile knows no block {} on {}",
+            counter.block,
+            gpu.gfx()
+        )
+    })?;
+    if counter.block == "SQ" {
+        block.limit = block.limit.min(MAX_SQ_COUNTERS);
+    }
+    Ok(block)
+}
+
+impl Placement {
+    /// The library gives an instance's samples by XCC, SE, SA and WGP, the last varying fastest.
+    /// Its own function for their coordinates has them wrong on gfx11 and gfx12.
+    fn new(place: usize, event: Event, instances: u32, layout: &Layout, gpu: &Gpu) -> Option<Self> {
+        let words_of = |instance| {
+            let samples = layout
+                .iter()
+                .filter(|sample| sample.0 == Event { instance, ..event });
+            samples.map(|sample| sample.1).collect::<Vec<_>>()
+        };
+        let by_instance: Vec<_> = (0..instances).map(words_of).collect();
+        let count = by_instance.first()?.len();
+        (count > 0 && by_instance.iter().all(|words| words.len() == count)).then_some(())?;
+        let mut rest = count;
+        let mut split = |extent: u64| {
+            let extent = Some(extent as usize)
+                .filter(|&extent| extent > 0 && rest.is_multiple_of(extent))
+                .unwrap_or(1);
+            rest /= extent;
+            extent
+        };
+        // It reads two arrays of each engine, however many there are.
+        let [xccs, engines, arrays] = [gpu.xccs, gpu.shader_engines / gpu.xccs, 2].map(&mut split);
+        let words = (0..count)
+            .flat_map(|sample| by_instance.iter().map(move |words| words[sample]))
+            .collect();
+        Some(Self {
+            place,
+            extents: [xccs, engines, arrays, rest, by_instance.len()],
+            words,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn placed(xccs: u64, shader_engines: u64, instances: u32, each: usize) -> Placement {
+        let event = |instance| Event {
+            instance,
+            ..Event::default()
+        };
+        let of_xcc = (0..instances).flat_map(|instance| std::iter::repeat_n(event(instance), each));
+        let layout = (0..xccs).flat_map(|_| of_xcc.clone()).zip(0..).collect();
+        Placement::new(
+            0,
+            event(0),
+            instances,
+            &layout,
+            &Gpu {
+                xccs,
+                shader_engines,
+                ..Gpu::default()
+            },
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn samples_get_the_coordinates_that_they_were_read_at() {
+        assert_eq!(placed(1, 6, 1, 48).extents, [1, 6, 2, 4, 1]);
+        assert_eq!(placed(8, 32, 16, 1).extents, [8, 1, 1, 1, 16]);
+        let by_engine_and_instance = placed(2, 4, 3, 2);
+        assert_eq!(by_engine_and_instance.extents, [2, 2, 1, 1, 3]);
+        assert_eq!(
+            by_engine_and_instance.words,
+            [0, 2, 4, 1, 3, 5, 6, 8, 10, 7, 9, 11]
+        );
+    }
+}
