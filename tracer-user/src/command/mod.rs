@@ -22,7 +22,7 @@ pub struct WrongUsage(pub String);
 
 /// Refuses a misspelt counter before any process is touched.
 fn check_capture(args: &SourceArgs) -> Result<(), WrongUsage> {
-    crate::counters::Request::for_process(&args.capture.counters, args.pids.first().copied())
+    crate::counters::Request::new(&args.capture.counters)
         .map(drop)
         .map_err(|error| WrongUsage(format!("{error:#}")))
 }
