@@ -75,7 +75,7 @@ impl Cookie {
     pub const MEMORY: u16 = 1 << 2;
     /// Send the caller's stack with it.
     pub const STACK: u16 = 1 << 3;
-    /// It is `hsa_init`: send a record at entry too.
+    /// It is `hsa_init`: announce its entry, and send a record.
     pub const INIT: u16 = 1 << 4;
     /// The return is probed too.
     pub const RETURNS: u16 = 1 << 5;
@@ -96,6 +96,8 @@ impl Cookie {
     pub const SWAPS_PACKETS: u16 = 1 << 13;
     /// or to its second argument.
     pub const STORES_PACKETS: u16 = 1 << 14;
+    /// It is no function, but a [`FaultMessage`].
+    pub const FAULT: u16 = 1 << 15;
 
     pub const fn has(self, flags: u16) -> bool {
         self.flags & flags != 0
@@ -133,6 +135,10 @@ pub struct Control {
     /// The runtime's own code, for [`Cookie::BEHIND_TABLE`].
     pub code_start: u64,
     pub code_end: u64,
+    /// Unless 0: a slot of the API table. While it holds something else, `inside` is implied.
+    pub sentinel_address: u64,
+    pub sentinel_unhooked: u64,
+    /// inject-lib counts the calls.
     pub inside: u32,
     /// The link whose window is open, or [`Self::BETWEEN_WINDOWS`].
     pub window: u32,
@@ -151,6 +157,8 @@ pub struct Usage {
     pub announced_ns: [u64; 2],
     /// Written through the API, other than between windows.
     pub packets: u64,
+    /// Timed calls. With the cost, it tells whether any [`Stats`] have changed.
+    pub returns: u64,
     /// Records for which the ring had no room.
     pub lost_calls: u64,
     pub lost_memory: u64,
@@ -309,8 +317,8 @@ impl FaultMessage {
 
 const _: () = {
     assert!(size_of::<Settings>() == 12 + 64);
-    assert!(size_of::<Control>() == 40);
-    assert!(size_of::<Usage>() == 72 + MAX_FUNCTIONS);
+    assert!(size_of::<Control>() == 56);
+    assert!(size_of::<Usage>() == 80 + MAX_FUNCTIONS);
     assert!(size_of::<Frame>() == 24 + 8 * MAX_ARGUMENTS);
     assert!(size_of::<Header>() == 24);
     assert!(crate::catalogue::COUNT < MAX_FUNCTIONS);

@@ -41,7 +41,7 @@ fn on_return(context: RetProbeContext) -> u32 {
 fn enter(context: &ProbeContext) -> Option<()> {
     let (cookie, registers) = (kernel::cookie(context), kernel::entry_registers(context));
     let thread = kernel::current_thread()?;
-    let Some(usage) = usage_of(thread) else {
+    let Some(usage) = usage_of(thread, cookie) else {
         warn!(
             context,
             "too many processes: the calls of {} are not counted", thread.pid
@@ -64,7 +64,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
         return None;
     }
     let mut flags = cookie.flags;
-    if control.inside != 0 && cookie.has(Cookie::HOOKED) {
+    if cookie.has(Cookie::HOOKED) && is_counted_inside(&control) {
         flags &= !(Cookie::COUNT | Cookie::REPORT);
     }
     if flags & Cookie::COUNT != 0 {
@@ -98,7 +98,8 @@ fn leave(context: &RetProbeContext) -> Option<()> {
     // The return address has been popped.
     let key = frame_key(thread, cookie, registers.rsp - 8);
     let frame = maps::frame(&key)?;
-    if frame.links & link_bit(cookie) == 0 {
+    // The frame may be left from an earlier window, whose end hid the return.
+    if cookie.has(Cookie::WINDOW) && frame.links & link_bit(cookie) == 0 {
         return None;
     }
     let flags = frame.flags as u16;
@@ -112,7 +113,7 @@ fn leave(context: &RetProbeContext) -> Option<()> {
             failed.then_some(status),
         );
     }
-    if flags & (Cookie::REPORT | Cookie::MEMORY) != 0 {
+    if flags & (Cookie::REPORT | Cookie::MEMORY | Cookie::INIT) != 0 {
         let header = call_header(thread, cookie, end_ns);
         let pointer = frame.arguments.get(usize::from(cookie.output));
         let output = pointer
@@ -128,12 +129,14 @@ fn leave(context: &RetProbeContext) -> Option<()> {
 }
 
 #[inline(always)]
-fn usage_of(thread: Thread) -> Option<&'static mut Usage> {
+fn usage_of(thread: Thread, cookie: Cookie) -> Option<&'static mut Usage> {
     if let Some(usage) = maps::find(&USAGES, &thread.pid) {
         return Some(usage);
     }
     let usage = maps::create(&USAGES, &thread.pid)?;
-    maps::announce(Urgency::Now, Header::ACTIVE, thread, 0);
+    if !cookie.has(Cookie::INIT) {
+        maps::announce(Urgency::Now, Header::ACTIVE, thread, 0);
+    }
     Some(usage)
 }
 
@@ -162,6 +165,12 @@ fn is_wanted(cookie: Cookie, control: &Control, registers: &pt_regs) -> bool {
     }
     let runtime = control.code_start..control.code_end;
     !(cookie.has(Cookie::BEHIND_TABLE) && runtime.contains(&user_word(registers.rsp)))
+}
+
+#[inline(always)]
+fn is_counted_inside(control: &Control) -> bool {
+    let slot = control.sentinel_address;
+    control.inside != 0 || slot != 0 && user_word(slot) != control.sentinel_unhooked
 }
 
 /// Whether another link has just seen this same call: while one link replaces another, or
@@ -210,13 +219,16 @@ fn time(thread: Thread, cookie: Cookie, latency_ns: u64, failure: Option<u32>) -
     let stats = maps::find(&STATS, &stats_key(thread, cookie))?;
     add(&mut stats.timed_ns, latency_ns);
     add(stats.histogram.get_mut(bucket(latency_ns))?, 1);
-    let key = FailureKey {
-        pid: thread.pid,
-        function: cookie.function.into(),
-        status: failure?,
-    };
-    add(maps::find_or_create(&FAILURES, &key)?, 1);
-    add(&mut stats.failed, 1);
+    if let Some(status) = failure {
+        let key = FailureKey {
+            pid: thread.pid,
+            function: cookie.function.into(),
+            status,
+        };
+        add(maps::find_or_create(&FAILURES, &key)?, 1);
+        add(&mut stats.failed, 1);
+    }
+    add(&mut maps::find(&USAGES, &thread.pid)?.returns, 1);
     None
 }
 

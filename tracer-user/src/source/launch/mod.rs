@@ -30,6 +30,12 @@ pub struct Held {
 impl Held {
     pub fn start(command: &[OsString], environment: &[(OsString, OsString)]) -> Result<Self> {
         let (program, arguments) = command.split_first().context("no command after `--`")?;
+        if find_program(program).is_none() {
+            let exists = program.as_bytes().contains(&b'/') && Path::new(program).exists();
+            let cause =
+                io::Error::from_raw_os_error(if exists { libc::EACCES } else { libc::ENOENT });
+            return Err(cause).with_context(|| format!("cannot run {}", program.display()));
+        }
         let mut child = Command::new(program);
         child.args(arguments);
         let user = invoking_user();
@@ -116,7 +122,7 @@ fn find_program(word: &OsStr) -> Option<PathBuf> {
     if word.as_bytes().contains(&b'/') {
         return Some(Path::new(word).to_owned()).filter(is_program);
     }
-    let path = env::var_os("PATH")?;
+    let path = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
     env::split_paths(&path)
         .map(|directory| directory.join(word))
         .find(is_program)
@@ -174,7 +180,9 @@ mod tests {
 
     #[test]
     fn a_missing_program_is_named() {
-        let error = hold(&["/no/such/program"]).release().unwrap_err();
+        let error = Held::start(&["/no/such/program".into()], &[])
+            .err()
+            .unwrap();
         assert_eq!(error.to_string(), "cannot run /no/such/program");
     }
 }

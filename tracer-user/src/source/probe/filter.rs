@@ -38,6 +38,10 @@ impl CallFilter {
         self.others || self.names(function)
     }
 
+    pub(super) fn has_default(&self) -> bool {
+        self.others
+    }
+
     pub fn is_none(&self) -> bool {
         !self.others && self.globs.is_empty()
     }

@@ -3,7 +3,21 @@
 //! The work is done on a thread of its own, which the kernel wakes when a process needs probes.
 //! [`Watcher`] is the handle to it.
 
+mod checks;
+mod counts;
+mod estimate;
 mod filter;
+mod functions;
+mod governor;
+mod handover;
+mod kernel;
+mod memory;
+mod placement;
+mod probes;
+mod records;
+mod sites;
+mod stack;
+mod subject;
 mod worker;
 
 use std::path::PathBuf;
@@ -16,7 +30,9 @@ use anyhow::Result;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 
+pub use self::checks::{Check, checks};
 pub use self::filter::CallFilter;
+pub(super) use self::stack::{Registers, Unwinder};
 use self::worker::Worker;
 use super::{Round, Target};
 use crate::event::{Event, GpuIndex, Pid};
@@ -53,6 +69,7 @@ impl Default for WatchConfig {
 enum Request {
     Report,
     CountInside(Pid, bool),
+    ExpectDetach(Pid),
     Select(CallFilter),
     Finish,
 }
@@ -105,7 +122,7 @@ impl Watcher {
             bell: bell.clone(),
         };
         let shared = Shared::default();
-        let worker = Worker::start(config, shared.clone())?;
+        let worker = Worker::start(&config, shared.clone())?;
         thread::Builder::new()
             .name("watch".into())
             .spawn(move || worker.run(&inbox))?;
@@ -151,6 +168,11 @@ impl Watcher {
     /// counted twice, call this before its hooks go in and after they have come out.
     pub fn set_counted_inside(&mut self, pid: Pid, inside: bool) {
         self.ask(Request::CountInside(pid, inside), CHANGE_WAIT);
+    }
+
+    /// Call this before inject-lib's hooks come out, so that no call is missed when they do.
+    pub fn expect_detach(&mut self, pid: Pid) {
+        self.ask(Request::ExpectDetach(pid), CHANGE_WAIT);
     }
 
     pub fn set_calls(&mut self, calls: CallFilter) {

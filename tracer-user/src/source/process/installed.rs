@@ -4,6 +4,8 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+pub(crate) const RUNTIME_NAME: &str = "libhsa-runtime64.so.1";
+
 const SYSTEM_DIRECTORIES: [&str; 5] = [
     "/usr/lib/x86_64-linux-gnu",
     "/usr/lib64",
@@ -26,7 +28,7 @@ pub fn installed_runtimes() -> Vec<PathBuf> {
 
 /// Each once, by its real path.
 pub(crate) fn runtimes_in(directories: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let names = ["libhsa-runtime64.so.1", "libhsa-runtime64.so"];
+    let names = [RUNTIME_NAME, "libhsa-runtime64.so"];
     let candidates = directories.flat_map(|directory| names.map(|name| directory.join(name)));
     let mut found = Vec::new();
     for path in candidates.filter_map(|path| path.canonicalize().ok()) {

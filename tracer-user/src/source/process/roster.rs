@@ -1,6 +1,6 @@
 //! The processes in scope, and the events of their coming and going.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
@@ -10,14 +10,16 @@ use rustc_hash::FxHashMap;
 
 use super::runtime::{MappedRuntime, Recogniser, RuntimeFile};
 use super::tree::{self, Sighting};
-use crate::event::{Event, Exit, Kind, Pid, ProcessExit, ProcessStart};
+use crate::event::{Event, Exit, Identity, Kind, Pid, ProcessExit, ProcessStart};
 use crate::source::Target;
 use crate::source::identity::identify;
 use crate::target::{FileId, Mapping, Target as Process};
 
 /// A process that has been announced and has not ended.
+#[derive(Default)]
 pub(crate) struct Member {
-    pub(crate) process: Process,
+    /// `None` if it was gone before it could be looked at.
+    pub(crate) process: Option<Process>,
     start_ticks: u64,
     /// Empty once it has gone on to a program without one.
     pub(crate) runtimes: Vec<MappedRuntime>,
@@ -132,7 +134,7 @@ impl Roster {
             return;
         }
         let member = self.members.entry(pid).or_insert_with(|| Member {
-            process: process.clone(),
+            process: Some(process.clone()),
             start_ticks: tree::stat(process).map_or(0, |stat| stat.starttime),
             runtimes: Vec::new(),
         });
@@ -153,12 +155,33 @@ impl Roster {
         member.runtimes = runtimes;
     }
 
+    /// Announces a process of which nothing is left but its name.
+    pub(crate) fn add_gone(&mut self, pid: Pid, comm: String, time_ns: u64) -> Option<Event> {
+        let Entry::Vacant(entry) = self.members.entry(pid) else {
+            return None;
+        };
+        entry.insert(Member::default());
+        let identity = Identity {
+            comm,
+            ..Identity::default()
+        };
+        Some(Event::of_process(
+            time_ns,
+            pid,
+            Kind::ProcessStart(Box::new(ProcessStart { identity })),
+        ))
+    }
+
     /// The members that have ended, each with its status if that can still be had.
     pub(crate) fn ended(&self) -> Vec<(Pid, Option<Exit>)> {
-        let ended = self.members.iter().filter(|(_, m)| !m.process.is_alive());
-        ended
-            .map(|(&pid, member)| (pid, tree::zombie_status(&member.process)))
-            .collect()
+        let ended = self
+            .members
+            .iter()
+            .filter_map(|(&pid, member)| match &member.process {
+                Some(process) if process.is_alive() => None,
+                process => Some((pid, process.as_ref().and_then(tree::zombie_status))),
+            });
+        ended.collect()
     }
 
     /// The process's last event, if it was a member.

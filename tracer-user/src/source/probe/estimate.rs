@@ -1,0 +1,171 @@
+//! Estimates the calls that were made between windows.
+//!
+//! A probed launch runs several times slower than an unprobed one, so a window's calls are scaled
+//! by packets, which are counted exactly from outside. Only where a window saw no packets to
+//! speak of are they scaled by time.
+
+use rustc_hash::FxHashMap;
+
+const FEWEST_PACKETS: u64 = 8;
+/// The weight of earlier windows. They even out what happens once in many launches.
+const MEMORY: f64 = 0.6;
+/// A window's time is known to be the probes' only to within this share.
+const LEAST_OWN_TIME: f64 = 0.05;
+
+/// What one window saw.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Sample {
+    pub(super) calls: Vec<(u16, u64)>,
+    pub(super) packets: u64,
+    pub(super) duration_ns: u64,
+    pub(super) cost_ns: u64,
+}
+
+/// A process's packets so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Packets {
+    pub(super) written: u64,
+    /// Those whose calls were counted.
+    pub(super) seen: u64,
+}
+
+impl Packets {
+    fn unseen(self) -> i64 {
+        self.written.wrapping_sub(self.seen) as i64
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Estimator {
+    last: Sample,
+    recent_calls: FxHashMap<u16, f64>,
+    recent_packets: f64,
+    /// Unseen packets that have been accounted for.
+    accounted: Option<i64>,
+    gap_since_ns: Option<u64>,
+    /// Gaps not yet estimated.
+    gap_ns: u64,
+    /// The count of packets lags, so some of a gap's arrive after it.
+    had_gap: bool,
+    owed: FxHashMap<u16, f64>,
+}
+
+impl Estimator {
+    pub(super) fn has_baseline(&self) -> bool {
+        self.accounted.is_some()
+    }
+
+    pub(super) fn set_baseline(&mut self, packets: Packets) {
+        self.accounted = Some(packets.unseen());
+    }
+
+    pub(super) fn learn(&mut self, sample: Sample) {
+        self.recent_calls
+            .values_mut()
+            .for_each(|calls| *calls *= MEMORY);
+        self.recent_packets *= MEMORY;
+        if sample.packets >= FEWEST_PACKETS {
+            for &(function, calls) in &sample.calls {
+                *self.recent_calls.entry(function).or_default() += calls as f64;
+            }
+            self.recent_packets += sample.packets as f64;
+        }
+        self.last = sample;
+    }
+
+    pub(super) fn set_gap(&mut self, now_ns: u64, is_gap: bool) {
+        if let Some(since_ns) = self.gap_since_ns.take() {
+            self.gap_ns += now_ns.saturating_sub(since_ns);
+        }
+        self.gap_since_ns = is_gap.then_some(now_ns);
+    }
+
+    /// The calls missed since the last estimate, for every function that may have missed some.
+    pub(super) fn estimate(&mut self, now_ns: u64, packets: Option<Packets>) -> Vec<(u16, u64)> {
+        self.set_gap(now_ns, self.gap_since_ns.is_some());
+        let gap_ns = std::mem::take(&mut self.gap_ns);
+        let had_gap = std::mem::replace(&mut self.had_gap, gap_ns > 0);
+        let new_packets = packets
+            .zip(self.accounted)
+            .map(|(now, before)| (now.unseen() - before).max(0));
+        if gap_ns == 0 && !had_gap {
+            self.accounted = packets.map(Packets::unseen).or(self.accounted);
+            return Vec::new();
+        }
+        self.accounted = self
+            .accounted
+            .map(|before| before + new_packets.unwrap_or(0));
+        let Sample {
+            calls,
+            packets,
+            duration_ns,
+            cost_ns,
+        } = &self.last;
+        let own_ns =
+            (duration_ns.saturating_sub(*cost_ns) as f64).max(*duration_ns as f64 * LEAST_OWN_TIME);
+        let missed = calls.iter().map(|&(function, calls)| {
+            let owed = self.owed.entry(function).or_default();
+            *owed += match new_packets.filter(|_| *packets >= FEWEST_PACKETS) {
+                Some(new) => self.recent_calls[&function] / self.recent_packets * new as f64,
+                None => calls as f64 * gap_ns as f64 / own_ns.max(1.0),
+            };
+            let whole = owed.round().max(0.0);
+            *owed -= whole;
+            (function, whole as u64)
+        });
+        missed.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_window(packets: u64) -> Estimator {
+        let mut estimator = Estimator::default();
+        estimator.set_baseline(Packets::default());
+        estimator.learn(Sample {
+            calls: vec![(1, 200), (2, 0)],
+            packets,
+            duration_ns: 3_000,
+            cost_ns: 2_000,
+        });
+        estimator.set_gap(3_000, true);
+        estimator
+    }
+
+    fn packets(written: u64, seen: u64) -> Option<Packets> {
+        Some(Packets { written, seen })
+    }
+
+    #[test]
+    fn calls_are_scaled_by_the_packets_that_no_window_saw() {
+        let mut estimator = after_window(100);
+        assert_eq!(
+            estimator.estimate(9_000, packets(5_100, 100)),
+            [(1, 10_000), (2, 0)]
+        );
+        assert_eq!(
+            estimator.estimate(99_000, packets(5_100, 100)),
+            [(1, 0), (2, 0)]
+        );
+    }
+
+    #[test]
+    fn a_late_count_of_packets_is_made_up_for() {
+        let mut estimator = after_window(100);
+        assert_eq!(estimator.estimate(4_000, packets(20, 100))[0], (1, 0));
+        estimator.set_gap(5_000, false);
+        assert_eq!(estimator.estimate(6_000, packets(300, 100))[0], (1, 400));
+        assert_eq!(estimator.estimate(7_000, packets(400, 100))[0], (1, 200));
+        assert_eq!(estimator.estimate(8_000, packets(900, 100)), []);
+    }
+
+    #[test]
+    fn without_packets_calls_are_scaled_by_the_process_s_own_time() {
+        assert_eq!(
+            after_window(0).estimate(13_000, packets(0, 0))[0],
+            (1, 2_000)
+        );
+    }
+}

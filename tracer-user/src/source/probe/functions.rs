@@ -1,0 +1,161 @@
+//! The functions that can be probed, and what a probe on each must do.
+
+use std::sync::Arc;
+
+use tracer_common::catalogue::{self, Class, FUNCTIONS, Function, FunctionId, Kind, Table};
+use tracer_common::probe::{Cookie, MAX_FUNCTIONS};
+
+use super::{CallFilter, memory};
+
+pub(super) const INIT: u16 = catalogue::named("hsa_init").id.0;
+
+/// The catalogue's functions under their own ids, then exports that it does not know.
+pub(super) struct Functions(Vec<Arc<str>>);
+
+impl Default for Functions {
+    fn default() -> Self {
+        Self(
+            FUNCTIONS
+                .iter()
+                .map(|function| function.name.into())
+                .collect(),
+        )
+    }
+}
+
+impl Functions {
+    /// `None` once there is no room for another.
+    pub(super) fn id(&mut self, name: &str) -> Option<u16> {
+        let known = self.0.iter().position(|known| **known == *name);
+        if known.is_none() && self.0.len() < MAX_FUNCTIONS {
+            self.0.push(name.into());
+            return Some(self.0.len() as u16 - 1);
+        }
+        known.map(|id| id as u16)
+    }
+
+    pub(super) fn name(&self, id: u16) -> Arc<str> {
+        self.0.get(usize::from(id)).cloned().unwrap_or_default()
+    }
+}
+
+pub(super) fn describe(id: u16) -> Option<&'static Function> {
+    FunctionId(id).function()
+}
+
+pub(super) fn class(id: u16) -> Class {
+    describe(id).map_or(Class::Other, |function| function.class)
+}
+
+/// Whether every call is followed whatever that costs, as one miss would spoil the account.
+pub(super) fn is_essential(id: u16) -> bool {
+    matches!(class(id), Class::Lifecycle | Class::Memory)
+}
+
+/// The probe on a function, or `None` if it needs none. `sparing` leaves out all that is neither
+/// essential nor named.
+pub(super) fn cookie(id: u16, name: &str, filter: &CallFilter, sparing: bool) -> Option<Cookie> {
+    let function = describe(id);
+    let counted = filter.names(name) || filter.counts(name) && (!sparing || is_essential(id));
+    let mut cookie = Cookie {
+        function: id,
+        output: u8::MAX,
+        ..Cookie::default()
+    };
+    if counted {
+        let sampled = !filter.names(name) && function.is_some_and(Function::is_hot);
+        cookie.flags = Cookie::COUNT | if sampled { Cookie::HOT } else { Cookie::REPORT };
+    } else if id != INIT || filter.is_none() {
+        return None;
+    }
+    cookie.flags |= function.map_or(0, nature);
+    if follows_memory(filter)
+        && let Some(effect) = memory::effect_of(id)
+    {
+        cookie.flags |= Cookie::MEMORY | if effect.acquires() { Cookie::STACK } else { 0 };
+        cookie.output = effect.output().unwrap_or(u8::MAX);
+    }
+    Some(cookie)
+}
+
+/// Allocations without their releases would all look like leaks, so it is all or none.
+pub(super) fn follows_memory(filter: &CallFilter) -> bool {
+    memory::functions().all(|function| filter.counts(function.name))
+}
+
+fn nature(function: &Function) -> u16 {
+    let name = function.name;
+    // An exception from a callback cannot unwind through a return probe. This one only stores its
+    // callback, for the runtime's own thread to call.
+    let may_unwind = function.takes_callback() && name != "hsa_queue_create";
+    let is_init = function.id.0 == INIT;
+    let is_hooked = matches!(function.table, Table::Core | Table::Amd) && function.is_wrappable();
+    [
+        (Cookie::RETURNS, !may_unwind),
+        (Cookie::STATUS, function.returns == Kind::Status),
+        (Cookie::INIT, is_init),
+        (Cookie::HOOKED, is_hooked && !is_init),
+        (Cookie::STACK_ARGUMENTS, function.arguments.len() > 6),
+        (
+            Cookie::ADDS_PACKETS,
+            name.starts_with("hsa_queue_add_write_index"),
+        ),
+        (
+            Cookie::SWAPS_PACKETS,
+            name.starts_with("hsa_queue_cas_write_index"),
+        ),
+        (
+            Cookie::STORES_PACKETS,
+            name.starts_with("hsa_queue_store_write_index"),
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(flag, applies)| applies.then_some(flag))
+    .sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flags(name: &str, filter: &str, sparing: bool) -> Option<u16> {
+        let id = Functions::default().id(name).unwrap();
+        cookie(id, name, &filter.parse().unwrap(), sparing).map(|cookie| cookie.flags)
+    }
+
+    #[test]
+    fn a_function_that_may_unwind_gets_no_return_probe() {
+        for name in [
+            "hsa_iterate_agents",
+            "hsa_amd_pointer_info",
+            "hsa_of_a_later_release",
+        ] {
+            let flags = flags(name, "all", false).unwrap();
+            assert_eq!(flags & (Cookie::RETURNS | Cookie::COUNT), Cookie::COUNT);
+        }
+    }
+
+    #[test]
+    fn a_hot_function_is_reported_singly_only_when_named() {
+        let reported =
+            |filter| flags("hsa_signal_load_relaxed", filter, false).unwrap() & Cookie::REPORT;
+        assert_eq!(
+            (reported("default"), reported("hsa_signal_*")),
+            (0, Cookie::REPORT)
+        );
+    }
+
+    #[test]
+    fn sparing_keeps_what_is_essential_or_named() {
+        assert!(flags("hsa_amd_memory_pool_free", "default", true).is_some());
+        assert!(flags("hsa_agent_get_info", "default", true).is_none());
+        assert!(flags("hsa_agent_get_info", "hsa_agent_*", true).is_some());
+        assert!(flags("hsa_init", "none", false).is_none());
+    }
+
+    #[test]
+    fn allocations_are_not_followed_without_their_releases() {
+        let flags = flags("hsa_memory_allocate", "*allocate", false).unwrap();
+        assert_eq!(flags & Cookie::MEMORY, 0);
+    }
+}

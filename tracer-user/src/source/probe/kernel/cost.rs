@@ -1,0 +1,83 @@
+//! What a probe costs on this machine, measured on two functions of hsatop's own. It differs
+//! severalfold between processors, mitigations and hypervisors.
+
+use std::arch::naked_asm;
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use tracer_common::probe::Cookie;
+
+use super::{Maps, Probe, Uprobes};
+use crate::target::{Mapping, Target as Process};
+
+const CALLS: u32 = 32;
+const ROUNDS: usize = 5;
+
+/// For a probe on the entry, and on the return unless said otherwise.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Costs {
+    /// The kernel emulates the probed instruction.
+    emulated_ns: u16,
+    /// It must single-step it, which takes a second trap.
+    stepped_ns: u16,
+}
+
+impl Costs {
+    pub(crate) fn measure(uprobes: &mut Uprobes, maps: &mut Maps) -> Result<Self> {
+        let own = Process::open(std::process::id())?;
+        let mappings = own.mappings()?;
+        let functions: [extern "C" fn(); 2] = [emulated, stepped];
+        let code =
+            Mapping::at(&mappings, functions[0] as usize as u64).context("hsatop has no code")?;
+        let probes = functions.map(|function| Probe {
+            offset: function as usize as u64 - code.start + code.offset,
+            cookie: Cookie {
+                flags: Cookie::COUNT | Cookie::RETURNS,
+                ..Cookie::default()
+            },
+        });
+        let program = std::fs::File::open("/proc/self/exe")?;
+        let link = uprobes.place(&program, Some(own.pid()), probes.to_vec(), 0)?;
+        let [emulated_ns, stepped_ns] = functions.map(time);
+        drop(link);
+        let counted = maps.stats(own.pid(), 0).map_or(0, |stats| stats.count);
+        maps.forget(own.pid());
+        ensure!(counted > 0, "a probe that was placed did not fire");
+        Ok(Self {
+            emulated_ns,
+            stepped_ns,
+        })
+    }
+
+    pub(crate) fn of(self, is_emulated: bool, returns: bool) -> u16 {
+        let both = if is_emulated {
+            self.emulated_ns
+        } else {
+            self.stepped_ns
+        };
+        // An emulated entry and a return are one trap each.
+        both.saturating_sub(if returns { 0 } else { self.emulated_ns / 2 })
+    }
+}
+
+/// The fastest round, as any may be preempted.
+fn time(function: extern "C" fn()) -> u16 {
+    let round = |_| {
+        let start = Instant::now();
+        (0..CALLS).for_each(|_| black_box(function)());
+        (start.elapsed() / CALLS).as_nanos()
+    };
+    let fastest = (0..ROUNDS).map(round).min().unwrap_or_default();
+    fastest.try_into().unwrap_or(u16::MAX)
+}
+
+#[unsafe(naked)]
+extern "C" fn emulated() {
+    naked_asm!("push rbp", "pop rbp", "ret")
+}
+
+#[unsafe(naked)]
+extern "C" fn stepped() {
+    naked_asm!("mov rax, [rip]", "nop dword ptr [rax + rax + 256]", "ret")
+}

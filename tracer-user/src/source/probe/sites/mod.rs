@@ -1,0 +1,82 @@
+//! Where in a copy of the runtime probes can go.
+
+mod faults;
+mod table;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileExt;
+
+use iced_x86::{Decoder, DecoderOptions, Instruction};
+use object::elf::PF_X;
+use tracer_common::catalogue;
+
+pub(super) use self::faults::fault_probes;
+pub(super) use self::table::{TableTarget, doorbell_slot, table_targets};
+use super::functions::{Functions, INIT};
+use crate::source::process::RuntimeFile;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Export {
+    pub(super) function: u16,
+    address: u64,
+    pub(super) offset: u64,
+}
+
+/// Each exported HSA function once. `hsa_init` is last: whoever is seen calling it has all the
+/// other probes already.
+pub(super) fn exports(runtime: &RuntimeFile, functions: &mut Functions) -> Vec<Export> {
+    let mut names = BTreeMap::new();
+    for symbol in runtime.elf.symbols() {
+        if symbol.is_function && symbol.name.starts_with("hsa_") {
+            // The spellings of HSA 1.0 are further symbols on the same code.
+            let name = names.entry(symbol.address).or_insert(symbol.name);
+            if *name != symbol.name && catalogue::find(symbol.name).is_some() {
+                *name = symbol.name;
+            }
+        }
+    }
+    let export = |(address, name)| {
+        Some(Export {
+            offset: code_offset(runtime, address)?,
+            function: functions.id(name)?,
+            address,
+        })
+    };
+    let mut exports: Vec<Export> = names.into_iter().filter_map(export).collect();
+    exports.sort_by_key(|export| export.function == INIT);
+    exports
+}
+
+fn code_offset(runtime: &RuntimeFile, address: u64) -> Option<u64> {
+    let mut code = runtime
+        .elf
+        .loads()
+        .filter(|segment| segment.flags & PF_X != 0);
+    code.find_map(|segment| {
+        let within = address.checked_sub(segment.address)?;
+        segment
+            .offset
+            .checked_add(within)
+            .filter(|_| within < segment.file_bytes)
+    })
+}
+
+/// The instructions from `address` on, read from the file: memory may hold breakpoints.
+fn decode(runtime: &RuntimeFile, address: u64) -> Vec<Instruction> {
+    let mut bytes = [0; 96];
+    let read = |offset| runtime.file.read_at(&mut bytes, offset).ok();
+    let length = code_offset(runtime, address).and_then(read).unwrap_or(0);
+    let decoder = Decoder::with_ip(64, &bytes[..length], address, DecoderOptions::NONE);
+    decoder
+        .into_iter()
+        .take_while(|instruction| !instruction.is_invalid())
+        .collect()
+}
+
+fn is_conditional_jump(instruction: &Instruction) -> bool {
+    use iced_x86::Mnemonic::{Ja, Jae, Jb, Jbe, Je, Jg, Jge, Jl, Jle, Jne, Jns, Js};
+    matches!(
+        instruction.mnemonic(),
+        Ja | Jae | Jb | Jbe | Je | Jg | Jge | Jl | Jle | Jne | Jns | Js
+    )
+}

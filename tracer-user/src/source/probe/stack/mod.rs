@@ -1,0 +1,251 @@
+//! Unwinds and symbolises a copy of a thread's stack. ROCm's libraries keep no frame pointers, so
+//! this goes by their `.eh_frame`.
+
+mod binary;
+
+use std::fs::File;
+use std::sync::{Arc, OnceLock, Weak};
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{FrameAddress, Module, Unwinder as _};
+use rustc_hash::FxHashMap;
+
+use self::binary::Binary;
+use crate::event::Pid;
+use crate::target::{FileId, Mapping, Target as Process};
+
+const MOST_FRAMES: usize = 24;
+const MOST_LIBRARIES: usize = 2048;
+const MOST_STACKS: usize = 4096;
+/// How often a process's mappings are read again for addresses that lie in no library.
+const MOST_VAIN_REFRESHES: u32 = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Registers {
+    pub(crate) ip: u64,
+    pub(crate) sp: u64,
+    pub(crate) bp: u64,
+}
+
+/// Opened while its process lives, and read when a stack first passes through it.
+struct Library {
+    file: File,
+    binary: OnceLock<Option<Binary>>,
+}
+
+struct Code {
+    mapping: Mapping,
+    library: Arc<Library>,
+    is_in_unwinder: bool,
+}
+
+#[derive(Default)]
+struct AddressSpace {
+    /// In address order.
+    code: Vec<Code>,
+    unwinder: UnwinderX86_64<Arc<[u8]>>,
+    stacks: FxHashMap<Vec<u64>, Arc<[String]>>,
+    vain_refreshes: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Unwinder {
+    libraries: FxHashMap<FileId, Weak<Library>>,
+    spaces: FxHashMap<Pid, AddressSpace>,
+    rules: CacheX86_64,
+    is_frugal: bool,
+}
+
+impl Unwinder {
+    /// Notes the process's libraries, so that its stacks can be read even after it has gone.
+    pub(crate) fn meet(&mut self, process: &Process) {
+        let mappings = process.mappings().unwrap_or_default();
+        let code = mappings
+            .into_iter()
+            .filter(|m| m.executable && m.file.inode != 0);
+        let code: Vec<Code> = code
+            .take(MOST_LIBRARIES)
+            .filter_map(|m| self.open(process, m))
+            .collect();
+        let space = self.spaces.entry(process.pid()).or_default();
+        let is_same = code
+            .iter()
+            .map(|new| &new.mapping)
+            .eq(space.code.iter().map(|old| &old.mapping));
+        if code.is_empty() || is_same {
+            space.vain_refreshes += 1;
+        } else {
+            *space = AddressSpace {
+                code,
+                ..AddressSpace::default()
+            };
+        }
+    }
+
+    pub(crate) fn forget(&mut self, pid: Pid) {
+        self.spaces.remove(&pid);
+        self.libraries
+            .retain(|_, library| library.strong_count() > 0);
+    }
+
+    /// A frugal unwinder reads no large file that it has not read yet.
+    pub(crate) fn set_frugal(&mut self, is_frugal: bool) {
+        self.is_frugal = is_frugal;
+    }
+
+    /// An address within each frame's call, innermost first. `stack` is the memory from
+    /// `registers.sp` on.
+    pub(crate) fn unwind(
+        &mut self,
+        process: &Process,
+        registers: Registers,
+        stack: &[u8],
+    ) -> Vec<u64> {
+        let addresses = self.walk(process.pid(), registers, stack);
+        let space = self.spaces.entry(process.pid()).or_default();
+        let is_lost = addresses
+            .last()
+            .is_some_and(|&last| space.find(last).is_none());
+        if !is_lost || space.vain_refreshes >= MOST_VAIN_REFRESHES {
+            return addresses;
+        }
+        self.meet(process);
+        self.walk(process.pid(), registers, stack)
+    }
+
+    /// Names what [`Self::unwind`] gave.
+    pub(crate) fn describe(&mut self, process: &Process, addresses: &[u64]) -> Arc<[String]> {
+        self.spaces
+            .entry(process.pid())
+            .or_default()
+            .name(addresses)
+    }
+
+    fn open(&mut self, process: &Process, mapping: Mapping) -> Option<Code> {
+        let library = match self.libraries.get(&mapping.file).and_then(Weak::upgrade) {
+            Some(library) => library,
+            None => Arc::new(Library {
+                file: process.open_mapped(&mapping).ok()?,
+                binary: OnceLock::new(),
+            }),
+        };
+        self.libraries
+            .insert(mapping.file, Arc::downgrade(&library));
+        Some(Code {
+            mapping,
+            library,
+            is_in_unwinder: false,
+        })
+    }
+
+    fn walk(&mut self, pid: Pid, Registers { ip, sp, bp }: Registers, stack: &[u8]) -> Vec<u64> {
+        let space = self.spaces.entry(pid).or_default();
+        let mut read = |address: u64| {
+            let rest = stack.get(address.wrapping_sub(sp) as usize..).ok_or(())?;
+            rest.first_chunk()
+                .map(|word| u64::from_le_bytes(*word))
+                .ok_or(())
+        };
+        let mut registers = UnwindRegsX86_64::new(ip, sp, bp);
+        let mut addresses = Vec::new();
+        // The first is where a call or a system call returns to, like the rest.
+        let mut next = FrameAddress::from_return_address(ip);
+        while let Some(frame) = next.filter(|_| addresses.len() < MOST_FRAMES) {
+            addresses.push(frame.address_for_lookup());
+            if !space.prepare(frame.address_for_lookup(), self.is_frugal) {
+                break;
+            }
+            let caller =
+                space
+                    .unwinder
+                    .unwind_frame(frame, &mut registers, &mut self.rules, &mut read);
+            next = caller
+                .ok()
+                .flatten()
+                .and_then(FrameAddress::from_return_address);
+        }
+        addresses
+    }
+}
+
+impl AddressSpace {
+    fn find(&self, address: u64) -> Option<usize> {
+        let index = self
+            .code
+            .partition_point(|code| code.mapping.end <= address);
+        self.code
+            .get(index)?
+            .mapping
+            .contains(address)
+            .then_some(index)
+    }
+
+    /// Whether the unwinder has the tables for this address.
+    fn prepare(&mut self, address: u64, is_frugal: bool) -> bool {
+        const LARGE_BYTES: u64 = 32 << 20;
+        let Some(code) = self.find(address).map(|index| &mut self.code[index]) else {
+            return false;
+        };
+        let Code {
+            mapping,
+            library,
+            is_in_unwinder,
+        } = code;
+        if *is_in_unwinder || is_frugal && mapping.end - mapping.start > LARGE_BYTES {
+            return *is_in_unwinder;
+        }
+        if let Some(binary) = library.binary.get_or_init(|| Binary::read(&library.file)) {
+            let (range, bias) = (mapping.start..mapping.end, bias(mapping, binary));
+            self.unwinder.add_module(Module::new(
+                String::new(),
+                range,
+                bias,
+                binary.unwind.clone(),
+            ));
+            *is_in_unwinder = true;
+        }
+        *is_in_unwinder
+    }
+
+    fn name(&mut self, addresses: &[u64]) -> Arc<[String]> {
+        if let Some(known) = self.stacks.get(addresses) {
+            return known.clone();
+        }
+        let frames: Arc<[String]> = addresses
+            .iter()
+            .map(|&address| self.frame(address))
+            .collect();
+        if self.stacks.len() == MOST_STACKS {
+            self.stacks.clear();
+        }
+        self.stacks.insert(addresses.to_vec(), frames.clone());
+        frames
+    }
+
+    /// `function (library)`, or `library+0x...` where there is no symbol.
+    fn frame(&self, address: u64) -> String {
+        let Some(Code {
+            mapping, library, ..
+        }) = self.find(address).map(|index| &self.code[index])
+        else {
+            return format!("{address:#x}");
+        };
+        let file_name = mapping.path.file_name().unwrap_or_default().display();
+        let binary = library.binary.get().and_then(Option::as_ref);
+        let base = binary.map_or(mapping.start.wrapping_sub(mapping.offset), |binary| {
+            bias(mapping, binary)
+        });
+        let within = address.wrapping_sub(base);
+        match binary.and_then(|binary| binary.function_at(&library.file, within)) {
+            Some(function) => format!("{function} ({file_name})"),
+            None => format!("{file_name}+{within:#x}"),
+        }
+    }
+}
+
+fn bias(mapping: &Mapping, binary: &Binary) -> u64 {
+    mapping
+        .start
+        .wrapping_sub(mapping.offset)
+        .wrapping_sub(binary.code_shift)
+}

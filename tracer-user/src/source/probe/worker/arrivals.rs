@@ -1,0 +1,302 @@
+//! How processes come into view: by a scan at the start, then by the programs' news.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::slice;
+use std::time::Instant;
+
+use tracer_common::probe::MappedRecord;
+
+use super::Worker;
+use crate::clock::{SECOND_NS, now_ns};
+use crate::event::Pid;
+use crate::source::probe::{WatchConfig, records};
+use crate::source::process::{MappedRuntime, RUNTIME_NAME, installed_runtimes, is_runtime_name};
+use crate::target::{FileId, Mapping, Target as Process};
+
+/// A child that has not replaced its program by then is listed.
+const FORK_SETTLES_NS: u64 = SECOND_NS / 2;
+/// Each child probed in advance takes this much from a ration, which time restores.
+const ANTICIPATION_NS: u64 = SECOND_NS / 2;
+const ANTICIPATION_RATION_NS: u64 = 32 * ANTICIPATION_NS;
+const MOST_ANTICIPATED: usize = 64;
+const SHORTEST_SCAN_PERIOD_NS: u64 = SECOND_NS / 10;
+/// Scanning takes one part in this many of hsatop's time.
+const SCAN_SPACING: u64 = 100;
+
+impl Worker {
+    /// The likeliest last.
+    pub(super) fn expect_runtimes(&mut self, config: &WatchConfig) {
+        let open = |path| File::open(path).ok();
+        let mut files: Vec<File> = installed_runtimes()
+            .into_iter()
+            .rev()
+            .filter_map(open)
+            .collect();
+        files.extend(self.roster.roots().iter().flat_map(library_path_runtimes));
+        files.extend(config.expected_runtimes.iter().cloned().filter_map(open));
+        for file in files {
+            if let Some(runtime) = self.roster.runtime_in(file) {
+                self.with_probes(None, |probes| probes.placement.add_file(&runtime, true));
+            }
+        }
+    }
+
+    pub(super) fn anticipate_roots(&mut self) {
+        for root in self.roster.roots().to_vec() {
+            if !self.roster.members().contains_key(&root.pid()) {
+                self.with_probes(None, |probes| probes.anticipate(&root));
+            }
+        }
+    }
+
+    pub(super) fn scan(&mut self) {
+        let began = Instant::now();
+        let mut changed = self.roster.scan();
+        if let Some(probes) = self
+            .probes
+            .as_mut()
+            .filter(|_| !self.roster.roots().is_empty())
+        {
+            changed.iter().for_each(|&pid| probes.follow(pid));
+            // A child born between the scan and its parent's being followed was in neither.
+            let late = self.roster.scan();
+            late.iter().for_each(|&pid| probes.follow(pid));
+            changed.extend(late);
+        }
+        for pid in changed {
+            self.inspect(pid, None, now_ns());
+        }
+        let pause_ns = (began.elapsed().as_nanos() as u64 * SCAN_SPACING)
+            .clamp(SHORTEST_SCAN_PERIOD_NS, 2 * SECOND_NS);
+        let is_told = self
+            .probes
+            .as_ref()
+            .is_some_and(|probes| probes.kernel.reports_mappings);
+        self.next_scan_ns = if is_told {
+            u64::MAX
+        } else {
+            now_ns() + pause_ns
+        };
+    }
+
+    pub(super) fn on_fork(&mut self, child: Pid, parent: Pid, time_ns: u64) {
+        let parent = self.roster.members().get(&parent);
+        if parent.is_some_and(|parent| !parent.runtimes.is_empty()) {
+            self.forks.push_back((time_ns + FORK_SETTLES_NS, child));
+        }
+        if !self.roster.roots().is_empty()
+            && self.may_anticipate(time_ns)
+            && let Ok(process) = Process::open(child)
+        {
+            self.with_probes(None, |probes| probes.anticipate(&process));
+        }
+    }
+
+    pub(super) fn look_at_forks(&mut self) {
+        while let Some((_, pid)) = self
+            .forks
+            .pop_front_if(|&mut (due_ns, _)| due_ns <= now_ns())
+        {
+            if !self.roster.members().contains_key(&pid) {
+                self.inspect(pid, None, now_ns());
+            }
+        }
+    }
+
+    pub(super) fn on_exec(&mut self, pid: Pid, time_ns: u64) {
+        self.forks.retain(|&(_, child)| child != pid);
+        if let Some(process) = self
+            .roster
+            .members()
+            .get(&pid)
+            .and_then(|member| member.process.clone())
+        {
+            self.report_counts(pid, time_ns);
+            self.roster
+                .update(&process, Vec::new(), time_ns, &mut self.events);
+            self.roster_changed = true;
+            self.with_probes(Some(pid), |probes| probes.after_exec(pid));
+        }
+    }
+
+    pub(super) fn on_mapped(&mut self, record: &MappedRecord) {
+        let (pid, time_ns) = (record.header.pid, record.header.time_ns);
+        let Some((process, mapping)) = self.look(pid).and_then(|(process, mappings)| {
+            let mapping =
+                Mapping::at(&mappings, record.address).filter(|mapping| mapping.executable)?;
+            Some((process, mapping.clone()))
+        }) else {
+            return self.on_mapped_and_gone(record);
+        };
+        let mut runtimes = self.roster.runtimes_of(&process, slice::from_ref(&mapping));
+        if !runtimes.is_empty() {
+            let known = self
+                .roster
+                .members()
+                .get(&pid)
+                .into_iter()
+                .flat_map(|member| &member.runtimes);
+            runtimes.splice(
+                0..0,
+                known
+                    .filter(|known| known.code.file != mapping.file)
+                    .cloned(),
+            );
+            self.admit(&process, runtimes, Some(time_ns), time_ns);
+        } else if !self.roster.is_other_file(&mapping) {
+            self.on_mapped_and_gone(record);
+        } else if let Some(probes) = self
+            .probes
+            .as_mut()
+            .filter(|_| mapping.file.inode == record.file.inode)
+        {
+            probes.kernel.maps.ignore_file(record.file);
+        }
+    }
+
+    /// The process has made a call, so it is listed whatever can be seen of it.
+    pub(super) fn on_active(&mut self, pid: Pid, is_init: bool, time_ns: u64) {
+        if !self.roster.members().contains_key(&pid) {
+            self.inspect(pid, Some(time_ns), time_ns);
+            self.admit_gone(pid, String::new(), None, time_ns);
+        }
+        if !is_init {
+            self.on_call_before_init(pid, time_ns);
+        }
+        // By now it has loaded the libraries that will allocate.
+        if let Some(process) = self
+            .roster
+            .members()
+            .get(&pid)
+            .and_then(|member| member.process.as_ref())
+        {
+            self.allocations.meet(process);
+        }
+    }
+
+    fn on_mapped_and_gone(&mut self, record: &MappedRecord) {
+        let (major, minor) = (record.file.device >> 20, record.file.device & 0xf_ffff);
+        let known = self.roster.known_runtime(FileId {
+            device: rustix::fs::makedev(major as u32, minor as u32),
+            inode: record.file.inode,
+        });
+        if known.is_some() || is_runtime_name(Path::new(&records::text(&record.file_name))) {
+            let (comm, file) = (records::text(&record.comm), known.map(|runtime| runtime.id));
+            self.admit_gone(record.header.pid, comm, file, record.header.time_ns);
+        }
+    }
+
+    fn inspect(&mut self, pid: Pid, appeared_ns: Option<u64>, time_ns: u64) {
+        if let Some((process, mappings)) = self.look(pid) {
+            let runtimes = self.roster.runtimes_of(&process, &mappings);
+            if !runtimes.is_empty() || self.probes.is_none() {
+                self.admit(&process, runtimes, appeared_ns, time_ns);
+            }
+        }
+    }
+
+    fn look(&self, pid: Pid) -> Option<(Process, Vec<Mapping>)> {
+        let known = self
+            .roster
+            .members()
+            .get(&pid)
+            .and_then(|member| member.process.clone());
+        let process = known.or_else(|| Process::open(pid).ok())?;
+        let mappings = process.mappings().ok()?;
+        Some((process, mappings))
+    }
+
+    /// `appeared_ns` is when it got its runtime, if that was while hsatop watched.
+    fn admit(
+        &mut self,
+        process: &Process,
+        runtimes: Vec<MappedRuntime>,
+        appeared_ns: Option<u64>,
+        time_ns: u64,
+    ) {
+        let pid = process.pid();
+        let was_listed = self
+            .roster
+            .members()
+            .get(&pid)
+            .is_some_and(|member| !member.runtimes.is_empty());
+        if runtimes.is_empty() && !was_listed {
+            return;
+        }
+        // The process does not wait, so its probes come before all else.
+        let covered = self
+            .probes
+            .as_mut()
+            .map_or(Ok(()), |probes| probes.cover(process, &runtimes));
+        self.roster
+            .update(process, runtimes, time_ns, &mut self.events);
+        self.roster_changed = true;
+        if !was_listed {
+            self.begin_coverage(pid, appeared_ns, time_ns);
+        }
+        self.with_probes(Some(pid), |_| covered);
+    }
+
+    fn admit_gone(&mut self, pid: Pid, comm: String, file: Option<FileId>, time_ns: u64) {
+        if let Some(start) = self.roster.add_gone(pid, comm, time_ns) {
+            self.events.push(start);
+            if let Some(probes) = &mut self.probes {
+                probes.enrol(pid, None).expected = Vec::from_iter(file);
+            }
+            self.begin_coverage(pid, Some(time_ns), time_ns);
+        }
+    }
+
+    fn may_anticipate(&mut self, time_ns: u64) -> bool {
+        let Some(probes) = self
+            .probes
+            .as_ref()
+            .filter(|probes| probes.placement.can_anticipate())
+        else {
+            return false;
+        };
+        let waiting = probes
+            .subjects
+            .values()
+            .filter(|subject| subject.runtimes.is_empty());
+        let until_ns = self.anticipated_until_ns.max(time_ns) + ANTICIPATION_NS;
+        let may =
+            waiting.count() < MOST_ANTICIPATED && until_ns <= time_ns + ANTICIPATION_RATION_NS;
+        if may {
+            self.anticipated_until_ns = until_ns;
+        }
+        may
+    }
+
+    /// Says so once, when no process can come into view any more.
+    pub(super) fn check_for_the_end(&mut self) {
+        if self.is_over || self.roster.is_live() {
+            return;
+        }
+        // A descendant may be waiting in the ring.
+        while self.drain() {}
+        if !self.roster.is_live() {
+            self.is_over = true;
+            self.publish();
+            self.allocations.then_over();
+        }
+    }
+}
+
+/// The runtimes that the process's children would find through the `LD_LIBRARY_PATH` that it has.
+fn library_path_runtimes(process: &Process) -> Vec<File> {
+    const MOST_DIRECTORIES: usize = 64;
+    let environment = process.read_proc_bytes("environ").unwrap_or_default();
+    let mut variables = environment.split(|&byte| byte == 0);
+    let path = variables.find_map(|variable| variable.strip_prefix(b"LD_LIBRARY_PATH="));
+    let directories =
+        env::split_paths(OsStr::from_bytes(path.unwrap_or_default())).take(MOST_DIRECTORIES);
+    directories
+        .filter_map(|directory| process.open_path(&directory.join(RUNTIME_NAME)).ok())
+        .take(1)
+        .collect()
+}
