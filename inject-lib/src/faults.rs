@@ -33,15 +33,12 @@ pub extern "C" fn on_system_event(event: &[u64; 4], _data: u64) -> u32 {
     };
     process.with_runtime(|runtime| {
         let agent = runtime.agent_number(agent);
-        let on_agent = process.queues.live().filter(|queue| queue.agent() == agent);
-        let mut busy = on_agent.filter(|queue| head(queue).is_some());
-        let culprit = busy.next().filter(|_| busy.next().is_none());
         let fault = Fault {
             kind,
             agent: agent.map_or(NONE, |agent| agent as u64),
             address,
             code: code.into(),
-            ..at_head_of(process, culprit)
+            ..at_head_of(process, None)
         };
         process.emit_vital(Fault::TAG, &fault.words());
         runtime.drain(process);
@@ -59,6 +56,7 @@ fn at_head_of(process: &Process, queue: Option<&Queue>) -> Fault {
     let packet = queue.and_then(head);
     let kernel = |packet: Packet| names::kernel_id(process, packet.kernel_object()).into();
     Fault {
+        time: process.now(),
         queue: queue.map_or(NONE, Queue::id),
         kernel: packet.map_or(NONE, kernel),
         scratch_bytes: packet.map_or(NONE, |packet| packet.private_segment_bytes().into()),

@@ -41,7 +41,9 @@ impl Memory {
         memory.advise(0, FILE_BYTES, libc::MADV_DONTFORK);
         memory.advise(0, FILE_BYTES, libc::MADV_DONTDUMP);
         memory.expose(0, CELLS_OFFSET)?;
-        memory.header().control.version.store(VERSION, Relaxed);
+        let control = &memory.header().control;
+        control.descriptor.store(fd as u32, Relaxed);
+        control.version.store(VERSION, Relaxed);
         Ok(memory)
     }
 
@@ -107,6 +109,12 @@ impl Memory {
 
     /// For a forked child, which has no mapping and must not pass for its parent.
     pub fn close(&self) {
+        // A thread that forked within a hooked call returns into the hook, which writes here.
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let flags = private | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: it replaces nothing.
+        unsafe { libc::mmap(self.base as *mut _, FILE_BYTES, access, flags, -1, 0) };
         if let Some(fd) = self.fd() {
             // SAFETY: the descriptor is still ours.
             unsafe { libc::close(fd) };

@@ -75,7 +75,7 @@ records! {
     Scratch = 11 { queue, operation, index, bytes, start, end }
 
     /// `code` is a mask of reasons, a reset's cause or a status, according to `kind`.
-    Fault = 12 { kind, agent, address, code, queue, kernel, scratch_bytes }
+    Fault = 12 { time, kind, agent, address, code, queue, kernel, scratch_bytes }
 
     /// Something that cannot be seen or timed: a [`Limit`].
     Limited = 13 { limit, queue }

@@ -58,6 +58,8 @@ pub struct Control {
     pub version: AtomicU64,
     /// The attached hsatop's pid, in its own namespace.
     pub owner: AtomicU32,
+    /// The memfd's number in the target. It is closed by an exec.
+    pub descriptor: AtomicU32,
     /// A futex. hsatop adds one to end the present attach and, if `wanted`, to begin another.
     pub request: AtomicU32,
     pub wanted: AtomicU32,

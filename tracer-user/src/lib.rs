@@ -16,7 +16,6 @@ pub mod event;
 pub mod export;
 pub mod loader;
 pub mod model;
-pub mod pending;
 pub mod postmortem;
 pub mod runtime;
 pub mod session;

@@ -18,6 +18,8 @@ pub const BARRIER_BIT: u16 = 1 << 8;
 const FORMAT_PM4: u8 = 1;
 const FORMAT_BARRIER_VALUE: u8 = 2;
 const FORMAT_EXTENDED_DISPATCH: u8 = 3;
+/// The same, with a launch descriptor in place of the signal that it waits for.
+const FORMAT_DESCRIBED_DISPATCH: u8 = 4;
 
 /// A copy of one slot of a queue's ring.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,7 +60,9 @@ impl Packet {
             (BARRIER_OR, _) => PacketKind::BarrierOr,
             (VENDOR, FORMAT_PM4) => PacketKind::Pm4,
             (VENDOR, FORMAT_BARRIER_VALUE) => PacketKind::BarrierValue,
-            (VENDOR, FORMAT_EXTENDED_DISPATCH) => PacketKind::ExtendedDispatch,
+            (VENDOR, FORMAT_EXTENDED_DISPATCH | FORMAT_DESCRIBED_DISPATCH) => {
+                PacketKind::ExtendedDispatch
+            }
             _ => PacketKind::Unknown,
         }
     }
@@ -98,6 +102,20 @@ impl Packet {
         ]
     }
 
+    /// Of an extended dispatch, in work-items: it counts clusters of workgroups.
+    pub fn clustered_grid(&self) -> [u32; 3] {
+        let clusters = [
+            self.0[1] >> 32,
+            self.0[2] & 0xffff,
+            self.0[2] >> 16 & 0xffff,
+        ];
+        core::array::from_fn(|axis| {
+            let workgroups = clusters[axis] * (self.0[2] >> (32 + 8 * axis) & 0xff);
+            let items = workgroups * u64::from(self.workgroup()[axis]);
+            items.try_into().unwrap_or(u32::MAX)
+        })
+    }
+
     /// Of a dispatch: scratch bytes for each work-item.
     pub const fn private_segment_bytes(&self) -> u32 {
         self.0[3] as u32
@@ -113,7 +131,9 @@ impl Packet {
         let words = match self.kind() {
             PacketKind::BarrierAnd | PacketKind::BarrierOr => 1..6,
             PacketKind::BarrierValue => 1..2,
-            PacketKind::ExtendedDispatch => 6..7,
+            PacketKind::ExtendedDispatch if (self.0[0] >> 16) as u8 == FORMAT_EXTENDED_DISPATCH => {
+                6..7
+            }
             _ => 0..0,
         };
         self.0[words].iter().copied().filter(|&signal| signal != 0)

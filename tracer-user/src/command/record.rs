@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::event::{Event, Kind};
-use crate::pending::inject::Preload;
 use crate::session::{
     Collector, Interrupt, Launched, ScopeArgs, SourceArgs, echo_notices, parse_seconds,
 };
+use crate::source::inject::Preload;
 use crate::source::launch::Held;
 use crate::store::{Options, Recorder};
 use crate::text::{self, printable};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::value_parser;
 
 use crate::event::Pid;
-use crate::pending::inject;
 use crate::source::driver::Roots;
+use crate::source::inject;
 use crate::source::probe::CallFilter;
 
 /// Which processes, and how deeply.

@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow};
 
 use crate::clock::SECOND_NS;
 use crate::event::{Event, Kind, Notice, Pid};
-use crate::pending::inject::{AttachConfig, Attachment, Preload};
 use crate::source::Round;
+use crate::source::inject::{AttachConfig, Attachment, Preload};
 use crate::source::probe::{CallFilter, Watcher};
 
 /// A process that has only just started, or is in an exec, may be ready a moment later.

@@ -1,1 +1,24 @@
-//! The inject source.
+//! What inject-lib sees from inside a process. `docs/attach.md` has the protocol.
+
+mod agents;
+mod args;
+mod attachment;
+mod calls;
+mod context;
+mod correlation;
+mod decoder;
+mod link;
+mod preload;
+mod registers;
+mod submits;
+mod sweep;
+mod window;
+mod words;
+
+pub use self::args::{Args, AttachConfig};
+pub use self::attachment::Attachment;
+pub use self::context::Context;
+pub use self::preload::Preload;
+
+#[cfg(test)]
+use crate::source::driver::seeded;

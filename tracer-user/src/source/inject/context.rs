@@ -1,0 +1,166 @@
+//! What a record means depends on those before it: clocks, names, agents and threads.
+
+use std::sync::Arc;
+
+use regex::Regex;
+use rustc_hash::FxHashMap;
+
+use super::Args;
+use super::agents::Agents;
+use super::correlation::HostClock;
+use super::window::Window;
+use crate::counters::Lookup;
+use crate::event::{GpuIndex, Kernel, Pid};
+use crate::target::Target;
+
+/// Far more than any program has. Kernels beyond it are reported as unknown.
+const MOST_NAME_BYTES: usize = 512 << 20;
+const MOST_THREADS: usize = 1 << 16;
+
+pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";
+
+struct Named {
+    kernel: Arc<Kernel>,
+    is_captured: bool,
+}
+
+pub struct Context {
+    pub pid: Pid,
+    pub(super) clock: HostClock,
+    pub(super) agents: Agents,
+    pub(super) window: Window,
+    filter: Option<Regex>,
+    kernels: FxHashMap<u32, Named>,
+    unknown: Named,
+    name_bytes: usize,
+    /// For a target in another pid namespace.
+    threads: Option<Threads>,
+}
+
+impl Context {
+    pub(super) fn new(target: &Target, args: &Args) -> Self {
+        let is_nested = ids(target, target.pid()).len() > 1;
+        Self {
+            pid: target.pid(),
+            clock: HostClock::new(),
+            agents: Agents::default(),
+            window: Window::new(args.skip, args.count),
+            filter: args.kernels.clone().map(|pattern| pattern.0),
+            kernels: FxHashMap::default(),
+            unknown: Named {
+                kernel: Arc::new(Kernel::from_symbol(UNKNOWN_KERNEL, None)),
+                is_captured: args.kernels.is_none(),
+            },
+            name_bytes: 0,
+            threads: is_nested.then(|| Threads::new(target)),
+        }
+    }
+
+    #[inline]
+    pub fn host_ns(&self, ticks: u64) -> u64 {
+        self.clock.ns(ticks)
+    }
+
+    /// Our id for one of the target's threads: zero if it ended before we could look.
+    #[inline]
+    pub fn tid(&mut self, inner: u32) -> Pid {
+        (self.threads.as_mut()).map_or(inner, |threads| threads.outer(inner))
+    }
+
+    pub(super) fn next_round(&mut self) {
+        self.clock.refresh();
+        if let Some(threads) = &mut self.threads {
+            threads.is_fresh = false;
+        }
+    }
+
+    pub fn gpu_of_handle(&self, agent: u64) -> Option<GpuIndex> {
+        self.agents.with_handle(agent)?.gpu
+    }
+
+    pub(super) fn name(&mut self, id: u32, kernel: impl FnOnce() -> Kernel) {
+        if self.name_bytes < MOST_NAME_BYTES {
+            let kernel = Arc::new(kernel());
+            self.name_bytes += kernel.name.len() + kernel.symbol.len() + 256;
+            let is_captured = self.matches(&kernel);
+            self.kernels.insert(
+                id,
+                Named {
+                    kernel,
+                    is_captured,
+                },
+            );
+        }
+    }
+
+    fn matches(&self, kernel: &Kernel) -> bool {
+        let matches = |it: &Regex| it.is_match(&kernel.name) || it.is_match(&kernel.symbol);
+        self.filter.as_ref().is_none_or(matches)
+    }
+
+    #[inline]
+    fn named(&self, id: u32) -> &Named {
+        self.kernels.get(&id).unwrap_or(&self.unknown)
+    }
+
+    /// The kernel, if `--kernels` lets it through.
+    #[inline]
+    pub(super) fn captured(&self, id: u32) -> Option<&Arc<Kernel>> {
+        let named = self.named(id);
+        named.is_captured.then_some(&named.kernel)
+    }
+}
+
+impl Lookup for Context {
+    fn kernel(&self, id: u32) -> Arc<Kernel> {
+        self.named(id).kernel.clone()
+    }
+
+    fn gpu(&self, agent: u64) -> Option<GpuIndex> {
+        self.agents.get(agent)?.gpu
+    }
+
+    fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool {
+        self.window.contains(queue, index) && kernel.is_none_or(|kernel| self.matches(kernel))
+    }
+}
+
+struct Threads {
+    target: Target,
+    outer: FxHashMap<u32, Pid>,
+    /// They have been listed in this round.
+    is_fresh: bool,
+}
+
+impl Threads {
+    fn new(target: &Target) -> Self {
+        Self {
+            target: target.clone(),
+            outer: FxHashMap::default(),
+            is_fresh: false,
+        }
+    }
+
+    fn outer(&mut self, inner: u32) -> Pid {
+        if !self.outer.contains_key(&inner) && !std::mem::replace(&mut self.is_fresh, true) {
+            if self.outer.len() >= MOST_THREADS {
+                self.outer.clear();
+            }
+            for tid in self.target.threads().unwrap_or_default() {
+                self.outer
+                    .extend(ids(&self.target, tid).pop().zip(Some(tid)));
+            }
+            self.outer.entry(inner).or_insert(0);
+        }
+        self.outer.get(&inner).copied().unwrap_or(0)
+    }
+}
+
+/// A thread's id in each pid namespace, from ours inwards.
+fn ids(target: &Target, tid: Pid) -> Vec<u32> {
+    let status = target.read_proc(&format!("task/{tid}/status"));
+    let status = status.unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    let ids = line.unwrap_or_default().split_whitespace();
+    ids.filter_map(|id| id.parse().ok()).collect()
+}

@@ -1,0 +1,79 @@
+//! A submit of several packets is put together from its own record and those of its members,
+//! which come in any order.
+
+use std::collections::BTreeMap;
+
+use tracer_common::record;
+
+/// More than all queues can hold. Beyond it the oldest is given up.
+const MOST_OPEN: usize = 1 << 17;
+
+/// Its submit ticks, queue and thread.
+pub type Key = (u64, u64, u32);
+
+#[derive(Debug, Default)]
+pub struct Open {
+    pub record: Option<record::Submit>,
+    members: u64,
+    span: Option<(u64, u64)>,
+    /// Its first or last packet has no times.
+    is_plain: bool,
+    /// The capture has one of its dispatches.
+    pub is_captured: bool,
+}
+
+impl Open {
+    /// `None` for a plain submit.
+    pub fn span(&self) -> Option<(u64, u64)> {
+        self.span.filter(|_| !self.is_plain && self.is_whole())
+    }
+
+    fn is_whole(&self) -> bool {
+        self.record.is_some_and(|it| self.members >= it.members)
+    }
+}
+
+pub struct Member {
+    pub span: Option<(u64, u64)>,
+    pub is_bound: bool,
+    pub is_captured: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Submits(BTreeMap<Key, Open>);
+
+impl Submits {
+    /// Gives a submit that is now whole, or has had to be given up.
+    pub fn add_record(&mut self, record: record::Submit) -> Option<Open> {
+        let key = (record.submit, record.queue, record.tid as u32);
+        self.update(key, |open| open.record = Some(record))
+    }
+
+    #[inline]
+    pub fn add_member(&mut self, key: Key, member: Member) -> Option<Open> {
+        self.update(key, |open| {
+            open.members += 1;
+            open.is_captured |= member.is_captured;
+            open.is_plain |= member.is_bound && member.span.is_none();
+            if let Some((start, end)) = member.span {
+                let (first, last) = open.span.unwrap_or((start, end));
+                open.span = Some((first.min(start), last.max(end)));
+            }
+        })
+    }
+
+    #[inline]
+    fn update(&mut self, key: Key, change: impl FnOnce(&mut Open)) -> Option<Open> {
+        let open = self.0.entry(key).or_default();
+        change(open);
+        if open.is_whole() {
+            return self.0.remove(&key);
+        }
+        let oldest = (self.0.len() > MOST_OPEN).then(|| self.0.pop_first());
+        oldest.flatten().map(|(_, open)| open)
+    }
+
+    pub fn take_all(&mut self) -> impl Iterator<Item = Open> + use<> {
+        std::mem::take(&mut self.0).into_values()
+    }
+}

@@ -1,0 +1,114 @@
+//! `--skip` and `--count`, decided in the order in which dispatches were submitted.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Threads announce only slightly out of order, so real exceptions are few.
+const MOST_EXCEPTIONS: usize = 1 << 16;
+const MOST_QUEUES: usize = 1 << 16;
+
+/// The part of one queue that is inside the window.
+#[derive(Clone, Copy, Debug, Default)]
+struct Span {
+    skipped_until: u64,
+    admitted_until: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Window {
+    to_skip: u64,
+    /// `None` for no end.
+    to_admit: Option<u64>,
+    /// Admitted, and not yet reported.
+    outstanding: u64,
+    spans: FxHashMap<u64, Span>,
+    /// Dispatches for which their queue's span gives the wrong answer.
+    admitted_late: FxHashSet<(u64, u64)>,
+    refused_early: FxHashSet<(u64, u64)>,
+}
+
+impl Window {
+    pub fn new(skip: Option<u64>, count: Option<u64>) -> Self {
+        Self {
+            to_skip: skip.unwrap_or(0),
+            to_admit: count,
+            ..Self::default()
+        }
+    }
+
+    /// Whether it still has to hear of each dispatch.
+    pub fn is_counting(&self) -> bool {
+        self.to_skip > 0 || self.to_admit.is_some_and(|left| left > 0)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.to_admit == Some(0)
+    }
+
+    pub fn outstanding(&self) -> u64 {
+        self.outstanding
+    }
+
+    pub fn submitted(&mut self, queue: u64, index: u64) {
+        let exceptions = self.admitted_late.len() + self.refused_early.len();
+        if self.spans.len() >= MOST_QUEUES || exceptions >= MOST_EXCEPTIONS {
+            return;
+        }
+        let (is_full, end) = (self.is_full(), index.saturating_add(1));
+        let span = self.spans.entry(queue).or_default();
+        if self.to_skip > 0 {
+            self.to_skip -= 1;
+            span.skipped_until = span.skipped_until.max(end);
+        } else if !is_full {
+            self.to_admit = self.to_admit.map(|left| left - 1);
+            self.outstanding += 1;
+            span.admitted_until = span.admitted_until.max(end);
+            if index < span.skipped_until {
+                self.admitted_late.insert((queue, index));
+            }
+        } else if index < span.admitted_until {
+            self.refused_early.insert((queue, index));
+        }
+    }
+
+    #[inline]
+    pub fn reported(&mut self, dispatches: u64) {
+        self.outstanding = self.outstanding.saturating_sub(dispatches);
+    }
+
+    #[inline]
+    pub fn contains(&self, queue: u64, index: u64) -> bool {
+        if self.spans.is_empty() || self.to_skip > 0 {
+            return self.to_skip == 0;
+        }
+        let (span, key) = (self.spans.get(&queue).copied(), (queue, index));
+        let span = span.unwrap_or_default();
+        (index >= span.skipped_until || self.admitted_late.contains(&key))
+            && !(self.is_full()
+                && (index >= span.admitted_until || self.refused_early.contains(&key)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(super::super::seeded())]
+
+        #[test]
+        fn holds_exactly_the_counted_dispatches_in_any_order(
+            order in Just((0..60_u64).collect::<Vec<_>>()).prop_shuffle(),
+            skip in 0..70_usize,
+            count in 1..70_usize,
+        ) {
+            let mut window = Window::new(Some(skip as u64), Some(count as u64));
+            order.iter().for_each(|&it| window.submitted(it % 3, it / 3));
+            for (position, &it) in order.iter().enumerate() {
+                let inside = (skip..skip + count).contains(&position);
+                prop_assert_eq!(window.contains(it % 3, it / 3), inside);
+            }
+        }
+    }
+}
