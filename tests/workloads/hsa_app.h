@@ -102,7 +102,8 @@ static inline void *host_alloc(size_t bytes) {
     void *memory = NULL;
     CHECK(hsa_amd_memory_pool_allocate, host_pool, bytes, 0, &memory);
     CHECK(hsa_amd_agents_allow_access, gpu_count, gpus, NULL, memory);
-    return memset(memory, 0, bytes);
+    memset(memory, 0, bytes);
+    return memory;
 }
 
 static inline void *vram_alloc(int gpu, size_t bytes) {
