@@ -7,9 +7,10 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    WrongUsage, agents, counters, diff, dump, export, extract, generate, live, record, replay,
-    report, serve,
+    WrongUsage, agents, counters, diff, doctor, dump, export, extract, generate, live, record,
+    replay, report, serve,
 };
+use crate::doctor::self_test::workload;
 use crate::text::printable;
 use crate::{loader, warn};
 
@@ -57,6 +58,8 @@ enum Command {
     Agents(agents::Args),
     /// List or search the hardware counters and metrics
     Counters(counters::Args),
+    /// Check that this machine lets hsatop work
+    Doctor(doctor::Args),
     /// Serve Prometheus metrics
     Serve(serve::Args),
     /// Write out the injected library, for HSA_TOOLS_LIB on hosts that forbid ptrace
@@ -67,6 +70,8 @@ enum Command {
     ManPages(generate::ManArgs),
     #[command(name = loader::helper::SUBCOMMAND, hide = true)]
     InjectHelper(loader::helper::Args),
+    #[command(name = workload::SUBCOMMAND, hide = true)]
+    SelfTestWorkload,
 }
 
 pub fn main() -> ExitCode {
@@ -94,6 +99,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Some(Command::Extract(args)) => extract::run(args),
         Some(Command::Agents(args)) => agents::run(args),
         Some(Command::Counters(args)) => counters::run(args),
+        Some(Command::Doctor(args)) => doctor::run(&args),
+        Some(Command::SelfTestWorkload) => workload::run(),
         Some(Command::Serve(args)) => serve::run(args),
         Some(Command::Library(args)) => generate::library(&args),
         Some(Command::Completions(args)) => generate::completions(&args, Cli::command()),

@@ -11,6 +11,7 @@ pub mod clock;
 pub mod command;
 pub mod control;
 pub mod counters;
+pub mod doctor;
 mod embedded;
 pub mod event;
 pub mod export;

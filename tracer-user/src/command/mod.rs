@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod counters;
 pub mod diff;
+pub mod doctor;
 pub mod dump;
 pub mod export;
 pub mod extract;

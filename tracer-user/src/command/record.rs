@@ -8,8 +8,9 @@ use std::process::{Child, ExitCode, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
+use crate::doctor::machine;
 use crate::event::{Event, Kind};
 use crate::session::{
     Collector, Interrupt, Launched, ScopeArgs, SourceArgs, echo_notices, parse_seconds,
@@ -71,6 +72,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         "{} exists: choose another name, or overwrite it with --force",
         args.output.display()
     );
+    args.scope.attach |= args.sources.needs_attach();
+    if !args.scope.attach {
+        machine::privileges().context("cannot record")?;
+    }
     let (held, launched) = hold_command(&args)?.unzip();
     args.scope.pids.extend(held.as_ref().map(Held::pid));
     let interrupt = Interrupt::catch()?;
@@ -104,8 +109,10 @@ fn hold_command(args: &Args) -> Result<Option<(Held, Launched)>> {
     if args.command.is_empty() {
         return Ok(None);
     }
-    let attach = args.scope.attach || args.sources.needs_attach();
-    let preload = attach.then(|| Preload::new(&Collector::attach_config(&args.sources)));
+    let preload = args
+        .scope
+        .attach
+        .then(|| Preload::new(&Collector::attach_config(&args.sources)));
     let preload = preload.transpose()?;
     let environment = preload.as_ref().map(Preload::environment);
     let held = Held::start(&args.command, &environment.unwrap_or_default())?;

@@ -63,6 +63,7 @@ impl Attachments {
 
     pub fn release(&mut self, pid: Pid, watcher: &mut Watcher, events: &mut Vec<Event>) {
         self.counters.remove(&pid);
+        watcher.expect_detach(pid);
         if let Some(attachment) = self.states.insert(pid, State::Left).and_then(State::settle) {
             attachment.detach(events);
         }

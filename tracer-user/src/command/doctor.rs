@@ -1,0 +1,90 @@
+//! `hsatop doctor`.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use crate::doctor::{Check, Status, machine, self_test};
+use crate::source::driver::Roots;
+use crate::text::printable;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Also run a small workload on the first GPU, attach to it, and check the results
+    #[arg(long)]
+    self_test: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    roots: Roots,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    ok: bool,
+    hsatop_version: &'static str,
+    kernel_release: String,
+    checks: Vec<Check>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut checks = machine::checks(&args.roots);
+    if args.self_test {
+        checks.extend(self_test::checks(&args.roots));
+    }
+    let failures = checks
+        .iter()
+        .filter(|check| check.status == Status::Failed)
+        .count();
+    let summary = Summary {
+        ok: failures == 0,
+        hsatop_version: env!("CARGO_PKG_VERSION"),
+        kernel_release: rustix::system::uname()
+            .release()
+            .to_string_lossy()
+            .into_owned(),
+        checks,
+    };
+    let mut out = io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string(&summary)?)?;
+    } else {
+        write_text(&mut out, &summary)?;
+    }
+    ensure!(
+        summary.ok,
+        "{failures} of {} checks failed",
+        summary.checks.len()
+    );
+    Ok(())
+}
+
+fn write_text(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
+    writeln!(
+        out,
+        "hsatop {} on Linux {}",
+        summary.hsatop_version, summary.kernel_release
+    )?;
+    let width = summary
+        .checks
+        .iter()
+        .map(|check| check.name.len())
+        .max()
+        .unwrap_or(0);
+    for Check {
+        name,
+        status,
+        detail,
+    } in &summary.checks
+    {
+        let status = match status {
+            Status::Ok => "ok",
+            Status::Reduced => "reduced",
+            Status::Failed => "FAILED",
+        };
+        writeln!(out, "{status:8} {name:width$}  {}", printable(detail))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! Checks that start nothing.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::{Check, Status};
+use crate::source::driver::{self, Roots};
+use crate::source::{probe, process};
+
+pub fn checks(roots: &Roots) -> Vec<Check> {
+    let runtimes = process::installed_runtimes();
+    let mut checks = vec![
+        Check::required("privileges", privileges()),
+        Check::required(
+            "lockdown",
+            lockdown(&read(roots.sysfs_root.join("kernel/security/lockdown"))),
+        ),
+    ];
+    checks.extend(probe::checks().into_iter().map(|feature| Check {
+        name: feature.name.to_owned(),
+        status: match (feature.ok, feature.required) {
+            (true, _) => Status::Ok,
+            (false, false) => Status::Reduced,
+            (false, true) => Status::Failed,
+        },
+        detail: feature.detail,
+    }));
+    checks.extend([
+        Check::optional(
+            "ptrace policy",
+            ptrace_policy(&read("/proc/sys/kernel/yama/ptrace_scope")),
+        ),
+        Check::optional("driver", gpus(roots)),
+        Check::optional("driver events", device(roots)),
+        Check::optional("runtimes", list_runtimes(&runtimes)),
+        Check::optional("aqlprofile", aqlprofile(&runtimes)),
+    ]);
+    checks
+}
+
+/// A setting that the kernel does not have reads as empty.
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+pub fn privileges() -> Result<String> {
+    let held = capabilities(None)?.effective;
+    let mut needed = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
+    if !held.contains(CapabilitySet::SYS_ADMIN) {
+        needed |= CapabilitySet::BPF | CapabilitySet::PERFMON;
+    }
+    let missing = (needed - held)
+        .iter_names()
+        .map(|(name, _)| format!("CAP_{name}"));
+    let missing = missing.collect::<Vec<_>>().join(", ");
+    ensure!(
+        missing.is_empty(),
+        "lacking {missing}: run hsatop with sudo, and in a container with --privileged --pid=host"
+    );
+    Ok("enough to probe and to read other processes".to_owned())
+}
+
+fn lockdown(setting: &str) -> Result<String> {
+    ensure!(
+        !setting.contains("[confidentiality]"),
+        "confidentiality mode keeps eBPF from reading the kernel: boot with lockdown=integrity"
+    );
+    Ok(if setting.contains("[integrity]") {
+        "integrity mode, which allows probes"
+    } else {
+        "off"
+    }
+    .to_owned())
+}
+
+fn ptrace_policy(scope: &str) -> Result<String> {
+    match scope.trim() {
+        "" | "0" => Ok("unrestricted".to_owned()),
+        scope @ ("1" | "2") => Ok(format!("Yama scope {scope}, which allows root to attach")),
+        scope => bail!(
+            "Yama scope {scope} forbids attaching until the next boot: set \
+             kernel.yama.ptrace_scope to 2 or less, or start jobs with \
+             `hsatop record --attach -- COMMAND`"
+        ),
+    }
+}
+
+fn gpus(roots: &Roots) -> Result<String> {
+    let gpus = driver::topology(roots);
+    ensure!(
+        !gpus.is_empty(),
+        "no AMD GPU under {}, so no clocks, power or memory use: load the amdgpu module, or name \
+         the host's sysfs with --sysfs-root",
+        roots.sysfs_root.display()
+    );
+    let names = gpus
+        .iter()
+        .map(|gpu| format!("GPU {} {}", gpu.index, gpu.gfx));
+    Ok(names.collect::<Vec<_>>().join(", "))
+}
+
+fn device(roots: &Roots) -> Result<String> {
+    let kfd = roots.dev_root.join("kfd");
+    fs::File::open(&kfd).with_context(|| {
+        format!(
+            "evictions, resets and throttling are reported through {} (in a container, add \
+             --device /dev/kfd)",
+            kfd.display()
+        )
+    })?;
+    Ok(kfd.display().to_string())
+}
+
+fn list_runtimes(runtimes: &[PathBuf]) -> Result<String> {
+    ensure!(
+        !runtimes.is_empty(),
+        "none installed; those in containers and Python wheels are found once a process loads \
+         them, but `agents` and --self-test need one: install ROCm, or set LD_LIBRARY_PATH"
+    );
+    let paths = runtimes.iter().map(|path| path.display().to_string());
+    Ok(paths.collect::<Vec<_>>().join(", "))
+}
+
+pub(super) fn aqlprofile(runtimes: &[PathBuf]) -> Result<String> {
+    const NAME: &str = "libhsa-amd-aqlprofile64.so";
+    let named = std::env::var_os("HSATOP_AQLPROFILE").map(PathBuf::from);
+    let searched = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let beside = runtimes
+        .iter()
+        .filter_map(|runtime| runtime.parent().map(Path::to_owned));
+    let places = named
+        .into_iter()
+        .chain(beside)
+        .chain(std::env::split_paths(&searched));
+    let found = places
+        .chain(["/opt/rocm/lib".into()])
+        .flat_map(|place| [place.join(format!("{NAME}.1")), place.join(NAME), place])
+        .find(|path| path.is_file());
+    let found = found.context(
+        "not found, so no hardware counters unless a job brings its own: install \
+         hsa-amd-aqlprofile, or set HSATOP_AQLPROFILE",
+    )?;
+    Ok(found.display().to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_strictest_policies_fail() {
+        assert!(lockdown("none [integrity] confidentiality\n").is_ok());
+        assert!(lockdown("none integrity [confidentiality]\n").is_err());
+        assert!(ptrace_policy("2\n").is_ok());
+        assert!(
+            ptrace_policy("3\n")
+                .unwrap_err()
+                .to_string()
+                .contains("ptrace_scope")
+        );
+    }
+}

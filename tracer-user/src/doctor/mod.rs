@@ -1,0 +1,45 @@
+//! Whether this machine lets hsatop work, and the cure where it does not.
+
+pub mod machine;
+pub mod self_test;
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Status,
+    /// What was found and, unless all is well, the cure.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    /// Something optional is missing.
+    Reduced,
+    Failed,
+}
+
+impl Check {
+    fn required(name: &str, outcome: anyhow::Result<String>) -> Self {
+        Self::new(name, outcome, Status::Failed)
+    }
+
+    fn optional(name: &str, outcome: anyhow::Result<String>) -> Self {
+        Self::new(name, outcome, Status::Reduced)
+    }
+
+    fn new(name: &str, outcome: anyhow::Result<String>, otherwise: Status) -> Self {
+        let (status, detail) = match outcome {
+            Ok(detail) => (Status::Ok, detail),
+            Err(error) => (otherwise, format!("{error:#}")),
+        };
+        Self {
+            name: name.to_owned(),
+            status,
+            detail,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The self-test's HSA program, which runs as a process of its own.
+//!
+//! It prints its GPU's name once its queue exists. For each line that it then reads, it runs one
+//! batch and prints the runtime's times for it.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::code_object::{self, KERNEL};
+use crate::runtime::{Agent, Hsa, Pool, Queue};
+use crate::source::process;
+
+pub const SUBCOMMAND: &str = "self-test-workload";
+
+/// A batch has this many dispatches with a signal, each behind one that has none.
+pub const PAIRS: u64 = 32;
+pub const GROUPS: u32 = 8;
+pub const GROUP_SIZE: u16 = 256;
+
+/// A dispatch that had a signal, with the runtime's times for it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Signalled {
+    pub index: u64,
+    pub start_ns: u64,
+    pub end_ns: u64,
+}
+
+pub fn run() -> Result<()> {
+    let hsa = Hsa::start(process::installed_runtimes())?;
+    let agents = hsa.agents()?;
+    let gpu = first_gpu(hsa, &agents)?;
+    let gfx = hsa.agent_text(gpu, AGENT_NAME)?;
+    let code_object = code_object::for_processor(&gfx)?.leak();
+    let queue = hsa.queue(gpu, 256, arguments_pool(hsa, &agents)?, code_object, KERNEL)?;
+    say(&gfx)?;
+    for request in io::stdin().lines() {
+        request?;
+        say(&run_batch(hsa, &queue)?)?;
+    }
+    Ok(())
+}
+
+const AGENT_NAME: u32 = 0;
+const AGENT_DEVICE: u32 = 17;
+const DEVICE_GPU: u32 = 1;
+const POOL_GLOBAL_FLAGS: u32 = 1;
+const FLAG_KERNEL_ARGUMENTS: u32 = 1;
+
+fn first_gpu(hsa: Hsa, agents: &[Agent]) -> Result<Agent> {
+    let is_gpu = |agent: &&Agent| hsa.agent_info(**agent, AGENT_DEVICE).ok() == Some(DEVICE_GPU);
+    let gpu = agents.iter().find(is_gpu).copied();
+    gpu.context("the runtime offers no GPU: see what `rocminfo` says, and ROCR_VISIBLE_DEVICES")
+}
+
+fn arguments_pool(hsa: Hsa, agents: &[Agent]) -> Result<Pool> {
+    let mut pools = agents.iter().flat_map(|&agent| hsa.pools(agent)).flatten();
+    let flags = |pool: Pool| hsa.pool_info::<u32>(pool, POOL_GLOBAL_FLAGS).unwrap_or(0);
+    let pool = pools.find(|&pool| flags(pool) & FLAG_KERNEL_ARGUMENTS != 0);
+    pool.context("the runtime has no memory pool for kernel arguments")
+}
+
+fn run_batch(hsa: Hsa, queue: &Queue) -> Result<Vec<Signalled>> {
+    let pair = |_| {
+        let signal = hsa.signal()?;
+        queue.dispatch(GROUPS, GROUP_SIZE, None)?;
+        let index = queue.dispatch(GROUPS, GROUP_SIZE, Some(signal))?;
+        let (start_ns, end_ns) = queue.wait(signal)?;
+        Ok(Signalled {
+            index,
+            start_ns,
+            end_ns,
+        })
+    };
+    (0..PAIRS).map(pair).collect()
+}
+
+fn say(message: &impl Serialize) -> Result<()> {
+    Ok(writeln!(
+        io::stdout(),
+        "{}",
+        serde_json::to_string(message)?
+    )?)
+}
