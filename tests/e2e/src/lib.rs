@@ -16,6 +16,7 @@ mod isolate;
 mod kernel_files;
 mod machine;
 mod process;
+mod recording;
 mod terminal;
 
 use std::ffi::OsStr;
@@ -27,6 +28,7 @@ use std::{env, thread};
 pub use gpusim_machine::gpu::Gpu;
 pub use gpusim_machine::log::{Kind, Packet};
 pub use gpusim_machine::now_ns;
+pub use recording::{Recorder, Recording, assert_spans};
 pub use serde_json::{Value, json};
 
 pub use self::build::Rocm;
