@@ -2,12 +2,7 @@
 //!
 //! Process and thread ids are those of hsatop's pid namespace. No structure has implicit padding.
 
-use core::ops::Range;
-
 use crate::catalogue::MAX_ARGUMENTS;
-
-/// The size of a mapping of ROCr's code lies well within this, so no other mapping is looked at.
-pub const RUNTIME_CODE_BYTES: Range<u64> = 256 << 10..64 << 20;
 
 /// Room for the catalogue, and for exports that it does not know.
 pub const MAX_FUNCTIONS: usize = 384;
@@ -43,13 +38,6 @@ pub struct Offsets {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inum: u32,
-    pub file_dentry: u32,
-    pub file_inode: u32,
-    pub dentry_name: u32,
-    pub inode_number: u32,
-    pub inode_size: u32,
-    pub inode_super_block: u32,
-    pub super_block_device: u32,
 }
 
 /// Tells the programs what one probe is for. It travels as the link's cookie.
@@ -217,16 +205,6 @@ pub struct Frame {
     pub arguments: [u64; MAX_ARGUMENTS],
 }
 
-/// Tells a file from a later one with its inode number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(C)]
-pub struct FileKey {
-    /// In the kernel's encoding: the minor number is the low 20 bits.
-    pub device: u64,
-    pub inode: u64,
-    pub bytes: u64,
-}
-
 /// Begins every record, and is the whole of some.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -242,29 +220,25 @@ impl Header {
     /// `pid` is the child, and `detail` the parent.
     pub const FORK: u32 = 1;
     pub const EXEC: u32 = 2;
-    /// `detail` is the status, as `wait` gives it.
     pub const EXIT: u32 = 3;
     /// A limit in the process's [`Control`] has been passed.
     pub const LIMIT: u32 = 4;
     /// The process makes its first probed call, or enters `hsa_init` if `detail` is 1.
     pub const ACTIVE: u32 = 5;
-    pub const MAPPED: u32 = 6;
+
     /// A [`CallRecord`], or a [`StackRecord`] if it is longer.
-    pub const CALL: u32 = 7;
+    pub const CALL: u32 = 6;
     /// `detail` is the [`FaultMessage`].
-    pub const FAULT: u32 = 8;
+    pub const FAULT: u32 = 7;
 }
 
-/// A process has mapped code that may be the runtime's.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct MappedRecord {
+pub struct ExitRecord {
+    /// `detail` is the status, as `wait` gives it.
     pub header: Header,
-    pub file: FileKey,
-    pub address: u64,
     /// For a process that is gone before it can be looked at.
     pub comm: [u8; 16],
-    pub file_name: [u8; 64],
 }
 
 /// Its time is the call's end, or its start if the return is not probed.
@@ -316,7 +290,7 @@ impl FaultMessage {
 }
 
 const _: () = {
-    assert!(size_of::<Settings>() == 12 + 64);
+    assert!(size_of::<Settings>() == 12 + 36);
     assert!(size_of::<Control>() == 56);
     assert!(size_of::<Usage>() == 80 + MAX_FUNCTIONS);
     assert!(size_of::<Frame>() == 24 + 8 * MAX_ARGUMENTS);

@@ -71,12 +71,6 @@ pub fn field<T: Default>(structure: u64, offset: u32) -> T {
     unsafe { helpers::bpf_probe_read_kernel(address) }.unwrap_or_default()
 }
 
-#[inline(always)]
-pub fn kernel_text(address: u64, text: &mut [u8]) {
-    // SAFETY: the helper checks the address, and clears `text` if it is bad.
-    let _ = unsafe { helpers::bpf_probe_read_kernel_str_bytes(address as *const u8, text) };
-}
-
 /// 0 if it cannot be read.
 #[inline(always)]
 pub fn user_word(address: u64) -> u64 {

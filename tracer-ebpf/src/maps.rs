@@ -8,7 +8,7 @@ use aya_ebpf::bindings::{
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 use tracer_common::probe::{
-    Control, FailureKey, FileKey, Frame, FrameKey, Header, RING_BYTES, Stats, StatsKey, Usage,
+    Control, FailureKey, Frame, FrameKey, Header, RING_BYTES, Stats, StatsKey, Usage,
 };
 
 use crate::kernel::{Thread, now_ns};
@@ -24,9 +24,6 @@ pub static FAILURES: HashMap<FailureKey, u64> =
     HashMap::with_max_entries(1 << 13, BPF_F_NO_PREALLOC);
 #[map]
 pub static FRAMES: LruHashMap<FrameKey, Frame> = LruHashMap::with_max_entries(1 << 14, 0);
-/// Files that hsatop has found to be no runtime.
-#[map]
-pub static OTHER_FILES: LruHashMap<FileKey, u8> = LruHashMap::with_max_entries(1 << 12, 0);
 /// Counts records about processes for which the ring had no room.
 #[map]
 static LOST_NEWS: Array<u64> = Array::with_max_entries(1, 0);

@@ -63,9 +63,9 @@ pub fn checks() -> Vec<Check> {
         ),
         optional(
             "library loads",
-            probes.kernel.reports_mappings,
+            probes.kernel.reports_mappings(),
             "a process is seen as it loads the runtime",
-            "processes are found by scanning, so short-lived ones may be missed; the kernel needs CONFIG_FUNCTION_TRACER and kernel.ftrace_enabled=1",
+            "processes are found by scanning, so short-lived ones may be missed; perf_event_open was refused: see kernel.perf_event_paranoid and any seccomp filter",
         ),
         optional(
             "return probes",

@@ -9,5 +9,7 @@ mod tree;
 pub use self::installed::installed_runtimes;
 pub(super) use self::installed::{RUNTIME_NAME, is_runtime_name, runtimes_in};
 pub(super) use self::roster::Roster;
-pub(super) use self::runtime::{MappedRuntime, RuntimeFile};
+pub(super) use self::runtime::{
+    MappedRuntime, RUNTIME_CODE_BYTES, Recogniser, RuntimeFile, could_be_runtime,
+};
 pub(super) use self::tree::exit_of;

@@ -1,19 +1,18 @@
 //! The processes in scope, and the events of their coming and going.
 
-use std::collections::btree_map::{BTreeMap, Entry};
-use std::fs::File;
+use std::collections::BTreeMap;
+
 use std::io;
-use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use rustc_hash::FxHashMap;
 
-use super::runtime::{MappedRuntime, Recogniser, RuntimeFile};
+use super::runtime::MappedRuntime;
 use super::tree::{self, Sighting};
-use crate::event::{Event, Exit, Identity, Kind, Pid, ProcessExit, ProcessStart};
+use crate::event::{Event, Exit, Kind, Pid, ProcessExit, ProcessStart};
 use crate::source::Target;
 use crate::source::identity::identify;
-use crate::target::{FileId, Mapping, Target as Process};
+use crate::target::Target as Process;
 
 /// A process that has been announced and has not ended.
 #[derive(Default)]
@@ -31,7 +30,6 @@ pub(crate) struct Roster {
     /// Each process in scope at the last scan. An orphan stays in scope.
     scanned: FxHashMap<Pid, Sighting>,
     members: BTreeMap<Pid, Member>,
-    recogniser: Recogniser,
 }
 
 impl Roster {
@@ -43,7 +41,6 @@ impl Roster {
                 .collect::<Result<_>>()?,
             scanned: FxHashMap::default(),
             members: BTreeMap::new(),
-            recogniser: Recogniser::default(),
         })
     }
 
@@ -100,27 +97,6 @@ impl Roster {
         changed.map(|(&pid, _)| pid).collect()
     }
 
-    pub(crate) fn runtimes_of(
-        &mut self,
-        process: &Process,
-        mappings: &[Mapping],
-    ) -> Vec<MappedRuntime> {
-        self.recogniser.among(process, mappings)
-    }
-
-    pub(crate) fn runtime_in(&mut self, file: File) -> Option<Arc<RuntimeFile>> {
-        self.recogniser.opened(file)
-    }
-
-    pub(crate) fn known_runtime(&self, id: FileId) -> Option<Arc<RuntimeFile>> {
-        self.recogniser.known(id)
-    }
-
-    /// Whether the mapping's file has been read, and is no runtime.
-    pub(crate) fn is_other_file(&self, mapping: &Mapping) -> bool {
-        self.recogniser.is_other(mapping)
-    }
-
     /// Notes which runtimes a process has now, and announces what is new.
     pub(crate) fn update(
         &mut self,
@@ -155,21 +131,11 @@ impl Roster {
         member.runtimes = runtimes;
     }
 
-    /// Announces a process of which nothing is left but its name.
-    pub(crate) fn add_gone(&mut self, pid: Pid, comm: String, time_ns: u64) -> Option<Event> {
-        let Entry::Vacant(entry) = self.members.entry(pid) else {
-            return None;
-        };
-        entry.insert(Member::default());
-        let identity = Identity {
-            comm,
-            ..Identity::default()
-        };
-        Some(Event::of_process(
-            time_ns,
-            pid,
-            Kind::ProcessStart(Box::new(ProcessStart { identity })),
-        ))
+    /// Lists a process that cannot be looked at any more. False if it is listed already.
+    pub(crate) fn add_gone(&mut self, pid: Pid) -> bool {
+        let is_new = !self.members.contains_key(&pid);
+        self.members.entry(pid).or_default();
+        is_new
     }
 
     /// The members that have ended, each with its status if that can still be had.

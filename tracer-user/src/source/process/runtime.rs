@@ -1,17 +1,19 @@
 //! Telling a copy of the runtime from other files: by what it exports, whatever its name.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_common::probe::RUNTIME_CODE_BYTES;
 
 use crate::event::Runtime;
 use crate::target::{Elf, FileId, Mapping, Target as Process, with_deadline};
 
+/// The size of ROCr's code lies well within this, so no other mapping is looked at.
+pub(crate) const RUNTIME_CODE_BYTES: Range<u64> = 256 << 10..64 << 20;
 /// Sanitizers and tracers define some HSA functions, but not all of these.
 const TELLTALE_EXPORTS: [&str; 3] = ["hsa_init", "hsa_isa_from_name", "hsa_signal_group_create"];
 const LONGEST_READ: Duration = Duration::from_secs(2);
@@ -48,14 +50,14 @@ impl MappedRuntime {
 
 /// Remembers what each file is, so that it is read once.
 #[derive(Default)]
-pub(super) struct Recogniser {
+pub(crate) struct Recogniser {
     runtimes: FxHashMap<FileId, Weak<RuntimeFile>>,
     /// With the name, because the inode of a file that we do not hold open can be used again.
     others: FxHashSet<(FileId, PathBuf)>,
 }
 
 impl Recogniser {
-    pub(super) fn among(&mut self, process: &Process, mappings: &[Mapping]) -> Vec<MappedRuntime> {
+    pub(crate) fn among(&mut self, process: &Process, mappings: &[Mapping]) -> Vec<MappedRuntime> {
         let mut found: Vec<MappedRuntime> = Vec::new();
         for mapping in mappings.iter().filter(|mapping| could_be_runtime(mapping)) {
             if found.iter().all(|known| known.code.file != mapping.file)
@@ -68,8 +70,15 @@ impl Recogniser {
         found
     }
 
-    pub(super) fn is_other(&self, mapping: &Mapping) -> bool {
+    pub(crate) fn is_other(&self, mapping: &Mapping) -> bool {
         self.others.contains(&(mapping.file, mapping.path.clone()))
+    }
+
+    pub(crate) fn note_other(&mut self, mapping: &Mapping) {
+        if self.others.len() == MOST_REMEMBERED_FILES {
+            self.others.clear();
+        }
+        self.others.insert((mapping.file, mapping.path.clone()));
     }
 
     fn mapped(&mut self, process: &Process, mapping: &Mapping) -> Option<Arc<RuntimeFile>> {
@@ -90,20 +99,17 @@ impl Recogniser {
             // The process may have gone, which says nothing about the file.
             Some(Err(_)) => None,
             Some(Ok(None)) | None => {
-                if self.others.len() == MOST_REMEMBERED_FILES {
-                    self.others.clear();
-                }
-                self.others.insert((mapping.file, mapping.path.clone()));
+                self.note_other(mapping);
                 None
             }
         }
     }
 
-    pub(super) fn opened(&mut self, file: File) -> Option<Arc<RuntimeFile>> {
+    pub(crate) fn opened(&mut self, file: File) -> Option<Arc<RuntimeFile>> {
         Some(self.share(read_runtime(file)?))
     }
 
-    pub(super) fn known(&self, id: FileId) -> Option<Arc<RuntimeFile>> {
+    pub(crate) fn known(&self, id: FileId) -> Option<Arc<RuntimeFile>> {
         self.runtimes.get(&id)?.upgrade()
     }
 
@@ -117,7 +123,7 @@ impl Recogniser {
     }
 }
 
-fn could_be_runtime(mapping: &Mapping) -> bool {
+pub(crate) fn could_be_runtime(mapping: &Mapping) -> bool {
     mapping.executable
         && mapping.file.inode != 0
         && RUNTIME_CODE_BYTES.contains(&(mapping.end - mapping.start))

@@ -14,8 +14,6 @@ impl Closer {
         self.0
             .extend(handles.into_iter().map(|handle| Box::new(handle) as _));
     }
-
-    pub(super) fn close_after_exit(self) {}
 }
 
 impl Drop for Closer {

@@ -77,20 +77,24 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(super) fn hand_to(mut self, closer: &mut Closer) {
-        self.empty_into(closer);
+    pub(super) fn is_slow_to_close(&self) -> bool {
+        !self.single.is_empty()
     }
 
-    fn empty_into(&mut self, closer: &mut Closer) {
-        closer.add(self.multi.drain(..));
-        // The kernel removes these one at a time, whoever asks.
-        closer.add((!self.single.is_empty()).then(|| std::mem::take(&mut self.single)));
+    pub(super) fn close_here(mut self) {
+        self.single.clear();
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.empty_into(&mut Closer::default());
+        let mut closer = Closer::default();
+        closer.add(self.multi.drain(..));
+        // The kernel removes these one at a time, whoever asks.
+        closer.add(
+            self.is_slow_to_close()
+                .then(|| std::mem::take(&mut self.single)),
+        );
     }
 }
 

@@ -6,20 +6,32 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use tracer_common::probe::{
-    CallRecord, Control, FailureKey, FaultRecord, FileKey, Frame, FrameKey, Header, MappedRecord,
-    StackRecord, Stats, StatsKey, Usage,
+    CallRecord, Control, ExitRecord, FailureKey, FaultRecord, Frame, FrameKey, Header, StackRecord,
+    Stats, StatsKey, Usage,
 };
 
+use super::mappings::Mapped;
 use super::plain::{self, Plain};
 use crate::event::Pid;
 
 pub(crate) enum Record {
     /// One of those that are only a header.
     News(Header),
-    Mapped(MappedRecord),
+    Exit(ExitRecord),
+    Mapped(Mapped),
     Call(CallRecord),
     CallWithStack(Box<StackRecord>),
     Fault(FaultRecord),
+}
+
+impl Record {
+    /// Its time, if it says something about a process that a mapping before it would change.
+    pub(super) fn news_ns(&self) -> Option<u64> {
+        match self {
+            Self::News(header) | Self::Exit(ExitRecord { header, .. }) => Some(header.time_ns),
+            _ => None,
+        }
+    }
 }
 
 /// An update fails only if a map is full, which the programs report; a removal, if the entry is
@@ -30,7 +42,7 @@ pub(crate) struct Maps {
     stats: HashMap<MapData, Plain<StatsKey>, Plain<Stats>>,
     failures: HashMap<MapData, Plain<FailureKey>, u64>,
     frames: HashMap<MapData, Plain<FrameKey>, Plain<Frame>>,
-    other_files: HashMap<MapData, Plain<FileKey>, u8>,
+
     lost_news: Array<MapData, u64>,
     records: RingBuf<MapData>,
 }
@@ -49,21 +61,21 @@ impl Maps {
             stats: take(ebpf, "STATS")?,
             failures: take(ebpf, "FAILURES")?,
             frames: take(ebpf, "FRAMES")?,
-            other_files: take(ebpf, "OTHER_FILES")?,
+
             lost_news: take(ebpf, "LOST_NEWS")?,
             records: take(ebpf, "RECORDS")?,
         })
     }
 
-    pub(crate) fn ring(&self) -> BorrowedFd<'_> {
+    pub(super) fn ring(&self) -> BorrowedFd<'_> {
         self.records.as_fd()
     }
 
-    pub(crate) fn next_record(&mut self) -> Option<Record> {
+    pub(super) fn next_record(&mut self) -> Option<Record> {
         let bytes = self.records.next()?;
         let header: Header = plain::read(&bytes)?;
         Some(match header.kind {
-            Header::MAPPED => Record::Mapped(plain::read(&bytes)?),
+            Header::EXIT => Record::Exit(plain::read(&bytes)?),
             Header::FAULT => Record::Fault(plain::read(&bytes)?),
             Header::CALL if bytes.len() < size_of::<StackRecord>() => {
                 Record::Call(plain::read(&bytes)?)
@@ -73,7 +85,7 @@ impl Maps {
         })
     }
 
-    pub(crate) fn lost_news(&self) -> u64 {
+    pub(super) fn lost_news(&self) -> u64 {
         self.lost_news.get(&0, 0).unwrap_or(0)
     }
 
@@ -112,10 +124,6 @@ impl Maps {
 
     pub(crate) fn remove_frame(&mut self, key: FrameKey) {
         let _ = self.frames.remove(&Plain(key));
-    }
-
-    pub(crate) fn ignore_file(&mut self, file: FileKey) {
-        let _ = self.other_files.insert(Plain(file), 1, 0);
     }
 
     pub(crate) fn forget(&mut self, pid: Pid) {

@@ -3,20 +3,23 @@
 
 mod close;
 mod cost;
+mod heir;
 mod link;
+mod mappings;
 mod maps;
 mod multi;
 mod offsets;
 mod plain;
 mod quirks;
 
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use aya::programs::links::FdLink;
-use aya::programs::{FExit, Program, RawTracePoint};
-use aya::{Btf, Ebpf, EbpfLoader};
+use aya::programs::{Program, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracer_common::probe::Settings;
@@ -24,6 +27,8 @@ use tracer_common::probe::Settings;
 use self::close::Closer;
 pub(super) use self::cost::Costs;
 pub(super) use self::link::{Link, Probe, Uprobes};
+pub(super) use self::mappings::Mapped;
+use self::mappings::Mappings;
 pub(super) use self::maps::{Maps, Record, called};
 use self::plain::Plain;
 pub(super) use self::quirks::Quirks;
@@ -34,8 +39,10 @@ const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub(super) struct Kernel {
     pub(super) maps: Maps,
-    /// False where the kernel cannot trace its own functions: processes must then be scanned.
-    pub(super) reports_mappings: bool,
+    /// `None` where perf events are refused: processes must then be scanned.
+    mappings: Option<Mappings>,
+    /// Taken from the ring, and waiting for earlier mappings.
+    held: Option<Record>,
     hooks: Vec<FdLink>,
     logger: EbpfLogger<Diagnostics>,
     diagnostics: Diagnostics,
@@ -73,19 +80,70 @@ impl Kernel {
         for event in ["exit", "exec", "fork"] {
             hooks.push(hook_scheduler(&mut ebpf, event)?);
         }
-        let mappings = hook_mappings(&mut ebpf).ok();
-        let reports_mappings = mappings.is_some();
-        hooks.extend(mappings);
         let programs = link::Programs::choose(multi, &mut ebpf)?;
         let diagnostics = Diagnostics::default();
         let kernel = Self {
             maps: Maps::take(&mut ebpf)?,
             logger: EbpfLogger::init_with_logger(&mut ebpf, diagnostics.clone())?,
-            reports_mappings,
+            mappings: Mappings::open().ok(),
+            held: None,
             hooks,
             diagnostics,
         };
         Ok((kernel, Uprobes::new(programs, ebpf)))
+    }
+
+    pub(super) fn reports_mappings(&self) -> bool {
+        self.mappings.is_some()
+    }
+
+    /// Each is signalled when there is an urgent record.
+    pub(super) fn bells(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.mappings
+            .iter()
+            .map(Mappings::bell)
+            .chain([self.maps.ring()])
+    }
+
+    /// The programs' records, with mappings merged in by time.
+    pub(super) fn next_record(&mut self) -> Option<Record> {
+        let mut next = self.held.take().or_else(|| self.maps.next_record());
+        let Some(mappings) = &mut self.mappings else {
+            return next;
+        };
+        // Each ring is read after the other's record was seen, so nothing earlier is unread.
+        if next.is_none() {
+            mappings.read();
+            next = self.maps.next_record();
+        }
+        let news_ns = match &next {
+            None => u64::MAX,
+            Some(record) => {
+                let Some(news_ns) = record.news_ns() else {
+                    return next;
+                };
+                mappings.read();
+                news_ns
+            }
+        };
+        let Some(earlier) = mappings
+            .received()
+            .mapped
+            .pop_front_if(|mapped| mapped.time_ns <= news_ns)
+        else {
+            return next;
+        };
+        self.held = next;
+        Some(Record::Mapped(earlier))
+    }
+
+    /// How often news of a process has found no room.
+    pub(super) fn lost_news(&mut self) -> u64 {
+        self.maps.lost_news()
+            + self
+                .mappings
+                .as_mut()
+                .map_or(0, |mappings| mappings.received().overflows)
     }
 
     /// The last thing that the programs have logged since the previous call.
@@ -98,8 +156,15 @@ impl Kernel {
     pub(super) fn unload(self, links: Vec<Link>) {
         let mut closer = Closer::default();
         closer.add(self.hooks);
-        links.into_iter().for_each(|link| link.hand_to(&mut closer));
-        closer.close_after_exit();
+        closer.add(self.mappings);
+        let heir = links
+            .iter()
+            .any(Link::is_slow_to_close)
+            .then(heir::fork_heir);
+        match heir {
+            Some(Ok(_release_last)) => links.into_iter().for_each(Link::close_here),
+            _ => drop(links),
+        }
     }
 }
 
@@ -117,13 +182,6 @@ fn hook_scheduler(ebpf: &mut Ebpf, event: &str) -> Result<FdLink> {
     let program: &mut RawTracePoint = program(ebpf, &format!("on_{event}"))?;
     program.load()?;
     let link = program.attach(&format!("sched_process_{event}"))?;
-    Ok(program.take_link(link)?.into())
-}
-
-fn hook_mappings(ebpf: &mut Ebpf) -> Result<FdLink> {
-    let program: &mut FExit = program(ebpf, "on_mmap")?;
-    program.load("vm_mmap_pgoff", &Btf::from_sys_fs()?)?;
-    let link = program.attach()?;
     Ok(program.take_link(link)?.into())
 }
 

@@ -123,7 +123,7 @@ fn load(object: &Object, name: &str) -> Result<OwnedFd> {
     Ok(descriptor(loaded)?)
 }
 
-fn descriptor(result: c_int) -> io::Result<OwnedFd> {
+pub(super) fn descriptor(result: c_int) -> io::Result<OwnedFd> {
     if result < 0 {
         return Err(io::Error::from_raw_os_error(-result));
     }

@@ -24,13 +24,6 @@ pub(super) fn read() -> Result<Offsets> {
         pid_level: offset("pid", "level")?,
         pid_numbers: offset("pid", "numbers")?,
         pid_namespace_inum: offset("pid_namespace", "ns.inum")?,
-        file_dentry: offset("file", "f_path.dentry")?,
-        file_inode: offset("file", "f_inode")?,
-        dentry_name: offset("dentry", "d_name.name")?,
-        inode_number: offset("inode", "i_ino")?,
-        inode_size: offset("inode", "i_size")?,
-        inode_super_block: offset("inode", "i_sb")?,
-        super_block_device: offset("super_block", "s_dev")?,
     })
 }
 

@@ -3,8 +3,8 @@
 #![expect(unsafe_code, reason = "reinterpreting bytes")]
 
 use tracer_common::probe::{
-    CallRecord, Control, FailureKey, FaultRecord, FileKey, Frame, FrameKey, Header, MappedRecord,
-    Settings, StackRecord, Stats, StatsKey, Usage,
+    CallRecord, Control, ExitRecord, FailureKey, FaultRecord, Frame, FrameKey, Header, Settings,
+    StackRecord, Stats, StatsKey, Usage,
 };
 
 #[derive(Clone, Copy)]
@@ -23,12 +23,11 @@ plain!(
     Control,
     FailureKey,
     FaultRecord,
-    FileKey,
     Frame,
     FrameKey,
     Header
 );
-plain!(MappedRecord, Settings, StackRecord, Stats, StatsKey, Usage);
+plain!(ExitRecord, Settings, StackRecord, Stats, StatsKey, Usage);
 
 /// The structure at the start of `bytes`, if they are enough.
 pub(super) fn read<T>(bytes: &[u8]) -> Option<T>

@@ -19,14 +19,13 @@ pub(super) struct Pool {
 
 pub(super) fn describe(memory: &Memory, handle: u64) -> Option<Pool> {
     let [_, check, flags, owner] = memory.words(handle).ok()?;
-    let [_, owner_check, public_handle, node_and_type] = memory.words(owner).ok()?;
+    let agent: [u64; 8] = memory.words(owner).ok()?;
     let is_valid = |object: u64, check: u64, code: u64| check == object.wrapping_add(8) ^ code;
-    if !is_valid(handle, check, REGION_CODE)
-        || !is_valid(owner, owner_check, AGENT_CODE)
-        || public_handle != owner
-    {
+    if !is_valid(handle, check, REGION_CODE) || !is_valid(owner, agent[1], AGENT_CODE) {
         return None;
     }
+    // They follow the agent's public handle, whose place depends on the release.
+    let node_and_type = *agent.iter().skip_while(|&&word| word != owner).nth(1)?;
     let [fine_grained, kernarg, ..] = flags.to_le_bytes();
     let device = node_and_type >> 32;
     let label = match (device, fine_grained, kernarg) {

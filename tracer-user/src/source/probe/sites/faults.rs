@@ -8,11 +8,11 @@ use std::os::unix::fs::FileExt;
 use iced_x86::Mnemonic;
 use memchr::memmem;
 use object::elf::{PF_W, PF_X};
-use tracer_common::probe::{Cookie, FaultMessage, RUNTIME_CODE_BYTES};
+use tracer_common::probe::{Cookie, FaultMessage};
 
 use super::{code_offset, decode, is_conditional_jump};
 use crate::source::probe::kernel::Probe;
-use crate::source::process::RuntimeFile;
+use crate::source::process::{RUNTIME_CODE_BYTES, RuntimeFile};
 
 const MESSAGES: [(u16, &str); 2] = [
     (

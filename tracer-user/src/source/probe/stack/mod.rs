@@ -14,7 +14,7 @@ use self::binary::Binary;
 use crate::event::Pid;
 use crate::target::{FileId, Mapping, Target as Process};
 
-const MOST_FRAMES: usize = 24;
+const MOST_FRAMES: usize = 32;
 const MOST_LIBRARIES: usize = 2048;
 const MOST_STACKS: usize = 4096;
 /// How often a process's mappings are read again for addresses that lie in no library.
@@ -211,10 +211,14 @@ impl AddressSpace {
         if let Some(known) = self.stacks.get(addresses) {
             return known.clone();
         }
-        let frames: Arc<[String]> = addresses
+        let frames: Vec<(String, Option<usize>)> = addresses
             .iter()
             .map(|&address| self.frame(address))
             .collect();
+        // HIP is stripped, and a dozen of its frames would push the application's out of sight.
+        let runs = frames.chunk_by(|(_, inner), (_, outer)| inner.is_some() && inner == outer);
+        let ends = runs.flat_map(|run| run.iter().step_by((run.len() - 1).max(1)));
+        let frames: Arc<[String]> = ends.map(|(frame, _)| frame.clone()).collect();
         if self.stacks.len() == MOST_STACKS {
             self.stacks.clear();
         }
@@ -222,13 +226,13 @@ impl AddressSpace {
         frames
     }
 
-    /// `function (library)`, or `library+0x...` where there is no symbol.
-    fn frame(&self, address: u64) -> String {
+    /// `function (library)`, or `library+0x...` where there is no symbol; then also which library.
+    fn frame(&self, address: u64) -> (String, Option<usize>) {
         let Some(Code {
             mapping, library, ..
         }) = self.find(address).map(|index| &self.code[index])
         else {
-            return format!("{address:#x}");
+            return (format!("{address:#x}"), None);
         };
         let file_name = mapping.path.file_name().unwrap_or_default().display();
         let binary = library.binary.get().and_then(Option::as_ref);
@@ -237,8 +241,8 @@ impl AddressSpace {
         });
         let within = address.wrapping_sub(base);
         match binary.and_then(|binary| binary.function_at(&library.file, within)) {
-            Some(function) => format!("{function} ({file_name})"),
-            None => format!("{file_name}+{within:#x}"),
+            Some(function) => (format!("{function} ({file_name})"), None),
+            None => (format!("{file_name}+{within:#x}"), self.find(address)),
         }
     }
 }

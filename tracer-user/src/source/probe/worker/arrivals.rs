@@ -4,17 +4,20 @@ use std::env;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+
 use std::slice;
 use std::time::Instant;
 
-use tracer_common::probe::MappedRecord;
+use tracer_common::probe::{ExitRecord, Header};
 
 use super::Worker;
 use crate::clock::{SECOND_NS, now_ns};
-use crate::event::Pid;
+use crate::event::{Event, Identity, Kind, Pid, ProcessStart};
+use crate::source::probe::kernel::Mapped;
 use crate::source::probe::{WatchConfig, records};
-use crate::source::process::{MappedRuntime, RUNTIME_NAME, installed_runtimes, is_runtime_name};
+use crate::source::process::{
+    MappedRuntime, RUNTIME_NAME, exit_of, installed_runtimes, is_runtime_name,
+};
 use crate::target::{FileId, Mapping, Target as Process};
 
 /// A child that has not replaced its program by then is listed.
@@ -39,7 +42,7 @@ impl Worker {
         files.extend(self.roster.roots().iter().flat_map(library_path_runtimes));
         files.extend(config.expected_runtimes.iter().cloned().filter_map(open));
         for file in files {
-            if let Some(runtime) = self.roster.runtime_in(file) {
+            if let Some(runtime) = self.recogniser.opened(file) {
                 self.with_probes(None, |probes| probes.placement.add_file(&runtime, true));
             }
         }
@@ -66,6 +69,7 @@ impl Worker {
             let late = self.roster.scan();
             late.iter().for_each(|&pid| probes.follow(pid));
             changed.extend(late);
+            self.followed.extend(&changed);
         }
         for pid in changed {
             self.inspect(pid, None, now_ns());
@@ -75,7 +79,7 @@ impl Worker {
         let is_told = self
             .probes
             .as_ref()
-            .is_some_and(|probes| probes.kernel.reports_mappings);
+            .is_some_and(|probes| probes.kernel.reports_mappings());
         self.next_scan_ns = if is_told {
             u64::MAX
         } else {
@@ -88,8 +92,11 @@ impl Worker {
         if parent.is_some_and(|parent| !parent.runtimes.is_empty()) {
             self.forks.push_back((time_ns + FORK_SETTLES_NS, child));
         }
-        if !self.roster.roots().is_empty()
-            && self.may_anticipate(time_ns)
+        if self.roster.roots().is_empty() {
+            return;
+        }
+        self.followed.insert(child);
+        if self.may_anticipate(time_ns)
             && let Ok(process) = Process::open(child)
         {
             self.with_probes(None, |probes| probes.anticipate(&process));
@@ -123,16 +130,20 @@ impl Worker {
         }
     }
 
-    pub(super) fn on_mapped(&mut self, record: &MappedRecord) {
-        let (pid, time_ns) = (record.header.pid, record.header.time_ns);
+    pub(super) fn on_mapped(&mut self, news: &Mapped) {
+        let &Mapped { time_ns, pid, .. } = news;
+        let is_in_scope = self.roster.roots().is_empty() || self.followed.contains(&pid);
+        if !is_in_scope || pid == std::process::id() || self.recogniser.is_other(&news.mapping) {
+            return;
+        }
         let Some((process, mapping)) = self.look(pid).and_then(|(process, mappings)| {
             let mapping =
-                Mapping::at(&mappings, record.address).filter(|mapping| mapping.executable)?;
+                Mapping::at(&mappings, news.mapping.start).filter(|mapping| mapping.executable)?;
             Some((process, mapping.clone()))
         }) else {
-            return self.on_mapped_and_gone(record);
+            return self.on_mapped_and_gone(news);
         };
-        let mut runtimes = self.roster.runtimes_of(&process, slice::from_ref(&mapping));
+        let mut runtimes = self.recogniser.among(&process, slice::from_ref(&mapping));
         if !runtimes.is_empty() {
             let known = self
                 .roster
@@ -147,22 +158,38 @@ impl Worker {
                     .cloned(),
             );
             self.admit(&process, runtimes, Some(time_ns), time_ns);
-        } else if !self.roster.is_other_file(&mapping) {
-            self.on_mapped_and_gone(record);
-        } else if let Some(probes) = self
-            .probes
-            .as_mut()
-            .filter(|_| mapping.file.inode == record.file.inode)
-        {
-            probes.kernel.maps.ignore_file(record.file);
+        } else if !self.recogniser.is_other(&mapping) {
+            self.on_mapped_and_gone(news);
+        } else if mapping.file.inode == news.mapping.file.inode {
+            // perf and `maps` can name one file differently.
+            self.recogniser.note_other(&news.mapping);
         }
+    }
+
+    pub(super) fn on_exit(&mut self, record: &ExitRecord) {
+        let Header {
+            time_ns,
+            pid,
+            detail,
+            ..
+        } = record.header;
+        if self
+            .roster
+            .members()
+            .get(&pid)
+            .is_some_and(|member| member.process.is_none())
+        {
+            self.announce_gone(pid, records::text(&record.comm), time_ns);
+        }
+        self.followed.remove(&pid);
+        self.depart(pid, Some(exit_of(detail as i32)), time_ns);
     }
 
     /// The process has made a call, so it is listed whatever can be seen of it.
     pub(super) fn on_active(&mut self, pid: Pid, is_init: bool, time_ns: u64) {
         if !self.roster.members().contains_key(&pid) {
             self.inspect(pid, Some(time_ns), time_ns);
-            self.admit_gone(pid, String::new(), None, time_ns);
+            self.admit_gone(pid, None, time_ns);
         }
         if !is_init {
             self.on_call_before_init(pid, time_ns);
@@ -178,21 +205,19 @@ impl Worker {
         }
     }
 
-    fn on_mapped_and_gone(&mut self, record: &MappedRecord) {
-        let (major, minor) = (record.file.device >> 20, record.file.device & 0xf_ffff);
-        let known = self.roster.known_runtime(FileId {
-            device: rustix::fs::makedev(major as u32, minor as u32),
-            inode: record.file.inode,
-        });
-        if known.is_some() || is_runtime_name(Path::new(&records::text(&record.file_name))) {
-            let (comm, file) = (records::text(&record.comm), known.map(|runtime| runtime.id));
-            self.admit_gone(record.header.pid, comm, file, record.header.time_ns);
+    fn on_mapped_and_gone(&mut self, news: &Mapped) {
+        let known = self
+            .recogniser
+            .known(news.mapping.file)
+            .map(|runtime| runtime.id);
+        if known.is_some() || is_runtime_name(&news.mapping.path) {
+            self.admit_gone(news.pid, known, news.time_ns);
         }
     }
 
     fn inspect(&mut self, pid: Pid, appeared_ns: Option<u64>, time_ns: u64) {
         if let Some((process, mappings)) = self.look(pid) {
-            let runtimes = self.roster.runtimes_of(&process, &mappings);
+            let runtimes = self.recogniser.among(&process, &mappings);
             if !runtimes.is_empty() || self.probes.is_none() {
                 self.admit(&process, runtimes, appeared_ns, time_ns);
             }
@@ -241,14 +266,27 @@ impl Worker {
         self.with_probes(Some(pid), |_| covered);
     }
 
-    fn admit_gone(&mut self, pid: Pid, comm: String, file: Option<FileId>, time_ns: u64) {
-        if let Some(start) = self.roster.add_gone(pid, comm, time_ns) {
-            self.events.push(start);
+    /// Its name comes with its exit.
+    fn admit_gone(&mut self, pid: Pid, file: Option<FileId>, time_ns: u64) {
+        if self.roster.add_gone(pid) {
+            self.announce_gone(pid, String::new(), time_ns);
             if let Some(probes) = &mut self.probes {
                 probes.enrol(pid, None).expected = Vec::from_iter(file);
             }
             self.begin_coverage(pid, Some(time_ns), time_ns);
         }
+    }
+
+    fn announce_gone(&mut self, pid: Pid, comm: String, time_ns: u64) {
+        let identity = Identity {
+            comm,
+            ..Identity::default()
+        };
+        self.events.push(Event::of_process(
+            time_ns,
+            pid,
+            Kind::ProcessStart(Box::new(ProcessStart { identity })),
+        ));
     }
 
     fn may_anticipate(&mut self, time_ns: u64) -> bool {

@@ -9,8 +9,7 @@ use crate::source::probe::probes::Probes;
 
 const WITHOUT_ROOT: &str = "not root: only your own processes are listed, without their calls, allocations or exit status; run hsatop with sudo";
 const OLD_KERNEL: &str = "this kernel lacks the multi-uprobe links of Linux 6.10, so only lifecycle and memory calls are counted; name others with --calls, or attach";
-const NO_MAPPING_NEWS: &str =
-    "this kernel cannot report a library being loaded, so a short-lived process may be missed";
+const NO_MAPPING_NEWS: &str = "perf events are refused, so libraries are not seen being loaded and a short-lived process may be missed";
 const LATE: &str = "it loaded the runtime before its probes were in place, so its first calls and allocations may be missing";
 const NO_RETURNS: &str = "a return probe could kill this process on this kernel, so its calls have no latency or status and its allocations are not traced";
 const NO_MAIN_THREAD: &str =
@@ -43,7 +42,7 @@ impl Worker {
         };
         let (is_sparing, is_told) = (
             probes.placement.is_sparing(),
-            probes.kernel.reports_mappings,
+            probes.kernel.reports_mappings(),
         );
         if is_sparing && probes.placement.filter.has_default() {
             self.notice(None, "old_kernel", OLD_KERNEL);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::probe::{CallRecord, Cookie, FaultRecord, Header, StackRecord};
 
 use self::coverage::Start;
@@ -21,7 +21,7 @@ use super::probes::Probes;
 use super::{Inbox, Request, Shared, WatchConfig, records};
 use crate::clock::{SECOND_NS, now_ns};
 use crate::event::{Event, Exit, Kind, Loss, Notice, Pid, Wait, Waits};
-use crate::source::process::{Roster, exit_of};
+use crate::source::process::{Recogniser, Roster};
 
 /// Records that do not wake the thread wait no longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
@@ -32,6 +32,10 @@ const NICENESS: i32 = -20;
 
 pub(super) struct Worker {
     roster: Roster,
+    recogniser: Recogniser,
+    /// With `-p`: every process in scope, with a runtime or not.
+    followed: FxHashSet<Pid>,
+
     /// `None` without the privilege, or on too old a kernel.
     probes: Option<Probes>,
     allocations: Allocations,
@@ -55,6 +59,8 @@ impl Worker {
     pub(super) fn start(config: &WatchConfig, shared: Shared) -> Result<Self> {
         let mut worker = Self {
             roster: Roster::new(&config.pids)?,
+            recogniser: Recogniser::default(),
+            followed: FxHashSet::default(),
             probes: None,
             allocations: Allocations::start(shared.clone())?,
             shared,
@@ -103,8 +109,8 @@ impl Worker {
         let wake = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0);
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         epoll.add(&*inbox.bell, wake)?;
-        if let Some(probes) = &self.probes {
-            epoll.add(probes.kernel.maps.ring(), wake)?;
+        for bell in self.probes.iter().flat_map(|probes| probes.kernel.bells()) {
+            epoll.add(bell, wake)?;
         }
         loop {
             let has_more = self.drain();
@@ -121,7 +127,7 @@ impl Worker {
             if !has_more {
                 let timeout = EpollTimeout::try_from(LONGEST_SLEEP).unwrap_or(EpollTimeout::ZERO);
                 // A signal only makes the sleep shorter.
-                let _ = epoll.wait(&mut [wake; 2], timeout);
+                let _ = epoll.wait(&mut [wake; 3], timeout);
             }
         }
     }
@@ -150,10 +156,11 @@ impl Worker {
             match self
                 .probes
                 .as_mut()
-                .and_then(|probes| probes.kernel.maps.next_record())
+                .and_then(|probes| probes.kernel.next_record())
             {
                 None => return false,
                 Some(Record::News(header)) => self.on_news(header),
+                Some(Record::Exit(record)) => self.on_exit(&record),
                 Some(Record::Mapped(record)) => self.on_mapped(&record),
                 Some(Record::Call(call)) => self.on_call(&call, None),
                 Some(Record::CallWithStack(record)) => self.on_call(&{ record.call }, Some(record)),
@@ -177,7 +184,7 @@ impl Worker {
             _ if pid == std::process::id() => {}
             Header::FORK => self.on_fork(pid, detail, time_ns),
             Header::EXEC => self.on_exec(pid, time_ns),
-            Header::EXIT => self.depart(pid, Some(exit_of(detail as i32)), time_ns),
+
             Header::ACTIVE => self.on_active(pid, detail == 1, time_ns),
             Header::LIMIT => self.with_probes(Some(pid), |probes| probes.review(pid)),
             _ => {}
@@ -258,7 +265,7 @@ impl Worker {
         let Some(probes) = &mut self.probes else {
             return;
         };
-        let (lost_news, diagnostic) = (probes.kernel.maps.lost_news(), probes.kernel.diagnostic());
+        let (lost_news, diagnostic) = (probes.kernel.lost_news(), probes.kernel.diagnostic());
         self.with_probes(None, |probes| {
             probes.placement.tidy(&probes.subjects, now_ns())
         });

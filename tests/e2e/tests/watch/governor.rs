@@ -1,0 +1,100 @@
+//! Sampling of the functions that would cost more than the budget.
+
+use e2e::wait_until;
+
+use super::*;
+
+#[test]
+fn a_quiet_process_is_counted_exactly_by_default() {
+    let machine = machine();
+    let mut app = machine.start("hsa_basic");
+    app.step("open");
+    let before = counts(&app.step("calls"));
+    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    app.step("single n=40 sync=10");
+    let made = since(&before, counts(&app.step("calls")));
+    assert_eq!(counts(&entry(&recording.stop(), app.pid())), made);
+    assert_eq!(
+        recording.events("call"),
+        [] as [Value; 0],
+        "hot calls are only counted"
+    );
+}
+
+#[test]
+fn sampled_counts_are_marked_and_within_five_percent() {
+    for rocm in Rocm::BOTH {
+        let machine = Machine::new(rocm, &["gfx90a"]);
+        let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
+        app.step("open");
+        let before = counts(&app.step("calls"));
+        let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
+        entry_when(&mut hsatop, app.pid(), "its queue", |entry| {
+            entry["packets"].is_u64()
+        });
+        app.step("single n=40000 ns=100 sync=500");
+        let made = since(&before, counts(&app.step("calls")));
+        for name in [
+            "hsa_signal_store_screlease",
+            "hsa_queue_add_write_index_screlease",
+        ] {
+            let traced = entry_when(&mut hsatop, app.pid(), "the estimate", |entry| {
+                entry["calls"][name]["count"]
+                    .as_u64()
+                    .is_some_and(|count| count >= made[name] * 95 / 100)
+            });
+            let calls = &traced["calls"][name];
+            assert!(number(&calls["count"]) <= made[name] * 105 / 100, "{calls}");
+            assert!(number(&calls["timed"]) < made[name] / 2, "{calls}");
+            assert_eq!(calls["estimated"], true);
+        }
+        let waits = &entry(&hsatop.json(), app.pid())["calls"]["hsa_signal_wait_scacquire"];
+        assert_eq!(
+            number(&waits["count"]),
+            made["hsa_signal_wait_scacquire"],
+            "rare calls stay exact"
+        );
+    }
+}
+
+#[test]
+fn a_rare_function_called_in_a_loop_is_sampled_too() {
+    let machine = machine();
+    let mut app = machine.start("host_calls");
+    let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
+    app.send("query n=-1");
+    entry_when(&mut hsatop, app.pid(), "sampling", |entry| {
+        entry["calls"]["hsa_agent_get_info"]["estimated"] == true
+    });
+}
+
+#[test]
+fn a_busy_process_does_not_cost_its_neighbour_exactness() {
+    e2e::isolated(|| {
+        let machine = machine();
+        let mut hsatop = live(&machine, &[]);
+        let (mut busy, mut quiet) = (machine.start("hsa_basic"), machine.start("hsa_basic"));
+        let doorbell = "hsa_signal_store_screlease";
+        quiet.step("single n=19");
+        busy.send("single n=-1 ns=100 sync=500");
+        entry_when(&mut hsatop, busy.pid(), "sampling", |entry| {
+            entry["calls"][doorbell]["estimated"] == true
+        });
+        wait_until("a gap between windows", || {
+            breakpoints(&machine, busy.pid()) < breakpoints(&machine, quiet.pid())
+        });
+        quiet.step("single n=19");
+        let made = counts(&quiet.step("calls"))[doorbell];
+        quiet.finish().success();
+        let traced = entry_when(&mut hsatop, quiet.pid(), "its end", |entry| {
+            entry["exit"].is_object()
+        });
+        assert_eq!(
+            (
+                counts(&traced)[doorbell],
+                &traced["calls"][doorbell]["estimated"]
+            ),
+            (made, &false.into())
+        );
+    });
+}

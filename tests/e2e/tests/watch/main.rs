@@ -1,0 +1,153 @@
+//! Watching with uprobes, with nothing injected.
+
+mod calls;
+mod catalogue;
+mod discovery;
+mod governor;
+mod launch;
+mod memory;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use e2e::{Launch, Machine, Process, Rocm, Value, number, process_in};
+
+type Counts = BTreeMap<String, u64>;
+
+fn machine() -> Machine {
+    Machine::new(Rocm::V6, &["gfx90a"])
+}
+
+/// A recording in progress.
+struct Recording {
+    hsatop: Process,
+    path: String,
+}
+
+impl Recording {
+    fn start(machine: &Machine, arguments: &[&str]) -> Self {
+        Self::start_under(&[], machine, arguments)
+    }
+
+    fn start_under(wrapper: &[&str], machine: &Machine, arguments: &[&str]) -> Self {
+        let path = machine.file("recording");
+        let mut command = machine.hsatop(["record", "--force", "-o", &path]);
+        command.args(arguments);
+        let mut hsatop = if wrapper.is_empty() {
+            command
+        } else {
+            command.under(wrapper)
+        }
+        .start();
+        hsatop.wait_for_stderr("recording");
+        Self { hsatop, path }
+    }
+
+    /// Interrupts it, and gives the report.
+    fn stop(&mut self) -> Value {
+        self.hsatop.interrupt().success();
+        self.report()
+    }
+
+    /// Waits until it ends by itself, and gives the report.
+    fn end(&mut self) -> Value {
+        self.hsatop.wait().success();
+        self.report()
+    }
+
+    fn report(&self) -> Value {
+        e2e::hsatop(["report", "--json", &self.path]).run().json()
+    }
+
+    fn events(&self, kind: &str) -> Vec<Value> {
+        let mut events = e2e::hsatop(["dump", "--json", &self.path])
+            .run()
+            .json_lines();
+        events.retain(|event| event["type"] == kind);
+        events
+    }
+}
+
+fn live(machine: &Machine, arguments: &[&str]) -> Process {
+    let mut hsatop = machine
+        .hsatop(["--json", "-d", "0.1"])
+        .args(arguments)
+        .start();
+    hsatop.json();
+    hsatop
+}
+
+/// The process's entry in the first frame in which it satisfies `accepts`.
+#[track_caller]
+fn entry_when(
+    hsatop: &mut Process,
+    pid: u32,
+    what: &str,
+    accepts: impl Fn(&Value) -> bool,
+) -> Value {
+    entry(
+        &hsatop.json_until(what, |frame| process_in(frame, pid).is_some_and(&accepts)),
+        pid,
+    )
+}
+
+#[track_caller]
+fn entry(snapshot: &Value, pid: u32) -> Value {
+    let entry = process_in(snapshot, pid);
+    entry
+        .unwrap_or_else(|| panic!("{pid} is not in {snapshot}"))
+        .clone()
+}
+
+fn processes(snapshot: &Value) -> &[Value] {
+    snapshot["processes"]
+        .as_array()
+        .expect("a snapshot lists processes")
+}
+
+/// From a line of a workload's, or from a process's entry.
+fn counts(with_calls: &Value) -> Counts {
+    let calls = with_calls["calls"].as_object().expect("it has calls");
+    let count = |value: &Value| number(value.get("count").unwrap_or(value));
+    calls
+        .iter()
+        .map(|(name, value)| (name.clone(), count(value)))
+        .collect()
+}
+
+fn since(before: &Counts, mut after: Counts) -> Counts {
+    after.retain(|name, count| {
+        *count -= before.get(name).unwrap_or(&0);
+        *count > 0
+    });
+    after
+}
+
+/// How many bytes of the runtime's code differ, in the process, from the file.
+fn breakpoints(machine: &Machine, pid: u32) -> usize {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).expect("the process lives");
+    let is_code = |line: &&str| line.contains("r-xp") && line.contains("libhsa-runtime64");
+    let fields: Vec<&str> = maps
+        .lines()
+        .find(is_code)
+        .expect("it has the runtime")
+        .split([' ', '-'])
+        .collect();
+    let [start, end, offset] =
+        [0, 1, 4].map(|at| u64::from_str_radix(fields[at], 16).expect("it is hex"));
+    let read = |path, at| {
+        let mut bytes = vec![0; (end - start) as usize];
+        let read = File::open(path).and_then(|file| file.read_exact_at(&mut bytes, at));
+        read.map(|()| bytes).expect("the code can be read")
+    };
+    let (loaded, stored) = (
+        read(format!("/proc/{pid}/mem").into(), start),
+        read(machine.runtime(), offset),
+    );
+    loaded
+        .iter()
+        .zip(stored)
+        .filter(|&(&loaded, stored)| loaded != stored)
+        .count()
+}
