@@ -6,6 +6,7 @@ use std::fs::File;
 use std::mem::transmute;
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tracer_common::code::{HEAD_WORDS, LOAD_TAG, Load, MAX_SENT_BYTES, PART_TAG, UNLOAD_TAG};
 use tracer_common::ring::text_words;
@@ -69,7 +70,13 @@ pub fn loaded(process: &Process, runtime: &Runtime, executable: u64) {
 }
 
 pub fn unloading(process: &Process, _: &Runtime, executable: u64) {
-    process.emit_vital(UNLOAD_TAG, &[process.now(), executable]);
+    announce(process, UNLOAD_TAG, &[process.now(), executable]);
+}
+
+fn announce(process: &Process, tag: u8, words: &[u64]) {
+    if !process.emit_vital(tag, words) {
+        process.header.totals.lost_records.fetch_add(1, Relaxed);
+    }
 }
 
 /// The application may have freed the binary already, so the kernel does the reading.
@@ -168,6 +175,6 @@ impl Loader {
             .chain(load.words())
             .chain(text_words(&uri))
             .collect();
-        process.emit_vital(LOAD_TAG, &words);
+        announce(process, LOAD_TAG, &words);
     }
 }

@@ -76,13 +76,25 @@ impl Tables {
 
     /// The extensions' tables are listed only while the runtime is open.
     pub fn get(&self, table: Table) -> Option<Found> {
-        self.listed(match table {
+        let found = self.listed(match table {
             Table::Core => ROOT_CORE,
             Table::Amd => ROOT_AMD,
             Table::Finalizer => ROOT_FINALIZER,
             Table::Image => ROOT_IMAGE,
             Table::PcSampling => ROOT_PC_SAMPLING,
             Table::Unlisted => return None,
+        })?;
+        // An extension that is not installed has version zero, and slots that all fail.
+        let slots = match (table, found.major) {
+            (Table::Finalizer, 0) => 6,
+            (Table::Image, 0) => 13,
+            (Table::PcSampling, 0) => 7,
+            _ => return Some(found),
+        };
+        Some(Found {
+            major: 1,
+            bytes: HEADER as u32 + 8 * slots,
+            ..found
         })
     }
 

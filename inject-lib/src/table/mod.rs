@@ -45,7 +45,7 @@ pub fn next_scratch_hook(event: usize) -> usize {
 
 /// Hooks the core, AMD and tools tables, where we are not in the chain of calls already.
 pub fn install(tables: &Tables) {
-    install_functions(tables, &[Table::Core, Table::Amd]);
+    install_functions(tables, &[Table::Core, Table::Amd], false);
     let Some(tools) = tables.tools() else { return };
     for (event, hook) in hooks::scratch_hooks().into_iter().enumerate() {
         if let Some(address) = tools.slot_address(event as u64) {
@@ -56,15 +56,17 @@ pub fn install(tables: &Tables) {
 
 /// Only while the runtime is kept open.
 pub fn install_extensions(tables: &Tables) {
-    install_functions(tables, &EXTENSIONS);
+    install_functions(tables, &EXTENSIONS, true);
+    install_functions(tables, &[Table::Amd], true);
 }
 
 const EXTENSIONS: [Table; 3] = [Table::Image, Table::Finalizer, Table::PcSampling];
 
-fn install_functions(tables: &Tables, wanted: &[Table]) {
+fn install_functions(tables: &Tables, wanted: &[Table], extensions: bool) {
     let found = wanted.iter().filter_map(|&it| Some((it, tables.get(it)?)));
     for (table, found) in found {
-        for function in FUNCTIONS.iter().filter(|function| function.table == table) {
+        let listed = FUNCTIONS.iter().filter(|function| function.table == table);
+        for function in listed.filter(|it| is_extension(it.id.0.into()) == extensions) {
             let slot = function.slot(found.major, found.bytes);
             let Some(address) = slot.and_then(|slot| found.slot_address(slot as u64)) else {
                 continue;
@@ -122,8 +124,12 @@ pub fn forget_extensions() {
     }
 }
 
+/// `hsa_init` fills in one slot of the AMD table with the image extension, and asserts that it was
+/// untouched until then.
 fn is_extension(index: usize) -> bool {
-    (FUNCTIONS.get(index)).is_some_and(|function| EXTENSIONS.contains(&function.table))
+    FUNCTIONS.get(index).is_some_and(|function| {
+        EXTENSIONS.contains(&function.table) || function.id == id!(hsa_amd_image_create)
+    })
 }
 
 fn restore_slot(index: usize) {

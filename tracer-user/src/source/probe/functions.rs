@@ -89,7 +89,7 @@ fn nature(function: &Function) -> u16 {
     // callback, for the runtime's own thread to call.
     let may_unwind = function.takes_callback() && name != "hsa_queue_create";
     let is_init = function.id.0 == INIT;
-    let is_hooked = matches!(function.table, Table::Core | Table::Amd) && function.is_wrappable();
+    let is_hooked = function.table != Table::Unlisted && function.is_wrappable();
     [
         (Cookie::RETURNS, !may_unwind),
         (Cookie::STATUS, function.returns == Kind::Status),
