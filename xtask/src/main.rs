@@ -4,6 +4,7 @@ mod dist;
 mod rig;
 mod screenshot;
 mod setup;
+mod soak;
 mod test;
 
 use std::path::Path;
@@ -30,6 +31,8 @@ enum Task {
     Lint,
     /// Lint, then run every test; needs root or sudo
     Test(test::Args),
+    /// Attach 1,000 times to a busy workload, and kill hsatop 200 times
+    Soak(soak::Args),
     /// Build a tarball, a .deb and an .rpm in target/dist
     Dist(dist::Args),
     /// Make docs/screenshot.svg from the demo
@@ -52,6 +55,7 @@ fn main() -> Result<()> {
         Task::Bench(args) => rig::bench(&sh, &args),
         Task::Lint => setup::for_build(&sh).and_then(|()| test::lint(&sh)),
         Task::Test(args) => test::run(&sh, &args),
+        Task::Soak(args) => soak::run(&sh, &args),
         Task::Dist(args) => dist::run(&sh, &args),
         Task::Screenshot(args) => screenshot::run(&sh, &args),
     }

@@ -1,0 +1,29 @@
+//! The tests of attaching, with the soak among them at full length.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{setup, test};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Attach and detach this many times, on each runtime
+    #[arg(long, default_value_t = 1000)]
+    cycles: u32,
+    /// Kill hsatop this many times, on each runtime
+    #[arg(long, default_value_t = 200)]
+    kills: u32,
+    /// Chooses the moments of the kills
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+pub fn run(sh: &Shell, args: &Args) -> Result<()> {
+    setup::for_workloads(sh)?;
+    cmd!(sh, "cargo build --locked --release --package hsatop").run()?;
+    sh.set_var("HSATOP_BIN", "target/release/hsatop");
+    sh.set_var("SOAK_CYCLES", args.cycles.to_string());
+    sh.set_var("SOAK_KILLS", args.kills.to_string());
+    sh.set_var("SOAK_SEED", args.seed.to_string());
+    test::end_to_end(sh, &["attached"])
+}
