@@ -1,0 +1,261 @@
+//! `report` and `diff` on made-up recordings, for what one machine cannot stage: other nodes'
+//! clocks, colliding pids and exact times.
+
+use std::path::PathBuf;
+use std::process::{Command, Output};
+use std::sync::Arc;
+
+use hsatop::clock::SECOND_NS;
+use hsatop::event::*;
+use hsatop::store::synthetic::{PID, START_NS, Stream};
+use hsatop::store::{Options, Recorder};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const MS: u64 = 1_000_000;
+
+/// One process on one machine. Its events are added by the time since the recording began.
+struct Node {
+    events: Vec<Event>,
+    start_ns: u64,
+    next_ns: u64,
+    directory: TempDir,
+}
+
+impl Node {
+    /// Each node's recording begins at the same wall-clock time.
+    fn new(hostname: &str, uptime_ns: u64) -> Self {
+        let mut events = Stream::opening();
+        for event in &mut events {
+            event.time_ns = uptime_ns;
+            match &mut event.kind {
+                Kind::Host(host) => hostname.clone_into(&mut host.hostname),
+                Kind::Clocks(clocks) => clocks.realtime.boottime_ns = uptime_ns,
+                _ => {}
+            }
+        }
+        let directory = tempfile::tempdir().expect("there is room");
+        Self {
+            events,
+            start_ns: uptime_ns,
+            next_ns: 0,
+            directory,
+        }
+    }
+
+    fn add(&mut self, after_ns: u64, kind: Kind) -> &mut Self {
+        self.events
+            .push(Event::of_process(self.start_ns + after_ns, PID, kind));
+        self
+    }
+
+    /// Launches the kernels in turn, `steps` times, each as soon as the gap after the last is over.
+    fn run(&mut self, steps: u64, kernels: &[(&str, u64)], gap_ns: u64) -> &mut Self {
+        for &(name, ns) in (0..steps).flat_map(|_| kernels) {
+            let start_ns = self.start_ns + self.next_ns;
+            let dispatch = Dispatch {
+                kernel: Arc::new(Kernel::from_symbol(name, None)),
+                index: self.events.len() as u64,
+                submit_ns: start_ns,
+                start_ns: Some(start_ns),
+                end_ns: Some(start_ns + ns),
+                ..Dispatch::default()
+            };
+            self.add(self.next_ns + ns, Kind::Dispatch(dispatch));
+            self.next_ns += ns + gap_ns;
+        }
+        self
+    }
+
+    fn exit(&mut self, after_ns: u64, exit: Exit) -> &mut Self {
+        self.add(
+            after_ns,
+            Kind::ProcessExit(ProcessExit { status: Some(exit) }),
+        )
+    }
+
+    fn save(&self) -> PathBuf {
+        let path = self.directory.path().join("run");
+        let options = Options {
+            max_bytes: None,
+            overwrite: true,
+        };
+        let mut recorder = Recorder::create(&path, options).expect("the directory is ours");
+        recorder
+            .write(&self.events)
+            .and_then(|()| recorder.finish())
+            .expect("there is room");
+        path
+    }
+}
+
+fn hsatop(command: &str, nodes: &[&Node], options: &[&str]) -> Output {
+    let mut hsatop = Command::new(env!("CARGO_BIN_EXE_hsatop"));
+    hsatop
+        .env("TZ", "UTC")
+        .arg(command)
+        .args(nodes.iter().map(|node| node.save()))
+        .args(options);
+    hsatop.output().expect("it is built")
+}
+
+fn json(command: &str, nodes: &[&Node], options: &[&str]) -> Value {
+    let output = hsatop(command, nodes, &[options, &["--json"]].concat());
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+#[test]
+fn nodes_merge_on_wall_clock_time_although_their_pids_collide() {
+    let mut young = Node::new("young", 50 * SECOND_NS);
+    young
+        .run(1, &[("step", 100 * MS), ("all_reduce", 900 * MS)], 0)
+        .exit(2000 * MS, Exit::Code(1));
+    let mut old = Node::new("old", 90_000 * SECOND_NS);
+    old.run(2, &[("step", 100 * MS)], 0)
+        .exit(500 * MS, Exit::Signal(9));
+
+    let report = json("report", &[&young, &old], &[]);
+    let each = |list: &Value, field: &str| {
+        Value::from_iter(list.as_array().unwrap().iter().map(|it| it[field].clone()))
+    };
+    assert_eq!(each(&report["processes"], "host"), json!(["young", "old"]));
+    assert_eq!(each(&report["processes"], "dispatches"), json!([2, 2]));
+    let verdict = &report["verdict"];
+    assert_eq!(each(&verdict["processes"], "host"), json!(["old", "young"]));
+    assert_eq!(verdict["first_failure"]["time"], "2027-01-15T08:00:00.5Z");
+    let waiting = &verdict["processes"][1]["in_flight"][0];
+    assert_eq!(
+        (&waiting["kernel"], &waiting["state"]),
+        (&json!("all_reduce"), &json!("running"))
+    );
+
+    let windowed = json(
+        "report",
+        &[&young, &old],
+        &["--from", "150ms", "--to", "1.5"],
+    );
+    assert_eq!(each(&windowed["processes"], "dispatches"), json!([1, 1]));
+    assert_eq!(
+        each(&windowed["processes"], "exit"),
+        json!([null, {"signal": 9}])
+    );
+    let text = String::from_utf8(hsatop("report", &[&young, &old], &[]).stdout).unwrap();
+    assert!(
+        text.starts_with("Verdict: Process 4242 (train) on old failed first"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_window_is_given_in_any_of_several_ways() {
+    let mut node = Node::new("node", START_NS);
+    node.run(100, &[("step", SECOND_NS)], 0);
+    for from in [
+        "90",
+        "1m30s",
+        " 90S ",
+        "-10s",
+        "-10",
+        "08:01:30",
+        "2027-01-15 08:01:30",
+        "2027-01-15T09:01:30+01:00",
+        "@1090000000000",
+    ] {
+        let report = json("report", &[&node], &["--from", from]);
+        assert_eq!(report["processes"][0]["dispatches"], 11, "{from}");
+        assert_eq!(report["start_ns"], START_NS + 90 * SECOND_NS);
+    }
+    for (options, status, words) in [
+        (&["--from", "soon"][..], 2, "after the start"),
+        (&["--from", "nan"], 2, "after the start"),
+        (&["--from", "2h"], 1, "outside the recording"),
+        (&["--from", "20", "--to", "10"], 1, "ends before it begins"),
+    ] {
+        let output = hsatop("report", &[&node], options);
+        assert_eq!(output.status.code(), Some(status));
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(words),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+fn what_the_evidence_does_not_give_is_unknown() {
+    let mut node = Node::new("node", START_NS);
+    node.events.pop();
+    let fault = DriverEvent {
+        event: DriverEventKind::VmFault,
+        ..DriverEvent::default()
+    };
+    node.add(MS, Kind::Driver(fault))
+        .exit(2 * MS, Exit::Signal(6));
+    let ending = &json("report", &[&node], &[])["verdict"]["processes"][0];
+    assert_eq!(ending["outcome"], "faulted");
+    for field in [
+        "/fault/address",
+        "/fault/reason",
+        "/fault/kernel",
+        "/fault/allocations",
+        "/in_flight",
+    ] {
+        assert_eq!(ending.pointer(field), Some(&Value::Null), "{field}");
+    }
+    let text = String::from_utf8(hsatop("report", &[&node], &[]).stdout).unwrap();
+    assert!(
+        text.lines()
+            .any(|line| line.split_whitespace().eq(["Address", "unknown"])),
+        "{text}"
+    );
+}
+
+#[test]
+fn diff_tells_slower_kernels_from_wider_gaps_and_from_more_work() {
+    let node = |steps, small_ns, gap_ns| {
+        let mut node = Node::new("node", START_NS);
+        node.run(steps, &[("large", 5 * MS), ("small", small_ns)], gap_ns);
+        node
+    };
+    let base = node(100, MS, MS);
+    let slower = json("diff", &[&base, &node(100, 3 * MS, MS)], &[]);
+    assert_eq!(
+        (&slower["grew"], &slower["kernels"][0]["name"]),
+        (&json!("kernels"), &json!("small"))
+    );
+    assert_eq!(
+        (&slower["kernels"][0]["added_ns"], &slower["gaps_added_ns"]),
+        (&json!(200 * MS), &json!(0))
+    );
+
+    let starved = json("diff", &[&base, &node(100, MS, 2 * MS)], &[]);
+    assert_eq!(
+        (&starved["grew"], &starved["gaps_added_ns"]),
+        (&json!("gaps"), &json!(199 * MS))
+    );
+
+    let longer = json("diff", &[&base, &node(300, MS, MS)], &[]);
+    assert_eq!(
+        (&longer["grew"], &longer["work_ratio"]),
+        (&json!("neither"), &json!(3.0))
+    );
+}
+
+#[test]
+fn diff_compares_two_windows_of_one_recording() {
+    let mut node = Node::new("node", START_NS);
+    node.run(100, &[("steady", 5 * MS), ("slows", 5 * MS)], 0)
+        .run(50, &[("steady", 5 * MS), ("slows", 15 * MS)], 0);
+    let diff = json("diff", &[&node], &["--a-to", "1.001", "--b-from", "1.001"]);
+    assert_eq!(
+        (&diff["grew"], &diff["kernels"][0]["name"]),
+        (&json!("kernels"), &json!("slows"))
+    );
+    assert_eq!(
+        (
+            &diff["kernels"][0]["added_ns"],
+            &diff["kernels"][1]["added_ns"]
+        ),
+        (&json!(500 * MS), &json!(0))
+    );
+    assert_eq!(hsatop("diff", &[&node], &[]).status.code(), Some(2));
+}
