@@ -57,7 +57,7 @@ fn rows(mut command: Command) -> Vec<Value> {
 }
 
 fn duckdb(query: &str) -> Vec<Value> {
-    let mut command = Command::new(repository().join(".cache/duckdb/bin/duckdb"));
+    let mut command = Command::new(repository().join(".cache/readers/duckdb_cli/duckdb"));
     command.args(["-json", "-c", query]);
     rows(command)
 }
@@ -77,7 +77,7 @@ fn perfetto(path: &str) -> Vec<Value> {
         print(json.dumps(MessageToDict(trace)['packet']))";
     let mut command = Command::new("python3");
     command
-        .env("PYTHONPATH", repository().join(".cache/perfetto"))
+        .env("PYTHONPATH", repository().join(".cache/readers"))
         .args(["-c", script, path]);
     rows(command)
 }

@@ -3,14 +3,15 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use super::{apt_install, cached, conda_install};
+use super::{apt_install, cached};
 
 pub fn install(sh: &Shell) -> Result<()> {
     apt_install(sh, &["python3-pip", "sqlite3", "zstd"])?;
-    conda_install(sh, "duckdb", &["duckdb-cli=1.5.3"])?;
-    cached(sh, "perfetto", "Perfetto 0.59.1's schema", |target| {
+    let version = "DuckDB 1.5.6 and Perfetto 0.59.1's schema";
+    cached(sh, "readers", version, |target| {
+        let packages = ["duckdb-cli==1.5.6", "perfetto==0.59.1", "protobuf>=6.31"];
         let install = cmd!(sh, "python3 -m pip install --quiet --target {target}");
-        Ok(install.args(["perfetto==0.59.1", "protobuf>=6.31"]).run()?)
+        Ok(install.args(packages).run()?)
     })?;
     Ok(())
 }
