@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     let windows = args.window.across(&recordings)?;
     let fold = |(recording, window)| Folded::new(recording, window);
-    let files: Vec<_> = recordings.iter().zip(windows).map(fold).collect();
+    let mut files: Vec<_> = recordings.iter().zip(windows).map(fold).collect();
     for file in &files {
         file.reader.warn();
         if files.len() > 1 && !file.clock.is_known() {
@@ -64,6 +64,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     let verdict = Verdict::of(&files);
+    verdict.complete_findings(&mut files);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.style.json {
         jsonl::write_line(&mut out, &render::json(&files, &verdict)?)?;

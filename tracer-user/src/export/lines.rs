@@ -29,12 +29,18 @@ fn describe(kind: &Kind) -> String {
     };
     match kind {
         Kind::Call(call) => {
+            let outcome = calls::outcome(call);
+            let outcome = if outcome.is_blank() {
+                String::new()
+            } else {
+                format!(" = {outcome}")
+            };
             let took = between(Some(call.start_ns), call.end_ns);
             format!(
-                "call tid={} {} = {} <{took}>",
+                "call tid={} {}{} <{took}>",
                 call.tid,
                 calls::invocation(call),
-                calls::outcome(call)
+                outcome
             )
         }
         Kind::Dispatch(it) => format!(

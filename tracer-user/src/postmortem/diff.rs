@@ -238,16 +238,18 @@ impl Side {
 }
 
 /// The median ratio of launches among the kernels that both sides ran; of two, that nearer to 1.
+/// It is 1 if those kernels took less than half of A's time, as the work is then not the same.
 fn work_ratio(kernels: &Kernels) -> f64 {
-    let shared = kernels.values().filter(|[a, b]| a.count > 0 && b.count > 0);
-    let mut ratios: Vec<f64> = shared
+    let shared = || kernels.values().filter(|[a, b]| a.count > 0 && b.count > 0);
+    let time_in_a = |[a, _]: &[Totals; 2]| a.total_ns as f64;
+    if 2.0 * shared().map(time_in_a).sum::<f64>() <= kernels.values().map(time_in_a).sum() {
+        return 1.0;
+    }
+    let mut ratios: Vec<f64> = shared()
         .map(|[a, b]| b.count as f64 / a.count as f64)
         .collect();
     ratios.sort_by(f64::total_cmp);
-    match ratios.len() {
-        0 => 1.0,
-        length => 1f64.clamp(ratios[(length - 1) / 2], ratios[length / 2]),
-    }
+    1f64.clamp(ratios[(ratios.len() - 1) / 2], ratios[ratios.len() / 2])
 }
 
 fn signed(ns: i64) -> String {

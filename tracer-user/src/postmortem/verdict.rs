@@ -9,7 +9,7 @@ use super::allocations::Neighbour;
 use super::evidence::{self, Evidence, InFlight, State};
 use super::{Folded, wording};
 use crate::event::{Dispatch, DriverEventKind, Exit, Fault, FaultKind, GpuIndex, Pid};
-use crate::snapshot::Process;
+use crate::snapshot::{FindingKind, Process};
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
@@ -129,6 +129,24 @@ impl Verdict {
             text: wording::headline(files, first_failure.as_ref(), &processes),
             first_failure,
             processes,
+        }
+    }
+
+    /// Puts what the second pass learnt of each fault into the finding, which a live view words
+    /// from the fault's event alone.
+    pub fn complete_findings(&self, files: &mut [Folded]) {
+        for ending in &self.processes {
+            let Some(story) = &ending.fault else { continue };
+            let file = &mut files[ending.recording];
+            let text = format!("The process {}.", wording::fault(file, story));
+            let is_it = |it: &&mut Process| (it.pid, it.ended_ns) == (ending.pid, ending.ended_ns);
+            let processes = file.snapshot.processes.iter_mut().filter(is_it);
+            let mut findings = processes.flat_map(|process| &mut process.findings);
+            if let Some(finding) = findings.find(|finding| finding.kind == FindingKind::Fault)
+                && story.adds_to_its_event()
+            {
+                finding.text = text;
+            }
         }
     }
 }
@@ -281,6 +299,14 @@ impl Ending {
 }
 
 impl FaultStory {
+    fn adds_to_its_event(&self) -> bool {
+        matches!(self.kernel_basis, Some(Basis::OnlyHead | Basis::BeganLast))
+            || self
+                .allocations
+                .as_ref()
+                .is_some_and(|near| !near.is_empty())
+    }
+
     fn new(
         time_ns: u64,
         mut fault: Fault,

@@ -142,7 +142,7 @@ pub fn fault_kind(kind: FaultKind) -> &'static str {
     }
 }
 
-fn fault(file: &Folded, story: &FaultStory) -> String {
+pub fn fault(file: &Folded, story: &FaultStory) -> String {
     let fault = &story.fault;
     let gpu = fault
         .gpu
