@@ -168,7 +168,7 @@ pub fn end(process: &Process) {
 pub fn collect(process: &'static Process) {
     open_if_running(process);
     process.with_session(|session| session.steady_runtime().map(|it| it.collect(process)));
-    counters::load();
+    counters::load(process);
     api_trace::collect(process);
 }
 

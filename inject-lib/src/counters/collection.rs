@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tracer_common::counters::{Gpu, is_rdna3_or_later};
 
 use super::device::Sampler;
-use super::gpu::{Lock, NoLock};
+use super::gpu::{Lock, NoLock, has_doorbells};
 use super::kernels::Brackets;
 use super::lanes::Lanes;
 use super::memory::Signal;
@@ -39,6 +39,7 @@ pub struct Collection {
 
 struct Device {
     gpu: Gpu,
+    had_queues: bool,
     /// `None` until the GPU is first used.
     lock: Option<Result<Lock, NoLock>>,
     brackets: Brackets,
@@ -75,11 +76,12 @@ impl Device {
 
 impl Collection {
     pub fn new(request: &Request, program: Program, gpus: Vec<(usize, Gpu)>) -> Self {
-        let device = |(number, gpu)| {
+        let device = |(number, gpu): (usize, Gpu)| {
             (
                 number,
                 Device {
                     gpu,
+                    had_queues: request.interval.is_some() && has_doorbells(gpu.agent),
                     lock: None,
                     brackets: Brackets::new(gpu, program.passes()),
                     sampler: None,
@@ -202,7 +204,7 @@ impl Collection {
             if let Some(interval) = self.interval
                 && device.sampler.is_none()
                 && !self.remarks.0.contains(&NO_QUEUE)
-                && is_used()
+                && (device.had_queues || is_used())
                 && device.claim(true)
             {
                 let is_narrow = is_rdna3_or_later(device.gpu.gfx());

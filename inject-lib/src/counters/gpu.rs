@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "asks the runtime and the driver")]
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -126,8 +127,35 @@ fn gpu_id(agent: u64) -> Option<u32> {
         .or_else(|| {
             let node = attribute(agent, DRIVER_NODE_ID);
             let path = format!("/sys/devices/virtual/kfd/kfd/topology/nodes/{node}/gpu_id");
-            fs::read_to_string(path).ok()?.trim().parse().ok()
+            let (path, mut id) = (CString::new(path).ok()?, 0_u32);
+            // SAFETY: the strings are C strings, and the format takes one 32-bit integer.
+            unsafe {
+                // As the runtime reads it, so that both see the same topology.
+                let file = libc::fopen(path.as_ptr(), c"re".as_ptr());
+                (!file.is_null()).then_some(())?;
+                let fields = libc::fscanf(file, c"%u".as_ptr(), &raw mut id);
+                libc::fclose(file);
+                (fields == 1).then_some(id)
+            }
         })
+}
+
+/// Whether the process has ever made a queue on the GPU, even one that no hook has seen: the
+/// runtime then maps two pages of doorbells, at an offset that holds the GPU's id.
+pub fn has_doorbells(agent: u64) -> bool {
+    const DOORBELL_BYTES: u64 = 8192;
+let wanted = gpu_id(agent).map(|id| id as u16);
+    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+    let tag = |line: &str| {
+        let mut fields = line.split(' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        (hex(end)? - hex(start)? == DOORBELL_BYTES).then_some((hex(fields.nth(1)?)? >> 46) as u16)
+    };
+    let maps = fs::read("/proc/thread-self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&maps)
+        .lines()
+        .filter_map(tag)
+        .any(|tag| Some(tag) == wanted)
 }
 
 /// `direction` is 2 for `_IOR` and 3 for `_IOWR`. KFD pads an argument to its own size with zeros.

@@ -118,7 +118,12 @@ pub fn collect(process: &Process, runtime: &Runtime) {
 
 /// Loads aqlprofile, if [`collect`] has found that it is wanted. No lock of ours may be held: a
 /// library's constructor can be in one of our hooks, and it holds the dynamic loader's.
-pub fn load() {
+pub fn load(process: &Process) {
+    if crate::process::timing().is_none() {
+        // There is nothing for hsatop to wait for until the runtime starts.
+        let shared = &process.header.counters;
+        return shared.answer(shared.generation());
+    }
     let Some(mut setup) = state().setup.clone().filter(|setup| !setup.is_loaded()) else {
         return;
     };
@@ -132,7 +137,7 @@ pub fn load() {
 /// Sets counters up at once, before a runtime that is starting runs its first kernel.
 pub fn start(process: &Process, runtime: &Runtime) {
     collect(process, runtime);
-    load();
+    load(process);
     collect(process, runtime);
 }
 

@@ -57,7 +57,8 @@ impl Setup {
             let is_used = process
                 .queues
                 .live()
-                .any(|queue| queue.agent() == Some(*number));
+                .any(|queue| queue.agent() == Some(*number))
+                || gpu::has_doorbells(gpu.agent);
             (
                 MODEL.get() == Some(&model_of(gpu)),
                 family(gpu.gfx()).is_some(),
@@ -65,9 +66,15 @@ impl Setup {
                 gpu.compute_units,
             )
         };
-        let (_, gpu) = gpus(runtime)
-            .max_by_key(merit)
-            .ok_or("the process sees no GPU")?;
+        // Most machines have one model, and then the process's mappings need not be read.
+        let mut models: Vec<_> = gpus(runtime).collect();
+        let is_mixed = models
+            .iter()
+            .any(|(_, gpu)| model_of(gpu) != model_of(&models[0].1));
+        if is_mixed {
+            models.sort_by_cached_key(merit);
+        }
+        let (_, gpu) = models.pop().ok_or("the process sees no GPU")?;
         match request.section(gpu.gfx()) {
             None => Err(format!("hsatop knows no counters of {}", gpu.gfx())),
             Some(section) if section.counters.is_empty() => Err(format!(

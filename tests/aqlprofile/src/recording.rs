@@ -6,22 +6,18 @@
 //! body, with `out+N` for an address in the output buffer; the range of a cache flush is zeroed.
 //! Each `sample` line is a result, with the offset that it was read from.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
-static RECORDINGS: LazyLock<[Recording; 5]> = LazyLock::new(|| {
-    [
-        include_str!("../recordings/gfx90a.txt"),
-        include_str!("../recordings/gfx942.txt"),
-        include_str!("../recordings/gfx1030.txt"),
-        include_str!("../recordings/gfx1100.txt"),
-        include_str!("../recordings/gfx1201.txt"),
-    ]
-    .map(Recording::parse)
-});
+const TEXTS: [&str; 5] = [
+    include_str!("../recordings/gfx90a.txt"),
+    include_str!("../recordings/gfx942.txt"),
+    include_str!("../recordings/gfx1030.txt"),
+    include_str!("../recordings/gfx1100.txt"),
+    include_str!("../recordings/gfx1201.txt"),
+];
 
 #[derive(Default)]
 pub struct Recording {
-    pub gfx: &'static str,
     /// XCCs, shader engines, compute units and arrays of an engine.
     pub topology: [u32; 4],
     pub blocks: Vec<Block>,
@@ -64,9 +60,10 @@ fn hex(text: &str) -> u32 {
 
 impl Recording {
     pub fn of(gfx: &[u8]) -> Option<&'static Self> {
-        RECORDINGS
-            .iter()
-            .find(|recording| recording.gfx.as_bytes() == gfx)
+        static PARSED: [OnceLock<Recording>; TEXTS.len()] = [const { OnceLock::new() }; _];
+        let is_it = |text: &&str| text.split(' ').nth(1).map(str::as_bytes) == Some(gfx);
+        let place = TEXTS.iter().position(is_it)?;
+        Some(PARSED[place].get_or_init(|| Self::parse(TEXTS[place])))
     }
 
     pub fn block(&self, id: u32) -> Option<&Block> {
@@ -89,9 +86,7 @@ impl Recording {
                     .expect("a recording has a number here")
             };
             match (words[0], words[1]) {
-                ("gpu", gfx) => {
-                    (gpu.gfx, gpu.topology) = (gfx, ["xcc", "se", "cu", "sa"].map(number))
-                }
+                ("gpu", _) => gpu.topology = ["xcc", "se", "cu", "sa"].map(number),
                 ("block", name) => {
                     let [id, instances, limit] = ["id", "instances", "limit"].map(number);
                     gpu.blocks.push(Block {

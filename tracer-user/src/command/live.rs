@@ -63,7 +63,7 @@ pub fn run(
         sources,
     }: Args,
 ) -> Result<()> {
-    super::check_capture(&sources)?;
+    super::check_capture(&scope, &sources)?;
     let collector = Collector::start(&scope, &sources, frames.delay, None)?;
     if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {
         let live = Live {

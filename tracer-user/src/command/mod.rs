@@ -14,7 +14,7 @@ pub mod replay;
 pub mod report;
 pub mod serve;
 
-use crate::session::SourceArgs;
+use crate::session::{ScopeArgs, SourceArgs};
 
 /// A mistake on the command line that parsing alone cannot find. It gives status 2.
 #[derive(Debug, thiserror::Error)]
@@ -22,8 +22,8 @@ use crate::session::SourceArgs;
 pub struct WrongUsage(pub String);
 
 /// Refuses a misspelt counter before any process is touched.
-fn check_capture(args: &SourceArgs) -> Result<(), WrongUsage> {
-    crate::counters::Request::new(&args.capture.counters)
+fn check_capture(scope: &ScopeArgs, args: &SourceArgs) -> Result<(), WrongUsage> {
+    crate::counters::Request::for_process(&args.capture.counters, scope.pids.first().copied())
         .map(drop)
         .map_err(|error| WrongUsage(format!("{error:#}")))
 }

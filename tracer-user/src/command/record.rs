@@ -65,7 +65,7 @@ impl FileArgs {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    super::check_capture(&args.sources)?;
+    super::check_capture(&args.scope, &args.sources)?;
     // The file is made last, so that a failure leaves it alone; but this need not wait.
     ensure!(
         args.file.force || args.output.symlink_metadata().is_err(),

@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    super::check_capture(&args.sources)?;
+    super::check_capture(&args.scope, &args.sources)?;
     let listener = TcpListener::bind(&args.listen).with_context(|| {
         format!(
             "cannot listen on {}: give --listen a free ADDRESS:PORT",

@@ -17,6 +17,7 @@ use crate::event::{
 /// What the rest of an attachment knows.
 pub trait Lookup {
     fn kernel(&self, id: u32) -> Arc<Kernel>;
+    /// By the agent's handle.
     fn gpu(&self, agent: u64) -> Option<GpuIndex>;
     /// Whether the dispatch is in the capture window.
     fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool;

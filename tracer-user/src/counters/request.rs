@@ -31,12 +31,8 @@ struct Resolved {
 }
 
 impl Request {
-    /// `None` if no counter is wanted. A name is wrong only if no GPU has it.
-    pub fn new(args: &Args) -> Result<Option<Self>> {
-        Self::for_process(args, None)
-    }
-
-    /// As [`Self::new`], with the definitions of the ROCm that the process uses.
+    /// With the definitions of the ROCm that the process uses. `None` if no counter is wanted.
+    /// A name is wrong only if no GPU has it.
     pub fn for_process(args: &Args, pid: Option<Pid>) -> Result<Option<Self>> {
         let names = args
             .counters
@@ -181,10 +177,13 @@ pub(super) mod tests {
     use super::*;
 
     pub fn request(names: &str) -> Result<Option<Request>> {
-        Request::new(&Args {
-            counters: vec![names.to_owned()],
-            ..Args::default()
-        })
+        Request::for_process(
+            &Args {
+                counters: vec![names.to_owned()],
+                ..Args::default()
+            },
+            None,
+        )
     }
 
     #[test]

@@ -208,7 +208,7 @@ fn property(name: &str, gpu: &Gpu) -> Option<f64> {
         "simd_num" | "simd_count" => gpu.compute_units.saturating_mul(gpu.simds_per_cu),
         "se_num" => gpu.shader_engines,
         "max_wave_size" | "wave_front_size" => gpu.wave_lanes,
-        "num_xcc" => gpu.xccs,
+        "xcc_num" | "num_xcc" => gpu.xccs,
         "simd_per_cu" => gpu.simds_per_cu,
         "array_count" => arrays,
         "simd_arrays_per_engine" => gpu.arrays_per_engine,

@@ -56,15 +56,22 @@ pub fn installed(target: Option<&Target>) -> Found {
 fn beside_runtime(target: Target) -> Option<Found> {
     with_deadline(Duration::from_secs(2), move || {
         let mappings = target.mappings().ok()?;
-        let runtime = mappings.iter().map(|mapping| &mapping.path).find(|path| {
+        let is_runtime = |path: &&Path| {
             path.file_name()
                 .is_some_and(|name| name.as_encoded_bytes().starts_with(b"libhsa-runtime64"))
-        })?;
-        let prefixes = [runtime.parent()?.parent()?, Path::new("/opt/rocm")];
-        search(
-            prefixes.into_iter().flat_map(directories).collect(),
-            |path| target.open_path(path),
-        )
+        };
+        let runtime = mappings
+            .iter()
+            .map(|mapping| &*mapping.path)
+            .find(is_runtime);
+        // A launcher has no runtime of its own, but is in the same container as those that do.
+        let prefixes = runtime
+            .and_then(|path| path.ancestors().nth(2))
+            .into_iter()
+            .chain([Path::new("/opt/rocm")]);
+        search(prefixes.flat_map(directories).collect(), |path| {
+            target.open_path(path)
+        })
     })?
 }
 

@@ -260,7 +260,8 @@ pub fn find<'a>(names: &Names<'a>, name: &str) -> Option<&'a Definition> {
 }
 
 fn parse(text: &str) -> Result<Vec<Definition>> {
-    let text = text.trim_start_matches('\u{feff}');
+    // Text copied from a web page has no-break spaces.
+    let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
     let mut lines = text.lines().map(str::trim);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
     let entries = match first {

@@ -70,7 +70,7 @@ fn every_layout_says_the_same_however_it_was_saved() {
     for text in [LISTED, NAMED, XML] {
         let from_windows = format!("\u{feff}\r\n{}\r\n\r\n", text.replace('\n', "\r\n"));
         let shouted = text.replace("gfx", "GFX").replace("block", "Block");
-        for saved in [text, &from_windows, &shouted] {
+        for saved in [text, &from_windows, &shouted, &text.replace(' ', "\u{a0}")] {
             assert_eq!(described(saved, "gfx90a"), expected);
             assert_eq!(described(saved, "gfx1151"), expected);
             assert_eq!(described(saved, "gfx942"), [""; 0]);

@@ -93,9 +93,23 @@ impl Attachment {
                 false => bail!("it has ended"),
             }
         }
+        attachment.await_counters();
         attachment
             .refusal()
             .map_or(Ok(attachment), |why| Err(anyhow!(why)))
+    }
+
+    /// So that they too cover the first kernel after the attach.
+    fn await_counters(&self) {
+        let deadline = Instant::now() + ATTACH_PATIENCE;
+        while self.counters.is_some()
+            && !self.link.header().counters.is_answered()
+            && self.refusal().is_none()
+            && self.target.is_alive()
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Makes the request, and does not wait for its answer.

@@ -117,7 +117,7 @@ impl Lookup for Context {
     }
 
     fn gpu(&self, agent: u64) -> Option<GpuIndex> {
-        self.agents.get(agent)?.gpu
+        self.agents.with_handle(agent)?.gpu
     }
 
     fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool {

@@ -1,0 +1,371 @@
+//! Counters for each kernel. The simulator's figures are in `gpusim/src/pm4/events.rs`.
+
+use std::fs;
+
+use e2e::{Launch, Machine, Rocm, Terminal, json, number};
+
+use crate::{Recording, aqlprofile, install, length, machine, older_aqlprofile, record, running};
+
+const REDUCE: &str = "reduce(work)";
+
+/// `samples` are those of `SQ_WAVES` and of the L2 hits.
+fn check_late_attach(machine: &Machine, l2_hits: &str, lanes: u64, samples: [usize; 2]) {
+    let mut app = running(machine, "hip_basic");
+    let recorder = record(machine, &app, "--counters SQ_WAVES,l2_hit_pct");
+    app.step("single n=40 kernel=0 blocks=100 block=256");
+    app.step("single n=20 kernel=1 blocks=7 block=128 sync=1");
+    let recording = recorder.finish();
+    for (name, dispatches, items, hit_pct) in
+        [("scale", 40, 100 * 256, 95.0), (REDUCE, 20, 7 * 128, 20.0)]
+    {
+        let kernel = recording.kernel(name);
+        assert_eq!(
+            kernel["counters"]["SQ_WAVES"],
+            (dispatches * items / lanes) as f64,
+            "{kernel}\n{}",
+            recording.stderr
+        );
+        assert_eq!(kernel["counters"]["l2_hit_pct"], hit_pct);
+        let details = &kernel["counter_details"];
+        let marks = [
+            "dispatches",
+            "overlapped",
+            "per_submit",
+            "estimated",
+            "suspect",
+        ]
+        .map(|mark| &details[mark]);
+        assert_eq!(json!(marks), json!([dispatches, 0, 0, false, null]));
+        assert_eq!(
+            json!([kernel["count"], kernel["untimed"]]),
+            json!([dispatches, 0])
+        );
+    }
+    let events = recording.events("kernel_counters");
+    assert_eq!(events.len(), 60);
+    for event in events {
+        assert_eq!(
+            ["SQ_WAVES", l2_hits].map(|name| length(&event["samples"][name]["values"])),
+            samples
+        );
+    }
+}
+
+#[test]
+fn a_late_attach_counts_waves_and_l2_hits_on_gfx90a() {
+    for rocm in Rocm::BOTH {
+        check_late_attach(&machine(rocm, &["gfx90a"]), "TCC_HIT", 64, [8, 32]);
+    }
+}
+
+#[test]
+fn a_late_attach_counts_waves_and_l2_hits_on_gfx942() {
+    check_late_attach(&machine(Rocm::V6, &["gfx942"]), "TCC_HIT", 64, [32, 128]);
+}
+
+#[test]
+fn a_late_attach_counts_waves_and_l2_hits_on_gfx1030() {
+    for rocm in Rocm::BOTH {
+        check_late_attach(&machine(rocm, &["gfx1030"]), "GL2C_HIT", 32, [4, 32]);
+    }
+}
+
+#[test]
+fn a_late_attach_counts_waves_and_l2_hits_on_gfx1100() {
+    check_late_attach(&machine(Rocm::V6, &["gfx1100"]), "GL2C_HIT", 32, [48, 32]);
+}
+
+#[test]
+fn the_older_interface_gives_the_same_values() {
+    for (rocm, gfx, samples) in [
+        (Rocm::V5, "gfx90a", [8, 32]),
+        (Rocm::V6, "gfx942", [32, 128]),
+    ] {
+        let machine = Machine::new(rocm, &[gfx]);
+        install(&older_aqlprofile(), &machine.root().join("lib"));
+        check_late_attach(&machine, "TCC_HIT", 64, samples);
+    }
+}
+
+#[test]
+fn each_sample_keeps_its_coordinates() {
+    let machine = machine(Rocm::V6, &["gfx1100"]);
+    let mut app = running(&machine, "hip_basic");
+    let recorder = record(&machine, &app, "--counters sq_waves");
+    // The simulator deals waves out in order, so these fill one SE and one SA of the next.
+    app.step("single n=1 kernel=0 blocks=12 block=32");
+    let recording = recorder.finish();
+    let samples = &recording.events("kernel_counters")[0]["samples"]["SQ_WAVES"];
+    assert_eq!(
+        samples["shape"],
+        json!({"xcc": 1, "se": 6, "sa": 2, "wgp": 4, "instance": 1})
+    );
+    assert_eq!(
+        samples["values"],
+        json!([[1; 12], [0; 12], [0; 12], [0; 12]].concat())
+    );
+    let (report, dump) = (recording.text("report"), recording.text("dump"));
+    assert!(
+        report.contains("SQ_WAVES") && report.contains("4.00× se"),
+        "{report}"
+    );
+    assert!(dump.contains("SQ_WAVES=12"), "{dump}");
+}
+
+#[test]
+fn a_set_too_large_for_one_pass_rotates_and_tells_what_limits_each_kernel() {
+    for gfx in ["gfx942", "gfx1100"] {
+        let machine = machine(Rocm::V6, &[gfx]);
+        let mut app = running(&machine, "hip_basic");
+        let recorder = record(&machine, &app, "--counters Limiter");
+        for (kernel, block) in [256, 128, 64].into_iter().enumerate() {
+            app.step(&format!(
+                "single n=12 kernel={kernel} block={block} ns=64000"
+            ));
+        }
+        let recording = recorder.finish();
+        for (name, limit) in [
+            (
+                "scale",
+                "Limited by arithmetic: the vector units are busy 90%",
+            ),
+            (REDUCE, "Limited by memory"),
+            (
+                "void blas::gemm<float, 128>(work)",
+                "Limited by too few waves: 10%",
+            ),
+        ] {
+            let details = &recording.kernel(name)["counter_details"];
+            assert!(details["limit"].to_string().contains(limit), "{details}");
+            assert!(recording.text("report").contains(limit));
+            let value = |name: &str| {
+                details["values"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .find(|each| each["name"] == name)
+                    .unwrap()
+            };
+            assert_eq!(
+                [
+                    &value("l2_hit_pct")["estimated"],
+                    &value("waves")["estimated"]
+                ],
+                [true, false]
+            );
+        }
+        assert_eq!(recording.kernel(REDUCE)["counters"]["l2_hit_pct"], 20.0);
+    }
+}
+
+#[test]
+fn a_ninth_sq_counter_on_gfx1201_goes_in_another_pass() {
+    let machine = machine(Rocm::V6, &["gfx1201"]);
+    let own: String = (1..=8)
+        .map(|n| format!("<metric name=E{n} block=SQ event={}/>", 100 + n))
+        .collect();
+    let file = machine.file("own.xml");
+    fs::write(
+        &file,
+        format!("<gfx12>{own}<metric name=twice expr=2*SQ_WAVES/></gfx12>"),
+    )
+    .unwrap();
+    let mut app = running(&machine, "hip_basic");
+    let recorder = record(
+        &machine,
+        &app,
+        &format!("--counter-defs {file} --counters e1,e2,e3,e4,e5,e6,e7,e8,twice"),
+    );
+    app.step("single n=10 kernel=0 block=32");
+    let recording = recorder.finish();
+    assert_eq!(recording.kernel("scale")["counters"]["twice"], 20.0);
+    assert_eq!(recording.events("kernel_counters")[0]["passes"], 2);
+}
+
+#[test]
+fn two_kernels_that_wait_for_each_other_finish_and_are_marked_as_overlapped() {
+    for rocm in Rocm::BOTH {
+        let machine = machine(rocm, &["gfx90a"]);
+        let mut app = machine.start("hip_rendezvous");
+        app.step("meet");
+        let recorder = record(&machine, &app, "--counters GRBM_GUI_ACTIVE");
+        assert_eq!(app.step("meet n=100")["arrivals"], 202);
+        let recording = recorder.finish();
+        assert_eq!(recording.process()["dispatches"], 200);
+        let events = recording.events("kernel_counters");
+        assert!(
+            !events.is_empty() && events.iter().all(|event| event["overlapped"] == true),
+            "{events:?}"
+        );
+        assert!(recording.text("report").contains("overlapped other work"));
+    }
+}
+
+#[test]
+fn with_threads_and_graphs_every_unmarked_value_is_exact() {
+    let machine = machine(Rocm::V6, &["gfx90a", "gfx90a"]);
+    let mut app = running(&machine, "hip_basic");
+    let recorder = record(&machine, &app, "--counters SQ_WAVES");
+    for step in [
+        "threads threads=6 n=100",
+        "graph n=3 size=30",
+        "single n=5 gpu=1",
+        "copies",
+    ] {
+        app.step(&format!("{step} blocks=3"));
+    }
+    let mut events = recorder.finish().events("kernel_counters");
+    events.retain(|event| {
+        event["overlapped"] == false && !event["kernel"].to_string().contains("__amd_rocclr")
+    });
+    for event in &events {
+        assert_eq!(
+            event["counters"]["SQ_WAVES"],
+            3.0 * number(&event["dispatches"]) as f64,
+            "{event}"
+        );
+    }
+    assert!(
+        events.len() >= 90 && events.iter().any(|event| event["gpu"] == 1),
+        "{}",
+        events.len()
+    );
+    app.finish().success();
+}
+
+#[test]
+fn one_doorbell_for_several_kernels_gives_values_per_submit() {
+    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let mut app = running(&machine, "hsa_basic");
+    let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
+    app.step("batch n=2 size=5 kernel=0");
+    app.step("batch n=3 size=6");
+    let recording = recorder.finish();
+    let scale = recording.kernel("scale");
+    assert_eq!(
+        json!([
+            scale["counters"]["SQ_WAVES"],
+            scale["counter_details"]["per_submit"]
+        ]),
+        json!([10.0, 10])
+    );
+    assert_eq!(recording.kernel(REDUCE)["counters"], json!({}));
+    assert_eq!(
+        recording.process()["submit_counters"]["values"][0]["value"],
+        18.0
+    );
+    assert!(
+        recording
+            .events("kernel_counters")
+            .iter()
+            .all(|event| event["scope"] == "submit")
+    );
+    assert!(recording.text("report").contains("only per submit"));
+}
+
+#[test]
+fn a_full_queue_loses_measurements_and_never_merges_them() {
+    let machine = machine(Rocm::V5, &["gfx90a"]);
+    let mut app = machine
+        .workload("hsa_basic")
+        .gpu_options("early-fetch")
+        .ready();
+    app.step("single n=1 slots=64");
+    let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
+    app.step("single n=600 ns=200000 kernel=0");
+    let recording = recorder.finish();
+    let scale = recording.kernel("scale");
+    let measured = number(&scale["counter_details"]["dispatches"]);
+    assert_eq!(scale["counters"]["SQ_WAVES"], measured as f64);
+    assert!(measured > 0 && scale["count"] == 600, "{scale}");
+}
+
+#[test]
+fn only_the_kernels_in_the_capture_window_have_counters() {
+    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let mut app = running(&machine, "hip_basic");
+    let mut recorder = record(
+        &machine,
+        &app,
+        "--counters SQ_WAVES --kernels reduce --skip 2 --count 3",
+    );
+    app.step("single n=30");
+    app.finish().success();
+    let recording = Recording::read(recorder.file, recorder.process.wait().success());
+    let indices = |kind| {
+        recording
+            .events(kind)
+            .iter()
+            .map(|event| number(&event["index"]))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(indices("kernel_counters"), indices("dispatch"));
+    assert_eq!(recording.kernel(REDUCE)["counters"]["SQ_WAVES"], 3.0);
+}
+
+#[test]
+fn a_launched_command_has_counters_from_its_first_kernel_to_its_last() {
+    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let library = install(&aqlprofile(), &machine.root().join("out"));
+    let file = machine.file("run.hsatop");
+    let mut command = machine.hsatop([
+        "record",
+        "-o",
+        &file,
+        "--attach",
+        "--counters",
+        "SQ_WAVES",
+        "--aqlprofile",
+    ]);
+    command
+        .arg(library)
+        .arg("--")
+        .arg(machine.program("hip_basic"))
+        .arg("single n=25 kernel=0 blocks=2");
+    let recording = Recording::read(file, command.run().success());
+    assert_eq!(recording.kernel("scale")["counters"]["SQ_WAVES"], 50.0);
+}
+
+#[test]
+fn packets_that_outlive_an_attach_still_run() {
+    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let mut app = running(&machine, "hip_basic");
+    let mut recorder = record(&machine, &app, "--counters limiter");
+    app.send("single n=40 ns=40000000");
+    e2e::wait_until("the first kernels", || machine.kernel_count(app.pid()) > 2);
+    recorder.process.signal(libc::SIGKILL);
+    recorder.process.wait();
+    let recorder = record(&machine, &app, "--counters SQ_WAVES");
+    assert_eq!(app.json()["dispatches"], 41);
+    app.step("single n=5 kernel=0");
+    assert_eq!(
+        recorder.finish().kernel("scale")["counters"]["SQ_WAVES"],
+        5.0
+    );
+    app.finish().success();
+}
+
+#[test]
+fn a_key_in_the_tui_tells_what_limits_a_running_kernel() {
+    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let mut app = machine.start("hip_basic");
+    app.send("single n=-1 kernel=1 block=128 ns=64000 every=5000000");
+    e2e::wait_until("the first kernel", || machine.kernel_count(app.pid()) > 0);
+    let terminal = Terminal::open(
+        &machine.hsatop(["-p", &app.pid_text(), "-d", "0.2"]),
+        120,
+        40,
+    );
+    terminal.wait_for("hip_basic");
+    terminal.press(&["C"]);
+    terminal.wait_for("limiter");
+    terminal.press(&["Enter"]);
+    let screen = terminal.wait_for("Limited by memory");
+    assert!(
+        screen.contains("l2_hit_pct") && screen.contains("~20.0%"),
+        "{screen}"
+    );
+    terminal.press(&["q"]);
+    assert_eq!(terminal.wait_for_exit(), 0);
+    app.stop();
+}
