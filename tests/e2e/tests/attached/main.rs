@@ -32,9 +32,14 @@ impl Recording {
     }
 
     fn begin(machine: &Machine, pid: u32, flags: &[&str]) -> Self {
+        Self::begin_under(&["env"], machine, pid, flags)
+    }
+
+    fn begin_under(wrapper: &[&str], machine: &Machine, pid: u32, flags: &[&str]) -> Self {
         let file = machine.file(&format!("{pid}-{}.hsatop", e2e::now_ns()));
         let mut record = machine.hsatop(["record", "--attach", "-o", &file]);
-        let hsatop = record.args(["-p", &pid.to_string()]).args(flags).start();
+        record.args(["-p", &pid.to_string()]).args(flags);
+        let hsatop = record.under(wrapper).start();
         Self { hsatop, file, pid }
     }
 

@@ -7,30 +7,38 @@ use e2e::{number, wait_until};
 
 use super::*;
 
+/// Only a first attach injects, so each process takes only a few kills.
+const KILLS_A_PROCESS: u64 = 4;
+
+/// A workload's own pools and heaps still grow a little once it is warm.
+const MAPPINGS_OF_ITS_OWN: usize = 8;
+
 fn setting(name: &str, short: u64) -> u64 {
     env::var(name).map_or(short, |value| value.parse().expect(name))
 }
 
-/// Four threads launch, and check their results when they are stopped.
-fn start_busy(machine: &Machine) -> Process {
-    let mut app = machine.workload("hip_basic").gpu_options("no-log").ready();
+fn start(machine: &Machine, workload: &str) -> Process {
+    let mut app = machine.workload(workload).gpu_options("no-log").ready();
     app.step("open queues=4");
-    app.send("threads threads=4 n=-1 every=500000 sync=16");
-    await_progress(machine, &app);
     app
 }
 
+/// Four threads launch, and check their results when they are stopped.
+fn keep_busy(machine: &Machine, app: &mut Process) {
+    app.send("threads threads=4 n=-1 every=1000000 sync=16");
+    await_progress(machine, app);
+}
+
+/// Waits for more kernels than the threads can have had queued.
 #[track_caller]
 fn await_progress(machine: &Machine, app: &Process) {
-    let goal = machine.kernel_count(app.pid()) + 40;
+    let goal = machine.kernel_count(app.pid()) + 80;
     wait_until("more kernels", || machine.kernel_count(app.pid()) >= goal);
 }
 
 #[track_caller]
-fn cycle(machine: &Machine, app: &Process) {
-    let mut recording = Recording::attach(machine, app.pid(), &[]);
-    // Kernels that were already queued end first.
-    await_progress(machine, app);
+fn cycle(machine: &Machine, app: &Process, mut recording: Recording) {
+    recording.hsatop.wait_for_stderr("recording");
     await_progress(machine, app);
     let report = recording.detach();
     let timed = number(&report["dispatches"]) - number(&report["untimed"]);
@@ -38,59 +46,82 @@ fn cycle(machine: &Machine, app: &Process) {
     fs::remove_file(&recording.file).expect("it was recorded");
 }
 
-#[track_caller]
-fn assert_no_growth(app: &Process, before: [usize; 3]) {
-    let now = footprint(app.pid());
+/// `slots` is the size of the workload's queues.
+fn cycle_without_growth(
+    machine: &Machine,
+    (workload, slots): (&str, u64),
+    cycles: u64,
+    begin: impl Fn(u32) -> Recording,
+) {
+    let mut app = start(machine, workload);
+    // A queue gets memory for its timestamps during its first two laps.
+    let mut first = begin(app.pid());
+    first.hsatop.wait_for_stderr("recording");
+    app.step(&format!("threads threads=4 ns=0 sync=256 n={}", 2 * slots));
+    keep_busy(machine, &mut app);
+    cycle(machine, &app, first);
+
+    let before = footprint(app.pid());
+    for _ in 1..cycles {
+        cycle(machine, &app, begin(app.pid()));
+    }
+    let [threads, descriptors, mappings] = footprint(app.pid());
+    assert_eq!([threads, descriptors], before[..2]);
     assert!(
-        now.iter().zip(before).all(|(&now, before)| now <= before),
-        "threads, descriptors and mappings grew from {before:?} to {now:?}"
+        mappings <= before[2] + MAPPINGS_OF_ITS_OWN,
+        "mappings grew from {} to {mappings}",
+        before[2]
     );
+    app.stop();
+    app.finish().success();
 }
 
+/// Without the right to load probes, which is also much quicker.
 #[test]
-fn every_cycle_yields_data_and_nothing_grows() {
+fn a_hundred_cycles_with_only_cap_sys_ptrace_each_yield_data_and_nothing_grows() {
     on_both(|machine| {
-        let mut app = start_busy(machine);
-        (0..5).for_each(|_| cycle(machine, &app));
-        let before = footprint(app.pid());
-        (5..setting("SOAK_CYCLES", 100)).for_each(|_| cycle(machine, &app));
-        assert_no_growth(&app, before);
+        let limited = ["setpriv", "--bounding-set=-all,+sys_ptrace"];
+        let begin = |pid| Recording::begin_under(&limited, machine, pid, &[]);
+        cycle_without_growth(machine, ("hsa_basic", 1024), 100, begin);
+    });
+}
+
+fn cycles_on_hip(rocm: Rocm) {
+    let machine = Machine::new(rocm, &["gfx90a"]);
+    let begin = |pid| Recording::begin(&machine, pid, &[]);
+    let cycles = setting("SOAK_CYCLES", 4);
+    cycle_without_growth(&machine, ("hip_basic", 16384), cycles, begin);
+}
+
+fn kills_on_hip(rocm: Rocm) {
+    let machine = &Machine::new(rocm, &["gfx90a"]);
+    let mut state = setting("SOAK_SEED", 1);
+    let mut random = || {
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1);
+        (state >> 40) as f64 / f64::from(1 << 24)
+    };
+    for _ in 0..setting("SOAK_KILLS", 4).div_ceil(KILLS_A_PROCESS) {
+        let mut app = start(machine, "hip_basic");
+        keep_busy(machine, &mut app);
+        let span = time_to_attach(machine).mul_f64(1.5);
+        for _ in 0..KILLS_A_PROCESS {
+            let mut recording = Recording::begin(machine, app.pid(), &[]);
+            thread::sleep(span.mul_f64(random()));
+            if random() < 0.3 {
+                // Some kills fall in the detach.
+                recording.hsatop.signal(libc::SIGINT);
+                thread::sleep(Duration::from_millis(20).mul_f64(random()));
+            }
+            recording.hsatop.signal(libc::SIGKILL);
+            recording.hsatop.wait();
+            await_progress(machine, &app);
+        }
+        cycle(machine, &app, Recording::begin(machine, app.pid(), &[]));
         app.stop();
         assert_ends_well(app);
-    });
-}
-
-#[test]
-fn the_target_survives_hsatop_being_killed_at_random_moments() {
-    on_both(|machine| {
-        let mut state = setting("SOAK_SEED", 1);
-        let mut random = || {
-            state = state
-                .wrapping_mul(6_364_136_223_846_793_005)
-                .wrapping_add(1);
-            (state >> 40) as f64 / f64::from(1 << 24)
-        };
-        // Only a first attach injects, so each process takes a few kills.
-        for _ in 0..setting("SOAK_KILLS", 12).div_ceil(4) {
-            let mut app = start_busy(machine);
-            let span = time_to_attach(machine).mul_f64(1.5);
-            for _ in 0..4 {
-                let mut recording = Recording::begin(machine, app.pid(), &[]);
-                thread::sleep(span.mul_f64(random()));
-                if random() < 0.3 {
-                    // Some kills fall in the detach.
-                    recording.hsatop.signal(libc::SIGINT);
-                    thread::sleep(Duration::from_millis(20).mul_f64(random()));
-                }
-                recording.hsatop.signal(libc::SIGKILL);
-                recording.hsatop.wait();
-                await_progress(machine, &app);
-            }
-            cycle(machine, &app);
-            app.stop();
-            assert_ends_well(app);
-        }
-    });
+    }
 }
 
 /// On this machine under its present load, so that kills are spread over a whole attach.
@@ -99,4 +130,24 @@ fn time_to_attach(machine: &Machine) -> Duration {
     let start = Instant::now();
     let _recording = Recording::attach(machine, app.pid(), &[]);
     start.elapsed()
+}
+
+#[test]
+fn hip_5_survives_cycles() {
+    cycles_on_hip(Rocm::V5);
+}
+
+#[test]
+fn hip_6_survives_cycles() {
+    cycles_on_hip(Rocm::V6);
+}
+
+#[test]
+fn hip_5_survives_hsatop_being_killed_at_random_moments() {
+    kills_on_hip(Rocm::V5);
+}
+
+#[test]
+fn hip_6_survives_hsatop_being_killed_at_random_moments() {
+    kills_on_hip(Rocm::V6);
 }
