@@ -259,3 +259,20 @@ fn diff_compares_two_windows_of_one_recording() {
     );
     assert_eq!(hsatop("diff", &[&node], &[]).status.code(), Some(2));
 }
+
+#[test]
+fn a_kernel_that_hung_before_the_window_is_still_in_flight_at_the_kill() {
+    let mut node = Node::new("node", START_NS);
+    let hung = Dispatch {
+        kernel: Arc::new(Kernel::from_symbol("all_reduce", None)),
+        queue: 7,
+        submit_ns: START_NS + MS,
+        timing: Timing::Unfinished,
+        ..Dispatch::default()
+    };
+    node.run(100, &[("step", SECOND_NS)], 0)
+        .exit(101 * SECOND_NS, Exit::Signal(9))
+        .add(MS, Kind::Dispatch(hung));
+    let ending = &json("report", &[&node], &["--from", "-5s"])["verdict"]["processes"][0];
+    assert_eq!(ending["in_flight"][0]["kernel"], "all_reduce");
+}

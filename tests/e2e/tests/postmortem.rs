@@ -257,7 +257,8 @@ fn a_hardware_exception_names_the_gpu_and_what_each_rank_had_in_flight() {
             [
                 json!([GEMM, process["rank"]]),
                 json!(["scale", process["rank"]])
-            ]
+            ],
+            "{verdict}"
         );
     }
 }

@@ -89,7 +89,8 @@ pub fn gather(folded: &Folded, moments: &[Option<u64>]) -> Vec<Evidence> {
 
     let starts =
         asked().filter_map(|(process, moment)| Some(earliest_of_interest(process, moment?)));
-    if let Some(from_ns) = starts.min() {
+    if let Some(start_ns) = starts.min() {
+        let from_ns = folded.recording.earliest_written_since(start_ns);
         // What was in flight within the window is reported when it ends, which may be later.
         let mut playback = Playback::of(
             &folded.recording,
@@ -157,9 +158,7 @@ impl Gatherer {
     fn observe(&mut self, event: Event, now_ns: u64) {
         let is_before = event.time_ns <= self.moment_ns;
         match event.kind {
-            Kind::Dispatch(dispatch) if dispatch.submit_ns <= self.moment_ns => {
-                self.dispatch(dispatch, now_ns)
-            }
+            Kind::Dispatch(dispatch) if self.concerns(&dispatch) => self.dispatch(dispatch, now_ns),
             // A detach just before the end is the end itself, reported by another source.
             Kind::Attach(attach)
                 if is_before && (attach.attached || !self.is_near(event.time_ns)) =>
@@ -187,6 +186,12 @@ impl Gatherer {
             .as_ref()
             .is_some_and(|(seen_ns, _)| *seen_ns >= self.moment_ns);
         !has_later && (time_ns <= self.moment_ns || self.is_near(time_ns))
+    }
+
+    /// A kernel that never ended counts even if it came just after the moment, which may be inexact.
+    fn concerns(&self, dispatch: &Dispatch) -> bool {
+        dispatch.submit_ns <= self.moment_ns
+            || dispatch.timing == Timing::Unfinished && self.is_near(dispatch.submit_ns)
     }
 
     fn is_near(&self, time_ns: u64) -> bool {

@@ -242,7 +242,8 @@ fn first_fault(process: &Process) -> Option<(u64, Fault)> {
             (fault.kernel, fault.queue) = (other.kernel, other.queue.or(fault.queue));
         }
     }
-    Some((of_driver.unwrap_or(u64::MAX).min(first.time_ns), fault))
+    // The driver's event has no time of its own, so the runtime's is the truer one.
+    Some((first.time_ns, fault))
 }
 
 fn moment_of(process: &Process, first_failure_ns: Option<u64>, last_ns: u64) -> Option<u64> {
@@ -335,7 +336,11 @@ impl FaultStory {
             // A reset strikes whatever happens to be running.
             _ if fault.fault == FaultKind::HardwareException => None,
             [] => None,
-            [_] => Some(Basis::OnlyHead),
+            [_] if heads.iter().all(|it| it.state != State::Sampled) || fault.queue.is_some() => {
+                Some(Basis::OnlyHead)
+            }
+            // What was only seen from outside may have begun at any time.
+            _ if heads.iter().any(|it| it.state == State::Sampled) => None,
             _ => Some(Basis::BeganLast),
         };
         if let (Some(Basis::OnlyHead | Basis::BeganLast), Some(suspect)) =

@@ -94,6 +94,14 @@ impl Recording {
         self.0.span
     }
 
+    /// The earliest time among the events written since `time_ns`. A kernel that never ended is
+    /// written when its process does, under the time of its submit.
+    pub fn earliest_written_since(&self, time_ns: u64) -> u64 {
+        let headers = self.chunks().iter().map(|chunk| &chunk.header);
+        let since = headers.skip_while(|header| header.last_ns < time_ns);
+        since.map(|header| header.first_ns).fold(time_ns, u64::min)
+    }
+
     /// By the latest reading of the clocks, as the end of a recording is what is asked about most.
     pub fn wall_clock(&self) -> WallClock {
         let state = self.state_before(self.chunks().len(), u64::MAX);
