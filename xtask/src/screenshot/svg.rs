@@ -58,7 +58,7 @@ pub fn picture(
     let height = f32::from(rows) * CELL_HEIGHT + 2.0 * MARGIN;
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' xml:space='preserve' viewBox='0 0 {width} {height}' \
-         font-family='DejaVu Sans Mono,Menlo,Consolas,monospace' font-size='15'>\n\
+         font-family='DejaVu Sans Mono,Menlo,Consolas,monospace' font-size='14.95'>\n\
          <rect width='100%' height='100%' rx='8' fill='{}'/>\n",
         theme.paper
     );
@@ -90,13 +90,14 @@ pub fn picture(
     Ok(svg + "</svg>\n")
 }
 
-/// For a block character, the share of the cell that it fills from below, and its opacity.
-fn block(cell: &Cell) -> Option<(f32, f32)> {
-    match cell.contents().chars().next()? {
-        block @ '▁'..='█' => Some(((block as u32 - '▁' as u32 + 1) as f32 / 8.0, 1.0)),
-        '░' => Some((1.0, 0.25)),
-        _ => None,
-    }
+/// For a block character, the share of the cell that it fills from below.
+fn block(cell: &Cell) -> Option<f32> {
+    let block = cell
+        .contents()
+        .chars()
+        .next()
+        .filter(|c| ('▁'..='█').contains(c))?;
+    Some((block as u32 - '▁' as u32 + 1) as f32 / 8.0)
 }
 
 /// Cells that look alike.
@@ -116,8 +117,8 @@ fn write_run(svg: &mut String, run: &[&Cell], theme: &Theme, x: f32, y: f32) -> 
     if run[0].underline() {
         fill(0.0625, &ink, 0.6)?;
     }
-    if let Some((share, opacity)) = block(run[0]) {
-        return fill(share, &ink, opacity);
+    if let Some(share) = block(run[0]) {
+        return fill(share, &ink, 1.0);
     }
     let text: String = run.iter().map(|cell| cell.contents()).collect();
     if text.trim().is_empty() {

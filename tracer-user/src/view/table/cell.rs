@@ -122,7 +122,8 @@ impl Cell {
     pub fn meter(share: Option<f64>, width: usize) -> Self {
         let bar = |share: f64| {
             let full = (share.clamp(0.0, 1.0) * width as f64).round() as usize;
-            "█".repeat(full) + &"░".repeat(width - full)
+            // Lower than the line, so that the bars of two rows do not merge.
+            "▆".repeat(full) + &"▁".repeat(width - full)
         };
         Self::or_blank(share.map(bar)).tone(Tone::Accent)
     }
@@ -133,7 +134,9 @@ impl Cell {
         if last.iter().all(Option::is_none) {
             return Self::blank();
         }
-        let levels: String = last.into_iter().rev().map(Self::level).collect();
+        let short_of_the_line =
+            |share: Option<f64>| Self::level(share.map(|share| share.min(1.0) * 0.85));
+        let levels: String = last.into_iter().rev().map(short_of_the_line).collect();
         Self::text(format!("{levels:>width$}")).tone(Tone::Accent)
     }
 

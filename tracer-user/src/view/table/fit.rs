@@ -125,7 +125,8 @@ impl Fit {
             if keep == Some(&table.columns[slot.column].heading) {
                 slot.need = Need::Always;
             } else if slot.need != Need::Always && !cells(table, slot.column).any(Cell::is_known) {
-                slot.need = Need::Low;
+                // A column of dashes is the first to go.
+                slot.need = Need::Detail;
             }
             if slot.format == Format::Text {
                 slot.width = slot.width.min(WIDEST_TEXT);

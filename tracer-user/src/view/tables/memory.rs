@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::{age, processes};
-use crate::snapshot::{AllocationGroup, Process, Snapshot};
+use crate::snapshot::{AllocationGroup, FindingKind, Process, Snapshot};
 use crate::text;
-use crate::view::table::{Cell, Need::*, Table, row_id};
+use crate::view::table::{Cell, Need::*, Table, Tone, row_id};
 
 pub fn growth(process: &Process) -> Cell {
     let growth = process
@@ -48,7 +48,14 @@ pub fn by_process(listed: &[&Process]) -> Table {
             Always,
             "GROWTH/min",
             "the trend over the last minute",
-            |p| growth(p).warn_if_positive(),
+            |p| match p
+                .findings
+                .iter()
+                .any(|finding| finding.kind == FindingKind::Leak)
+            {
+                true => growth(p).tone(Tone::Alarm),
+                false => growth(p),
+            },
         )
         .number(High, "VRAM", "by the driver", |p| {
             by_driver(p, |used| used.vram_bytes)
@@ -93,12 +100,14 @@ pub fn by_process(listed: &[&Process]) -> Table {
 
 pub fn totals(process: &Process) -> Table {
     let memory = &process.memory;
-    let driver = format!(
-        "{}; {} is traced, {} is older or the runtime's",
-        Cell::bytes(memory.driver_bytes),
-        Cell::bytes(process.live_bytes),
-        Cell::bytes(memory.untraced_bytes),
-    );
+    let parts = [
+        (memory.driver_bytes, "by the driver"),
+        (process.live_bytes, "traced"),
+        (memory.untraced_bytes, "older or the runtime's"),
+    ];
+    let known = parts
+        .iter()
+        .filter_map(|&(bytes, what)| Some(format!("{} {what}", text::bytes(bytes?))));
     let is_virtual = memory.reserved_bytes > Some(0) || memory.mapped_bytes > Some(0);
     let (reserved, mapped) = (
         Cell::bytes(memory.reserved_bytes),
@@ -106,7 +115,7 @@ pub fn totals(process: &Process) -> Table {
     );
     let by_virtual_calls = is_virtual.then(|| format!("{reserved} reserved, {mapped} mapped"));
     let facts = [
-        ("Driver", Cell::text(driver)),
+        ("In use", Cell::list(known, ", ")),
         ("Virtual", Cell::or_blank(by_virtual_calls)),
         (
             "Note",

@@ -196,6 +196,8 @@ fn top(app: &App, process: Option<&Process>) -> Vec<Band> {
             Pane::table("kernels", kernels::kernels(process)),
         ];
         bands.push(Band::new(4, 3, beside.map(Pane::obvious)).filling());
+        let graphs = is_roomy(app.body).then(|| activity_graphs(process));
+        bands.push(Band::new(6, 3, graphs.into_iter().flatten()).filling());
         bands.push(Band::new(5, 3, [timeline_pane(app, process).obvious()]));
     }
     bands

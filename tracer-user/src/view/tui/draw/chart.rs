@@ -9,8 +9,8 @@ use crate::view::table::Cell;
 use crate::view::tui::pane::Graph;
 use crate::view::tui::theme;
 
-/// Columns of shares from 0 to 1, with a dot for each unknown one. Only zero is drawn as nothing.
-fn columns(shares: &[Option<f64>], area: Rect, buffer: &mut Buffer) {
+/// Columns of shares from 0 to 1, with a dot for each unknown one.
+fn columns(shares: &[Option<f64>], zero: &str, area: Rect, buffer: &mut Buffer) {
     let steps = u64::from(area.height) * 8;
     let heights = shares
         .iter()
@@ -21,8 +21,13 @@ fn columns(shares: &[Option<f64>], area: Rect, buffer: &mut Buffer) {
         .style(theme::ACCENT)
         .render(area, buffer);
     for (share, column) in shares.iter().zip(area.columns()) {
-        if share.is_none() && !area.is_empty() {
-            buffer.set_string(column.x, column.bottom() - 1, "·", theme::QUIET);
+        let mark = match share {
+            None => "·",
+            Some(0.0) => zero,
+            Some(_) => continue,
+        };
+        if !area.is_empty() {
+            buffer.set_string(column.x, column.bottom() - 1, mark, theme::QUIET);
         }
     }
 }
@@ -38,7 +43,7 @@ pub fn graph(graph: &Graph, area: Rect, buffer: &mut Buffer) -> String {
         .fold(graph.least_top, f64::max);
     let mut shares = vec![None; width - shown.len()];
     shares.extend(shown.iter().map(|value| value.map(|value| value / top)));
-    columns(&shares, area, buffer);
+    columns(&shares, "_", area, buffer);
     let latest = Cell::number(shown.last().copied().flatten(), 0, graph.show);
     match width {
         32.. if latest.is_known() => format!("{latest}, top {}", (graph.show)(top)),
@@ -77,6 +82,7 @@ pub fn histogram(counts: &[u64], area: Rect, buffer: &mut Buffer) {
     let shares: Vec<_> = used.iter().flat_map(bar).collect();
     columns(
         &shares,
+        " ",
         Rect {
             height: area.height - 1,
             ..area
