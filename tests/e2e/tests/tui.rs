@@ -51,16 +51,16 @@ fn one_key_attaches_and_others_pause_save_and_detach() {
     let (machine, mut app) = machine_with("hip_basic");
     let terminal = open(&machine, &app);
     terminal.press(&["a"]);
-    terminal.wait_for("attached");
+    terminal.wait_for("●");
     app.step("single n=300 ns=20000 kernel=2 sync=1");
     terminal.press(&["3"]);
     wait_for_row(&terminal, &["100%", "300"]);
     terminal.press(&["Enter"]);
     terminal.wait_for("void blas::gemm<float, 128>(work)");
     terminal.press(&["Escape", "1", "p"]);
-    terminal.wait_for("paused");
+    terminal.wait_for("○");
     terminal.press(&["p"]);
-    terminal.wait_for("attached");
+    terminal.wait_for("●");
 
     terminal.press(&["s"]);
     let recording = saved_file(&machine, false);
@@ -71,7 +71,7 @@ fn one_key_attaches_and_others_pause_save_and_detach() {
     assert_eq!(report["processes"][0]["dispatches"], 300);
 
     terminal.press(&["d"]);
-    terminal.wait_until("the detach", |screen| !screen.contains("attached"));
+    terminal.wait_until("the detach", |screen| !screen.contains('●'));
     terminal.press(&["q"]);
     assert_eq!(terminal.wait_for_exit(), 0);
     app.step("single n=10");

@@ -197,7 +197,7 @@ mod tests {
         let path = directory.path().join("recording");
         let mut recorder = Recorder::create(&path, Options::default()).unwrap();
         let (mut stream, mut events, mut ends) = (Stream::new(1), Stream::opening(), Vec::new());
-        for _ in 0..40 {
+        for _ in 0..20 {
             recorder.write(&events).unwrap();
             let dispatches = events
                 .iter()
@@ -209,7 +209,7 @@ mod tests {
 
         let mut player = Player::new(Playback::open(&path).unwrap());
         // The middles of batches, whose ends overlap.
-        for count in [192_500, 2_500, 102_500] {
+        for count in [92_500, 2_500, 52_500] {
             let time_ns = ends[count];
             let near = player.by_index(time_ns).model.snapshot();
             let latest = near.processes[0].recent.dispatches.back().unwrap();

@@ -4,10 +4,10 @@ use unicode_width::UnicodeWidthChar;
 
 use super::{Cell, Format, Need, Row, Table, names};
 
-/// A name is cut to this before a column of each need gives way to it.
-const fn room_for_names(rival: Need) -> usize {
+/// How far a name of this width is cut before a column of each need gives way to it.
+fn room_for_name(width: usize, rival: Need) -> usize {
     match rival {
-        Need::Always | Need::High => 9,
+        Need::Always | Need::High => (width / 2).clamp(9, 16),
         Need::Medium => 24,
         Need::Low | Need::Detail => 40,
     }
@@ -139,7 +139,7 @@ impl Fit {
         };
         let mut fit = Self { slots, gap };
         fit.drop_columns(width);
-        let spare = width.saturating_sub(fit.width(0));
+        let spare = width.saturating_sub(fit.width(|_| 0));
         for slot in fit.slots.iter_mut().filter(|slot| slot.is_elastic()) {
             slot.width = slot.width.min(spare);
         }
@@ -152,16 +152,18 @@ impl Fit {
         offered.sort_by_key(|slot| slot.need);
         for slot in offered {
             self.slots.push(slot);
-            if slot.need != Need::Always && self.width(room_for_names(slot.need)) > width {
+            if slot.need != Need::Always
+                && self.width(|name| room_for_name(name, slot.need)) > width
+            {
                 self.slots.pop();
             }
         }
         self.slots.sort_by_key(|slot| slot.column);
     }
 
-    fn width(&self, elastic: usize) -> usize {
+    fn width(&self, elastic: impl Fn(usize) -> usize) -> usize {
         let width = |slot: &Slot| match slot.is_elastic() {
-            true => slot.width.min(elastic) + self.gap,
+            true => slot.width.min(elastic(slot.width)) + self.gap,
             false => slot.width + self.gap,
         };
         let total: usize = self.slots.iter().map(width).sum();

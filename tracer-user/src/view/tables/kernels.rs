@@ -5,9 +5,10 @@ use crate::event::{Registers, Shape};
 use crate::snapshot::{GpuTime, KernelStats, Process, Snapshot, Spread};
 use crate::view::table::{Builder, Cell, Need::*, Table, row_id};
 
-/// Measured if the process is or was attached, and else estimated.
+/// Measured if an attach has reported any, and else estimated.
 pub fn kernels(process: &Process) -> Table {
-    let is_measured = process.attached || !process.kernels.is_empty();
+    let is_measured =
+        !process.kernels.is_empty() || (process.attached && process.sampled_kernels.is_empty());
     if is_measured {
         measured(process)
     } else {

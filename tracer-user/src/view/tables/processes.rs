@@ -5,8 +5,7 @@ use crate::event::{Exit, Pid};
 use crate::snapshot::{FindingKind, Process, Snapshot};
 use crate::view::table::{Builder, Cell, Need::*, ProcessKey, Table, Tone, row_id};
 
-const NO_PROCESS: &str =
-    "No process is using the HSA runtime. Start a ROCm program, and it will appear here.";
+const NO_PROCESS: &str = "No process that uses the HSA runtime is in view. Start a ROCm program, and it will appear here.";
 
 /// Those with an alarm, then the other live ones, then the ended.
 pub fn in_order(snapshot: &Snapshot) -> Vec<&Process> {

@@ -7,7 +7,7 @@ use anyhow::Context;
 
 use super::Transport;
 use super::app::{App, Remote};
-use super::screens::{PROCESSES, Screen};
+use super::screens::{DISPATCHES, Screen};
 use crate::control::Control;
 use crate::event::Pid;
 use crate::snapshot::Process;
@@ -48,7 +48,7 @@ impl App {
     /// The live processes that a key acts on, as they are now even if the display is frozen:
     /// the selected one, its whole job, or all below a launcher in the tree.
     pub fn targets(&self, whole_job: bool) -> Vec<&Process> {
-        let launcher = self.row(PROCESSES).filter(|row| row.process.is_none());
+        let launcher = self.launcher();
         let is_target = |process: &Process| match (launcher, self.process()) {
             (Some(row), _) => process
                 .identity
@@ -188,7 +188,7 @@ impl App {
         };
         let window = self.window(process).scaled(factor);
         let picked = self
-            .chosen_row(super::screens::DISPATCHES)
+            .chosen_row(DISPATCHES)
             .filter(|_| self.screen == Screen::Timeline);
         let mut dispatches = process.recent.dispatches.iter();
         let picked =

@@ -222,6 +222,11 @@ impl App {
             .get(self.cursors.get(&(self.screen, pane))?.index)
     }
 
+    /// The row under the cursor, if it is a launcher's in the tree.
+    pub fn launcher(&self) -> Option<&Row> {
+        self.row(PROCESSES).filter(|row| row.process.is_none())
+    }
+
     /// Builds the screen's panes and gives each its place.
     pub fn arrange(&mut self) {
         let process = self

@@ -191,9 +191,17 @@ fn top(app: &App, process: Option<&Process>) -> Vec<Band> {
         Band::new(0, 5, [Pane::table(PROCESSES, all).obvious()]),
     ];
     if let Some(process) = process {
+        // After a detach the measured figures stand still, and the estimates go on.
+        let is_watched =
+            !process.attached && process.ended_ns.is_none() && !process.sampled_kernels.is_empty();
+        let running = if is_watched {
+            kernels::sampled(process)
+        } else {
+            kernels::kernels(process)
+        };
         let beside = [
             Pane::table("calls", calls::calls(process)),
-            Pane::table("kernels", kernels::kernels(process)),
+            Pane::table("kernels", running),
         ];
         bands.push(Band::new(4, 3, beside.map(Pane::obvious)).filling());
         let graphs = is_roomy(app.body).then(|| activity_graphs(process));

@@ -225,15 +225,19 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         (app.table(super::PROCESSES).is_none(), "[]", "process"),
         (app.screen == Screen::Queues, "w", "save text"),
         (true, "q", "quit"),
-        (true, "Enter", "details"),
+        (process.is_some(), "Enter", "details"),
         (!is_hidden, "Tab", "next table"),
         (true, "<>", "sort"),
         (true, "o", "filter"),
         (true, "/", "search"),
         (is_live, "s", "save recording"),
     ];
-    let caption =
-        process.map(|process| truncate(&processes::caption(process), (width * 3 / 5).min(80)));
+    let launcher = app
+        .launcher()
+        .map(|row| format!("all below {}", row.cells[0]));
+    let caption = launcher
+        .or(process.map(processes::caption))
+        .map(|caption| truncate(&caption, width * 3 / 5));
     let mut line =
         Line::from_iter(caption.map(|caption| Span::styled(caption + " ", theme::HEADING)));
     for (_, key, action) in keys.into_iter().filter(|key| key.0) {

@@ -1,13 +1,13 @@
 //! A machine with one of everything, folded from events by the real model.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
 use crate::clock::SECOND_NS;
 use crate::event::{Event, Pid};
 use crate::model::Model;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Finding, FindingKind, Snapshot};
 
 pub const SERVER: Pid = 4100;
 pub const FIRST_RANK: Pid = 4200;
@@ -218,11 +218,49 @@ impl Script {
     }
 }
 
+/// In place of the model's, so that rewording a finding changes no picture.
+fn plant_findings(snapshot: &mut Snapshot) {
+    snapshot.findings.clear();
+    for process in &mut snapshot.processes {
+        let (kind, text) = match (process.pid, process.identity.rank) {
+            (SERVER, _) => (
+                FindingKind::LaunchBound,
+                "It is launch-bound: its GPU is busy 0.1% of the time.",
+            ),
+            (LEAKER, _) => (
+                FindingKind::Leak,
+                "Memory is growing by 3.8 GiB a minute, in allocations of 64.0 MiB.",
+            ),
+            (CRASHED, _) => (
+                FindingKind::Fault,
+                "A memory fault occurred on GPU 1 in kernel stencil.",
+            ),
+            (_, Some(5)) => (
+                FindingKind::Straggler,
+                "Rank 5 has not submitted: its queues are empty, while 7 peers are in a kernel.",
+            ),
+            _ => (
+                FindingKind::Stalled,
+                "A kernel is still running after at least 40.0 s in queue 1 on GPU 1.",
+            ),
+        };
+        process.findings = vec![Finding {
+            kind,
+            text: text.to_owned(),
+        }];
+    }
+}
+
 pub fn snapshot() -> Arc<Snapshot> {
-    let mut script = Script::default();
-    script.opening();
-    (1..=SECONDS).for_each(|second| script.second(second));
-    let mut model = Model::default();
-    script.0.into_iter().for_each(|event| model.fold(event));
-    Arc::new(model.snapshot())
+    static FOLDED: LazyLock<Arc<Snapshot>> = LazyLock::new(|| {
+        let mut script = Script::default();
+        script.opening();
+        (1..=SECONDS).for_each(|second| script.second(second));
+        let mut model = Model::default();
+        script.0.into_iter().for_each(|event| model.fold(event));
+        let mut snapshot = model.snapshot();
+        plant_findings(&mut snapshot);
+        Arc::new(snapshot)
+    });
+    FOLDED.clone()
 }

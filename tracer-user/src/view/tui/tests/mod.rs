@@ -72,7 +72,7 @@ impl Session {
                 key => KeyCode::Char(key),
             };
             self.app.handle(Event::Key(code.into()));
-            self.screen();
+            self.app.arrange();
         }
         self.screen()
     }
@@ -183,7 +183,8 @@ fn each_control_has_its_key() {
     assert_eq!(session.sent(), [Control::Attach(FIRST_RANK + 2)]);
     session.press("A");
     assert_eq!(session.sent(), ranks);
-    session.press("t/torchrun\na");
+    assert!(session.press("t/torchrun\n").contains("all below 4199"));
+    session.press("a");
     assert_eq!(session.sent(), ranks);
 }
 
@@ -301,9 +302,9 @@ proptest! {
         keys in "[-+0-9f?<>RtzoncCi/ \\[\\]↑↓←→⤓\n\t\x1b]{30}",
         click in (0u16..130, 0u16..45),
     ) {
-        static MACHINE: std::sync::LazyLock<Arc<Snapshot>> = std::sync::LazyLock::new(machine::snapshot);
-        let mut session = Session::over(MACHINE.clone(), size);
-        let screens = session.press(&keys) + &session.click(click.0, click.1);
+        let mut session = Session::over(machine::snapshot(), size);
+        let screens: String = keys.chars().map(|key| session.press(&key.to_string())).collect();
+        let screens = screens + &session.click(click.0, click.1);
         prop_assert!(!screens.contains('\x1b'));
     }
 }
