@@ -108,10 +108,11 @@ fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
     app.step("open");
     let (mut hsatop, address) = serve(&machine, &["--attach", "-p", &app.pid_text()]);
     let prometheus = Prometheus::scraping(&machine, &address);
-    app.step("single n=500 ns=5000 sync=1");
+    app.step("single n=500 ns=5000 kernel=1 sync=1");
     app.step("hang behind=3 wait=0");
     machine.reset_gpu(0);
 
+    prometheus.query("up == 1");
     let kernel = prometheus.query("hsatop_kernel_dispatches_total == 500");
     assert_eq!(kernel[0]["metric"]["pid"], app.pid_text());
     assert_eq!(kernel[0]["metric"]["comm"], r#"a"b\c\n\u{1b}"#);

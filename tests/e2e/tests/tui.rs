@@ -5,6 +5,9 @@ use std::process::Command;
 
 use e2e::{Launch, Machine, Process, Rocm, Terminal, wait_for, wait_until};
 
+/// The end of the name of the kernel that `hang` never finishes.
+const HUNG_KERNEL: &str = "128>(work)";
+
 fn machine_with(workload: &str) -> (Machine, Process) {
     let machine = Machine::new(Rocm::V6, &["gfx90a"]);
     let mut app = machine.start(workload);
@@ -14,7 +17,7 @@ fn machine_with(workload: &str) -> (Machine, Process) {
 
 fn watching(machine: &Machine, app: &Process) -> Command {
     let mut hsatop = machine.hsatop(["-d", "0.2", "-p", &app.pid_text()]);
-    hsatop.current_dir(machine.root());
+    hsatop.current_dir(machine.file(""));
     hsatop
 }
 
@@ -39,7 +42,7 @@ fn wait_for_row(terminal: &Terminal, words: &[&str]) {
 
 fn saved_file(machine: &Machine, is_text: bool) -> String {
     wait_for("the saved file", || {
-        let mut names = fs::read_dir(machine.root())
+        let mut names = fs::read_dir(machine.file(""))
             .ok()?
             .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
         names.find(|name| name.starts_with("hsatop-") && name.ends_with(".txt") == is_text)
@@ -81,15 +84,15 @@ fn one_key_attaches_and_others_pause_save_and_detach() {
 #[test]
 fn a_hang_from_before_is_on_the_first_screen_and_one_key_saves_its_evidence() {
     let (machine, mut app) = machine_with("hsa_basic");
-    app.step("hang behind=32 wait=0 kernel=1");
+    app.step("hang behind=32 wait=0");
     let terminal = open(&machine, &app);
     terminal.wait_for("stalled");
     terminal.press(&["f", "Enter"]);
-    wait_for_row(&terminal, &["33", "reduce(work)"]);
+    wait_for_row(&terminal, &["33", HUNG_KERNEL]);
     terminal.press(&["w"]);
     terminal.wait_for("Wrote hsatop-");
     let text = fs::read_to_string(machine.file(&saved_file(&machine, true))).unwrap();
-    for part in ["stalled", "READ  WRITE", "reduce(work)", "Threads"] {
+    for part in ["stalled", "READ  WRITE", HUNG_KERNEL, "Threads"] {
         assert!(text.contains(part), "no {part} in\n{text}");
     }
 }
@@ -202,7 +205,7 @@ fn no_color_keeps_the_selection_visible_and_resizing_redraws() {
     terminal.wait_for("a attach");
     let styled = terminal.styled_screen();
     assert!(
-        styled.contains("\x1b[7m") && !styled.contains("38;5;"),
+        styled.contains("7m1Top") && !styled.contains("38;5;"),
         "{styled:?}"
     );
     terminal.resize(20, 5);
@@ -244,10 +247,10 @@ fn replay_seeks_and_zooms_to_one_dispatch_without_root() {
 #[test]
 fn batch_prints_the_same_tables_as_text() {
     let (machine, mut app) = machine_with("hsa_basic");
-    app.step("hang behind=2 wait=0 kernel=1");
+    app.step("hang behind=2 wait=0");
     let mut batch = watching(&machine, &app).arg("--batch").start();
     let row = wait_for("the queue", || {
-        Some(batch.line()).filter(|line| line.contains("reduce(work)") && line.contains('≥'))
+        Some(batch.line()).filter(|line| line.contains(HUNG_KERNEL) && line.contains('≥'))
     });
     assert_eq!(
         row.split_whitespace().skip(1).take(4).collect::<Vec<_>>(),
