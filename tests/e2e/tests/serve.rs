@@ -110,7 +110,6 @@ fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
     let prometheus = Prometheus::scraping(&machine, &address);
     app.step("single n=500 ns=5000 kernel=1 sync=1");
     app.step("hang behind=3 wait=0");
-    machine.reset_gpu(0);
 
     prometheus.query("up == 1");
     let kernel = prometheus.query("hsatop_kernel_dispatches_total == 500");
@@ -118,6 +117,7 @@ fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
     assert_eq!(kernel[0]["metric"]["comm"], r#"a"b\c\n\u{1b}"#);
     prometheus
         .query("hsatop_process_queue_stalled_seconds > 0 and hsatop_process_pending_packets == 4");
+    machine.emit_smi(0, "3 1 HWS hang");
     prometheus.query(r#"ALERTS{alertname="GpuFaultOrReset", alertstate="firing", gpu="0"}"#);
 
     let dashboard = fs::read_to_string(repository().join("packaging/grafana/hsatop.json")).unwrap();

@@ -120,6 +120,16 @@ impl Table {
             .or_else("")
     }
 
+    /// Makes a column that would be wrapped, or shortened as a name, be cut at its end.
+    pub fn cut_at_end(&mut self) {
+        let is_elastic =
+            |column: &&mut Column| matches!(column.format, Format::Name | Format::Prose);
+        self.columns
+            .iter_mut()
+            .filter(is_elastic)
+            .for_each(|column| column.format = Format::Line);
+    }
+
     pub fn has_headings(&self) -> bool {
         self.columns.iter().any(|column| !column.heading.is_empty())
     }

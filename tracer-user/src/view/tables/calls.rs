@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use tracer_common::catalogue::{self, Kind, is_failure, status_name};
 
-use super::{elapsed, instant, known_sum};
+use super::{elapsed, instant, known_sum, newest_first};
 use crate::event::Call;
 use crate::snapshot::{CallStats, Process, Snapshot};
 use crate::view::table::{Cell, Need::*, Table, Tone, row_id};
@@ -123,22 +123,23 @@ pub fn outcome(call: &Call) -> Cell {
 }
 
 pub fn log(snapshot: &Snapshot, process: &Process) -> Table {
-    Table::of("Call log, newest first", process.recent.calls.iter().rev())
-        .id(|call| row_id((call.tid, call.start_ns)))
-        .text(High, "TIME", "", |call| instant(snapshot, call.start_ns))
-        .number(High, "TID", "", |call| Cell::id(call.tid))
-        .number(Always, "TOOK", "", |call| {
-            elapsed(Some(call.start_ns), call.end_ns)
-        })
-        .line("CALL", |call| Cell::text(invocation(call)))
-        .text(High, "RESULT", "", |call| outcome(call))
-        .number(
-            Low,
-            "CAUSE",
-            "shared with the dispatches and copies that it caused",
-            |call| call.correlation.map_or_else(Cell::blank, Cell::exact),
-        )
-        .or_else(
-            "No single call has been reported. Press l to log every call, which slows the target.",
-        )
+    Table::of(
+        "Call log, newest first",
+        newest_first(process.recent.calls.iter()),
+    )
+    .id(|call| row_id((call.tid, call.start_ns)))
+    .text(High, "TIME", "", |call| instant(snapshot, call.start_ns))
+    .number(High, "TID", "", |call| Cell::id(call.tid))
+    .number(Always, "TOOK", "", |call| {
+        elapsed(Some(call.start_ns), call.end_ns)
+    })
+    .line("CALL", |call| Cell::text(invocation(call)))
+    .text(High, "RESULT", "", |call| outcome(call))
+    .number(
+        Low,
+        "CAUSE",
+        "shared with the dispatches and copies that it caused",
+        |call| call.correlation.map_or_else(Cell::blank, Cell::exact),
+    )
+    .or_else("None reported. In the live view, l logs every call, which slows the targets.")
 }

@@ -133,7 +133,7 @@ pub fn sampled(process: &Process) -> Table {
     .number(Medium, "SAMPLES", "", |k| Cell::exact(k.samples))
     .name("KERNEL", |k| Cell::text(&k.name))
     .detail("SYMBOL", |k| Cell::text(&k.symbol))
-    .or_else("No kernel was caught running. Press a to attach and see every one.")
+    .or_else("No kernel was caught running. An attach (a) shows every one.")
 }
 
 fn percentiles(spread: Option<Spread>) -> Cell {

@@ -103,7 +103,7 @@ pub fn totals(process: &Process) -> Table {
     let parts = [
         (memory.driver_bytes, "by the driver"),
         (process.live_bytes, "traced"),
-        (memory.untraced_bytes, "older or the runtime's"),
+        (memory.untraced_bytes, "older or ROCm's own"),
     ];
     let known = parts
         .iter()
@@ -129,6 +129,17 @@ fn total_bytes(group: &AllocationGroup) -> u64 {
     group.each_bytes.saturating_mul(group.count)
 }
 
+/// From the first frame outside HIP, whose own are the same for every caller.
+fn caller(stack: &[String]) -> Cell {
+    let first = stack
+        .iter()
+        .position(|frame| !frame.contains("libamdhip64"));
+    match &stack[first.unwrap_or(0)..] {
+        [] => Cell::unknown(),
+        frames => Cell::list(frames, " ← "),
+    }
+}
+
 pub fn allocations(snapshot: &Snapshot, process: &Process) -> Table {
     Table::of(
         "Live allocations made since watching began",
@@ -150,10 +161,8 @@ pub fn allocations(snapshot: &Snapshot, process: &Process) -> Table {
     .text(Medium, "POOL", "", |group| {
         Cell::or_unknown(group.pool.as_deref())
     })
-    .line("CALLER", |group| match &*group.stack {
-        [] => Cell::unknown(),
-        stack => Cell::list(stack, " ← "),
-    })
+    .line("CALLER", |group| caller(&group.stack))
+    .detail("WHOLE STACK", |group| Cell::list(&*group.stack, " ← "))
     .or_else(match process.live_bytes {
         Some(_) => "None.",
         None => "Allocations are not traced here.",

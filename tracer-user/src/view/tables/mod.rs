@@ -18,7 +18,14 @@ use crate::snapshot::{Process, Snapshot};
 use crate::text;
 
 /// Said by each table that only an attached process fills.
-const NEEDS_ATTACH: &str = "Seen only from inside: press a to attach.";
+const NEEDS_ATTACH: &str = "Seen only when attached: in the live view, press a.";
+
+/// Each row of a log is worded anew for every frame.
+const MOST_LOGGED: usize = 1000;
+
+fn newest_first<T>(oldest_first: impl DoubleEndedIterator<Item = T>) -> impl Iterator<Item = T> {
+    oldest_first.rev().take(MOST_LOGGED)
+}
 
 /// Why a table that is filled from inside has no row.
 fn none_from_inside(process: &Process, otherwise: &'static str) -> &'static str {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{elapsed, instant, kernels, none_from_inside};
+use super::{elapsed, instant, kernels, newest_first, none_from_inside};
 use crate::event::{Dispatch, GpuIndex, Timing};
 use crate::snapshot::{Process, Snapshot};
 use crate::text;
@@ -20,10 +20,10 @@ pub fn dispatches(
     process: &Process,
     wanted: impl Fn(&Dispatch) -> bool,
 ) -> Table {
-    let latest = process.recent.dispatches.iter().rev();
+    let latest = process.recent.dispatches.iter();
     let table = Table::of(
         "Latest dispatches",
-        latest.filter(|dispatch| wanted(dispatch)),
+        newest_first(latest.filter(|dispatch| wanted(dispatch))),
     )
     .id(|d| dispatch_id(d))
     .text(High, "SUBMITTED", "", |d| instant(snapshot, d.submit_ns))
@@ -67,7 +67,7 @@ pub fn submits(snapshot: &Snapshot, process: &Process) -> Table {
                 ),
             }
         });
-    Table::of(&title, process.recent.submits.iter().rev())
+    Table::of(&title, newest_first(process.recent.submits.iter()))
         .id(|s| row_id((s.queue, s.first_index)))
         .text(High, "SUBMITTED", "when the doorbell rang", |s| {
             instant(snapshot, s.submit_ns)
@@ -104,7 +104,7 @@ pub fn barriers(snapshot: &Snapshot, process: &Process) -> Table {
     let setters = setters(process);
     let count = process.gpu_time.as_ref().map(|time| time.barriers);
     let title = count.map_or("Barriers".to_owned(), |count| format!("Barriers: {count}"));
-    Table::of(&title, process.recent.barriers.iter().rev())
+    Table::of(&title, newest_first(process.recent.barriers.iter()))
         .id(|b| row_id((b.queue, b.index)))
         .text(High, "SUBMITTED", "", |b| instant(snapshot, b.submit_ns))
         .number(Always, "QUEUE", "", |b| Cell::exact(b.queue))
@@ -157,7 +157,7 @@ pub fn copy_totals(process: &Process) -> Table {
 
 pub fn copies(snapshot: &Snapshot, process: &Process) -> Table {
     let gpu = |gpu: Option<GpuIndex>| gpu.map_or_else(Cell::blank, Cell::id);
-    Table::of("Latest copies", process.recent.copies.iter().rev())
+    Table::of("Latest copies", newest_first(process.recent.copies.iter()))
         .id(|c| row_id((c.tid, c.submit_ns)))
         .text(High, "SUBMITTED", "", |c| instant(snapshot, c.submit_ns))
         .number(Low, "TID", "", |c| Cell::id(c.tid))
@@ -191,7 +191,7 @@ pub fn scratch(snapshot: &Snapshot, process: &Process) -> Table {
             Cell::duration(time.scratch_total_ns)
         )
     });
-    Table::of(&title, process.recent.scratch.iter().rev())
+    Table::of(&title, newest_first(process.recent.scratch.iter()))
         .id(|s| row_id((s.queue, s.start_ns)))
         .text(High, "TIME", "", |s| instant(snapshot, s.start_ns))
         .text(Always, "OPERATION", "", |s| Cell::text(&s.operation))

@@ -74,6 +74,7 @@ impl App {
         control: impl Fn(Pid) -> Control,
         [doing, needless]: [&str; 2],
     ) {
+        self.is_chosen = true;
         let targets = self.targets(whole_job);
         let pids: Vec<Pid> = targets
             .iter()

@@ -16,7 +16,7 @@ use crate::control::Control;
 use crate::event::Notice;
 use crate::snapshot::{Process, Snapshot};
 use crate::view::table::{ProcessKey, Row, Table, row_id};
-use crate::view::tables::processes;
+use crate::view::tables::{findings, processes};
 
 /// How long a message stays, in the time of the snapshots.
 const MESSAGE_NS: u64 = 3 * SECOND_NS;
@@ -59,6 +59,8 @@ pub struct App {
     pub remote: Remote,
     pub screen: Screen,
     pub selected: Option<ProcessKey>,
+    /// The user has picked that process, or acted on it.
+    pub is_chosen: bool,
     pub overlay: Option<Overlay>,
     /// With the time at which it goes, unless a key is pressed first.
     pub message: Option<(String, u64)>,
@@ -90,6 +92,7 @@ impl App {
             remote,
             screen: Screen::Top,
             selected: None,
+            is_chosen: false,
             overlay: None,
             message: None,
             asked_ns: None,
@@ -166,7 +169,25 @@ impl App {
         })
     }
 
-    pub fn select(&mut self, process: ProcessKey) {
+    pub fn choose(&mut self, process: ProcessKey) {
+        self.select(process);
+        self.is_chosen = true;
+    }
+
+    /// Until the user has chosen a process, a screen opens on the one that its alarm is about.
+    pub fn show(&mut self, screen: Screen) {
+        self.screen = screen;
+        self.zoomed = false;
+        let mut all = findings::ranked(&self.snapshot).into_iter();
+        let alarm = all.find(|(_, finding)| {
+            finding.kind.is_alarm() && Screen::explaining(finding.kind) == screen
+        });
+        if let Some((Some(culprit), _)) = alarm.filter(|_| !self.is_chosen) {
+            self.select(culprit.into());
+        }
+    }
+
+    fn select(&mut self, process: ProcessKey) {
         self.selected = Some(process);
         for ((_, pane), cursor) in &mut self.cursors {
             if *pane == PROCESSES {

@@ -206,11 +206,6 @@ impl App {
         }
     }
 
-    fn show(&mut self, screen: Screen) {
-        self.screen = screen;
-        self.zoomed = false;
-    }
-
     fn next_screen(&mut self, step: isize) {
         let screens = Screen::ALL.map(|tab| tab.0);
         self.show(neighbour(&screens, Some(&self.screen), step).unwrap_or(self.screen));
@@ -233,7 +228,7 @@ impl App {
             None => self.listed().into_iter().map(ProcessKey::from).collect(),
         };
         if let Some(process) = neighbour(&keys, self.selected.as_ref(), step) {
-            self.select(process);
+            self.choose(process);
         }
     }
 
@@ -250,7 +245,7 @@ impl App {
             return;
         };
         if let Some(process) = process {
-            self.select(process);
+            self.choose(process);
         }
         let cursor = self.cursor(pane);
         // At the top of a log, the cursor follows the newest row.
@@ -348,7 +343,7 @@ impl App {
         let (process, details) = (row.process, help::details(table, row));
         let histogram = row.histogram.clone();
         if let Some(process) = process {
-            self.select(process);
+            self.choose(process);
         }
         match evidence {
             Some(screen) if screen != self.screen => self.show(screen),

@@ -71,10 +71,14 @@ async fn show(mut snapshots: watch::Receiver<Arc<Snapshot>>, remote: Remote) -> 
     loop {
         terminal.draw(|frame| draw::all(&mut app, frame.buffer_mut()))?;
         tokio::select! {
-            changed = snapshots.changed() => match changed {
-                Ok(()) => app.receive(snapshots.borrow_and_update().clone()),
-                Err(_) => return Ok(()),
-            },
+            // However long a frame takes, signals and keys come before the next one.
+            biased;
+            _ = stop.recv() => terminal.stop()?,
+            _ = resume.recv() => terminal.enter()?,
+            _ = terminate.recv() => return Ok(()),
+            _ = hangup.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+            _ = quit.recv() => return Ok(()),
             mut event = input.recv() => {
                 if event.is_none() {
                     return Ok(());
@@ -93,12 +97,10 @@ async fn show(mut snapshots: watch::Receiver<Arc<Snapshot>>, remote: Remote) -> 
                     }
                 }
             }
-            _ = stop.recv() => terminal.stop()?,
-            _ = resume.recv() => terminal.enter()?,
-            _ = terminate.recv() => return Ok(()),
-            _ = hangup.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
-            _ = quit.recv() => return Ok(()),
+            changed = snapshots.changed() => match changed {
+                Ok(()) => app.receive(snapshots.borrow_and_update().clone()),
+                Err(_) => return Ok(()),
+            },
         }
     }
 }

@@ -165,6 +165,9 @@ fn top(app: &App, process: Option<&Process>) -> Vec<Band> {
     let snapshot = &*app.snapshot;
     let listed = app.listed();
     let mut all = processes::processes(&listed, app.whole_commands);
+    if snapshot.time_ns == 0 {
+        all.when_empty = "Looking for processes.".to_owned();
+    }
     if app.tree {
         tree::arrange(&mut all, &listed);
     }
@@ -179,15 +182,19 @@ fn top(app: &App, process: Option<&Process>) -> Vec<Band> {
     let halves = halves
         .map(|(half, some)| Pane::table(numbered(half), gpus::gpus(snapshot, some)).obvious());
 
-    let found = if_any(FINDINGS, findings::findings(snapshot, |_, _| true));
+    let (mut found, mut notices) = (
+        findings::findings(snapshot, |_, _| true),
+        findings::notices(snapshot),
+    );
+    // On a small screen, the start of each is worth more than the whole of the first.
+    if !is_roomy(app.body) && found.rows.len() + notices.rows.len() > 2 {
+        found.cut_at_end();
+        notices.cut_at_end();
+    }
     let mut bands = vec![
         Band::new(2, 9, halves),
-        Band::new(1, 6, found),
-        Band::new(
-            3,
-            2,
-            if_any("notices", findings::notices(snapshot)).map(Pane::obvious),
-        ),
+        Band::new(1, 4, if_any(FINDINGS, found)),
+        Band::new(3, 1, if_any("notices", notices).map(Pane::obvious)),
         Band::new(0, 5, [Pane::table(PROCESSES, all).obvious()]),
     ];
     if let Some(process) = process {

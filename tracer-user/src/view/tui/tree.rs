@@ -28,7 +28,7 @@ pub fn arrange(table: &mut Table, processes: &[&Process]) {
     let Some(column) = table.columns.iter().position(|c| c.format == Format::Name) else {
         return;
     };
-    table.columns[column].format = Format::Line;
+    table.cut_at_end();
     for (pid, node) in root.children {
         let (pid, node) = nearest_shared(pid, node);
         add(table, column, pid, node, ("", ""));

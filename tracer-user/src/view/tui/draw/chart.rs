@@ -67,7 +67,12 @@ pub fn histogram(counts: &[u64], area: Rect, buffer: &mut Buffer) {
     if area.height < 2 {
         return;
     }
-    let used = &counts[first..=last];
+    // Empty neighbours show that a narrow distribution is one.
+    let margin = 5usize.saturating_sub(last - first) / 2;
+    let first = first.saturating_sub(margin);
+    let used: Vec<u64> = (first..=(last + margin).min(63))
+        .map(|bucket| counts.get(bucket).copied().unwrap_or(0))
+        .collect();
     let each = (usize::from(area.width) / used.len()).clamp(1, WIDEST_BAR);
     let most = used.iter().copied().max().unwrap_or(1) as f64;
     let bar = |&count: &u64| {

@@ -213,7 +213,11 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         (app.screen == Screen::Timeline, "+-←→", "zoom, pan"),
         (!is_live, ",.", "seek"),
         (is_live && app.screen == Screen::Counters, "C", "counters"),
-        (is_live && app.screen == Screen::Calls, "l", "log all"),
+        (
+            is_live && matches!(app.screen, Screen::Calls | Screen::Timeline),
+            "l",
+            "log calls",
+        ),
         (attached == Some(false), "a", "attach"),
         (
             attached == Some(false) && app.targets(true).len() > 1,

@@ -135,10 +135,11 @@ fn pages_and_variants() {
     session.select(SERVER);
     insta::assert_snapshot!("kernel_in_whole", session.press("3\n"));
     insta::assert_snapshot!("tree", session.press("tz"));
-    insta::assert_snapshot!(
-        "no_process",
-        Session::over(Arc::default(), (80, 24)).screen()
-    );
+    let idle = Snapshot {
+        time_ns: SECOND_NS,
+        ..Snapshot::default()
+    };
+    insta::assert_snapshot!("no_process", Session::over(idle.into(), (80, 24)).screen());
 
     let mut crowded = Snapshot::clone(&machine::snapshot());
     let like_first = |index| {
@@ -186,6 +187,15 @@ fn each_control_has_its_key() {
     assert!(session.press("t/torchrun\n").contains("all below 4199"));
     session.press("a");
     assert_eq!(session.sent(), ranks);
+}
+
+#[test]
+fn a_screen_opens_on_its_culprit_until_the_user_has_chosen() {
+    let mut session = Session::small();
+    for (keys, pid) in [("5", LEAKER), ("2", FIRST_RANK + 5), ("↓5", FIRST_RANK + 6)] {
+        session.press(keys);
+        assert_eq!(session.app.selected.unwrap().pid, pid, "{keys}");
+    }
 }
 
 #[test]

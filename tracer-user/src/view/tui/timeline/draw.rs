@@ -11,7 +11,7 @@ use crate::view::table::fit::{truncate, width_of};
 use crate::view::table::{Cell, names};
 use crate::view::tui::theme;
 
-const LEGEND: &str = "▼ submit  ▁▄█ share of the cell  ? untimed  · not held  ◆ selected";
+const LEGEND: &str = "▼ submit  ▁▄█ share of the cell  ? untimed  · unknown  ◆ selected";
 
 impl Timeline {
     /// `selected` is the dispatch to point out.

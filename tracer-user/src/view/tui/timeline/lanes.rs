@@ -155,11 +155,8 @@ fn threads(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> 
     let submits = recent.submits.iter().map(|s| (s.tid, submit(s.submit_ns)));
     let copies = recent.copies.iter().map(|c| (c.tid, submit(c.submit_ns)));
 
-    let oldest = [
-        recent.calls.front().map(|c| c.start_ns),
-        recent.dispatches.front().map(|d| d.submit_ns),
-    ];
-    let known_from_ns = oldest.into_iter().flatten().max().unwrap_or(u64::MAX);
+    // Without a log of calls, nothing says what a thread did between its submits.
+    let known_from_ns = recent.calls.front().map_or(u64::MAX, |call| call.start_ns);
     let lanes = gather(
         waits
             .chain(calls)
