@@ -91,6 +91,7 @@ pub fn of_runtime(hsa: Hsa, nodes: &[Node]) -> Result<Vec<Agent>> {
             Some(known) => {
                 (agent.index, agent.hardware_queues) = (known.index, known.hardware_queues);
                 agent.xccs = agent.xccs.or(known.xccs);
+                agent.shader_engines = agent.shader_engines.or(known.shader_engines);
             }
             None => agent.index = agent.node.checked_sub(cpus),
         }
@@ -123,12 +124,14 @@ fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
         return Ok(any);
     }
     let gfx = text(NAME);
+    // ROCm 5.2, which knows no XCCs either, gives the number of arrays for that of engines.
+    let counts_engines = count(NUM_XCC).is_some() || count(NUM_SHADER_ARRAYS_PER_SE) == Some(1);
     Ok(Agent {
         family: gfx.as_deref().and_then(family),
         gfx,
         pci_address: number(BDFID)
             .map(|location| pci_address(number(DOMAIN).unwrap_or(0), location)),
-        shader_engines: count(NUM_SHADER_ENGINES),
+        shader_engines: count(NUM_SHADER_ENGINES).filter(|_| counts_engines),
         arrays_per_engine: count(NUM_SHADER_ARRAYS_PER_SE),
         xccs: count(NUM_XCC),
         simds_per_cu: count(NUM_SIMDS_PER_CU),

@@ -25,6 +25,7 @@ const PARTS: u64 = 5;
 const LEAST_GROWTH_BYTES: u64 = 1 << 20;
 /// The last rise must be this share of the mean one, or the growth is levelling off.
 const LEAST_LAST_RISE: f64 = 0.4;
+const TOLERATED_PAUSE_NS: u64 = 3 * SECOND_NS;
 const MOST_FRAMES_NAMED: usize = 2;
 
 struct Growth<'a> {
@@ -128,7 +129,8 @@ fn growth(
     let slope = |from: (u64, u64), to: (u64, u64)| {
         (to.0 - from.0) as f64 / to.1.saturating_sub(from.1) as f64
     };
-    let keeps_rising = floors.is_sorted_by(|a, b| a.0 < b.0)
+    let keeps_rising = !has_ceased(&history[before..], &bytes)
+        && floors.is_sorted_by(|a, b| a.0 < b.0)
         && last.0 - first.0 >= LEAST_GROWTH_BYTES
         && slope(before_last, last) >= LEAST_LAST_RISE * slope(first, last);
     keeps_rising.then(|| Growth {
@@ -136,6 +138,27 @@ fn growth(
         over_ns: last.1.saturating_sub(first.1).max(1),
         parts,
     })
+}
+
+/// Whether the present pause is longer than those between the earlier rises. A long window ends
+/// in a long part, and would go on showing growth that has ceased.
+fn has_ceased(window: &[Moment], bytes: impl Fn(&Moment) -> Option<u64>) -> bool {
+    // Going back in time, each new low is a moment after which memory rose for good.
+    let (mut low, mut times) = (None, Vec::new());
+    for moment in window.iter().rev() {
+        if low.is_none() || bytes(moment) < low {
+            low = bytes(moment);
+            times.push(moment.time_ns);
+        }
+    }
+    let mut pauses = times.windows(2).map(|pair| pair[0].saturating_sub(pair[1]));
+    let present_ns = pauses.next().unwrap_or(u64::MAX);
+    present_ns
+        > pauses
+            .max()
+            .unwrap_or(0)
+            .saturating_mul(2)
+            .max(TOLERATED_PAUSE_NS)
 }
 
 fn headline(process: &Process, subject: &str, growth: &Growth) -> String {

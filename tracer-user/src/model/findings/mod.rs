@@ -12,14 +12,14 @@ mod tests;
 mod verdict;
 mod words;
 
-use crate::snapshot::{Finding, Process, Snapshot};
+use crate::snapshot::{Finding, Gpu, Process, Snapshot};
 
 /// Fills in the findings of the machine and of each process, the gravest first.
 pub fn assess(snapshot: &mut Snapshot) {
     let stall_after_ns = stall::threshold_ns(&snapshot.host);
     let mut stragglers = straggler::among(&snapshot.processes, stall_after_ns);
     for (place, process) in snapshot.processes.iter_mut().enumerate() {
-        process.findings = of_process(process, stall_after_ns);
+        process.findings = of_process(process, &snapshot.gpus, stall_after_ns);
         process.findings.extend(stragglers.remove(&place));
         process.findings.sort_by_key(|finding| finding.kind);
     }
@@ -32,12 +32,12 @@ pub fn assess(snapshot: &mut Snapshot) {
     snapshot.findings = findings;
 }
 
-fn of_process(process: &Process, stall_after_ns: u64) -> Vec<Finding> {
+fn of_process(process: &Process, gpus: &[Gpu], stall_after_ns: u64) -> Vec<Finding> {
     let mut findings = stall::assess(process, stall_after_ns);
     findings.extend(faults::fault(process));
     // A GPU that is stuck is not one that limits the job.
     if findings.is_empty() {
-        findings.extend(verdict::assess(process));
+        findings.extend(verdict::assess(process, gpus));
     }
     let rules = [
         leak::assess,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::recent::has_been_idle;
+use super::recent::{Stretch, has_been_idle, is_active};
 use super::stall;
 use super::words::{self, counted};
 use crate::event::{Exit, Pid, QueueState};
@@ -80,7 +80,10 @@ fn of_job(job: &[Member], threshold_ns: u64) -> Vec<(usize, Finding)> {
         return Vec::new();
     };
     let is_odd = |(place, process): &&Member| {
-        waiters.iter().all(|(waiter, _)| waiter != place) && is_contemporary(process, waiters[0].1)
+        waiters
+            .iter()
+            .all(|(other, waiter)| other != place && !has_same_rank(process, waiter))
+            && is_contemporary(process, waiters[0].1)
     };
     let odd: Vec<_> = job.iter().filter(is_odd).collect();
     let is_ranked = waiters[0].1.identity.rank.is_some();
@@ -111,6 +114,11 @@ fn of_job(job: &[Member], threshold_ns: u64) -> Vec<(usize, Finding)> {
         .collect()
 }
 
+/// Then they are of two jobs.
+fn has_same_rank(a: &Process, b: &Process) -> bool {
+    a.identity.rank.is_some() && a.identity.rank == b.identity.rank
+}
+
 /// Leaves out a process of an earlier or a later run under the same launcher.
 fn is_contemporary(process: &Process, peer: &Process) -> bool {
     let began_ns = |process: &Process| process.identity.started_ns.unwrap_or(process.first_seen_ns);
@@ -129,6 +137,9 @@ fn who(process: &Process) -> String {
 /// `None` for one that may be just about to join its peers, or is no part of their work.
 fn difference(process: &Process, kernel: &str, threshold_ns: u64) -> Option<String> {
     let is_ranked = process.identity.rank.is_some();
+    if process.ended_ns.is_some() {
+        return (is_ranked || process.exit != Some(Exit::Code(0))).then(|| "has ended".to_owned());
+    }
     if let Some(queue) = stall::culprits(process, threshold_ns).first() {
         let head = queue
             .head_kernel
@@ -143,13 +154,9 @@ fn difference(process: &Process, kernel: &str, threshold_ns: u64) -> Option<Stri
     if heads.any(|head| head == kernel) {
         return None;
     }
-    if has_been_idle(process, threshold_ns / 2) && process.exit != Some(Exit::Code(0)) {
+    if has_been_idle(process, threshold_ns / 2) {
         return Some("has not submitted: its queues are empty".to_owned());
     }
-    let other = if process.ended_ns.is_some() {
-        "has ended"
-    } else {
-        "is still busy with other work"
-    };
-    is_ranked.then(|| other.to_owned())
+    let is_working = Stretch::last(process, 1).any(is_active);
+    (is_ranked && is_working).then(|| "is still busy with other work".to_owned())
 }

@@ -3,6 +3,7 @@
 //! A [`sampler`] thread has each process's [`observer`] read it at random moments, and leaves
 //! the results in its [`tally`]. The end of an interval turns the tally into events.
 
+mod glimpse;
 mod image;
 mod names;
 mod observer;
@@ -10,6 +11,7 @@ mod place;
 mod queue;
 mod sampler;
 mod scan;
+mod stacks;
 mod tally;
 mod threads;
 
@@ -18,6 +20,7 @@ use std::sync::Arc;
 
 use self::observer::Watched;
 use self::sampler::Sampler;
+use self::stacks::StackReader;
 use super::identity::TICK_NS;
 use super::{Round, Target};
 use crate::clock::{self, SECOND_NS};
@@ -29,6 +32,7 @@ const DISCOVERY_NS: u64 = 2 * SECOND_NS;
 pub struct Peek {
     watched: HashMap<Pid, Arc<Watched>>,
     sampler: Sampler,
+    stacks: StackReader,
     started_ns: u64,
     has_polled: bool,
 }
@@ -44,6 +48,7 @@ impl Peek {
         Self {
             watched: HashMap::new(),
             sampler: Sampler::start(),
+            stacks: StackReader::start(),
             started_ns: clock::now_ns(),
             has_polled: false,
         }
@@ -98,7 +103,14 @@ impl Peek {
             }
             for target in round.targets {
                 let is_new = self.began_under_observation(target, round.now_ns);
-                let watch = || Arc::new(Watched::new(target, round.gpus, is_new));
+                let watch = || {
+                    Arc::new(Watched::new(
+                        target,
+                        round.gpus,
+                        is_new,
+                        self.stacks.clone(),
+                    ))
+                };
                 self.watched.entry(target.pid).or_insert_with(watch);
             }
             self.sampler.set(self.watched.values().cloned().collect());

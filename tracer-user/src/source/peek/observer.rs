@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::names::Names;
 use super::queue::{self, Found, Reading};
 use super::scan::Scanner;
+use super::stacks::{StackReader, Stacks, UNCHANGED_NS};
 use super::tally::Tally;
 use super::threads::ThreadWatch;
 use crate::clock::{self, SECOND_NS};
@@ -20,8 +21,6 @@ const THREADS_SHARE: f64 = 0.005;
 const EAGER_SCAN_SHARE: f64 = 0.05;
 const NEWBORN_NS: u64 = 2 * SECOND_NS;
 const SCAN_PERIOD_NS: u64 = SECOND_NS / 20;
-/// How often the rings are searched for what a barrier at a head is waiting for.
-const DEBT_PERIOD_NS: u64 = SECOND_NS;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pass {
@@ -51,6 +50,7 @@ struct Observer {
     next_scan_ns: u64,
     threads: ThreadWatch,
     threads_pace: Pace,
+    stacks: Stacks,
 }
 
 /// An address space, and what has been found in it.
@@ -60,11 +60,15 @@ struct Space {
     names: Names,
     queues: Vec<Found>,
     debts: queue::Debts,
-    next_debts_ns: u64,
 }
 
 impl Watched {
-    pub(super) fn new(process: &crate::source::Target, gpus: &[GpuInfo], is_new: bool) -> Self {
+    pub(super) fn new(
+        process: &crate::source::Target,
+        gpus: &[GpuInfo],
+        is_new: bool,
+        stacks: StackReader,
+    ) -> Self {
         let now_ns = clock::now_ns();
         let observer = Target::open(process.pid).ok().map(|target| Observer {
             target,
@@ -74,6 +78,7 @@ impl Watched {
             next_scan_ns: 0,
             threads: ThreadWatch::default(),
             threads_pace: Pace::default(),
+            stacks: Stacks::new(stacks),
         });
         Self {
             pid: process.pid,
@@ -111,54 +116,72 @@ impl Watched {
                 return;
             }
             observer.next_scan_ns = now_ns + SCAN_PERIOD_NS;
-            let has_queues = observer
-                .space
-                .as_ref()
-                .is_some_and(|space| space.queues.len() > 1);
-            let share = if is_newborn || !has_queues {
+            let known = observer.queue_count();
+            // One queue alone is the runtime's own.
+            let share = if is_newborn || known <= Some(1) {
                 EAGER_SCAN_SHARE
             } else {
                 SCAN_SHARE
             };
             let mut pace = std::mem::take(&mut observer.scan_pace);
-            let outcome = pace.run(share / pass.processes as f64, || {
+            if let Some(outcome) = pace.run(share / pass.processes as f64, || {
                 observer.scan(self, now_ns)
-            });
-            observer.scan_pace = pace;
-            if let Some(outcome) = outcome {
+            }) {
                 self.tally().scanned(outcome);
+            }
+            observer.scan_pace = pace;
+            if observer.queue_count() != known {
+                observer.read_queues(self, pass);
             }
         });
     }
 
     pub(super) fn read_queues(&self, pass: Pass) {
-        self.observe(|observer| {
-            let Some(space) = &mut observer.space else {
-                return;
-            };
-            let now_ns = clock::now_ns();
-            match space.read(&observer.target, now_ns, pass.detailed) {
-                Some(readings) => self.tally().record(now_ns, readings, pass.detailed),
-                // Its last state stays on record: it shows what was in flight at the end.
-                None => observer.space = None,
-            }
-        });
+        self.observe(|observer| observer.read_queues(self, pass));
     }
 
     pub(super) fn read_threads(&self, pass: Pass) {
         self.observe(|observer| {
-            if pass.detailed || observer.threads.is_unread() {
-                let read = || observer.threads.read(&observer.target, clock::now_ns());
-                let share = THREADS_SHARE / pass.processes as f64;
-                if let Some(threads) = observer.threads_pace.run(share, read).flatten() {
-                    self.tally().threads = Some(threads);
-                }
+            if !pass.detailed && !observer.threads.is_unread() {
+                return;
             }
+            let now_ns = clock::now_ns();
+            let read = || observer.threads.read(&observer.target, now_ns);
+            let share = THREADS_SHARE / pass.processes as f64;
+            let Some(mut threads) = observer.threads_pace.run(share, read).flatten() else {
+                return;
+            };
+            if self.tally().has_been_still(now_ns, UNCHANGED_NS) {
+                let runtimes = self.tally().runtimes.clone();
+                observer
+                    .stacks
+                    .annotate(&observer.target, &runtimes, &mut threads.threads, now_ns);
+            } else {
+                observer.stacks.forget();
+            }
+            self.tally().threads = Some(threads);
         });
     }
 }
 
 impl Observer {
+    fn queue_count(&self) -> Option<usize> {
+        Some(self.space.as_ref()?.queues.len())
+    }
+
+    fn read_queues(&mut self, watched: &Watched, pass: Pass) {
+        let Some(space) = &mut self.space else { return };
+        let now_ns = clock::now_ns();
+        match space.read(&self.target, now_ns, pass.detailed) {
+            Some(readings) => watched.tally().record(now_ns, readings, pass.detailed),
+            // Its last state stays on record: it shows what was in flight at the end.
+            None => {
+                self.space = None;
+                watched.tally().incomplete = true;
+            }
+        }
+    }
+
     fn scan(&mut self, watched: &Watched, now_ns: u64) -> io::Result<()> {
         let space = match &mut self.space {
             Some(space) => space,
@@ -191,7 +214,6 @@ impl Space {
             names: Names::default(),
             queues: Vec::new(),
             debts: queue::Debts::default(),
-            next_debts_ns: 0,
         })
     }
 
@@ -210,13 +232,8 @@ impl Space {
         self.queues
             .retain(|found| readings.iter().any(|reading| reading.id == found.id()));
         if detailed {
-            if now_ns >= self.next_debts_ns {
-                self.next_debts_ns = now_ns + DEBT_PERIOD_NS;
-                self.debts = queue::debts(&self.memory, &self.queues, &readings);
-            }
-            readings
-                .iter_mut()
-                .for_each(|reading| reading.note_debts(&self.debts));
+            self.debts
+                .note(&self.memory, &self.queues, &mut readings, now_ns);
         }
         Some(readings)
     }

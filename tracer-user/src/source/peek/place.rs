@@ -40,8 +40,10 @@ fn node_of(memory: &Memory, doorbell: u64) -> Option<u32> {
         let mark_address = address.checked_add(8)?;
         // The mark is read alone: a word that is no agent may point anywhere.
         (memory.u64(mark_address).ok()? == mark_address ^ AGENT_MARK).then_some(())?;
-        let [_vtable, _mark, _handle, node] = memory.words(address).ok()?;
-        Some(node as u32)
+        // The node follows the agent's own handle, whose place varies with the version.
+        let members = memory.words::<8>(address).ok()?;
+        let pair = members.windows(2).find(|pair| pair[0] == address)?;
+        Some(pair[1] as u32)
     };
     memory
         .words::<OWNER_WORDS>(owner)

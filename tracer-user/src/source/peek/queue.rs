@@ -9,6 +9,7 @@ use tracer_common::hsa::queue::{self, Queue};
 use tracer_common::hsa::signal::{self, Signal};
 
 use super::place;
+use crate::clock::SECOND_NS;
 use crate::event::{AwaitedSignal, GpuIndex, GpuInfo, Kernel, PendingPacket};
 use crate::target::{Mapping, Memory};
 
@@ -18,13 +19,13 @@ const SMALLEST_SLOTS: u32 = 64;
 const NO_ID: u64 = u64::MAX;
 /// The head and the packets behind it that a detailed reading lists.
 const LISTED_PACKETS: u64 = 4;
+/// A head that this many readings have found in place is worth a search of the rings.
+const STILL_READINGS: u32 = 8;
 /// How many packets of all queues are searched for the signals that barriers wait for.
 const SEARCHED_PACKETS: u64 = 1 << 16;
 
 /// Names the kernel whose descriptor is at an address.
 pub(super) type Namer<'a> = dyn FnMut(u64) -> Option<Arc<Kernel>> + 'a;
-/// From a signal to the queue that holds a packet which will signal it.
-pub(super) type Debts = HashMap<u64, u64>;
 
 pub(super) struct Found {
     pub(super) address: u64,
@@ -34,8 +35,8 @@ pub(super) struct Found {
     gpu: Option<GpuIndex>,
     /// As last read.
     queue: Queue,
-    /// At the last detailed reading.
-    earlier_read_index: Option<u64>,
+    /// How many readings in a row have found the same read index.
+    unmoved: u32,
 }
 
 pub(super) struct Reading {
@@ -47,8 +48,6 @@ pub(super) struct Reading {
     pub(super) write_index: u64,
     /// From the head on.
     pub(super) pending: Vec<Pending>,
-    /// The head has not moved since the last detailed reading.
-    is_still: bool,
 }
 
 #[derive(Clone)]
@@ -88,7 +87,7 @@ impl Found {
             internal: false,
             gpu: place::gpu_of(memory, queue.doorbell, doorbells, gpus),
             queue,
-            earlier_read_index: None,
+            unmoved: 0,
         })
     }
 
@@ -114,15 +113,17 @@ impl Found {
         if detailed && !read_signal(memory, queue.doorbell)?.is_doorbell_of(self.address) {
             return Err(io::ErrorKind::NotFound.into());
         }
+        let has_moved = queue.read_index != self.queue.read_index;
+        self.unmoved = if has_moved {
+            0
+        } else {
+            self.unmoved.saturating_add(1)
+        };
         self.queue = queue;
         // The write index is copied first, so the read index may have passed it.
         let write_index = queue.write_index.max(queue.read_index);
         let count = (write_index - queue.read_index).min(if detailed { LISTED_PACKETS } else { 1 });
         let indices = queue.read_index..queue.read_index + count;
-        let is_still = self.earlier_read_index == Some(queue.read_index);
-        if detailed {
-            self.earlier_read_index = Some(queue.read_index);
-        }
         Ok(Reading {
             id: queue.id,
             gpu: self.gpu,
@@ -133,7 +134,6 @@ impl Found {
             pending: indices
                 .map(|index| self.pending(memory, index, name))
                 .collect(),
-            is_still,
         })
     }
 
@@ -213,47 +213,60 @@ fn awaited(memory: &Memory, handle: u64) -> AwaitedSignal {
     }
 }
 
-impl Reading {
-    pub(super) fn note_debts(&mut self, debts: &Debts) {
-        for awaited in self
-            .pending
-            .iter_mut()
-            .flat_map(|packet| &mut packet.waits_for)
-        {
-            awaited.owed_by_queue = debts.get(&awaited.signal).copied();
-        }
-    }
+/// Which queues will signal what the barriers at still heads are waiting for.
+#[derive(Default)]
+pub(super) struct Debts {
+    /// For each signal that was searched for, the queue that holds its packet.
+    debtors: HashMap<u64, Option<u64>>,
+    stale_ns: u64,
 }
 
-/// Finds the queues that will signal what the barriers at still heads are waiting for.
-pub(super) fn debts(memory: &Memory, queues: &[Found], readings: &[Reading]) -> Debts {
-    let heads = readings
-        .iter()
-        .filter(|r| r.is_still)
-        .filter_map(|r| r.pending.first());
-    let awaited: Vec<_> = heads
-        .flat_map(|head| &head.waits_for)
-        .map(|a| a.signal)
-        .collect();
-    if awaited.is_empty() {
-        return Debts::new();
+impl Debts {
+    /// `readings` are those of `queues`, in their order.
+    pub(super) fn note(
+        &mut self,
+        memory: &Memory,
+        queues: &[Found],
+        readings: &mut [Reading],
+        now_ns: u64,
+    ) {
+        let still = readings
+            .iter_mut()
+            .zip(queues)
+            .filter(|(_, found)| found.unmoved >= STILL_READINGS);
+        let heads = still.filter_map(|(reading, _)| reading.pending.first_mut());
+        let awaited: Vec<_> = heads.flat_map(|head| &mut head.waits_for).collect();
+        let is_known = |awaited: &&mut AwaitedSignal| {
+            now_ns < self.stale_ns && self.debtors.contains_key(&awaited.signal)
+        };
+        if !awaited.iter().all(is_known) {
+            self.debtors = awaited
+                .iter()
+                .map(|awaited| (awaited.signal, None))
+                .collect();
+            self.stale_ns = now_ns + SECOND_NS;
+            self.search(memory, queues);
+        }
+        for awaited in awaited {
+            awaited.owed_by_queue = self.debtors.get(&awaited.signal).copied().flatten();
+        }
     }
-    let busy = || {
-        queues
-            .iter()
-            .filter(|found| found.queue.write_index > found.queue.read_index)
-    };
-    let limit = SEARCHED_PACKETS / busy().count().max(1) as u64;
-    let owed = |found: &Found| {
-        let (id, signals) = (
-            found.id(),
-            found.completion_signals(memory, limit).into_iter(),
-        );
-        signals
-            .filter(|signal| awaited.contains(signal))
-            .map(move |signal| (signal, id))
-    };
-    busy().flat_map(owed).collect()
+
+    fn search(&mut self, memory: &Memory, queues: &[Found]) {
+        let busy = || {
+            queues
+                .iter()
+                .filter(|found| found.queue.write_index > found.queue.read_index)
+        };
+        let limit = SEARCHED_PACKETS / busy().count().max(1) as u64;
+        for found in busy() {
+            for signal in found.completion_signals(memory, limit) {
+                self.debtors
+                    .entry(signal)
+                    .and_modify(|debtor| *debtor = Some(found.id()));
+            }
+        }
+    }
 }
 
 #[cfg(test)]
@@ -293,11 +306,13 @@ mod tests {
             let target = Target::open(std::process::id()).unwrap();
             let memory = target.memory().unwrap();
             let mut found = Found::at(&memory, address, &target.mappings().unwrap(), &[]).unwrap();
-            found.earlier_read_index = Some(read_index);
+            found.unmoved = STILL_READINGS;
             let reading = found.read(&memory, true, &mut |_| None).unwrap();
             let depth = reading.write_index - reading.read_index;
             prop_assert_eq!(reading.pending.len() as u64, depth.min(LISTED_PACKETS));
-            prop_assert!(debts(&memory, &[found], &[reading]).len() <= 5);
+            let mut debts = Debts::default();
+            debts.note(&memory, &[found], &mut [reading], 0);
+            prop_assert!(debts.debtors.len() <= 5);
         }
     }
 }

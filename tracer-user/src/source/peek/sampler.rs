@@ -123,8 +123,9 @@ fn sample(shared: &Shared, generation: u64) {
             processes: watched.len(),
         };
         let observe = |work: fn(&Watched, Pass)| watched.iter().for_each(|one| work(one, pass));
-        observe(Watched::find_queues);
+        // First of all: the longer we have held a core, the more we disturb what we sample.
         let ((), cost_ns) = cpu_time(|| observe(Watched::read_queues));
+        observe(Watched::find_queues);
         observe(Watched::read_threads);
         shared.update(|state| {
             if state.generation == generation {

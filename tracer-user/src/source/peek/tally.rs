@@ -26,7 +26,8 @@ pub(super) struct Tally {
     first_new_id: Option<u64>,
     queues: BTreeMap<u64, Tracked>,
     destroyed: Vec<QueueState>,
-    incomplete: bool,
+    /// Packets may have been written after the last reading of a queue that is gone.
+    pub(super) incomplete: bool,
     ended: bool,
     /// `None` until its queues have been looked for.
     packets: Option<u64>,
@@ -43,6 +44,8 @@ struct Tracked {
     state: QueueState,
     pending: Vec<Pending>,
     head_since_ns: u64,
+    /// When the read index last changed.
+    moved_ns: u64,
 }
 
 #[derive(Default)]
@@ -72,6 +75,12 @@ impl Tally {
         self.packets
     }
 
+    /// Whether its queues are known, and none of their heads has moved for `length_ns`.
+    pub(super) fn has_been_still(&self, now_ns: u64, length_ns: u64) -> bool {
+        let moved_ns = self.queues.values().map(|tracked| tracked.moved_ns).max();
+        self.packets.is_some() && now_ns >= moved_ns.unwrap_or(0) + length_ns
+    }
+
     pub(super) fn scanned(&mut self, outcome: io::Result<()>) {
         self.refusal = outcome.err().map(|error| error.kind());
     }
@@ -87,7 +96,10 @@ impl Tally {
             return;
         }
         self.read_ns = now_ns;
-        self.heads.sample(&readings);
+        // A detailed reading is not made at a random moment.
+        if !detailed || self.heads.samples == 0 {
+            self.heads.sample(&readings);
+        }
         let gone = self
             .queues
             .extract_if(.., |id, _| readings.iter().all(|reading| reading.id != *id));
@@ -176,6 +188,7 @@ impl Tracked {
             state,
             pending: Vec::new(),
             head_since_ns: now_ns,
+            moved_ns: now_ns,
         }
     }
 
@@ -185,6 +198,9 @@ impl Tracked {
         let is_same_head = state.depth() != 0 && state.read_index == reading.read_index;
         if !is_same_head {
             (self.head_since_ns, state.stalled_is_lower_bound) = (now_ns, false);
+        }
+        if state.read_index != reading.read_index {
+            self.moved_ns = now_ns;
         }
         let written = reading.write_index.saturating_sub(state.write_index);
         state.new_packets = state.new_packets.saturating_add(written);

@@ -1,0 +1,241 @@
+//! What the driver's files and events say, whatever state they are in.
+
+use std::time::Duration;
+
+use super::*;
+
+/// A machine, an idle process on it with `queues` queues, and hsatop on that.
+fn idle(queues: u32) -> (Machine, Process, Process) {
+    let machine = one_gpu(Rocm::V6);
+    let mut app = machine.start("insight");
+    app.step(&format!("open queues={queues}"));
+    let mut hsatop = watch(&machine, &[app.pid()]);
+    process_when(&mut hsatop, app.pid(), "its account", |process| {
+        process["driver"][0]["compute_queues"] == queues + 1
+    });
+    (machine, app, hsatop)
+}
+
+#[test]
+fn a_busy_device_beside_empty_queues_comes_with_a_hint() {
+    let (machine, _app, mut hsatop) = idle(4);
+    machine.set_file(machine.device_file(0, "gpu_busy_percent"), "100\n");
+    let (text, frame) = await_machine_finding(&mut hsatop, "busy-elsewhere");
+    assert_says(&text, &["100% busy", "4 queues"]);
+    assert_eq!(frame["gpus"][0]["busy_percent"], 100);
+    assert_eq!(frame["processes"][0]["rates"]["packets_per_second"], 0.0);
+}
+
+#[test]
+fn nine_compute_queues_on_eight_slots_are_oversubscribed_and_copy_queues_do_not_count() {
+    let machine = Machine::new(Rocm::V6, &["gfx1030"]);
+    let start = |_| {
+        let mut app = machine.start("insight");
+        // With the runtime's own, three.
+        app.step("open queues=2");
+        app.step("pipeline n=1");
+        app
+    };
+    let apps: Vec<_> = (0..3).map(start).collect();
+    let pids: Vec<_> = apps.iter().map(Process::pid).collect();
+    machine.refresh();
+    let (text, frame) = await_machine_finding(&mut watch(&machine, &pids), "oversubscribed");
+    assert_says(&text, &["9 compute queues for 8"]);
+    for process in items(&frame["processes"]) {
+        assert_says(&text, &[&format!("3 of process {}", process["pid"])]);
+        assert!(number(&process["driver"][0]["sdma_queues"]) >= 1);
+    }
+    stays_calm(&mut watch(&machine, &pids[..2]), 0.5);
+}
+
+#[test]
+fn a_process_that_sees_only_the_last_gpu_is_listed_on_it() {
+    for rocm in Rocm::BOTH {
+        let machine = Machine::new(rocm, &["gfx90a"; 4]);
+        let mut app = machine
+            .workload("insight")
+            .gpu_options("only-gpu=3")
+            .ready();
+        app.step("run");
+        app.step("allocate mib=64");
+        let process = process_when(
+            &mut watch(&machine, &[app.pid()]),
+            app.pid(),
+            "its memory",
+            |process| {
+                process["driver"][0]["vram_bytes"].as_u64() >= Some(64 * MIB)
+                    && !own_queues(process).is_empty()
+            },
+        );
+        assert_eq!(process["gpus"], e2e::json!([3]));
+        assert_eq!(
+            (
+                &process["driver"][0]["gpu"],
+                &own_queues(&process)[0]["gpu"]
+            ),
+            (&3.into(), &3.into())
+        );
+    }
+}
+
+#[test]
+fn missing_and_impossible_figures_are_unknown_and_gtt_is_shown() {
+    let (machine, app, mut hsatop) = idle(1);
+    let (pid, id) = (app.pid(), machine.gpus[0].id());
+    machine.remove_file(machine.kfd_file(&format!("proc/{pid}/stats_{id}/cu_occupancy")));
+    machine.set_file(
+        machine.kfd_file(&format!("proc/{pid}/vram_{id}")),
+        format!("{}\n", -4096_i64 as u64),
+    );
+    machine.set_file(
+        machine.device_file(0, "mem_info_vram_used"),
+        format!("{}\n", -8192_i64 as u64),
+    );
+    machine.set_file(machine.device_file(0, "gpu_busy_percent"), "65535\n");
+    machine.remove_file(machine.sensor_file(0, "power1_average"));
+    machine.set_file(
+        machine.device_file(0, "mem_info_gtt_used"),
+        format!("{}\n", 30_720 * MIB),
+    );
+    hsatop.json_until("the GTT", |frame| {
+        frame["gpus"][0]["gtt_used_bytes"] == 30_720 * MIB
+    });
+    let changed_ns = e2e::now_ns();
+    let frame = hsatop.json_until("a whole reading since", |frame| {
+        number(&frame["time_ns"]) > changed_ns + 600_000_000
+    });
+    for name in [
+        "vram_used_bytes",
+        "vram_unowned_bytes",
+        "busy_percent",
+        "power_watts",
+    ] {
+        assert_eq!(frame["gpus"][0].get(name), Some(&Value::Null), "{name}");
+    }
+    let account = &frame["processes"][0]["driver"][0];
+    assert!(
+        account["vram_bytes"].is_null()
+            && account["cu_occupancy"].is_null()
+            && account["compute_queues"] == 2
+    );
+    let text = machine
+        .hsatop(["--batch", "-n", "1", "-p", &app.pid_text()])
+        .run()
+        .success()
+        .stdout;
+    assert!(text.contains("30/64G") && !text.contains("16E"), "{text}");
+}
+
+#[test]
+fn the_sensors_of_a_suspended_gpu_are_not_opened() {
+    let machine = one_gpu(Rocm::V6);
+    let app = machine.start("insight");
+    machine.set_file(
+        machine.device_file(0, "power/runtime_status"),
+        "suspended\n",
+    );
+    // Opening one of these would block for good, and no reading would ever arrive.
+    for sensor in [
+        machine.sensor_file(0, "temp2_input"),
+        machine.sensor_file(0, "freq1_input"),
+        machine.device_file(0, "gpu_metrics"),
+    ] {
+        let path = machine.root().join("sys").join(sensor);
+        std::fs::remove_file(&path).ok();
+        std::process::Command::new("mkfifo")
+            .arg(path)
+            .run()
+            .success();
+    }
+    let mut hsatop = watch(&machine, &[app.pid()]);
+    let frame = hsatop.json_until("a reading", |frame| frame["gpus"][0]["suspended"] == true);
+    assert!(
+        frame["gpus"][0]["temperature_celsius"].is_null()
+            && frame["gpus"][0]["vram_total_bytes"].is_u64()
+    );
+
+    machine.set_file(machine.device_file(0, "power/runtime_status"), "active\n");
+    let frame = hsatop.json_until("a notice", |frame| {
+        frame["notices"].to_string().contains("stopped answering")
+    });
+    assert!(frame["gpus"][0]["vram_total_bytes"].is_null());
+    hsatop.interrupt().success();
+}
+
+#[test]
+fn throttling_by_heat_is_an_alarm_and_by_power_is_not() {
+    let (machine, _app, mut hsatop) = idle(1);
+    machine.set_file(machine.device_file(0, "gpu_busy_percent"), "80\n");
+    let throttle = |status: u64| {
+        let mut table = [120, 0, 1, 3].to_vec();
+        table.resize(112, 0xff);
+        table.extend(status.to_le_bytes());
+        machine.set_file(machine.device_file(0, "gpu_metrics"), table);
+    };
+    throttle(1);
+    assert_calm(&await_machine_finding(&mut hsatop, "power-limited").1);
+    machine.set_file(machine.sensor_file(0, "temp2_input"), "104000\n");
+    throttle(1 << 34);
+    assert_says(
+        &await_machine_finding(&mut hsatop, "throttled").0,
+        &["temperature", "104 °C"],
+    );
+}
+
+#[test]
+fn evictions_faults_and_resets_go_to_their_process_and_gpu() {
+    let (machine, app, mut hsatop) = idle(1);
+    machine.evict(app.pid(), 0, Duration::from_millis(600));
+    let (text, process) = await_finding(&mut hsatop, app.pid(), "evicted");
+    assert_says(&text, &["600 ms since it began"]);
+    assert_eq!(process["driver_events"]["queue_eviction"]["count"], 1);
+
+    machine.emit_smi(0, &format!("1 {:x}:insight", app.pid()));
+    assert_says(
+        &await_finding(&mut hsatop, app.pid(), "fault").0,
+        &["1 GPU memory fault"],
+    );
+    machine.emit_smi(0, "3 1 HWS hang");
+    machine.emit_smi(0, "4 1 HWS hang");
+    assert_says(
+        &await_machine_finding(&mut hsatop, "reset").0,
+        &["GPU 0 was reset", "1 reset"],
+    );
+}
+
+#[test]
+fn a_memory_fault_is_reported_with_its_address() {
+    for rocm in Rocm::BOTH {
+        let machine = one_gpu(rocm);
+        let mut app = machine.start("driver_features");
+        let mut hsatop = watch(&machine, &[app.pid()]);
+        app.send("fault address=0x1234000");
+        process_when(&mut hsatop, app.pid(), "the address", |process| {
+            finding(process, "fault")
+                .is_some_and(|text| text.contains("memory fault") && text.contains("0x1234000"))
+        });
+    }
+}
+
+#[test]
+fn without_root_the_drivers_figures_show_and_so_does_what_sudo_would_add() {
+    e2e::isolated(|| {
+        let machine = one_gpu(Rocm::V6);
+        let (mut theirs, mut mine) = (
+            machine.start("insight"),
+            machine.workload("hsa_basic").unprivileged().ready(),
+        );
+        theirs.step("allocate mib=64");
+        mine.step("hang wait=0");
+        let mut hsatop = machine.hsatop(QUICK).unprivileged().start();
+        let process = process_when(&mut hsatop, theirs.pid(), "its memory", |process| {
+            process["memory"]["driver_bytes"].as_u64() >= Some(64 * MIB)
+                && process["notices"].to_string().contains("sudo")
+        });
+        assert!(process["packets"].is_null() && process["rates"]["busy"].is_null());
+        assert_says(
+            &await_finding(&mut hsatop, mine.pid(), "stalled").0,
+            &["gemm"],
+        );
+    });
+}

@@ -1,0 +1,108 @@
+//! Leaks, and what only looks like one.
+
+use super::*;
+
+#[test]
+fn of_several_churning_processes_the_one_that_keeps_a_mebibyte_a_step_leaks() {
+    let machine = one_gpu(Rocm::V6);
+    let start = |train: &str| {
+        let mut app = machine.start("insight");
+        app.step("allocate mib=200");
+        app.send(&format!("train every=50000000 {train}"));
+        app
+    };
+    // The last two look like leaks for a while: a cache that fills, and a warm-up.
+    let apps = ["keep=0", "keep=-1", "keep=-1 cache=40", "keep=80"].map(start);
+    let pids = apps.each_ref().map(Process::pid);
+    let frame = watch(&machine, &pids).json_until("a leak", |frame| {
+        for healthy in [pids[0], pids[2], pids[3]] {
+            process_in(frame, healthy).into_iter().for_each(assert_calm);
+        }
+        process_in(frame, pids[1]).is_some_and(|process| finding(process, "leak").is_some())
+    });
+    let [steady, leaker] = [0, 1].map(|place| process_in(&frame, pids[place]).unwrap());
+    assert_says(
+        finding(leaker, "leak").unwrap(),
+        &["allocations of 1.0 MiB", "keep_activation"],
+    );
+    let growth = |process: &Value| {
+        process["memory"]["growth_bytes_per_minute"]
+            .as_i64()
+            .unwrap()
+    };
+    assert!(growth(leaker) > 5 * growth(steady).abs());
+    let group = &leaker["memory"]["groups"][0];
+    assert_eq!(group["each_bytes"], MIB);
+    assert_says(&group["stack"].to_string(), &["keep_activation"]);
+    assert!(
+        number(&leaker["memory"]["untraced_bytes"]) >= 150 * MIB,
+        "older memory stands apart"
+    );
+}
+
+#[test]
+fn reserved_mapped_and_driver_bytes_stand_apart() {
+    let machine = one_gpu(Rocm::V6);
+    let mut app = machine.start("insight");
+    let mut hsatop = watch(&machine, &[app.pid()]);
+    app.step("vmem_map");
+    let mapped = process_when(&mut hsatop, app.pid(), "the mapping", |process| {
+        process["memory"]["mapped_bytes"] == 64 * MIB
+    });
+    assert_eq!(
+        (&mapped["memory"]["reserved_bytes"], &mapped["live_bytes"]),
+        (&(256 * MIB).into(), &(64 * MIB).into())
+    );
+
+    let vram = machine.kfd_file(&format!("proc/{}/vram_{}", app.pid(), machine.gpus[0].id()));
+    machine.set_file(vram, (70 * MIB).to_string());
+    app.step("vmem_release");
+    let released = process_when(&mut hsatop, app.pid(), "the gap", |process| {
+        process["live_bytes"] == 0 && process["memory"]["driver_bytes"] == 70 * MIB
+    });
+    let figures = ["reserved_bytes", "mapped_bytes", "untraced_bytes"]
+        .map(|name| number(&released["memory"][name]));
+    assert_eq!(figures, [256 * MIB, 0, 70 * MIB]);
+}
+
+#[test]
+fn memory_that_outlives_its_process_belongs_to_no_listed_one() {
+    e2e::isolated(|| {
+        let machine = one_gpu(Rocm::V6);
+        let mut app = machine.start("insight");
+        app.step("allocate mib=4096");
+        machine.set_file(
+            machine.device_file(0, "mem_info_vram_used"),
+            (4096 * MIB).to_string(),
+        );
+        let mut hsatop = watch(&machine, &[]);
+        hsatop.json_until("all to be owned", |frame| {
+            frame["gpus"][0]["vram_unowned_bytes"] == 0
+        });
+        app.finish().success();
+        let frame = hsatop.json_until("its end", |frame| {
+            frame["gpus"][0]["vram_unowned_bytes"] == 4096 * MIB
+        });
+        assert_says(
+            finding(&frame, "unowned-memory").unwrap(),
+            &["4.0 GiB", "no listed process"],
+        );
+    });
+}
+
+#[test]
+fn allocations_that_fail_are_reported_with_their_status() {
+    for rocm in Rocm::BOTH {
+        let machine = one_gpu(rocm);
+        let mut app = machine.start("insight");
+        let mut hsatop = watch(&machine, &[app.pid()]);
+        app.step("exhaust");
+        let process = process_when(&mut hsatop, app.pid(), "three failures", |process| {
+            finding(process, "failing-calls").is_some_and(|text| text.contains("3 of 3 calls"))
+        });
+        assert_says(
+            finding(&process, "failing-calls").unwrap(),
+            &["hsa_amd_memory_pool_allocate", "HSA_STATUS_ERROR"],
+        );
+    }
+}
