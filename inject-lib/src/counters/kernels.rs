@@ -225,7 +225,7 @@ impl Brackets {
                 };
                 report(
                     process,
-                    &program.record(head, &self.gpu, bracket.pass, &packets),
+                    &program.record(head, &self.gpu, bracket.pass, &packets.output.values()),
                 );
                 program.return_packets(bracket.pass, packets);
             }

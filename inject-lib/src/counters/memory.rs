@@ -127,6 +127,13 @@ impl Buffer {
         unsafe { slice::from_raw_parts(self.address as *const AtomicU64, self.bytes / 8) }
     }
 
+    pub fn values(self) -> Vec<u64> {
+        self.words()
+            .iter()
+            .map(|word| word.load(Ordering::Relaxed))
+            .collect()
+    }
+
     /// gfx11 writes only the low half of some results.
     pub fn clear(self) {
         self.words()

@@ -1,7 +1,5 @@
 //! A request made ready for one model of GPU: its passes, their packets, and how to read them.
 
-use std::sync::atomic::Ordering;
-
 use tracer_common::counters::{Gpu, Head};
 use tracer_common::hsa::packet::Packet;
 
@@ -113,8 +111,8 @@ impl Program {
         self.idle_signals.push(signal);
     }
 
-    /// The record of a measurement whose packets have run.
-    pub fn record(&self, head: Head, gpu: &Gpu, pass: usize, packets: &Packets) -> Vec<u64> {
+    /// The record of what a pass wrote to its output.
+    pub fn record(&self, head: Head, gpu: &Gpu, pass: usize, output: &[u64]) -> Vec<u64> {
         let head = Head {
             request: self.request,
             pass: pass as u64,
@@ -122,16 +120,11 @@ impl Program {
             ..head
         };
         let mut record: Vec<_> = head.words().chain(gpu.words()).collect();
-        let output = packets.output.words();
+
         for counter in &self.passes[pass].counters {
             record.push(counter.place as u64);
             record.extend(counter.extents.map(|extent| extent as u64));
-            record.extend(
-                counter
-                    .words
-                    .iter()
-                    .map(|&word| output[word].load(Ordering::Relaxed)),
-            );
+            record.extend(counter.words.iter().map(|&word| output[word]));
         }
         record
     }

@@ -83,14 +83,18 @@ fn the_samples_of_a_gpu_add_up_to_the_waves_launched() {
 #[test]
 fn the_drivers_lock_keeps_a_second_profiler_out_until_it_is_released() {
     let machine = machine(Rocm::V6, &["gfx90a"]);
-    let [first, mut second] = ["hip_basic"; 2].map(|name| running(&machine, name));
+    let [first, mut second] = ["hsa_basic"; 2].map(|name| running(&machine, name));
     let holder = record(&machine, &first, "--device-counters");
     let queues = machine.queue_count(second.pid());
     wait_until("the sampling queue", || {
         machine.queue_count(first.pid()) > queues
     });
 
-    let mut refused = record(&machine, &second, "--counters SQ_WAVES");
+    let mut refused = record(
+        &machine,
+        &second,
+        "--counters SQ_WAVES --counters-any-queue",
+    );
     second.step("single n=9");
     refused.process.wait_for_stderr("another profiler holds");
     let refused = refused.finish();
@@ -103,7 +107,11 @@ fn the_drivers_lock_keeps_a_second_profiler_out_until_it_is_released() {
     );
 
     holder.finish();
-    let recorder = record(&machine, &second, "--counters SQ_WAVES");
+    let recorder = record(
+        &machine,
+        &second,
+        "--counters SQ_WAVES --counters-any-queue",
+    );
     second.step("single n=9");
     assert_eq!(recorder.finish().events("kernel_counters").len(), 9);
 }
