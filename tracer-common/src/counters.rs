@@ -34,7 +34,7 @@ pub struct Shared {
     generation: AtomicU32,
     /// The generation that inject-lib has set up or refused.
     answered: AtomicU32,
-    /// Readings that the ring had no room for.
+    /// Readings that the ring had no room for, that were spoilt, or that a detach cut short.
     pub lost: AtomicU64,
     /// Ends at the first zero.
     request: [AtomicU8; MAX_REQUEST_BYTES],

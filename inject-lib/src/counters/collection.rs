@@ -252,7 +252,7 @@ impl Collection {
         let mut awaited = self.enabling;
         for device in self.devices.into_values() {
             awaited.extend(device.brackets.into_awaited());
-            device.sampler.into_iter().for_each(Sampler::destroy);
+            if let Some(sampler) = device.sampler { sampler.destroy(process); }
         }
         Remains {
             program: self.program,

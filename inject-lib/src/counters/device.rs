@@ -10,7 +10,7 @@ use tracer_common::counters::{DEVICE, Gpu, Head, is_rdna3_or_later};
 use super::aqlprofile::Packets;
 use super::memory::Signal;
 use super::program::Program;
-use super::report;
+use super::{lose, report};
 use super::ring::{Entry, PrivateQueue};
 use crate::process::Process;
 
@@ -67,7 +67,8 @@ impl Sampler {
     }
 
     /// The driver takes the queue off the GPU before this returns.
-    pub fn destroy(self) {
+    pub fn destroy(self, process: &Process) {
+if self.running.is_some() || self.pending.is_some() { lose(process); }
         self.queue.destroy();
     }
 
@@ -107,7 +108,8 @@ impl Sampler {
         };
         let totals = sample.packets.output.values();
         let output = increase(&self.baseline, &totals, is_rdna3_or_later(self.gpu.gfx()));
-        if let Some(output) = output.filter(|_| process.capturing()) {
+        if output.is_none() { lose(process); }
+if let Some(output) = output.filter(|_| process.capturing()) {
             let head = Head {
                 kind: DEVICE,
                 elapsed_ns: sample.elapsed.as_nanos() as u64,

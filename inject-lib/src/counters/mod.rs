@@ -197,6 +197,6 @@ fn notify(process: &Process, text: &str) {
 
 fn report(process: &Process, reading: &[u64]) {
     if !process.emit(TAG, reading) {
-        process.header.counters.lost.fetch_add(1, Relaxed);
-    }
-}
+        lose(process); } }
+
+fn lose(process: &Process) { process.header.counters.lost.fetch_add(1, Relaxed); }
