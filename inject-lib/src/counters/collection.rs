@@ -252,7 +252,9 @@ impl Collection {
         let mut awaited = self.enabling;
         for device in self.devices.into_values() {
             awaited.extend(device.brackets.into_awaited());
-            if let Some(sampler) = device.sampler { sampler.destroy(process); }
+            if let Some(sampler) = device.sampler {
+                sampler.destroy(process);
+            }
         }
         Remains {
             program: self.program,

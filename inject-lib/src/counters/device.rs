@@ -10,8 +10,8 @@ use tracer_common::counters::{DEVICE, Gpu, Head, is_rdna3_or_later};
 use super::aqlprofile::Packets;
 use super::memory::Signal;
 use super::program::Program;
-use super::{lose, report};
 use super::ring::{Entry, PrivateQueue};
+use super::{lose, report};
 use crate::process::Process;
 
 pub struct Sampler {
@@ -68,7 +68,9 @@ impl Sampler {
 
     /// The driver takes the queue off the GPU before this returns.
     pub fn destroy(self, process: &Process) {
-if self.running.is_some() || self.pending.is_some() { lose(process); }
+        if self.running.is_some() || self.pending.is_some() {
+            lose(process);
+        }
         self.queue.destroy();
     }
 
@@ -108,8 +110,10 @@ if self.running.is_some() || self.pending.is_some() { lose(process); }
         };
         let totals = sample.packets.output.values();
         let output = increase(&self.baseline, &totals, is_rdna3_or_later(self.gpu.gfx()));
-        if output.is_none() { lose(process); }
-if let Some(output) = output.filter(|_| process.capturing()) {
+        if output.is_none() {
+            lose(process);
+        }
+        if let Some(output) = output.filter(|_| process.capturing()) {
             let head = Head {
                 kind: DEVICE,
                 elapsed_ns: sample.elapsed.as_nanos() as u64,

@@ -197,6 +197,10 @@ fn notify(process: &Process, text: &str) {
 
 fn report(process: &Process, reading: &[u64]) {
     if !process.emit(TAG, reading) {
-        lose(process); } }
+        lose(process);
+    }
+}
 
-fn lose(process: &Process) { process.header.counters.lost.fetch_add(1, Relaxed); }
+fn lose(process: &Process) {
+    process.header.counters.lost.fetch_add(1, Relaxed);
+}

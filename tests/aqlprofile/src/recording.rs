@@ -1,4 +1,4 @@
-//! What the real library (ROCm/aqlprofile of August 2025) made of one request for each GPU.
+//! What the real library (ROCm/aqlprofile of mid-2025) made of one request for each GPU.
 //!
 //! The request fills every counter of the GRBM, SQ and L2 blocks, with an event id that occurs
 //! nowhere else. `gpu` is the agent that the library was given, `block` its answers, and `alloc`

@@ -58,7 +58,7 @@ fn describe(kind: &Kind) -> String {
         Kind::KernelCounters(it) => {
             let kernel = it.kernel.as_ref().map_or("", |kernel| &kernel.name);
             let values = counters::text::line(&it.reading);
-let overlap = if it.overlapped { " (overlapped)" } else { "" };
+            let overlap = if it.overlapped { " (overlapped)" } else { "" };
             format!(
                 "kernel_counters queue={} index={} dispatches={} {values}{overlap} {kernel}",
                 it.queue, it.index, it.dispatches

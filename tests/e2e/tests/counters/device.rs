@@ -51,14 +51,20 @@ fn the_samples_of_a_gpu_add_up_to_the_waves_launched() {
             "--device-counters --counters SQ_WAVES,cache --counter-interval 20",
         );
         let pid = app.pid();
-let reads = || machine.packets(pid).iter().filter(|packet| packet.kind == e2e::Kind::Vendor).count();
-let await_samples = || {
-let before = reads();
-wait_until("a few samples", || reads() > before + 3);
-};
-await_samples();
-app.step("single n=50 blocks=10 every=2000000");
-await_samples();
+        let reads = || {
+            machine
+                .packets(pid)
+                .iter()
+                .filter(|packet| packet.kind == e2e::Kind::Vendor)
+                .count()
+        };
+        let await_samples = || {
+            let before = reads();
+            wait_until("a few samples", || reads() > before + 3);
+        };
+        await_samples();
+        app.step("single n=50 blocks=10 every=2000000");
+        await_samples();
         let recording = recorder.finish();
         let samples = recording.events("device_counters");
         let waves: f64 = samples

@@ -240,8 +240,8 @@ fn one_doorbell_for_several_kernels_gives_values_per_submit() {
     let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
     app.step("batch n=2 size=5 kernel=0");
     app.step("batch n=3 size=6");
-// This waits for the whole queue, and so for the last read.
-app.step("single n=0");
+    // This waits for the whole queue, and so for the last read.
+    app.step("single n=0");
     let recording = recorder.finish();
     let scale = recording.kernel("scale");
     assert_eq!(
