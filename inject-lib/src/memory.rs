@@ -5,7 +5,7 @@
 use std::io;
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use tracer_common::ring::Ring;
 use tracer_common::shared::{
@@ -20,6 +20,7 @@ pub struct Memory {
     base: usize,
     fd: RawFd,
     inode: (u64, u64),
+    chunks: AtomicUsize,
 }
 
 impl Memory {
@@ -37,6 +38,7 @@ impl Memory {
             base: base as usize,
             inode: inode(fd).unwrap_or_default(),
             fd: file.into_raw_fd(),
+            chunks: AtomicUsize::new(0),
         };
         memory.advise(0, FILE_BYTES, libc::MADV_DONTFORK);
         memory.advise(0, FILE_BYTES, libc::MADV_DONTDUMP);
@@ -71,13 +73,17 @@ impl Memory {
 
     /// Makes one more chunk usable, and gives its number.
     pub fn add_chunk(&self) -> Option<usize> {
-        let count = &self.header().chunks;
-        let number = Some(count.load(Relaxed) as usize).filter(|&next| next < MAX_CHUNKS)?;
+        let number = Some(self.chunks()).filter(|&next| next < MAX_CHUNKS)?;
         let offset = CELLS_OFFSET + number * CHUNK_BYTES;
         self.expose(offset, CHUNK_BYTES).ok()?;
         self.advise(offset, CHUNK_BYTES, libc::MADV_POPULATE_WRITE);
-        count.store(number as u32 + 1, Relaxed);
+        self.chunks.store(number + 1, Relaxed);
+        self.header().chunks.store(number as u32 + 1, Relaxed);
         Some(number)
+    }
+
+    pub fn chunks(&self) -> usize {
+        self.chunks.load(Relaxed)
     }
 
     /// `number` must have come from `add_chunk`.

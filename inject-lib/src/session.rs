@@ -13,12 +13,13 @@ use tracer_common::shared::Refusal;
 use crate::hsa::SUCCESS;
 use crate::process::{self, Process};
 use crate::runtime::Runtime;
-use crate::table::{self, Tables};
+use crate::table::{self, Runtimes, Tables};
 use crate::{api_trace, counters, sys};
 
 #[derive(Default)]
 pub struct Session {
     attached: bool,
+    runtimes: Runtimes,
     tables: Option<Tables>,
     /// Kept between attaches, though the runtime may end unseen then.
     runtime: Option<Runtime>,
@@ -57,7 +58,7 @@ impl Session {
     /// Some runtimes have no tables to find until their first `hsa_init`.
     fn find_tables(&mut self) -> Result<(), Refusal> {
         if self.tables.is_none() {
-            self.tables = table::find()?;
+            self.tables = self.runtimes.find_tables()?;
         }
         self.tables.as_ref().map_or(Ok(()), Tables::check)
     }
@@ -115,8 +116,8 @@ impl Session {
         process::set_timing(None);
         self.open = false;
         api_trace::collect(process);
-        process::set_active(None);
         table::restore();
+        process::set_active(None);
         let control = &process.header.control;
         if process.has_panicked() {
             control.refusal.store(Refusal::Panicked.word(), Relaxed);
@@ -147,7 +148,11 @@ pub fn answer(process: &'static Process) {
     let Some(request) = taken.flatten() else {
         return;
     };
-    open_if_running(process);
+    // Counters load their library in one pass and start in the next.
+    if process::active().is_some() {
+        collect(process);
+        collect(process);
+    }
     if process::active().is_some() && process::timing().is_none() {
         process.report_limit(Limit::NotInitialised, NONE);
     }

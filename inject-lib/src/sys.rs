@@ -134,6 +134,10 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
 
 /// Whether the main thread has left through `pthread_exit`, and all others but this one too.
 pub fn is_last_thread() -> bool {
+    // The kernel then shows no program. Asking that first spares a live process our descriptors.
+    if std::fs::read_link("/proc/self/exe").is_ok() {
+        return false;
+    }
     let stat = std::fs::read("/proc/self/stat").unwrap_or_default();
     let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
     let mut fields = after_name.trim_ascii().split(|&byte| byte == b' ');

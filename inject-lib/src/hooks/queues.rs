@@ -49,7 +49,7 @@ pub extern "C-unwind" fn destroy<const ID: u16>(address: u64) -> u64 {
 pub extern "C-unwind" fn set_profiling<const ID: u16>(address: u64, enable: u64) -> u64 {
     let ours = while_timing(|process| {
         let queue = process.queues.live_at(address)?;
-        queue.note_profiling(enable as u32 != 0);
+
         (!queue.is_foreign()).then_some(1)
     });
     forward::<ID, _>([address, ours.flatten().unwrap_or(enable)])

@@ -67,9 +67,6 @@ fn entry_for(process: &Process, address: u64, id: u64) -> Option<&Queue> {
     queue.address.store(address, Relaxed);
     queue.index_was_stored.store(false, Relaxed);
     queue.is_mixed.store(false, Relaxed);
-    let properties = queue.field(layout::PROPERTIES - 4) >> 32;
-    let profiling = properties as u32 & layout::PROFILING != 0;
-    queue.was_profiling.store(profiling, Relaxed);
     queue.cells.assign(id, queue.field(layout::SLOTS) as u32);
     queues.used.fetch_max(queue.number + 1, Release);
     Some(queue)
@@ -97,7 +94,6 @@ fn prepare(
 ) {
     queue.ring.store(fields.ring, Relaxed);
     queue.slots.store(fields.slots.into(), Relaxed);
-    queue.doorbell.store(fields.doorbell, Relaxed);
     queue.packets.store(0, Relaxed);
     queue.rung_until.store(0, Relaxed);
 

@@ -33,11 +33,9 @@ pub struct Queue {
     serial: AtomicU64,
     ring: AtomicU64,
     slots: AtomicU64,
-    doorbell: AtomicU64,
     agent: AtomicU64,
     is_foreign: AtomicBool,
     may_write: AtomicBool,
-    was_profiling: AtomicBool,
     index_was_stored: AtomicBool,
     /// Whether anything but a dispatch has been seen in it.
     pub is_mixed: AtomicBool,
@@ -81,10 +79,6 @@ impl Queue {
         self.slots.load(Relaxed)
     }
 
-    pub fn doorbell(&self) -> u64 {
-        self.doorbell.load(Relaxed)
-    }
-
     /// Another tool's intercept queue, a soft queue or a DMA queue: we leave it alone.
     #[inline]
     pub fn is_foreign(&self) -> bool {
@@ -95,15 +89,6 @@ impl Queue {
     #[inline]
     pub fn may_write(&self) -> bool {
         self.may_write.load(Relaxed)
-    }
-
-    /// Whether its creator had asked for timestamps, as HIP and OpenCL always do.
-    pub fn was_profiling(&self) -> bool {
-        self.was_profiling.load(Relaxed)
-    }
-
-    pub fn note_profiling(&self, wanted: bool) {
-        self.was_profiling.store(wanted, Relaxed);
     }
 
     /// A producer that stores the write index keeps its own, and shares the queue with nobody.
@@ -213,4 +198,19 @@ pub fn named(process: &Process, address: u64) -> Option<&Queue> {
     let known = process.queues.live_at(address);
     let queue = known.or_else(|| adopt::first_sight(process, address))?;
     (!queue.is_foreign()).then_some(queue)
+}
+
+#[cfg(test)]
+impl Queues {
+    /// A live queue that is only these two pieces of memory.
+    pub fn of_memory(&self, fields: &[AtomicU64], ring: &[AtomicU64]) -> &Queue {
+        let (queue, slots) = (&self.entries[0], ring.len() / 8);
+        queue.address.store(fields.as_ptr() as u64, Relaxed);
+        queue.ring.store(ring.as_ptr() as u64, Relaxed);
+        queue.slots.store(slots as u64, Relaxed);
+        queue.serial.store(1, Relaxed);
+        queue.may_write.store(true, Relaxed);
+        queue.cells.assign(0, slots as u32);
+        queue
+    }
 }

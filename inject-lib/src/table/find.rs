@@ -25,6 +25,7 @@ const HEADER: u64 = TABLE_HEADER_BYTES as u64;
 /// The root table of a runtime that stays loaded.
 pub struct Tables {
     root: u64,
+    path: CString,
 }
 
 /// One table: where it is, and the version at its start.
@@ -53,24 +54,26 @@ impl Found {
 }
 
 impl Tables {
+    /// Takes the dynamic loader's lock, under which a constructor may be waiting for ours. So
+    /// it is called either without our lock, or before any hook is in place.
+    ///
     /// # Safety
     /// `root` must be a runtime's `HsaApiTable`.
     pub unsafe fn from_root(root: u64) -> Self {
-        let tables = Self { root };
-        keep_loaded(&tables.path());
-        tables
+        // SAFETY: the name of a loaded object is a C string.
+        let path = object_of(root).map(|it| unsafe { CStr::from_ptr(it.dli_fname) }.to_owned());
+        let path = path.unwrap_or_default();
+        keep_loaded(&path);
+        Self { root, path }
     }
 
     pub fn path(&self) -> CString {
-        // SAFETY: the name of a loaded object is a C string.
-        object_of(self.root).map_or_else(CString::default, |object| unsafe {
-            CStr::from_ptr(object.dli_fname).to_owned()
-        })
+        self.path.clone()
     }
 
     /// Whether `address` is in the runtime's own library.
     pub fn owns(&self, address: u64) -> bool {
-        let base = |address| object_of(address).map(|object| object.dli_fbase);
+        let base = |address| segment_at(address).map(|segment| segment.object);
         base(address) == base(self.root)
     }
 
@@ -122,47 +125,53 @@ impl Tables {
     }
 }
 
-/// `None` for now, if `hsa_init` has yet to set the tables up, or to pick one of two runtimes.
-pub fn find() -> Result<Option<Tables>, Refusal> {
-    let runtimes = loaded_runtimes();
-    if runtimes.is_empty() {
-        return Err(Refusal::NoRuntime);
-    }
-    for &get_info in &runtimes {
-        let core = table_behind(get_info).ok_or(Refusal::NoTable)?;
-        let mut version = 0_u64;
-        // SAFETY: attribute 0 of `hsa_system_get_info` is 16 bits.
-        let mut ask = || unsafe { call_address(get_info as usize, [0, &raw mut version as u64]) };
-        if core != 0 && (runtimes.len() == 1 || ask() as u32 == SUCCESS) {
-            let root = root_before(core).ok_or(Refusal::NoTable)?;
-            // SAFETY: it has the size of a root table, and lists the core table.
-            return Ok(Some(unsafe { Tables::from_root(root) }));
-        }
-    }
-    Ok(None)
+/// The copies of the runtime, whatever their files' names.
+#[derive(Default)]
+pub struct Runtimes {
+    /// The address of `hsa_system_get_info` in each.
+    exports: Vec<u64>,
+    /// How many objects had been loaded when they were listed.
+    loads: u64,
 }
 
-/// The address of `hsa_system_get_info` in each copy of the runtime, whatever its file's name.
-fn loaded_runtimes() -> Vec<u64> {
-    unsafe extern "C" fn push(
-        object: *mut libc::dl_phdr_info,
-        _: usize,
-        names: *mut c_void,
-    ) -> i32 {
-        // SAFETY: libc passes a valid description, and `names` as it was given below.
-        unsafe {
-            let name = CStr::from_ptr((*object).dlpi_name).to_owned();
-            (*names.cast::<Vec<CString>>()).push(name);
+impl Runtimes {
+    /// `None` for now, if `hsa_init` has yet to set the tables up, or to pick one of two copies.
+    pub fn find_tables(&mut self) -> Result<Option<Tables>, Refusal> {
+        self.refresh();
+        if self.exports.is_empty() {
+            return Err(Refusal::NoRuntime);
         }
-        0
+        for &get_info in &self.exports {
+            let core = table_behind(get_info).ok_or(Refusal::NoTable)?;
+            if core != 0 && (self.exports.len() == 1 || answers(get_info)) {
+                let root = root_before(core).ok_or(Refusal::NoTable)?;
+                // SAFETY: it has the size of a root table, and lists the core table.
+                return Ok(Some(unsafe { Tables::from_root(root) }));
+            }
+        }
+        Ok(None)
     }
-    let mut names = Vec::<CString>::new();
-    // SAFETY: the callback fits.
-    unsafe { libc::dl_iterate_phdr(Some(push), (&raw mut names).cast()) };
-    let mut runtimes: Vec<u64> = names.iter().filter_map(|name| runtime_in(name)).collect();
-    runtimes.sort_unstable();
-    runtimes.dedup();
-    runtimes
+
+    fn refresh(&mut self) {
+        let (mut names, listed) = (Vec::new(), self.loads);
+        for_each_object(|object| {
+            self.loads = object.dlpi_adds;
+            if self.loads != listed {
+                // SAFETY: the name of a loaded object is a C string.
+                names.push(unsafe { CStr::from_ptr(object.dlpi_name) }.to_owned());
+            }
+        });
+        self.exports
+            .extend(names.iter().filter_map(|name| runtime_in(name)));
+        self.exports.sort_unstable();
+        self.exports.dedup();
+    }
+}
+
+fn answers(get_info: u64) -> bool {
+    let mut version = 0_u64;
+    // SAFETY: attribute 0 of `hsa_system_get_info` is 16 bits.
+    unsafe { call_address(get_info as usize, [0, &raw mut version as u64]) as u32 == SUCCESS }
 }
 
 /// A library that only interposes the API has no list of code objects for debuggers.
@@ -175,7 +184,11 @@ fn runtime_in(name: &CStr) -> Option<u64> {
         .filter(|&list| list != 0)
         .map(|list| (list, symbol(c"hsa_system_get_info")))
         .filter(|&(list, get_info)| base(get_info) == base(list));
-    // SAFETY: this gives back only the reference that was taken above.
+    if let Some(runtime) = found.and_then(|(list, _)| object_of(list)) {
+        // SAFETY: the name of a loaded object is a C string.
+        keep_loaded(unsafe { CStr::from_ptr(runtime.dli_fname) });
+    }
+    // SAFETY: this gives back only the reference that was taken at the start.
     unsafe { libc::dlclose(library) };
     found.map(|(_, get_info)| get_info)
 }
@@ -188,21 +201,46 @@ fn keep_loaded(name: &CStr) -> Option<*mut c_void> {
 }
 
 /// Whether `address` is in an executable segment of a loaded object.
-pub fn is_code(mut address: u64) -> bool {
-    unsafe extern "C" fn has(object: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> i32 {
-        // SAFETY: libc passes a valid description, and `data` as it was given below.
-        let (object, address) = unsafe { (&*object, *data.cast::<u64>()) };
+pub fn is_code(address: u64) -> bool {
+    segment_at(address).is_some_and(|segment| segment.is_code)
+}
+
+struct Segment {
+    /// Where its object is loaded.
+    object: u64,
+    is_code: bool,
+}
+
+fn segment_at(address: u64) -> Option<Segment> {
+    let mut found = None;
+    for_each_object(|object| {
         // SAFETY: the object has that many headers.
         let all = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
         let within = address.wrapping_sub(object.dlpi_addr);
-        let mut code = all
-            .iter()
-            .filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & 1 != 0);
-        code.any(|it| within.wrapping_sub(it.p_vaddr) < it.p_memsz)
-            .into()
+        let mut loads = all.iter().filter(|it| it.p_type == libc::PT_LOAD);
+        if let Some(load) = loads.find(|it| within.wrapping_sub(it.p_vaddr) < it.p_memsz) {
+            found = Some(Segment {
+                object: object.dlpi_addr,
+                is_code: load.p_flags & libc::PF_X != 0,
+            });
+        }
+    });
+    found
+}
+
+/// Unlike `dladdr`, this does not wait for constructors that are running.
+fn for_each_object<F: FnMut(&libc::dl_phdr_info)>(mut visit: F) {
+    unsafe extern "C" fn call<F: FnMut(&libc::dl_phdr_info)>(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        visit: *mut c_void,
+    ) -> i32 {
+        // SAFETY: libc passes a valid description, and `visit` as it was given below.
+        unsafe { (*visit.cast::<F>())(&*object) };
+        0
     }
     // SAFETY: the callback fits.
-    unsafe { libc::dl_iterate_phdr(Some(has), (&raw mut address).cast()) != 0 }
+    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }
 
 fn object_of(address: u64) -> Option<libc::Dl_info> {

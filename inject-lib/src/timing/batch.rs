@@ -249,10 +249,10 @@ impl Walk<'_> {
     fn visit_other(&self, index: u64, packet: &Packet, signal: u64) -> bool {
         self.queue.is_mixed.store(true, Relaxed);
         let kind = packet.kind();
-        if self.mode & mode::PAUSED != 0 || kind == PacketKind::Pm4 {
+        if self.mode & mode::PAUSED != 0 {
             return false;
         }
-        if kind == PacketKind::Unknown {
+        if matches!(kind, PacketKind::Pm4 | PacketKind::Unknown) {
             let totals = &self.process.header.totals;
             totals.undecoded_packets.fetch_add(1, Relaxed);
             return false;

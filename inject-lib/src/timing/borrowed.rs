@@ -71,11 +71,13 @@ impl Borrowed {
             [..BUCKET_ENTRIES]
     }
 
+    /// There can be two, while whoever is closing the earlier has yet to remove its entry.
     #[inline]
-    fn cell_number(&self, signal: u64) -> Option<u32> {
-        let mut entries = self.bucket(signal).iter().map(|entry| entry.load(Acquire));
-        let entry = entries.find(|&entry| entry >> CELL_BITS == signal >> 6 && entry != 0)?;
-        Some(entry as u32 & ((1 << CELL_BITS) - 1))
+    fn cell_numbers(&self, signal: u64) -> impl Iterator<Item = u32> {
+        let entries = self.bucket(signal).iter().map(|entry| entry.load(Acquire));
+        entries
+            .filter(move |&entry| entry >> CELL_BITS == signal >> 6 && entry != 0)
+            .map(|entry| entry as u32 & ((1 << CELL_BITS) - 1))
     }
 
     /// False if the bucket has no such place.
@@ -155,8 +157,10 @@ pub fn borrow(process: &Process, place: Place, state: impl Fn(Phase) -> State, w
 #[inline]
 pub fn settle(process: &Process, signal: u64, occasion: Occasion) -> bool {
     let borrowed = &process.borrowed;
-    let in_flight = (borrowed.cell_number(signal))
-        .is_some_and(|cell| settle_cell(process, Place::numbered(process, cell), signal, occasion));
+    let mut in_flight = false;
+    for cell in borrowed.cell_numbers(signal) {
+        in_flight |= settle_cell(process, Place::numbered(process, cell), signal, occasion);
+    }
     if occasion == Occasion::Destroyed {
         // An IPC signal has a page to itself, and is unmapped; the others go back to a pool.
         if signal.is_multiple_of(PAGE_BYTES) {

@@ -201,7 +201,7 @@ pub fn prepare_ahead(process: &Process, runtime: &Runtime) {
 }
 
 fn take_chunk(process: &Process) -> Option<usize> {
-    let made = &process.pins.0[..process.header.chunks.load(Relaxed) as usize];
+    let made = &process.pins.0[..process.memory.chunks()];
     let spare = made.iter().position(|pin| !pin.in_use.load(Relaxed));
     let chunk = spare.or_else(|| process.memory.add_chunk())?;
     process.pins.0[chunk].in_use.store(true, Relaxed);
@@ -259,5 +259,16 @@ fn allocate(runtime: &Runtime) -> Option<u64> {
             address
         ));
         (allowed == SUCCESS).then_some(address)
+    }
+}
+
+#[cfg(test)]
+impl Cells {
+    pub fn pretend_pinned(&self, process: &Process, gpu_address: u64) {
+        let chunk = take_chunk(process).expect("there is a chunk");
+        process.pins.0[chunk]
+            .gpu_address
+            .store(gpu_address, Relaxed);
+        self.chunks[0].store(chunk as u16 + 1, Relaxed);
     }
 }

@@ -271,6 +271,6 @@ pub fn discard_all(process: &Process) {
 }
 
 fn every_cell(process: &Process) -> impl Iterator<Item = Place> {
-    let count = process.header.chunks.load(Relaxed) * CHUNK_CELLS as u32;
+    let count = (process.memory.chunks() * CHUNK_CELLS) as u32;
     (0..count).map(|number| Place::numbered(process, number))
 }

@@ -14,3 +14,6 @@ pub use self::cells::{Cells, Pins, prepare_ahead};
 pub use self::copies::{Copies, Transfer};
 pub use self::harvest::{Harvest, discard_all, give_up_on, give_up_on_all};
 pub use self::reservations::reserved;
+
+#[cfg(test)]
+mod tests;

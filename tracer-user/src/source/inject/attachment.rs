@@ -309,7 +309,8 @@ impl Attachment {
                 } else if CODE_OBJECT_TAGS.contains(&tag) {
                     self.code_objects.decode(tag, words, context);
                 } else if !COUNTER_TAGS.contains(&tag) {
-                    senseless += u64::from(decoder.decode(tag, words, settings, out).is_none());
+                    let ignore = |kernel| settings.ignore(kernel);
+                    senseless += u64::from(decoder.decode(tag, words, ignore, out).is_none());
                 } else if let Some(counters) = &mut self.counters {
                     counters.decode(decoder.now_ns, context.pid, words, context, out);
                 }

@@ -78,7 +78,7 @@ fn slope(from: &Point, to: &Point) -> f64 {
 
 /// The clock that the hooks read. The time-stamp counter is the quickest, and knows no time
 /// namespace; it is used where the kernel trusts it to agree between CPUs.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct HostClock(Option<Correlation>);
 
 impl HostClock {

@@ -7,7 +7,6 @@ mod tests;
 use rustc_hash::FxHashMap;
 use tracer_common::record::{self, Closed, Limit, NONE, SCRATCH_OPERATIONS};
 use tracer_common::ring::text_bytes;
-use tracer_common::shared::Settings;
 
 use super::args::{Args, Timing};
 use super::submits::Submits;
@@ -50,13 +49,13 @@ impl Decoder {
         }
     }
 
-    /// `None` for a record that makes no sense.
+    /// `None` for a record that makes no sense. `ignore` is told of kernels that are not wanted.
     #[inline]
     pub fn decode(
         &mut self,
         tag: u8,
         words: &[u64],
-        settings: &Settings,
+        ignore: impl FnOnce(u32),
         out: &mut Vec<Event>,
     ) -> Option<()> {
         match tag {
@@ -72,7 +71,7 @@ impl Decoder {
                 }
             }
             record::Barrier::TAG => self.barrier(words, out)?,
-            record::Kernel::TAG => self.kernel(words, settings)?,
+            record::Kernel::TAG => self.kernel(words, ignore)?,
             _ => self.decode_rare(tag, words, out)?,
         }
         Some(())
@@ -133,7 +132,7 @@ impl Decoder {
         }
     }
 
-    fn kernel(&mut self, words: &[u64], settings: &Settings) -> Option<()> {
+    fn kernel(&mut self, words: &[u64], ignore: impl FnOnce(u32)) -> Option<()> {
         let (record, symbol) = record::Kernel::parse(words)?;
         let (id, symbol) = (u32::try_from(record.id).ok()?, text(symbol)?);
         let agent = self.context.agents.get(record.agent);
@@ -141,7 +140,7 @@ impl Decoder {
         self.context
             .name(id, || Kernel::from_symbol(&symbol, registers));
         if self.context.captured(id).is_none() {
-            settings.ignore(id);
+            ignore(id);
         }
         Some(())
     }
