@@ -117,9 +117,7 @@ impl Runtime {
         if table::next(id!(hsa_amd_memory_async_batch_copy)) != 0 {
             process.report_limit(Limit::BatchCopies, NONE);
         }
-        // It stays on afterwards: it has no getter, and HIP remembers having set it.
-        // SAFETY: it takes a flag.
-        unsafe { hsa!(hsa_amd_profiling_async_copy_enable(true)) };
+        queue::profiling::start_on_copies();
         code_objects::list(process, self);
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use tracer_common::hsa::{queue as layout, signal};
 use tracer_common::record::{self, Limit, NONE};
 
-use super::Queue;
+use super::{Queue, profiling};
 use crate::hsa::{SUCCESS, info};
 use crate::process::Process;
 use crate::runtime::Runtime;
@@ -108,7 +108,7 @@ fn prepare(
     if let Some(agent) = agent {
         runtime.clocks.follow(process, &runtime.agents, agent);
     }
-    if !fields.profiling && !start_profiling(queue.address(), fields.write_index > 0) {
+    if !fields.profiling && !profiling::start_on(queue.address()) && fields.write_index > 0 {
         process.report_limit(Limit::NoRemap, fields.id);
     }
     faults::wrap_error_callback(queue, &object);
@@ -169,24 +169,6 @@ fn owner_of(address: u64) -> Option<u64> {
     // SAFETY: the runtime writes no more than the size given.
     let status = unsafe { hsa!(hsa_amd_pointer_info(address, &raw mut info, 0, 0, 0)) };
     (status == SUCCESS).then_some(info[5])
-}
-
-/// Firmware reads the profiling bit when it maps a queue. Setting the CU mask to what it is
-/// already has the driver map the queue again. False if that could not be done.
-fn start_profiling(queue: u64, is_used: bool) -> bool {
-    let mut mask = [0_u32; 64];
-    let bits = 8 * size_of_val(&mask);
-    // SAFETY: the queue is live, and the mask has that many bits.
-    unsafe {
-        hsa!(hsa_amd_profiling_set_profiler_enabled(queue, 1));
-        // Under this variable the runtime has no mask to give, and 5.2 aborts when asked.
-        let has_mask = libc::getenv(c"HSA_CU_MASK_SKIP_INIT".as_ptr()).is_null();
-        let remapped = has_mask
-            && hsa!(hsa_amd_queue_cu_get_mask(queue, bits, &raw mut mask)) == SUCCESS
-            && mask != [0; 64]
-            && hsa!(hsa_amd_queue_cu_set_mask(queue, bits, &raw const mask)) == SUCCESS;
-        remapped || !is_used
-    }
 }
 
 fn report(process: &Process, queue: &Queue, destroyed: bool) {

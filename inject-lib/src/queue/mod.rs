@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "reads the runtime's queues")]
 
 mod adopt;
+pub mod profiling;
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering::*};
 

@@ -137,10 +137,11 @@ fn copies_have_their_direction_size_and_true_times() {
     for rocm in Rocm::BOTH {
         let machine = Machine::new(rocm, &["gfx90a", "gfx90a"]);
         let mut app = machine.start("hsa_basic");
-        app.step("copies gpu=1 n=1");
+        // Smaller copies within a GPU would go to a DMA engine, not to a queue of the runtime's.
+        app.step("copies gpu=1 n=1 bytes=2000000");
         let earlier = machine.packets(app.pid()).len();
         let recorder = Recorder::attach(&machine, &app, &[]);
-        app.step("copies gpu=1 n=2 bytes=300000");
+        app.step("copies gpu=1 n=2 bytes=2000000");
         let recording = recorder.stop();
         let mut truths = machine.packets(app.pid()).split_off(earlier);
         truths.retain(|packet| matches!(packet.kind, Kind::Sdma | Kind::CopyKernel));
@@ -150,7 +151,7 @@ fn copies_have_their_direction_size_and_true_times() {
         for ((copy, truth), direction) in copies.iter().zip(truths).zip(directions.iter().cycle()) {
             assert_eq!(
                 (&copy["direction"], &copy["bytes"]),
-                (&(*direction).into(), &300_000.into())
+                (&(*direction).into(), &2_000_000.into())
             );
             assert!(
                 copy["source_gpu"] == 1 || copy["destination_gpu"] == 1,
@@ -327,26 +328,17 @@ fn gpus_keep_their_indices_where_the_driver_s_files_cannot_be_seen() {
 }
 
 #[test]
-fn a_job_started_with_the_library_is_attached_where_it_cannot_be_traced() {
+fn a_job_started_with_the_library_is_attached_later_through_it() {
     for rocm in Rocm::BOTH {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let library = machine.file("tool.so");
         e2e::hsatop(["library", "-o", &library]).run().success();
-        // A process has one tracer at most, and here that is strace.
-        let mut command = machine.workload("hsa_basic");
-        let strace = [
-            "strace",
-            "-D",
-            "-f",
-            "--seccomp-bpf",
-            "-qq",
-            "-e",
-            "trace=acct",
-        ];
-        let mut app = command
+        let mut app = machine
+            .workload("hsa_basic")
             .env("HSA_TOOLS_LIB", &library)
-            .under(&strace)
             .ready();
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", app.pid())).unwrap();
+        assert!(maps.contains("hsatop-shared"), "ptrace would be needed");
         app.step("single n=5");
         assert!(record(&machine, &mut app, &["single n=100"]).1 >= 0.95);
     }

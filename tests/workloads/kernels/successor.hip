@@ -1,4 +1,3 @@
-// Another small code object, which the loader puts where an unloaded one was.
-#include "../work.h"
-
-extern "C" __global__ void shift(work work) { do_work(work); }
+// The basic kernels with one renamed, so that it can take an address that an unloaded one had.
+#define scale shift
+#include "basic.hip"

@@ -1,0 +1,93 @@
+//! Turning timestamps on for queues that are already in use.
+//!
+//! Firmware reads the profiling bit when it maps a queue. Setting the CU mask to what it is
+//! already has the driver map the queue again.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use tracer_common::hsa::queue::{PROFILING, PROPERTIES, READ_INDEX, READ_INDEX_OFFSET, SLOTS};
+
+use crate::hsa::SUCCESS;
+use crate::sys::{self, PAGE_BYTES};
+
+/// A queue's structure starts a mapping of its own, unless the kernel has merged a few.
+const LARGEST_MAPPING: u64 = 64 << 10;
+const MOST_PAGES: usize = 8192;
+/// Of the queues that ROCr makes for itself.
+const INTERNAL_SLOTS: u32 = 64;
+
+/// False if the queue could not be mapped again.
+pub fn start_on(queue: u64) -> bool {
+    // SAFETY: the application has just named the queue.
+    unsafe {
+        hsa!(hsa_amd_profiling_set_profiler_enabled(queue, 1));
+        remap(queue)
+    }
+}
+
+/// It stays on afterwards: it has no getter, and HIP remembers having set it.
+///
+/// Copies within a GPU run on a queue of ROCr's own, which no call reveals. It is known by its
+/// bit being set here.
+pub fn start_on_copies() {
+    let mut queues = small_queues();
+    queues.retain(|&queue| is_profiling(queue) == Some(false));
+    // SAFETY: it takes a flag.
+    unsafe { hsa!(hsa_amd_profiling_async_copy_enable(true)) };
+    queues.retain(|&queue| is_profiling(queue) == Some(true));
+    for queue in queues {
+        // SAFETY: ROCr's own queues live as long as it does.
+        unsafe { remap(queue) };
+    }
+}
+
+/// # Safety
+/// The queue must be live.
+unsafe fn remap(queue: u64) -> bool {
+    let mut mask = [0_u32; 64];
+    let bits = 8 * size_of_val(&mask);
+    // SAFETY: the caller's promise, and the mask has that many bits.
+    unsafe {
+        // Under this variable the runtime has no mask to give, and 5.2 aborts when asked.
+        libc::getenv(c"HSA_CU_MASK_SKIP_INIT".as_ptr()).is_null()
+            && hsa!(hsa_amd_queue_cu_get_mask(queue, bits, &raw mut mask)) == SUCCESS
+            && mask != [0; 64]
+            && hsa!(hsa_amd_queue_cu_set_mask(queue, bits, &raw const mask)) == SUCCESS
+    }
+}
+
+/// Any of these pages may be unmapped at any time, so fields are only ever compared.
+fn holds(queue: u64, offset: usize, value: u32) -> bool {
+    sys::holds(queue + offset as u64, value) == Some(true)
+}
+
+fn is_profiling(queue: u64) -> Option<bool> {
+    let properties = (0..32).find(|&bits| holds(queue, PROPERTIES, bits))?;
+    Some(properties & PROFILING != 0)
+}
+
+fn small_queues() -> Vec<u64> {
+    let Ok(maps) = File::open("/proc/self/maps") else {
+        return Vec::new();
+    };
+    let lines = BufReader::new(maps).split(b'\n').map_while(Result::ok);
+    let pages = lines.filter_map(|line| candidate_pages(std::str::from_utf8(&line).ok()?));
+    (pages.flatten().take(MOST_PAGES))
+        .filter(|&page| holds(page, READ_INDEX_OFFSET, READ_INDEX as u32))
+        .filter(|&page| holds(page, SLOTS, INTERNAL_SLOTS))
+        .collect()
+}
+
+/// Queues are in anonymous memory or the GPU's. Reading any other device could have effects.
+fn candidate_pages(line: &str) -> Option<impl Iterator<Item = u64> + use<>> {
+    let mut fields = line.split_ascii_whitespace();
+    let (start, end) = fields.next()?.split_once('-')?;
+    let [start, end] = [start, end].map(|address| u64::from_str_radix(address, 16).ok());
+    let (start, end, access) = (start?, end?, fields.next()?);
+    let is_memory = fields
+        .nth(3)
+        .is_none_or(|path| path.starts_with("/dev/dri/"));
+    (is_memory && access.starts_with("rw") && end - start <= LARGEST_MAPPING)
+        .then(|| (start..end).step_by(PAGE_BYTES as usize))
+}
