@@ -267,16 +267,21 @@ static void intercept_queue(void) {
 
 // Code objects and the runtime.
 
+// Loads two code objects in turn, until one has the address that the other had.
 static void reload(void) {
-    uint64_t before[] = {kernel, find_kernel(executable, 0, "_Z6reduce4work"),
-                         find_kernel(executable, 0, "_ZN4blas4gemmIfLi128EEEv4work")};
-    for (size_t i = 0; i < LENGTH(before); i++) dispatch(queue, before[i], new_work(1000), NO_SIGNAL);
+    uint64_t before = 0;
+    for (int turn = 0; turn < 50 && kernel != before; turn++) {
+        launch(NO_SIGNAL);
+        check();
+        before = kernel;
+        CHECK(hsa_executable_destroy, executable);
+        executable = load_kernels(0, turn % 2 ? "basic" : "successor");
+        kernel = find_kernel(executable, 0, turn % 2 ? "scale" : "shift");
+    }
+    launch(NO_SIGNAL);
+    dispatch(queue, find_kernel(executable, 0, "_Z6reduce4work"), new_work(1000), NO_SIGNAL);
     check();
-    CHECK(hsa_executable_destroy, executable);
-    executable = load_kernels(0, "successor");
-    kernel = find_kernel(executable, 0, "shift");
-    plain();
-    result("same_address", kernel == before[0] || kernel == before[1] || kernel == before[2]);
+    result("same_address", kernel == before);
 }
 
 static hsa_status_t launch_symbol(hsa_executable_t executable, hsa_executable_symbol_t symbol, void *unused) {

@@ -331,7 +331,7 @@ fn gpus_keep_their_indices_where_the_driver_s_files_cannot_be_seen() {
 fn a_job_started_with_the_library_is_attached_later_through_it() {
     for rocm in Rocm::BOTH {
         let machine = Machine::new(rocm, &["gfx90a"]);
-        let library = machine.file("tool.so");
+        let library = machine.file("libhsatop_inject.so");
         e2e::hsatop(["library", "-o", &library]).run().success();
         let mut app = machine
             .workload("hsa_basic")

@@ -222,9 +222,14 @@ fn a_kernel_loaded_where_another_was_has_its_own_name() {
         run.timed_share();
         assert_eq!(run.result["same_address"], 1);
         let dispatches = run.recording.dispatches();
-        assert_eq!(dispatches[1]["symbol"], "_Z6reduce4work");
-        assert_eq!(dispatches[1]["kernel"], "reduce(work)");
-        assert_eq!(dispatches[3]["kernel"], "shift");
+        let [.., before, after, other] = dispatches[..] else {
+            panic!("{dispatches:?}")
+        };
+        assert_ne!(before["kernel"], after["kernel"]);
+        assert_eq!(
+            [&other["symbol"], &other["kernel"]],
+            ["_Z6reduce4work", "reduce(work)"]
+        );
     }
 }
 
