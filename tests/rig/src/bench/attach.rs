@@ -4,7 +4,7 @@ use std::fs;
 
 use e2e::{Launch, Process, now_ns};
 
-use super::bed::{Bed, Cost, figure};
+use super::bed::{Bed, Cost, Twin, figure};
 use super::table::{Target, row};
 
 /// 256,000 dispatches a second, which every tracer here can keep up with.
@@ -25,9 +25,8 @@ pub fn beside_intercept_queues(bed: &Bed) {
         let mut app = bed.workload("bench_hsa").ready();
         app.step(WARM_UP);
         let bare = Cost::of(&mut app, DISPATCHES);
-        let ((attached, whole), process) = bed.observe(&mut app, &["--attach"], |app| {
-            settled(app, WARM_UP, DISPATCHES)
-        });
+        let ((attached, whole), process) =
+            bed.observe(&mut app, &["--attach"], |app| dispatch_cost(app));
         Dispatch {
             baseline_ns: under_baseline(bed, &[]).added_ns(bare),
             polling_ns: under_baseline(bed, &[("BASELINE_POLL", "1")]).added_ns(bare),
@@ -76,10 +75,9 @@ pub fn beside_intercept_queues(bed: &Bed) {
     );
 }
 
-/// The cost of `step` after `warm_up`, in which a queue is prepared; and that cost again with the
+/// The cost after a first run, in which a queue is prepared; and that cost again with the
 /// operations of both, which is what hsatop reports on.
-fn settled(app: &mut Process, warm_up: &str, step: &str) -> (Cost, Cost) {
-    let (first, cost) = (Cost::of(app, warm_up), Cost::of(app, step));
+fn settled([first, cost]: [Cost; 2]) -> (Cost, Cost) {
     (
         cost,
         Cost {
@@ -89,6 +87,10 @@ fn settled(app: &mut Process, warm_up: &str, step: &str) -> (Cost, Cost) {
     )
 }
 
+fn dispatch_cost(app: &mut Process) -> (Cost, Cost) {
+    settled([WARM_UP, DISPATCHES].map(|step| Cost::of(app, step)))
+}
+
 fn under_baseline(bed: &Bed, environment: &[(&str, &str)]) -> Cost {
     let output = bed.machine.file("baseline");
     let mut command = bed.workload("bench_hsa");
@@ -96,7 +98,7 @@ fn under_baseline(bed: &Bed, environment: &[(&str, &str)]) -> Cost {
         .env("HSA_TOOLS_LIB", bed.machine.program("baseline_tracer"))
         .env("BASELINE_OUTPUT", &output);
     let mut app = command.envs(environment.iter().copied()).ready();
-    let (cost, whole) = settled(&mut app, WARM_UP, DISPATCHES);
+    let (cost, whole) = dispatch_cost(&mut app);
     app.finish();
     let records = fs::metadata(output).map_or(0, |file| file.len()) as f64 / BASELINE_RECORD_BYTES;
     assert!(
@@ -120,16 +122,16 @@ pub fn hip(bed: &Bed) {
         ("launch-bound HIP loop", "launches"),
         ("300-node graph", "graph"),
     ] {
-        let (warm_up, step) = (format!("{step} ms=150"), format!("{step} ms=600"));
+        let mut twin = Twin::start(bed, "bench_hip", step);
+        let mut settle = |app: &mut Process| settled([150, 800].map(|ms| twin.cost_of(app, ms)));
         let rounds = bed.each_round(|_| {
             let mut app = bed.workload("bench_hip").ready();
-            let (bare, _) = settled(&mut app, &warm_up, &step);
-            let ((attached, whole), process) =
-                bed.observe(&mut app, &["--attach"], |app| settled(app, &warm_up, &step));
+            let (bare, _) = settle(&mut app);
+            let ((attached, whole), process) = bed.observe(&mut app, &["--attach"], &mut settle);
             Modes {
                 bare,
                 attached,
-                detached: settled(&mut app, &warm_up, &step).0,
+                detached: settle(&mut app).0,
                 percent_timed: whole.percent_timed(&process),
                 shown_over_measured: whole.shown_over_measured(bare, &process),
             }

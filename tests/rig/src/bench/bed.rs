@@ -128,6 +128,49 @@ impl Cost {
     }
 }
 
+/// A second, untraced copy of a workload. A shared machine's speed drifts by more than the costs
+/// being measured, so the two take short turns, and the twin's cost is divided out.
+pub struct Twin {
+    process: Process,
+    step: &'static str,
+    usual_ns: f64,
+}
+
+impl Twin {
+    const APP_TURN_MS: u32 = 45;
+    const TWIN_TURN_MS: u32 = 5;
+
+    pub fn start(bed: &Bed, workload: &str, step: &'static str) -> Self {
+        let mut process = bed.workload(workload).ready();
+        let usual_ns =
+            [100, 200].map(|ms| Cost::of(&mut process, &format!("{step} ms={ms}")))[1].each_ns;
+        Self {
+            process,
+            step,
+            usual_ns,
+        }
+    }
+
+    /// What the step costs `app` over about `ms`, at the machine's usual speed.
+    pub fn cost_of(&mut self, app: &mut Process, ms: u32) -> Cost {
+        let (mut operations, mut app_ns, mut twin_ns) = (0.0, 0.0, 0.0);
+        for _ in 0..ms / (Self::APP_TURN_MS + Self::TWIN_TURN_MS) {
+            let turn = |process, ms| Cost::of(process, &format!("{} ms={ms}", self.step));
+            let (cost, control) = (
+                turn(&mut *app, Self::APP_TURN_MS),
+                turn(&mut self.process, Self::TWIN_TURN_MS),
+            );
+            operations += cost.operations;
+            app_ns += cost.operations * cost.each_ns;
+            twin_ns += cost.operations * control.each_ns;
+        }
+        Cost {
+            operations,
+            each_ns: self.usual_ns * app_ns / twin_ns,
+        }
+    }
+}
+
 #[track_caller]
 pub fn figure(value: &Value) -> f64 {
     number(value) as f64

@@ -2,7 +2,7 @@
 
 use e2e::{Launch, Process};
 
-use super::bed::{Bed, Cost, figure};
+use super::bed::{Bed, Cost, Twin, figure};
 use super::table::{Target, row};
 
 pub fn slowdown(bed: &Bed) {
@@ -13,9 +13,10 @@ pub fn slowdown(bed: &Bed) {
     ];
     for (name, workload, step) in loads {
         let mut app = bed.workload(workload).ready();
-        let cost = |app: &mut Process, ms: u32| Cost::of(app, &format!("{step} ms={ms}"));
+        let mut twin = Twin::start(bed, workload, step);
+        let mut cost = |app: &mut Process, ms: u32| twin.cost_of(app, ms);
         cost(&mut app, 200);
-        // Each watched run lies between two bare ones, which cancels drift.
+        // Each watched run lies between two bare ones.
         let mut before = cost(&mut app, 1000);
         let rounds = bed.each_round(|_| {
             let (watched, _) = bed.observe(&mut app, &[], |app| cost(app, 2000));
