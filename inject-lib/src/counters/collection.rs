@@ -19,7 +19,7 @@ use crate::process::Process;
 use crate::queue::Queue;
 use crate::timing::Batch;
 
-/// How long a detach or an exit waits for our last packets.
+/// How long a detach, an exit or the end of a queue waits for our last packets.
 const PATIENCE: Duration = Duration::from_millis(100);
 /// A full WGP overflows its 32-bit count of wave cycles in little more than this.
 const NARROW_INTERVAL: Duration = Duration::from_millis(10);
@@ -179,8 +179,15 @@ impl Collection {
         }
     }
 
-    pub fn forget_queue(&mut self, process: &Process, queue: &Queue) {
+    /// Whether all our packets in the queue have run.
+    pub fn has_left(&mut self, process: &Process, queue: &Queue) -> bool {
         self.harvest(process);
+        self.devices
+            .values()
+            .all(|device| device.brackets.is_idle() || !device.brackets.is_of(queue))
+    }
+
+    pub fn forget_queue(&mut self, queue: &Queue) {
         self.devices
             .values_mut()
             .for_each(|device| device.brackets.abandon(queue));
@@ -233,8 +240,7 @@ impl Collection {
 
     /// Reports what ends soon enough, destroys our queues and releases the driver's locks.
     pub fn finish(mut self, process: &Process) -> Remains {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
+        await_briefly(|| {
             self.harvest(process);
             let mut is_done = true;
             for device in self.devices.values_mut() {
@@ -244,11 +250,8 @@ impl Collection {
                     .as_mut()
                     .is_none_or(|sampler| sampler.wind_down(process, &mut self.program));
             }
-            if is_done || Instant::now() > deadline {
-                break;
-            }
-            thread::sleep(Duration::from_micros(200));
-        }
+            is_done
+        });
         let mut awaited = self.enabling;
         for device in self.devices.into_values() {
             awaited.extend(device.brackets.into_awaited());
@@ -260,6 +263,13 @@ impl Collection {
             program: self.program,
             awaited,
         }
+    }
+}
+
+pub fn await_briefly(mut is_done: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_done() && Instant::now() < deadline {
+        thread::sleep(Duration::from_micros(200));
     }
 }
 

@@ -113,8 +113,12 @@ impl Brackets {
         self.closed.is_empty()
     }
 
+    pub fn is_of(&self, queue: &Queue) -> bool {
+        self.owner.0 == queue.number()
+    }
+
     fn may_open(&mut self, queue: &Queue, now: Instant) -> bool {
-        let is_owner = self.owner.0 == queue.number();
+        let is_owner = self.is_of(queue);
         let gives_way = is_owner
             && now - self.owner.1 > TURN
             && self
@@ -173,7 +177,7 @@ impl Brackets {
         batch: &Batch,
         may_append: bool,
     ) {
-        if self.owner.0 != queue.number() {
+        if !self.is_of(queue) {
             if batch.dispatches > 0 {
                 self.harvest(process, program);
                 self.contested_at = Some(Instant::now());
@@ -246,7 +250,7 @@ impl Brackets {
 
     /// The queue is about to be destroyed. What its packets refer to is not used again.
     pub fn abandon(&mut self, queue: &Queue) {
-        if self.owner.0 == queue.number() {
+        if self.is_of(queue) {
             self.open = None;
             self.closed.clear();
         }

@@ -82,7 +82,11 @@ pub fn after_wait(process: &Process) {
 }
 
 pub fn forget_queue(process: &Process, _: &Runtime, queue: &Queue) {
-    while_on(|collection| collection.forget_queue(process, queue));
+    // The application has waited for its own last packet, but not for ours behind it.
+    collection::await_briefly(|| {
+        while_on(|collection| collection.has_left(process, queue)) != Some(false)
+    });
+    while_on(|collection| collection.forget_queue(queue));
 }
 
 /// One pass of the collector.

@@ -139,7 +139,7 @@ fn the_tui_plots_a_gpus_counters_live() {
     terminal.press(&["8"]);
     terminal.wait_until("a plot of the hit rate", |screen| {
         screen.lines().any(|line| {
-            line.contains("l2_hit_pct") && line.contains("95.0%") && line.contains("██")
+            line.contains("l2_hit_pct") && line.contains("95.0%") && line.contains("▇▇")
         })
     });
     app.stop();

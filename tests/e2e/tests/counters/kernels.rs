@@ -211,10 +211,17 @@ fn with_threads_and_graphs_every_unmarked_value_is_exact() {
         "graph n=3 size=30",
         "single n=5 gpu=1",
         "copies",
+        "fill",
     ] {
         app.step(&format!("{step} blocks=3"));
     }
-    let mut events = recorder.finish().events("kernel_counters");
+    let recording = recorder.finish();
+    assert!(
+        !recording.stderr.contains("no counters"),
+        "{}",
+        recording.stderr
+    );
+    let mut events = recording.events("kernel_counters");
     events.retain(|event| {
         event["overlapped"] == false && !event["kernel"].to_string().contains("__amd_rocclr")
     });

@@ -106,6 +106,9 @@ fn values(measured: &[Measured]) -> Table {
             .iter()
             .map(move |value| (kernel, value))
     });
+    // The metrics of every kernel come before the many counters behind them.
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by_key(|(_, value)| value.shape.is_some());
     Table::of("Counters", rows)
         .id(|(kernel, value)| row_id((kernel.name, &value.name)))
         .text(Need::Always, "COUNTER", "", |(_, value)| {
