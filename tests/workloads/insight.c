@@ -149,19 +149,22 @@ static void exhaust(void) {
     for (int i = 0; i < 3; i++) result("status", hsa_amd_memory_pool_allocate(vram_pools[0], 1ull << 45, 0, &memory));
 }
 
-// A step of 59 ms of kernels, and a copy of 1 ms that depends on them.
+// Steps of 59 ms of kernels and a copy of 1 ms that depends on them, submitted some steps ahead.
 static void pipeline(void) {
     size_t bytes = 10 * 1000 * 1000;
     void *from = vram_alloc(0, bytes), *to = host_alloc(bytes);
     struct work *work = new_work(1000 * 1000);
-    hsa_signal_t computed = new_signal(0);
+    hsa_signal_t computed[4], copied[4];
+    for (size_t i = 0; i < LENGTH(copied); i++) computed[i] = new_signal(0), copied[i] = new_signal(0);
     for (struct loop loop = loop_of(option("n", -1)); next(&loop);) {
-        CALL(hsa_signal_store_relaxed, computed, 1);
-        CALL(hsa_signal_store_relaxed, done, 1);
-        for (int left = 59; left > 0; left--) dispatch(queue(0), gemm, work, left == 1 ? computed : NO_SIGNAL);
-        CHECK(hsa_amd_memory_async_copy, to, cpu, from, gpus[0], bytes, 1, &computed, done);
-        wait_for(done);
+        size_t i = loop.turn % LENGTH(copied);
+        wait_for(copied[i]);
+        CALL(hsa_signal_store_relaxed, computed[i], 1);
+        CALL(hsa_signal_store_relaxed, copied[i], 1);
+        for (int left = 59; left > 0; left--) dispatch(queue(0), gemm, work, left == 1 ? computed[i] : NO_SIGNAL);
+        CHECK(hsa_amd_memory_async_copy, to, cpu, from, gpus[0], bytes, 1, &computed[i], copied[i]);
     }
+    for (size_t i = 0; i < LENGTH(copied); i++) wait_for(copied[i]);
 }
 
 // Maps `gib=` GiB and `pages=` small mappings between guard pages, and touches none of it.

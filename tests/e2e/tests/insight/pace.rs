@@ -71,8 +71,11 @@ fn short_kernels_with_gaps_between_them_are_launch_bound() {
     let process = process_when(
         &mut attach(&machine, app.pid()),
         app.pid(),
-        "a measured verdict",
-        |process| finding(process, "launch-bound").is_some_and(|text| !text.contains("estimated")),
+        "two seconds of kernels",
+        |process| {
+            finding(process, "launch-bound").is_some()
+                && process["dispatches"].as_u64() > Some(40_000)
+        },
     );
     let busy = number(&process["busy_ns"]) as f64 / number(&process["gpu_time"]["span_ns"]) as f64;
     assert!((0.05..0.15).contains(&busy), "{busy}");

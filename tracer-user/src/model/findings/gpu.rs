@@ -168,7 +168,8 @@ fn shared(scene: &Scene) -> Option<Claim> {
         here.any(|queue| queue.packets_per_second > Some(0.0) || queue.state.depth() != 0)
             && Stretch::last(process, LOAD_WINDOW_NS).any(is_active)
     };
-    let sharers: Vec<_> = scene.users.iter().filter(works_here).collect();
+    let mut sharers: Vec<_> = scene.users.iter().filter(works_here).collect();
+    sharers.sort_by_key(|process| process.pid);
     let waits = sharers
         .iter()
         .filter_map(|process| process.gpu_time.as_ref()?.submit_to_start);

@@ -95,20 +95,19 @@ fn device_busy(process: &Process, gpus: &[Gpu], during_ns: RangeInclusive<u64>) 
         .filter(|&busy| busy > 0.0)
 }
 
-/// Of an attached process that has ended: from its first kernel to its last.
+/// Of an attach that is over, or too short for anything else: from its first kernel to its last.
 fn whole_run(process: &Process) -> Option<Load> {
-    let span_ns = process.gpu_time.as_ref()?.span_ns;
-    let timed = process.dispatches?.saturating_sub(process.untimed?);
-    // A capture window or a filter leaves kernels out, and the GPU would look idle.
-    let saw_all = !process
-        .history
-        .iter()
-        .any(|moment| moment.rates.busy_estimated && is_active(&moment.rates))
-        && timed as f64 >= 0.9 * process.packets? as f64;
-    (process.ended_ns.is_some() && saw_all && span_ns >= LEAST_MEASURED_NS).then_some(Load {
+    let time = process.gpu_time.as_ref()?;
+    let (dispatches, span_ns) = (process.dispatches?, time.span_ns);
+    // A filter, a pause or a loss leaves kernels out, and the GPU would look idle.
+    let missed = process.untimed?.saturating_add(process.lost?);
+    let saw_all = !time.filtered && missed <= dispatches / 20 && span_ns <= time.observed_ns;
+    let is_short = time.observed_ns < 2 * LEAST_SAMPLED_NS && span_ns >= time.observed_ns / 2;
+    let applies = (process.ended_ns.is_some() || is_short) && span_ns >= LEAST_MEASURED_NS;
+    (saw_all && applies).then_some(Load {
         busy: process.busy_ns? as f64 / span_ns as f64,
         is_estimate: false,
-        per_second: process.dispatches? as f64 * 1e9 / span_ns as f64,
+        per_second: dispatches as f64 * 1e9 / span_ns as f64,
         unit: "kernel",
     })
 }

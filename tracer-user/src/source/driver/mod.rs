@@ -22,7 +22,7 @@ use self::reader::{Reader, Reading, Watched};
 pub use self::topology::{Node, nodes, topology};
 use super::Round;
 use super::pace::Pace;
-use crate::clock::SECOND_NS;
+use crate::clock::{self, SECOND_NS};
 use crate::event::{Event, GpuInfo, GpuSample, GpuUse, GpuUses, Kind, Notice, Pid};
 
 /// How long the end of an interval waits for its reading. A later one joins the next interval.
@@ -104,7 +104,8 @@ impl Driver {
             let pid = owner.and_then(|owner| self.pids.get(&owner).copied());
             let pid = pid.filter(|pid| self.uses.contains_key(pid));
             events.push(Event {
-                time_ns: round.now_ns,
+                // The round may have begun before the event did.
+                time_ns: clock::now_ns(),
                 pid,
                 kind: Kind::Driver(event),
             });
