@@ -10,7 +10,8 @@ use crate::snapshot::{Finding, FindingKind, Gpu, Process};
 use crate::text;
 
 const WINDOW_NS: u64 = 5 * SECOND_NS;
-/// A verdict needs about a hundred samples, or a shorter run that was measured.
+/// A verdict needs this much sampling, or a shorter run that was measured.
+const LEAST_SAMPLES: u64 = 20;
 const LEAST_SAMPLED_NS: u64 = 9 * SECOND_NS / 10;
 const LEAST_MEASURED_NS: u64 = SECOND_NS / 20;
 /// The share of intervals with work below which a job comes in bursts, and has no one pace.
@@ -112,6 +113,12 @@ fn whole_run(process: &Process) -> Option<Load> {
     })
 }
 
+/// It grows with the number of processes.
+fn sample_period_ns(process: &Process) -> Option<u64> {
+    let commonest = process.sampled_kernels.first()?;
+    commonest.estimated_ns.checked_div(commonest.samples)
+}
+
 fn lately(process: &Process, gpus: &[Gpu]) -> Option<Load> {
     let history = &process.history[..];
     // The start-up before the first work says nothing of the pace, nor does a job's wind-down.
@@ -143,6 +150,9 @@ fn lately(process: &Process, gpus: &[Gpu]) -> Option<Load> {
         return None;
     }
     let is_estimate = stretch.any(|rates| rates.busy_estimated);
+    if is_estimate && length_ns / LEAST_SAMPLES < sample_period_ns(process).unwrap_or(0) {
+        return None;
+    }
     let kernels = stretch
         .mean(|rates| rates.dispatches_per_second)
         .filter(|_| !is_estimate);

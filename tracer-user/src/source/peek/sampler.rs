@@ -25,7 +25,7 @@ struct State {
     /// Detailed passes asked for, and the last of them that was made.
     asked: u64,
     answered: u64,
-    /// When the pass under way began.
+    /// When the reading of one process that is under way began.
     busy_since_ns: Option<u64>,
     /// A thread ends once this is no longer the one that it began with.
     generation: u64,
@@ -45,6 +45,16 @@ impl Shared {
     fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state());
         self.changed.notify_all();
+    }
+
+    /// False for a thread that has been replaced.
+    fn begin_step(&self, generation: u64) -> bool {
+        let mut state = self.state();
+        let is_current = state.generation == generation;
+        if is_current {
+            state.busy_since_ns = Some(clock::now_ns());
+        }
+        is_current
     }
 
     fn wait_while(
@@ -105,7 +115,7 @@ fn sample(shared: &Shared, generation: u64) {
     let mut watched: Arc<[Arc<Watched>]> = Arc::default();
     let (mut pause, mut mean_cost_ns) = (Duration::ZERO, 0);
     loop {
-        let mut state = shared.wait_while(pause, |state| {
+        let state = shared.wait_while(pause, |state| {
             let is_same = state.generation == generation && Arc::ptr_eq(&state.watched, &watched);
             is_same && state.answered == state.asked
         });
@@ -114,7 +124,6 @@ fn sample(shared: &Shared, generation: u64) {
         }
         let now_ns = clock::now_ns();
         let (asked, detailed) = (state.asked, state.answered < state.asked);
-        state.busy_since_ns = Some(now_ns);
         watched = Arc::clone(&state.watched);
         drop(state);
 
@@ -122,7 +131,11 @@ fn sample(shared: &Shared, generation: u64) {
             detailed,
             processes: watched.len(),
         };
-        let observe = |work: fn(&Watched, Pass)| watched.iter().for_each(|one| work(one, pass));
+        let observe = |work: fn(&Watched, Pass)| {
+            for one in watched.iter().take_while(|_| shared.begin_step(generation)) {
+                work(one, pass);
+            }
+        };
         // First of all: the longer we have held a core, the more we disturb what we sample.
         let ((), cost_ns) = cpu_time(|| observe(Watched::read_queues));
         observe(Watched::find_queues);

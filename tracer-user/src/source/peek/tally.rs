@@ -159,7 +159,7 @@ impl Tally {
             "Its memory may not be read, so its queues are unknown; sudo would show them."
                 .to_owned()
         } else if self.refusal.is_none() && now_ns > self.read_ns + UNANSWERED_NS {
-            "Reads of its memory do not return, so its queues are shown as they last were."
+            "Its queues are shown as they last were: a read is blocked, or the machine is overloaded."
                 .to_owned()
         } else if self
             .missing_since_ns
