@@ -115,7 +115,15 @@ impl Terminal {
     /// The command's exit status.
     #[track_caller]
     pub fn wait_for_exit(&self) -> i32 {
-        match poll(|| self.variable("pane_dead_status").parse().ok()) {
+        let status = || {
+            let status = self.variable("pane_dead_status").parse().ok();
+            if status.is_none() && self.variable("pane_dead") == "1" {
+                // tmux can miss a SIGCHLD, and then reaps only when another child ends.
+                self.tmux(&["run-shell", "true"]);
+            }
+            status
+        };
+        match poll(status) {
             Some(status) => status,
             None => panic!("the command did not exit:\n{}", self.screen()),
         }

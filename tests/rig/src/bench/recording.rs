@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use e2e::{Launch, Value};
+use e2e::Launch;
 
 use super::bed::{Bed, Cost, figure};
 use super::table::{Target, row};
@@ -40,18 +40,26 @@ pub fn speed_and_size(bed: &Bed) {
     row("… lost", "", Target::AtMost(0.0), &rounds, |round| {
         round[2]
     });
+    synthetic();
+}
 
-    // The simulator's kernels are too regular for a fair size.
+/// The simulator's kernels are too regular for a fair size. The stream is seeded, and long enough
+/// for one run to do.
+fn synthetic() {
     let example = e2e::hsatop_path().with_file_name("examples/recording");
-    let rounds = bed.each_round(|_| Command::new(&example).run().json());
-    let field = |name: &'static str| {
-        move |round: &Value| round[name].as_f64().expect("the example prints it")
-    };
-    row(
-        "File size, varied kernels with jittered times: a dispatch",
-        " bytes",
-        Target::AtMost(12.0),
-        &rounds,
-        field("bytes_per_dispatch"),
-    );
+    let run = [Command::new(example).arg("10000000").run().json()];
+    #[rustfmt::skip]
+    let rows = [
+        ("File of 10 M varied dispatches with jittered times: each", "bytes_per_dispatch", 1.0, " bytes", Target::AtMost(12.0)),
+        ("… written a second, one core", "written_per_second", 1e6, " M", Target::AtLeast(5.0)),
+        ("… reported a second, one core", "reported_per_second", 1e6, " M", Target::AtLeast(10.0)),
+        ("… peak resident memory", "peak_rss_bytes", 1e6, " MB", Target::AtMost(200.0)),
+        ("… opening for replay", "open_ms", 1.0, " ms", Target::AtMost(200.0)),
+        ("… slowest seek", "slowest_seek_ms", 1.0, " ms", Target::AtMost(200.0)),
+    ];
+    for (name, field, scale, unit, target) in rows {
+        row(name, unit, target, &run, |figures| {
+            figures[field].as_f64().expect("the example prints it") / scale
+        });
+    }
 }

@@ -58,6 +58,9 @@ pub fn row<T>(name: &str, unit: &str, target: Target, rounds: &[T], figure: impl
 
 /// To about three digits.
 fn rounded(figure: f64) -> String {
+    if figure == 0.0 {
+        return "0".to_owned();
+    }
     let decimals = [100.0, 10.0, 0.1]
         .iter()
         .filter(|limit| figure.abs() < **limit)
