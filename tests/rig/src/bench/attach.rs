@@ -25,8 +25,7 @@ pub fn beside_intercept_queues(bed: &Bed) {
         let mut app = bed.workload("bench_hsa").ready();
         app.step(WARM_UP);
         let bare = Cost::of(&mut app, DISPATCHES);
-        let ((attached, whole), process) =
-            bed.observe(&mut app, &["--attach"], |app| dispatch_cost(app));
+        let ((attached, whole), process) = bed.observe(&mut app, &["--attach"], dispatch_cost);
         Dispatch {
             baseline_ns: under_baseline(bed, &[]).added_ns(bare),
             polling_ns: under_baseline(bed, &[("BASELINE_POLL", "1")]).added_ns(bare),
