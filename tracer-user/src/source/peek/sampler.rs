@@ -113,7 +113,7 @@ impl Drop for Sampler {
 fn sample(shared: &Shared, generation: u64) {
     let random = RandomState::new();
     let mut watched: Arc<[Arc<Watched>]> = Arc::default();
-    let (mut pause, mut mean_cost_ns) = (Duration::ZERO, 0);
+    let (mut pause, mut last_cost_ns) = (Duration::ZERO, 0);
     loop {
         let state = shared.wait_while(pause, |state| {
             let is_same = state.generation == generation && Arc::ptr_eq(&state.watched, &watched);
@@ -146,11 +146,12 @@ fn sample(shared: &Shared, generation: u64) {
             }
         });
 
-        mean_cost_ns = (15 * mean_cost_ns + cost_ns) / 16;
+        // The lesser of two, as looking up a new name makes one pass far dearer than the next.
+        let usual_cost_ns = std::mem::replace(&mut last_cost_ns, cost_ns).min(cost_ns);
         let any_new = watched.iter().any(|one| one.is_newborn(now_ns));
         let (shortest_ns, share) = if any_new { EAGER } else { STEADY };
         let mean_ns = shortest_ns
-            .max((mean_cost_ns as f64 / share) as u64)
+            .max((usual_cost_ns as f64 / share) as u64)
             .min(SECOND_NS);
         // Even steps would fall into step with a periodic load, and see only one phase of it.
         pause = match watched.len() {
