@@ -127,18 +127,19 @@ fn fault_address(process: &Process) -> Option<u64> {
 }
 
 fn earliest_of_interest(process: &Process, moment_ns: u64) -> u64 {
-    if fault_address(process).is_some() {
-        // The memory may have been freed at any time.
-        return 0;
-    }
-    let oldest_recent_ns = process
+    let earlier = process
         .recent
         .dispatches
-        .front()
-        .map(|dispatch| dispatch.submit_ns);
-    moment_ns
-        .saturating_sub(LOOK_BACK_NS)
-        .min(oldest_recent_ns.unwrap_or(u64::MAX))
+        .iter()
+        .filter(|it| it.end_ns.is_some_and(|end_ns| end_ns <= moment_ns));
+    let look_back_ns = moment_ns.saturating_sub(LOOK_BACK_NS);
+    match earlier.rev().nth(LAST_DISPATCHES) {
+        // The memory may have been freed at any time.
+        _ if fault_address(process).is_some() => 0,
+        Some(early_enough) => look_back_ns.min(early_enough.submit_ns),
+        None if process.dispatches.is_some() => 0,
+        None => look_back_ns,
+    }
 }
 
 impl Gatherer {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::event::{Event, Kind, Loss, Notice};
-use crate::store::{Cause, Missing, Reader, Recording, Window};
+use crate::store::{Cause, Missing, Reader, Recording, Sink, Window};
 
 /// A position in a recording. It is cheap to copy, so a copy can be kept beside a copy of the model.
 #[derive(Clone)]
@@ -49,11 +49,15 @@ impl Playback {
 
     /// Gives `sink` the next batch of events, which may be empty. False once there is no more.
     pub fn next_chunk(&mut self, mut sink: impl FnMut(Event)) -> bool {
+        self.next_chunk_into(&mut sink)
+    }
+
+    pub fn next_chunk_into(&mut self, sink: &mut impl Sink) -> bool {
         let has_more = match self.late_start_ns.take() {
             Some(start_ns) => self
                 .reader
-                .next_chunk(|event| sink(restated(event, start_ns))),
-            None => self.reader.next_chunk(&mut sink),
+                .next_chunk(|event| sink.event(restated(event, start_ns))),
+            None => self.reader.next_chunk_into(sink),
         };
         let start_ns = self.span().0;
         for (number, missing) in self.reader.missing().iter().enumerate().skip(self.told) {
@@ -63,7 +67,7 @@ impl Playback {
                 .unwrap_or(start_ns)
                 .max(start_ns);
             for kind in tell(number, missing, start_ns) {
-                sink(Event::of_machine(time_ns, kind));
+                sink.event(Event::of_machine(time_ns, kind));
             }
         }
         self.told = self.reader.missing().len();

@@ -100,9 +100,11 @@ impl Context {
         kind.is_none_or(|(kind, _)| !BULKY.contains(&kind))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, position: u64, event: &Event) {
-        if let Some((key, sets)) = Key::of(&event.kind) {
+        if !matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_))
+            && let Some((key, sets)) = Key::of(&event.kind)
+        {
             self.change(key, sets, position, event);
         }
     }

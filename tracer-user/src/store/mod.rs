@@ -17,6 +17,7 @@ mod recent;
 mod recorder;
 mod recording;
 mod ring;
+mod sink;
 pub mod synthetic;
 #[cfg(test)]
 mod tests;
@@ -29,4 +30,5 @@ pub use self::{
     recent::RecentEvents,
     recorder::{Options, Recorder},
     recording::{Recording, Window},
+    sink::Sink,
 };

@@ -7,7 +7,8 @@ use super::codec::{Decoder, KernelCache};
 use super::context::Context;
 use super::missing::{Cause, Missing};
 use super::recording::{Recording, Window};
-use crate::event::Event;
+use super::sink::Sink;
+use crate::event::{Dispatch, Event, Pid, Submit};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -46,9 +47,13 @@ impl Reader {
 
     /// Gives `sink` the next batch of events, which may be empty. False once there is no more.
     pub fn next_chunk(&mut self, mut sink: impl FnMut(Event)) -> bool {
+        self.next_chunk_into(&mut sink)
+    }
+
+    pub fn next_chunk_into(&mut self, sink: &mut impl Sink) -> bool {
         match self.stage {
-            Stage::Opening => self.open(&mut sink),
-            Stage::Reading if self.next < self.chunks.end => self.read_chunk(&mut sink),
+            Stage::Opening => self.open(sink),
+            Stage::Reading if self.next < self.chunks.end => self.read_chunk(sink),
             Stage::Reading => self.close(),
             Stage::Done => return false,
         }
@@ -103,7 +108,7 @@ impl Reader {
         )
     }
 
-    fn open(&mut self, sink: &mut impl FnMut(Event)) {
+    fn open(&mut self, sink: &mut impl Sink) {
         self.stage = Stage::Reading;
         let (recording, first) = (self.recording.clone(), self.chunks.start);
         if let Some(before) = first.checked_sub(1) {
@@ -131,10 +136,10 @@ impl Reader {
         context
             .entries()
             .into_iter()
-            .for_each(|(_, event)| sink(event.clone()));
+            .for_each(|(_, event)| sink.event(event.clone()));
     }
 
-    fn read_chunk(&mut self, sink: &mut impl FnMut(Event)) {
+    fn read_chunk(&mut self, sink: &mut impl Sink) {
         let chunk = self.recording.chunks()[self.next];
         self.next += 1;
         let Some(body) = self.recording.body(&chunk) else {
@@ -145,15 +150,10 @@ impl Reader {
         if !chunk.header.holds(Content::Events) {
             return;
         }
-        let Window { from_ns, to_ns } = self.window;
-        // State from before the window came with the opening, unless it was reported late.
-        let takes_old_state = self.next - 1 > self.chunks.start;
-        let mut within = |event: Event| {
-            let is_wanted =
-                event.time_ns >= from_ns || takes_old_state && Context::is_state(&event.kind);
-            if is_wanted && event.time_ns < to_ns {
-                sink(event);
-            }
+        let mut within = Within {
+            window: self.window.from_ns..self.window.to_ns,
+            takes_old_state: self.next - 1 > self.chunks.start,
+            sink,
         };
         let (mut left, mut unknown) = (chunk.header.events, 0);
         if let Some(mut decoder) = Decoder::new(&body, &mut self.kernels) {
@@ -197,7 +197,7 @@ impl Reader {
 
     /// Accounts for the events between the last chunk and `header`'s. Those that set up lasting
     /// state are recovered from the next context.
-    fn bridge_gap(&mut self, header: &Header, sink: &mut impl FnMut(Event)) {
+    fn bridge_gap(&mut self, header: &Header, sink: &mut impl Sink) {
         let reached = &self.reached;
         let gap = reached.events_before.saturating_add(reached.events.into())..header.events_before;
         if gap.is_empty() {
@@ -220,7 +220,7 @@ impl Reader {
         for (position, event) in context.entries() {
             if gap.contains(position) && event.time_ns < self.window.to_ns {
                 missing.events = missing.events.map(|events| events.saturating_sub(1));
-                sink(event.clone());
+                sink.event(event.clone());
             }
         }
         self.missing.push(missing);
@@ -246,6 +246,37 @@ impl Reader {
                 from_ns: Some(reached.last_ns),
                 ..Missing::new(Cause::Cut)
             });
+        }
+    }
+}
+
+/// Passes on the events of a window.
+struct Within<'a, S> {
+    window: Range<u64>,
+    /// State from before the window came with the opening, unless it was reported late.
+    takes_old_state: bool,
+    sink: &'a mut S,
+}
+
+impl<S: Sink> Sink for Within<'_, S> {
+    fn event(&mut self, event: Event) {
+        let is_old_state = event.time_ns < self.window.start && Context::is_state(&event.kind);
+        if self.window.contains(&event.time_ns) || self.takes_old_state && is_old_state {
+            self.sink.event(event);
+        }
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
+        if self.window.contains(&time_ns) {
+            self.sink.dispatch(time_ns, pid, dispatch);
+        }
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, time_ns: u64, pid: Pid, submit: &Submit) {
+        if self.window.contains(&time_ns) {
+            self.sink.submit(time_ns, pid, submit);
         }
     }
 }

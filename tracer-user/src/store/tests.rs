@@ -85,7 +85,7 @@ fn file_of(chunks: &[Chunk]) -> Vec<u8> {
 }
 
 fn number() -> impl Strategy<Value = u64> {
-    prop_oneof![3 => 0..6u64, 1 => any::<u64>(), 1 => Just(u64::MAX)]
+    prop_oneof![3 => 0..6u64, 2 => any::<(u64, u8)>().prop_map(|(bits, shift)| bits >> (shift % 64)), 1 => Just(u64::MAX)]
 }
 
 prop_compose! {

@@ -74,6 +74,19 @@ impl Coder for Sink {
     #[inline(always)]
     fn number(&mut self, column: Column, value: u64) -> u64 {
         let bytes = &mut self.0[column as usize];
+        if value < 0x80 {
+            bytes.push(value as u8);
+            return value;
+        }
+        // The lengths of jittered times vary, and a loop over their bytes would be mispredicted.
+        if value < 1 << 28 {
+            let length = value.ilog2() as usize / 7 + 1;
+            let groups = (0..4).map(|group| (value as u32 >> (7 * group) & 0x7f) << (8 * group));
+            let more = 0x80_8080 >> (8 * (4 - length));
+            bytes.extend_from_slice(&(groups.sum::<u32>() | more).to_le_bytes());
+            bytes.truncate(bytes.len() - (4 - length));
+            return value;
+        }
         let mut rest = value;
         while rest >= 0x80 {
             bytes.push(rest as u8 | 0x80);
@@ -103,17 +116,9 @@ impl<'a> Source<'a> {
         })
     }
 
-    pub fn line(&mut self, column: Column) -> Option<&'a [u8]> {
-        let bytes = self.columns[column as usize];
-        let length = std::io::BufRead::skip_until(&mut &*bytes, b'\n').ok()?;
-        self.columns[column as usize] = &bytes[length..];
-        bytes[..length].strip_suffix(b"\n")
-    }
-}
-
-impl Coder for Source<'_> {
-    #[inline(always)]
-    fn number(&mut self, column: Column, _: u64) -> u64 {
+    /// Of more than four bytes, or at the end of its column.
+    #[cold]
+    fn long_number(&mut self, column: Column) -> u64 {
         let bytes = &mut self.columns[column as usize];
         let (mut value, mut shift) = (0, 0);
         while let Some((&byte, rest)) = bytes.split_first() {
@@ -126,5 +131,34 @@ impl Coder for Source<'_> {
         }
         self.overrun = true;
         0
+    }
+
+    pub fn line(&mut self, column: Column) -> Option<&'a [u8]> {
+        let bytes = self.columns[column as usize];
+        let length = std::io::BufRead::skip_until(&mut &*bytes, b'\n').ok()?;
+        self.columns[column as usize] = &bytes[length..];
+        bytes[..length].strip_suffix(b"\n")
+    }
+}
+
+impl Coder for Source<'_> {
+    #[inline(always)]
+    fn number(&mut self, column: Column, _: u64) -> u64 {
+        let bytes = &mut self.columns[column as usize];
+        let word = bytes
+            .first_chunk()
+            .map_or(u32::MAX, |word| u32::from_le_bytes(*word));
+        if word & 0x80 == 0 {
+            *bytes = &bytes[1..];
+            return u64::from(word as u8);
+        }
+        let last_bytes = !word & 0x8080_8080;
+        if last_bytes == 0 {
+            return self.long_number(column);
+        }
+        *bytes = &bytes[last_bytes.trailing_zeros() as usize / 8 + 1..];
+        let word = word & (last_bytes ^ (last_bytes - 1));
+        let groups = (0..4).map(|group| (word >> (8 * group) & 0x7f) << (7 * group));
+        groups.sum::<u32>().into()
     }
 }

@@ -7,7 +7,10 @@ use rustc_hash::FxHashMap;
 use super::columns::{Coder, Column, Source};
 use super::predict::{self, Lane, Numbers, Predictor};
 use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE, Subject};
-use crate::event::{Barrier, Call, Dispatch, Event, Kernel, Kind, MemoryCopy, Shape, Submit};
+use crate::event::{
+    Barrier, Call, Dispatch, Event, Kernel, Kind, MemoryCopy, Shape, Submit, Timing,
+};
+use crate::store::Sink;
 
 /// Kernels by their definitions, which each chunk repeats.
 #[derive(Default)]
@@ -42,8 +45,8 @@ impl KernelCache {
 }
 
 struct KernelState {
-    kernel: Arc<Kernel>,
-    shape: Shape,
+    /// The kernel's last dispatch, which is changed in place to make the next.
+    dispatch: Dispatch,
     duration_ns: u64,
 }
 
@@ -78,47 +81,88 @@ impl<'a> Decoder<'a> {
 
     /// Gives the next event to `sink`.
     #[inline(always)]
-    pub fn next(&mut self, sink: &mut impl FnMut(Event)) -> Option<()> {
-        let event = match self.source.number(Column::Form, 0) {
-            JSON_EVENT => match serde_json::from_slice(self.source.line(Column::Events)?) {
-                Ok(event) => event,
-                Err(_) => {
-                    self.unknown += 1;
-                    return Some(());
-                }
-            },
-            id => self.frequent(id as usize - 1)?,
+    pub fn next(&mut self, sink: &mut impl Sink) -> Option<()> {
+        let form = match self.source.number(Column::Form, 0) {
+            JSON_EVENT => return self.rare(sink),
+            id => id as usize - 1,
         };
-        (!self.source.overrun).then(|| sink(event))
-    }
-
-    #[inline(always)]
-    fn frequent(&mut self, form: usize) -> Option<Event> {
         if form == self.forms.len() {
             self.define_form()?;
         }
-        let kernel = match self.forms.get(form)?.0.of {
-            Subject::Dispatch(_) => Some(self.kernel()?),
-            _ => None,
-        };
-        let mut kernel = kernel.map(|id| &mut self.kernels[id]);
+        match self.forms.get(form)?.0.of {
+            Subject::Dispatch(timing) => self.dispatch(form, timing, sink),
+            Subject::Submit => self.submit(form, sink),
+            _ => self.other(form, sink),
+        }
+    }
+
+    #[inline(never)]
+    fn rare(&mut self, sink: &mut impl Sink) -> Option<()> {
+        let line = self
+            .source
+            .line(Column::Events)
+            .filter(|_| !self.source.overrun)?;
+        match serde_json::from_slice(line) {
+            Ok(event) => sink.event(event),
+            Err(_) => self.unknown += 1,
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self, form: usize, timing: Timing, sink: &mut impl Sink) -> Option<()> {
+        let kernel = self.kernel()?;
+        let KernelState {
+            dispatch: it,
+            duration_ns,
+        } = &mut self.kernels[kernel];
         let (form, lane) = &mut self.forms[form];
-        let source = &mut self.source;
-        let mut no_kernel = 0;
-        let duration_ns = kernel
-            .as_mut()
-            .map_or(&mut no_kernel, |it| &mut it.duration_ns);
+        let numbers = self.predictor.dispatch(
+            &mut self.source,
+            form,
+            lane,
+            duration_ns,
+            Numbers::default(),
+        );
+        (it.gpu, it.queue, it.tid, it.timing) = (form.gpu, form.queue, form.tid, timing);
+        (it.index, it.submit_ns) = (numbers.index, numbers.begin_ns);
+        (it.start_ns, it.end_ns, it.correlation) = optional(form, &numbers);
+        (!self.source.overrun).then(|| sink.dispatch(numbers.time_ns, form.pid, it))
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, form: usize, sink: &mut impl Sink) -> Option<()> {
+        let (form, lane) = &mut self.forms[form];
         let numbers = self
             .predictor
-            .numbers(source, form, lane, duration_ns, Numbers::default());
+            .submit(&mut self.source, form, lane, Numbers::default());
+        let (start_ns, end_ns, signal) = optional(form, &numbers);
+        let submit = Submit {
+            gpu: form.gpu,
+            queue: form.queue,
+            first_index: numbers.index,
+            packets: numbers.amount as u32,
+            tid: form.tid,
+            submit_ns: numbers.begin_ns,
+            start_ns,
+            end_ns,
+            signal,
+        };
+        (!self.source.overrun).then(|| sink.submit(numbers.time_ns, form.pid, &submit))
+    }
+
+    #[inline(never)]
+    fn other(&mut self, form: usize, sink: &mut impl Sink) -> Option<()> {
+        let ((form, lane), source) = (&mut self.forms[form], &mut self.source);
+        let numbers = self.predictor.other(source, form, lane, Numbers::default());
         let operands = |count: u8| {
             let positions = 0..usize::from(count).min(MAX_OPERANDS);
             positions
                 .map(|position| lane.operand(source, position, 0))
                 .collect()
         };
-        let kind = join(form, &numbers, kernel.as_deref(), operands)?;
-        Some(Event::of_process(numbers.time_ns, form.pid, kind))
+        let event = Event::of_process(numbers.time_ns, form.pid, join(form, &numbers, operands)?);
+        (!self.source.overrun).then(|| sink.event(event))
     }
 
     #[cold]
@@ -129,16 +173,26 @@ impl<'a> Decoder<'a> {
         Some(())
     }
 
+    #[cold]
+    fn define_kernel(&mut self) -> Option<()> {
+        let kernel = self.cache.get(self.source.line(Column::Definitions)?)?;
+        let dispatch = Dispatch {
+            kernel,
+            ..Dispatch::default()
+        };
+        self.kernels.push(KernelState {
+            dispatch,
+            duration_ns: 0,
+        });
+        Some(())
+    }
+
     /// Reads a dispatch's kernel and shape, and returns the kernel's id.
     #[inline(always)]
     fn kernel(&mut self) -> Option<usize> {
         let id = self.source.number(Column::Kernel, 0) as usize;
         if id == self.kernels.len() {
-            self.kernels.push(KernelState {
-                kernel: self.cache.get(self.source.line(Column::Definitions)?)?,
-                shape: Shape::default(),
-                duration_ns: 0,
-            });
+            self.define_kernel()?;
         }
         let state = self.kernels.get_mut(id)?;
         let shape_id = self.source.number(Column::Shape, 0);
@@ -148,51 +202,30 @@ impl<'a> Decoder<'a> {
                 self.shapes
                     .push(predict::shape(&mut self.source, Shape::default()));
             }
-            state.shape = *self.shapes.get(shape)?;
+            state.dispatch.shape = *self.shapes.get(shape)?;
         }
         Some(id)
     }
 }
 
+/// The start, the end and the link, if the form has them.
 #[inline(always)]
-fn join(
-    form: &Form,
-    numbers: &Numbers,
-    kernel: Option<&KernelState>,
-    operands: impl FnOnce(u8) -> Vec<u64>,
-) -> Option<Kind> {
+fn optional(form: &Form, numbers: &Numbers) -> (Option<u64>, Option<u64>, Option<u64>) {
+    (
+        form.timed.then_some(numbers.start_ns),
+        form.timed.then_some(numbers.end_ns),
+        form.linked.then_some(numbers.link),
+    )
+}
+
+fn join(form: &Form, numbers: &Numbers, operands: impl FnOnce(u8) -> Vec<u64>) -> Option<Kind> {
     let &Form {
         tid, gpu, queue, ..
     } = form;
     let (index, submit_ns) = (numbers.index, numbers.begin_ns);
-    let start_ns = form.timed.then_some(numbers.start_ns);
-    let end_ns = form.timed.then_some(numbers.end_ns);
-    let link = form.linked.then_some(numbers.link);
+    let (start_ns, end_ns, link) = optional(form, numbers);
     Some(match form.of {
-        Subject::Dispatch(timing) => Kind::Dispatch(Dispatch {
-            gpu,
-            queue,
-            index,
-            kernel: kernel?.kernel.clone(),
-            shape: kernel?.shape,
-            tid,
-            correlation: link,
-            submit_ns,
-            start_ns,
-            end_ns,
-            timing,
-        }),
-        Subject::Submit => Kind::Submit(Submit {
-            gpu,
-            queue,
-            first_index: index,
-            packets: numbers.amount as u32,
-            tid,
-            submit_ns,
-            start_ns,
-            end_ns,
-            signal: link,
-        }),
+        Subject::Dispatch(_) | Subject::Submit => return None,
         Subject::Barrier { any, signals } => Kind::Barrier(Barrier {
             queue,
             index,

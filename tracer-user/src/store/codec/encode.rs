@@ -1,8 +1,9 @@
 //! From events to a chunk's body.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHasher};
 use serde::Serialize;
 
 use super::columns::{Coder, Column, Sink};
@@ -15,7 +16,6 @@ const MAX_JSON_BYTES: usize = 8 << 20;
 
 struct KernelState {
     kernel: Arc<Kernel>,
-    id: u64,
     shape: Option<Shape>,
     duration_ns: u64,
 }
@@ -24,40 +24,88 @@ struct KernelState {
 pub struct Encoder {
     sink: Sink,
     predictor: Predictor,
-    forms: FxHashMap<Form, (u64, Lane)>,
+    forms: Forms,
     kernels: Kernels,
 }
 
 #[derive(Default)]
+struct Forms {
+    defined: Vec<(Form, Lane)>,
+    places: FxHashMap<Form, usize>,
+    /// For each hash, the last form that had it. It spares most events the map.
+    latest: [[u16; 32]; 8],
+}
+
+impl Forms {
+    /// Writes the form's id, after defining it if it is new.
+    #[inline(always)]
+    fn push(&mut self, sink: &mut Sink, predictor: &mut Predictor, form: &Form) -> &mut Lane {
+        // Spelt out, as `hash_one` is not inlined.
+        let mut hasher = FxHasher::default();
+        form.hash(&mut hasher);
+        let hash = usize::from(hasher.finish() as u8);
+        let mut place = usize::from(self.latest.as_flattened()[hash]);
+        if self
+            .defined
+            .get(place)
+            .is_none_or(|(known, _)| known != form)
+        {
+            place = self.find(sink, predictor, form.clone());
+            self.latest.as_flattened_mut()[hash] = place as u16;
+        }
+        sink.number(Column::Form, place as u64 + 1);
+        &mut self.defined[place].1
+    }
+
+    #[inline(never)]
+    fn find(&mut self, sink: &mut Sink, predictor: &mut Predictor, form: Form) -> usize {
+        *self.places.entry(form).or_insert_with_key(|form| {
+            define(sink, form);
+            self.defined.push((form.clone(), predictor.lane(form)));
+            self.defined.len() - 1
+        })
+    }
+}
+
+#[derive(Default)]
 struct Kernels {
-    states: FxHashMap<(u64, Option<Registers>), KernelState>,
-    defined: u64,
+    states: Vec<KernelState>,
+    places: FxHashMap<(u64, Option<Registers>), usize>,
     shapes: FxHashMap<Shape, u64>,
 }
 
 impl Encoder {
+    #[inline(always)]
     pub fn push(&mut self, event: &Event) {
+        let (sink, predictor) = (&mut self.sink, &mut self.predictor);
+        // Splitting within each arm lets the compiler specialise it for the two commonest kinds.
+        match &event.kind {
+            Kind::Dispatch(dispatch) if let Some((form, numbers)) = split(event) => {
+                let lane = self.forms.push(sink, predictor, &form);
+                let duration_ns = self.kernels.push(sink, dispatch);
+                predictor.dispatch(sink, &form, lane, duration_ns, numbers);
+            }
+            Kind::Submit(_) if let Some((form, numbers)) = split(event) => {
+                let lane = self.forms.push(sink, predictor, &form);
+                predictor.submit(sink, &form, lane, numbers);
+            }
+            _ => self.push_other(event),
+        }
+    }
+
+    #[inline(never)]
+    fn push_other(&mut self, event: &Event) {
         let Some((form, numbers)) = split(event) else {
             return self.push_json(event);
         };
         let sink = &mut self.sink;
-        let (id, lane) = match self.forms.get_mut(&form) {
-            Some(known) => known,
-            None => {
-                define(sink, &form);
-                let new = (self.forms.len() as u64 + 1, self.predictor.lane(&form));
-                self.forms.entry(form.clone()).or_insert(new)
-            }
+        let lane = self.forms.push(sink, &mut self.predictor, &form);
+        self.predictor.other(sink, &form, lane, numbers);
+        let operands = match &event.kind {
+            Kind::Barrier(barrier) => &barrier.waits_for[..],
+            Kind::Call(call) => &call.arguments,
+            _ => &[],
         };
-        sink.number(Column::Form, *id);
-        let (kernel_duration_ns, operands) = match &event.kind {
-            Kind::Dispatch(dispatch) => (self.kernels.push(sink, dispatch), &[][..]),
-            Kind::Barrier(barrier) => (&mut 0, &barrier.waits_for[..]),
-            Kind::Call(call) => (&mut 0, &call.arguments[..]),
-            _ => (&mut 0, &[][..]),
-        };
-        self.predictor
-            .numbers(sink, &form, lane, kernel_duration_ns, numbers);
         for (position, &operand) in operands.iter().enumerate() {
             lane.operand(sink, position, operand);
         }
@@ -83,10 +131,8 @@ impl Encoder {
     /// The body. The next event begins a new one, which depends on nothing in this.
     pub fn take(&mut self) -> Vec<u8> {
         self.predictor = Predictor::default();
-        self.forms.clear();
-        self.kernels.states.clear();
-        self.kernels.shapes.clear();
-        self.kernels.defined = 0;
+        self.forms = Forms::default();
+        self.kernels = Kernels::default();
         self.sink.take()
     }
 }
@@ -96,25 +142,18 @@ impl Kernels {
     #[inline(always)]
     fn push(&mut self, sink: &mut Sink, dispatch: &Dispatch) -> &mut u64 {
         let kernel = &dispatch.kernel;
-        let mut introduce = || {
-            define(sink, kernel);
-            self.defined += 1;
-            KernelState {
-                kernel: kernel.clone(),
-                id: self.defined - 1,
-                shape: None,
-                duration_ns: 0,
-            }
+        let known = self.places.get(&(kernel.key(), kernel.registers)).copied();
+        let is_it = |known: &Arc<Kernel>| Arc::ptr_eq(known, kernel) || known == kernel;
+        let place = match known {
+            Some(place) if is_it(&self.states[place].kernel) => place,
+            _ => self.introduce(sink, kernel),
         };
-        let state = self.states.entry((kernel.key(), kernel.registers));
-        let state = state.or_insert_with(&mut introduce);
-        if !Arc::ptr_eq(&state.kernel, kernel) && state.kernel != *kernel {
-            *state = introduce();
-        }
-        sink.number(Column::Kernel, state.id);
+        let state = &mut self.states[place];
+        sink.number(Column::Kernel, place as u64);
 
         let mut shape_id = SAME_SHAPE;
-        if state.shape.replace(dispatch.shape) != Some(dispatch.shape) {
+        if state.shape.as_ref() != Some(&dispatch.shape) {
+            state.shape = Some(dispatch.shape);
             let next_id = self.shapes.len() as u64 + 1;
             shape_id = *self.shapes.entry(dispatch.shape).or_insert_with(|| {
                 predict::shape(sink, dispatch.shape);
@@ -123,6 +162,19 @@ impl Kernels {
         }
         sink.number(Column::Shape, shape_id);
         &mut state.duration_ns
+    }
+
+    #[cold]
+    fn introduce(&mut self, sink: &mut Sink, kernel: &Arc<Kernel>) -> usize {
+        define(sink, kernel);
+        self.places
+            .insert((kernel.key(), kernel.registers), self.states.len());
+        self.states.push(KernelState {
+            kernel: kernel.clone(),
+            shape: None,
+            duration_ns: 0,
+        });
+        self.states.len() - 1
     }
 }
 

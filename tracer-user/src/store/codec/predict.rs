@@ -26,6 +26,7 @@ pub struct Numbers {
 }
 
 impl Numbers {
+    #[inline(always)]
     pub fn usual_time_ns(&self, timed: bool) -> u64 {
         if timed { self.end_ns } else { self.begin_ns }
     }
@@ -163,6 +164,7 @@ impl Track {
     }
 }
 
+#[inline(always)]
 fn awaiting(numbers: &Numbers, with_span: bool) -> Awaiting {
     Awaiting {
         index: numbers.index,
@@ -200,9 +202,9 @@ impl Predictor {
         }
     }
 
-    /// `kernel_duration_ns` is how long a dispatch's kernel took last.
+    /// `kernel_duration_ns` is how long its kernel took last.
     #[inline(always)]
-    pub fn numbers(
+    pub fn dispatch(
         &mut self,
         coder: &mut impl Coder,
         form: &Form,
@@ -210,20 +212,47 @@ impl Predictor {
         kernel_duration_ns: &mut u64,
         mut numbers: Numbers,
     ) -> Numbers {
+        self.tracks[lane.track].dispatch(coder, form.timed, kernel_duration_ns, &mut numbers);
+        self.link_and_time(coder, form, lane, numbers)
+    }
+
+    #[inline(always)]
+    pub fn submit(
+        &mut self,
+        coder: &mut impl Coder,
+        form: &Form,
+        lane: &mut Lane,
+        mut numbers: Numbers,
+    ) -> Numbers {
+        self.tracks[lane.track].submit(coder, form.timed, lane, &mut numbers);
+        self.link_and_time(coder, form, lane, numbers)
+    }
+
+    /// A barrier, a copy or a call.
+    pub fn other(
+        &mut self,
+        coder: &mut impl Coder,
+        form: &Form,
+        lane: &mut Lane,
+        mut numbers: Numbers,
+    ) -> Numbers {
         let track = &mut self.tracks[lane.track];
-        match form.of {
-            Subject::Dispatch(_) => {
-                track.dispatch(coder, form.timed, kernel_duration_ns, &mut numbers)
-            }
-            Subject::Submit => track.submit(coder, form.timed, lane, &mut numbers),
-            Subject::Barrier { .. } | Subject::Copy { .. } | Subject::Call { .. } => {
-                track.packet_index(coder, &mut numbers);
-                numbers.amount = coder.follow(Column::Operand, &mut lane.amount, numbers.amount);
-                track
-                    .packets
-                    .times(coder, form.timed, None, &mut lane.duration_ns, &mut numbers);
-            }
-        }
+        track.packet_index(coder, &mut numbers);
+        numbers.amount = coder.follow(Column::Operand, &mut lane.amount, numbers.amount);
+        track
+            .packets
+            .times(coder, form.timed, None, &mut lane.duration_ns, &mut numbers);
+        self.link_and_time(coder, form, lane, numbers)
+    }
+
+    #[inline(always)]
+    fn link_and_time(
+        &mut self,
+        coder: &mut impl Coder,
+        form: &Form,
+        lane: &mut Lane,
+        mut numbers: Numbers,
+    ) -> Numbers {
         if form.linked {
             numbers.link = coder.follow(Column::Link, &mut lane.link, numbers.link);
         }
