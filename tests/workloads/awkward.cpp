@@ -134,6 +134,9 @@ static void handlers() {
     result("digest", digest);
 }
 
+// Offers a file that could shrink, under the name of the library's shared memory.
+static void impostor() { result("descriptor", memfd_create("hsatop-shared", 0)); }
+
 static void restart() {
     CHECK(hsa_queue_destroy, queue);
     CHECK(hsa_signal_destroy, done);
@@ -232,7 +235,7 @@ int main(int argc, char **argv) {
         {"forks", forks},       {"handlers", handlers},     {"restart", restart},
         {"exec", exec_again},   {"tool", tool_step},        {"unwind", unwind},
         {"failures", failures}, {"crowd", crowd},           {"reload", reload},
-        {"calls", result_calls}, {"fork_inside", fork_inside},
+        {"impostor", impostor}, {"calls", result_calls}, {"fork_inside", fork_inside},
     };
     signal(SIGINT, die_of);
     signal(SIGABRT, die_of);

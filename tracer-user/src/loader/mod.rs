@@ -21,6 +21,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 pub use self::refusal::Refusal;
@@ -59,8 +60,12 @@ pub fn load(target: &Target) -> Result<Loaded, Refusal> {
         .process_group(0)
         .spawn()?;
     let grace = Duration::from_secs(1);
-    let output = with_deadline(DEADLINE + grace, || helper.wait_with_output());
-    let output = output.ok_or(Refusal::TimedOut)??;
+    let pinned = Target::open(helper.id())?;
+    let Some(output) = with_deadline(DEADLINE + grace, || helper.wait_with_output()) else {
+        pidfd_send_signal(pinned.pidfd(), Signal::KILL)?;
+        return Err(Refusal::TimedOut);
+    };
+    let output = output?;
     if output.status.signal() == Some(libc::SIGALRM) {
         return Err(Refusal::TimedOut);
     }

@@ -36,7 +36,8 @@ pub struct Objects<'a> {
     pub memory: &'a Memory,
     /// In load order: the program first, and all that can be unloaded last.
     pub list: Vec<Object>,
-    libc: Vec<(u64, Elf)>,
+    /// The allocators, then glibc; each with its bias.
+    providers: Vec<(u64, Elf)>,
 }
 
 impl<'a> Objects<'a> {
@@ -50,24 +51,29 @@ impl<'a> Objects<'a> {
         if !libc.iter().any(|(_, elf)| elf.symbol("fcntl64").is_some()) {
             return Err(Refusal::OldGlibc);
         }
+        let mut providers = Vec::new();
         let ahead_of_libc = |object: &&mut Object| !is_named(&object.mapping, "libc");
         for object in list.iter_mut().take_while(ahead_of_libc) {
-            if object.role == Role::Other && elf(object)?.symbol("calloc").is_some() {
+            let elf = elf(object)?;
+            if object.role == Role::Other && elf.symbol("calloc").is_some() {
                 object.role = Role::Allocator;
+                providers.push((object.bias, elf));
             }
         }
+        providers.extend(libc);
         Ok(Self {
             target,
             memory,
             list,
-            libc,
+            providers,
         })
     }
 
-    /// The address of one of glibc's own functions, whatever interposes it.
+    /// The address of a function of glibc's. Only an allocator's version is preferred: a
+    /// sanitizer crashes on a thread that it has not seen start.
     pub fn libc_function(&self, name: &str) -> Result<u64, Refusal> {
         let address = |(bias, elf): &(u64, Elf)| Some(bias.wrapping_add(elf.symbol(name)?));
-        let found = self.libc.iter().find_map(address);
+        let found = self.providers.iter().find_map(address);
         found.ok_or_else(|| Refusal::MissingFunction(name.to_owned()))
     }
 

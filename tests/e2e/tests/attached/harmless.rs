@@ -91,6 +91,17 @@ fn an_unknown_table_version_is_refused() {
 }
 
 #[test]
+fn shared_memory_that_is_not_sealed_is_refused() {
+    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let mut app = machine.start("awkward");
+    app.step("impostor");
+    let refusal = Recording::begin(&machine, app.pid(), &[]).hsatop.wait();
+    assert_eq!(refusal.code(), Some(1));
+    assert!(refusal.stderr.contains("not sealed"), "{}", refusal.stderr);
+    assert_ends_well(app);
+}
+
+#[test]
 fn a_refusal_names_its_reason_and_its_cure() {
     let machine = Machine::new(Rocm::V6, &["gfx90a"]);
     let mut app = machine.start("awkward");

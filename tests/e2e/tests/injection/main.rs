@@ -53,7 +53,10 @@ fn injector(pid: u32) -> Command {
 /// Asserts that the library was started, and returns the injector's account.
 #[track_caller]
 fn inject(pid: u32) -> Value {
-    let outcome = injector(pid).run().json();
+    // On a loaded machine, a thread that never parks may not get far within one search.
+    let outcome = e2e::wait_for("a thread at a safe point", || {
+        Some(injector(pid).run().json()).filter(|outcome| outcome["Err"] != "no_safe_thread")
+    });
     assert_eq!(outcome["Ok"]["result"], 0, "{outcome}");
     outcome["Ok"].clone()
 }

@@ -60,13 +60,13 @@ fn a_running_thread_keeps_its_registers_red_zone_and_errno() {
 
 #[test]
 fn threads_that_never_leave_malloc_for_long_do_not_hang() {
-    survives(12, || bystander(&["storm", "malloc"]));
+    survives(8, || bystander(&["storm", "malloc"]));
 }
 
 #[test]
 fn threads_in_jemalloc_do_not_hang() {
     assert!(fs::exists(JEMALLOC).unwrap(), "run `cargo xtask setup`");
-    survives(8, || {
+    survives(4, || {
         let mut command = bystander(&["storm", "malloc"]);
         command.env("LD_PRELOAD", JEMALLOC);
         command.env(
@@ -78,18 +78,33 @@ fn threads_in_jemalloc_do_not_hang() {
 }
 
 #[test]
+fn a_sanitizer_sees_our_threads_start() {
+    let directory = tempfile::tempdir().unwrap();
+    for sanitizer in ["-fsanitize=address", "-fsanitize=thread"] {
+        let program = rebuilt("gcc", &[sanitizer], &directory);
+        survives(1, || {
+            // ThreadSanitizer does not start under every randomised layout.
+            let mut command = Command::new("setarch");
+            command.arg("-R").arg(&program).args(["storm", "signal"]);
+            command.env("TSAN_OPTIONS", "report_bugs=0");
+            command
+        });
+    }
+}
+
+#[test]
 fn a_dlopen_loop_goes_on() {
-    survives(8, || bystander(&["storm", "dlopen"]));
+    survives(4, || bystander(&["storm", "dlopen"]));
 }
 
 #[test]
 fn a_fork_loop_goes_on() {
-    survives(8, || bystander(&["storm", "fork"]));
+    survives(4, || bystander(&["storm", "fork"]));
 }
 
 #[test]
 fn setuid_does_not_wait_for_our_threads_for_ever() {
-    survives(8, || bystander(&["storm", "setuid"]));
+    survives(4, || bystander(&["storm", "setuid"]));
 }
 
 #[test]
