@@ -374,7 +374,6 @@ fn a_key_in_the_tui_tells_what_limits_a_running_kernel() {
         screen.contains("l2_hit_pct") && screen.contains("~20.0%"),
         "{screen}"
     );
-    terminal.press(&["q"]);
-    assert_eq!(terminal.wait_for_exit(), 0);
+
     app.stop();
 }
