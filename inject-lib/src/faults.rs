@@ -72,6 +72,13 @@ pub struct ErrorCallback {
     reported: AtomicBool,
 }
 
+impl ErrorCallback {
+    /// The function that the queue's creator gave, if it was found.
+    pub fn original(&self) -> Option<u64> {
+        (self.place.load(Relaxed) != 0).then(|| self.original.load(Relaxed))
+    }
+}
+
 /// No call reaches the error callback of a queue that exists. From ROCr 5.2 on, its object has
 /// these in a row: the callback, its data, a flag, and a page for commands with its size. Unless
 /// exactly one place looks so, with a function of a loaded object first, nothing is changed.

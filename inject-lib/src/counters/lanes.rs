@@ -13,7 +13,7 @@ pub struct Lane {
     pub ring: Ring,
     /// The agent's number.
     pub gpu: Option<usize>,
-    /// Whether its producer is known to share it; `None` before its first reservation.
+    /// Whether its producer is known to share it; `None` until a reservation tells.
     pub shares: Option<bool>,
     /// The enable packet has been appended.
     pub is_enabled: bool,
@@ -79,13 +79,20 @@ impl Lane {
     }
 }
 
-/// Whether this hook was called by HIP or OpenCL, whose threads already share their queues.
+/// Whether the producer is HIP or OpenCL, whose threads already share their queues.
 #[cold]
-pub fn caller_shares_queues() -> bool {
+pub fn producer_shares(queue: &Queue) -> Option<bool> {
+    let creator = || library_at(queue.error_callback.original()? as *mut c_void);
+    let name = caller().or_else(creator)?;
+    Some(name.contains("libamdhip64") || name.contains("libamdocl"))
+}
+
+/// The library that called this hook. `None` under a return probe, which hides the caller.
+fn caller() -> Option<String> {
     let mut frames = [ptr::null_mut(); 32];
     // SAFETY: the array has room for as many frames as is said.
     let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
-    let ours = library_at(caller_shares_queues as *mut c_void);
+    let ours = library_at(caller as *mut c_void);
     // roctracer wraps every function of the runtime, and PyTorch loads it.
     let passes_on = |name: &String| {
         Some(name) == ours.as_ref()
@@ -96,13 +103,11 @@ pub fn caller_shares_queues() -> bool {
         .into_iter()
         .take(count as usize)
         .map_while(library_at);
-    libraries
-        .find(|name| !passes_on(name))
-        .is_some_and(|name| name.contains("libamdhip64") || name.contains("libamdocl"))
+    libraries.find(|name| !passes_on(name))
 }
 
 fn library_at(address: *mut c_void) -> Option<String> {
-    // SAFETY: zeros are a valid `Dl_info`, and a library with a frame on this stack stays loaded.
+    // SAFETY: zeros are a valid `Dl_info`, and a library that is using a queue stays loaded.
     unsafe {
         let mut info: libc::Dl_info = mem::zeroed();
         let is_found = libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null();

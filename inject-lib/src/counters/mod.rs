@@ -65,7 +65,7 @@ pub fn before_reserve(process: &Process, queue: &Queue, slots: u64) {
     if while_on(|collection| collection.before_reserve(process, queue, slots, None)) == Some(false)
     {
         // The producer is not known yet, and finding out waits for the dynamic loader.
-        let shares = Some(lanes::caller_shares_queues());
+        let shares = lanes::producer_shares(queue);
         while_on(|collection| collection.before_reserve(process, queue, slots, shares));
     }
 }

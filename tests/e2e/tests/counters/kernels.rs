@@ -88,6 +88,33 @@ fn the_older_interface_gives_the_same_values() {
 }
 
 #[test]
+fn hip_is_recognised_under_another_watchers_probes() {
+    for rocm in Rocm::BOTH {
+        let machine = machine(rocm, &["gfx90a"]);
+        let mut app = running(&machine, "hip_basic");
+        let file = machine.file("calls.hsatop");
+        let mut watcher = machine
+            .hsatop([
+                "record",
+                "-o",
+                &file,
+                "--calls",
+                "all",
+                "-p",
+                &app.pid_text(),
+            ])
+            .start();
+        watcher.wait_for_stderr("recording");
+        let recorder = record(&machine, &app, "--counters SQ_WAVES");
+        app.step("single n=5 kernel=0");
+        assert_eq!(
+            recorder.finish().kernel("scale")["counters"]["SQ_WAVES"],
+            5.0
+        );
+    }
+}
+
+#[test]
 fn each_sample_keeps_its_coordinates() {
     let machine = machine(Rocm::V6, &["gfx1100"]);
     let mut app = running(&machine, "hip_basic");
@@ -136,7 +163,11 @@ fn a_set_too_large_for_one_pass_rotates_and_tells_what_limits_each_kernel() {
             ),
         ] {
             let details = &recording.kernel(name)["counter_details"];
-            assert!(details["limit"].to_string().contains(limit), "{details}");
+            assert!(
+                details["limit"].to_string().contains(limit),
+                "{name} on {gfx}: {details}\n{}",
+                recording.stderr
+            );
             assert!(recording.text("report").contains(limit));
             let value = |name: &str| {
                 details["values"]
@@ -308,7 +339,13 @@ fn only_the_kernels_in_the_capture_window_have_counters() {
             .map(|event| number(&event["index"]))
             .collect::<Vec<_>>()
     };
-    assert_eq!(indices("kernel_counters"), indices("dispatch"));
+    assert_eq!(
+        indices("kernel_counters"),
+        indices("dispatch"),
+        "{}{}",
+        recording.stderr,
+        recording.text("dump")
+    );
     assert_eq!(recording.kernel(REDUCE)["counters"]["SQ_WAVES"], 3.0);
 }
 
