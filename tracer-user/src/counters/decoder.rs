@@ -17,8 +17,7 @@ use crate::event::{
 /// What the rest of an attachment knows.
 pub trait Lookup {
     fn kernel(&self, id: u32) -> Arc<Kernel>;
-    /// By the agent's handle.
-    fn gpu(&self, agent: u64) -> Option<GpuIndex>;
+    fn gpu_by_handle(&self, agent: u64) -> Option<GpuIndex>;
     /// Whether the dispatch is in the capture window.
     fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool;
 }
@@ -97,7 +96,7 @@ impl Decoder {
         }
         let formulas = self.formulas.as_ref()?;
         let reading = formulas.read(&head, words)?;
-        let gpu = lookup.gpu(gpu.agent);
+        let gpu = lookup.gpu_by_handle(gpu.agent);
         let suspect = reading.suspect;
         match head.kind {
             DEVICE => {
@@ -290,7 +289,7 @@ mod tests {
         fn kernel(&self, _: u32) -> Arc<Kernel> {
             Arc::new(Kernel::from_symbol("k", None))
         }
-        fn gpu(&self, _: u64) -> Option<GpuIndex> {
+        fn gpu_by_handle(&self, _: u64) -> Option<GpuIndex> {
             Some(0)
         }
         fn wanted(&self, _: u64, _: u64, _: Option<&Kernel>) -> bool {

@@ -74,6 +74,10 @@ impl Context {
         }
     }
 
+    pub fn gpu(&self, number: u64) -> Option<GpuIndex> {
+        self.agents.get(number)?.gpu
+    }
+
     pub fn gpu_of_handle(&self, agent: u64) -> Option<GpuIndex> {
         self.agents.with_handle(agent)?.gpu
     }
@@ -116,8 +120,8 @@ impl Lookup for Context {
         self.named(id).kernel.clone()
     }
 
-    fn gpu(&self, agent: u64) -> Option<GpuIndex> {
-        self.agents.with_handle(agent)?.gpu
+    fn gpu_by_handle(&self, agent: u64) -> Option<GpuIndex> {
+        self.gpu_of_handle(agent)
     }
 
     fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool {
