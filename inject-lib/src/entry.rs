@@ -24,7 +24,7 @@ extern "C" fn hsatop_start() -> u64 {
         Some(process) if process.memory.fd().is_none() => Err(libc::EBADF),
         Some(_) => Ok(()),
         None => become_resident()
-            .and_then(collector::start)
+            .and_then(|process| collector::start(process).inspect_err(|_| process::abandon()))
             .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO)),
     };
     guard(start).unwrap_or(Err(libc::EIO)).err().unwrap_or(0) as u64

@@ -95,7 +95,8 @@ pub fn give_up() {
     }
 }
 
-/// In a forked child. Another thread may have held our lock, so a later attach starts afresh.
+/// Where there is no collector, as in a forked child. A later attach starts afresh, since another
+/// thread may have held our lock.
 pub fn abandon() {
     TIMING.set(None);
     ACTIVE.set(None);

@@ -44,13 +44,15 @@ pub fn tsc() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// Takes its cache lines from the cores that last read them, ahead of our writing.
 #[inline]
 pub fn prefetch<T>(place: &T) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     for offset in (0..size_of::<T>()).step_by(64) {
-        let line = std::ptr::from_ref(place).cast::<i8>().wrapping_add(offset);
-        // SAFETY: a prefetch changes nothing, and x86-64 always has it.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(line) };
+        let line = std::ptr::from_ref(place).cast::<u8>().wrapping_add(offset);
+        // SAFETY: a prefetch changes nothing, and a processor without this one ignores it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        };
     }
 }
 

@@ -40,6 +40,20 @@ pub fn correlation() -> u64 {
     LOCAL.with(|local| local.correlation.get())
 }
 
+/// Counts a call in the thread's own lane, if it has one and `declines` is false of its count.
+#[inline(always)]
+pub fn count_unless(shared: &Shared, function: FunctionId, declines: fn(u64) -> bool) -> bool {
+    let (index, tid) = LOCAL.with(|local| (local.lane.get() % LANES, local.tid.get()));
+    let count = &shared.lanes[index].counts[usize::from(function.0)];
+    let earlier = count.load(Relaxed);
+    let is_own = index != COMMON_LANE && shared.owners[index].load(Relaxed) == tid;
+    let counts = is_own && !declines(earlier);
+    if counts {
+        count.store(earlier.wrapping_add(1), Relaxed);
+    }
+    counts
+}
+
 pub struct Caller<'a> {
     lane: &'a Lane,
     index: usize,

@@ -12,7 +12,7 @@ use std::time::Instant;
 use tracer_common::calls::{
     Lane, RECORD_HEAD_WORDS, RECORD_TAG, RECORD_WORDS, Shared, bucket, depth,
 };
-use tracer_common::catalogue::{Class, Function, Kind, is_failure};
+use tracer_common::catalogue::{Class, Function, FunctionId, Kind, is_failure};
 
 use self::lane::Caller;
 pub use self::lane::{collect, correlation};
@@ -22,6 +22,16 @@ use crate::process::{self, Process};
 /// A thread's first calls of a hot function are all timed, and then one in this many. It is prime,
 /// so that a loop with a period of its own is sampled fairly.
 const SAMPLE_PERIOD: u64 = 61;
+
+/// Counts a hot call that is to be neither timed nor recorded. False if it needs [`trace`].
+#[inline(always)]
+fn only_count(function: FunctionId) -> bool {
+    process::active().is_some_and(|process| {
+        let shared = &process.header.calls;
+        shared.depths[usize::from(function.0)].load(Relaxed) == depth::COUNTED
+            && lane::count_unless(shared, function, is_sampled)
+    })
+}
 
 /// Makes the call through `forward`, and accounts for it.
 #[inline(always)]

@@ -8,7 +8,7 @@
 
 use std::mem::transmute;
 
-use tracer_common::catalogue::{COUNT, FUNCTIONS, FunctionId, MAX_ARGUMENTS};
+use tracer_common::catalogue::{COUNT, Class, FUNCTIONS, FunctionId, Kind, MAX_ARGUMENTS};
 
 use crate::table;
 
@@ -26,6 +26,10 @@ macro_rules! wrappers {
             type Forward = unsafe extern "C-unwind" fn($(word!($argument)),*) -> u64;
 
             pub extern "C-unwind" fn entry<const ID: u16>($($argument: u64),*) -> u64 {
+                if const { is_plain_and_hot(ID) } && crate::api_trace::only_count(FunctionId(ID)) {
+                    // SAFETY: as in `traced`.
+                    return unsafe { transmute::<usize, Forward>(table::inner(FunctionId(ID)))($($argument),*) };
+                }
                 traced(FunctionId(ID), &[$($argument),*])
             }
 
@@ -52,6 +56,14 @@ wrappers! {
     eight(a b c d e f g h);
     nine(a b c d e f g h i);
     ten(a b c d e f g h i j);
+}
+
+/// Most calls of such a function need nothing done once they return.
+const fn is_plain_and_hot(id: u16) -> bool {
+    match FunctionId(id).function() {
+        Some(it) => matches!(it.class, Class::Hot) && !matches!(it.returns, Kind::Status),
+        None => false,
+    }
 }
 
 const fn entry<const ID: u16>() -> Option<*const ()> {

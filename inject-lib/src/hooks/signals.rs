@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use tracer_common::hsa::signal::{KIND, QUEUE, is_doorbell};
 
 use super::{forward, while_timing};
-use crate::timing::{self, Occasion};
+use crate::timing::{self, Batch, Occasion};
 use crate::{counters, queue, sys};
 
 pub extern "C-unwind" fn store<const ID: u16>(signal: u64, value: u64) -> u64 {
+    let mut batch = Batch::default();
     let rung = while_timing(|process| {
         // SAFETY: the runtime is about to read this signal too.
         let field = |offset| unsafe { sys::word(signal + offset as u64) }.load(Relaxed);
@@ -17,13 +18,14 @@ pub extern "C-unwind" fn store<const ID: u16>(signal: u64, value: u64) -> u64 {
             return None;
         }
         let queue = queue::named(process, field(QUEUE))?;
-        Some((queue, timing::before_doorbell(process, queue, value)))
+        timing::before_doorbell(process, queue, value, &mut batch);
+        Some(queue)
     });
     let result = forward::<ID, _>([signal, value]);
-    if let Some(Some((queue, batch))) = &rung
+    if let Some(Some(queue)) = rung
         && batch.end != batch.first
     {
-        while_timing(|process| counters::after_doorbell(process, queue, batch));
+        while_timing(|process| counters::after_doorbell(process, queue, &batch));
     }
     result
 }

@@ -31,30 +31,33 @@ pub struct Batch {
     pub kernel: u32,
     /// By this thread, through the table.
     pub reserved: bool,
-    /// In host ticks.
-    pub submit: u64,
+
     pub tally: counters::Tally,
 }
 
-/// Gives the last batch: a thread that reserved in several steps may have more than one.
-#[inline]
-pub fn before_doorbell(process: &Process, queue: &Queue, rung: u64) -> Batch {
-    let mut batch = Batch::default();
+/// Leaves the last batch in `batch`: a thread that reserved in several steps may have more.
+#[inline(always)]
+pub fn before_doorbell(process: &Process, queue: &Queue, rung: u64, batch: &mut Batch) {
     let held = reservations::ring_each(queue, |slots| {
         let published = published(queue, &slots, rung);
         if !published.is_empty() {
-            batch = take(process, queue, published.clone(), Some(slots.end));
+            take(process, queue, published.clone(), Some(slots.end), batch);
         }
         published.end
     });
-    // The slots were reserved before we came, by another thread, or without the table.
+    if matches!(held, Held::Nothing) {
+        take_unreserved(process, queue, rung, batch);
+    }
+}
+
+/// The slots were reserved before we came, by another thread, or without the table.
+fn take_unreserved(process: &Process, queue: &Queue, rung: u64, batch: &mut Batch) {
     let (rung_until, end) = (queue.rung_until.load(Relaxed), rung.wrapping_add(1));
-    if matches!(held, Held::Nothing) && rung_until <= rung && rung < queue.write_index() {
+    if rung_until <= rung && rung < queue.write_index() {
         let first = if rung_until == 0 { rung } else { rung_until };
         let first = first.max(end.saturating_sub(queue.slots()));
-        batch = take(process, queue, first..end, None);
+        take(process, queue, first..end, None, batch);
     }
-    batch
 }
 
 /// The reserved slots that are written: up to the one rung, and on while headers are valid, as
@@ -86,9 +89,20 @@ pub fn has_dispatch_body(packet: &Packet) -> bool {
         && packet.kernel_object() >= sys::PAGE_BYTES
 }
 
-#[inline]
-fn take(process: &Process, queue: &Queue, slots: Range<u64>, reserved_until: Option<u64>) -> Batch {
-    let packets = slots.end - slots.start;
+fn take(
+    process: &Process,
+    queue: &Queue,
+    slots: Range<u64>,
+    reserved_until: Option<u64>,
+    batch: &mut Batch,
+) {
+    let (packets, submit) = (slots.end - slots.start, process.now());
+    *batch = Batch {
+        first: slots.start,
+        end: slots.end,
+        reserved: reserved_until.is_some(),
+        ..Batch::default()
+    };
     let mut walk = Walk {
         process,
         queue,
@@ -96,32 +110,31 @@ fn take(process: &Process, queue: &Queue, slots: Range<u64>, reserved_until: Opt
         reserved_until: reserved_until.unwrap_or(0),
         bounds: bounds(queue, &slots),
         work: Work {
-            submit: process.now(),
+            submit,
             correlation: api_trace::correlation(),
             tid: thread::id(),
             ..Work::default()
         },
         members: 0,
         signal: 0,
-        batch: Batch {
-            first: slots.start,
-            end: slots.end,
-            reserved: reserved_until.is_some(),
-            ..Batch::default()
-        },
+        batch,
     };
-    walk.batch.submit = walk.work.submit;
     for index in slots.clone() {
         walk.visit(index);
     }
     walk.report_submit();
     queue.rung_until.store(slots.end, Relaxed);
     if queue.note_seen(packets) % SAMPLED_PACKETS + packets >= SAMPLED_PACKETS {
-        let ticks = process.now().saturating_sub(walk.work.submit) / packets;
-        let added = ticks.min(LONGEST_SAMPLE_TICKS) * packets.max(SAMPLED_PACKETS);
-        process.header.totals.added_ticks.fetch_add(added, Relaxed);
+        note_cost(process, packets, process.now().saturating_sub(submit));
     }
-    walk.batch
+}
+
+/// In a profile, the hooks around the part that is timed take about as long as one more packet.
+#[cold]
+fn note_cost(process: &Process, packets: u64, ticks: u64) {
+    let whole = (ticks / packets).min(LONGEST_SAMPLE_TICKS) * (packets + 1);
+    let scaled = whole * packets.max(SAMPLED_PACKETS) / packets;
+    process.header.totals.added_ticks.fetch_add(scaled, Relaxed);
 }
 
 /// The first and last packets that take a signal, whose times are the submit's.
@@ -151,7 +164,7 @@ struct Walk<'a> {
     members: u64,
     /// The last one that the application supplied.
     signal: u64,
-    batch: Batch,
+    batch: &'a mut Batch,
 }
 
 impl Walk<'_> {
@@ -280,7 +293,7 @@ impl Walk<'_> {
     }
 
     /// What the packet's record will stand for, or `None` if it needs none.
-    #[inline]
+    #[inline(always)]
     fn flags(&mut self, index: u64, kernel: Option<u32>) -> Option<u16> {
         let ignored = kernel.is_some_and(|kernel| self.process.header.settings.ignores(kernel));
         let alone = self.batch.end - self.batch.first == 1;
@@ -355,6 +368,7 @@ impl Walk<'_> {
             && !self.may_be_overwritten(index)
     }
 
+    #[cold]
     fn report_untimed(&self, index: u64, flags: u16, work: &Work) {
         let closed = Closed {
             queue: self.queue.id(),

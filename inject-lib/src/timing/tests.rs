@@ -57,7 +57,7 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
         }
         // The slots beyond `count` are another thread's.
         reserved(queue, first..first + count);
-        before_doorbell(process, queue, first + count - 1);
+        before_doorbell(process, queue, first + count - 1, &mut Batch::default());
 
         let mut dispatches = Vec::new();
         for (index, before) in (first..).zip(&packets) {

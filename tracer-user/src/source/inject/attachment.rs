@@ -1,26 +1,27 @@
 //! One attach to one process, from the handshake to the last record.
 
 use std::fs::File;
-use std::io;
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use tracer_common::record::{self, CALL_TAGS, CODE_OBJECT_TAGS, COUNTER_TAGS};
 use tracer_common::ring::{Corrupt, MAX_PAYLOAD_WORDS, Reader, Writers};
-use tracer_common::shared::{Header, Refusal, mode};
+use tracer_common::shared::{Refusal, mode};
 
 use super::calls::Calls;
 use super::decoder::Decoder;
 use super::link::Link;
 use super::sweep::sweep;
-use super::{AttachConfig, Context, words};
+use super::totals::{Totals, UNSEEN_PACKETS};
+use super::{AttachConfig, Context, resident, words};
 use crate::clock::{self, SECOND_NS};
+use crate::counters;
 use crate::event::{Attach, Event, Kind, Loss, Notice, Overhead, Pid};
 use crate::source::Round;
 use crate::source::code_objects::CodeObjects;
 use crate::target::Target;
-use crate::{counters, loader};
 
 const ATTACH_PATIENCE: Duration = Duration::from_secs(10);
 const DETACH_PATIENCE: Duration = Duration::from_millis(200);
@@ -29,15 +30,6 @@ const EXEC_CHECK_NS: u64 = SECOND_NS / 4;
 const LAST_SUBMITS_NS: u64 = SECOND_NS / 4;
 
 const CORRUPT: &str = "the process has overwritten the memory that it shares with hsatop";
-
-/// The Snapshot's names for the library's totals.
-const LOSSES: [&str; 5] = [
-    Loss::DISPATCHES,
-    "gpu_records",
-    "undecoded_packets",
-    "unseen_packets",
-    "counter_readings",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Over {
@@ -67,9 +59,7 @@ pub struct Attachment {
     counter_args: counters::Args,
     /// For the next poll.
     waiting: Vec<Event>,
-    /// As last reported.
-    losses: [u64; LOSSES.len()],
-    added_ticks: u64,
+    totals: Totals,
     exec_checked_ns: u64,
     window_full_ns: Option<u64>,
 }
@@ -78,13 +68,7 @@ impl Attachment {
     /// Loads the library if it is not there yet, and waits until its hooks are in place.
     pub fn attach(pid: Pid, config: &AttachConfig) -> Result<Self> {
         let target = Target::open(pid).context("there is no such process")?;
-        let memory = match Link::find(&target)? {
-            Some(memory) => memory,
-            None => load(&target)?,
-        };
-        if is_stopped(&target) {
-            bail!("it is stopped: continue it first");
-        }
+        let memory = resident::memory(&target)?;
         let attachment = Self::begin(target, memory, config)?;
         let Self { link, target, .. } = &attachment;
         if !link.await_answer(attachment.request, target, Instant::now() + ATTACH_PATIENCE) {
@@ -137,8 +121,7 @@ impl Attachment {
             counters: None,
             counter_args: args.counters.clone(),
             waiting: Vec::new(),
-            losses: losses(header),
-            added_ticks: header.totals.added_ticks.load(Relaxed),
+            totals: Totals::of(header),
             exec_checked_ns: clock::now_ns(),
             window_full_ns: None,
             target,
@@ -325,21 +308,16 @@ impl Attachment {
     }
 
     fn report_losses(&mut self, out: &mut Vec<Event>) {
-        let present = losses(self.link.header());
-        let before = std::mem::replace(&mut self.losses, present);
-        for ((what, now), before) in LOSSES.into_iter().zip(present).zip(before) {
-            let count = now.saturating_sub(before);
-            if count == 0 {
-                continue;
+        for loss in self.totals.new_losses(self.link.header()) {
+            if loss.what == Loss::DISPATCHES {
+                self.decoder.context.window.reported(loss.count);
+            } else if loss.what == UNSEEN_PACKETS {
+                self.post(Kind::Notice(Notice::new(
+                    UNSEEN_PACKETS,
+                    words::UNSEEN_PACKETS,
+                )));
             }
-            self.post(Kind::Loss(Loss::new(what, count)));
-            match what {
-                Loss::DISPATCHES => self.decoder.context.window.reported(count),
-                "unseen_packets" => {
-                    self.post(Kind::Notice(Notice::new(what, words::UNSEEN_PACKETS)))
-                }
-                _ => {}
-            }
+            self.post(Kind::Loss(loss));
         }
         out.append(&mut self.waiting);
     }
@@ -350,8 +328,7 @@ impl Attachment {
         let for_calls_ns = self
             .calls
             .report(&header.calls, now_ns, &mut decoder.context, out);
-        let ticks = header.totals.added_ticks.load(Relaxed);
-        let ticks = ticks.saturating_sub(std::mem::replace(&mut self.added_ticks, ticks));
+        let ticks = self.totals.new_added_ticks(header);
         let added_ns = for_calls_ns.saturating_add(decoder.context.clock.duration_ns(ticks));
         out.push(decoder.event(now_ns, Kind::Overhead(Overhead { added_ns })));
     }
@@ -379,10 +356,11 @@ impl Attachment {
         if !self.target.is_alive() {
             self.over.get_or_insert(Over::Gone);
         }
-        self.read(events);
-        if !answered && self.has_begun && self.over != Some(Over::Corrupt) {
-            self.decoder.swept(&sweep(&self.link), events);
+        let has_begun = self.has_begun || self.link.is_answered(self.request);
+        if !answered && has_begun && self.over != Some(Over::Corrupt) {
+            self.decoder.expect_swept(sweep(&self.link));
         }
+        self.read(events);
         self.decoder.finish(events);
         self.code_objects.finish(events);
         self.report_calls(events);
@@ -395,32 +373,4 @@ impl Drop for Attachment {
     fn drop(&mut self) {
         self.begin_detach();
     }
-}
-
-fn losses(header: &Header) -> [u64; LOSSES.len()] {
-    let totals = &header.totals;
-    let all = [
-        &totals.lost_dispatches,
-        &totals.lost_records,
-        &totals.undecoded_packets,
-        &totals.unseen_packets,
-        &header.counters.lost,
-    ];
-    all.map(|total| total.load(Relaxed))
-}
-
-fn load(target: &Target) -> Result<File> {
-    match loader::load(target)?.result as i32 {
-        0 => Link::find(target)?.context("the library started, but its memory cannot be found"),
-        libc::EBADF => bail!("it has closed the library's descriptor, so it must be restarted"),
-        libc::EFBIG => {
-            bail!("its file size limit is too low to share memory: raise it with prlimit")
-        }
-        code => Err(io::Error::from_raw_os_error(code)).context("the library could not start"),
-    }
-}
-
-fn is_stopped(target: &Target) -> bool {
-    let status = target.read_proc("status").unwrap_or_default();
-    status.lines().any(|line| line.starts_with("State:\tT"))
 }

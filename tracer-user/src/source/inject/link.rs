@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+
 use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::{Duration, Instant};
 use std::{ptr, slice, thread};
@@ -16,8 +16,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::thread::futex;
 use tracer_common::ring::Ring;
 use tracer_common::shared::{
-    CELLS_OFFSET, Chunk, FILE_BYTES, Header, MAX_CHUNKS, MEMFD_NAME, RING_OFFSET, RING_WORDS,
-    VERSION,
+    CELLS_OFFSET, Chunk, FILE_BYTES, Header, MAX_CHUNKS, RING_OFFSET, RING_WORDS, VERSION,
 };
 
 use crate::target::Target;
@@ -35,15 +34,6 @@ pub struct Link {
 }
 
 impl Link {
-    /// The memfd of the library in `target`, if that has been started.
-    pub fn find(target: &Target) -> Result<Option<File>> {
-        let name = PathBuf::from(format!("/memfd:{} (deleted)", MEMFD_NAME.to_string_lossy()));
-        let descriptors = (target.descriptors_of(&name))
-            .context("cannot list its open files; attaching needs root")?;
-        let file = descriptors.first().map(|&fd| target.open_memfd(fd));
-        file.transpose().context("cannot open the library's memory")
-    }
-
     pub fn claim(file: File) -> Result<Self> {
         // Were it to shrink under our mapping, we would die of SIGBUS.
         let seals = fcntl_get_seals(&file).unwrap_or(SealFlags::empty());

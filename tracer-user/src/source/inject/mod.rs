@@ -10,8 +10,10 @@ mod decoder;
 mod link;
 mod preload;
 mod registers;
+mod resident;
 mod submits;
 mod sweep;
+mod totals;
 mod window;
 mod words;
 

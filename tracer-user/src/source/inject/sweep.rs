@@ -8,7 +8,7 @@ use tracer_common::record::Closed;
 
 use super::link::Link;
 
-/// In order of submission. Those in [`Phase::Closing`] may have been reported already.
+/// Those in [`Phase::Closing`] may have been reported already.
 pub fn sweep(link: &Link) -> Vec<Closed> {
     let mut left = Vec::new();
     // For each queue, the latest packet that is known to have ended.
@@ -37,7 +37,7 @@ pub fn sweep(link: &Link) -> Vec<Closed> {
             closed.ending = Ending::Untimed;
         }
     }
-    left.sort_by_key(|closed| (closed.work.submit, closed.state.index()));
+
     left
 }
 

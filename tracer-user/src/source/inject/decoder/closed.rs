@@ -76,19 +76,18 @@ impl Times {
 }
 
 impl Decoder {
-    /// After a death: what the cells still held, less what had just reached the ring.
-    pub fn swept(&mut self, left: &[Closed], out: &mut Vec<Event>) {
-        let recent = self.recent.clone();
-        for closed in left {
-            let key = (closed.queue, closed.state.index());
-            if closed.state.phase() != Phase::Closing || !recent.contains(&key) {
-                self.closed(closed, out);
-            }
-        }
+    /// Takes what the cells held, before the ring is read for the last time. A cell that was
+    /// being closed may be in both, and so may any cell if the library is still running.
+    pub fn expect_swept(&mut self, mut left: Vec<Closed>) {
+        left.retain(|it| it.state.phase() != Phase::Closing || !self.recent.contains(&key(it)));
+        self.swept = left.into_iter().map(|it| (key(&it), it)).collect();
     }
 
-    /// Submits that will never be whole go out as plain ones.
+    /// Reports the swept cells. Submits that will never be whole then go out as plain ones.
     pub fn finish(&mut self, out: &mut Vec<Event>) {
+        for closed in std::mem::take(&mut self.swept).into_values() {
+            self.closed(&closed, out);
+        }
         for open in self.submits.take_all() {
             self.submit(Some(open), out);
         }
@@ -110,6 +109,7 @@ impl Decoder {
         let index = state.index();
         self.recent[self.closed % RECENT] = (queue, index);
         self.closed += 1;
+        self.swept.remove(&(queue, index));
         if state.has(flags::COPY) {
             return self.copy(work, ending, out);
         }
@@ -216,6 +216,10 @@ impl Decoder {
         };
         out.push(self.event(times.latest_ns(), Kind::Copy(copy)));
     }
+}
+
+fn key(closed: &Closed) -> (u64, u64) {
+    (closed.queue, closed.state.index())
 }
 
 #[inline]

@@ -4,6 +4,8 @@ mod closed;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use tracer_common::record::{self, Closed, Limit, NONE, SCRATCH_OPERATIONS};
 use tracer_common::ring::text_bytes;
@@ -32,6 +34,7 @@ pub struct Decoder {
     /// The queue and index of the latest cells closed.
     recent: Box<[(u64, u64); RECENT]>,
     closed: usize,
+    swept: BTreeMap<(u64, u64), Closed>,
 }
 
 impl Decoder {
@@ -46,6 +49,7 @@ impl Decoder {
             system_ticks_per_second: SECOND_NS,
             recent: Box::new([(NONE, NONE); RECENT]),
             closed: 0,
+            swept: BTreeMap::new(),
         }
     }
 

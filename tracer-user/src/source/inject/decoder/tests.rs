@@ -109,15 +109,18 @@ fn a_submit_whose_last_packet_is_untimed_is_a_plain_one() {
 #[test]
 fn a_death_between_a_record_and_the_freeing_of_its_cell_doubles_nothing() {
     let mut stream = Stream::new();
-    let cells = [0, 1].map(|index| closed(index, flags::DISPATCH, Phase::Closing, Ending::Untimed));
+    let cells =
+        [0, 1, 2].map(|index| closed(index, flags::DISPATCH, Phase::Closing, Ending::Untimed));
     stream.feed(Closed::TAG, &cells[0].words());
-    stream.decoder.swept(&cells, &mut stream.events);
+    stream.decoder.expect_swept(cells.to_vec());
+    stream.feed(Closed::TAG, &cells[1].words());
+    stream.decoder.finish(&mut stream.events);
     assert_eq!(
         stream
             .kinds()
             .filter(|kind| matches!(kind, Kind::Dispatch(_)))
             .count(),
-        2
+        3
     );
 }
 

@@ -1,0 +1,45 @@
+//! Finding the library in a process, or else putting it there.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use tracer_common::shared::MEMFD_NAME;
+
+use crate::loader;
+use crate::target::Target;
+
+/// The memfd that the library shares.
+pub fn memory(target: &Target) -> Result<File> {
+    let Some(memory) = find(target)? else {
+        return load(target);
+    };
+    ensure!(!is_stopped(target), "it is stopped: continue it first");
+    Ok(memory)
+}
+
+/// `None` unless the library has been started.
+fn find(target: &Target) -> Result<Option<File>> {
+    let name = PathBuf::from(format!("/memfd:{} (deleted)", MEMFD_NAME.to_string_lossy()));
+    let descriptors = (target.descriptors_of(&name))
+        .context("cannot list its open files; attaching needs root")?;
+    let file = descriptors.first().map(|&fd| target.open_memfd(fd));
+    file.transpose().context("cannot open the library's memory")
+}
+
+fn load(target: &Target) -> Result<File> {
+    match loader::load(target)?.result as i32 {
+        0 => find(target)?.context("the library started, but its memory cannot be found"),
+        libc::EBADF => bail!("it has closed the library's descriptor, so it must be restarted"),
+        libc::EFBIG => {
+            bail!("its file size limit is too low to share memory: raise it with prlimit")
+        }
+        code => Err(io::Error::from_raw_os_error(code)).context("the library could not start"),
+    }
+}
+
+fn is_stopped(target: &Target) -> bool {
+    let status = target.read_proc("status").unwrap_or_default();
+    status.lines().any(|line| line.starts_with("State:\tT"))
+}
