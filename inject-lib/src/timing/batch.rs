@@ -129,11 +129,9 @@ fn take(
     }
 }
 
-/// In a profile, the hooks around the part that is timed take about as long as one more packet.
 #[cold]
 fn note_cost(process: &Process, packets: u64, ticks: u64) {
-    let whole = (ticks / packets).min(LONGEST_SAMPLE_TICKS) * (packets + 1);
-    let scaled = whole * packets.max(SAMPLED_PACKETS) / packets;
+    let scaled = (ticks / packets).min(LONGEST_SAMPLE_TICKS) * packets.max(SAMPLED_PACKETS);
     process.header.totals.added_ticks.fetch_add(scaled, Relaxed);
 }
 

@@ -324,6 +324,7 @@ fn gpus_keep_their_indices_where_the_driver_s_files_cannot_be_seen() {
         let recording = recorder.stop();
         assert_eq!(recording.assert_true_to(&machine, app.pid(), 0), 1.0);
         assert_eq!(recording.of_type("gpu")[0]["gfx"], "gfx1030");
+        assert_eq!(recording.of_type("queue")[0]["gpu"], 1);
     }
 }
 

@@ -35,6 +35,10 @@ impl Agents {
         self.list.get(usize::try_from(number).ok()?)
     }
 
+    pub fn gpu(&self, number: u64) -> Option<GpuIndex> {
+        self.get(number)?.gpu
+    }
+
     pub fn get_mut(&mut self, number: u64) -> Option<&mut AgentInfo> {
         self.list.get_mut(usize::try_from(number).ok()?)
     }

@@ -157,7 +157,7 @@ impl Decoder {
         }
         let info = QueueInfo {
             queue: queue.id,
-            gpu: self.context.gpu(queue.agent),
+            gpu: self.context.agents.gpu(queue.agent),
             engine: Engine::Compute,
             slots: queue.slots as u32,
             destroyed: queue.destroyed != 0,
@@ -200,7 +200,7 @@ impl Decoder {
         let name = |id| self.context.kernel(id as u32).name.clone();
         let fault = Fault {
             fault: kind,
-            gpu: self.context.gpu(record.agent),
+            gpu: self.context.agents.gpu(record.agent),
             address: known(record.address),
             reason,
             queue: known(record.queue),
