@@ -28,6 +28,7 @@ impl Default for Distribution {
 }
 
 impl Distribution {
+    #[inline]
     pub fn record(&mut self, ns: u64) {
         self.buckets
             .record(ns.min(LONGEST_BUCKET_NS))

@@ -41,6 +41,7 @@ struct Measured {
 }
 
 impl MeasuredKernels {
+    #[inline]
     pub fn fold(&mut self, dispatch: &Dispatch) {
         let totals = self.0.entry(&dispatch.kernel);
         totals.shape = dispatch.shape;

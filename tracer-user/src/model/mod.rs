@@ -27,7 +27,7 @@ use self::counters::DeviceSums;
 use self::gpu::GpuModel;
 use self::process::ProcessModel;
 use self::tally::{Losses, Notices};
-use crate::event::{Clocks, Event, GpuIndex, Host, Identity, Kind, Pid, Tick};
+use crate::event::{Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Pid, Submit, Tick};
 use crate::snapshot::Snapshot;
 
 /// Beyond these, the processes that ended first are forgotten, and counted as a loss.
@@ -87,6 +87,25 @@ impl Model {
         }
     }
 
+    /// As [`Model::fold`], but borrowed and not kept among the recent ones: a report reads millions.
+    #[inline]
+    pub fn tally_dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
+        self.work_of(time_ns, pid).dispatch(dispatch);
+    }
+
+    #[inline]
+    pub fn tally_submit(&mut self, time_ns: u64, pid: Pid, submit: &Submit) {
+        self.work_of(time_ns, pid).submit(submit);
+    }
+
+    #[inline]
+    fn work_of(&mut self, time_ns: u64, pid: Pid) -> &mut work::Work {
+        self.start_ns.get_or_insert(time_ns);
+        self.time_ns = self.time_ns.max(time_ns);
+        let place = self.place_of(pid, time_ns);
+        &mut self.processes[place].work
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         let gpus = self.gpus.iter();
         let processes = self.processes.iter();
@@ -115,6 +134,7 @@ impl Model {
         }
     }
 
+    #[inline]
     fn place_of(&mut self, pid: Pid, time_ns: u64) -> usize {
         *self.places.entry(pid).or_insert_with(|| {
             self.processes.push(ProcessModel::new(pid, time_ns));

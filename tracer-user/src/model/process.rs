@@ -25,7 +25,7 @@ pub struct ProcessModel {
     gpus: BTreeSet<GpuIndex>,
     cpu: Option<f64>,
     calls: Calls,
-    work: Work,
+    pub work: Work,
     pub counters: KernelSums,
     sampled: SampledKernels,
     queues: QueueSet,

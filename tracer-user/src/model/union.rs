@@ -41,6 +41,7 @@ pub struct Union {
 
 impl Union {
     /// `start_ns` must not be after `end_ns`.
+    #[inline]
     pub fn insert(&mut self, start_ns: u64, end_ns: u64) {
         let mut merged = Stretch {
             start_ns,

@@ -72,6 +72,7 @@ impl Work {
         self.capturing_since_ns.is_some() && !partial
     }
 
+    #[inline]
     pub fn dispatch(&mut self, dispatch: &Dispatch) {
         (self.seen, self.dispatches_seen) = (true, true);
         self.dispatches += 1;
@@ -94,6 +95,7 @@ impl Work {
         self.totals.short_kernels += u64::from(end_ns - start_ns < SHORT_KERNEL_NS);
     }
 
+    #[inline]
     pub fn submit(&mut self, submit: &Submit) {
         self.seen = true;
         self.totals.submits += 1;

@@ -8,10 +8,14 @@ mod verdict;
 mod wording;
 
 pub use self::verdict::Verdict;
+use crate::event::{Dispatch, Event, Pid, Submit};
 use crate::model::Model;
 use crate::snapshot::Snapshot;
 use crate::source::file::Playback;
-use crate::store::{Reader, Recording, WallClock, Window};
+use crate::store::{Reader, Recording, Sink, WallClock, Window};
+
+/// The dispatches of these are also kept singly, for what a report says of the latest.
+const LATEST_CHUNKS: u64 = 8;
 
 /// One recording, folded. Each has a model of its own, as pids and clocks differ between machines.
 pub struct Folded {
@@ -25,16 +29,44 @@ pub struct Folded {
 impl Folded {
     pub fn new(recording: &Recording, window: Window) -> Self {
         let mut playback = Playback::of(recording, window);
-        let mut model = Model::default();
+        let mut model = Totals::default();
         let progress = crate::export::progress_bar();
-        while playback.next_chunk(|event| model.fold(event)) {
+        loop {
+            let (done, all) = playback.reader().progress();
+            let has_more = match all - done {
+                0..=LATEST_CHUNKS => playback.next_chunk(|event| model.0.fold(event)),
+                _ => playback.next_chunk_into(&mut model),
+            };
+            if !has_more {
+                break;
+            }
             crate::export::show_progress(&progress, playback.reader());
         }
         Self {
             recording: recording.clone(),
             clock: recording.wall_clock(),
-            snapshot: model.snapshot(),
+            snapshot: model.0.snapshot(),
             reader: playback.reader().clone(),
         }
+    }
+}
+
+/// A model that keeps no single dispatch or submit.
+#[derive(Default)]
+struct Totals(Model);
+
+impl Sink for Totals {
+    fn event(&mut self, event: Event) {
+        self.0.fold(event);
+    }
+
+    #[inline]
+    fn dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
+        self.0.tally_dispatch(time_ns, pid, dispatch);
+    }
+
+    #[inline]
+    fn submit(&mut self, time_ns: u64, pid: Pid, submit: &Submit) {
+        self.0.tally_submit(time_ns, pid, submit);
     }
 }
