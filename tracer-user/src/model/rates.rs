@@ -76,7 +76,8 @@ impl Interval {
         Rates {
             calls_per_second: per_second(|r| r.calls),
             calls_estimated: now.call_estimates > start.call_estimates,
-            packets_per_second: per_second(|r| r.packets),
+            // With no sample, the queues were not read at all.
+            packets_per_second: per_second(|r| r.packets).filter(|_| sampled.is_some()),
             dispatches_per_second: per_second(|r| r.dispatches),
             busy: measured.or(sampled).map(|busy| busy.min(1.0)),
             busy_estimated: measured.is_none() && sampled.is_some(),
