@@ -1,6 +1,7 @@
 //! Sets up, builds, tests, benchmarks and packages hsatop.
 
 mod dist;
+mod old_kernel;
 mod rig;
 mod screenshot;
 mod setup;
@@ -33,6 +34,8 @@ enum Task {
     Test(test::Args),
     /// Attach 1,000 times to a busy workload, and kill hsatop 200 times
     Soak(soak::Args),
+    /// Watch, attach and record on Linux 6.1, in qemu; needs root or sudo
+    OldKernel(old_kernel::Args),
     /// Build a tarball, a .deb and an .rpm in target/dist
     Dist(dist::Args),
     /// Make docs/screenshot.svg from the demo
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
         Task::Lint => setup::for_build(&sh).and_then(|()| test::lint(&sh)),
         Task::Test(args) => test::run(&sh, &args),
         Task::Soak(args) => soak::run(&sh, &args),
+        Task::OldKernel(args) => old_kernel::run(&sh, &args),
         Task::Dist(args) => dist::run(&sh, &args),
         Task::Screenshot(args) => screenshot::run(&sh, &args),
     }

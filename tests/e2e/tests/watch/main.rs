@@ -1,4 +1,5 @@
 //! Watching with uprobes, with nothing injected.
+#![cfg(test)]
 
 mod calls;
 mod catalogue;
