@@ -70,11 +70,11 @@ impl Cookie {
     pub const STATUS: u16 = 1 << 6;
     /// inject-lib counts it where [`Control::inside`] is set.
     pub const HOOKED: u16 = 1 << 7;
-    /// Ignore it unless this link is [`Control::window`].
+    /// Ignore it unless this link is among [`Control::windows`].
     pub const WINDOW: u16 = 1 << 8;
     /// The probe is on the function behind the API table, which the runtime also calls itself.
     pub const BEHIND_TABLE: u16 = 1 << 9;
-    /// Its cost goes to [`HOT`].
+    /// Its cost goes to [`HOT`]; else to [`BUSY`] in a window, and to [`RARE`] outside one.
     pub const HOT: u16 = 1 << 10;
     /// It has more than six arguments.
     pub const STACK_ARGUMENTS: u16 = 1 << 11;
@@ -110,16 +110,18 @@ impl Cookie {
     }
 }
 
-/// The two accounts of a process's cost, as indices.
+/// The accounts of a process's cost, as indices.
 pub const RARE: usize = 0;
 pub const HOT: usize = 1;
+pub const BUSY: usize = 2;
+pub const ACCOUNTS: usize = 3;
 
 /// What hsatop has decided for one process. The programs only create and delete it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Control {
     /// An [`Usage::cost_ns`] that passes its limit wakes hsatop. 0 is no limit.
-    pub limit_ns: [u64; 2],
+    pub limit_ns: [u64; ACCOUNTS],
     /// The runtime's own code, for [`Cookie::BEHIND_TABLE`].
     pub code_start: u64,
     pub code_end: u64,
@@ -128,11 +130,12 @@ pub struct Control {
     pub sentinel_unhooked: u64,
     /// inject-lib counts the calls.
     pub inside: u32,
-    /// The link whose window is open, or [`Self::BETWEEN_WINDOWS`].
-    pub window: u32,
+    /// For each account, the link whose window is open, or one of the constants.
+    pub windows: [u32; ACCOUNTS],
 }
 
 impl Control {
+    pub const NO_WINDOWS: u32 = 0;
     pub const BETWEEN_WINDOWS: u32 = u32::MAX;
 }
 
@@ -140,10 +143,10 @@ impl Control {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Usage {
-    pub cost_ns: [u64; 2],
+    pub cost_ns: [u64; ACCOUNTS],
     /// The limits that have already woken hsatop.
-    pub announced_ns: [u64; 2],
-    /// Written through the API, other than between windows.
+    pub announced_ns: [u64; ACCOUNTS],
+    /// Written through the API, other than between [`BUSY`]'s windows.
     pub packets: u64,
     /// Timed calls. With the cost, it tells whether any [`Stats`] have changed.
     pub returns: u64,
@@ -221,7 +224,7 @@ impl Header {
     pub const FORK: u32 = 1;
     pub const EXEC: u32 = 2;
     pub const EXIT: u32 = 3;
-    /// A limit in the process's [`Control`] has been passed.
+    /// A limit in the process's [`Control`] has been passed; `detail` is the account.
     pub const LIMIT: u32 = 4;
     /// The process makes its first probed call, or enters `hsa_init` if `detail` is 1.
     pub const ACTIVE: u32 = 5;
@@ -291,8 +294,8 @@ impl FaultMessage {
 
 const _: () = {
     assert!(size_of::<Settings>() == 12 + 36);
-    assert!(size_of::<Control>() == 56);
-    assert!(size_of::<Usage>() == 80 + MAX_FUNCTIONS);
+    assert!(size_of::<Control>() == 72);
+    assert!(size_of::<Usage>() == 96 + MAX_FUNCTIONS);
     assert!(size_of::<Frame>() == 24 + 8 * MAX_ARGUMENTS);
     assert!(size_of::<Header>() == 24);
     assert!(crate::catalogue::COUNT < MAX_FUNCTIONS);

@@ -6,8 +6,8 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_log_ebpf::warn;
 use tracer_common::catalogue::{MAX_ARGUMENTS, is_failure};
 use tracer_common::probe::{
-    CallRecord, Control, Cookie, FailureKey, Frame, FrameKey, HISTOGRAM_BUCKETS, HOT, Header, RARE,
-    STACK_CHUNK_BYTES, StackRecord, StatsKey, Usage,
+    BUSY, CallRecord, Control, Cookie, FailureKey, Frame, FrameKey, HISTOGRAM_BUCKETS, HOT, Header,
+    RARE, STACK_CHUNK_BYTES, StackRecord, StatsKey, Usage,
 };
 
 use crate::kernel::{self, Thread, add, setting, user_word};
@@ -70,7 +70,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
     if flags & Cookie::COUNT != 0 {
         count(usage, thread, cookie);
     }
-    if control.window != Control::BETWEEN_WINDOWS {
+    if control.windows[BUSY] != Control::BETWEEN_WINDOWS {
         count_packets(usage, cookie, registers);
     }
     if cookie.has(Cookie::INIT) {
@@ -153,6 +153,8 @@ fn charge(usage: &mut Usage, control: &Control, cookie: Cookie, thread: Thread) 
     };
     if cookie.has(Cookie::HOT) {
         charge_to(HOT);
+    } else if cookie.has(Cookie::WINDOW) {
+        charge_to(BUSY);
     } else {
         charge_to(RARE);
     }
@@ -160,7 +162,8 @@ fn charge(usage: &mut Usage, control: &Control, cookie: Cookie, thread: Thread) 
 
 #[inline(always)]
 fn is_wanted(cookie: Cookie, control: &Control, registers: &pt_regs) -> bool {
-    if cookie.has(Cookie::WINDOW) && control.window != cookie.link.into() {
+    let link = u32::from(cookie.link);
+    if cookie.has(Cookie::WINDOW) && control.windows[HOT] != link && control.windows[BUSY] != link {
         return false;
     }
     let runtime = control.code_start..control.code_end;

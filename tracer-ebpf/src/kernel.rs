@@ -2,9 +2,11 @@
 
 #![expect(unsafe_code, reason = "the helpers are foreign functions")]
 
+use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::helpers::generated;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_ebpf::{EbpfContext, Global, helpers};
 use tracer_common::probe::{Cookie, Offsets, Settings};
@@ -66,9 +68,11 @@ pub fn add(total: &mut u64, amount: u64) {
 /// A field of a kernel structure, or 0 if it cannot be read.
 #[inline(always)]
 pub fn field<T: Default>(structure: u64, offset: u32) -> T {
-    let address = structure.wrapping_add(offset.into()) as *const T;
-    // SAFETY: the helper checks the address, and `T` is only ever an integer.
-    unsafe { helpers::bpf_probe_read_kernel(address) }.unwrap_or_default()
+    let mut value = T::default();
+    let address = structure.wrapping_add(offset.into()) as *const c_void;
+    // SAFETY: the helper checks the address, and clears `value`, an integer, if it is bad.
+    unsafe { generated::bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address) };
+    value
 }
 
 /// 0 if it cannot be read.
@@ -121,24 +125,23 @@ pub fn current_thread() -> Option<Thread> {
 
 /// The task's id in hsatop's pid namespace, or 0. `bpf_get_ns_current_pid_tgid` would miss a
 /// task in a namespace nested within that one.
-#[inline(never)]
+///
+/// It has one exit and no constant result: on Linux 6.1, a subroutine that could return a literal
+/// 0 here gave 0 for every task.
+#[inline(always)]
 pub fn id_of(task: u64) -> u32 {
     let pid: u64 = field(task, setting!(offsets.task_thread_pid));
     // An array of `struct upid { int nr; struct pid_namespace *ns; }`, the root's first.
-    let numbers = pid + u64::from(setting!(offsets.pid_numbers));
-    if setting!(pid_namespace) == 0 {
-        return field(numbers, 0);
+    let mut number = pid + u64::from(setting!(offsets.pid_numbers));
+    if setting!(pid_namespace) != 0 {
+        let depth: u32 = field(pid, setting!(offsets.pid_level));
+        let mut candidates = (1..DEEPEST_PID_NAMESPACE + 1)
+            .take_while(|&level| level <= depth.into())
+            .map(|level| number + 16 * level);
+        let is_ours = |&candidate: &u64| {
+            field::<u32>(field(candidate, 8), setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace)
+        };
+        number = candidates.find(is_ours).unwrap_or(0);
     }
-    let depth: u32 = field(pid, setting!(offsets.pid_level));
-    for level in 1..=DEEPEST_PID_NAMESPACE {
-        if level > depth.into() {
-            break;
-        }
-        let number = numbers + 16 * level;
-        let inode: u32 = field(field(number, 8), setting!(offsets.pid_namespace_inum));
-        if inode == setting!(pid_namespace) {
-            return field(number, 0);
-        }
-    }
-    0
+    field(number, 0)
 }

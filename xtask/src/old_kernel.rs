@@ -31,9 +31,6 @@ pub struct Args {
     /// Test this binary, rather than a fresh release build
     #[arg(long)]
     hsatop: Option<PathBuf>,
-    /// Use KVM, which is faster than emulation where it is available
-    #[arg(long)]
-    kvm: bool,
 }
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
@@ -49,38 +46,61 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     test::end_to_end(sh, &[TEST])?;
     let initramfs = make_initramfs(sh, &guest, &hsatop, &test_program(sh)?)?;
     let log = initramfs.with_file_name("console.log");
-    boot(sh, &guest, &initramfs, &log, args.kvm)?;
-    ensure!(sh.read_file(&log)?.contains(PASSED), "the tests failed on the old kernel; see {}", log.display());
+    boot(sh, &guest, &initramfs, &log)?;
+    ensure!(
+        sh.read_file(&log)?.contains(PASSED),
+        "the tests failed on the old kernel; see {}",
+        log.display()
+    );
     Ok(())
 }
 
 /// Leaves `vmlinuz`, `busybox` and the modules.
 fn install_guest(sh: &Shell) -> Result<PathBuf> {
-    setup::cached(sh, "old-kernel", "Debian 12's Linux 6.1 and busybox", |prefix| {
-        let unpacked = sh.create_dir(prefix.join("unpacked"))?;
-        let inside = sh.push_dir(&unpacked);
-        let depends = cmd!(sh, "apt-cache depends linux-image-amd64/bookworm").read()?;
-        let image = depends.split_whitespace().find(|word| word.starts_with("linux-image-6.1."));
-        let image = image.context("Linux 6.1 comes from Debian 12: add its archive to apt's sources")?;
-        cmd!(sh, "apt-get download -qq {image} busybox-static/bookworm").run()?;
-        for deb in sh.read_dir(".")? {
-            cmd!(sh, "dpkg-deb --extract {deb} .").quiet().run()?;
-        }
-        let modules = MODULES.map(|module| format!("{module}.ko"));
-        let files = modules.iter().map(|name| (name.as_str(), name.as_str()));
-        for (pattern, name) in files.chain([("vmlinuz-*", "vmlinuz"), ("busybox", "busybox")]) {
-            let found = cmd!(sh, "find . -type f -name {pattern} -size +1 -not -path '*/share/*' -print -quit").quiet().read()?;
-            sh.copy_file(found, prefix.join(name)).with_context(|| format!("the packages lack {pattern}"))?;
-        }
-        drop(inside);
-        Ok(sh.remove_path(unpacked)?)
-    })
+    setup::cached(
+        sh,
+        "old-kernel",
+        "Debian 12's Linux 6.1 and busybox",
+        |prefix| {
+            let unpacked = sh.create_dir(prefix.join("unpacked"))?;
+            let inside = sh.push_dir(&unpacked);
+            let depends = cmd!(sh, "apt-cache depends linux-image-amd64/bookworm").read()?;
+            let image = depends
+                .split_whitespace()
+                .find(|word| word.starts_with("linux-image-6.1."));
+            let image = image
+                .context("Linux 6.1 comes from Debian 12: add its archive to apt's sources")?;
+            cmd!(sh, "apt-get download -qq {image} busybox-static/bookworm").run()?;
+            for deb in sh.read_dir(".")? {
+                cmd!(sh, "dpkg-deb --extract {deb} .").quiet().run()?;
+            }
+            let modules = MODULES.map(|module| format!("{module}.ko"));
+            let files = modules.iter().map(|name| (name.as_str(), name.as_str()));
+            for (pattern, name) in files.chain([("vmlinuz-*", "vmlinuz"), ("busybox", "busybox")]) {
+                let found = cmd!(
+                    sh,
+                    "find . -type f -name {pattern} -size +1 -not -path '*/share/*' -print -quit"
+                )
+                .quiet()
+                .read()?;
+                sh.copy_file(found, prefix.join(name))
+                    .with_context(|| format!("the packages lack {pattern}"))?;
+            }
+            drop(inside);
+            Ok(sh.remove_path(unpacked)?)
+        },
+    )
 }
 
 fn test_program(sh: &Shell) -> Result<String> {
-    let build = cmd!(sh, "cargo test --locked --package e2e --test {TEST} --no-run --message-format=json");
+    let build = cmd!(
+        sh,
+        "cargo test --locked --package e2e --test {TEST} --no-run --message-format=json"
+    );
     let messages = build.quiet().read()?;
-    let last = messages.rsplit_once(r#""executable":""#).and_then(|(_, rest)| rest.split_once('"'));
+    let last = messages
+        .rsplit_once(r#""executable":""#)
+        .and_then(|(_, rest)| rest.split_once('"'));
     Ok(last.context("cargo built no test program")?.0.to_owned())
 }
 
@@ -118,23 +138,36 @@ exec switch_root /root /busybox sh -c '
     cmd!(sh, "chmod +x init").quiet().run()?;
     files.push("init".to_owned());
     let archive = root.with_file_name("initramfs");
-    cmd!(sh, "cpio --create --quiet --format=newc --file={archive}").stdin(files.join("\n")).quiet().run()?;
+    cmd!(sh, "cpio --create --quiet --format=newc --file={archive}")
+        .stdin(files.join("\n"))
+        .quiet()
+        .run()?;
     Ok(archive)
 }
 
-fn boot(sh: &Shell, guest: &Path, initramfs: &Path, log: &Path, kvm: bool) -> Result<()> {
-    let accelerator = if kvm { "kvm" } else { "tcg" };
+fn boot(sh: &Shell, guest: &Path, initramfs: &Path, log: &Path) -> Result<()> {
     let options = [
-        ["-accel", accelerator],
+        ["-accel", "tcg"],
+        // The guest's clock counts instructions, so a slow or busy host makes nothing time out.
+        ["-icount", "shift=0"],
         ["-cpu", "max"],
         ["-smp", "2"],
         ["-m", "2G"],
         ["-display", "none"],
-        ["-chardev", &format!("stdio,id=console,logfile={}", log.display())],
+        [
+            "-chardev",
+            &format!("stdio,id=console,logfile={}", log.display()),
+        ],
         ["-serial", "chardev:console"],
-        ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"],
+        [
+            "-virtfs",
+            "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
+        ],
         ["-append", "console=ttyS0 quiet panic=-1"],
     ];
-    let qemu = cmd!(sh, "timeout --foreground 30m qemu-system-x86_64 -nodefaults -no-reboot -kernel {guest}/vmlinuz -initrd {initramfs}");
+    let qemu = cmd!(
+        sh,
+        "timeout --foreground 30m qemu-system-x86_64 -nodefaults -no-reboot -kernel {guest}/vmlinuz -initrd {initramfs}"
+    );
     Ok(qemu.args(options.as_flattened()).stdin("").run()?)
 }

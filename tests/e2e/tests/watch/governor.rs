@@ -58,6 +58,18 @@ fn sampled_counts_are_marked_and_within_five_percent() {
 }
 
 #[test]
+fn a_call_made_once_in_many_launches_is_estimated_from_longer_windows() {
+    let machine = machine();
+    let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
+    app.step("open");
+    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    app.step("single n=400000 ns=100 sync=200");
+    let waits = counts(&entry(&recording.stop(), app.pid()))["hsa_signal_wait_scacquire"];
+    // They are scaled by a rate of packets, which other load on the machine makes unsteady.
+    assert!((1000..4000).contains(&waits), "{waits} for 2001");
+}
+
+#[test]
 fn a_rare_function_called_in_a_loop_is_sampled_too() {
     let machine = machine();
     let mut app = machine.start("host_calls");

@@ -4,9 +4,11 @@
 //! by packets, which are counted exactly from outside. Only where a window saw no packets to
 //! speak of are they scaled by time.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 
-const FEWEST_PACKETS: u64 = 8;
+const FEWEST_PACKETS: f64 = 8.0;
 /// The weight of earlier windows. They even out what happens once in many launches.
 const MEMORY: f64 = 0.6;
 /// A window's time is known to be the probes' only to within this share.
@@ -16,9 +18,56 @@ const LEAST_OWN_TIME: f64 = 0.05;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Sample {
     pub(super) calls: Vec<(u16, u64)>,
-    pub(super) packets: u64,
+    pub(super) packets: f64,
     pub(super) duration_ns: u64,
     pub(super) cost_ns: u64,
+}
+
+impl Sample {
+    /// How long the window's work would have taken without the probes.
+    pub(super) fn own_ns(&self) -> f64 {
+        let own_ns = self.duration_ns.saturating_sub(self.cost_ns) as f64;
+        own_ns
+            .max(self.duration_ns as f64 * LEAST_OWN_TIME)
+            .max(1.0)
+    }
+}
+
+/// When the count of packets from outside last grew, and to what.
+#[derive(Debug, Default)]
+pub(super) struct PacketHistory(VecDeque<(u64, u64)>);
+
+impl PacketHistory {
+    const LENGTH: usize = 64;
+    /// The count arrives some tens of milliseconds late, and by no fixed amount.
+    const SHORTEST_SPAN_NS: u64 = 400_000_000;
+
+    pub(super) fn written(&self) -> Option<u64> {
+        self.0.back().map(|&(_, written)| written)
+    }
+
+    /// Gives by how much it has grown.
+    pub(super) fn note(&mut self, now_ns: u64, written: u64) -> u64 {
+        let before = self.written();
+        if before < Some(written) {
+            self.0.drain(..self.0.len().saturating_sub(Self::LENGTH));
+            self.0.push_back((now_ns, written));
+        }
+        written.saturating_sub(before.unwrap_or(written))
+    }
+
+    /// Packets a nanosecond.
+    pub(super) fn rate_since(&self, since_ns: u64, now_ns: u64) -> f64 {
+        let since_ns = since_ns.min(now_ns.saturating_sub(Self::SHORTEST_SPAN_NS));
+        let mut span = self
+            .0
+            .iter()
+            .skip_while(|&&(time_ns, _)| time_ns < since_ns);
+        let ends = span.next().zip(span.last());
+        ends.map_or(0.0, |(first, last)| {
+            (last.1 - first.1) as f64 / (last.0 - first.0).max(1) as f64
+        })
+    }
 }
 
 /// A process's packets so far.
@@ -68,7 +117,7 @@ impl Estimator {
             for &(function, calls) in &sample.calls {
                 *self.recent_calls.entry(function).or_default() += calls as f64;
             }
-            self.recent_packets += sample.packets as f64;
+            self.recent_packets += sample.packets;
         }
         self.last = sample;
     }
@@ -95,19 +144,12 @@ impl Estimator {
         self.accounted = self
             .accounted
             .map(|before| before + new_packets.unwrap_or(0));
-        let Sample {
-            calls,
-            packets,
-            duration_ns,
-            cost_ns,
-        } = &self.last;
-        let own_ns =
-            (duration_ns.saturating_sub(*cost_ns) as f64).max(*duration_ns as f64 * LEAST_OWN_TIME);
+        let (Sample { calls, packets, .. }, own_ns) = (&self.last, self.last.own_ns());
         let missed = calls.iter().map(|&(function, calls)| {
             let owed = self.owed.entry(function).or_default();
             *owed += match new_packets.filter(|_| *packets >= FEWEST_PACKETS) {
                 Some(new) => self.recent_calls[&function] / self.recent_packets * new as f64,
-                None => calls as f64 * gap_ns as f64 / own_ns.max(1.0),
+                None => calls as f64 * gap_ns as f64 / own_ns,
             };
             let whole = owed.round().max(0.0);
             *owed -= whole;
@@ -121,7 +163,7 @@ impl Estimator {
 mod tests {
     use super::*;
 
-    fn after_window(packets: u64) -> Estimator {
+    fn after_window(packets: f64) -> Estimator {
         let mut estimator = Estimator::default();
         estimator.set_baseline(Packets::default());
         estimator.learn(Sample {
@@ -140,7 +182,7 @@ mod tests {
 
     #[test]
     fn calls_are_scaled_by_the_packets_that_no_window_saw() {
-        let mut estimator = after_window(100);
+        let mut estimator = after_window(100.0);
         assert_eq!(
             estimator.estimate(9_000, packets(5_100, 100)),
             [(1, 10_000), (2, 0)]
@@ -152,8 +194,23 @@ mod tests {
     }
 
     #[test]
+    fn the_rate_of_packets_leaves_out_the_idle_time_before_them() {
+        let mut history = PacketHistory::default();
+        let seen = [
+            (0, 5),
+            (8_000, 5),
+            (9_000, 105),
+            (9_100, 1_105),
+            (9_200, 2_105),
+        ];
+        let new = seen.map(|(ms, written)| history.note(ms * 1_000_000, written));
+        assert_eq!(new, [0, 0, 100, 1_000, 1_000]);
+        assert_eq!(history.rate_since(9_190_000_000, 9_200_000_000), 1e-5);
+    }
+
+    #[test]
     fn a_late_count_of_packets_is_made_up_for() {
-        let mut estimator = after_window(100);
+        let mut estimator = after_window(100.0);
         assert_eq!(estimator.estimate(4_000, packets(20, 100))[0], (1, 0));
         estimator.set_gap(5_000, false);
         assert_eq!(estimator.estimate(6_000, packets(300, 100))[0], (1, 400));
@@ -164,7 +221,7 @@ mod tests {
     #[test]
     fn without_packets_calls_are_scaled_by_the_process_s_own_time() {
         assert_eq!(
-            after_window(0).estimate(13_000, packets(0, 0))[0],
+            after_window(0.0).estimate(13_000, packets(0, 0))[0],
             (1, 2_000)
         );
     }

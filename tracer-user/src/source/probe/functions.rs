@@ -47,6 +47,16 @@ pub(super) fn class(id: u16) -> Class {
     describe(id).map_or(Class::Other, |function| function.class)
 }
 
+pub(super) fn is_hot(id: u16) -> bool {
+    describe(id).is_some_and(Function::is_hot)
+}
+
+pub(super) fn writes_packets(id: u16) -> bool {
+    describe(id).map_or(0, nature)
+        & (Cookie::ADDS_PACKETS | Cookie::SWAPS_PACKETS | Cookie::STORES_PACKETS)
+        != 0
+}
+
 /// Whether every call is followed whatever that costs, as one miss would spoil the account.
 pub(super) fn is_essential(id: u16) -> bool {
     matches!(class(id), Class::Lifecycle | Class::Memory)
@@ -63,7 +73,7 @@ pub(super) fn cookie(id: u16, name: &str, filter: &CallFilter, sparing: bool) ->
         ..Cookie::default()
     };
     if counted {
-        let sampled = !filter.names(name) && function.is_some_and(Function::is_hot);
+        let sampled = !filter.names(name) && is_hot(id);
         cookie.flags = Cookie::COUNT | if sampled { Cookie::HOT } else { Cookie::REPORT };
     } else if id != INIT || filter.is_none() {
         return None;

@@ -15,6 +15,7 @@ mod memory;
 mod placement;
 mod probes;
 mod records;
+mod sampling;
 mod sites;
 mod stack;
 mod subject;

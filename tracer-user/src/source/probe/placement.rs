@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use tracer_common::probe::Cookie;
+use tracer_common::probe::{Cookie, HOT};
 
 use super::CallFilter;
 use super::functions::{self, Functions};
@@ -218,10 +218,10 @@ impl Placement {
         Ok(())
     }
 
-    /// Places the probes on those governed functions that have none. They do not count yet.
-    pub(super) fn place_window(&mut self, subject: &mut Subject) -> Result<()> {
-        let windows = &subject.sampling.windows;
-        let mut missing = subject.sampling.governed.clone();
+    /// Places the probes on those of the group's functions that have none. They do not count yet.
+    pub(super) fn place_window(&mut self, subject: &mut Subject, account: usize) -> Result<()> {
+        let windows = &subject.sampling.groups[account].windows;
+        let mut missing = subject.sampling.groups[account].functions.clone();
         for probe in windows.iter().flat_map(|link| &link.probes) {
             missing.remove(&probe.cookie.function);
         }
@@ -238,13 +238,14 @@ impl Placement {
             };
             let mut probes = self.adapt(subject, file.selected.iter().filter(is_missing).copied());
             for probe in &mut probes {
-                probe.cookie.flags =
-                    probe.cookie.flags & !Cookie::REPORT | Cookie::WINDOW | Cookie::HOT;
+                probe.cookie.flags = probe.cookie.flags & !(Cookie::REPORT | Cookie::HOT)
+                    | Cookie::WINDOW
+                    | if account == HOT { Cookie::HOT } else { 0 };
             }
             let link = self
                 .uprobes
                 .place(&runtime.file.file, Some(subject.pid), probes, id)?;
-            subject.sampling.windows.push(link);
+            subject.sampling.groups[account].windows.push(link);
         }
         Ok(())
     }
@@ -377,12 +378,7 @@ impl ProbedFile {
 }
 
 fn own_id(subject: &mut Subject) -> u8 {
-    let links = subject
-        .links
-        .values()
-        .map(|(link, _)| link)
-        .chain(&subject.sampling.windows);
-    let taken: Vec<u8> = links.map(|link| link.id).collect();
+    let taken: Vec<u8> = subject.all_links().map(|link| link.id).collect();
     next_id(&mut subject.last_link_id, OWN_IDS, &taken)
 }
 

@@ -145,6 +145,8 @@ impl Roster {
             .iter()
             .filter_map(|(&pid, member)| match &member.process {
                 Some(process) if process.is_alive() => None,
+                // It may only be hidden from us.
+                None if Process::open(pid).is_ok_and(|process| process.is_alive()) => None,
                 process => Some((pid, process.as_ref().and_then(tree::zombie_status))),
             });
         ended.collect()

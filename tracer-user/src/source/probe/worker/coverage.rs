@@ -2,7 +2,7 @@
 
 use super::Worker;
 use crate::clock::now_ns;
-use crate::event::{Coverage, Event, Kind, Loss, Pid};
+use crate::event::{Coverage, Event, Kind, Loss, Notice, Pid};
 use crate::source::probe::checks::is_unprivileged;
 use crate::source::probe::functions::follows_memory;
 use crate::source::probe::probes::Probes;
@@ -132,12 +132,12 @@ impl Worker {
             .get_mut(&pid)
             .filter(|_| start == Start::Seen)
         {
-            subject.note_start();
+            subject.sampling.note_start();
         }
         if start == Start::Missed {
             let said = [
                 Kind::Loss(Loss::new("process_starts", 1)),
-                Kind::Notice(crate::event::Notice::new("start", LATE)),
+                Kind::Notice(Notice::new("start", LATE)),
             ];
             self.events
                 .extend(said.map(|kind| Event::of_process(time_ns, pid, kind)));

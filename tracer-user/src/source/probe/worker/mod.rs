@@ -2,13 +2,14 @@
 
 mod arrivals;
 mod coverage;
+mod handovers;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::mpsc::TryRecvError;
-use std::time::Duration;
+use std::sync::mpsc::{Sender, TryRecvError};
+
 
 use anyhow::Result;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::probe::{CallRecord, Cookie, FaultRecord, Header, StackRecord};
 
@@ -24,7 +25,8 @@ use crate::event::{Event, Exit, Kind, Loss, Notice, Pid, Wait, Waits};
 use crate::source::process::{Recogniser, Roster};
 
 /// Records that do not wake the thread wait no longer than this.
-const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+const LONG_SLEEP_MS: u8 = 50;
+const SHORT_SLEEP_MS: u8 = 20;
 const RECORDS_AT_A_TIME: usize = 2048;
 /// Woken late, the thread would lose the race with a starting process, and let a busy one
 /// overspend. It has little to do.
@@ -104,7 +106,7 @@ impl Worker {
     }
 
     /// Gives the sender to drop once the last events are out, if anyone waits for them.
-    fn serve(&mut self, inbox: &Inbox) -> nix::Result<Option<std::sync::mpsc::Sender<()>>> {
+    fn serve(&mut self, inbox: &Inbox) -> nix::Result<Option<Sender<()>>> {
         // Edge-triggered, or every record would wake the thread, urgent or not.
         let wake = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0);
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
@@ -125,7 +127,8 @@ impl Worker {
             }
             self.publish();
             if !has_more {
-                let timeout = EpollTimeout::try_from(LONGEST_SLEEP).unwrap_or(EpollTimeout::ZERO);
+                let is_busy = self.probes.as_ref().is_some_and(Probes::needs_attention);
+let timeout = if is_busy { SHORT_SLEEP_MS } else { LONG_SLEEP_MS };
                 // A signal only makes the sleep shorter.
                 let _ = epoll.wait(&mut [wake; 3], timeout);
             }
@@ -186,7 +189,9 @@ impl Worker {
             Header::EXEC => self.on_exec(pid, time_ns),
 
             Header::ACTIVE => self.on_active(pid, detail == 1, time_ns),
-            Header::LIMIT => self.with_probes(Some(pid), |probes| probes.review(pid)),
+            Header::LIMIT => {
+                self.with_probes(Some(pid), |probes| probes.review(pid, detail as usize))
+            }
             _ => {}
         }
     }
@@ -235,7 +240,9 @@ impl Worker {
         if let Some(probes) = &mut self.probes {
             for (pid, &written) in &self.shared.lock().packets {
                 if let Some(subject) = probes.subjects.get_mut(pid) {
-                    subject.note_packets(written, &probes.kernel.maps);
+                    subject
+                        .sampling
+                        .note_packets(written, &probes.kernel.maps, now_ns());
                 }
             }
         }
@@ -339,40 +346,6 @@ impl Worker {
         if let Some(probes) = &mut self.probes {
             probes.remove(pid);
         }
-    }
-
-    fn counter(&self, pid: Pid) -> Option<Counter> {
-        Some(self.probes.as_ref()?.subjects.get(&pid)?.counter)
-    }
-
-    fn set_counted_inside(&mut self, pid: Pid, inside: bool) {
-        let (Some(counter), Some(probes)) = (self.counter(pid), &mut self.probes) else {
-            return;
-        };
-        match (counter, inside, probes.sentinel(pid)) {
-            (Counter::Probes, false, _) | (Counter::Leaving(_) | Counter::Inside(_), true, _) => {}
-            (Counter::Probes, true, Some(sentinel)) => {
-                probes.amend_counter(pid, Counter::Leaving(sentinel))
-            }
-            (Counter::Leaving(_) | Counter::Returning(_), false, _) => {
-                probes.amend_counter(pid, Counter::Probes)
-            }
-            (_, true, _) => self.set_counter(pid, Counter::Inside(None)),
-            (_, false, _) => self.set_counter(pid, Counter::Probes),
-        }
-    }
-
-    /// Takes the probes off a process once inject-lib's hooks are in.
-    fn follow_handovers(&mut self) {
-        let hooked = self.probes.as_ref().map(Probes::newly_hooked);
-        for (pid, sentinel) in hooked.into_iter().flatten() {
-            self.set_counter(pid, Counter::Inside(Some(sentinel)));
-        }
-    }
-
-    fn set_counter(&mut self, pid: Pid, counter: Counter) {
-        self.report_counts(pid, now_ns());
-        self.with_probes(Some(pid), |probes| probes.set_counter(pid, counter));
     }
 
     /// A failure becomes a notice, on the process if it concerns one.

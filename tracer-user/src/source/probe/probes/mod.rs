@@ -1,25 +1,25 @@
-//! The probes on all processes: placing, governing and reading them.
+//! The probes on all processes: placing and reading them.
 
-use anyhow::{Context, Result};
+mod windows;
+
+use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
-use rustix::time::ClockId;
-use tracer_common::probe::HOT;
 
-use super::governor::{Phase, Verdict};
+use tracer_common::probe::ACCOUNTS;
+
+use super::checks::is_unprivileged;
 use super::handover::{Counter, Sentinel};
 use super::kernel::{Costs, Kernel};
 use super::placement::Placement;
-use super::subject::{Sampling, Subject};
+use super::sampling::Sampling;
+use super::subject::Subject;
 use super::{CallFilter, WatchConfig, sites};
-use crate::clock::{now_ns, read_ns};
+use crate::clock::now_ns;
 use crate::event::{Kind, Pid};
 use crate::source::process::MappedRuntime;
 use crate::target::Target as Process;
 
 const MOST_EXPECTED_FILES: usize = 4;
-/// Placing a probe visits every process that has the file mapped. With many busy processes,
-/// windows are spaced so that opening them takes hsatop one part in this many of its time.
-const WINDOW_SPACING: u64 = 200;
 
 pub(super) struct Probes {
     pub(super) kernel: Kernel,
@@ -32,7 +32,8 @@ pub(super) struct Probes {
 
 impl Probes {
     pub(super) fn load(config: &WatchConfig) -> Result<Self> {
-        let whole_machine = config.pids.is_empty();
+        ensure!(!is_unprivileged(), "hsatop may not load eBPF programs");
+ let whole_machine = config.pids.is_empty();
         let (mut kernel, mut uprobes) = Kernel::load(whole_machine, config.preloaded)?;
         let costs =
             Costs::measure(&mut uprobes, &mut kernel.maps).context("cannot place a uprobe")?;
@@ -86,7 +87,7 @@ impl Probes {
 
     pub(super) fn enrol(&mut self, pid: Pid, process: Option<&Process>) -> &mut Subject {
         self.subjects.entry(pid).or_insert_with(|| {
-            let sampling = Sampling::new(self.budget, now_ns(), [0; 2]);
+            let sampling = Sampling::new(pid, self.budget, now_ns(), [0; ACCOUNTS]);
             Subject::new(pid, process.cloned(), self.first_counter, sampling)
         })
     }
@@ -160,6 +161,13 @@ impl Probes {
         hooked.collect()
     }
 
+    /// Whether some process needs a look more often than the programs wake hsatop for it.
+    pub(super) fn needs_attention(&self) -> bool {
+        self.subjects.values().any(|subject| {
+            matches!(subject.counter, Counter::Leaving(_)) || subject.sampling.groups.iter().any(|group| !group.functions.is_empty())
+        })
+    }
+
     /// The slot by which to tell that inject-lib's hooks are in, with what it holds now.
     pub(super) fn sentinel(&self, pid: Pid) -> Option<Sentinel> {
         let subject = self.subjects.get(&pid)?;
@@ -175,127 +183,31 @@ impl Probes {
         })
     }
 
-    /// Acts on a limit that the process has passed.
-    pub(super) fn review(&mut self, pid: Pid) -> Result<()> {
-        let maps = &mut self.kernel.maps;
-        let (Some(subject), Some(usage)) = (self.subjects.get_mut(&pid), maps.usage(pid)) else {
-            return Ok(());
-        };
-        match subject.sampling.governor.review(now_ns(), usage.cost_ns) {
-            Verdict::CarryOn => subject.write_control(maps),
-            Verdict::WindowEnded => {
-                let mut ended = Vec::new();
-                if subject.sampling.governor.phase() == Phase::Gap {
-                    ended = std::mem::take(&mut subject.sampling.windows);
-                    subject.sampling.changed_ns = now_ns();
-                }
-                subject.write_control(maps);
-                drop(ended);
-                subject.end_sample(maps, now_ns());
-            }
-            Verdict::Overspent(account) => {
-                subject.write_control(maps);
-                let noisy = subject.noisy_functions(account, maps, now_ns());
-                return self.restrain(pid, noisy, account == HOT);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn review_all(&mut self) -> Result<()> {
-        let pids: Vec<Pid> = self.subjects.keys().copied().collect();
-        pids.into_iter().try_for_each(|pid| self.review(pid))
-    }
-
-    /// When the next window is due, and whose it is.
-    fn next_window(&self) -> Option<(u64, Pid)> {
-        let due = self
-            .subjects
-            .values()
-            .filter_map(|subject| Some((subject.sampling.governor.next_window_ns()?, subject.pid)));
-        due.min()
-            .map(|(due_ns, pid)| (due_ns.max(self.no_window_before_ns), pid))
-    }
-
-    pub(super) fn open_due_window(&mut self) -> Result<()> {
-        let Some((_, pid)) = self.next_window().filter(|&(due_ns, _)| due_ns <= now_ns()) else {
-            return Ok(());
-        };
-        let began_ns = read_ns(ClockId::ThreadCPUTime);
-        let opened = self.open_window(pid);
-        let took_ns = read_ns(ClockId::ThreadCPUTime) - began_ns;
-        self.no_window_before_ns = now_ns() + took_ns * WINDOW_SPACING;
-        opened
-    }
-
     pub(super) fn report(&mut self, pid: Pid, written_packets: Option<u64>) -> Vec<Kind> {
-        let (maps, functions) = (&self.kernel.maps, &self.placement.functions);
-        let subject = self.subjects.get_mut(&pid);
-        subject
-            .map(|subject| subject.report(maps, functions, written_packets, now_ns()))
-            .unwrap_or_default()
+        let Some(subject) = self.subjects.get_mut(&pid) else {
+            return Vec::new();
+        };
+        if let Some(written) = written_packets {
+            subject
+                .sampling
+                .note_packets(written, &self.kernel.maps, now_ns());
+        }
+        subject.report(&self.kernel.maps, &self.placement.functions, now_ns())
     }
 
     pub(super) fn unload(self) {
         let own = self.subjects.into_values().flat_map(|subject| {
             let steady = subject.links.into_values().map(|(link, _)| link);
-            steady.chain(subject.sampling.windows)
+            steady.chain(
+                subject
+                    .sampling
+                    .groups
+                    .into_iter()
+                    .flat_map(|group| group.windows),
+            )
         });
         self.kernel
             .unload(own.chain(self.placement.into_links()).collect());
-    }
-
-    /// Moves functions that cost too much behind the table, and those not named under windows.
-    fn restrain(&mut self, pid: Pid, noisy: Vec<u16>, is_hot_spent: bool) -> Result<()> {
-        let placement = &self.placement;
-        let Some(subject) = self
-            .subjects
-            .get_mut(&pid)
-            .filter(|_| !placement.is_sparing())
-        else {
-            return Ok(());
-        };
-        let is_named = |id: &u16| placement.filter.names(&placement.functions.name(*id));
-        let (named, unnamed): (Vec<u16>, Vec<u16>) = noisy.into_iter().partition(is_named);
-        let sampling = &mut subject.sampling;
-        let is_overdrawn = is_hot_spent
-            && sampling.governor.phase() == Phase::Continuous
-            && !sampling.governed.is_empty();
-        let needs_window = is_overdrawn || !unnamed.is_empty();
-        if !needs_window && named.is_empty() {
-            return Ok(());
-        }
-        if !(named.is_empty() && unnamed.is_empty()) {
-            sampling.changed_ns = now_ns();
-        }
-        sampling.promoted.extend(named);
-        sampling.governed.extend(unnamed);
-        if subject.sampling.table.is_none() {
-            subject.sampling.table = Some(read_table(placement, subject).unwrap_or_default());
-        }
-        if needs_window {
-            self.open_window(pid)
-        } else {
-            self.replace(pid)
-        }
-    }
-
-    fn open_window(&mut self, pid: Pid) -> Result<()> {
-        let Some(subject) = self.subjects.get_mut(&pid) else {
-            return Ok(());
-        };
-        let placed = self.placement.place_window(subject);
-        subject.begin_sample(&self.kernel.maps, now_ns());
-        let replaced = self.replace(pid);
-        let maps = &mut self.kernel.maps;
-        if let Some((subject, usage)) = self.subjects.get_mut(&pid).zip(maps.usage(pid)) {
-            subject
-                .sampling
-                .governor
-                .open_window(now_ns(), usage.cost_ns);
-            subject.write_control(maps);
-        }
-        placed.and(replaced)
     }
 
     /// Brings the process's control and links up to date, and any others that this affects.
@@ -318,23 +230,11 @@ impl Probes {
             .kernel
             .maps
             .usage(pid)
-            .map_or([0; 2], |usage| usage.cost_ns);
+            .map_or([0; ACCOUNTS], |usage| usage.cost_ns);
         subject.since_ns = now_ns();
         Some(std::mem::replace(
             &mut subject.sampling,
-            Sampling::new(self.budget, now_ns(), spent_ns),
+            Sampling::new(pid, self.budget, now_ns(), spent_ns),
         ))
     }
-}
-
-fn read_table(
-    placement: &Placement,
-    subject: &Subject,
-) -> Option<FxHashMap<u16, sites::TableTarget>> {
-    let memory = subject.process.as_ref()?.memory().ok()?;
-    Some(sites::table_targets(
-        subject.runtimes.first()?,
-        placement.exports_of(subject)?,
-        &memory,
-    ))
 }

@@ -1,0 +1,43 @@
+//! Following a process's counting to inject-lib and back.
+
+use super::Worker;
+use crate::clock::now_ns;
+use crate::event::Pid;
+use crate::source::probe::handover::Counter;
+use crate::source::probe::probes::Probes;
+
+impl Worker {
+    pub(super) fn counter(&self, pid: Pid) -> Option<Counter> {
+        Some(self.probes.as_ref()?.subjects.get(&pid)?.counter)
+    }
+
+    pub(super) fn set_counted_inside(&mut self, pid: Pid, inside: bool) {
+        let (Some(counter), Some(probes)) = (self.counter(pid), &mut self.probes) else {
+            return;
+        };
+        match (counter, inside, probes.sentinel(pid)) {
+            (Counter::Probes, false, _) | (Counter::Leaving(_) | Counter::Inside(_), true, _) => {}
+            (Counter::Probes, true, Some(sentinel)) => {
+                probes.amend_counter(pid, Counter::Leaving(sentinel))
+            }
+            (Counter::Leaving(_) | Counter::Returning(_), false, _) => {
+                probes.amend_counter(pid, Counter::Probes)
+            }
+            (_, true, _) => self.set_counter(pid, Counter::Inside(None)),
+            (_, false, _) => self.set_counter(pid, Counter::Probes),
+        }
+    }
+
+    /// Takes the probes off a process once inject-lib's hooks are in.
+    pub(super) fn follow_handovers(&mut self) {
+        let hooked = self.probes.as_ref().map(Probes::newly_hooked);
+        for (pid, sentinel) in hooked.into_iter().flatten() {
+            self.set_counter(pid, Counter::Inside(Some(sentinel)));
+        }
+    }
+
+    pub(super) fn set_counter(&mut self, pid: Pid, counter: Counter) {
+        self.report_counts(pid, now_ns());
+        self.with_probes(Some(pid), |probes| probes.set_counter(pid, counter));
+    }
+}
