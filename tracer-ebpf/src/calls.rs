@@ -17,8 +17,8 @@ use crate::maps::{self, CONTROLS, FAILURES, FRAMES, STATS, USAGES, Urgency};
 const WRITE_INDEX_OFFSET: u64 = 56;
 /// No queue has more slots.
 const MOST_PACKETS: u64 = 1 << 24;
-/// Two links that see one call see it within this time, even if the thread is preempted.
-const SAME_CALL_NS: u64 = 100_000_000;
+/// A frame that no return is sure to remove may be an earlier call's, once it is this old.
+const SAME_CALL_NS: u64 = 250_000_000;
 /// In eighths of the ring. Stacks give way first, then calls, then allocations; what is left
 /// is for news of processes.
 const ROOM_FOR_STACKS: u64 = 4;
@@ -183,8 +183,11 @@ fn is_repeat(key: &FrameKey, cookie: Cookie) -> bool {
     let Some(frame) = maps::frame(key) else {
         return false;
     };
-    let repeat =
-        frame.links & link_bit(cookie) == 0 && kernel::now_ns() - frame.start_ns < SAME_CALL_NS;
+    // The thread can be preempted between two links for any length of time.
+    let is_open =
+        (frame.flags as u16 | cookie.flags) & (Cookie::RETURNS | Cookie::WINDOW) == Cookie::RETURNS;
+    let is_current = is_open || kernel::now_ns() - frame.start_ns < SAME_CALL_NS;
+    let repeat = frame.links & link_bit(cookie) == 0 && is_current;
     frame.links |= link_bit(cookie);
     repeat
 }

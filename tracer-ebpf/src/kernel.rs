@@ -71,7 +71,9 @@ pub fn field<T: Default>(structure: u64, offset: u32) -> T {
     let mut value = T::default();
     let address = structure.wrapping_add(offset.into()) as *const c_void;
     // SAFETY: the helper checks the address, and clears `value`, an integer, if it is bad.
-    unsafe { generated::bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address) };
+    unsafe {
+        generated::bpf_probe_read_kernel((&raw mut value).cast(), size_of::<T>() as u32, address)
+    };
     value
 }
 
@@ -139,7 +141,8 @@ pub fn id_of(task: u64) -> u32 {
             .take_while(|&level| level <= depth.into())
             .map(|level| number + 16 * level);
         let is_ours = |&candidate: &u64| {
-            field::<u32>(field(candidate, 8), setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace)
+            field::<u32>(field(candidate, 8), setting!(offsets.pid_namespace_inum))
+                == setting!(pid_namespace)
         };
         number = candidates.find(is_ours).unwrap_or(0);
     }

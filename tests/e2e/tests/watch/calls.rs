@@ -20,7 +20,7 @@ fn all_calls_equal_the_workload_s_own_counts() {
         app.step("open queues=3");
         let before = counts(&app.step("calls"));
         let mut recording = Recording::start(&machine, &["--calls", "all", "-p", &app.pid_text()]);
-        // Enough calls for the probes to move behind the table while threads are calling.
+
         app.step("threads threads=3 n=4000 sync=50");
         app.step("batch n=20");
         let made = since(&before, counts(&app.step("calls")));
@@ -47,6 +47,21 @@ fn a_launched_program_is_counted_from_its_first_call() {
         assert_eq!(counts(&traced), own_counts(&output), "{rocm:?}");
         assert_eq!(traced["coverage"]["from_start"], true);
     }
+}
+
+#[test]
+fn counts_stay_exact_while_probes_move_behind_the_table() {
+    e2e::isolated(|| {
+        let machine = machine();
+        let mut recording = Recording::start(&machine, &["--calls", "all"]);
+        let mut app = machine.start("hsa_basic");
+        app.step("threads threads=3 n=6000 sync=50");
+        let mut made = counts(&app.step("calls"));
+        made.retain(|name, _| name.contains("index") || name.contains("store"));
+        let mut traced = counts(&entry(&recording.stop(), app.pid()));
+        traced.retain(|name, _| made.contains_key(name));
+        assert_eq!((traced.len(), traced), (4, made));
+    });
 }
 
 #[test]

@@ -93,7 +93,10 @@ fn signatures_and_slots_agree_with_the_headers() {
             let major = format!("HSA_{macro_stem}_API_TABLE_MAJOR_VERSION");
             for function in FUNCTIONS.iter().filter(|function| function.table == table) {
                 let name = function.name;
-                let offset = if header.contains(&format!(" {name}_fn;")) {
+                let offset = if header
+                    .split_whitespace()
+                    .any(|word| word.trim_start_matches('*') == format!("{name}_fn;"))
+                {
                     source += &assertions(function, structure);
                     format!("offsetof({structure}, {name}_fn)")
                 } else {

@@ -74,7 +74,9 @@ pub(super) fn cookie(id: u16, name: &str, filter: &CallFilter, sparing: bool) ->
     };
     if counted {
         let sampled = !filter.names(name) && is_hot(id);
-        cookie.flags = Cookie::COUNT | if sampled { Cookie::HOT } else { Cookie::REPORT };
+        cookie.flags = Cookie::COUNT
+            | if sampled { 0 } else { Cookie::REPORT }
+            | if is_hot(id) { Cookie::HOT } else { 0 };
     } else if id != INIT || filter.is_none() {
         return None;
     }

@@ -49,7 +49,8 @@ pub(super) struct Placement {
     uprobes: Uprobes,
     pub(super) costs: Costs,
     quirks: Quirks,
-    shares: bool,
+    /// Whether there are links for all processes.
+    pub(super) shares: bool,
     /// The most recently used last.
     files: Vec<ProbedFile>,
     last_shared_id: u8,
@@ -325,6 +326,9 @@ impl Placement {
                     .as_ref()
                     .filter(|_| subject.shuns(cookie.function));
                 let target = table.and_then(|table| table.get(&cookie.function));
+                if subject.sampling.promoted.contains(&cookie.function) {
+                    cookie.flags &= !Cookie::HOT;
+                }
                 if let Some(target) = target {
                     offset = target.0;
                     cookie.flags |= Cookie::BEHIND_TABLE;

@@ -6,7 +6,7 @@
 //!   a few milliseconds.
 //! - `HOT` pays for the other hot functions. Those that still overspend, such as a wait after
 //!   every hundredth launch, would hardly show in so short a window, and get longer ones here.
-//! - `RARE` pays for the rest, and for functions that were asked for by name. It has no windows.
+//! - `RARE` pays for the rest, and for named functions once they prove busy. It has no windows.
 
 use std::collections::BTreeSet;
 

@@ -33,7 +33,7 @@ pub(super) struct Probes {
 impl Probes {
     pub(super) fn load(config: &WatchConfig) -> Result<Self> {
         ensure!(!is_unprivileged(), "hsatop may not load eBPF programs");
- let whole_machine = config.pids.is_empty();
+        let whole_machine = config.pids.is_empty();
         let (mut kernel, mut uprobes) = Kernel::load(whole_machine, config.preloaded)?;
         let costs =
             Costs::measure(&mut uprobes, &mut kernel.maps).context("cannot place a uprobe")?;
@@ -74,13 +74,21 @@ impl Probes {
         self.replace(process.pid())
     }
 
-    /// Probes the runtimes that the process has.
-    pub(super) fn cover(&mut self, process: &Process, runtimes: &[MappedRuntime]) -> Result<()> {
+    /// Probes the runtimes that the process has. One that has just loaded them has no table yet.
+    pub(super) fn cover(
+        &mut self,
+        process: &Process,
+        runtimes: &[MappedRuntime],
+        has_table: bool,
+    ) -> Result<()> {
         let subject = self.enrol(process.pid(), Some(process));
         subject.runtimes = runtimes.to_vec();
         subject.expected.clear();
         for runtime in runtimes {
             self.placement.add_file(&runtime.file, false)?;
+        }
+        if has_table {
+            self.promote_named(process.pid());
         }
         self.replace(process.pid())
     }
@@ -164,7 +172,12 @@ impl Probes {
     /// Whether some process needs a look more often than the programs wake hsatop for it.
     pub(super) fn needs_attention(&self) -> bool {
         self.subjects.values().any(|subject| {
-            matches!(subject.counter, Counter::Leaving(_)) || subject.sampling.groups.iter().any(|group| !group.functions.is_empty())
+            matches!(subject.counter, Counter::Leaving(_))
+                || subject
+                    .sampling
+                    .groups
+                    .iter()
+                    .any(|group| !group.functions.is_empty())
         })
     }
 

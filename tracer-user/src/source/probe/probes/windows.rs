@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
+use tracer_common::catalogue::FUNCTIONS;
 use tracer_common::probe::{ACCOUNTS, BUSY, HOT, RARE};
 
 use super::Probes;
@@ -71,6 +72,25 @@ impl Probes {
         opened
     }
 
+    /// Puts named hot functions behind the table at once, where the process has probes of its own.
+    pub(super) fn promote_named(&mut self, pid: Pid) {
+        let placement = &self.placement;
+        let Some(subject) = self.subjects.get_mut(&pid).filter(|_| !placement.shares) else {
+            return;
+        };
+        let hot = FUNCTIONS.iter().filter(|function| function.is_hot());
+        let named: Vec<u16> = hot
+            .filter(|function| placement.filter.names(function.name))
+            .map(|function| function.id.0)
+            .collect();
+        if !named.is_empty()
+            && let Some(table) = read_table(placement, subject).filter(|table| !table.is_empty())
+        {
+            subject.sampling.promoted.extend(named);
+            subject.sampling.table = Some(table);
+        }
+    }
+
     fn accounts(&self) -> impl Iterator<Item = (Pid, usize)> {
         self.subjects
             .keys()
@@ -105,6 +125,12 @@ impl Probes {
         if !named.is_empty() {
             sampling.promoted.extend(named);
             sampling.groups[RARE].changed_ns = now_ns();
+            if let Some(usage) = self.kernel.maps.usage(pid) {
+                // What was asked for by name is not the budget's concern.
+                sampling.groups[HOT]
+                    .governor
+                    .forgive(now_ns(), usage.cost_ns[HOT]);
+            }
         } else if window.is_none() {
             return Ok(());
         }

@@ -253,10 +253,9 @@ impl Worker {
             return;
         }
         // The process does not wait, so its probes come before all else.
-        let covered = self
-            .probes
-            .as_mut()
-            .map_or(Ok(()), |probes| probes.cover(process, &runtimes));
+        let covered = self.probes.as_mut().map_or(Ok(()), |probes| {
+            probes.cover(process, &runtimes, appeared_ns.is_none())
+        });
         self.roster
             .update(process, runtimes, time_ns, &mut self.events);
         self.roster_changed = true;

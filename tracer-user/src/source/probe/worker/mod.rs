@@ -7,7 +7,6 @@ mod handovers;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc::{Sender, TryRecvError};
 
-
 use anyhow::Result;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -128,7 +127,11 @@ impl Worker {
             self.publish();
             if !has_more {
                 let is_busy = self.probes.as_ref().is_some_and(Probes::needs_attention);
-let timeout = if is_busy { SHORT_SLEEP_MS } else { LONG_SLEEP_MS };
+                let timeout = if is_busy {
+                    SHORT_SLEEP_MS
+                } else {
+                    LONG_SLEEP_MS
+                };
                 // A signal only makes the sleep shorter.
                 let _ = epoll.wait(&mut [wake; 3], timeout);
             }
