@@ -148,8 +148,6 @@ exec switch_root /root /busybox sh -c '
 fn boot(sh: &Shell, guest: &Path, initramfs: &Path, log: &Path) -> Result<()> {
     let options = [
         ["-accel", "tcg"],
-        // The guest's clock counts instructions, so a slow or busy host makes nothing time out.
-        ["-icount", "shift=0"],
         ["-cpu", "max"],
         ["-smp", "2"],
         ["-m", "2G"],
