@@ -115,7 +115,7 @@ fn leave(context: &RetProbeContext) -> Option<()> {
     }
     if flags & (Cookie::REPORT | Cookie::MEMORY | Cookie::INIT) != 0 {
         let header = call_header(thread, cookie, end_ns);
-        let pointer = frame.arguments.get(usize::from(cookie.output));
+        let pointer = frame.arguments.get(index(cookie.output.into()));
         let output = pointer
             .filter(|_| flags & Cookie::MEMORY != 0)
             .map_or(0, |&at| user_word(at));
@@ -198,7 +198,7 @@ fn count(usage: &mut Usage, thread: Thread, cookie: Cookie) {
         Some(stats) => add(&mut stats.count, 1),
         None => add(&mut usage.uncounted, 1),
     }
-    if let Some(called) = usage.called.get_mut(usize::from(cookie.function)) {
+    if let Some(called) = usage.called.get_mut(index(cookie.function.into())) {
         *called = 1;
     }
 }
@@ -224,7 +224,7 @@ fn count_packets(usage: &mut Usage, cookie: Cookie, registers: &pt_regs) {
 fn time(thread: Thread, cookie: Cookie, latency_ns: u64, failure: Option<u32>) -> Option<()> {
     let stats = maps::find(&STATS, &stats_key(thread, cookie))?;
     add(&mut stats.timed_ns, latency_ns);
-    add(stats.histogram.get_mut(bucket(latency_ns))?, 1);
+    add(stats.histogram.get_mut(index(bucket(latency_ns)))?, 1);
     if let Some(status) = failure {
         let key = FailureKey {
             pid: thread.pid,
@@ -236,6 +236,13 @@ fn time(thread: Thread, cookie: Cookie, latency_ns: u64, failure: Option<u32>) -
     }
     add(&mut maps::find(&USAGES, &thread.pid)?.returns, 1);
     None
+}
+
+/// Hides where an index came from. The compiler would otherwise check the bounds of its source,
+/// such as the whole cookie, and an older verifier cannot follow that to the index.
+#[inline(always)]
+fn index(value: usize) -> usize {
+    core::hint::black_box(value)
 }
 
 #[inline(always)]

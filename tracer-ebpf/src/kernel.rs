@@ -11,8 +11,7 @@ use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_ebpf::{EbpfContext, Global, helpers};
 use tracer_common::probe::{Cookie, Offsets, Settings};
 
-/// The kernel's own limit.
-const DEEPEST_PID_NAMESPACE: u64 = 32;
+use crate::maps::NAMESPACE_LEVEL;
 
 #[unsafe(no_mangle)]
 // SAFETY: the settings are integers. The loader overwrites them.
@@ -127,24 +126,15 @@ pub fn current_thread() -> Option<Thread> {
 
 /// The task's id in hsatop's pid namespace, or 0. `bpf_get_ns_current_pid_tgid` would miss a
 /// task in a namespace nested within that one.
-///
-/// It has one exit and no constant result: on Linux 6.1, a subroutine that could return a literal
-/// 0 here gave 0 for every task.
 #[inline(always)]
 pub fn id_of(task: u64) -> u32 {
     let pid: u64 = field(task, setting!(offsets.task_thread_pid));
+    let level = NAMESPACE_LEVEL.get(0).copied().unwrap_or(0);
     // An array of `struct upid { int nr; struct pid_namespace *ns; }`, the root's first.
-    let mut number = pid + u64::from(setting!(offsets.pid_numbers));
-    if setting!(pid_namespace) != 0 {
-        let depth: u32 = field(pid, setting!(offsets.pid_level));
-        let mut candidates = (1..DEEPEST_PID_NAMESPACE + 1)
-            .take_while(|&level| level <= depth.into())
-            .map(|level| number + 16 * level);
-        let is_ours = |&candidate: &u64| {
-            field::<u32>(field(candidate, 8), setting!(offsets.pid_namespace_inum))
-                == setting!(pid_namespace)
-        };
-        number = candidates.find(is_ours).unwrap_or(0);
-    }
-    field(number, 0)
+    let number = pid + u64::from(setting!(offsets.pid_numbers)) + 16 * u64::from(level);
+    let depth: u32 = field(pid, setting!(offsets.pid_level));
+    let namespace: u32 = field(field(number, 8), setting!(offsets.pid_namespace_inum));
+    let is_ours =
+        depth >= level && (setting!(pid_namespace) == 0 || namespace == setting!(pid_namespace));
+    field(if is_ours { number } else { 0 }, 0)
 }

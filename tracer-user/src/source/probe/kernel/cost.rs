@@ -11,6 +11,7 @@ use tracer_common::probe::Cookie;
 use super::{Maps, Probe, Uprobes};
 use crate::target::{Mapping, Target as Process};
 
+const DEEPEST_PID_NAMESPACE: u32 = 32;
 const CALLS: u32 = 32;
 const ROUNDS: usize = 5;
 
@@ -24,6 +25,7 @@ pub(crate) struct Costs {
 }
 
 impl Costs {
+    /// This also tells the programs which pid namespace is hsatop's.
     pub(crate) fn measure(uprobes: &mut Uprobes, maps: &mut Maps) -> Result<Self> {
         let own = Process::open(std::process::id())?;
         let mappings = own.mappings()?;
@@ -39,11 +41,16 @@ impl Costs {
         });
         let program = std::fs::File::open("/proc/self/exe")?;
         let link = uprobes.place(&program, Some(own.pid()), probes.to_vec(), 0)?;
+        // Nothing tells a process how deep its pid namespace lies, but only there is it counted.
+        let is_counted = (0..=DEEPEST_PID_NAMESPACE).any(|level| {
+            maps.set_namespace_level(level);
+            black_box(functions[0])();
+            maps.stats(own.pid(), 0).is_some()
+        });
         let [emulated_ns, stepped_ns] = functions.map(time);
         drop(link);
-        let counted = maps.stats(own.pid(), 0).map_or(0, |stats| stats.count);
         maps.forget(own.pid());
-        ensure!(counted > 0, "a probe that was placed did not fire");
+        ensure!(is_counted, "a probe that was placed did not fire");
         Ok(Self {
             emulated_ns,
             stepped_ns,

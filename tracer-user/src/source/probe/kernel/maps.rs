@@ -43,6 +43,7 @@ pub(crate) struct Maps {
     failures: HashMap<MapData, Plain<FailureKey>, u64>,
     frames: HashMap<MapData, Plain<FrameKey>, Plain<Frame>>,
 
+    namespace_level: Array<MapData, u32>,
     lost_news: Array<MapData, u64>,
     records: RingBuf<MapData>,
 }
@@ -62,6 +63,7 @@ impl Maps {
             failures: take(ebpf, "FAILURES")?,
             frames: take(ebpf, "FRAMES")?,
 
+            namespace_level: take(ebpf, "NAMESPACE_LEVEL")?,
             lost_news: take(ebpf, "LOST_NEWS")?,
             records: take(ebpf, "RECORDS")?,
         })
@@ -87,6 +89,10 @@ impl Maps {
 
     pub(super) fn lost_news(&self) -> u64 {
         self.lost_news.get(&0, 0).unwrap_or(0)
+    }
+
+    pub(super) fn set_namespace_level(&mut self, level: u32) {
+        let _ = self.namespace_level.set(0, level, 0);
     }
 
     pub(crate) fn set_control(&mut self, pid: Pid, control: Control) {
