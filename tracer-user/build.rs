@@ -44,8 +44,8 @@ fn build_ebpf(root: &Path, target_dir: &Path) -> PathBuf {
     }
     run(
         cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
-        "the eBPF programs, which need bpf-linker and Rust's source: see the README's \
-         prerequisites, or use `cargo xtask build`, which installs them",
+        "the eBPF programs, which need bpf-linker and Rust's source: see \
+         docs/install.md, or use `cargo xtask build`, which installs them",
     );
     target_dir.join(TARGET).join("ebpf/tracer-ebpf")
 }

@@ -109,7 +109,7 @@ impl Feed {
 
     fn save(&mut self) -> String {
         let name = jiff::Zoned::now()
-            .strftime("hsatop-%Y%m%d-%H%M%S.rec")
+            .strftime("hsatop-%Y%m%d-%H%M%S.hsatop")
             .to_string();
         let recent = self.live.recent.as_mut().context("nothing was kept");
         match recent.and_then(|recent| recent.save(name.as_ref())) {
