@@ -24,6 +24,8 @@ pub struct Folded {
     pub snapshot: Snapshot,
     /// At its end, so it knows what is missing.
     pub reader: Reader,
+    /// The window ends before the recording does.
+    ends_early: bool,
 }
 
 impl Folded {
@@ -47,6 +49,7 @@ impl Folded {
             clock: recording.wall_clock(),
             snapshot: model.0.snapshot(),
             reader: playback.reader().clone(),
+            ends_early: window.to_ns <= recording.span().1,
         }
     }
 }

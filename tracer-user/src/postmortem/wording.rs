@@ -34,7 +34,10 @@ pub fn headline(files: &[Folded], first: Option<&Failure>, endings: &[Ending]) -
     sentences.push(match (endings, failed) {
         ([], _) => "No process used the HSA runtime in this time.".to_owned(),
         ([only], _) => format!("{} {}.", who(files, only), only.text),
-        (_, 0) => format!("No process is known to have failed: {}.", tally(endings)),
+        (_, 0) => format!(
+            "No process is known to have failed: {}.",
+            tally(files, endings)
+        ),
         ([first, ..], _) => {
             format!(
                 "{} failed first ({failed} of {} failed): it {}.",
@@ -61,11 +64,19 @@ pub fn headline(files: &[Folded], first: Option<&Failure>, endings: &[Ending]) -
     sentences.join(" ")
 }
 
-fn tally(endings: &[Ending]) -> String {
+fn still_running(ends_early: bool) -> &'static str {
+    match ends_early {
+        true => "still running when the window ended",
+        false => "still running when the recording ended",
+    }
+}
+
+fn tally(files: &[Folded], endings: &[Ending]) -> String {
+    let ends_early = files.iter().any(|file| file.ends_early);
     let kinds = [
         (Outcome::Succeeded, "exited with status 0"),
         (Outcome::Ended, "ended with an unknown status"),
-        (Outcome::Running, "still running when the recording ended"),
+        (Outcome::Running, still_running(ends_early)),
     ];
     let counted = kinds.into_iter().filter_map(|(outcome, words)| {
         let count = endings
@@ -121,7 +132,7 @@ pub fn ending(file: &Folded, ending: &Ending) -> String {
             Err(_) => format!("was killed by signal {number}"),
         },
         (None, Some(_)) => "ended with an unknown status".to_owned(),
-        (None, None) => "was still running when the recording ended".to_owned(),
+        (None, None) => format!("was {}", still_running(file.ends_early)),
     };
     match (&ending.fault, ending.ended_ns) {
         (Some(story), Some(ended_ns)) => {
