@@ -72,9 +72,11 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// The total, had the untimed dispatches taken as long as the others.
-    fn whole_ns(&self) -> f64 {
-        self.total_ns as f64 + self.untimed as f64 * self.mean_ns.unwrap_or(0) as f64
+    /// The total, had the untimed dispatches taken as long as the others or, if none was
+    /// timed, as long as on the `other` side.
+    fn whole_ns(&self, other: &Self) -> f64 {
+        let mean_ns = self.mean_ns.or(other.mean_ns).unwrap_or(0);
+        self.total_ns as f64 + self.untimed as f64 * mean_ns as f64
     }
 }
 
@@ -89,7 +91,7 @@ impl Diff {
         let change = |((symbol, name), [a, b]): ((&str, &str), [Totals; 2])| KernelChange {
             name: name.to_owned(),
             symbol: symbol.to_owned(),
-            added_ns: added(a.whole_ns(), b.whole_ns()),
+            added_ns: added(a.whole_ns(&b), b.whole_ns(&a)),
             a,
             b,
         };
