@@ -52,6 +52,8 @@ pub struct Side {
     pub gap_ns: u64,
     pub starved_ns: u64,
     pub queued_ns: u64,
+    /// Dispatches were left out on request.
+    pub filtered: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -159,6 +161,10 @@ impl Diff {
                 self.work_ratio
             );
         }
+        let is_partial = |side: &Side| side.filtered || side.lost > 0;
+        if is_partial(&self.a) || is_partial(&self.b) {
+            summary += " Some dispatches were lost or left out, so gaps need not be idle time.";
+        }
         summary
     }
 
@@ -210,6 +216,7 @@ impl Side {
             if let Some(time) = &process.gpu_time {
                 add(&mut side.starved_ns, time.starved_ns);
                 add(&mut side.queued_ns, time.queued_ns);
+                side.filtered |= time.filtered;
             }
             for kernel in &process.kernels {
                 let totals = &mut kernels.entry((&kernel.symbol, &kernel.name)).or_default()[which];
