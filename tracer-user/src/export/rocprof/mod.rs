@@ -168,6 +168,8 @@ struct LeftOut {
     calls: u64,
     readings: u64,
     device_readings: u64,
+    /// Of readings that are written: their marks.
+    doubts: u64,
 }
 
 struct Rocprof<D> {
@@ -225,6 +227,7 @@ impl<D: Dialect + 'static> Rocprof<D> {
         while let Some(early) = join.counters.pop_front_if(|it| it.index <= dispatch.index) {
             if early.index == dispatch.index {
                 self.left_out.readings -= 1;
+                self.left_out.doubts += u64::from(is_doubtful(&early));
                 self.dialect.counters(&launch, span, &early.reading)?;
             }
         }
@@ -240,6 +243,7 @@ impl<D: Dialect + 'static> Rocprof<D> {
             .iter()
             .rfind(|it| is_of_one && it.dispatch.index == counters.index);
         if let Some((launch, span)) = launch.and_then(|it| Some((it, it.dispatch.span()?))) {
+            self.left_out.doubts += u64::from(is_doubtful(counters));
             return self.dialect.counters(launch, span, &counters.reading);
         }
         self.left_out.readings += 1;
@@ -276,6 +280,10 @@ impl<D: Dialect + 'static> Rocprof<D> {
             .or_insert_with(|| domain(&call.function));
         self.dialect.call(pid, call, domain, end_ns)
     }
+}
+
+fn is_doubtful(counters: &KernelCounters) -> bool {
+    counters.overlapped || counters.reading.suspect.is_some()
 }
 
 fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
@@ -333,6 +341,10 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             (
                 left_out.readings,
                 "counter readings belong to no single timed dispatch, and are left out",
+            ),
+            (
+                left_out.doubts,
+                "counter readings overlapped other work or are suspect, which this format cannot mark; `hsatop dump` shows which",
             ),
             (
                 left_out.device_readings,
