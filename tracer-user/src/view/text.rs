@@ -152,8 +152,12 @@ pub fn write_table(out: &mut impl Write, table: &Table, extent: Extent) -> io::R
         usize::MAX
     };
     let (shown, rest) = table.rows.split_at(limit.min(table.rows.len()));
-    for line in fit.lines(shown).into_iter().flatten() {
-        write_line(&line)?;
+    // Each row is padded to the longest name. Only names that are shortened need their rivals.
+    let is_whole = extent.name_width == usize::MAX;
+    for rows in shown.chunks(if is_whole { 1 } else { usize::MAX }) {
+        for line in fit.lines(rows).into_iter().flatten() {
+            write_line(&line)?;
+        }
     }
     if !rest.is_empty() {
         write_line(&[format!("… and {} more", rest.len())])?;
