@@ -15,6 +15,8 @@ fn room_for_name(width: usize, rival: Need) -> usize {
 
 /// A target chooses some of the text in columns that cannot be shortened.
 const WIDEST_TEXT: usize = 40;
+/// U+17D8 takes this many columns.
+const WIDEST_CHAR: usize = 3;
 
 fn char_width(c: char) -> usize {
     c.width().unwrap_or(0)
@@ -57,7 +59,7 @@ pub fn wrap(text: &str, width: usize) -> Vec<&str> {
     let mut lines = Vec::new();
     let mut rest = text;
     loop {
-        let mut line = head(rest, width.max(2));
+        let mut line = head(rest, width.max(WIDEST_CHAR));
         if line.len() == rest.len() {
             lines.push(line);
             return lines;
