@@ -200,8 +200,12 @@ impl Attachments {
                 Some(State::Joining { thread, tries })
             }
             State::Joining { thread, tries } if thread.is_finished() => match outcome(thread) {
-                Ok(attachment) => {
+                Ok(mut attachment) => {
                     post(String::new());
+                    // They may have been chosen while it was joining.
+                    if self.counters.contains_key(&pid) {
+                        attachment.reconfigure(&self.config_of(pid));
+                    }
                     self.ever_attached = true;
                     Some(State::Attached(Box::new(attachment)))
                 }
