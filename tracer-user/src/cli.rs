@@ -75,8 +75,11 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    run(Cli::parse()).unwrap_or_else(|error| {
-        if is_closed_pipe(&error) {
+    let cli = Cli::parse();
+    // These print nothing, so a broken pipe in them is a real failure.
+    let prints = !matches!(cli.command, Some(Command::Record(_) | Command::Serve(_)));
+    run(cli).unwrap_or_else(|error| {
+        if prints && is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         let message = format!("{error:#}");
