@@ -77,7 +77,7 @@ pub fn run(args: Args) -> Result<()> {
         .map(|pid| Target::open(pid).with_context(|| format!("cannot open process {pid}")));
     let definitions = Definitions::load(&args.counter_defs, target.transpose()?.as_ref())?;
     for warning in &definitions.warnings {
-        eprintln!("warning: {}", printable(warning));
+        crate::warn!("warning: {}", printable(warning));
     }
     let models = models(&args, &definitions)?;
     let words: Vec<_> = args.search.iter().map(|word| word.to_lowercase()).collect();
@@ -140,7 +140,9 @@ fn models(args: &Args, definitions: &Definitions) -> Result<BTreeSet<String>> {
         .map(|gpu| gpu.gfx)
         .collect();
     if present.is_empty() {
-        eprintln!("No AMD GPU is visible, so this lists every family; choose a model with --gfx.");
+        crate::warn!(
+            "no AMD GPU is visible, so this lists every family; choose a model with --gfx"
+        );
         return Ok(definitions.gpus().into_iter().map(str::to_owned).collect());
     }
     let known: BTreeSet<_> = present

@@ -85,8 +85,8 @@ impl Reader {
         const MOST: usize = 10;
         let path = self.recording.path().display();
         for missing in self.missing.iter().take(MOST) {
-            eprintln!(
-                "hsatop: warning: {path}: {}",
+            crate::warn!(
+                "warning: {path}: {}",
                 missing.describe(self.recording.span().0)
             );
         }
