@@ -12,6 +12,7 @@ use crate::counters::definitions::{Definitions, Meaning};
 use crate::counters::presets::{PRESETS, Preset};
 use crate::counters::selection::Selection;
 use crate::event::Pid;
+use crate::export::jsonl;
 use crate::source::driver::{Roots, topology};
 use crate::target::Target;
 use crate::text::printable;
@@ -98,8 +99,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let mut out = io::BufWriter::new(io::stdout().lock());
     if args.json {
-        serde_json::to_writer(&mut out, &listing).map_err(io::Error::from)?;
-        writeln!(out)?;
+        jsonl::write_line(&mut out, &listing)?;
     } else {
         listing.write(&mut out)?;
     }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::doctor::{Check, Status, machine, self_test};
+use crate::export::jsonl;
 use crate::source::driver::Roots;
 use crate::text::printable;
 
@@ -49,7 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string(&summary)?)?;
+        jsonl::write_line(&mut out, &summary)?;
     } else {
         write_text(&mut out, &summary)?;
     }

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 
 use self::agent::Agent;
+use crate::export::jsonl;
 use crate::runtime::Hsa;
 use crate::source::driver::{self, Roots};
 use crate::source::process::installed_runtimes;
@@ -35,11 +36,8 @@ pub fn run(args: Args) -> Result<()> {
     };
     let mut out = io::stdout().lock();
     if args.json {
-        serde_json::to_writer(
-            &mut out,
-            &serde_json::json!({ "source": source, "agents": agents }),
-        )?;
-        return Ok(writeln!(out)?);
+        let listing = serde_json::json!({ "source": source, "agents": agents });
+        return Ok(jsonl::write_line(&mut out, &listing)?);
     }
     let blocks: Vec<_> = agents.iter().map(describe).collect();
     Ok(write!(out, "{}", blocks.join("\n"))?)
