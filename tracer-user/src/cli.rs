@@ -33,8 +33,8 @@ const EXAMPLES: &str = "\
 Examples:
   sudo hsatop                                   watch the whole machine; ? lists the keys
   sudo hsatop attach 1234                       time the kernels of a running job
-  sudo hsatop record -o job.rec --attach -p 1234
-  hsatop report job.rec                         how it ended, and where its time went";
+  sudo hsatop record -o job.hsatop --attach -p 1234
+  hsatop report job.hsatop                      how it ended, and where its time went";
 
 #[derive(Debug, Subcommand)]
 enum Command {
