@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[group(id = "counter_args")]
-#[command(next_help_heading = "Counters")]
+#[command(next_help_heading = "Counters (collecting them implies --attach)")]
 pub struct Args {
     /// Hardware counters, metrics or presets to collect for each kernel (see `hsatop counters`)
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]

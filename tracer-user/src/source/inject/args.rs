@@ -8,7 +8,6 @@ use crate::source::probe::CallFilter;
 
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[group(id = "capture")]
-#[command(next_help_heading = "While attached")]
 pub struct Args {
     /// What gets GPU times
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
