@@ -17,6 +17,8 @@ pub mod event;
 pub mod export;
 pub mod loader;
 pub mod model;
+pub mod moment;
+mod output;
 pub mod postmortem;
 pub mod runtime;
 pub mod session;

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 
 use super::report::Style;
 use crate::export::jsonl;
+use crate::moment::Moment;
 use crate::postmortem::{Folded, diff::Diff};
-use crate::store::{Moment, Recording, WindowArgs};
+use crate::store::{Recording, WindowArgs};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

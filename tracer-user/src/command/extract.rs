@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use crate::event::{Event, Kind};
-use crate::store::{Recording, Window, create_directory, create_file};
+use crate::output::{create_directory, create_file};
+use crate::store::{Recording, Window};
 use crate::text::printable;
 
 #[derive(Debug, clap::Args)]

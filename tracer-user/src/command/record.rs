@@ -48,7 +48,7 @@ pub struct Args {
 #[derive(Debug, clap::Args)]
 pub struct FileArgs {
     /// Keep only the newest data, in at most this much space, such as 500M or 2GiB
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_name = "BYTES", requires = "output")]
     max_size: Option<bytesize::ByteSize>,
     /// Overwrite the file if it exists
     #[arg(short, long)]

@@ -18,7 +18,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use self::scene::Scene;
 use self::timeline::{Chrome, Perfetto, Timeline};
 use crate::event::{Event, Pid};
-use crate::store::{Reader, Recording, Window, create_file};
+use crate::output::create_file;
+use crate::store::{Reader, Recording, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -93,6 +94,7 @@ impl Request<'_> {
 
 /// Says on stderr what the export lacks.
 pub fn export(recording: &Recording, request: &Request) -> Result<()> {
+    check_pids(recording, request)?;
     let exporter = request.exporter()?;
     let outcome = stream(recording, request, exporter);
     // Half a file would pass for a whole one.
@@ -100,6 +102,19 @@ pub fn export(recording: &Recording, request: &Request) -> Result<()> {
         fs::remove_file(request.output)?;
     }
     outcome.with_context(|| format!("cannot export to {}", request.output.display()))
+}
+
+/// Before an earlier output is replaced.
+fn check_pids(recording: &Recording, request: &Request) -> Result<()> {
+    let mut unseen = request.pids.to_vec();
+    let mut reader = recording.read(request.window);
+    while !unseen.is_empty() && reader.next_chunk(|e| unseen.retain(|&pid| e.pid != Some(pid))) {}
+    match unseen.first() {
+        Some(pid) => anyhow::bail!(
+            "there is no process {pid} in the recording: `hsatop report` lists those that there are"
+        ),
+        None => Ok(()),
+    }
 }
 
 fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Exporter>) -> Result<()> {
@@ -117,15 +132,6 @@ fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Export
         exporter.event(&event, &scene)
     };
     reader.drain(take, |reader| show_progress(&progress, reader))?;
-    if let Some(pid) = request
-        .pids
-        .iter()
-        .find(|pid| !scene.processes.contains_key(pid))
-    {
-        anyhow::bail!(
-            "there is no process {pid} in it: `hsatop report` lists those that there are"
-        );
-    }
     let remarks = exporter.finish(&scene)?;
     progress.finish_and_clear();
     reader.warn();

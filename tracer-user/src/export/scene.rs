@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::event::{Event, GpuIndex, GpuInfo, Host, Identity, Kind, Pid};
-use crate::store::{Recording, WallClock, Window};
+use crate::moment::WallClock;
+use crate::store::{Recording, Window};
 use crate::text::printable;
 
 pub struct Scene {

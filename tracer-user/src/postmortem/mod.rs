@@ -10,9 +10,10 @@ mod wording;
 pub use self::verdict::Verdict;
 use crate::event::{Dispatch, Event, Pid, Submit};
 use crate::model::Model;
+use crate::moment::WallClock;
 use crate::snapshot::Snapshot;
 use crate::source::file::Playback;
-use crate::store::{Reader, Recording, Sink, WallClock, Window};
+use crate::store::{Reader, Recording, Sink, Window};
 
 /// The dispatches of these are also kept singly, for what a report says of the latest.
 const LATEST_CHUNKS: u64 = 8;

@@ -10,8 +10,6 @@ mod codec;
 mod context;
 mod index;
 mod missing;
-mod moment;
-mod output;
 mod reader;
 mod recent;
 mod recorder;
@@ -21,14 +19,14 @@ mod sink;
 pub mod synthetic;
 #[cfg(test)]
 mod tests;
+mod window;
 
 pub use self::{
     missing::{Cause, Missing},
-    moment::{Moment, WallClock, WindowArgs},
-    output::{create_directory, create_file},
     reader::Reader,
     recent::RecentEvents,
     recorder::{Options, Recorder},
     recording::{Recording, Window},
     sink::Sink,
+    window::WindowArgs,
 };

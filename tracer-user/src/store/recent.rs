@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 
 use super::chunk::{self, Chunk, Content, Header};
 use super::chunker::Chunker;
-use super::output::create_file;
 use crate::clock::SECOND_NS;
 use crate::event::Event;
+use crate::output::create_file;
 
 const MAX_BYTES: u64 = 16 << 20;
 /// Older data goes even if there is room.

@@ -11,9 +11,9 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::chunk::Chunk;
 use super::chunker::Chunker;
-use super::output::create_file;
 use super::ring::Ring;
 use crate::event::Event;
+use crate::output::create_file;
 use crate::text;
 
 /// How long an event may wait in memory, where it would die with hsatop.

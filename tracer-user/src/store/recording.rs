@@ -12,9 +12,9 @@ use super::chunk::{Content, Header};
 use super::codec::{Decoder, KernelCache};
 use super::context::Context;
 use super::index::{Index, Located, read_at};
-use super::moment::WallClock;
 use super::reader::Reader;
 use crate::event::{Event, Kind};
+use crate::moment::WallClock;
 
 /// The events whose `time_ns` is at least `from_ns` and less than `to_ns`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

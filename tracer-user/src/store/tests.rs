@@ -11,6 +11,7 @@ use super::synthetic::{PID, START_NS, Stream};
 use super::*;
 use crate::event::*;
 use crate::model::Model;
+use crate::output::create_file;
 use crate::source::file::Playback;
 
 fn scratch() -> (tempfile::TempDir, PathBuf) {

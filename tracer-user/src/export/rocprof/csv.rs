@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use super::{AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer};
 use crate::event::{Call, CounterReading, Kernel, Pid};
 use crate::export::Scene;
-use crate::store::{create_directory, create_file};
+use crate::output::{create_directory, create_file};
 use crate::view::table::Cell;
 
 /// A file's name, and its columns.

@@ -288,7 +288,7 @@ impl App {
             copies += 1;
             name = format!("hsatop-{time}-{copies}.txt");
         }
-        let file = crate::store::create_file(Path::new(&name), false)?;
+        let file = crate::output::create_file(Path::new(&name), false)?;
         self.write_view(&mut BufWriter::new(file))
             .with_context(|| format!("cannot write {name}"))?;
         Ok(name)

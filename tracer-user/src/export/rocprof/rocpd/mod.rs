@@ -20,7 +20,7 @@ use crate::event::{
     Scratch,
 };
 use crate::export::Scene;
-use crate::store::create_file;
+use crate::output::create_file;
 use crate::view::table::Cell;
 
 /// The event of a dispatch has the dispatch's id. All other events count from here.

@@ -1,4 +1,4 @@
-//! Times as people give them, in `--from` and `--to`.
+//! Times as people give them, and the wall clock on which they are read.
 
 use std::str::FromStr;
 
@@ -6,9 +6,6 @@ use anyhow::{Context, Result, ensure};
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ToSpan};
-
-use super::{Recording, Window};
-use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
@@ -47,71 +44,21 @@ impl FromStr for Moment {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, clap::Args)]
-pub struct WindowArgs {
-    /// Begin at this time: after the start (90, 1.5s, 2h10m), before the end (-30s), on the clock
-    /// (03:15, 2026-01-31T03:15:00Z), or a time_ns (@NANOSECONDS)
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    pub from: Option<Moment>,
-    /// End at this time, given as for --from
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
-    pub to: Option<Moment>,
-}
-
-impl WindowArgs {
-    pub fn of(&self, recording: &Recording) -> Result<Window> {
-        Ok(self.across(std::slice::from_ref(recording))?[0])
-    }
-
-    /// The same stretch of wall-clock time, on each recording's own clock.
-    pub fn across(&self, recordings: &[Recording]) -> Result<Vec<Window>> {
-        if self.from.is_none() && self.to.is_none() {
-            return Ok(vec![Window::ALL; recordings.len()]);
-        }
-        let clocks: Vec<_> = recordings.iter().map(Recording::wall_clock).collect();
-        let spans = || recordings.iter().map(Recording::span).zip(&clocks);
-        let start = spans()
-            .map(|(span, clock)| clock.at(span.0))
-            .min()
-            .unwrap_or(0);
-        let end = spans()
-            .map(|(span, clock)| clock.at(span.1))
-            .max()
-            .unwrap_or(0);
-        let resolve = |moment: Moment| -> Result<i128> {
-            let is_relative = matches!(moment, Moment::Offset(_) | Moment::Boottime(_));
-            ensure!(
-                is_relative || clocks.iter().all(WallClock::is_known),
-                "the recording has no wall-clock times: give a time after its start, such as 90s"
-            );
-            Ok(match moment {
-                Moment::Offset(offset) if offset.is_negative() => end + offset.as_nanos(),
-                Moment::Offset(offset) => start + offset.as_nanos(),
-                Moment::Boottime(time_ns) => clocks[0].at(time_ns),
-                Moment::Wall(instant) => instant.as_nanosecond(),
-                Moment::TimeOfDay(time) => {
-                    on_day_of(start, end, time).context("no such time of day")?
-                }
-            })
-        };
-        let (from, to) = (
-            self.from.map(resolve).transpose()?,
-            self.to.map(resolve).transpose()?,
-        );
+impl Moment {
+    /// Where it falls for recordings that run from `start` to `end`, with one clock each.
+    pub fn on_wall_clock(self, start: i128, end: i128, clocks: &[WallClock]) -> Result<i128> {
+        let is_relative = matches!(self, Self::Offset(_) | Self::Boottime(_));
         ensure!(
-            from.zip(to).is_none_or(|(from, to)| from < to),
-            "the window ends before it begins"
+            is_relative || clocks.iter().all(WallClock::is_known),
+            "the recording has no wall-clock times: give a time after its start, such as 90s"
         );
-        ensure!(
-            from.is_none_or(|from| from <= end) && to.is_none_or(|to| to > start),
-            "the window lies outside the recording, which lasts {}",
-            text::duration((end - start) as u64)
-        );
-        let window = |clock: &WallClock| Window {
-            from_ns: from.map_or(0, |from| clock.boottime_ns(from)),
-            to_ns: to.map_or(u64::MAX, |to| clock.boottime_ns(to)),
-        };
-        Ok(clocks.iter().map(window).collect())
+        Ok(match self {
+            Self::Offset(offset) if offset.is_negative() => end + offset.as_nanos(),
+            Self::Offset(offset) => start + offset.as_nanos(),
+            Self::Boottime(time_ns) => clocks[0].at(time_ns),
+            Self::Wall(instant) => instant.as_nanosecond(),
+            Self::TimeOfDay(time) => on_day_of(start, end, time).context("no such time of day")?,
+        })
     }
 }
 
