@@ -1,7 +1,9 @@
 //! The runtime and its executables.
 
-use super::{forward, while_timing};
+use super::forward;
 use crate::hsa::SUCCESS;
+use crate::process::Process;
+use crate::runtime::Runtime;
 use crate::{code_objects, names, process, session};
 
 pub extern "C-unwind" fn init<const ID: u16>() -> u64 {
@@ -22,22 +24,26 @@ pub extern "C-unwind" fn shut_down<const ID: u16>() -> u64 {
 pub extern "C-unwind" fn freeze<const ID: u16>(executable: u64, options: u64) -> u64 {
     let status = forward::<ID, _>([executable, options]);
     if status as u32 == SUCCESS {
-        while_timing(|process| {
-            process.with_runtime(|runtime| {
-                names::executable_frozen(process, runtime);
-                code_objects::loaded(process, runtime, executable);
-            })
+        after_listing(|process, runtime| {
+            names::executable_frozen(process, runtime);
+            code_objects::loaded(process, runtime, executable);
         });
     }
     status
 }
 
 pub extern "C-unwind" fn destroy_executable<const ID: u16>(executable: u64) -> u64 {
-    while_timing(|process| {
-        process.with_runtime(|runtime| {
-            names::executable_ending(process, runtime, executable);
-            code_objects::unloading(process, runtime, executable);
-        })
+    after_listing(|process, runtime| {
+        names::executable_ending(process, runtime, executable);
+        code_objects::unloading(process, runtime, executable);
     });
     forward::<ID, _>([executable])
+}
+
+/// An attach walks every executable under our lock before timing begins. One that the runtime
+/// deleted meanwhile would be read after it was freed, so this waits for the lock even then.
+fn after_listing(work: impl FnOnce(&Process, &mut Runtime)) {
+    if let Some(process) = process::active() {
+        process.with_runtime(|runtime| work(process, runtime));
+    }
 }
