@@ -60,8 +60,8 @@ fn layout(format: u8, content: u8) -> Option<Layout> {
             ..discrete(12, 4, 10, 240, 280)
         },
         (1, 5) => Layout {
-            chip_status: Some(72),
-            ..discrete(12, 4, 10, 280, 320)
+            chip_status: Some(104),
+            ..discrete(12, 4, 10, 312, 352)
         },
         (1, 6) => Layout {
             power_residency: &[40],
@@ -195,13 +195,24 @@ mod tests {
     #[test]
     fn a_field_of_all_ones_is_absent() {
         let metrics = table(
-            328,
+            360,
             [1, 5],
-            &[(12, &[97, 0]), (280, &2100_u16.to_le_bytes())],
+            &[(12, &[97, 0]), (312, &2100_u16.to_le_bytes())],
         );
         assert_eq!(metrics.busy_percent, Some(97));
         assert_eq!(metrics.shader_clock_mhz, Some(2100));
         assert_eq!((metrics.watts, metrics.throttle(&metrics)), (None, None));
+    }
+
+    #[test]
+    fn revision_1_5_has_32_jpeg_engines_before_its_status() {
+        let metrics = table(
+            360,
+            [1, 5],
+            &[(24, &[7; 64]), (104, &[0; 4]), (352, &[0x14, 0x05])],
+        );
+        assert_eq!(metrics.throttle(&metrics), Some(Throttle::No));
+        assert_eq!(metrics.memory_clock_mhz, Some(1300));
     }
 
     #[test]
