@@ -20,7 +20,24 @@ const OBJECT_WORDS: u64 = 96;
 
 #[cold]
 pub fn first_sight(process: &Process, address: u64) -> Option<&Queue> {
+    let address = queue_behind(address).unwrap_or(address);
+    if let Some(queue) = process.queues.live_at(address) {
+        return Some(queue);
+    }
     process.with_runtime(|runtime| adopt(process, runtime, address, None))?
+}
+
+/// `hsa_amd_counted_queue_acquire` hands out a copy of a queue's fields, whose indices never move
+/// and whose doorbell names the queue itself. A copy is freed unseen, so none is remembered.
+fn queue_behind(handle: u64) -> Option<u64> {
+    let word = |address: u64, offset: usize| {
+        // SAFETY: the application has just named the handle, which keeps its queue alive.
+        unsafe { sys::probe_word(address.wrapping_add(offset as u64)) }
+    };
+    let doorbell = word(handle, layout::DOORBELL)?;
+    signal::is_doorbell(word(doorbell, signal::KIND)? as i64).then_some(())?;
+    let queue = word(doorbell, signal::QUEUE)?;
+    (word(queue, layout::RING)? == word(handle, layout::RING)?).then_some(queue)
 }
 
 /// Taking it on here keeps the work off its first launch, and its agent is certain.
