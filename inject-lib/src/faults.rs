@@ -79,19 +79,29 @@ impl ErrorCallback {
     }
 }
 
-/// No call reaches the error callback of a queue that exists. From ROCr 5.2 on, its object has
-/// these in a row: the callback, its data, a flag, and a page for commands with its size. Unless
-/// exactly one place looks so, with a function of a loaded object first, nothing is changed.
-pub fn wrap_error_callback(queue: &Queue, object: &[(u64, u64)]) {
-    let ours = on_queue_error as *const () as u64;
-    let mut places = object.windows(5).filter_map(|words| {
-        let &[(place, callback), _, (_, flag), (_, page), (_, bytes)] = words else {
+/// From ROCr 5.2 on, a queue's object has these in a row: the error callback, its data, a flag
+/// that the newest runtimes lack, and a page for commands with its size. Gives the address and
+/// value of each word that begins such a row and is a function of a loaded object.
+fn callback_places(object: &[(u64, u64)]) -> impl Iterator<Item = (u64, u64)> {
+    object.windows(5).filter_map(|words| {
+        let &[(place, callback), _, (_, third), (_, fourth), (_, fifth)] = words else {
             return None;
         };
-        let is_page = page != 0 && page.is_multiple_of(sys::PAGE_BYTES);
-        let fits = flag as u8 <= 1 && is_page && bytes as u32 == sys::PAGE_BYTES as u32;
+        let is_page = |page: u64, bytes: u64| {
+            page != 0
+                && page.is_multiple_of(sys::PAGE_BYTES)
+                && bytes as u32 == sys::PAGE_BYTES as u32
+        };
+        let fits = is_page(third, fourth) || (third as u8 <= 1 && is_page(fourth, fifth));
         (fits && table::is_code(callback)).then_some((place, callback))
-    });
+    })
+}
+
+/// No call reaches the error callback of a queue that exists. Unless exactly one place in its
+/// object looks like it, nothing is changed.
+pub fn wrap_error_callback(queue: &Queue, object: &[(u64, u64)]) {
+    let ours = on_queue_error as *const () as u64;
+    let mut places = callback_places(object);
     let state = &queue.error_callback;
     state.reported.store(false, Relaxed);
     state.place.store(0, Relaxed);
@@ -152,6 +162,24 @@ pub fn look_for_stopped_queues(process: &Process) {
         let value = queue.field(INACTIVE_SIGNAL) + signal::VALUE as u64;
         if sys::holds(value, u32::MAX) == Some(true) {
             report_queue_error(process, queue, NONE);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_error_callback_is_found_with_or_without_the_flag() {
+        let callback = on_queue_error as *const () as u64;
+        for words in [
+            [9, callback, 0, 0, 0x7000, 4096, 0],
+            [9, callback, 0, 0x7000, 4096, 0, 0],
+        ] {
+            let object: Vec<(u64, u64)> = (0..).zip(words).collect();
+            let places: Vec<_> = callback_places(&object).collect();
+            assert_eq!(places, [(1, callback)]);
         }
     }
 }
