@@ -21,6 +21,18 @@ pub extern "C-unwind" fn shut_down<const ID: u16>() -> u64 {
     }
 }
 
+/// ROCr ends a listing by unlocking each executable that it has by then. One made meanwhile was
+/// never locked, so its count of readers would wrap, and its first load would wait for good.
+pub extern "C-unwind" fn create_executable<const ID: u16>(
+    profile: u64,
+    mode: u64,
+    options: u64,
+    result: u64,
+) -> u64 {
+    after_listing(|_, _| ());
+    forward::<ID, _>([profile, mode, options, result])
+}
+
 pub extern "C-unwind" fn freeze<const ID: u16>(executable: u64, options: u64) -> u64 {
     let status = forward::<ID, _>([executable, options]);
     if status as u32 == SUCCESS {

@@ -44,6 +44,7 @@ macro_rules! hooks {
 hooks! {
     lifecycle::init: hsa_init;
     lifecycle::shut_down: hsa_shut_down;
+    lifecycle::create_executable: hsa_executable_create hsa_executable_create_alt;
     lifecycle::freeze: hsa_executable_freeze;
     lifecycle::destroy_executable: hsa_executable_destroy;
 
