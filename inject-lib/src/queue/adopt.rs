@@ -114,7 +114,7 @@ fn prepare(
     queue.packets.store(0, Relaxed);
     queue.rung_until.store(0, Relaxed);
 
-    let object = object_words(fields.doorbell);
+    let (object, is_new) = (object_words(fields.doorbell), agent.is_some());
     let agent = agent_of(runtime, queue, agent, &object);
     (queue.agent).store(agent.map_or(NONE, |agent| agent as u64), Relaxed);
     report(process, queue, false);
@@ -125,7 +125,8 @@ fn prepare(
     if let Some(agent) = agent {
         runtime.clocks.follow(process, &runtime.agents, agent);
     }
-    if !fields.profiling && !profiling::start_on(queue.address()) && fields.write_index > 0 {
+    if !fields.profiling && !profiling::start_on(queue.address(), is_new) && fields.write_index > 0
+    {
         process.report_limit(Limit::NoRemap, fields.id);
     }
     faults::wrap_error_callback(queue, &object);

@@ -10,6 +10,7 @@ use tracer_common::hsa::queue::{PROFILING, PROPERTIES, READ_INDEX, READ_INDEX_OF
 
 use crate::hsa::SUCCESS;
 use crate::sys::{self, PAGE_BYTES};
+use crate::table;
 
 /// A queue's structure starts a mapping of its own, unless the kernel has merged a few.
 const LARGEST_MAPPING: u64 = 64 << 10;
@@ -17,13 +18,19 @@ const MOST_PAGES: usize = 8192;
 /// Of the queues that ROCr makes for itself.
 const INTERNAL_SLOTS: u32 = 64;
 
-/// False if the queue could not be mapped again.
-pub fn start_on(queue: u64) -> bool {
+/// False if the queue could not be mapped again. A new one has no CU mask of the application's.
+pub fn start_on(queue: u64, is_new: bool) -> bool {
     // SAFETY: the application has just named the queue.
     unsafe {
         hsa!(hsa_amd_profiling_set_profiler_enabled(queue, 1));
-        remap(queue)
+        (is_new || remembers_masks()) && remap(queue)
     }
+}
+
+/// In ROCm 7, `AqlQueue::SetCUMasking` may return without noting the mask. The getter then gives
+/// every CU, and setting that would undo the application's mask.
+fn remembers_masks() -> bool {
+    table::next(id!(hsa_amd_portable_export_dmabuf_v2)) == 0
 }
 
 /// It stays on afterwards: it has no getter, and HIP remembers having set it.

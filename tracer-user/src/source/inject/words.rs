@@ -53,7 +53,8 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
             "no_remap",
             format!(
                 "queue {queue} could not be remapped to turn timestamps on, so its dispatches \
-                 may be untimed; unset HSA_CU_MASK_SKIP_INIT, or use `record --attach -- COMMAND`"
+                 may be untimed; use `record --attach -- COMMAND`, or before ROCm 7 unset \
+                 HSA_CU_MASK_SKIP_INIT"
             ),
         ),
         Limit::NoCells => (
