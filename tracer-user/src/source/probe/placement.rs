@@ -83,6 +83,10 @@ impl Placement {
     }
 
     pub(super) fn allows_returns(&self, subject: &Subject) -> bool {
+        // Until it has loaded a runtime, a process may be a sandbox that has yet to set its filter.
+        if self.quirks.returns_meet_seccomp && subject.runtimes.is_empty() {
+            return false;
+        }
         self.shares
             || subject
                 .process
