@@ -109,11 +109,11 @@ impl Roster {
         if runtimes.is_empty() && !self.members.contains_key(&pid) {
             return;
         }
-        let member = self.members.entry(pid).or_insert_with(|| Member {
-            process: Some(process.clone()),
-            start_ticks: tree::stat(process).map_or(0, |stat| stat.starttime),
-            runtimes: Vec::new(),
-        });
+        let member = self.members.entry(pid).or_default();
+        if member.process.is_none() {
+            member.process = Some(process.clone());
+            member.start_ticks = tree::stat(process).map_or(0, |stat| stat.starttime);
+        }
         let mut emit = |kind| events.push(Event::of_process(time_ns, pid, kind));
         if member.runtimes.is_empty() && !runtimes.is_empty() {
             let identity = identify(process);

@@ -82,6 +82,8 @@ impl Probes {
         has_table: bool,
     ) -> Result<()> {
         let subject = self.enrol(process.pid(), Some(process));
+        // It may have been taken for gone, having dropped a runtime before it was looked at.
+        subject.process.get_or_insert_with(|| process.clone());
         subject.runtimes = runtimes.to_vec();
         subject.expected.clear();
         for runtime in runtimes {
