@@ -9,6 +9,7 @@ use std::os::unix::fs::FileExt;
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 use object::elf::PF_X;
 use tracer_common::catalogue;
+use tracer_common::probe::MAX_FUNCTIONS;
 
 pub(super) use self::faults::fault_probes;
 pub(super) use self::table::{TableTarget, doorbell_slot, table_targets};
@@ -42,7 +43,9 @@ pub(super) fn exports(runtime: &RuntimeFile, functions: &mut Functions) -> Vec<E
             address,
         })
     };
-    let mut exports: Vec<Export> = names.into_iter().filter_map(export).collect();
+    // The file is untrusted, and can give one name to any number of addresses.
+    let names = names.into_iter().take(MAX_FUNCTIONS);
+    let mut exports: Vec<Export> = names.filter_map(export).collect();
     exports.sort_by_key(|export| export.function == INIT);
     exports
 }
