@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::is_runtime_name;
 use crate::event::Runtime;
 use crate::target::{Elf, FileId, Mapping, Target as Process, with_deadline};
 
@@ -98,6 +99,8 @@ impl Recogniser {
             }
             // The process may have gone, which says nothing about the file.
             Some(Err(_)) => None,
+            // Nor does a slow file system.
+            None if is_runtime_name(&mapping.path) => None,
             Some(Ok(None)) | None => {
                 self.note_other(mapping);
                 None
