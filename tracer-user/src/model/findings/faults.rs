@@ -15,8 +15,9 @@ const LEAST_EVICTED_SHARE: f64 = 0.02;
 const LEAST_EVICTED_NS: f64 = 50e6;
 
 /// Parts of the names of functions that are asked questions, and answer no with a failure.
-const QUESTIONS: [&str; 7] = [
-    "_get_",
+const QUESTIONS: [&str; 8] = [
+    "_get",
+    "_can_",
     "_info",
     "_query",
     "_supported",

@@ -325,6 +325,8 @@ fn a_question_answered_with_no_is_no_failing_call() {
         })
     };
     assert_eq!(failing("hsa_agent_get_info"), []);
+    assert_eq!(failing("hsa_amd_svm_attributes_get"), []);
+    assert_eq!(failing("hsa_amd_memory_pool_can_migrate"), []);
     assert_eq!(failing("hsa_queue_create"), [FindingKind::FailingCalls]);
 }
 
