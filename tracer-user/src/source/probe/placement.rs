@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
+use tracer_common::catalogue::Class;
 use tracer_common::probe::{Cookie, HOT};
 
 use super::CallFilter;
@@ -324,13 +325,17 @@ impl Placement {
                 cookie.flags &= !(Cookie::RETURNS | Cookie::MEMORY | Cookie::STACK);
             }
             if !cookie.has(Cookie::FAULT) {
+                // Were its probe to move, a wait in progress would return unseen, and the thread's
+                // next call would be taken for the same one. A named function must be exact.
+                let is_promoted = subject.sampling.promoted.contains(&cookie.function);
+                let must_stay = is_promoted && functions::class(cookie.function) == Class::Wait;
                 let table = subject
                     .sampling
                     .table
                     .as_ref()
-                    .filter(|_| subject.shuns(cookie.function));
+                    .filter(|_| subject.shuns(cookie.function) && !must_stay);
                 let target = table.and_then(|table| table.get(&cookie.function));
-                if subject.sampling.promoted.contains(&cookie.function) {
+                if is_promoted {
                     cookie.flags &= !Cookie::HOT;
                 }
                 if let Some(target) = target {
