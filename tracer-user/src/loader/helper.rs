@@ -84,12 +84,6 @@ fn inject(target: &Target, memory: &Memory) -> Result<Loaded, Refusal> {
     })
 }
 
-/// Field 22 of `/proc/PID/stat`.
 pub(super) fn start_ticks(target: &Target) -> Result<u64, Refusal> {
-    let stat = target.read_proc("stat").map_err(|_| Refusal::Gone)?;
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    let field = after_name.split_whitespace().nth(19);
-    field
-        .and_then(|ticks| ticks.parse().ok())
-        .ok_or(Refusal::Gone)
+    Ok(target.stat().ok_or(Refusal::Gone)?.starttime)
 }

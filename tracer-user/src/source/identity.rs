@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
 use nix::unistd::{Uid, User};
+use procfs::process::Stat;
 
 use crate::clock::SECOND_NS;
 use crate::event::{Ancestor, Identity};
@@ -36,14 +37,16 @@ pub(crate) fn identify(target: &Target) -> Identity {
     let environ = read(&format!("task/{thread}/environ"));
     let cmdline = target.read_proc(&format!("task/{thread}/cmdline"));
     let environment = Environment::parse(&environ);
-    let stat = Stat::of(target).unwrap_or_default();
+    let stat = target.stat();
     let uid = numbers(&status, "Uid:").next();
     let inner_pid = numbers(&status, "NSpid:").skip(1).last();
     Identity {
         command: command(&cmdline.unwrap_or_default()),
         user: uid.and_then(user_name),
         uid,
-        started_ns: stat.started_ns(),
+        started_ns: stat
+            .as_ref()
+            .map(|stat| stat.starttime.saturating_mul(TICK_NS)),
         inner_pid,
         container: container_of_cgroup(&cgroups)
             .or_else(|| environment.label(&["APPTAINER_NAME", "SINGULARITY_NAME"]))
@@ -52,45 +55,8 @@ pub(crate) fn identify(target: &Target) -> Identity {
         slurm_job: slurm_job_of_cgroup(&cgroups)
             .or_else(|| environment.label(&["SLURM_JOB_ID", "SLURM_JOBID"])),
         rank: environment.rank(),
-        ancestors: ancestors(stat.parent),
-        comm: stat.comm,
-    }
-}
-
-/// The fields of `/proc/PID/stat`, or of a thread's, that hsatop uses.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Stat {
-    pub(super) comm: String,
-    pub(super) state: char,
-    pub(super) parent: u32,
-    /// User and system time.
-    pub(super) cpu_ticks: u64,
-    pub(super) start_ticks: u64,
-    pub(super) rss_pages: u64,
-}
-
-impl Stat {
-    pub(super) fn of(target: &Target) -> Option<Self> {
-        Self::parse(&target.read_proc("stat").ok()?)
-    }
-
-    pub(super) fn parse(text: &str) -> Option<Self> {
-        // The name may hold any character, so it runs to the last parenthesis.
-        let (comm, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_ascii_whitespace().collect();
-        let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
-        Some(Self {
-            comm: comm.to_owned(),
-            state: fields.first()?.chars().next()?,
-            parent: number(4)?.try_into().ok()?,
-            cpu_ticks: number(14)?.saturating_add(number(15)?),
-            start_ticks: number(22)?,
-            rss_pages: number(24)?,
-        })
-    }
-
-    pub(super) fn started_ns(&self) -> Option<u64> {
-        (self.start_ticks != 0).then(|| self.start_ticks.saturating_mul(TICK_NS))
+        ancestors: ancestors(stat.as_ref().map_or(0, |stat| stat.ppid as u32)),
+        comm: stat.map(|stat| stat.comm).unwrap_or_default(),
     }
 }
 
@@ -147,10 +113,11 @@ fn user_name(uid: u32) -> Option<String> {
 fn ancestors(mut pid: u32) -> Vec<Ancestor> {
     let mut ancestors = Vec::new();
     while ancestors.len() < MAX_ANCESTORS
-        && let Some(Stat { comm, parent, .. }) = Target::open(pid).ok().as_ref().and_then(Stat::of)
+        && let Some(Stat { comm, ppid, .. }) =
+            Target::open(pid).ok().as_ref().and_then(Target::stat)
     {
         ancestors.push(Ancestor { pid, comm });
-        pid = parent;
+        pid = ppid as u32;
     }
     ancestors
 }
@@ -257,14 +224,6 @@ mod tests {
 
     proptest! {
         #![proptest_config(seeded())]
-
-        #[test]
-        fn no_name_shifts_the_fields_of_stat(comm in "[a-z() \n0-9é]{0,15}") {
-            let text = format!("9 ({comm}) S 4 1 1 0 -1 0 0 0 0 0 30 12 0 0 20 0 3 0 777 1 55 9");
-            let expected =
-                Stat { comm, state: 'S', parent: 4, cpu_ticks: 42, start_ticks: 777, rss_pages: 55 };
-            prop_assert_eq!(Stat::parse(&text), Some(expected));
-        }
 
         #[test]
         fn labels_of_any_text_are_bounded(text in "(0::|/|kubepods|pod|job_|slurm|=|\0|.){0,200}") {

@@ -16,6 +16,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use procfs::FromRead;
+use procfs::process::Stat;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Dir, Mode, OFlags, open, openat};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -91,6 +93,18 @@ impl Target {
     /// A text file below `/proc/PID`, such as `status` or `task/7/stat`.
     pub fn read_proc(&self, name: &str) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.read_proc_bytes(name)?).into_owned())
+    }
+
+    pub fn stat(&self) -> Option<Stat> {
+        self.read_stat("stat")
+    }
+
+    pub fn thread_stat(&self, tid: u32) -> Option<Stat> {
+        self.read_stat(&format!("task/{tid}/stat"))
+    }
+
+    fn read_stat(&self, name: &str) -> Option<Stat> {
+        Stat::from_read(self.read_proc(name).ok()?.as_bytes()).ok()
     }
 
     pub fn read_proc_bytes(&self, name: &str) -> io::Result<Vec<u8>> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::clock::SECOND_NS;
 use crate::event::{Pid, ThreadState, Threads};
-use crate::source::identity::{Stat, TICK_NS};
+use crate::source::identity::TICK_NS;
 use crate::target::{PageMap, Target};
 
 const MAX_THREADS: usize = 1024;
@@ -48,10 +48,10 @@ impl ThreadWatch {
         if period_ns.is_some_and(|period_ns| period_ns < SHORTEST_PERIOD_NS) {
             return None;
         }
-        let stat = Stat::of(target)?;
+        let stat = target.stat()?;
         let earlier_ticks = self
             .last
-            .replace((now_ns, stat.cpu_ticks))
+            .replace((now_ns, stat.utime + stat.stime))
             .map(|(_, ticks)| ticks);
         let mut earlier = std::mem::take(&mut self.threads);
         let mut threads = Vec::new();
@@ -67,9 +67,9 @@ impl ThreadWatch {
         (!threads.is_empty()).then(|| Threads {
             cpu: earlier_ticks
                 .zip(period_ns)
-                .map(|(ticks, ns)| cpu_share(ticks, stat.cpu_ticks, ns)),
+                .map(|(ticks, ns)| cpu_share(ticks, stat.utime + stat.stime, ns)),
             // The kernel gives 0 once the main thread has left.
-            rss_bytes: Some(stat.rss_pages * PageMap::PAGE_BYTES).filter(|&bytes| bytes != 0),
+            rss_bytes: Some(stat.rss * PageMap::PAGE_BYTES).filter(|&bytes| bytes != 0),
             threads,
         })
     }
@@ -93,7 +93,9 @@ impl Thread {
             }
             earlier => earlier,
         };
-        let stat = Stat::parse(&read("stat")?).filter(|stat| !matches!(stat.state, 'Z' | 'X'))?;
+        let stat = target
+            .thread_stat(tid)
+            .filter(|stat| !matches!(stat.state, 'Z' | 'X'))?;
         let ran_throughout = earlier.as_ref().is_some_and(|(earlier, period_ns)| {
             let runnable = |schedule: Option<Schedule>| schedule.map_or(0, |s| s.runnable_ns);
             let runnable_ns = runnable(schedule).saturating_sub(runnable(earlier.schedule));
@@ -110,7 +112,7 @@ impl Thread {
             .as_ref()
             .filter(|(earlier, _)| ran_throughout && earlier.is_running());
         let cpu = |(earlier, ns): &(Self, u64)| {
-            cpu_share(earlier.cpu_ticks, stat.cpu_ticks, *ns).min(1.0)
+            cpu_share(earlier.cpu_ticks, stat.utime + stat.stime, *ns).min(1.0)
         };
         Some(Self {
             since_ns: unbroken.map_or(now_ns, |(earlier, _)| earlier.since_ns),
@@ -122,7 +124,7 @@ impl Thread {
                 ..ThreadState::default()
             },
             schedule,
-            cpu_ticks: stat.cpu_ticks,
+            cpu_ticks: stat.utime + stat.stime,
         })
     }
 

@@ -112,7 +112,7 @@ impl Roster {
         let member = self.members.entry(pid).or_default();
         if member.process.is_none() {
             member.process = Some(process.clone());
-            member.start_ticks = tree::stat(process).map_or(0, |stat| stat.starttime);
+            member.start_ticks = process.stat().map_or(0, |stat| stat.starttime);
         }
         let mut emit = |kind| events.push(Event::of_process(time_ns, pid, kind));
         if member.runtimes.is_empty() && !runtimes.is_empty() {

@@ -1,7 +1,5 @@
 //! Which processes exist, and who descends from whom.
 
-use procfs::FromRead;
-use procfs::process::Stat;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::event::{Exit, Pid};
@@ -50,14 +48,10 @@ pub(super) fn family(all: &FxHashMap<Pid, Sighting>, mut roots: Vec<Pid>) -> FxH
     found
 }
 
-pub(super) fn stat(process: &Process) -> Option<Stat> {
-    Stat::from_read(process.read_proc("stat").ok()?.as_bytes()).ok()
-}
-
 /// Known only until the parent has waited for the process.
 pub(super) fn zombie_status(process: &Process) -> Option<Exit> {
     // The field reads 0 for those who may not see it, so 0 proves nothing.
-    let status = stat(process)?.exit_code.filter(|&status| status != 0)?;
+    let status = process.stat()?.exit_code.filter(|&status| status != 0)?;
     Some(exit_of(status))
 }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use tracer_common::probe::Cookie;
 
-use super::{Maps, Probe, Uprobes};
+use super::{Maps, Probe, Quirks, Uprobes};
 use crate::target::{Mapping, Target as Process};
 
 const DEEPEST_PID_NAMESPACE: u32 = 32;
@@ -29,13 +29,15 @@ impl Costs {
     pub(crate) fn measure(uprobes: &mut Uprobes, maps: &mut Maps) -> Result<Self> {
         let own = Process::open(std::process::id())?;
         let mappings = own.mappings()?;
+        // hsatop may itself be a process that a return probe would kill.
+        let returns = Quirks::of_this_kernel().allow_return_probes(&own);
         let functions: [extern "C" fn(); 2] = [emulated, stepped];
         let code =
             Mapping::at(&mappings, functions[0] as usize as u64).context("hsatop has no code")?;
         let probes = functions.map(|function| Probe {
             offset: function as usize as u64 - code.start + code.offset,
             cookie: Cookie {
-                flags: Cookie::COUNT | Cookie::RETURNS,
+                flags: Cookie::COUNT | if returns { Cookie::RETURNS } else { 0 },
                 ..Cookie::default()
             },
         });
@@ -51,9 +53,10 @@ impl Costs {
         drop(link);
         maps.forget(own.pid());
         ensure!(is_counted, "a probe that was placed did not fire");
+        let unmeasured_return_ns = if returns { 0 } else { emulated_ns };
         Ok(Self {
-            emulated_ns,
-            stepped_ns,
+            emulated_ns: emulated_ns.saturating_add(unmeasured_return_ns),
+            stepped_ns: stepped_ns.saturating_add(unmeasured_return_ns),
         })
     }
 
