@@ -153,6 +153,7 @@ template <typename Function> static Function *tool(const char *name) {
 static void tool_step() {
     if (option("wrap", 0)) tool<void()>("tool_wrap_again")();
     if (option("major", 0)) tool<void(uint32_t)>("tool_set_major_version")(option("major", 0));
+    tool<void(uint32_t)>("tool_claim_more_slots")(option("grow", 0));
     result("table", tool<uint64_t()>("tool_table_digest")());
     result("reservations", reservations);
     result("first_layer", tool<uint64_t(int)>("tool_reservations")(0));

@@ -63,4 +63,5 @@ uint64_t tool_table_digest() {
 
 // Passes the table off as one of a future release.
 void tool_set_major_version(uint32_t major) { *(uint32_t *)(core - HEADER_WORDS) = major; }
+void tool_claim_more_slots(uint32_t slots) { ((uint32_t *)(core - HEADER_WORDS))[1] += 8 * slots; }
 }

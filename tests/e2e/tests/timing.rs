@@ -264,8 +264,9 @@ fn what_was_in_flight_at_a_death_is_reported_as_unfinished() {
 
 #[test]
 fn a_skewed_clock_and_swapped_stamps_give_no_negative_times_and_are_counted() {
-    for skew in ["skew=200000", "skew=-200000"] {
-        let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let skews = |rocm| ["skew=200000", "skew=-200000"].map(|skew| (rocm, skew));
+    for (rocm, skew) in Rocm::BOTH.into_iter().flat_map(skews) {
+        let machine = Machine::new(rocm, &["gfx90a"]);
         let options = format!("{skew},swap-stamps=50");
         let mut app = machine.workload("hsa_basic").gpu_options(&options).ready();
         app.step("open");

@@ -334,7 +334,11 @@ fn a_memory_fault_has_its_address_and_aborts_the_process_as_before() {
 
 #[test]
 fn toggling_while_a_thread_holds_a_slot_runs_each_packet_once() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    Rocm::BOTH.into_iter().for_each(toggle_while_a_slot_is_held);
+}
+
+fn toggle_while_a_slot_is_held(rocm: Rocm) {
+    let machine = Machine::new(rocm, &["gfx90a"]);
     let mut app = machine.start("producers");
     app.step("reserve");
     let recorder = Recorder::attach(&machine, &app, &[]);

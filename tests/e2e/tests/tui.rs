@@ -116,7 +116,7 @@ fn in_a_shell(machine: &Machine, app: &Process) -> (Terminal, i32) {
         .env("HSATOP", e2e::hsatop_path())
         .env("HISTFILE", "/dev/null");
     let terminal = Terminal::open(&shell, 80, 24);
-    terminal.type_text(&format!("stty -g; $HSATOP -p {}\n", app.pid()));
+    terminal.type_text(&format!("echo; stty -g; $HSATOP -p {}\n", app.pid()));
     terminal.wait_for("a attach");
     let children = fs::read_to_string(format!(
         "/proc/{0}/task/{0}/children",

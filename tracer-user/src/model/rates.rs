@@ -77,7 +77,8 @@ impl Interval {
             calls_per_second: per_second(|r| r.calls),
             calls_estimated: now.call_estimates > start.call_estimates,
             // With no sample, the queues were not read at all.
-            packets_per_second: per_second(|r| r.packets).filter(|_| sampled.is_some()),
+            packets_per_second: per_second(|r| r.packets)
+                .filter(|&rate| rate > 0.0 || sampled.is_some()),
             dispatches_per_second: per_second(|r| r.dispatches),
             busy: measured.or(sampled).map(|busy| busy.min(1.0)),
             busy_estimated: measured.is_none() && sampled.is_some(),

@@ -91,6 +91,20 @@ fn an_unknown_table_version_is_refused() {
 }
 
 #[test]
+fn a_table_with_more_slots_than_are_known_is_attached_and_restored() {
+    on_both(|machine| {
+        let mut app = start_with_other_tool(machine);
+        app.step("single n=1");
+        let before = app.step("tool grow=64")["table"].clone();
+        let mut recording = Recording::attach(machine, app.pid(), &[]);
+        app.step("single n=100");
+        assert_eq!(recording.detach()["dispatches"], 100);
+        assert_eq!(app.step("tool")["table"], before);
+        assert_ends_well(app);
+    });
+}
+
+#[test]
 fn shared_memory_that_is_not_sealed_is_refused() {
     let machine = Machine::new(Rocm::V6, &["gfx90a"]);
     let mut app = machine.start("awkward");
