@@ -1,74 +1,88 @@
 //! A distribution of times, in bounded memory.
-
-use hdrhistogram::Histogram;
+//!
+//! Each power of two has 16 buckets, as in an HDR histogram. That crate's recording took an eighth
+//! of the time of a report, which records three times for each dispatch.
 
 use super::tally::add;
 use crate::snapshot::Spread;
 
-/// Over two years. Longer times still count in full towards the total and the maximum.
-const LONGEST_BUCKET_NS: u64 = 1 << 56;
+const FRACTION_BITS: u32 = 4;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Distribution {
-    buckets: Histogram<u64>,
+    /// As long as the longest time needs.
+    buckets: Vec<u64>,
+    count: u64,
     total_ns: u64,
     min_ns: u64,
     max_ns: u64,
 }
 
-impl Default for Distribution {
-    fn default() -> Self {
-        Self {
-            buckets: Histogram::new(1).expect("one significant digit is within range"),
-            total_ns: 0,
-            min_ns: u64::MAX,
-            max_ns: 0,
-        }
-    }
+#[inline]
+fn bucket_of(ns: u64) -> usize {
+    let shift = (ns | 1 << FRACTION_BITS).ilog2() - FRACTION_BITS;
+    (shift << FRACTION_BITS) as usize + (ns >> shift) as usize
+}
+
+fn middle_of(bucket: usize) -> u64 {
+    let shift = (bucket >> FRACTION_BITS).saturating_sub(1);
+    let lowest = ((bucket - (shift << FRACTION_BITS)) as u64) << shift;
+    lowest + (1 << shift) / 2
 }
 
 impl Distribution {
     #[inline]
     pub fn record(&mut self, ns: u64) {
-        self.buckets
-            .record(ns.min(LONGEST_BUCKET_NS))
-            .expect("the histogram grows to fit");
-        add(&mut self.total_ns, ns);
-        self.min_ns = self.min_ns.min(ns);
+        let bucket = bucket_of(ns);
+        if bucket >= self.buckets.len() {
+            self.buckets.resize(bucket + 1, 0);
+        }
+        self.buckets[bucket] += 1;
+        self.min_ns = if self.count == 0 {
+            ns
+        } else {
+            self.min_ns.min(ns)
+        };
         self.max_ns = self.max_ns.max(ns);
+        self.count += 1;
+        add(&mut self.total_ns, ns);
     }
 
     pub fn count(&self) -> u64 {
-        self.buckets.len()
+        self.count
     }
 
     pub fn total_ns(&self) -> Option<u64> {
-        (self.count() > 0).then_some(self.total_ns)
+        (self.count > 0).then_some(self.total_ns)
     }
 
     pub fn spread(&self) -> Option<Spread> {
-        let quantile = |share| {
-            let top = self.buckets.value_at_quantile(share);
-            let middle = self.buckets.median_equivalent(top);
-            middle.clamp(self.min_ns, self.max_ns)
-        };
         Some(Spread {
-            mean_ns: self.total_ns.checked_div(self.count())?,
+            mean_ns: self.total_ns.checked_div(self.count)?,
             min_ns: self.min_ns,
-            p50_ns: quantile(0.5),
-            p90_ns: quantile(0.9),
-            p99_ns: quantile(0.99),
+            p50_ns: self.percentile(50)?,
+            p90_ns: self.percentile(90)?,
+            p99_ns: self.percentile(99)?,
             max_ns: self.max_ns,
         })
+    }
+
+    fn percentile(&self, percent: u64) -> Option<u64> {
+        let mut below = 0;
+        let bucket = self.buckets.iter().position(|count| {
+            below += count;
+            below * 100 >= self.count * percent
+        })?;
+        Some(middle_of(bucket).clamp(self.min_ns, self.max_ns))
     }
 
     /// Entry `i` counts the times from 2^i to 2^(i+1) ns.
     pub fn by_power_of_two(&self) -> Vec<u64> {
         let mut counts = Vec::new();
-        for bucket in self.buckets.iter_recorded() {
-            let power = bucket.value_iterated_to().max(1).ilog2() as usize;
+        for (bucket, count) in self.buckets.iter().enumerate() {
+            let power = middle_of(bucket).max(1).ilog2() as usize;
             counts.resize(power + 1, 0);
-            counts[power] += bucket.count_at_value();
+            counts[power] += count;
         }
         counts
     }
@@ -77,6 +91,14 @@ impl Distribution {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_is_near_the_middle_of_its_bucket_at_every_size() {
+        let edges = (0..64).flat_map(|power| [(1 << power) - 1, 1 << power, u64::MAX >> power]);
+        for ns in edges.chain(0..1000) {
+            assert!(middle_of(bucket_of(ns)).abs_diff(ns) <= ns / 32, "{ns}");
+        }
+    }
 
     #[test]
     fn percentiles_are_within_four_percent_and_the_rest_is_exact() {

@@ -18,14 +18,30 @@ static OTHERS: LazyLock<Arc<Kernel>> =
     LazyLock::new(|| Arc::new(Kernel::from_symbol("(other kernels)", None)));
 
 #[derive(Clone, Debug, Default)]
-struct ByKernel<T>(FxHashMap<u64, (Arc<Kernel>, T)>);
+struct ByKernel<T> {
+    places: FxHashMap<u64, usize>,
+    entries: Vec<(Arc<Kernel>, T)>,
+}
 
 impl<T: Default> ByKernel<T> {
+    #[inline]
     fn entry(&mut self, kernel: &Arc<Kernel>) -> &mut T {
-        let has_room = self.0.len() < MOST_KERNELS || self.0.contains_key(&kernel.key());
-        let kernel = if has_room { kernel } else { &OTHERS };
-        let fresh = || (Arc::clone(kernel), T::default());
-        &mut self.0.entry(kernel.key()).or_insert_with(fresh).1
+        let known = self.places.get(&kernel.key()).copied();
+        let place = known.unwrap_or_else(|| self.admit(kernel));
+        &mut self.entries[place].1
+    }
+
+    #[cold]
+    fn admit(&mut self, kernel: &Arc<Kernel>) -> usize {
+        let kernel = if self.entries.len() < MOST_KERNELS {
+            kernel
+        } else {
+            &OTHERS
+        };
+        *self.places.entry(kernel.key()).or_insert_with(|| {
+            self.entries.push((Arc::clone(kernel), T::default()));
+            self.entries.len() - 1
+        })
     }
 }
 
@@ -68,7 +84,7 @@ impl MeasuredKernels {
             registers: kernel.registers,
             counters: counters.summary(kernel.key()),
         };
-        let mut kernels: Vec<_> = self.0.0.values().map(stats).collect();
+        let mut kernels: Vec<_> = self.0.entries.iter().map(stats).collect();
         kernels.sort_by(|a, b| {
             (Reverse(a.total_ns), &a.symbol).cmp(&(Reverse(b.total_ns), &b.symbol))
         });
@@ -111,7 +127,7 @@ impl SampledKernels {
             samples: totals.samples,
             estimated_ns: totals.estimated_ns,
         };
-        let mut kernels: Vec<_> = self.kernels.0.values().map(stats).collect();
+        let mut kernels: Vec<_> = self.kernels.entries.iter().map(stats).collect();
         kernels.sort_by(|a, b| (b.estimated_ns, &a.symbol).cmp(&(a.estimated_ns, &b.symbol)));
         kernels
     }

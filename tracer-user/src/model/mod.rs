@@ -98,7 +98,7 @@ impl Model {
         self.work_of(time_ns, pid).submit(submit);
     }
 
-    #[inline]
+    #[inline(always)]
     fn work_of(&mut self, time_ns: u64, pid: Pid) -> &mut work::Work {
         self.start_ns.get_or_insert(time_ns);
         self.time_ns = self.time_ns.max(time_ns);
@@ -136,10 +136,15 @@ impl Model {
 
     #[inline]
     fn place_of(&mut self, pid: Pid, time_ns: u64) -> usize {
-        *self.places.entry(pid).or_insert_with(|| {
-            self.processes.push(ProcessModel::new(pid, time_ns));
-            self.processes.len() - 1
-        })
+        let known = self.places.get(&pid).copied();
+        known.unwrap_or_else(|| self.admit(pid, time_ns))
+    }
+
+    #[cold]
+    fn admit(&mut self, pid: Pid, time_ns: u64) -> usize {
+        self.places.insert(pid, self.processes.len());
+        self.processes.push(ProcessModel::new(pid, time_ns));
+        self.processes.len() - 1
     }
 
     fn release_if_reused(&mut self, pid: Pid, identity: &Identity) {

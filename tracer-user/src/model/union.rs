@@ -18,6 +18,18 @@ struct Stretch {
 }
 
 impl Stretch {
+    fn whole(start_ns: u64, end_ns: u64) -> Self {
+        Self {
+            start_ns,
+            end_ns,
+            covered_ns: end_ns - start_ns,
+        }
+    }
+
+    fn is_whole(&self) -> bool {
+        self.covered_ns == self.end_ns - self.start_ns
+    }
+
     /// How much of its cover lies outside the interval, which it touches.
     fn covered_outside(&self, start_ns: u64, end_ns: u64) -> u64 {
         let outside = start_ns.saturating_sub(self.start_ns) + self.end_ns.saturating_sub(end_ns);
@@ -43,11 +55,31 @@ impl Union {
     /// `start_ns` must not be after `end_ns`.
     #[inline]
     pub fn insert(&mut self, start_ns: u64, end_ns: u64) {
-        let mut merged = Stretch {
-            start_ns,
-            end_ns,
-            covered_ns: end_ns - start_ns,
+        let added_ns = match self.stretches.last_mut() {
+            Some(last) if start_ns > last.end_ns => {
+                self.stretches.push(Stretch::whole(start_ns, end_ns));
+                end_ns - start_ns
+            }
+            Some(last) if start_ns >= last.start_ns && last.is_whole() => {
+                let added_ns = end_ns.saturating_sub(last.end_ns);
+                last.end_ns += added_ns;
+                last.covered_ns += added_ns;
+                added_ns
+            }
+            _ => {
+                self.merge(start_ns, end_ns);
+                0
+            }
         };
+        self.covered_ns = self.covered_ns.saturating_add(added_ns);
+        if self.stretches.len() >= MOST_STRETCHES {
+            self.coarsen();
+        }
+    }
+
+    /// For an interval that reaches back beyond the last stretch.
+    fn merge(&mut self, start_ns: u64, end_ns: u64) {
+        let mut merged = Stretch::whole(start_ns, end_ns);
         let stretches = &mut self.stretches;
         let later = stretches.iter().rev().take_while(|s| s.start_ns > end_ns);
         let to = stretches.len() - later.count();
@@ -66,9 +98,6 @@ impl Union {
         } else {
             stretches[from] = merged;
             stretches.drain(from + 1..to);
-        }
-        if stretches.len() >= MOST_STRETCHES {
-            self.coarsen();
         }
     }
 
