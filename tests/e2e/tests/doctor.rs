@@ -3,7 +3,7 @@
 use e2e::{Launch, Machine, Rocm, Value};
 
 fn check<'a>(summary: &'a Value, name: &str) -> &'a Value {
-    let checks = summary["checks"].as_array().unwrap();
+    let checks = summary["checks"].as_array().expect("there are checks");
     let found = checks.iter().find(|check| check["name"] == name);
     found.unwrap_or_else(|| panic!("no check `{name}` in {summary}"))
 }

@@ -19,7 +19,7 @@ impl Run {
         let recorder = Recorder::attach(&machine, &app, &[]);
         let results: Vec<Value> = steps.iter().map(|step| app.step(step)).collect();
         Self {
-            result: results.last().unwrap().clone(),
+            result: results.last().expect("it is there").clone(),
             recording: recorder.stop(),
             machine,
             app,
@@ -59,7 +59,7 @@ impl Run {
         let notices = self.recording.of_type("notice");
         notices
             .iter()
-            .any(|it| it["text"].as_str().unwrap().contains(text))
+            .any(|it| it["text"].as_str().expect("it is there").contains(text))
     }
 }
 

@@ -202,7 +202,7 @@ fn watching_creates_no_queue() {
     app.step("open queues=2");
     let created = || -> u64 {
         let pids = machine.pids().into_iter();
-        pids.map(|pid| u64::from(machine.status(pid, |status| status.queues_created.load(Relaxed))))
+        pids.map(|pid| machine.status(pid, |status| status.queues_created.load(Relaxed)))
             .sum()
     };
     let before = created();

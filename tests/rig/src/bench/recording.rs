@@ -47,10 +47,10 @@ pub fn speed_and_size(bed: &Bed) {
 /// for one run to do.
 fn synthetic() {
     let example = e2e::hsatop_path().with_file_name("examples/recording");
-    let run = [Command::new(example).arg("10000000").run().json()];
+    let run = [Command::new(example).arg("100000000").run().json()];
     #[rustfmt::skip]
     let rows = [
-        ("File of 10 M varied dispatches with jittered times: each", "bytes_per_dispatch", 1.0, " bytes", Target::AtMost(12.0)),
+        ("File of 100 M varied dispatches with jittered times: each", "bytes_per_dispatch", 1.0, " bytes", Target::AtMost(12.0)),
         ("… written a second, one core", "written_per_second", 1e6, " M", Target::AtLeast(5.0)),
         ("… reported a second, one core", "reported_per_second", 1e6, " M", Target::AtLeast(10.0)),
         ("… peak resident memory", "peak_rss_bytes", 1e6, " MB", Target::AtMost(200.0)),

@@ -153,9 +153,9 @@ mod tests {
             let due = governor
                 .next_window_ns()
                 .is_some_and(|at_ns| at_ns <= now_ns);
-            if (due || spent_ns as u64 >= governor.limit_ns())
-                && (governor.review(now_ns, spent_ns as u64) == Verdict::Overspent || due)
-            {
+            let is_at_limit = spent_ns as u64 >= governor.limit_ns();
+            let verdict = (due || is_at_limit).then(|| governor.review(now_ns, spent_ns as u64));
+            if due || verdict == Some(Verdict::Overspent) {
                 governor.open_window(now_ns, spent_ns as u64);
             }
         }

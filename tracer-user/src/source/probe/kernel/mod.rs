@@ -62,6 +62,9 @@ impl Kernel {
             );
         }
         let namespace = std::fs::metadata("/proc/self/ns/pid")?.ino();
+        // Each of the two parses the kernel's type information, which is most of hsatop's start.
+        let offsets = std::thread::spawn(offsets::read);
+        let mut loader = EbpfLoader::new();
         let settings = Plain(Settings {
             pid_namespace: if namespace == ROOT_PID_NAMESPACE {
                 0
@@ -70,9 +73,9 @@ impl Kernel {
             },
             whole_machine: whole_machine.into(),
             inside: inside.into(),
-            offsets: offsets::read()?,
+            offsets: offsets.join().ok().context("cannot read BTF")??,
         });
-        let mut ebpf = EbpfLoader::new()
+        let mut ebpf = loader
             .override_global("SETTINGS", &settings, true)
             .load(EBPF)?;
         let multi = multi::Programs::load(&ebpf);
