@@ -6,6 +6,10 @@
 #![no_main]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "core has no atomic add for BPF")]
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a copy would use up the 512-byte stack"
+)]
 
 mod calls;
 mod faults;

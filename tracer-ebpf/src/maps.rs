@@ -38,6 +38,10 @@ static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 static ZEROES: [u64; 64] = [0; 64];
 
 #[inline(always)]
+#[expect(
+    clippy::mut_from_ref,
+    reason = "the value is in the kernel's memory, not in the map's handle"
+)]
 pub fn find<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
     // SAFETY: the kernel keeps a value's memory until the program ends. Values are integers,
     // and those that threads share are only added to, atomically.
@@ -46,6 +50,10 @@ pub fn find<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V
 
 /// `None` if the map is full.
 #[inline(always)]
+#[expect(
+    clippy::mut_from_ref,
+    reason = "the value is in the kernel's memory, not in the map's handle"
+)]
 pub fn create<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
     const { assert!(size_of::<V>() <= size_of_val(&ZEROES)) };
     // SAFETY: there are enough zeroes, and values are integers.

@@ -31,6 +31,14 @@ pub fn end_to_end(sh: &Shell, files: &[&str]) -> Result<()> {
 pub fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo clippy --locked --all-targets -- -D warnings").run()?;
+    // Checking needs no BPF target, but the programs use an unstable feature and cannot unwind.
+    let target_arch = r#"--cfg=bpf_target_arch="x86_64""#;
+    cmd!(
+        sh,
+        "cargo clippy --locked --package tracer-ebpf --profile ebpf -- -D warnings {target_arch}"
+    )
+    .env("RUSTC_BOOTSTRAP", "1")
+    .run()?;
     let tools = setup::conda_install(sh, "cargo-deny", &["cargo-deny=0.19"])?;
     Ok(cmd!(
         sh,
