@@ -5,10 +5,12 @@
 static hsa_queue_t *queue;
 static hsa_signal_t done, failed;
 static hsa_status_t queue_error;
+static _Atomic int queue_errors;
 static uint64_t kernel;
 
 static void on_queue_error(hsa_status_t status, hsa_queue_t *source, void *unused) {
     queue_error = status;
+    queue_errors++;
     hsa_signal_store_screlease(failed, 0);
 }
 
@@ -76,6 +78,8 @@ static void bad_packet(void) {
     submit(queue, &packet);
     wait_for(failed);
     result("status", queue_error);
+    usleep(50000); // Time for a second callback, if there were one.
+    result("callbacks", queue_errors);
 }
 
 static void fault(void) {

@@ -1,4 +1,4 @@
-//! The tests of attaching, with the soak among them at full length.
+//! The tests of attaching and of recording, with the long ones at full length.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -25,5 +25,6 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     sh.set_var("SOAK_CYCLES", args.cycles.to_string());
     sh.set_var("SOAK_KILLS", args.kills.to_string());
     sh.set_var("SOAK_SEED", args.seed.to_string());
-    test::end_to_end(sh, &["attached"])
+    sh.set_var("SOAK_DISPATCHES", "10000000");
+    test::end_to_end(sh, &["attached", "postmortem"])
 }

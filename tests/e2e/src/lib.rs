@@ -70,6 +70,11 @@ pub fn hsatop(arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
     command
 }
 
+/// A number that `cargo xtask soak` raises through the environment.
+pub fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().expect("it is a number"))
+}
+
 /// The entry of `pid` among a snapshot's processes.
 pub fn process_in(snapshot: &Value, pid: u32) -> Option<&Value> {
     snapshot["processes"]

@@ -145,8 +145,9 @@ fn a_capped_recording_keeps_the_newest_dispatches_with_their_names() {
     let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
     app.step("open");
     let mut recorder = record(&machine, &[&app], &["--attach", "--max-size", "64KiB"]);
-    for _ in 0..6 {
-        app.step("single n=10000 ns=100");
+    let dispatches = e2e::setting("SOAK_DISPATCHES", 60_000);
+    for _ in 0..10 {
+        app.step(&format!("single n={} ns=100", dispatches / 10));
         assert!(fs::metadata(machine.file("run")).unwrap().len() <= 64 << 10);
     }
     app.finish().success();
@@ -161,7 +162,7 @@ fn a_capped_recording_keeps_the_newest_dispatches_with_their_names() {
     );
     assert_eq!(
         trimmed + number(&process["dispatches"]) + number(&process["lost"]),
-        60_000
+        dispatches
     );
     assert_eq!(
         (&process["comm"], &process["exit"]),

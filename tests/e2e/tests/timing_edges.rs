@@ -283,6 +283,7 @@ fn timing_carries_on_when_the_runtime_restarts_during_or_between_attaches() {
 fn a_queue_error_names_the_kernel_and_its_scratch_and_still_reaches_the_application() {
     for run in Run::with("driver_features", "", &[], &["bad_packet scratch=163856"]) {
         assert_eq!(run.result["status"], 0x1008);
+        assert_eq!(run.result["callbacks"], 1);
         let faults = run.recording.of_type("fault");
         assert_eq!(faults.len(), 1);
         assert_eq!(faults[0]["reason"], "HSA_STATUS_ERROR_OUT_OF_RESOURCES");

@@ -34,6 +34,7 @@ pub struct Attachments {
     config: AttachConfig,
     /// Counters chosen for one process, in place of the configured ones.
     counters: BTreeMap<Pid, Vec<String>>,
+    was_reconfigured: bool,
     takes_newcomers: bool,
     preload: Option<Preload>,
     states: BTreeMap<Pid, State>,
@@ -47,6 +48,7 @@ impl Attachments {
         Self {
             config,
             counters: BTreeMap::new(),
+            was_reconfigured: false,
             takes_newcomers,
             preload,
             states: BTreeMap::new(),
@@ -92,6 +94,7 @@ impl Attachments {
     }
 
     fn reconfigure(&mut self, pid: Pid) {
+        self.was_reconfigured = true;
         let config = self.config_of(pid);
         if let Some(State::Attached(attachment)) = self.states.get_mut(&pid) {
             attachment.reconfigure(&config);
@@ -202,8 +205,8 @@ impl Attachments {
             State::Joining { thread, tries } if thread.is_finished() => match outcome(thread) {
                 Ok(mut attachment) => {
                     post(String::new());
-                    // They may have been chosen while it was joining.
-                    if self.counters.contains_key(&pid) {
+                    // That may have happened while it was joining.
+                    if self.was_reconfigured {
                         attachment.reconfigure(&self.config_of(pid));
                     }
                     self.ever_attached = true;

@@ -124,7 +124,12 @@ impl Context {
         match scope.get_mut(&key) {
             _ if !sets => drop(scope.remove(&key)),
             // The first fault is the cause, and the rest are its consequences.
-            Some(_) if key == Key::Fault => {}
+            Some((_, first)) if key == Key::Fault => {
+                // The runtime may tell of the same fault again, with its address.
+                if !has_address(first) && has_address(event) {
+                    first.kind = event.kind.clone();
+                }
+            }
             // A new identity keeps the place of the old, ahead of the process's other events.
             Some((_, start)) if key == Key::Start => start.kind = event.kind.clone(),
             _ => drop(scope.insert(key, (position, event.clone()))),
@@ -226,6 +231,10 @@ impl Context {
         }
         context
     }
+}
+
+fn has_address(event: &Event) -> bool {
+    matches!(&event.kind, Kind::Fault(fault) if fault.address.is_some())
 }
 
 fn allocation_rank((position, event): &Entry) -> Option<(u64, u64)> {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use e2e::{number, wait_until};
+use e2e::{number, setting, wait_until};
 
 use super::*;
 
@@ -12,10 +12,6 @@ const KILLS_A_PROCESS: u64 = 4;
 
 /// A workload's own pools and heaps still grow a little once it is warm.
 const MAPPINGS_OF_ITS_OWN: usize = 8;
-
-fn setting(name: &str, short: u64) -> u64 {
-    env::var(name).map_or(short, |value| value.parse().expect(name))
-}
 
 fn start(machine: &Machine, workload: &str) -> Process {
     let mut app = machine.workload(workload).gpu_options("no-log").ready();

@@ -144,7 +144,7 @@ impl Csv {
         Ok(match self.files.entry((pid, name)) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(place) => {
-                let path = self.directory.join(format!("{pid}_{name}.csv"));
+                let path = path_of(&self.directory, pid, name);
                 let out = place.insert(BufWriter::new(create_file(&path, self.overwrite)?));
                 writeln!(out, "\"{}\"", columns.replace(' ', "\",\""))?;
                 out
@@ -240,6 +240,21 @@ impl Dialect for Csv {
                 row!(self.sheet(pid, AGENTS)?; it.id, it.id, Quoted(it.kind), Quoted(it.name), Quoted(it.product));
             }
         }
-        Ok(self.files.values_mut().try_for_each(Write::flush)?)
+        self.files.values_mut().try_for_each(Write::flush)?;
+        self.files.clear();
+        Ok(())
     }
+}
+
+/// Half a file would pass for a whole one.
+impl Drop for Csv {
+    fn drop(&mut self) {
+        for &(pid, name) in self.files.keys() {
+            std::fs::remove_file(path_of(&self.directory, pid, name)).ok();
+        }
+    }
+}
+
+fn path_of(directory: &Path, pid: Pid, sheet: &str) -> PathBuf {
+    directory.join(format!("{pid}_{sheet}.csv"))
 }
