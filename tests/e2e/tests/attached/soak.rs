@@ -1,7 +1,7 @@
 //! Many attaches to one busy process. `cargo xtask soak` runs these at full length.
 
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
 use e2e::{number, setting, wait_until};
 
