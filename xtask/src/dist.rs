@@ -58,6 +58,8 @@ fn link_for_old_glibc(sh: &Shell) -> Result<PathBuf> {
         "cargo rustc --locked --release --package hsatop --bin hsatop --"
     )
     .arg(format!("-Clink-arg=--sysroot={}", sysroot.display()))
+    // This machine's libgcc needs this machine's glibc; the one installed elsewhere will not.
+    .arg("-Clink-arg=-Wl,--allow-shlib-undefined")
     .arg(format!("-L{}", archives.display()))
     .arg(format!("-L{}/usr/lib64", sysroot.display()))
     .run()?;
