@@ -1,6 +1,6 @@
 //! Measures recordings: `recording [DISPATCHES [FILE]]` prints one JSON object of figures.
 //!
-//! Writing is by CPU time, so it is that of one core; a report is by the clock. FILE is kept.
+//! Each rate is by CPU time, summed over threads, so it is that of one core. FILE is kept.
 
 use std::path::{Path, PathBuf};
 
@@ -30,7 +30,7 @@ fn main() -> Result<()> {
     let dispatches = (batches * BATCH) as f64;
 
     let write_ns = write(&path, batches)?;
-    let (reported, report_ns) = timed(ClockId::Monotonic, || report(&path));
+    let (reported, report_ns) = on_cpu(|| report(&path));
     ensure!(
         reported? == Some(dispatches as u64),
         "the report counts other dispatches than were written"

@@ -3,12 +3,13 @@
 mod allocations;
 pub mod diff;
 mod evidence;
-mod relay;
 pub mod render;
 mod verdict;
 mod wording;
 
 pub use self::verdict::Verdict;
+use crate::event::{Dispatch, Event, Pid, Submit};
+use crate::model::Model;
 use crate::moment::WallClock;
 use crate::snapshot::Snapshot;
 use crate::source::file::Playback;
@@ -31,24 +32,45 @@ pub struct Folded {
 impl Folded {
     pub fn new(recording: &Recording, window: Window) -> Self {
         let mut playback = Playback::of(recording, window);
+        let mut model = Totals::default();
         let progress = crate::export::progress_bar();
-        let model = relay::fold(|relay| {
-            let mut has_more = true;
-            while has_more {
-                let (done, all) = playback.reader().progress();
-                has_more = match all - done {
-                    0..=LATEST_CHUNKS => playback.next_chunk(|event| relay.event(event)),
-                    _ => playback.next_chunk_into(relay),
-                };
-                crate::export::show_progress(&progress, playback.reader());
+        loop {
+            let (done, all) = playback.reader().progress();
+            let has_more = match all - done {
+                0..=LATEST_CHUNKS => playback.next_chunk(|event| model.0.fold(event)),
+                _ => playback.next_chunk_into(&mut model),
+            };
+            if !has_more {
+                break;
             }
-        });
+            crate::export::show_progress(&progress, playback.reader());
+        }
         Self {
             recording: recording.clone(),
             clock: recording.wall_clock(),
-            snapshot: model.snapshot(),
+            snapshot: model.0.snapshot(),
             reader: playback.reader().clone(),
             ends_early: window.to_ns <= recording.span().1,
         }
+    }
+}
+
+/// A model that keeps no single dispatch or submit.
+#[derive(Default)]
+struct Totals(Model);
+
+impl Sink for Totals {
+    fn event(&mut self, event: Event) {
+        self.0.fold(event);
+    }
+
+    #[inline]
+    fn dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
+        self.0.tally_dispatch(time_ns, pid, dispatch);
+    }
+
+    #[inline]
+    fn submit(&mut self, time_ns: u64, pid: Pid, submit: &Submit) {
+        self.0.tally_submit(time_ns, pid, submit);
     }
 }

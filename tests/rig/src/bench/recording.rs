@@ -52,7 +52,7 @@ fn synthetic() {
     let rows = [
         ("File of 100 M varied dispatches with jittered times: each", "bytes_per_dispatch", 1.0, " bytes", Target::AtMost(12.0)),
         ("… written a second, one core", "written_per_second", 1e6, " M", Target::AtLeast(5.0)),
-        ("… reported a second, two threads", "reported_per_second", 1e6, " M", Target::AtLeast(10.0)),
+        ("… reported a second, one core", "reported_per_second", 1e6, " M", Target::AtLeast(10.0)),
         ("… peak resident memory", "peak_rss_bytes", 1e6, " MB", Target::AtMost(200.0)),
         ("… opening for replay", "open_ms", 1.0, " ms", Target::AtMost(200.0)),
         ("… slowest seek", "slowest_seek_ms", 1.0, " ms", Target::AtMost(200.0)),
