@@ -17,14 +17,14 @@ pub fn run(sh: &Shell, Args { filter }: &Args) -> Result<()> {
         lint(sh)?;
     }
     cmd!(sh, "cargo build --locked").run()?;
-    let _as_root = run_tests_as_root(sh)?;
+    let _as_root = run_tests_as_root(sh);
     Ok(cmd!(sh, "cargo test --locked --no-fail-fast {filter...}").run()?)
 }
 
 /// Runs these files of `tests/e2e/tests`.
 pub fn end_to_end(sh: &Shell, files: &[&str]) -> Result<()> {
     let files = files.iter().flat_map(|file| ["--test", file]);
-    let _as_root = run_tests_as_root(sh)?;
+    let _as_root = run_tests_as_root(sh);
     Ok(cmd!(sh, "cargo test --locked --package e2e {files...}").run()?)
 }
 
@@ -47,9 +47,7 @@ pub fn lint(sh: &Shell) -> Result<()> {
     .run()?)
 }
 
-/// Cargo builds as the user. Only the test programs get sudo, and are not told of it.
-fn run_tests_as_root(sh: &Shell) -> Result<Option<PushEnv<'_>>> {
-    const RUNNER: &str = "CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER";
-    const SUDO: &str = "sudo --preserve-env env -u SUDO_UID -u SUDO_GID -u SUDO_USER";
-    Ok((!setup::is_root(sh)?).then(|| sh.push_env(RUNNER, SUDO)))
+fn run_tests_as_root(sh: &Shell) -> PushEnv<'_> {
+    let runner = sh.current_dir().join("tests/runner.sh");
+    sh.push_env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER", runner)
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-pub use self::packages::{apt_install, as_root, conda_install, is_root};
+pub use self::packages::{apt_install, as_root, conda_install};
 
 pub fn for_build(sh: &Shell) -> Result<()> {
     apt_install(

@@ -15,7 +15,7 @@ pub fn as_root<'a>(sh: &'a Shell, program: &str) -> Result<Cmd<'a>> {
     })
 }
 
-pub fn is_root(sh: &Shell) -> Result<bool> {
+fn is_root(sh: &Shell) -> Result<bool> {
     Ok(cmd!(sh, "id -u").quiet().read()? == "0")
 }
 
