@@ -2,24 +2,11 @@
 
 #![expect(unsafe_code, reason = "calls the runtime")]
 
+use tracer_common::hsa::attribute::{agent, pool};
 use tracer_common::{record, ring::text_words};
 
 use crate::hsa::{handles, info};
 use crate::process::Process;
-
-const NAME: u32 = 0;
-const DEVICE: u32 = 17;
-const DRIVER_NODE: u32 = 0xA004;
-const LOCATION: u32 = 0xA006;
-const PCI_DOMAIN: u32 = 0xA00F;
-const DEVICE_CPU: u64 = 0;
-const DEVICE_GPU: u64 = 1;
-
-const POOL_SEGMENT: u32 = 0;
-const POOL_FLAGS: u32 = 1;
-const POOL_BYTES: u32 = 2;
-const SEGMENT_GLOBAL: u64 = 0;
-const FINE_GRAINED: u64 = 2;
 
 pub struct Agent {
     pub handle: u64,
@@ -32,12 +19,12 @@ pub fn list() -> Vec<Agent> {
     let all = handles(|push, list| unsafe { hsa!(hsa_iterate_agents(push, list)) });
     let describe = |handle| {
         // SAFETY: the agent is live, and a name is 64 bytes.
-        let name = unsafe { info::<[[u8; 32]; 2]>(id!(hsa_agent_get_info), handle, NAME) };
+        let name = unsafe { info::<[[u8; 32]; 2]>(id!(hsa_agent_get_info), handle, agent::NAME) };
         let name = name.unwrap_or_default();
         let name = name.as_flattened().split(|&byte| byte == 0).next();
         Agent {
             handle,
-            is_gpu: attribute(handle, DEVICE) == Some(DEVICE_GPU),
+            is_gpu: attribute(handle, agent::DEVICE) == Some(agent::DEVICE_GPU),
             name: String::from_utf8_lossy(name.unwrap_or_default()).into_owned(),
         }
     };
@@ -46,9 +33,9 @@ pub fn list() -> Vec<Agent> {
 
 /// Zero if there is none.
 pub fn host_pool(agents: &[Agent]) -> u64 {
-    let is_cpu = |agent: &&Agent| attribute(agent.handle, DEVICE) == Some(DEVICE_CPU);
+    let is_cpu = |agent: &&Agent| attribute(agent.handle, agent::DEVICE) == Some(agent::DEVICE_CPU);
     let mut pools = agents.iter().filter(is_cpu).flat_map(global_pools);
-    let found = pools.find(|pool| pool.flags & FINE_GRAINED != 0 && pool.bytes > 0);
+    let found = pools.find(|pool| pool.flags & pool::FINE_GRAINED != 0 && pool.bytes > 0);
     found.map_or(0, |pool| pool.handle)
 }
 
@@ -59,9 +46,9 @@ pub fn report(process: &Process, agents: &[Agent]) {
             number,
             handle: agent.handle,
             is_gpu: agent.is_gpu.into(),
-            node: known(DRIVER_NODE),
-            pci_domain: known(PCI_DOMAIN),
-            location_id: known(LOCATION),
+            node: known(agent::DRIVER_NODE_ID),
+            pci_domain: known(agent::DOMAIN),
+            location_id: known(agent::BDFID),
         };
         let name = text_words(agent.name.as_bytes());
         let words: Vec<u64> = fields.words().into_iter().chain(name).collect();
@@ -80,11 +67,11 @@ pub fn global_pools(agent: &Agent) -> impl Iterator<Item = record::Pool> {
     pools.into_iter().filter_map(|handle| {
         // SAFETY: the pool is live, and none of these attributes is larger than a word.
         let attribute = |name| unsafe { info(id!(hsa_amd_memory_pool_get_info), handle, name) };
-        attribute(POOL_SEGMENT).filter(|&segment| segment == SEGMENT_GLOBAL)?;
+        attribute(pool::SEGMENT).filter(|&segment| segment == pool::SEGMENT_GLOBAL)?;
         Some(record::Pool {
             handle,
-            flags: attribute(POOL_FLAGS)?,
-            bytes: attribute(POOL_BYTES)?,
+            flags: attribute(pool::GLOBAL_FLAGS)?,
+            bytes: attribute(pool::SIZE)?,
         })
     })
 }

@@ -5,6 +5,7 @@
 
 use std::ffi::CString;
 
+use tracer_common::hsa::attribute::system;
 use tracer_common::record::{Limit, NONE, Opened};
 
 use crate::agents::{self, Agent};
@@ -15,9 +16,6 @@ use crate::process::Process;
 use crate::timing::{self, Harvest};
 use crate::{code_objects, counters, faults, queue, sys, table};
 
-const SYSTEM_VERSION: u32 = 0;
-const SYSTEM_TIMESTAMP: u32 = 2;
-const SYSTEM_TIMESTAMP_FREQUENCY: u32 = 3;
 const EXTENSION_LOADER: u32 = 0x201;
 
 pub struct Runtime {
@@ -39,7 +37,7 @@ extern "C" fn on_token_freed(_address: u64, _data: u64) {}
 impl Runtime {
     /// True during `hsa_init` and `hsa_shut_down` too.
     pub fn seems_open() -> bool {
-        system_info(SYSTEM_VERSION).is_some()
+        system_info(system::VERSION_MAJOR).is_some()
     }
 
     pub fn new(path: CString) -> Self {
@@ -112,7 +110,7 @@ impl Runtime {
         queue::set_aside_all(process);
 
         agents::report(process, &self.agents);
-        let ticks_per_second = system_info(SYSTEM_TIMESTAMP_FREQUENCY).unwrap_or(0);
+        let ticks_per_second = system_info(system::TIMESTAMP_FREQUENCY).unwrap_or(0);
         process.emit_vital(Opened::TAG, &Opened { ticks_per_second }.words());
         if table::next(id!(hsa_amd_memory_async_batch_copy)) != 0 {
             process.report_limit(Limit::BatchCopies, NONE);
@@ -170,5 +168,5 @@ fn system_info(attribute: u32) -> Option<u64> {
 
 /// Now, in the runtime's ticks.
 pub fn system_tick() -> Option<u64> {
-    system_info(SYSTEM_TIMESTAMP)
+    system_info(system::TIMESTAMP)
 }

@@ -6,7 +6,7 @@ use std::ptr::null;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-pub const PAGE_BYTES: u64 = 4096;
+pub use tracer_common::PAGE_BYTES;
 
 /// Puts `errno` back when dropped.
 pub struct KeptErrno(i32);

@@ -19,6 +19,9 @@ pub mod ring;
 #[cfg(not(target_arch = "bpf"))]
 pub mod shared;
 
+/// On x86-64, and of the GPU's fault reports.
+pub const PAGE_BYTES: u64 = 4096;
+
 /// The loom models compile `ring` and `cell` against their own module of this name.
 #[cfg(not(target_arch = "bpf"))]
 mod sync {

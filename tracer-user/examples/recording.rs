@@ -5,12 +5,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use hsatop::clock::{now_ns, read_ns};
-use hsatop::model::Model;
-use hsatop::postmortem::{Folded, Verdict};
-use hsatop::source::file::Playback;
-use hsatop::store::synthetic::Stream;
-use hsatop::store::{Options, Recorder, Recording, Window};
+use hsatop::testing::{
+    Folded, Model, Options, Playback, Recorder, Recording, Stream, Verdict, Window, now_ns, read_ns,
+};
 use rustix::time::ClockId;
 
 /// About what one round of the collector holds at a high rate.

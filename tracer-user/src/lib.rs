@@ -1,33 +1,47 @@
-//! The parts of the `hsatop` program. Its commands and JSON are the stable interface; this
-//! library exists for the binary and its benchmarks.
+//! The `hsatop` program. Its commands and JSON are the stable interface; this library is none.
 //!
-//! Data flows one way: [`source`]s yield [`event`]s, which [`store`] records and [`model`] folds
-//! into a [`snapshot`], which each [`view`] renders.
+//! Data flows one way: `source`s yield `event`s, which `store` records and `model` folds into a
+//! `snapshot`, which each `view` renders.
 
 #![doc(hidden)]
 
-pub mod cli;
-pub mod clock;
-pub mod command;
-pub mod control;
-pub mod counters;
-pub mod doctor;
+mod cli;
+mod clock;
+mod command;
+mod control;
+mod counters;
+mod doctor;
 mod embedded;
-pub mod event;
-pub mod export;
-pub mod loader;
-pub mod model;
-pub mod moment;
+mod event;
+mod export;
+mod loader;
+mod model;
+mod moment;
 mod output;
-pub mod postmortem;
-pub mod runtime;
-pub mod session;
-pub mod snapshot;
-pub mod source;
-pub mod store;
-pub mod target;
-pub mod text;
-pub mod view;
+mod postmortem;
+mod privileges;
+mod progress;
+mod runtime;
+mod session;
+mod snapshot;
+mod source;
+mod store;
+mod target;
+mod text;
+mod view;
+
+pub use self::cli::main;
+
+/// For this package's tests and benchmark, which make up recordings and read them back.
+pub mod testing {
+    pub use crate::clock::{SECOND_NS, now_ns, read_ns};
+    pub use crate::event::*;
+    pub use crate::model::Model;
+    pub use crate::postmortem::{Folded, Verdict};
+    pub use crate::source::file::Playback;
+    pub use crate::store::synthetic::{PID, START_NS, Stream};
+    pub use crate::store::{Options, Recorder, Recording, Window};
+}
 
 /// Writes a line to stderr. Unlike `eprintln!`, it outlives a terminal that has hung up.
 macro_rules! warn_user {

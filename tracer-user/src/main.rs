@@ -1,5 +1,5 @@
 //! The `hsatop` program.
 
 fn main() -> std::process::ExitCode {
-    hsatop::cli::main()
+    hsatop::main()
 }

@@ -7,6 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::privileges::invoking_ids;
+
 /// A new, empty file, or else a character device such as `/dev/null`.
 ///
 /// An existing file is replaced by name and never written through, so a link planted at `path`
@@ -63,9 +65,8 @@ pub fn create_directory(path: &Path) -> Result<()> {
 }
 
 fn give_to_invoking_user(file: &File) {
-    let id = |name| std::env::var(name).ok()?.parse().ok();
-    if rustix::process::geteuid().is_root() {
+    if let Some((uid, gid)) = invoking_ids() {
         // Some file systems have no owners, or deny this to root. The data matters more.
-        let _ = fchown(file, id("SUDO_UID"), id("SUDO_GID"));
+        let _ = fchown(file, Some(uid.as_raw()), Some(gid.as_raw()));
     }
 }

@@ -5,10 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::Arc;
 
-use hsatop::clock::SECOND_NS;
-use hsatop::event::*;
-use hsatop::store::synthetic::{PID, START_NS, Stream};
-use hsatop::store::{Options, Recorder};
+use hsatop::testing::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

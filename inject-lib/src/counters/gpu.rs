@@ -8,25 +8,13 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 
 use tracer_common::counters::Gpu;
+use tracer_common::hsa::attribute::agent::*;
 
 use crate::agents::Agent;
 
-/// `hsa_agent_info_t` and `hsa_amd_agent_info_t`.
-const WAVEFRONT_SIZE: u32 = 6;
-const COMPUTE_UNIT_COUNT: u32 = 0xA002;
-const DRIVER_NODE_ID: u32 = 0xA004;
-const BDFID: u32 = 0xA006;
-const MAX_WAVES_PER_CU: u32 = 0xA00A;
-const NUM_SIMDS_PER_CU: u32 = 0xA00B;
-const NUM_SHADER_ENGINES: u32 = 0xA00C;
-const NUM_SHADER_ARRAYS_PER_SE: u32 = 0xA00D;
-const DOMAIN: u32 = 0xA00F;
-const NUM_XCC: u32 = 0xA111;
-const DRIVER_UID: u32 = 0xA112;
-
 /// Zero if this runtime does not know the attribute.
 fn attribute(agent: u64, attribute: u32) -> u32 {
-    // SAFETY: the agent is live, and each attribute above is a 32-bit integer.
+    // SAFETY: the agent is live, and each attribute asked for here is a 32-bit integer.
     unsafe { crate::hsa::info(id!(hsa_agent_get_info), agent, attribute) }.unwrap_or(0)
 }
 

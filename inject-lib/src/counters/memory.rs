@@ -5,6 +5,7 @@
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use tracer_common::hsa::attribute::pool::KERNARG;
 use tracer_common::hsa::signal;
 
 use crate::agents::global_pools;
@@ -106,7 +107,6 @@ impl Arena {
 
 /// The uncached pool, which the runtime keeps its own PM4 commands in.
 fn kernarg_pool(runtime: &Runtime) -> Option<u64> {
-    const KERNARG: u64 = 1;
     let cpus = runtime.agents.iter().filter(|agent| !agent.is_gpu);
     let found = cpus
         .flat_map(global_pools)

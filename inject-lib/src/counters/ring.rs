@@ -4,13 +4,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tracer_common::hsa::packet::{self, Packet};
+use tracer_common::hsa::packet::{self, Packet, SYSTEM_FENCES};
 use tracer_common::hsa::queue;
 
 use super::memory::Signal;
-
-/// Acquire and release at system scope, so that the host sees results when it sees the signal.
-const SYSTEM_FENCES: u16 = 2 << 9 | 2 << 11;
 
 /// A packet to append. All wait for what precedes them in their queue.
 pub struct Entry<'a> {

@@ -1,8 +1,11 @@
-//! The memory layouts that the runtime shares with the GPU: packets, queues and signals.
+//! The runtime's attribute numbers, and the memory layouts that it shares with the GPU: packets,
+//! queues and signals.
 //!
 //! Each type decodes a copy of the bytes, so that it serves both inside a target and for what
 //! is read from outside.
 
+pub mod aqlprofile;
+pub mod attribute;
 pub mod packet;
 pub mod queue;
 pub mod signal;

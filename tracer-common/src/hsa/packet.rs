@@ -13,6 +13,8 @@ pub const BARRIER_OR: u8 = 5;
 
 /// The header bit that holds a packet back until all earlier ones of its queue have ended.
 pub const BARRIER_BIT: u16 = 1 << 8;
+/// Acquire and release at system scope, so that the host sees results when it sees the signal.
+pub const SYSTEM_FENCES: u16 = 2 << 9 | 2 << 11;
 
 /// Formats of AMD's vendor packets, in byte 2.
 const FORMAT_PM4: u8 = 1;

@@ -12,10 +12,10 @@ use crate::counters::definitions::{Definitions, Meaning};
 use crate::counters::presets::{PRESETS, Preset};
 use crate::counters::selection::Selection;
 use crate::event::Pid;
-use crate::export::jsonl;
 use crate::source::driver::{Roots, topology};
 use crate::target::Target;
 use crate::text::printable;
+use crate::view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -99,7 +99,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let mut out = io::BufWriter::new(io::stdout().lock());
     if args.json {
-        jsonl::write_line(&mut out, &listing)?;
+        json::write(&mut out, &listing)?;
     } else {
         listing.write(&mut out)?;
     }

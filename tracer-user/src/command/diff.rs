@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::report::Style;
-use crate::export::jsonl;
 use crate::moment::Moment;
 use crate::postmortem::{Folded, diff::Diff};
 use crate::store::{Recording, WindowArgs};
+use crate::view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     let diff = Diff::of(&a, &b)?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.style.json {
-        jsonl::write_line(&mut out, &diff)?;
+        json::write(&mut out, &diff)?;
     } else {
         diff.write(&mut out, args.style.extent())?;
     }

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::doctor::{Check, Status, machine, self_test};
-use crate::export::jsonl;
 use crate::source::driver::Roots;
 use crate::text::printable;
+use crate::view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let mut out = io::stdout().lock();
     if args.json {
-        jsonl::write_line(&mut out, &summary)?;
+        json::write(&mut out, &summary)?;
     } else {
         write_text(&mut out, &summary)?;
     }

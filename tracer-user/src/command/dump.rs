@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::export::{jsonl, lines};
+use crate::export::lines;
 use crate::store::{Recording, WindowArgs};
+use crate::view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,7 +26,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let start_ns = recording.span().0;
     let print = |event| match args.json {
-        true => jsonl::write_line(&mut out, &event),
+        true => json::write(&mut out, &event),
         false => lines::write(&mut out, &event, start_ns),
     };
     reader.drain(print, |_| {})?;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::doctor::machine;
 use crate::event::{Event, Kind};
+use crate::privileges;
 use crate::session::{
     Collector, Interrupt, Launched, ScopeArgs, SourceArgs, echo_notices, parse_seconds,
 };
@@ -74,7 +74,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     );
     args.scope.attach |= args.sources.needs_attach();
     if !args.scope.attach {
-        machine::privileges().context("cannot record")?;
+        privileges::check().context("cannot record")?;
     }
     let (held, launched) = hold_command(&args)?.unzip();
     args.scope.pids.extend(held.as_ref().map(Held::pid));

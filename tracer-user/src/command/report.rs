@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::export::jsonl;
 use crate::postmortem::{Folded, Verdict, render};
 use crate::store::{Recording, WindowArgs};
+use crate::view::json;
 use crate::view::text::Extent;
 
 #[derive(Debug, clap::Args)]
@@ -67,7 +67,7 @@ pub fn run(args: Args) -> Result<()> {
     verdict.complete_findings(&mut files);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.style.json {
-        jsonl::write_line(&mut out, &render::json(&files, &verdict)?)?;
+        json::write(&mut out, &render::json(&files, &verdict)?)?;
     } else {
         render::write(&mut out, &files, &verdict, args.style.extent())?;
     }

@@ -1,19 +1,21 @@
 //! Checks that start nothing.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::thread::{CapabilitySet, capabilities};
+use tracer_common::hsa::aqlprofile::{NAMES, PLACES, Place};
 
 use super::{Check, Status};
+use crate::privileges;
 use crate::source::driver::{self, Roots};
 use crate::source::{probe, process};
 
 pub fn checks(roots: &Roots) -> Vec<Check> {
     let runtimes = process::installed_runtimes();
+    let enough = |()| "enough to probe and to read other processes".to_owned();
     let mut checks = vec![
-        Check::required("privileges", privileges()),
+        Check::required("privileges", privileges::check().map(enough)),
         Check::required(
             "lockdown",
             lockdown(&read(roots.sysfs_root.join("kernel/security/lockdown"))),
@@ -44,23 +46,6 @@ pub fn checks(roots: &Roots) -> Vec<Check> {
 /// A setting that the kernel does not have reads as empty.
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default()
-}
-
-pub fn privileges() -> Result<String> {
-    let held = capabilities(None)?.effective;
-    let mut needed = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
-    if !held.contains(CapabilitySet::SYS_ADMIN) {
-        needed |= CapabilitySet::BPF | CapabilitySet::PERFMON;
-    }
-    let missing = (needed - held)
-        .iter_names()
-        .map(|(name, _)| format!("CAP_{name}"));
-    let missing = missing.collect::<Vec<_>>().join(", ");
-    ensure!(
-        missing.is_empty(),
-        "lacking {missing}: run hsatop with sudo, and in a container with --privileged --pid=host"
-    );
-    Ok("enough to probe and to read other processes".to_owned())
 }
 
 fn lockdown(setting: &str) -> Result<String> {
@@ -124,25 +109,40 @@ fn list_runtimes(runtimes: &[PathBuf]) -> Result<String> {
     Ok(paths.collect::<Vec<_>>().join(", "))
 }
 
+/// The file that the injected library would load, in a process with one of these runtimes and
+/// with our environment.
 pub(super) fn aqlprofile(runtimes: &[PathBuf]) -> Result<String> {
-    const NAME: &str = "libhsa-amd-aqlprofile64.so";
-    let named = std::env::var_os("HSATOP_AQLPROFILE").map(PathBuf::from);
-    let searched = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let beside = runtimes
-        .iter()
-        .filter_map(|runtime| runtime.parent().map(Path::to_owned));
-    let places = named
-        .into_iter()
-        .chain(beside)
-        .chain(std::env::split_paths(&searched));
-    let found = places
-        .chain(["/opt/rocm/lib".into()])
-        .flat_map(|place| [place.join(format!("{NAME}.1")), place.join(NAME), place])
-        .find(|path| path.is_file());
-    let found = found.context(
-        "not found, so no hardware counters unless a job brings its own: install \
-         hsa-amd-aqlprofile, or set HSATOP_AQLPROFILE",
-    )?;
+    let first_in = |directory: PathBuf| {
+        let mut files = NAMES.iter().map(|name| directory.join(name));
+        files.find(|file| file.is_file())
+    };
+    let directories = |place| -> Vec<PathBuf> {
+        match place {
+            Place::BesideRuntime => Vec::from_iter(runtimes.iter().map(|it| it.with_file_name(""))),
+            Place::LibraryPath => process::library_path().collect(),
+            Place::Prefix(name) => {
+                Vec::from_iter(env::var_os(name).map(|it| Path::new(&it).join("lib")))
+            }
+            Place::Directory(path) => vec![path.into()],
+        }
+    };
+    let found = match env::var_os("HSATOP_AQLPROFILE").map(PathBuf::from) {
+        Some(file) if file.is_file() => file,
+        Some(named) => first_in(named.clone()).with_context(|| {
+            format!(
+                "not at {}, so no hardware counters: correct or unset HSATOP_AQLPROFILE",
+                named.display()
+            )
+        })?,
+        None => PLACES
+            .into_iter()
+            .flat_map(directories)
+            .find_map(first_in)
+            .context(
+                "not found, so no hardware counters unless a job brings its own: install \
+             hsa-amd-aqlprofile, or set HSATOP_AQLPROFILE",
+            )?,
+    };
     Ok(found.display().to_string())
 }
 

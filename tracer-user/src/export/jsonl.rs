@@ -1,17 +1,13 @@
 //! One event a line, as JSON.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::{Exporter, Output, Scene};
 use crate::event::Event;
-
-pub fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
-    out.write_all(b"\n")
-}
+use crate::view::json;
 
 pub(super) struct Jsonl(pub Output);
 
@@ -31,7 +27,7 @@ impl Exporter for Jsonl {
             host: &scene.host.hostname,
             realtime_ns: scene.clock.realtime_ns(event.time_ns),
         };
-        Ok(write_line(&mut self.0, &line)?)
+        Ok(json::write(&mut self.0, &line)?)
     }
 
     fn finish(mut self: Box<Self>, _: &Scene) -> Result<Vec<String>> {

@@ -1,7 +1,7 @@
 //! Recordings in other tools' formats. Each exporter streams: its memory does not grow with the
 //! length of the recording.
 
-pub mod jsonl;
+mod jsonl;
 pub mod lines;
 mod parquet;
 mod rocprof;
@@ -13,12 +13,12 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use self::scene::Scene;
 use self::timeline::{Chrome, Perfetto, Timeline};
 use crate::event::{Event, Pid};
 use crate::output::create_file;
+use crate::progress::Progress;
 use crate::store::{Reader, Recording, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -120,7 +120,7 @@ fn check_pids(recording: &Recording, request: &Request) -> Result<()> {
 fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Exporter>) -> Result<()> {
     let mut scene = Scene::new(recording, request.window);
     let mut reader = recording.read(request.window);
-    let progress = progress_bar();
+    let progress = Progress::new();
     let take = |event: Event| {
         if event
             .pid
@@ -131,28 +131,12 @@ fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Export
         scene.observe(&event);
         exporter.event(&event, &scene)
     };
-    reader.drain(take, |reader| show_progress(&progress, reader))?;
+    reader.drain(take, |reader| progress.show(reader))?;
     let remarks = exporter.finish(&scene)?;
-    progress.finish_and_clear();
+    drop(progress);
     reader.warn();
     for remark in scene.losses().chain(remarks) {
         crate::warn!("{remark}");
     }
     Ok(())
-}
-
-/// On stderr, if that is a terminal.
-pub fn progress_bar() -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}% {eta} left");
-    ProgressBar::new(1)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_finish(ProgressFinish::AndClear)
-}
-
-pub fn show_progress(bar: &ProgressBar, reader: &Reader) {
-    let (done, all) = reader.progress();
-    bar.update(|state| {
-        state.set_len(all);
-        state.set_pos(done);
-    });
 }

@@ -10,6 +10,7 @@ use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
 use bytemuck::{Pod, Zeroable};
+use tracer_common::PAGE_BYTES;
 
 use super::mailbox::{self, Letter};
 use super::objects::{Object, Objects};
@@ -17,7 +18,6 @@ use super::{DEADLINE, Refusal};
 use crate::target::Elf;
 
 const STUB_BYTES: usize = 808;
-const PAGE_BYTES: u64 = 4096;
 const POLL_NS: u128 = 200_000;
 
 /// What a function may use below its stack pointer.

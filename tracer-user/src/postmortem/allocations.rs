@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::Serialize;
+use tracer_common::PAGE_BYTES;
 
 use crate::event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace};
 
-/// The GPU reports the page of a fault, not its byte.
-const PAGE_BYTES: u64 = 4096;
 /// Anything further from the fault says nothing about it.
 pub const NEARBY_BYTES: u64 = 64 << 20;
 const MOST_FREED: usize = 1024;
@@ -44,6 +43,7 @@ pub struct Neighbour {
 impl Neighbour {
     fn new(change: &MemoryChange, fault: u64) -> Option<Self> {
         let (relation, distance_bytes) = match (fault.checked_sub(change.address), change.bytes) {
+            // The GPU reports the page of a fault, not its byte.
             (None, _) if change.address / PAGE_BYTES == fault / PAGE_BYTES => (Relation::Inside, 0),
             (None, _) => (Relation::BeforeStart, change.address - fault),
             (Some(offset), Some(bytes)) if offset < bytes => (Relation::Inside, offset),

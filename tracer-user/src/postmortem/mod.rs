@@ -11,6 +11,7 @@ pub use self::verdict::Verdict;
 use crate::event::{Dispatch, Event, Pid, Submit};
 use crate::model::Model;
 use crate::moment::WallClock;
+use crate::progress::Progress;
 use crate::snapshot::Snapshot;
 use crate::source::file::Playback;
 use crate::store::{Reader, Recording, Sink, Window};
@@ -33,7 +34,7 @@ impl Folded {
     pub fn new(recording: &Recording, window: Window) -> Self {
         let mut playback = Playback::of(recording, window);
         let mut model = Totals::default();
-        let progress = crate::export::progress_bar();
+        let progress = Progress::new();
         loop {
             let (done, all) = playback.reader().progress();
             let has_more = match all - done {
@@ -43,7 +44,7 @@ impl Folded {
             if !has_more {
                 break;
             }
-            crate::export::show_progress(&progress, playback.reader());
+            progress.show(playback.reader());
         }
         Self {
             recording: recording.clone(),

@@ -4,7 +4,8 @@ use std::ffi::CString;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::Result;
-use tracer_common::hsa::packet::{BARRIER_BIT, DISPATCH};
+use tracer_common::hsa::attribute::system::TIMESTAMP_FREQUENCY;
+use tracer_common::hsa::packet::{BARRIER_BIT, DISPATCH, SYSTEM_FENCES};
 use tracer_common::hsa::queue;
 
 use super::{Agent, Hsa, Pool, address};
@@ -13,7 +14,6 @@ const PROFILE_BASE: u64 = 0;
 const ROUND_TO_NEAREST: u64 = 2;
 const SYMBOL_KERNEL_OBJECT: u32 = 22;
 const CONDITION_LESS: u64 = 2;
-const SYSTEM_FENCES: u16 = 2 << 9 | 2 << 11;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Signal(u64);
@@ -112,13 +112,12 @@ impl Hsa {
     }
 
     fn system_ticks_per_second(self) -> Result<u64> {
-        const TIMESTAMP_FREQUENCY: u64 = 3;
         let mut frequency = 0_u64;
         // SAFETY: the attribute is 64 bits wide.
         unsafe {
             self.check(
                 "hsa_system_get_info",
-                &[TIMESTAMP_FREQUENCY, address(&mut frequency)],
+                &[TIMESTAMP_FREQUENCY.into(), address(&mut frequency)],
             )
         }?;
         Ok(frequency)

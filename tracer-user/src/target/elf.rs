@@ -10,12 +10,12 @@ use std::os::unix::fs::FileExt;
 use object::elf::{FileHeader64, PT_LOAD, ProgramHeader64, SHT_DYNSYM, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader as _, Sym as _};
 use object::{LittleEndian as LE, Pod, pod};
+use tracer_common::PAGE_BYTES;
 
 use super::{Mapping, invalid};
 
 const MAX_TABLE_BYTES: u64 = 32 << 20;
 const MAX_NAME_BYTES: usize = 1024;
-const PAGE_BYTES: u64 = 4096;
 
 /// A program header.
 #[derive(Clone, Copy, Debug)]

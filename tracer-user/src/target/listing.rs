@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use rustix::fs::{Dir, OFlags, readlinkat};
+use tracer_common::PAGE_BYTES;
 
 use super::{DIRECTORY, Target};
 
@@ -41,14 +42,12 @@ impl Target {
 pub(crate) struct PageMap(File);
 
 impl PageMap {
-    pub(crate) const PAGE_BYTES: u64 = 4096;
-
     /// The addresses of the resident pages among `pages` from `start`. The caller bounds `pages`.
     pub(crate) fn resident(&self, start: u64, pages: u64) -> io::Result<Vec<u64>> {
         let mut entries = vec![[0; 8]; pages as usize];
-        let offset = start / Self::PAGE_BYTES * 8;
+        let offset = start / PAGE_BYTES * 8;
         self.0.read_exact_at(entries.as_flattened_mut(), offset)?;
-        let addresses = (start..).step_by(Self::PAGE_BYTES as usize);
+        let addresses = (start..).step_by(PAGE_BYTES as usize);
         let present = |(entry, address)| (u64::from_le_bytes(entry) >> 63 == 1).then_some(address);
         Ok(entries
             .into_iter()

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, mem};
 
-const NAMES: [&str; 2] = ["libhsa-amd-aqlprofile64.so.1", "libhsa-amd-aqlprofile64.so"];
+use tracer_common::hsa::aqlprofile::{NAMES, PLACES, Place};
 
 /// It is never closed.
 pub struct Loaded {
@@ -48,25 +48,21 @@ pub fn load(named: Option<&str>, runtime_path: &CStr) -> Result<Loaded, String> 
 }
 
 fn candidates(named: Option<&Path>, runtime_path: &CStr) -> Vec<PathBuf> {
-    let directories = match named {
-        Some(file) if !file.is_dir() => return vec![file.to_owned()],
-        Some(directory) => vec![Some(directory.to_owned())],
-        None => vec![
-            Path::new(OsStr::from_bytes(runtime_path.to_bytes()))
-                .parent()
-                .map(Path::to_owned),
-            // A bare name has the dynamic loader search.
-            Some(PathBuf::new()),
-            variable("ROCM_PATH").map(|prefix| prefix.join("lib")),
-            Some("/opt/rocm/lib".into()),
-            Some("/opt/rocm/hsa-amd-aqlprofile/lib".into()),
-        ],
+    let runtime = Path::new(OsStr::from_bytes(runtime_path.to_bytes()));
+    let directory = |place| match place {
+        Place::BesideRuntime => runtime.parent().map(Path::to_owned),
+        // A bare name has the dynamic loader search.
+        Place::LibraryPath => Some(PathBuf::new()),
+        Place::Prefix(name) => variable(name).map(|prefix| prefix.join("lib")),
+        Place::Directory(path) => Some(path.into()),
     };
-    directories
-        .into_iter()
-        .flatten()
-        .flat_map(|directory| NAMES.map(|name| directory.join(name)))
-        .collect()
+    let directories: Vec<_> = match named {
+        Some(file) if !file.is_dir() => return vec![file.to_owned()],
+        Some(directory) => vec![directory.to_owned()],
+        None => PLACES.into_iter().filter_map(directory).collect(),
+    };
+    let files = |directory: PathBuf| NAMES.map(|name| directory.join(name));
+    directories.into_iter().flat_map(files).collect()
 }
 
 fn open(path: &Path) -> Result<Loaded, String> {

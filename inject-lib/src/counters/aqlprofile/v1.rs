@@ -4,6 +4,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tracer_common::counters::Gpu;
+use tracer_common::hsa::attribute::agent;
 use tracer_common::hsa::packet::Packet;
 
 use super::find::Loaded;
@@ -176,12 +177,11 @@ impl Api {
 /// What would make the library abort or crash on its first call.
 fn hazard(api: &Api) -> Option<&'static str> {
     const AQLPROFILE_EXTENSION: u16 = 0x202;
-    const AGENT_NAME: u32 = 0;
     let mut scratch = [0_u64; 32];
     let place = scratch.as_mut_ptr();
     let reaches_runtime = api
         .linked_agent_info
-        .is_none_or(|get_info| get_info(api.agent, AGENT_NAME, place) == 0);
+        .is_none_or(|get_info| get_info(api.agent, agent::NAME, place) == 0);
     // SAFETY: the scratch is larger than the table.
     let is_found_by_name = unsafe {
         hsa!(hsa_system_get_major_extension_table(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Serialize;
+use tracer_common::hsa::attribute;
 
 use crate::event::GpuIndex;
 use crate::runtime::{self, Hsa};
@@ -47,27 +48,6 @@ pub struct Pool {
     pub bytes: Option<u64>,
 }
 
-/// Values of `hsa_agent_info_t` and `hsa_amd_agent_info_t`.
-mod attribute {
-    pub const NAME: u32 = 0;
-    pub const WAVEFRONT_SIZE: u32 = 6;
-    pub const QUEUES_MAX: u32 = 12;
-    pub const QUEUE_MIN_SIZE: u32 = 13;
-    pub const QUEUE_MAX_SIZE: u32 = 14;
-    pub const NODE: u32 = 16;
-    pub const DEVICE: u32 = 17;
-    pub const COMPUTE_UNIT_COUNT: u32 = 0xA002;
-    pub const MAX_CLOCK_FREQUENCY: u32 = 0xA003;
-    pub const BDFID: u32 = 0xA006;
-    pub const PRODUCT_NAME: u32 = 0xA009;
-    pub const MAX_WAVES_PER_CU: u32 = 0xA00A;
-    pub const NUM_SIMDS_PER_CU: u32 = 0xA00B;
-    pub const NUM_SHADER_ENGINES: u32 = 0xA00C;
-    pub const NUM_SHADER_ARRAYS_PER_SE: u32 = 0xA00D;
-    pub const DOMAIN: u32 = 0xA00F;
-    pub const NUM_XCC: u32 = 0xA111;
-}
-
 /// The driver's `nodes` add a GPU's physical index and what the runtime does not tell.
 pub fn of_runtime(hsa: Hsa, nodes: &[Node]) -> Result<Vec<Agent>> {
     let mut agents = hsa
@@ -100,7 +80,7 @@ pub fn of_runtime(hsa: Hsa, nodes: &[Node]) -> Result<Vec<Agent>> {
 }
 
 fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
-    use attribute::*;
+    use attribute::agent::*;
     let number = |attribute| hsa.agent_info::<u32>(agent, attribute).ok();
     let count = |attribute| number(attribute).filter(|&count| count != 0);
     let text = |attribute| {
@@ -144,8 +124,9 @@ fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
     })
 }
 
-/// The attributes are those of `hsa_amd_memory_pool_info_t`.
 fn ask_pool(hsa: Hsa, pool: runtime::Pool) -> Pool {
+    use attribute::pool::{GLOBAL_FLAGS, SEGMENT, SIZE};
+
     const SEGMENTS: [&str; 4] = ["global", "readonly", "private", "group"];
     const FLAGS: [&str; 4] = [
         "kernarg",
@@ -154,8 +135,8 @@ fn ask_pool(hsa: Hsa, pool: runtime::Pool) -> Pool {
         "extended fine-grained",
     ];
     let number = |attribute| hsa.pool_info::<u32>(pool, attribute).ok();
-    let segment = number(0).and_then(|segment| SEGMENTS.get(segment as usize));
-    let flags = number(1).unwrap_or(0);
+    let segment = number(SEGMENT).and_then(|segment| SEGMENTS.get(segment as usize));
+    let flags = number(GLOBAL_FLAGS).unwrap_or(0);
     Pool {
         segment: segment.unwrap_or(&"unknown"),
         flags: (0..)
@@ -163,7 +144,7 @@ fn ask_pool(hsa: Hsa, pool: runtime::Pool) -> Pool {
             .filter(|(bit, _)| flags >> bit & 1 == 1)
             .map(|(_, flag)| flag)
             .collect(),
-        bytes: hsa.pool_info(pool, 2).ok(),
+        bytes: hsa.pool_info(pool, SIZE).ok(),
     }
 }
 

@@ -7,11 +7,11 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 
 use self::agent::Agent;
-use crate::export::jsonl;
 use crate::runtime::Hsa;
 use crate::source::driver::{self, Roots};
 use crate::source::process::installed_runtimes;
 use crate::text::{self, printable};
+use crate::view::json;
 use crate::warn;
 
 #[derive(Debug, clap::Args)]
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut out = io::stdout().lock();
     if args.json {
         let listing = serde_json::json!({ "source": source, "agents": agents });
-        return Ok(jsonl::write_line(&mut out, &listing)?);
+        return Ok(json::write(&mut out, &listing)?);
     }
     let blocks: Vec<_> = agents.iter().map(describe).collect();
     Ok(write!(out, "{}", blocks.join("\n"))?)

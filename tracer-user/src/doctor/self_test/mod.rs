@@ -5,6 +5,7 @@ mod code_object;
 mod subject;
 pub mod workload;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -19,7 +20,6 @@ use crate::model::Model;
 use crate::session::{Collector, ScopeArgs, SourceArgs};
 use crate::snapshot::Process;
 use crate::source::driver::Roots;
-use crate::source::process;
 use crate::text;
 
 const DISPATCHES: u64 = 2 * PAIRS;
@@ -34,8 +34,12 @@ pub fn checks(roots: &Roots) -> Vec<Check> {
         Err(error) => return vec![Check::required("test workload", Err(error))],
     };
     let running = format!("running on {}", subject.gfx);
-    let mut trial = Trial { subject, roots };
-    let counters = |trial: &mut Trial| match machine::aqlprofile(&process::installed_runtimes()) {
+    let mut trial = Trial {
+        subject,
+        roots,
+        runtimes: Vec::new(),
+    };
+    let counters = |trial: &mut Trial| match machine::aqlprofile(&trial.runtimes) {
         Ok(_) => Check::required("test counters", trial.counters()),
         Err(_) => Check::optional(
             "test counters",
@@ -54,6 +58,8 @@ pub fn checks(roots: &Roots) -> Vec<Check> {
 struct Trial<'a> {
     subject: Subject,
     roots: &'a Roots,
+    /// Those that the workload has been seen to use.
+    runtimes: Vec<PathBuf>,
 }
 
 impl Trial<'_> {
@@ -139,7 +145,8 @@ impl Trial<'_> {
             batch.drain(..).for_each(|event| model.fold(event));
             model.snapshot().processes.pop().unwrap_or_default()
         };
-        wait_for(&mut step, |seen| !seen.queues.is_empty());
+        let seen = wait_for(&mut step, |seen| !seen.queues.is_empty());
+        self.runtimes = seen.runtimes.iter().map(|it| (&it.path).into()).collect();
         let truth = self.subject.run_batch(|| drop(step()))?;
         Ok((wait_for(&mut step, is_complete), truth))
     }

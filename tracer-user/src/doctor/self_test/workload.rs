@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use tracer_common::hsa::attribute::{agent, pool};
 
 use super::code_object::{self, KERNEL};
 use crate::runtime::{Agent, Hsa, Pool, Queue};
@@ -31,7 +32,7 @@ pub fn run() -> Result<()> {
     let hsa = Hsa::start(process::installed_runtimes())?;
     let agents = hsa.agents()?;
     let gpu = first_gpu(hsa, &agents)?;
-    let gfx = hsa.agent_text(gpu, AGENT_NAME)?;
+    let gfx = hsa.agent_text(gpu, agent::NAME)?;
     let code_object = code_object::for_processor(&gfx)?.leak();
     let queue = hsa.queue(gpu, 256, arguments_pool(hsa, &agents)?, code_object, KERNEL)?;
     say(&gfx)?;
@@ -42,22 +43,17 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-const AGENT_NAME: u32 = 0;
-const AGENT_DEVICE: u32 = 17;
-const DEVICE_GPU: u32 = 1;
-const POOL_GLOBAL_FLAGS: u32 = 1;
-const FLAG_KERNEL_ARGUMENTS: u32 = 1;
-
 fn first_gpu(hsa: Hsa, agents: &[Agent]) -> Result<Agent> {
-    let is_gpu = |agent: &&Agent| hsa.agent_info(**agent, AGENT_DEVICE).ok() == Some(DEVICE_GPU);
+    let is_gpu =
+        |agent: &&Agent| hsa.agent_info(**agent, agent::DEVICE).ok() == Some(agent::DEVICE_GPU);
     let gpu = agents.iter().find(is_gpu).copied();
     gpu.context("the runtime offers no GPU: see what `rocminfo` says, and ROCR_VISIBLE_DEVICES")
 }
 
 fn arguments_pool(hsa: Hsa, agents: &[Agent]) -> Result<Pool> {
     let mut pools = agents.iter().flat_map(|&agent| hsa.pools(agent)).flatten();
-    let flags = |pool: Pool| hsa.pool_info::<u32>(pool, POOL_GLOBAL_FLAGS).unwrap_or(0);
-    let pool = pools.find(|&pool| flags(pool) & FLAG_KERNEL_ARGUMENTS != 0);
+    let flags = |pool: Pool| hsa.pool_info::<u64>(pool, pool::GLOBAL_FLAGS).unwrap_or(0);
+    let pool = pools.find(|&pool| flags(pool) & pool::KERNARG != 0);
     pool.context("the runtime has no memory pool for kernel arguments")
 }
 

@@ -21,7 +21,7 @@ use tracer_common::shared::SOCKET_VARIABLE;
 
 use super::{AttachConfig, Attachment};
 use crate::embedded::INJECT_LIB;
-use crate::source::launch::invoking_user;
+use crate::privileges::invoking_ids;
 use crate::target::Target;
 
 const LIBRARY: &str = "libhsatop_inject.so";
@@ -49,7 +49,7 @@ impl Preload {
         let listener = UnixListener::bind(&socket)
             .with_context(|| format!("cannot listen on {}", socket.display()))?;
         fs::set_permissions(&socket, Permissions::from_mode(0o600))?;
-        chown(&socket, invoking_user().map(|user| user.uid.as_raw()), None)?;
+        chown(&socket, invoking_ids().map(|(uid, _)| uid.as_raw()), None)?;
         fs::set_permissions(&directory, Permissions::from_mode(0o711))?;
 
         let (arrived, arrivals) = mpsc::channel();

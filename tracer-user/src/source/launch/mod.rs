@@ -11,11 +11,12 @@ use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
-use nix::unistd::{Gid, Uid, User, geteuid, getgrouplist};
+use nix::unistd::{User, getgrouplist};
 
 use self::gate::Credentials;
 use super::process::{is_runtime_name, runtimes_in};
 use crate::event::Pid;
+use crate::privileges::{invoking_ids, invoking_user};
 
 /// A process that will run the command once released. If this is dropped, it never does.
 pub struct Held {
@@ -126,20 +127,6 @@ fn find_program(word: &OsStr) -> Option<PathBuf> {
     env::split_paths(&path)
         .map(|directory| directory.join(word))
         .find(is_program)
-}
-
-/// Who ran sudo, if hsatop runs under it.
-pub fn invoking_user() -> Option<User> {
-    User::from_uid(invoking_ids()?.0).ok()?
-}
-
-/// Known even for a user whom the password file lacks.
-pub fn invoking_ids() -> Option<(Uid, Gid)> {
-    let number = |name| env::var(name).ok()?.parse::<u32>().ok();
-    let uid = Uid::from_raw(number("SUDO_UID").filter(|_| geteuid().is_root())?);
-    let gid = number("SUDO_GID").map(Gid::from_raw);
-    let gid = gid.or_else(|| Some(User::from_uid(uid).ok()??.gid));
-    Some((uid, gid.unwrap_or(Gid::from_raw(uid.as_raw()))))
 }
 
 fn invoking_credentials(user: Option<&User>) -> Result<Option<Credentials>> {

@@ -1,8 +1,10 @@
 //! A thread's registers and the top of its stack, taken without stopping it.
 
+use tracer_common::PAGE_BYTES;
+
 use crate::event::Pid;
 use crate::source::probe::Registers;
-use crate::target::{PageMap, Target};
+use crate::target::Target;
 
 const STACK_BYTES: usize = 24 << 10;
 
@@ -23,10 +25,7 @@ pub(super) fn of_sleeper(target: &Target, tid: Pid) -> Option<Glimpse> {
     let mut stack = Vec::new();
     while stack.len() < STACK_BYTES
         && let Some(address) = sp.checked_add(stack.len() as u64)
-        && let Ok(page) = memory.bytes(
-            address,
-            (PageMap::PAGE_BYTES - address % PageMap::PAGE_BYTES) as usize,
-        )
+        && let Ok(page) = memory.bytes(address, (PAGE_BYTES - address % PAGE_BYTES) as usize)
     {
         stack.extend(page);
     }

@@ -7,12 +7,13 @@
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 
+use tracer_common::PAGE_BYTES;
+
 use super::queue::Found;
 use crate::clock::SECOND_NS;
 use crate::event::GpuInfo;
 use crate::target::{Mapping, Memory, PageMap, Target};
 
-const PAGE_BYTES: u64 = PageMap::PAGE_BYTES;
 const SMALL_MAPPING_BYTES: u64 = 64 << 10;
 const LARGEST_SWEPT_BYTES: u64 = 64 << 20;
 /// How many pages one scan, or one step of a sweep, looks at.

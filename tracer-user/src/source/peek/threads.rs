@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use tracer_common::PAGE_BYTES;
+
 use crate::clock::SECOND_NS;
 use crate::event::{Pid, ThreadState, Threads};
 use crate::source::identity::TICK_NS;
-use crate::target::{PageMap, Target};
+use crate::target::Target;
 
 const MAX_THREADS: usize = 1024;
 /// Over a shorter time, the clock tick would swamp a share of CPU.
@@ -69,7 +71,7 @@ impl ThreadWatch {
                 .zip(period_ns)
                 .map(|(ticks, ns)| cpu_share(ticks, stat.utime + stat.stime, ns)),
             // The kernel gives 0 once the main thread has left.
-            rss_bytes: Some(stat.rss * PageMap::PAGE_BYTES).filter(|&bytes| bytes != 0),
+            rss_bytes: Some(stat.rss * PAGE_BYTES).filter(|&bytes| bytes != 0),
             threads,
         })
     }

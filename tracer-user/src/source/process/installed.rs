@@ -16,14 +16,23 @@ const SYSTEM_DIRECTORIES: [&str; 5] = [
 
 /// The runtimes on `LD_LIBRARY_PATH`, under `ROCM_PATH` and `/opt/rocm*`, and the system's.
 pub fn installed_runtimes() -> Vec<PathBuf> {
-    let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let releases = entries(Path::new("/opt")).filter(|path| has_prefix(path, "rocm"));
     let prefixes = env::var_os("ROCM_PATH").map(PathBuf::from).into_iter();
     runtimes_in(
-        env::split_paths(&library_path)
+        named_directories()
             .chain(prefixes.chain(releases).map(|prefix| prefix.join("lib")))
             .chain(SYSTEM_DIRECTORIES.map(PathBuf::from)),
     )
+}
+
+/// Where the dynamic loader looks by default.
+pub fn library_path() -> impl Iterator<Item = PathBuf> {
+    named_directories().chain(SYSTEM_DIRECTORIES.map(PathBuf::from))
+}
+
+fn named_directories() -> impl Iterator<Item = PathBuf> {
+    let path = env::var_os("LD_LIBRARY_PATH");
+    Vec::from_iter(path.iter().flat_map(env::split_paths)).into_iter()
 }
 
 /// Each once, by its real path.

@@ -6,8 +6,8 @@ mod roster;
 mod runtime;
 mod tree;
 
-pub use self::installed::installed_runtimes;
 pub(super) use self::installed::{RUNTIME_NAME, is_runtime_name, runtimes_in};
+pub use self::installed::{installed_runtimes, library_path};
 pub(super) use self::roster::Roster;
 pub(super) use self::runtime::{
     MappedRuntime, RUNTIME_CODE_BYTES, Recogniser, RuntimeFile, could_be_runtime,
