@@ -1,5 +1,7 @@
 //! What a screen is made of.
 
+use std::sync::LazyLock;
+
 use super::timeline::Timeline;
 use crate::view::table::Table;
 use crate::view::table::fit::Fit;
@@ -154,8 +156,9 @@ impl Cursor {
     }
 }
 
-/// Tells apart panes of which a screen has a varying number.
+/// Tells apart panes of which a screen has a varying number, such as two for each GPU.
 pub fn numbered(index: usize) -> &'static str {
-    const NAMES: [&str; 8] = ["1", "2", "3", "4", "5", "6", "7", "8"];
-    NAMES[index % NAMES.len()]
+    static NAMES: LazyLock<Vec<String>> =
+        LazyLock::new(|| (1..=512).map(|number| number.to_string()).collect());
+    &NAMES[index % NAMES.len()]
 }

@@ -353,7 +353,14 @@ fn hardware_counters(app: &App, process: &Process) -> Vec<Band> {
     let tables = counters::of_process(process)
         .into_iter()
         .chain(counters::of_gpus(&app.snapshot));
-    let band = |(index, one)| table(index as u8, 4, numbered(index), one);
+    let band = |(index, one)| {
+        table(
+            u8::try_from(index).unwrap_or(u8::MAX),
+            4,
+            numbered(index),
+            one,
+        )
+    };
     tables.enumerate().map(band).collect()
 }
 

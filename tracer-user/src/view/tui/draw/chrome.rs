@@ -76,40 +76,56 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
     cost.right_aligned().render(area, buffer);
 }
 
+/// How much room the tabs take, the most first.
+#[derive(Clone, Copy, PartialEq)]
+enum TabSize {
+    Padded,
+    Whole,
+    /// Two of the names give up letters.
+    Short,
+    /// Only the current tab has its name.
+    Keys,
+}
+
 pub fn tabs(app: &mut App, area: Rect, buffer: &mut Buffer) {
-    let gap = if area.width >= 110 { " " } else { "" };
+    let row = |size| Screen::ALL.map(|entry| (entry.0, tab(entry, app.screen, size)));
+    let fits = |&size: &TabSize| {
+        let spaced: usize = row(size).iter().map(|(_, tab)| tab.width() + 1).sum();
+        spaced - 1 <= area.width.into()
+    };
+    let named = [TabSize::Padded, TabSize::Whole, TabSize::Short];
+    let tabs = row(named.into_iter().find(fits).unwrap_or(TabSize::Keys));
     app.tabs.clear();
     let mut x = area.x;
-    for (screen, key, name) in Screen::ALL {
-        let is_current = screen == app.screen;
-        // Eleven whole names need 85 columns, so two of them give up letters.
-        let name = match screen {
-            _ if area.width < 80 && !is_current => "",
-            Screen::Timeline if area.width < 85 => "Time",
-            Screen::Memory if area.width < 85 => "Mem",
-            _ => name,
-        };
-        let (key_style, name_style) = match is_current {
-            true => (theme::KEY.reversed(), theme::KEY.reversed()),
-            false => (theme::KEY, Style::new()),
-        };
-        let name = name
-            .strip_prefix('F')
-            .map_or(format!("{gap}{name}{gap}"), |rest| format!("{rest}{gap}"));
-        let tab = Line::from_iter([
-            Span::styled(format!("{gap}{key}"), key_style),
-            Span::styled(name, name_style),
-        ]);
-        let place = Rect {
-            x,
-            width: tab.width() as u16,
-            ..area
-        }
-        .intersection(area);
-        x += tab.width() as u16 + 1;
+    for (screen, tab) in tabs {
+        let width = tab.width() as u16;
+        let place = Rect { x, width, ..area }.intersection(area);
+        x += width + 1;
         tab.render(place, buffer);
         app.tabs.push((place, screen));
     }
+}
+
+fn tab((screen, key, name): (Screen, char, &str), current: Screen, size: TabSize) -> Line<'static> {
+    let gap = if size == TabSize::Padded { " " } else { "" };
+    let name = match (size, screen) {
+        (TabSize::Keys, _) if screen != current => "",
+        (TabSize::Short, Screen::Timeline) => "Time",
+        (TabSize::Short, Screen::Memory) => "Mem",
+        _ => name,
+    };
+    let (key_style, name_style) = match screen == current {
+        true => (theme::KEY.reversed(), theme::KEY.reversed()),
+        false => (theme::KEY, Style::new()),
+    };
+    // The key of Findings is its first letter.
+    let name = name
+        .strip_prefix('F')
+        .map_or(format!("{gap}{name}{gap}"), |rest| format!("{rest}{gap}"));
+    Line::from_iter([
+        Span::styled(format!("{gap}{key}"), key_style),
+        Span::styled(name, name_style),
+    ])
 }
 
 /// A replay's position, then whichever is due: a prompt, a message, or the process and keys.

@@ -155,6 +155,38 @@ fn pages_and_variants() {
 }
 
 #[test]
+fn no_width_cuts_a_tab() {
+    let idle = Arc::new(Snapshot::default());
+    for columns in 30..=120 {
+        let screen = Session::over(idle.clone(), (columns, 8)).press("f");
+        let tabs = screen.lines().nth(1).unwrap();
+        assert!(tabs.ends_with("findings"), "{columns}: {tabs}");
+        assert_eq!(tabs.contains("GPUs"), columns >= 76, "{columns}: {tabs}");
+    }
+}
+
+#[test]
+fn tab_reaches_the_counters_of_each_of_many_gpus() {
+    let mut crowded = Snapshot::clone(&machine::snapshot());
+    let sampled = |index| {
+        let mut gpu: Gpu = crowded.gpus[0].clone();
+        gpu.info.index = index;
+        gpu.counters.values.push(Default::default());
+        gpu
+    };
+    crowded.gpus = (0..12).map(sampled).collect();
+    let mut session = Session::over(crowded.into(), (80, 12));
+    session.press("8");
+    for gpu in 0..12 {
+        let screen = session.press("\t");
+        assert!(
+            screen.contains(&format!("Counters of GPU {gpu},")),
+            "{screen}"
+        );
+    }
+}
+
+#[test]
 fn batch_text() {
     let mut text = Vec::new();
     crate::view::text::write(&mut text, &machine::snapshot()).unwrap();
