@@ -101,6 +101,12 @@ fn json(command: &str, nodes: &[&Node], options: &[&str]) -> Value {
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
+/// One field of each item.
+fn each(list: &Value, field: &str) -> Value {
+    let items = list.as_array().expect("it is a list");
+    items.iter().map(|item| item[field].clone()).collect()
+}
+
 #[test]
 fn nodes_merge_on_wall_clock_time_although_their_pids_collide() {
     let mut young = Node::new("young", 50 * SECOND_NS);
@@ -112,9 +118,6 @@ fn nodes_merge_on_wall_clock_time_although_their_pids_collide() {
         .exit(500 * MS, Exit::Signal(9));
 
     let report = json("report", &[&young, &old], &[]);
-    let each = |list: &Value, field: &str| {
-        Value::from_iter(list.as_array().unwrap().iter().map(|it| it[field].clone()))
-    };
     assert_eq!(each(&report["processes"], "host"), json!(["young", "old"]));
     assert_eq!(each(&report["processes"], "dispatches"), json!([2, 2]));
     let verdict = &report["verdict"];
@@ -204,6 +207,34 @@ fn what_the_evidence_does_not_give_is_unknown() {
             .any(|line| line.split_whitespace().eq(["Address", "unknown"])),
         "{text}"
     );
+}
+
+#[test]
+fn a_failed_call_is_an_alarm_only_until_the_program_has_run_on() {
+    let alarms = |runs_on_seconds: u64| {
+        let counts = |failures| {
+            Kind::CallCounts(Box::new(CallCounts {
+                function: "hsa_amd_memory_pool_allocate".into(),
+                count: 5,
+                failures,
+                ..CallCounts::default()
+            }))
+        };
+        let end_ns = (1 + runs_on_seconds) * SECOND_NS;
+        let mut node = Node::new("node", START_NS);
+        node.add(SECOND_NS, counts(vec![(0x1008, 1)]))
+            .add(end_ns, counts(Vec::new()))
+            .exit(end_ns, Exit::Code(1));
+        let late = Event::of_machine(START_NS + 600 * SECOND_NS, Kind::Tick(Tick::default()));
+        node.events.push(late);
+        let process = &json("report", &[&node], &[])["processes"][0];
+        let stats = &process["calls"]["hsa_amd_memory_pool_allocate"];
+        assert_eq!(stats["failures"], json!({"4104": 1}));
+        assert_eq!(stats["last_failure_ns"], START_NS + SECOND_NS);
+        each(&process["findings"], "kind")
+    };
+    assert_eq!(alarms(59), json!(["failing-calls"]));
+    assert_eq!(alarms(61), json!([]));
 }
 
 #[test]

@@ -32,7 +32,7 @@ struct Function {
 }
 
 impl Calls {
-    pub fn fold(&mut self, counts: CallCounts) {
+    pub fn fold(&mut self, time_ns: u64, counts: CallCounts) {
         if self.functions.len() >= MOST_FUNCTIONS && !self.functions.contains_key(&counts.function)
         {
             return;
@@ -56,6 +56,7 @@ impl Calls {
             add(total, count);
         }
         for (status, count) in counts.failures {
+            stats.last_failure_ns = stats.last_failure_ns.max((count > 0).then_some(time_ns));
             if stats.failures.len() < MOST_STATUSES || stats.failures.contains_key(&status) {
                 add(stats.failures.entry(status).or_default(), count);
             }

@@ -117,7 +117,7 @@ impl ProcessModel {
             Kind::Notice(notice) => self.notices.post(notice),
             Kind::Loss(loss) => self.losses.add(&loss.what, loss.count),
 
-            Kind::CallCounts(counts) => self.calls.fold(*counts),
+            Kind::CallCounts(counts) => self.calls.fold(time_ns, *counts),
             Kind::Waits(waits) => self.calls.waits = waits.waits,
             Kind::Memory(change) => {
                 let followed = self.allocations.fold(time_ns, *change);

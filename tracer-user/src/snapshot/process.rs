@@ -95,6 +95,8 @@ pub struct CallStats {
     pub histogram: Vec<u64>,
     /// Counts by status.
     pub failures: BTreeMap<u32, u64>,
+    /// When a failure was last reported, which is up to an interval after it.
+    pub last_failure_ns: Option<u64>,
     /// Over the last interval.
     pub per_second: Option<f64>,
 }

@@ -14,6 +14,8 @@ const EVICTION_WINDOW_NS: u64 = 10 * SECOND_NS;
 const LEAST_EVICTED_SHARE: f64 = 0.02;
 const LEAST_EVICTED_NS: f64 = 50e6;
 
+/// A program that runs on for this long after a failure has dealt with it.
+const HANDLED_AFTER_NS: u64 = 60 * SECOND_NS;
 /// Parts of the names of functions that are asked questions, and answer no with a failure.
 const QUESTIONS: [&str; 8] = [
     "_get",
@@ -96,11 +98,16 @@ pub(super) fn evictions(process: &Process) -> Option<Finding> {
     )))
 }
 
-/// The commonest failure.
-pub(super) fn failing_calls(process: &Process) -> Option<Finding> {
+/// The commonest failure among the functions that failed lately, or just before the process ended.
+pub(super) fn failing_calls(process: &Process, now_ns: u64) -> Option<Finding> {
+    let since_ns = process
+        .ended_ns
+        .unwrap_or(now_ns)
+        .saturating_sub(HANDLED_AFTER_NS);
     let orders = process
         .calls
         .iter()
+        .filter(|(_, stats)| stats.last_failure_ns >= Some(since_ns))
         .filter(|(name, _)| !QUESTIONS.iter().any(|part| name.contains(part)));
     let failures = orders.flat_map(|(name, stats)| {
         stats

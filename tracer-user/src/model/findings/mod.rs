@@ -20,6 +20,9 @@ pub fn assess(snapshot: &mut Snapshot) {
     let mut stragglers = straggler::among(&snapshot.processes, stall_after_ns);
     for (place, process) in snapshot.processes.iter_mut().enumerate() {
         process.findings = of_process(process, &snapshot.gpus, stall_after_ns);
+        process
+            .findings
+            .extend(faults::failing_calls(process, snapshot.time_ns));
         process.findings.extend(stragglers.remove(&place));
         process.findings.sort_by_key(|finding| finding.kind);
     }
@@ -42,7 +45,6 @@ fn of_process(process: &Process, gpus: &[Gpu], stall_after_ns: u64) -> Vec<Findi
     let rules = [
         leak::assess,
         faults::evictions,
-        faults::failing_calls,
         host::two_runtimes,
         host::spinning,
     ];

@@ -317,6 +317,7 @@ fn a_question_answered_with_no_is_no_failing_call() {
         let stats = CallStats {
             count: 9,
             failures: [(0x1001, 2)].into(),
+            last_failure_ns: Some(0),
             ..CallStats::default()
         };
         kinds(Process {
