@@ -36,15 +36,26 @@ struct Growth<'a> {
 }
 
 pub(super) fn assess(process: &Process) -> Option<Finding> {
-    let by_window =
-        |window_ns| traced(process, window_ns).or_else(|| by_the_driver(process, window_ns));
+    let traced_for = |window_ns| traced(process, window_ns);
+    let is_lasting = || {
+        let mut windows = WINDOWS_NS.into_iter();
+        windows.any(|window_ns| window_ns >= SELF_EVIDENT_NS && traced_for(window_ns).is_some())
+    };
+    let by_window = |window_ns| match traced_for(window_ns) {
+        Some([claim, evidence]) if is_lasting() => Some(format!("{claim}: {evidence}.")),
+        Some([claim, evidence]) => Some(format!(
+            "{claim}, too briefly to rule out a warm-up: {evidence}."
+        )),
+        None => by_the_driver(process, window_ns),
+    };
     WINDOWS_NS
         .into_iter()
         .find_map(by_window)
         .map(|text| FindingKind::Leak.saying(text))
 }
 
-fn traced(process: &Process, window_ns: u64) -> Option<String> {
+/// The claim, and its evidence.
+fn traced(process: &Process, window_ns: u64) -> Option<[String; 2]> {
     let growth = growth(&process.history, window_ns, |moment| {
         moment.lowest_live_bytes
     })?;
@@ -88,10 +99,10 @@ fn traced(process: &Process, window_ns: u64) -> Option<String> {
         None => of_many_sizes(process, first.time_ns),
     };
     let are = tense(process, "are", "were");
-    Some(format!(
-        "{}: {evidence} {are} still live.",
-        headline(process, "Memory", &growth)
-    ))
+    Some([
+        headline(process, "Memory", &growth),
+        format!("{evidence} {are} still live"),
+    ])
 }
 
 /// Without root, or for memory that no call of the runtime allocates.

@@ -76,7 +76,12 @@ fn a_steady_leak_is_named_within_eight_seconds_with_its_rate() {
     assert_eq!(kinds(holding(6, |second| 10 * second)), []);
     assert_eq!(
         findings(vec![holding(8, |second| 10 * second)])[0][0].text,
-        "Memory is growing steadily, by 600.0 MiB a minute: 80 allocations of 1.0 MiB are still live."
+        "Memory is growing steadily, by 600.0 MiB a minute, too briefly to rule out a warm-up: \
+         80 allocations of 1.0 MiB are still live."
+    );
+    assert_eq!(
+        findings(vec![holding(31, |second| 10 * second)])[0][0].text,
+        "Memory is growing steadily, by 600.0 MiB a minute: 310 allocations of 1.0 MiB are still live."
     );
 }
 
