@@ -210,6 +210,39 @@ fn what_the_evidence_does_not_give_is_unknown() {
 }
 
 #[test]
+fn a_fault_names_a_buffer_that_was_freed_long_before_however_much_came_between() {
+    const BUFFER: u64 = 1 << 40;
+    let change = |op, address| {
+        Kind::Memory(Box::new(MemoryChange {
+            op,
+            address,
+            bytes: Some(4096),
+            ..MemoryChange::default()
+        }))
+    };
+    let fault = Fault {
+        address: Some(BUFFER),
+        ..Fault::default()
+    };
+    for (others, options) in [(0, &[][..]), (0, &["--from", "-5s"]), (35_000, &[])] {
+        let mut node = Node::new("node", START_NS);
+        node.add(MS, change(MemoryOp::Acquire, BUFFER))
+            .add(2 * MS, change(MemoryOp::Release, BUFFER));
+        for _ in 0..others {
+            node.add(3 * MS, change(MemoryOp::Acquire, 4096))
+                .add(3 * MS, change(MemoryOp::Release, 4096));
+        }
+        node.run(100, &[("step", SECOND_NS)], 0)
+            .add(101 * SECOND_NS, Kind::Fault(Box::new(fault.clone())));
+        let ending = &json("report", &[&node], options)["verdict"]["processes"][0];
+        let near = &ending["fault"]["allocations"];
+        assert_eq!(each(near, "allocated_ns"), json!([START_NS + MS]));
+        assert_eq!(each(near, "freed_ns"), json!([START_NS + 2 * MS]));
+        assert_eq!(ending["last_dispatches"].as_array().unwrap().len(), 32);
+    }
+}
+
+#[test]
 fn a_failed_call_is_an_alarm_only_until_the_program_has_run_on() {
     let alarms = |runs_on_seconds: u64| {
         let counts = |failures| {

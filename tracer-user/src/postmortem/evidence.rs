@@ -1,5 +1,5 @@
 //! What each process was doing at the moment of a failure. That moment is known only once a
-//! recording has been folded, so this is a second pass over it.
+//! recording has been folded, so this is a second pass over the part around it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -87,9 +87,31 @@ pub fn gather(folded: &Folded, moments: &[Option<u64>]) -> Vec<Evidence> {
         places.entry(process.pid).or_default().push(place);
     }
 
-    let starts =
-        asked().filter_map(|(process, moment)| Some(earliest_of_interest(process, moment?)));
-    if let Some(start_ns) = starts.min() {
+    let mut observe = |event: Event, now_ns: u64| {
+        let holders = event
+            .pid
+            .and_then(|pid| places.get(&pid))
+            .map_or(&[][..], Vec::as_slice);
+        let holder = holders
+            .iter()
+            .rfind(|&&place| processes[place].first_seen_ns <= now_ns);
+        if let Some(gatherer) = holder
+            .or(holders.first())
+            .and_then(|&place| gatherers[place].as_mut())
+        {
+            gatherer.observe(event, now_ns);
+        }
+    };
+    let kept = folded.memory_changes.as_ref();
+    for change in kept.into_iter().flatten() {
+        observe(change.clone(), change.time_ns);
+    }
+    let start_of = |(process, moment_ns): (_, Option<u64>)| match fault_address(process) {
+        // The memory may have been freed at any time.
+        Some(_) if kept.is_none() => Some(0),
+        _ => Some(earliest_of_interest(process, moment_ns?)),
+    };
+    if let Some(start_ns) = asked().filter_map(start_of).min() {
         let from_ns = folded.recording.earliest_written_since(start_ns);
         // What was in flight within the window is reported when it ends, which may be later.
         let mut playback = Playback::of(
@@ -102,18 +124,8 @@ pub fn gather(folded: &Folded, moments: &[Option<u64>]) -> Vec<Evidence> {
         let mut now_ns = 0;
         while playback.next_chunk(|event| {
             now_ns = event.time_ns.max(now_ns);
-            let holders = event
-                .pid
-                .and_then(|pid| places.get(&pid))
-                .map_or(&[][..], Vec::as_slice);
-            let holder = holders
-                .iter()
-                .rfind(|&&place| processes[place].first_seen_ns <= now_ns);
-            if let Some(gatherer) = holder
-                .or(holders.first())
-                .and_then(|&place| gatherers[place].as_mut())
-            {
-                gatherer.observe(event, now_ns);
+            if kept.is_none() || !matches!(event.kind, Kind::Memory(_)) {
+                observe(event, now_ns);
             }
         }) {}
     }
@@ -134,8 +146,6 @@ fn earliest_of_interest(process: &Process, moment_ns: u64) -> u64 {
         .filter(|it| it.end_ns.is_some_and(|end_ns| end_ns <= moment_ns));
     let look_back_ns = moment_ns.saturating_sub(LOOK_BACK_NS);
     match earlier.rev().nth(LAST_DISPATCHES) {
-        // The memory may have been freed at any time.
-        _ if fault_address(process).is_some() => 0,
         Some(early_enough) => look_back_ns.min(early_enough.submit_ns),
         None if process.dispatches.is_some() => 0,
         None => look_back_ns,

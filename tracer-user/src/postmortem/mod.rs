@@ -8,7 +8,7 @@ mod verdict;
 mod wording;
 
 pub use self::verdict::Verdict;
-use crate::event::{Dispatch, Event, Pid, Submit};
+use crate::event::{Dispatch, Event, Kind, Pid, Submit};
 use crate::model::Model;
 use crate::moment::WallClock;
 use crate::progress::Progress;
@@ -19,6 +19,9 @@ use crate::store::{Reader, Recording, Sink, Window};
 /// The dispatches of these are also kept singly, for what a report says of the latest.
 const LATEST_CHUNKS: u64 = 8;
 
+/// With more, a fault has the whole recording read again for the allocations beside it.
+const MOST_MEMORY_CHANGES: usize = 1 << 16;
+
 /// One recording, folded. Each has a model of its own, as pids and clocks differ between machines.
 pub struct Folded {
     pub recording: Recording,
@@ -28,18 +31,23 @@ pub struct Folded {
     pub reader: Reader,
     /// The window ends before the recording does.
     ends_early: bool,
+    /// Every allocation and release up to the end of the window, unless some were not kept.
+    memory_changes: Option<Vec<Event>>,
 }
 
 impl Folded {
     pub fn new(recording: &Recording, window: Window) -> Self {
         let mut playback = Playback::of(recording, window);
-        let mut model = Totals::default();
+        let mut totals = Totals {
+            model: Model::default(),
+            memory_changes: (window.from_ns <= recording.span().0).then(Vec::new),
+        };
         let progress = Progress::new();
         loop {
             let (done, all) = playback.reader().progress();
             let has_more = match all - done {
-                0..=LATEST_CHUNKS => playback.next_chunk(|event| model.0.fold(event)),
-                _ => playback.next_chunk_into(&mut model),
+                0..=LATEST_CHUNKS => playback.next_chunk(|event| totals.event(event)),
+                _ => playback.next_chunk_into(&mut totals),
             };
             if !has_more {
                 break;
@@ -49,29 +57,39 @@ impl Folded {
         Self {
             recording: recording.clone(),
             clock: recording.wall_clock(),
-            snapshot: model.0.snapshot(),
+            snapshot: totals.model.snapshot(),
             reader: playback.reader().clone(),
             ends_early: window.to_ns <= recording.span().1,
+            memory_changes: totals.memory_changes,
         }
     }
 }
 
-/// A model that keeps no single dispatch or submit.
-#[derive(Default)]
-struct Totals(Model);
+/// A model that keeps no dispatch or submit that it is only lent.
+struct Totals {
+    model: Model,
+    memory_changes: Option<Vec<Event>>,
+}
 
 impl Sink for Totals {
     fn event(&mut self, event: Event) {
-        self.0.fold(event);
+        if let Kind::Memory(_) = event.kind {
+            self.memory_changes
+                .take_if(|kept| kept.len() == MOST_MEMORY_CHANGES);
+            if let Some(kept) = &mut self.memory_changes {
+                kept.push(event.clone());
+            }
+        }
+        self.model.fold(event);
     }
 
     #[inline]
     fn dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
-        self.0.tally_dispatch(time_ns, pid, dispatch);
+        self.model.tally_dispatch(time_ns, pid, dispatch);
     }
 
     #[inline]
     fn submit(&mut self, time_ns: u64, pid: Pid, submit: &Submit) {
-        self.0.tally_submit(time_ns, pid, submit);
+        self.model.tally_submit(time_ns, pid, submit);
     }
 }
