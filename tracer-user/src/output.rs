@@ -15,34 +15,40 @@ use crate::privileges::invoking_ids;
 /// cannot direct the data elsewhere.
 pub fn create_file(path: &Path, overwrite: bool) -> Result<File> {
     let failure = || format!("cannot create {}", path.display());
-    if let Ok(existing) = fs::symlink_metadata(path).map(|metadata| metadata.file_type()) {
-        if existing.is_char_device() {
-            let mut options = File::options();
-            let device = options
-                .write(true)
-                .custom_flags(libc::O_NOFOLLOW)
-                .open(path)
-                .with_context(failure)?;
-            ensure!(device.metadata()?.file_type().is_char_device(), failure());
-            return Ok(device);
-        }
-        // Such as /dev/stdout, which must be neither followed nor removed.
-        let is_special = fs::metadata(path).is_ok_and(|target| !target.is_file());
-        ensure!(
-            !is_special && path.parent() != Some(Path::new("/dev")),
-            "{} is not a regular file: name a new file",
-            path.display()
-        );
-        ensure!(
-            overwrite,
-            "{} exists: name another file, or pass --force to replace it",
-            path.display()
-        );
-        fs::remove_file(path).with_context(failure)?;
+    if fs::symlink_metadata(path).is_ok_and(|existing| existing.file_type().is_char_device()) {
+        let mut options = File::options();
+        let device = options
+            .write(true)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(path)
+            .with_context(failure)?;
+        ensure!(device.metadata()?.file_type().is_char_device(), failure());
+        return Ok(device);
     }
+    make_room(path, overwrite)?;
     let file = File::create_new(path).with_context(failure)?;
     give_to_invoking_user(&file);
     Ok(file)
+}
+
+/// Removes the file at `path`, if there is one and that is allowed.
+pub fn make_room(path: &Path, overwrite: bool) -> Result<()> {
+    if fs::symlink_metadata(path).is_err() {
+        return Ok(());
+    }
+    // Such as /dev/stdout, which must be neither followed nor removed.
+    let is_special = fs::metadata(path).is_ok_and(|target| !target.is_file());
+    ensure!(
+        !is_special && path.parent() != Some(Path::new("/dev")),
+        "{} is not a regular file: name a new file",
+        path.display()
+    );
+    ensure!(
+        overwrite,
+        "{} exists: name another file, or pass --force to replace it",
+        path.display()
+    );
+    fs::remove_file(path).with_context(|| format!("cannot replace {}", path.display()))
 }
 
 /// Makes sure that `path` is a directory.

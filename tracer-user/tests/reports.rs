@@ -1,6 +1,7 @@
-//! `report` and `diff` on made-up recordings, for what one machine cannot stage: other nodes'
-//! clocks, colliding pids and exact times.
+//! `report`, `diff` and `export` on made-up recordings, for what one machine cannot stage: other
+//! nodes' clocks, colliding pids and exact times.
 
+use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::Arc;
@@ -336,4 +337,136 @@ fn a_kernel_that_hung_before_the_window_is_still_in_flight_at_the_kill() {
         .add(MS, Kind::Dispatch(hung));
     let ending = &json("report", &[&node], &["--from", "-5s"])["verdict"]["processes"][0];
     assert_eq!(ending["in_flight"][0]["kernel"], "all_reduce");
+}
+
+#[test]
+fn a_process_that_dies_after_the_window_outlived_only_the_window() {
+    let mut node = Node::new("node", START_NS);
+    node.run(10, &[("step", SECOND_NS)], 0)
+        .exit(11 * SECOND_NS, Exit::Signal(9));
+    assert_eq!(
+        json("report", &[&node], &["--to", "5"])["verdict"]["text"],
+        "Process 4242 (train) was still running when the window ended."
+    );
+}
+
+fn alternating() -> Node {
+    let mut node = Node::new("node", START_NS);
+    node.run(100, &[("large", 5 * MS), ("small", MS)], 0);
+    node
+}
+
+#[test]
+fn diff_does_not_take_an_untimed_kernel_for_an_instant_one() {
+    let mut untimed = alternating();
+    for event in &mut untimed.events {
+        if let Kind::Dispatch(dispatch) = &mut event.kind
+            && dispatch.kernel.name == "large"
+        {
+            (dispatch.start_ns, dispatch.end_ns) = (None, None);
+            dispatch.timing = Timing::Untimed;
+        }
+    }
+    let timed = alternating();
+    for sides in [[&untimed, &timed], [&timed, &untimed]] {
+        let diff = json("diff", &sides, &[]);
+        assert_eq!(each(&diff["kernels"], "added_ns"), json!([0, 0]));
+    }
+}
+
+#[test]
+fn diff_says_when_its_gaps_may_hold_unseen_kernels() {
+    let doubts = |other: &Node| {
+        let diff = json("diff", &[&alternating(), other], &[]);
+        diff["text"]
+            .as_str()
+            .unwrap()
+            .contains("gaps need not be idle time")
+    };
+    let filtered = Attach {
+        attached: true,
+        filtered: true,
+        ..Attach::default()
+    };
+    assert!(!doubts(&alternating()));
+    assert!(doubts(alternating().add(SECOND_NS, Kind::Attach(filtered))));
+    assert!(doubts(
+        alternating().add(SECOND_NS, Kind::Loss(Loss::new(Loss::DISPATCHES, 1)))
+    ));
+}
+
+/// To `out`, beside the recording. Gives whether it succeeded, and what it said.
+fn export(node: &Node, format: &str, options: &[&str]) -> (bool, String) {
+    let out = node.directory.path().join("out").display().to_string();
+    let options = [&["--format", format, "-o", &out], options].concat();
+    let output = hsatop("export", &[node], &options);
+    (
+        output.status.success(),
+        String::from_utf8_lossy(&output.stderr).into_owned(),
+    )
+}
+
+#[test]
+fn an_export_of_an_unknown_process_leaves_the_earlier_one_alone() {
+    let node = alternating();
+    let out = node.directory.path().join("out");
+    fs::write(&out, "earlier").unwrap();
+    let (succeeded, said) = export(&node, "jsonl", &["--force", "-p", "7"]);
+    assert!(!succeeded && said.contains("no process 7"), "{said}");
+    assert_eq!(fs::read_to_string(out).unwrap(), "earlier");
+}
+
+#[test]
+fn a_csv_export_that_fails_leaves_none_of_its_files() {
+    let node = alternating();
+    let out = node.directory.path().join("out");
+    let in_the_way = out.join(format!("{PID}_agent_info.csv"));
+    fs::create_dir(&out).unwrap();
+    fs::write(&in_the_way, "earlier").unwrap();
+    let (succeeded, said) = export(&node, "rocprofv3-csv", &[]);
+    assert!(!succeeded && said.contains("--force"), "{said}");
+    assert_eq!(fs::read_dir(out).unwrap().count(), 1);
+    assert_eq!(fs::read_to_string(in_the_way).unwrap(), "earlier");
+}
+
+#[test]
+fn a_csv_export_leaves_no_sheet_of_the_one_that_it_replaces() {
+    let node = alternating();
+    let out = node.directory.path().join("out");
+    let stale = out.join(format!("{PID}_memory_copy_trace.csv"));
+    fs::create_dir(&out).unwrap();
+    fs::write(&stale, "earlier").unwrap();
+    let (succeeded, said) = export(&node, "rocprofv3-csv", &[]);
+    assert!(
+        !succeeded && said.contains("--force") && stale.exists(),
+        "{said}"
+    );
+    let (succeeded, said) = export(&node, "rocprofv3-csv", &["--force"]);
+    assert!(succeeded && !stale.exists(), "{said}");
+}
+
+#[test]
+fn an_export_warns_of_counters_whose_doubts_it_cannot_mark() {
+    let mut node = Node::new("node", START_NS);
+    let first = node.events.len() as u64;
+    node.run(3, &[("step", MS)], 0);
+    let marks = [(false, None), (true, None), (false, Some(Suspicion::Zero))];
+    for (index, (overlapped, suspect)) in (first..).zip(marks) {
+        let counters = KernelCounters {
+            index,
+            dispatches: 1,
+            overlapped,
+            reading: CounterReading {
+                suspect,
+                ..CounterReading::default()
+            },
+            ..KernelCounters::default()
+        };
+        node.add(4 * MS, Kind::KernelCounters(Box::new(counters)));
+    }
+    let (succeeded, said) = export(&node, "rocprofv3-json", &[]);
+    assert!(
+        succeeded && said.contains("2 counter readings overlapped"),
+        "{said}"
+    );
 }

@@ -14,7 +14,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use super::{AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer};
 use crate::event::{Call, CounterReading, Kernel, Pid};
 use crate::export::Scene;
-use crate::output::{create_directory, create_file};
+use crate::output::{create_directory, create_file, make_room};
 use crate::view::table::Cell;
 
 /// A file's name, and its columns.
@@ -52,6 +52,8 @@ const AGENTS: Sheet = (
     "agent_info",
     "Node_Id Logical_Node_Id Agent_Type Name Product_Name",
 );
+
+const SHEETS: [Sheet; 7] = [KERNELS, UNTIMED, CALLS, COPIES, COUNTERS, STATS, AGENTS];
 
 struct Quoted<'a>(&'a str);
 
@@ -152,6 +154,16 @@ impl Csv {
         })
     }
 
+    /// A sheet of an earlier export that this one has no rows for would pass for part of it.
+    fn remove_stale_sheets(&self, pid: Pid) -> Result<()> {
+        for (name, _) in SHEETS {
+            if !self.files.contains_key(&(pid, name)) {
+                make_room(&path_of(&self.directory, pid, name), self.overwrite)?;
+            }
+        }
+        Ok(())
+    }
+
     fn write_stats(&mut self, pid: Pid, mut kernels: Vec<Stats>) -> Result<()> {
         kernels.sort_by_key(|it| std::cmp::Reverse(it.total_ns));
         let all_ns = kernels
@@ -239,6 +251,7 @@ impl Dialect for Csv {
             for it in agents {
                 row!(self.sheet(pid, AGENTS)?; it.id, it.id, Quoted(it.kind), Quoted(it.name), Quoted(it.product));
             }
+            self.remove_stale_sheets(pid)?;
         }
         self.files.values_mut().try_for_each(Write::flush)?;
         self.files.clear();
