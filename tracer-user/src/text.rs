@@ -100,6 +100,21 @@ pub fn percent(share: f64) -> String {
     format!("{}%", count(share * 100.0))
 }
 
+/// `0000:c1:00.0`, from the driver's `domain` and `location_id`.
+pub fn pci_address(domain: u32, location: u32) -> String {
+    let (bus, device, function) = (location >> 8 & 0xff, location >> 3 & 0x1f, location & 7);
+    format!("{domain:04x}:{bus:02x}:{device:02x}.{function}")
+}
+
+/// `1 queue`, `4 queues`, `2 processes`.
+pub fn counted(count: u64, noun: &str) -> String {
+    match count {
+        1 => format!("1 {noun}"),
+        _ if noun.ends_with('s') => format!("{count} {noun}es"),
+        _ => format!("{count} {noun}s"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

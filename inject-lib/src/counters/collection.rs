@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use tracer_common::counters::{Gpu, is_rdna3_or_later};
 
 use super::device::Sampler;
-use super::gpu::{Lock, NoLock, has_doorbells};
+use super::gpu::has_doorbells;
 use super::kernels::Brackets;
 use super::lanes::Lanes;
+use super::lock::{Lock, NoLock};
 use super::memory::Signal;
 use super::notify;
 use super::program::Program;

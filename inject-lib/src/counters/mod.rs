@@ -9,6 +9,7 @@ mod device;
 mod gpu;
 mod kernels;
 mod lanes;
+mod lock;
 mod memory;
 mod passes;
 mod program;

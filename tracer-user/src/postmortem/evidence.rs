@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Folded;
 use super::allocations::{Neighbour, Neighbourhood};
 use crate::clock::SECOND_NS;
-use crate::event::{Dispatch, Event, GpuIndex, Kind, Pid, Queues, Shape, Timing};
+use crate::event::{Dispatch, Event, Fault, GpuIndex, Kind, Pid, Queues, Shape, Timing};
 use crate::snapshot::Process;
 use crate::source::file::Playback;
 use crate::store::Window;
@@ -47,6 +47,21 @@ pub struct InFlight {
     pub submit_ns: Option<u64>,
     /// When it could start, its queue's previous kernel having ended; or when it was sampled.
     pub since_ns: u64,
+}
+
+impl InFlight {
+    /// Whether it is on the fault's GPU, or may be.
+    pub fn is_near(&self, fault: &Fault) -> bool {
+        fault
+            .gpu
+            .zip(self.gpu)
+            .is_none_or(|(one, other)| one == other)
+    }
+
+    pub fn is_named_by(&self, fault: &Fault) -> bool {
+        fault.kernel.as_deref() == Some(&*self.kernel)
+            && fault.queue.is_none_or(|queue| queue == self.queue)
+    }
 }
 
 #[derive(Default)]

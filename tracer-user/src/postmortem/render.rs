@@ -234,21 +234,10 @@ fn callers(stack: &[String]) -> Option<String> {
 fn in_flight(file: &Folded, ending: &Ending, kernels: &[InFlight]) -> Table {
     let role = |it: &&InFlight| {
         let fault = ending.fault.as_ref().map(|story| &story.fault);
-        let is_named = fault.is_some_and(|fault| {
-            fault.kernel.as_deref() == Some(&*it.kernel)
-                && fault.queue.is_none_or(|queue| queue == it.queue)
-        });
         Cell::text(match fault {
             _ if !it.at_head => "behind",
-            Some(_) if is_named => "suspect",
-            Some(fault)
-                if fault
-                    .gpu
-                    .zip(it.gpu)
-                    .is_none_or(|(one, other)| one == other) =>
-            {
-                "candidate"
-            }
+            Some(fault) if it.is_named_by(fault) => "suspect",
+            Some(fault) if it.is_near(fault) => "candidate",
             _ => "head",
         })
     };

@@ -314,16 +314,9 @@ impl FaultStory {
         in_flight: &[InFlight],
         allocations: Option<Vec<Neighbour>>,
     ) -> Self {
-        let is_there = |it: &&InFlight| {
-            fault
-                .gpu
-                .zip(it.gpu)
-                .is_none_or(|(one, other)| one == other)
-        };
         let mut heads: Vec<_> = in_flight
             .iter()
-            .filter(is_there)
-            .filter(|it| it.at_head)
+            .filter(|it| it.at_head && it.is_near(&fault))
             .collect();
         heads.sort_by_key(|it| Reverse(it.since_ns));
         let is_suspect = |it: &&&InFlight| {
@@ -348,16 +341,12 @@ impl FaultStory {
         {
             (fault.kernel, fault.queue) = (Some(suspect.kernel.to_string()), Some(suspect.queue));
         }
-        let is_named = |it: &InFlight| {
-            fault.kernel.as_deref() == Some(&*it.kernel)
-                && fault.queue.is_none_or(|queue| queue == it.queue)
-        };
         Self {
             time_ns,
             kernel_basis,
             candidates: heads
                 .iter()
-                .filter(|it| !is_named(it))
+                .filter(|it| !it.is_named_by(&fault))
                 .map(|it| it.kernel.clone())
                 .collect(),
             fault,

@@ -34,3 +34,9 @@ pub struct AllocationGroup {
     pub newest_ns: u64,
     pub stack: Arc<[String]>,
 }
+
+impl AllocationGroup {
+    pub fn total_bytes(&self) -> u64 {
+        self.each_bytes.saturating_mul(self.count)
+    }
+}

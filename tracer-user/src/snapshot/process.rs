@@ -83,6 +83,13 @@ pub struct Process {
     pub recent: Recent,
 }
 
+impl Process {
+    /// The application's queues, without the runtime's.
+    pub fn own_queues(&self) -> impl Iterator<Item = &Queue> {
+        self.queues.iter().filter(|queue| !queue.state.internal)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct CallStats {
     pub count: u64,

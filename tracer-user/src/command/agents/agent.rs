@@ -9,6 +9,7 @@ use tracer_common::hsa::attribute;
 use crate::event::GpuIndex;
 use crate::runtime::{self, Hsa};
 use crate::source::driver::Node;
+use crate::text::pci_address;
 
 pub const GPU: &str = "gpu";
 const CPU: &str = "cpu";
@@ -194,15 +195,6 @@ pub fn of_node(node: &Node) -> Agent {
         hardware_queues: count("num_cp_queues"),
         ..any
     }
-}
-
-fn pci_address(domain: u32, location: u32) -> String {
-    format!(
-        "{domain:04x}:{:02x}:{:02x}.{}",
-        location >> 8 & 0xff,
-        location >> 3 & 0x1f,
-        location & 7
-    )
 }
 
 fn family(gfx: &str) -> Option<&'static str> {

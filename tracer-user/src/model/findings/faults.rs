@@ -3,11 +3,11 @@
 use tracer_common::catalogue::status_name;
 
 use super::recent::Stretch;
-use super::words::{self, counted, on_gpu, tense};
+use super::words::{self, on_gpu, tense};
 use crate::clock::SECOND_NS;
 use crate::event::{DriverEventKind, FaultKind};
 use crate::snapshot::{Finding, FindingKind, Process};
-use crate::text;
+use crate::text::{self, counted};
 
 const EVICTION_WINDOW_NS: u64 = 10 * SECOND_NS;
 /// Every process is evicted for some milliseconds now and then.

@@ -1,11 +1,11 @@
 //! Findings about a GPU, rather than about one of its processes.
 
-use super::recent::{Stretch, has_been_idle, is_active, own_queues};
-use super::words::{self, counted};
+use super::recent::{Stretch, has_been_idle, is_active};
+use super::words;
 use crate::clock::SECOND_NS;
 use crate::event::{DriverEventKind, ThrottleCause};
 use crate::snapshot::{Finding, FindingKind, Gpu, Process, Snapshot};
-use crate::text;
+use crate::text::{self, counted};
 
 /// The driver reports thermal throttling at most once a minute.
 const THROTTLE_EVENT_NS: u64 = 65 * SECOND_NS;
@@ -163,8 +163,9 @@ fn throttled(scene: &Scene) -> Option<Claim> {
 
 fn shared(scene: &Scene) -> Option<Claim> {
     let works_here = |process: &&&Process| {
-        let mut here =
-            own_queues(process).filter(|queue| queue.state.gpu == Some(scene.gpu.info.index));
+        let mut here = process
+            .own_queues()
+            .filter(|queue| queue.state.gpu == Some(scene.gpu.info.index));
         here.any(|queue| queue.packets_per_second > Some(0.0) || queue.state.depth() != 0)
             && Stretch::last(process, LOAD_WINDOW_NS).any(is_active)
     };
@@ -199,8 +200,9 @@ fn busy_elsewhere(scene: &Scene) -> Option<Claim> {
         .users
         .iter()
         .all(|process| has_been_idle(process, LOAD_WINDOW_NS));
-    let here = |process| {
-        own_queues(process)
+    let here = |process: &Process| {
+        process
+            .own_queues()
             .filter(|queue| queue.state.gpu == Some(scene.gpu.info.index))
             .count()
     };

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 
 use super::recent::is_active;
-use super::words::{self, counted, tense};
+use super::words::{self, tense};
 use crate::clock::SECOND_NS;
 use crate::snapshot::{AllocationGroup, Finding, FindingKind, Moment, Process};
-use crate::text;
+use crate::text::{self, counted};
 
 /// The longer ones are for jobs whose steps are slow.
 const WINDOWS_NS: [u64; 5] = [
@@ -78,8 +78,8 @@ fn traced(process: &Process, window_ns: u64) -> Option<[String; 2]> {
     let culprit = groups
         .iter()
         .filter(still_growing)
-        .max_by_key(|group| total(group));
-    let culprit = culprit.filter(|group| total(group) >= growth.bytes / 2);
+        .max_by_key(|group| group.total_bytes());
+    let culprit = culprit.filter(|group| group.total_bytes() >= growth.bytes / 2);
     let is_stepping = growth
         .parts
         .iter()
@@ -178,10 +178,6 @@ fn headline(process: &Process, subject: &str, growth: &Growth) -> String {
     format!("{subject} {is} growing steadily, by {rate} a minute")
 }
 
-fn total(group: &AllocationGroup) -> u64 {
-    group.each_bytes.saturating_mul(group.count)
-}
-
 /// Names the caller that has kept most since `since_ns`.
 fn of_many_sizes(process: &Process, since_ns: u64) -> String {
     let mut by_caller = HashMap::<_, u64>::new();
@@ -192,7 +188,7 @@ fn of_many_sizes(process: &Process, since_ns: u64) -> String {
         .filter(|group| group.newest_ns >= since_ns)
     {
         let kept = by_caller.entry(&group.stack).or_default();
-        *kept = kept.saturating_add(total(group));
+        *kept = kept.saturating_add(group.total_bytes());
     }
     let largest = by_caller
         .into_iter()

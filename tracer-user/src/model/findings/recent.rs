@@ -1,6 +1,6 @@
 //! Means over the latest part of a process's history.
 
-use crate::snapshot::{Moment, Process, Queue, Rates};
+use crate::snapshot::{Moment, Process, Rates};
 
 /// Consecutive intervals, oldest first, each with its length.
 pub(super) struct Stretch(Vec<(u64, Rates)>);
@@ -54,11 +54,6 @@ impl Stretch {
 /// Whether work was submitted or run in an interval.
 pub(super) fn is_active(rates: &Rates) -> bool {
     rates.packets_per_second > Some(0.0) || rates.busy > Some(0.0)
-}
-
-/// The application's queues, without the runtime's.
-pub(super) fn own_queues(process: &Process) -> impl Iterator<Item = &Queue> + Clone {
-    process.queues.iter().filter(|queue| !queue.state.internal)
 }
 
 /// Whether its queues are known, and have been empty for all of the last `length_ns`.

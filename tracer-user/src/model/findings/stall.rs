@@ -1,10 +1,10 @@
 //! Queues whose head stands still.
 
-use super::words::{self, counted, on_gpu, tense};
+use super::words::{self, on_gpu, tense};
 use crate::clock::SECOND_NS;
 use crate::event::{AwaitedSignal, Exit, Host, PendingPacket, QueueState};
 use crate::snapshot::{Finding, FindingKind, Process};
-use crate::text;
+use crate::text::{self, counted};
 
 const DEFAULT_THRESHOLD_NS: u64 = 5 * SECOND_NS;
 const MOST_NAMED: usize = 4;

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::recent::{Stretch, has_been_idle, is_active};
 use super::stall;
-use super::words::{self, counted};
+use super::words;
 use crate::event::{Exit, Pid, QueueState};
 use crate::snapshot::{Finding, FindingKind, Process};
-use crate::text;
+use crate::text::{self, counted};
 
 /// A process, and its place in the snapshot.
 type Member<'a> = (usize, &'a Process);

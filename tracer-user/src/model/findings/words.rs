@@ -19,11 +19,6 @@ pub(super) fn name(whole: &str) -> Cow<'_, str> {
     head.chain(['…']).chain(tail).collect::<String>().into()
 }
 
-/// `1 queue`, `4 queues`.
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 /// `a`, `a and b`, `a, b and c`; a long list ends in `and 3 more`.
 pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
     let mut items: Vec<_> = items.into_iter().collect();

@@ -1,8 +1,9 @@
 //! GPUs, as the driver describes them.
 
-use super::{age, counted, ratio};
+use super::{age, ratio};
 use crate::event::{DriverEventKind, GpuIndex, ThrottleCause};
 use crate::snapshot::{Gpu, Process, Snapshot};
+use crate::text::{counted, pci_address};
 use crate::view::table::{Builder, Cell, Need::*, ProcessKey, Table, Tone};
 
 const NO_GPU: &str = "No GPU is known: the driver's files are not visible.";
@@ -123,13 +124,7 @@ pub fn gpus(snapshot: &Snapshot, gpus: &[Gpu]) -> Table {
             Cell::or_unknown(gpu.sample.performance_level.as_ref())
         })
         .detail("PCI", |gpu| {
-            let (domain, id) = (gpu.info.pci_domain, gpu.info.location_id);
-            Cell::text(format!(
-                "{domain:04x}:{:02x}:{:02x}.{}",
-                id >> 8,
-                id >> 3 & 31,
-                id & 7
-            ))
+            Cell::text(pci_address(gpu.info.pci_domain, gpu.info.location_id))
         })
         .detail("NODE", |gpu| Cell::id(gpu.info.node))
         .detail("PROPERTIES", |gpu| {
@@ -167,9 +162,8 @@ pub fn memory(snapshot: &Snapshot) -> Table {
         })
         .text(Medium, "USED BY", "", |gpu| {
             Cell::text(counted(
-                users(snapshot, gpu.info.index).count(),
+                users(snapshot, gpu.info.index).count() as u64,
                 "process",
-                "processes",
             ))
         })
         .or_else(NO_GPU)

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{age, processes};
-use crate::snapshot::{AllocationGroup, FindingKind, Process, Snapshot};
+use crate::snapshot::{FindingKind, Process, Snapshot};
 use crate::text;
 use crate::view::table::{Cell, Need::*, Table, Tone, row_id};
 
@@ -125,10 +125,6 @@ pub fn totals(process: &Process) -> Table {
     Table::facts("Totals", facts)
 }
 
-fn total_bytes(group: &AllocationGroup) -> u64 {
-    group.each_bytes.saturating_mul(group.count)
-}
-
 /// From the first frame outside HIP, whose own are the same for every caller.
 fn caller(stack: &[String]) -> Cell {
     let first = stack
@@ -146,7 +142,9 @@ pub fn allocations(snapshot: &Snapshot, process: &Process) -> Table {
         &process.memory.groups,
     )
     .id(|group| row_id((&group.pool, group.gpu, group.each_bytes, &group.stack)))
-    .number(Always, "TOTAL", "", |group| Cell::bytes(total_bytes(group)))
+    .number(Always, "TOTAL", "", |group| {
+        Cell::bytes(group.total_bytes())
+    })
     .number(Always, "COUNT", "", |group| Cell::exact(group.count))
     .number(Always, "EACH", "", |group| Cell::bytes(group.each_bytes))
     .number(High, "OLDEST", "its age", |group| {

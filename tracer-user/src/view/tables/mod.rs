@@ -79,11 +79,6 @@ pub fn known_sum(figures: impl Iterator<Item = Option<u64>>) -> Option<u64> {
     figures.flatten().reduce(u64::saturating_add)
 }
 
-/// `1 queue`, `2 queues`.
-pub fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
-}
-
 /// Everything that was lost, of whatever kind.
 pub fn total_lost(snapshot: &Snapshot) -> u64 {
     let losses = findings::each_loss(snapshot).into_iter();

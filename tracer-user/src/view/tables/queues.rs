@@ -1,15 +1,15 @@
 //! Queues, their heads and the host's threads: what a hang is made of.
 
-use super::{age, counted, processes};
+use super::{age, processes};
 use crate::event::{PendingPacket, QueueState, ThreadState, Wait};
 use crate::snapshot::{Process, Snapshot};
+use crate::text::counted;
 use crate::view::table::{Cell, Need::*, Table, Tone, row_id};
 
 const NO_QUEUE: &str = "No queue was found in this process.";
 
 fn own_queues(process: &Process) -> impl Iterator<Item = &QueueState> {
-    let queues = process.queues.iter().map(|queue| &queue.state);
-    queues.filter(|queue| !queue.internal)
+    process.own_queues().map(|queue| &queue.state)
 }
 
 /// Whether the process's queues could be read, be there none.
@@ -82,7 +82,7 @@ fn host(process: &Process) -> Cell {
     match (processes::ending(process), process.waits.len()) {
         (Some(ending), _) => ending,
         (None, 0) => Cell::or_unknown(main.map(|thread| &thread.activity)),
-        (None, waits) => Cell::text(counted(waits, "signal wait", "signal waits")),
+        (None, waits) => Cell::text(counted(waits as u64, "signal wait")),
     }
 }
 

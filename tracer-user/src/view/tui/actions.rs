@@ -11,8 +11,9 @@ use super::screens::{DISPATCHES, Screen};
 use crate::control::Control;
 use crate::event::Pid;
 use crate::snapshot::Process;
+use crate::text::counted;
 use crate::view::table::{Cell, row_id};
-use crate::view::tables::{self, counted, queues};
+use crate::view::tables::{self, queues};
 use crate::view::text::{self, Extent};
 
 /// Workers of one job: the same Slurm job, pod or container, or else the same launcher.
@@ -85,7 +86,7 @@ impl App {
             [] if targets.is_empty() => return self.say("No live process is selected."),
             [] => return self.say(needless),
             [pid] => pid.to_string(),
-            pids => counted(pids.len(), "process", "processes"),
+            pids => counted(pids.len() as u64, "process"),
         };
         self.send(pids.into_iter().map(control), &format!("{doing} {whom}."));
     }

@@ -50,10 +50,7 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
             printable(&snapshot.host.hostname).into_owned(),
             theme::HEADING,
         )),
-        Some((
-            tables::counted(live.count(), "process", "processes"),
-            Style::new(),
-        )),
+        Some((text::counted(live.count() as u64, "process"), Style::new())),
         Some((
             format!(
                 "watched {}",
