@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use gpusim_machine::options;
 use serde_json::Value;
 
-use crate::{PATIENCE, poll};
+use crate::{PATIENCE, poll, process_in};
 
 /// What tests do with a [`Command`].
 pub trait Launch {
@@ -231,6 +231,20 @@ impl Process {
                 self.fail(&format!("never showed {what}; its last line was {value}"));
             }
         }
+    }
+
+    /// A process's entry in the first further frame in which `accepts` it.
+    #[track_caller]
+    pub fn process_until(
+        &mut self,
+        pid: u32,
+        what: &str,
+        mut accepts: impl FnMut(&Value) -> bool,
+    ) -> Value {
+        let frame = self.json_until(what, |frame| {
+            process_in(frame, pid).is_some_and(&mut accepts)
+        });
+        process_in(&frame, pid).expect("it was accepted").clone()
     }
 
     /// The first line of its errors that contains `text`.

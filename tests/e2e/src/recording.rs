@@ -1,78 +1,119 @@
-//! An attached recording, and its comparison with what the simulated GPUs really did.
+//! A recording, and its comparison with what the simulated GPUs really did.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use serde_json::Value;
 
-use crate::{Kind, Launch, Machine, Packet, Process, hsatop, number};
+use crate::{Finished, Kind, Launch, Machine, Packet, Process, hsatop, number};
 
 /// How far a reported time may be from the true one.
 const TOLERANCE_NS: u64 = 1_000;
 
-/// `hsatop record --attach`, under way.
+/// `hsatop record`, under way.
 pub struct Recorder {
     pub process: Process,
     path: String,
 }
 
 impl Recorder {
+    /// Returns at once. `wrapper` is a command to run it under, or empty.
+    pub fn spawn(wrapper: &[&str], machine: &Machine, arguments: &[&str]) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let path = machine.file(&format!("{}.hsatop", MADE.fetch_add(1, Ordering::Relaxed)));
+        let mut command = machine.hsatop(["record", "-o", &path]);
+        command.args(arguments);
+        let process = match wrapper {
+            [] => command.start(),
+            wrapper => command.under(wrapper).start(),
+        };
+        Self { process, path }
+    }
+
+    /// Waits until its probes and any attach are in place.
+    #[track_caller]
+    pub fn ready(mut self) -> Self {
+        self.process.wait_for_stderr("recording");
+        self
+    }
+
+    /// Returns once it is recording.
+    #[track_caller]
+    pub fn start(machine: &Machine, arguments: &[&str]) -> Self {
+        Self::spawn(&[], machine, arguments).ready()
+    }
+
     /// Returns once it is attached.
     #[track_caller]
     pub fn attach(machine: &Machine, app: &Process, options: &[&str]) -> Self {
-        let (mut command, path) = Self::command(machine, options);
-        let mut process = command.args(["-p", &app.pid_text()]).start();
-        process.wait_for_stderr("recording");
-        Self { process, path }
+        Self::start(
+            machine,
+            &[&["--attach", "-p", &app.pid_text()], options].concat(),
+        )
     }
 
-    /// Has hsatop start `command`, whose input and output are then the recorder's.
+    /// Has hsatop start `command` attached. Its input and output are then the recorder's.
     pub fn launch(machine: &Machine, options: &[&str], command: &[&str]) -> Self {
-        let (mut hsatop, path) = Self::command(machine, options);
-        let process = hsatop.arg("--").args(command).start();
-        Self { process, path }
-    }
-
-    fn command(machine: &Machine, options: &[&str]) -> (Command, String) {
-        static MADE: AtomicU32 = AtomicU32::new(0);
-        let path = machine.file(&format!(
-            "attached-{}",
-            MADE.fetch_add(1, Ordering::Relaxed)
-        ));
-        let mut command = machine.hsatop(["record", "--attach", "-o", &path]);
-        command.args(options);
-        (command, path)
+        Self::spawn(
+            &[],
+            machine,
+            &[&["--attach"], options, &["--"], command].concat(),
+        )
     }
 
     #[track_caller]
     pub fn stop(mut self) -> Recording {
-        self.process.interrupt().success();
-        Recording::read(self.path)
+        Recording::left_by(self.process.interrupt(), self.path)
     }
 
     /// Waits for it to end by itself.
     #[track_caller]
     pub fn wait(mut self) -> Recording {
-        self.process.wait().success();
-        Recording::read(self.path)
+        Recording::left_by(self.process.wait(), self.path)
     }
 }
 
+/// It is read when it is first asked about, so its machine must still be there.
+#[derive(Default)]
 pub struct Recording {
     pub path: String,
-    pub events: Vec<Value>,
+    /// Of the recorder, and of a command that it started.
+    pub stdout: String,
+    pub stderr: String,
+    events: OnceCell<Vec<Value>>,
+    snapshot: OnceCell<Value>,
 }
 
 impl Recording {
-    #[track_caller]
     pub fn read(path: String) -> Self {
-        let events = hsatop(["dump", "--json", &path]).run().json_lines();
-        Self { path, events }
+        Self {
+            path,
+            ..Self::default()
+        }
+    }
+
+    /// Asserts that the recorder succeeded.
+    #[track_caller]
+    pub fn left_by(recorder: Finished, path: String) -> Self {
+        let Finished { stdout, stderr, .. } = recorder.success();
+        Self {
+            stdout,
+            stderr,
+            ..Self::read(path)
+        }
+    }
+
+    pub fn events(&self) -> &[Value] {
+        self.events
+            .get_or_init(|| hsatop(["dump", "--json", &self.path]).run().json_lines())
     }
 
     pub fn of_type(&self, name: &str) -> Vec<&Value> {
-        self.events.iter().filter(|it| it["type"] == name).collect()
+        self.events()
+            .iter()
+            .filter(|it| it["type"] == name)
+            .collect()
     }
 
     /// By queue and index.
@@ -89,12 +130,25 @@ impl Recording {
         named.map(|it| number(&it["count"])).sum()
     }
 
+    /// All of `report --json`.
+    pub fn snapshot(&self) -> &Value {
+        self.snapshot
+            .get_or_init(|| hsatop(["report", "--json", &self.path]).run().json())
+    }
+
     /// The process as `report` shows it.
     #[track_caller]
     pub fn report(&self, pid: u32) -> Value {
-        let report = hsatop(["report", "--json", &self.path]).run().json();
-        let process = crate::process_in(&report, pid);
-        process.expect("the process is in the report").clone()
+        let process = crate::process_in(self.snapshot(), pid);
+        process
+            .unwrap_or_else(|| panic!("{pid} is not in {}", self.snapshot()))
+            .clone()
+    }
+
+    /// What a command such as `report` or `dump` prints of it.
+    #[track_caller]
+    pub fn text(&self, command: &str) -> String {
+        hsatop([command, &self.path]).run().success().stdout
     }
 
     /// Asserts that the dispatches are exactly the process's kernels after the first `earlier`,

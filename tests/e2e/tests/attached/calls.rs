@@ -13,9 +13,10 @@ fn trace(
     steps: &[&str],
 ) -> (Recording, Value) {
     let before = app.step("calls")["calls"].clone();
-    let mut recording = Recording::attach(machine, app.pid(), flags);
+    let mut recorder = Recorder::attach(machine, app, flags);
     steps.iter().for_each(|step| drop(app.step(step)));
-    let calls = recording.detach()["calls"].clone();
+    let recording = recorder.stop();
+    let calls = recording.report(app.pid())["calls"].clone();
     for (function, count) in app.step("calls")["calls"].as_object().expect("counts") {
         let made = number(count) - before[function].as_u64().unwrap_or(0);
         let counted = calls[function]["count"].as_u64().unwrap_or(0);
@@ -40,7 +41,7 @@ fn counts_are_exact_and_hot_calls_are_sampled_and_not_recorded() {
         );
         let waits = &calls["hsa_signal_wait_scacquire"];
         assert_eq!(waits["timed"], waits["count"]);
-        let events = recording.events("call");
+        let events = recording.of_type("call");
         let recorded = |name| events.iter().filter(|e| e["function"] == name).count();
         assert_eq!(recorded("hsa_queue_create"), 3);
         assert_eq!(recorded("hsa_signal_store_screlease"), 0);
@@ -54,7 +55,7 @@ fn a_recorded_call_has_its_arguments_and_is_linked_to_what_it_caused() {
         app.step("open");
         let steps = ["single n=50", "copies n=1 bytes=12345"];
         let (recording, _) = trace(machine, &mut app, &["--calls", "all"], &steps);
-        let calls = recording.events("call");
+        let calls = recording.of_type("call");
         let cause = |event: &Value| {
             let mut linked = calls
                 .iter()
@@ -65,10 +66,10 @@ fn a_recorded_call_has_its_arguments_and_is_linked_to_what_it_caused() {
             assert_eq!((linked.next(), &call["tid"]), (None, &json!(app.pid())));
             call
         };
-        let dispatches = recording.events("dispatch");
+        let dispatches = recording.of_type("dispatch");
         assert_eq!(dispatches.len(), 50);
         for dispatch in dispatches {
-            let call = cause(&dispatch);
+            let call = cause(dispatch);
             assert_eq!(call["function"], "hsa_signal_store_screlease");
             assert_eq!(call["arguments"][1], dispatch["index"]);
             let during = number(&call["start_ns"]) - 1000..number(&call["end_ns"]) + 1000;
@@ -77,10 +78,10 @@ fn a_recorded_call_has_its_arguments_and_is_linked_to_what_it_caused() {
                 "{call} {dispatch}"
             );
         }
-        let copies = recording.events("copy");
+        let copies = recording.of_type("copy");
         assert_eq!(copies.len(), 3);
         for copy in copies {
-            let call = cause(&copy);
+            let call = cause(copy);
             assert_eq!(call["function"], "hsa_amd_memory_async_copy");
             assert_eq!(
                 (&call["arguments"][4], &call["status"]),
@@ -95,14 +96,15 @@ fn a_recorded_call_has_its_arguments_and_is_linked_to_what_it_caused() {
 fn a_filter_leaves_out_the_other_functions() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut recording = Recording::attach(machine, app.pid(), &["--calls", "hsa_queue_add_*"]);
+        let mut recorder = Recorder::attach(machine, &app, &["--calls", "hsa_queue_add_*"]);
         app.step("single n=10");
-        let report = recording.detach();
+        let recording = recorder.stop();
+        let report = recording.report(app.pid());
         let functions: Vec<_> = report["calls"].as_object().unwrap().keys().collect();
         assert_eq!(functions, ["hsa_queue_add_write_index_screlease"]);
         assert_eq!(
             (
-                recording.events("call").len(),
+                recording.of_type("call").len(),
                 number(&report["dispatches"])
             ),
             (11, 10)
@@ -121,7 +123,7 @@ fn failures_are_counted_by_status_in_every_table() {
             json!({"4097": 3, "4100": 1})
         );
         assert_eq!(failures("hsa_amd_memory_pool_allocate"), json!({"4097": 1}));
-        let events = recording.events("call");
+        let events = recording.of_type("call");
         for function in ["hsa_ext_image_get_capability", "hsa_ext_program_destroy"] {
             assert_eq!(
                 failures(function).as_object().unwrap().len(),
@@ -142,14 +144,14 @@ fn an_exception_and_a_cancellation_unwind_through_the_wrappers() {
     on_both(|machine| {
         for filter in ["default", "all"] {
             let mut app = start_with_other_tool(machine);
-            let mut recording = Recording::attach(machine, app.pid(), &["--calls", filter]);
+            let mut recorder = Recorder::attach(machine, &app, &["--calls", filter]);
             let unwound = app.step("unwind");
             assert_eq!(
                 (&unwound["caught"], &unwound["destroyed"]),
                 (&json!(42), &json!(1))
             );
             assert_eq!(
-                recording.detach()["calls"]["hsa_system_get_info"]["count"],
+                recorder.stop().report(app.pid())["calls"]["hsa_system_get_info"]["count"],
                 2
             );
             assert_ends_well(app);
@@ -170,11 +172,11 @@ fn counts_are_exact_with_hundreds_of_threads_that_come_and_go() {
 fn a_full_ring_drops_records_and_says_how_many() {
     let machine = Machine::new(Rocm::V6, &["gfx90a"]);
     let mut app = machine.start("awkward");
-    let mut recording = Recording::attach(&machine, app.pid(), &["--calls", "all"]);
-    recording.hsatop.signal(libc::SIGSTOP);
+    let mut recorder = Recorder::attach(&machine, &app, &["--calls", "all"]);
+    recorder.process.signal(libc::SIGSTOP);
     app.step("crowd n=700");
-    recording.hsatop.signal(libc::SIGCONT);
-    let report = recording.detach();
+    recorder.process.signal(libc::SIGCONT);
+    let report = recorder.stop().report(app.pid());
     let loads = &report["calls"]["hsa_signal_load_relaxed"];
     let lost = number(&report["losses"]["call_records"]);
     assert_eq!(loads["count"], 700_000);

@@ -17,11 +17,11 @@ fn each_load_and_unload_has_the_binarys_hash_and_the_binary_is_kept_once() {
                 .program("awkward")
                 .with_file_name("basic.gfx90a.hsaco"),
         );
-        let mut recording = Recording::attach(machine, app.pid(), &["--code-objects"]);
+        let mut recorder = Recorder::attach(machine, &app, &["--code-objects"]);
         app.step("reload n=3");
-        recording.detach();
+        let recording = recorder.stop();
 
-        let objects = recording.events("code_object");
+        let objects = recording.of_type("code_object");
         let summary: Vec<_> = (objects.iter())
             .map(|object| {
                 assert_eq!(
@@ -37,10 +37,10 @@ fn each_load_and_unload_has_the_binarys_hash_and_the_binary_is_kept_once() {
             summary[1..],
             [("memory", false), ("memory", true)].repeat(3)
         );
-        assert_eq!(recording.events("code_object_binary").len(), 1);
+        assert_eq!(recording.of_type("code_object_binary").len(), 1);
 
         let directory = machine.file("extracted");
-        e2e::hsatop(["extract", &recording.file, "-o", &directory])
+        e2e::hsatop(["extract", &recording.path, "-o", &directory])
             .run()
             .success();
         let files = fs::read_dir(directory).unwrap();
@@ -54,10 +54,10 @@ fn code_inside_a_hip_program_is_hashed_and_not_kept_unless_asked_for() {
     on_both(|machine| {
         let mut app = machine.start("hip_basic");
         app.step("open");
-        let mut recording = Recording::attach(machine, app.pid(), &[]);
-        recording.detach();
+        let mut recorder = Recorder::attach(machine, &app, &[]);
+        let recording = recorder.stop();
         let built = e2e::repository().join("target/workloads/hip/hip_basic.gfx90a.hsaco");
-        let objects = recording.events("code_object");
+        let objects = recording.of_type("code_object");
         let own = objects
             .iter()
             .find(|object| object["hash"] == sha256(&built));
@@ -66,6 +66,6 @@ fn code_inside_a_hip_program_is_hashed_and_not_kept_unless_asked_for() {
             uri.is_some_and(|uri| uri.contains("hip_basic#offset=")),
             "{objects:?}"
         );
-        assert_eq!(recording.events("code_object_binary").len(), 0);
+        assert_eq!(recording.of_type("code_object_binary").len(), 0);
     });
 }

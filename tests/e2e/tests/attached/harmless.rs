@@ -34,10 +34,10 @@ fn two_workers_that_meet_at_each_step_compute_what_they_would_untraced() {
             watch.json();
             epoch();
             watch.interrupt().success();
-            let recordings = pids.map(|pid| Recording::attach(machine, pid, &[]));
+            let recorders = pids.map(|pid| (pid, begin_attach(&[], machine, pid).ready()));
             epoch();
-            for mut recording in recordings {
-                assert_eq!(recording.detach()["dispatches"], 50);
+            for (pid, recorder) in recorders {
+                assert_eq!(recorder.stop().report(pid)["dispatches"], 50);
             }
             epoch();
         });
@@ -49,9 +49,9 @@ fn two_workers_that_meet_at_each_step_compute_what_they_would_untraced() {
 fn an_earlier_tools_wrapper_sees_every_call_during_and_after() {
     on_both(|machine| {
         let mut app = start_with_other_tool(machine);
-        let mut recording = Recording::attach(machine, app.pid(), &[]);
+        let mut recorder = Recorder::attach(machine, &app, &[]);
         app.step("single n=200");
-        assert_eq!(recording.detach()["dispatches"], 200);
+        assert_eq!(recorder.stop().report(app.pid())["dispatches"], 200);
         app.step("single n=200");
         let seen = app.step("tool");
         assert_eq!(seen["first_layer"], seen["reservations"]);
@@ -63,13 +63,13 @@ fn an_earlier_tools_wrapper_sees_every_call_during_and_after() {
 fn a_tool_that_wraps_our_hooks_keeps_working_across_attaches() {
     on_both(|machine| {
         let mut app = start_with_other_tool(machine);
-        let mut first = Recording::attach(machine, app.pid(), &[]);
+        let mut first = Recorder::attach(machine, &app, &[]);
         let before = number(&app.step("tool wrap=1")["reservations"]);
-        first.detach();
+        first.stop();
         app.step("single n=100");
-        let mut second = Recording::attach(machine, app.pid(), &[]);
+        let mut second = Recorder::attach(machine, &app, &[]);
         app.step("single n=100");
-        assert_eq!(second.detach()["dispatches"], 100);
+        assert_eq!(second.stop().report(app.pid())["dispatches"], 100);
         let seen = app.step("tool");
         assert_eq!(seen["second_layer"], number(&seen["reservations"]) - before);
         assert_eq!(seen["first_layer"], seen["reservations"]);
@@ -82,7 +82,7 @@ fn an_unknown_table_version_is_refused() {
     on_both(|machine| {
         let mut app = start_with_other_tool(machine);
         app.step("tool major=99");
-        let refusal = Recording::begin(machine, app.pid(), &[]).hsatop.wait();
+        let refusal = begin_attach(&[], machine, app.pid()).process.wait();
         assert_eq!(refusal.code(), Some(1));
         assert!(refusal.stderr.contains("99"), "{}", refusal.stderr);
         app.step("single n=100");
@@ -96,9 +96,9 @@ fn a_table_with_more_slots_than_are_known_is_attached_and_restored() {
         let mut app = start_with_other_tool(machine);
         app.step("single n=1");
         let before = app.step("tool grow=64")["table"].clone();
-        let mut recording = Recording::attach(machine, app.pid(), &[]);
+        let mut recorder = Recorder::attach(machine, &app, &[]);
         app.step("single n=100");
-        assert_eq!(recording.detach()["dispatches"], 100);
+        assert_eq!(recorder.stop().report(app.pid())["dispatches"], 100);
         assert_eq!(app.step("tool")["table"], before);
         assert_ends_well(app);
     });
@@ -109,7 +109,7 @@ fn shared_memory_that_is_not_sealed_is_refused() {
     let machine = Machine::new(Rocm::V6, &["gfx90a"]);
     let mut app = machine.start("awkward");
     app.step("impostor");
-    let refusal = Recording::begin(&machine, app.pid(), &[]).hsatop.wait();
+    let refusal = begin_attach(&[], &machine, app.pid()).process.wait();
     assert_eq!(refusal.code(), Some(1));
     assert!(refusal.stderr.contains("not sealed"), "{}", refusal.stderr);
     assert_ends_well(app);
@@ -124,7 +124,7 @@ fn a_refusal_names_its_reason_and_its_cure() {
     wait_until("it to stop", || {
         fs::read_to_string(&status).unwrap().contains("(stopped)")
     });
-    let refusal = Recording::begin(&machine, app.pid(), &[]).hsatop.wait();
+    let refusal = begin_attach(&[], &machine, app.pid()).process.wait();
     assert_eq!(refusal.code(), Some(1));
     assert!(
         refusal.stderr.contains("it is stopped: continue it"),
@@ -140,16 +140,17 @@ fn the_applications_own_profiler_and_ours_both_get_their_times() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
         app.step("profile n=20");
-        let mut recording = Recording::attach(machine, app.pid(), &[]);
+        let mut recorder = Recorder::attach(machine, &app, &[]);
         for _ in 0..5 {
             app.step("profile n=20");
             app.step("single n=20");
         }
-        let report = recording.detach();
+        let recording = recorder.stop();
+        let report = recording.report(app.pid());
         assert_eq!(report["dispatches"], 200);
         assert!(number(&report["untimed"]) <= 100, "{}", report["untimed"]);
         let truth = machine.kernels(app.pid());
-        for dispatch in recording.events("dispatch") {
+        for dispatch in recording.of_type("dispatch") {
             let kernel = truth.iter().find(|k| dispatch["index"] == k.index).unwrap();
             let end = dispatch["end_ns"].as_u64().unwrap_or(kernel.end_ns);
             assert!(
@@ -171,14 +172,13 @@ fn a_handler_that_raises_its_signal_again_still_ends_the_process() {
                 .under(&["prlimit", "--core=0"])
                 .ready();
             let handlers = app.step("handlers")["digest"].clone();
-            let mut recording = Recording::attach(machine, app.pid(), &[]);
+            let mut recorder = Recorder::attach(machine, &app, &[]);
             app.step("single n=10");
             assert_eq!(app.step("handlers")["digest"], handlers);
             app.signal(signal);
             let end = app.wait();
             assert_eq!((end.signal(), &*end.stderr), (Some(signal), ""));
-            recording.hsatop.wait().success();
-            assert_eq!(recording.detach()["exit"]["signal"], signal);
+            assert_eq!(recorder.wait().report(app.pid())["exit"]["signal"], signal);
         }
     });
 }
@@ -187,10 +187,10 @@ fn a_handler_that_raises_its_signal_again_still_ends_the_process() {
 fn forked_children_neither_crash_nor_count_as_their_parent() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut recording = Recording::attach(machine, app.pid(), &[]);
+        let mut recorder = Recorder::attach(machine, &app, &[]);
         app.step("forks helpers=200 stayers=8");
         app.step("fork_inside");
-        let report = recording.detach();
+        let report = recorder.stop().report(app.pid());
         assert_eq!(report["dispatches"], 208);
         assert_eq!(report["calls"]["hsa_signal_store_screlease"]["count"], 209);
         assert_eq!(report["calls"]["hsa_status_string"], Value::Null);
@@ -202,13 +202,13 @@ fn forked_children_neither_crash_nor_count_as_their_parent() {
 fn a_runtime_that_is_shut_down_and_started_again_is_still_timed() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut recording = Recording::attach(machine, app.pid(), &[]);
+        let mut recorder = Recorder::attach(machine, &app, &[]);
         for _ in 0..3 {
             app.step("single n=50");
             app.step("restart");
         }
         app.step("single n=50");
-        assert_eq!(recording.detach()["dispatches"], 200);
+        assert_eq!(recorder.stop().report(app.pid())["dispatches"], 200);
         assert_ends_well(app);
     });
 }
@@ -217,14 +217,13 @@ fn a_runtime_that_is_shut_down_and_started_again_is_still_timed() {
 fn a_process_that_execs_while_attached_can_be_attached_again() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut first = Recording::attach(machine, app.pid(), &[]);
+        let mut first = Recorder::attach(machine, &app, &[]);
         app.step("single n=30");
         assert_eq!(app.step("exec")["step"], "ready");
-        first.hsatop.interrupt().success();
-        assert_eq!(first.events("dispatch").len(), 30);
-        let mut second = Recording::attach(machine, app.pid(), &[]);
+        assert_eq!(first.stop().of_type("dispatch").len(), 30);
+        let mut second = Recorder::attach(machine, &app, &[]);
         app.step("single n=40");
-        assert_eq!(second.detach()["dispatches"], 40);
+        assert_eq!(second.stop().report(app.pid())["dispatches"], 40);
         assert_ends_well(app);
     });
 }
@@ -233,21 +232,21 @@ fn a_process_that_execs_while_attached_can_be_attached_again() {
 fn a_second_hsatop_is_told_who_is_attached_and_takes_over_when_that_one_is_killed() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut first = Recording::attach(machine, app.pid(), &[]);
-        let refusal = Recording::begin(machine, app.pid(), &[]).hsatop.wait();
+        let mut first = Recorder::attach(machine, &app, &[]);
+        let refusal = begin_attach(&[], machine, app.pid()).process.wait();
         assert_eq!(refusal.code(), Some(1));
         assert!(
-            refusal.stderr.contains(&first.hsatop.pid_text()),
+            refusal.stderr.contains(&first.process.pid_text()),
             "{}",
             refusal.stderr
         );
         app.step("single n=10");
 
-        first.hsatop.signal(libc::SIGKILL);
-        first.hsatop.wait();
-        let mut second = Recording::attach(machine, app.pid(), &[]);
+        first.process.signal(libc::SIGKILL);
+        first.process.wait();
+        let mut second = Recorder::attach(machine, &app, &[]);
         app.step("single n=70");
-        assert_eq!(second.detach()["dispatches"], 70);
+        assert_eq!(second.stop().report(app.pid())["dispatches"], 70);
         assert_ends_well(app);
     });
 }
@@ -258,9 +257,9 @@ fn the_library_restores_the_table_by_itself_when_hsatop_is_killed() {
         let mut app = start_with_other_tool(machine);
         let table = |app: &mut Process| app.step("tool")["table"].clone();
         let before = table(&mut app);
-        let mut recording = Recording::attach(machine, app.pid(), &[]);
+        let mut recorder = Recorder::attach(machine, &app, &[]);
         assert_ne!(table(&mut app), before);
-        recording.hsatop.signal(libc::SIGKILL);
+        recorder.process.signal(libc::SIGKILL);
         wait_until("the table to be restored", || table(&mut app) == before);
         app.step("single n=100");
         assert_ends_well(app);
@@ -297,9 +296,9 @@ fn a_container_with_a_read_only_root_and_its_own_user_is_attached_from_the_host(
         let pid = machine.pids()[0];
         assert_ne!(pid, 1);
 
-        let mut recording = Recording::attach(machine, pid, &[]);
+        let recorder = begin_attach(&[], machine, pid).ready();
         app.step("single n=100");
-        let report = recording.detach();
+        let report = recorder.stop().report(pid);
         assert_eq!(report["kernels"][0]["name"], "scale");
         assert_eq!(report["dispatches"], 100);
         assert_eq!(

@@ -7,7 +7,7 @@ mod soak;
 
 use std::fs;
 
-use e2e::{Launch, Machine, Process, Rocm, Value, process_in};
+use e2e::{Launch, Machine, Process, Recorder, Recording, Rocm, Value};
 
 fn on_both(test: impl Fn(&Machine)) {
     for rocm in Rocm::BOTH {
@@ -16,50 +16,9 @@ fn on_both(test: impl Fn(&Machine)) {
     }
 }
 
-/// An attached `hsatop record`.
-struct Recording {
-    hsatop: Process,
-    file: String,
-    pid: u32,
-}
-
-impl Recording {
-    #[track_caller]
-    fn attach(machine: &Machine, pid: u32, flags: &[&str]) -> Self {
-        let mut recording = Self::begin(machine, pid, flags);
-        recording.hsatop.wait_for_stderr("recording");
-        recording
-    }
-
-    fn begin(machine: &Machine, pid: u32, flags: &[&str]) -> Self {
-        Self::begin_under(&["env"], machine, pid, flags)
-    }
-
-    fn begin_under(wrapper: &[&str], machine: &Machine, pid: u32, flags: &[&str]) -> Self {
-        let file = machine.file(&format!("{pid}-{}.hsatop", e2e::now_ns()));
-        let mut record = machine.hsatop(["record", "--attach", "-o", &file]);
-        record.args(["-p", &pid.to_string()]).args(flags);
-        let hsatop = record.under(wrapper).start();
-        Self { hsatop, file, pid }
-    }
-
-    /// Detaches, and returns the report on the process.
-    #[track_caller]
-    fn detach(&mut self) -> Value {
-        self.hsatop.interrupt().success();
-        let report = e2e::hsatop(["report", "--json", &self.file]).run().json();
-        let process = process_in(&report, self.pid);
-        process.expect("the process is in the report").clone()
-    }
-
-    #[track_caller]
-    fn events(&self, kind: &str) -> Vec<Value> {
-        let mut events = e2e::hsatop(["dump", "--json", &self.file])
-            .run()
-            .json_lines();
-        events.retain(|event| event["type"] == kind);
-        events
-    }
+/// Returns at once, whether or not it will get to attach.
+fn begin_attach(wrapper: &[&str], machine: &Machine, pid: u32) -> Recorder {
+    Recorder::spawn(wrapper, machine, &["--attach", "-p", &pid.to_string()])
 }
 
 /// The awkward workload, with another tool's wrappers in its API table.

@@ -33,13 +33,14 @@ fn await_progress(machine: &Machine, app: &Process) {
 }
 
 #[track_caller]
-fn cycle(machine: &Machine, app: &Process, mut recording: Recording) {
-    recording.hsatop.wait_for_stderr("recording");
+fn cycle(machine: &Machine, app: &Process, recorder: Recorder) {
+    let recorder = recorder.ready();
     await_progress(machine, app);
-    let report = recording.detach();
+    let recording = recorder.stop();
+    let report = recording.report(app.pid());
     let timed = number(&report["dispatches"]) - number(&report["untimed"]);
     assert!(timed > 0, "{report}");
-    fs::remove_file(&recording.file).expect("it was recorded");
+    fs::remove_file(&recording.path).expect("it was recorded");
 }
 
 /// `slots` is the size of the workload's queues.
@@ -47,12 +48,11 @@ fn cycle_without_growth(
     machine: &Machine,
     (workload, slots): (&str, u64),
     cycles: u64,
-    begin: impl Fn(u32) -> Recording,
+    begin: impl Fn(u32) -> Recorder,
 ) {
     let mut app = start(machine, workload);
     // A queue gets memory for its timestamps during its first two laps.
-    let mut first = begin(app.pid());
-    first.hsatop.wait_for_stderr("recording");
+    let first = begin(app.pid()).ready();
     app.step(&format!("threads threads=4 ns=0 sync=256 n={}", 2 * slots));
     keep_busy(machine, &mut app);
     cycle(machine, &app, first);
@@ -77,14 +77,14 @@ fn cycle_without_growth(
 fn a_hundred_cycles_with_only_cap_sys_ptrace_each_yield_data_and_nothing_grows() {
     on_both(|machine| {
         let limited = ["setpriv", "--bounding-set=-all,+sys_ptrace"];
-        let begin = |pid| Recording::begin_under(&limited, machine, pid, &[]);
+        let begin = |pid| begin_attach(&limited, machine, pid);
         cycle_without_growth(machine, ("hsa_basic", 1024), 100, begin);
     });
 }
 
 fn cycles_on_hip(rocm: Rocm) {
     let machine = Machine::new(rocm, &["gfx90a"]);
-    let begin = |pid| Recording::begin(&machine, pid, &[]);
+    let begin = |pid| begin_attach(&[], &machine, pid);
     let cycles = setting("SOAK_CYCLES", 4);
     cycle_without_growth(&machine, ("hip_basic", 16384), cycles, begin);
 }
@@ -103,18 +103,18 @@ fn kills_on_hip(rocm: Rocm) {
         keep_busy(machine, &mut app);
         let span = time_to_attach(machine).mul_f64(1.5);
         for _ in 0..KILLS_A_PROCESS {
-            let mut recording = Recording::begin(machine, app.pid(), &[]);
+            let mut recorder = begin_attach(&[], machine, app.pid());
             thread::sleep(span.mul_f64(random()));
             if random() < 0.3 {
                 // Some kills fall in the detach.
-                recording.hsatop.signal(libc::SIGINT);
+                recorder.process.signal(libc::SIGINT);
                 thread::sleep(Duration::from_millis(20).mul_f64(random()));
             }
-            recording.hsatop.signal(libc::SIGKILL);
-            recording.hsatop.wait();
+            recorder.process.signal(libc::SIGKILL);
+            recorder.process.wait();
             await_progress(machine, &app);
         }
-        cycle(machine, &app, Recording::begin(machine, app.pid(), &[]));
+        cycle(machine, &app, begin_attach(&[], machine, app.pid()));
         app.stop();
         assert_ends_well(app);
     }
@@ -124,7 +124,7 @@ fn kills_on_hip(rocm: Rocm) {
 fn time_to_attach(machine: &Machine) -> Duration {
     let app = machine.start("awkward");
     let start = Instant::now();
-    let _recording = Recording::attach(machine, app.pid(), &[]);
+    let _recorder = Recorder::attach(machine, &app, &[]);
     start.elapsed()
 }
 

@@ -21,7 +21,7 @@ fn watching_creates_no_queue_and_counters_leave_none_behind() {
             .success();
         let recorder = record(&machine, &app, "--counters cache");
         app.step("single");
-        recorder.finish();
+        recorder.stop();
         assert_eq!(created(), ever);
 
         for ending in [libc::SIGINT, libc::SIGKILL] {
@@ -65,8 +65,8 @@ fn the_samples_of_a_gpu_add_up_to_the_waves_launched() {
         await_samples();
         app.step("single n=50 blocks=10 every=2000000");
         await_samples();
-        let recording = recorder.finish();
-        let samples = recording.events("device_counters");
+        let recording = recorder.stop();
+        let samples = recording.of_type("device_counters");
         let waves: f64 = samples
             .iter()
             .filter_map(|sample| sample["counters"]["SQ_WAVES"].as_f64())
@@ -77,7 +77,7 @@ fn the_samples_of_a_gpu_add_up_to_the_waves_launched() {
             samples.len()
         );
         assert_eq!(
-            recording.report["gpus"][0]["counters"]["counters"]["l2_hit_pct"],
+            recording.snapshot()["gpus"][0]["counters"]["counters"]["l2_hit_pct"],
             75.0
         );
         assert!(recording.text("report").contains("Counters of GPU 0"));
@@ -104,8 +104,8 @@ fn the_drivers_lock_keeps_a_second_profiler_out_until_it_is_released() {
     let refused = refused.finish();
     assert_eq!(
         (
-            refused.events("dispatch").len(),
-            refused.events("kernel_counters").len()
+            refused.of_type("dispatch").len(),
+            refused.of_type("kernel_counters").len()
         ),
         (9, 0)
     );
@@ -117,7 +117,7 @@ fn the_drivers_lock_keeps_a_second_profiler_out_until_it_is_released() {
         "--counters SQ_WAVES --counters-any-queue",
     );
     second.step("single n=9");
-    assert_eq!(recorder.finish().events("kernel_counters").len(), 9);
+    assert_eq!(recorder.stop().of_type("kernel_counters").len(), 9);
 }
 
 #[test]

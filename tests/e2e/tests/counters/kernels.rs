@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use e2e::{Launch, Machine, Rocm, Terminal, json, number};
+use e2e::{Launch, Machine, Recording, Rocm, Terminal, json, number};
 
-use crate::{Recording, aqlprofile, install, length, machine, older_aqlprofile, record, running};
+use crate::{Measured, aqlprofile, install, length, machine, older_aqlprofile, record, running};
 
 const REDUCE: &str = "reduce(work)";
 
@@ -14,7 +14,7 @@ fn check_late_attach(machine: &Machine, l2_hits: &str, lanes: u64, samples: [usi
     let recorder = record(machine, &app, "--counters SQ_WAVES,l2_hit_pct");
     app.step("single n=40 kernel=0 blocks=100 block=256");
     app.step("single n=20 kernel=1 blocks=7 block=128 sync=1");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     for (name, dispatches, items, hit_pct) in
         [("scale", 40, 100 * 256, 95.0), (REDUCE, 20, 7 * 128, 20.0)]
     {
@@ -41,7 +41,7 @@ fn check_late_attach(machine: &Machine, l2_hits: &str, lanes: u64, samples: [usi
             json!([dispatches, 0])
         );
     }
-    let events = recording.events("kernel_counters");
+    let events = recording.of_type("kernel_counters");
     assert_eq!(events.len(), 60);
     for event in events {
         assert_eq!(
@@ -107,10 +107,7 @@ fn hip_is_recognised_under_another_watchers_probes() {
         watcher.wait_for_stderr("recording");
         let recorder = record(&machine, &app, "--counters SQ_WAVES");
         app.step("single n=5 kernel=0");
-        assert_eq!(
-            recorder.finish().kernel("scale")["counters"]["SQ_WAVES"],
-            5.0
-        );
+        assert_eq!(recorder.stop().kernel("scale")["counters"]["SQ_WAVES"], 5.0);
     }
 }
 
@@ -121,8 +118,8 @@ fn each_sample_keeps_its_coordinates() {
     let recorder = record(&machine, &app, "--counters sq_waves");
     // The simulator deals waves out in order, so these fill one SE and one SA of the next.
     app.step("single n=1 kernel=0 blocks=12 block=32");
-    let recording = recorder.finish();
-    let samples = &recording.events("kernel_counters")[0]["samples"]["SQ_WAVES"];
+    let recording = recorder.stop();
+    let samples = &recording.of_type("kernel_counters")[0]["samples"]["SQ_WAVES"];
     assert_eq!(
         samples["shape"],
         json!({"xcc": 1, "se": 6, "sa": 2, "wgp": 4, "instance": 1})
@@ -150,7 +147,7 @@ fn a_set_too_large_for_one_pass_rotates_and_tells_what_limits_each_kernel() {
                 "single n=12 kernel={kernel} block={block} ns=64000"
             ));
         }
-        let recording = recorder.finish();
+        let recording = recorder.stop();
         for (name, limit) in [
             (
                 "scale",
@@ -208,9 +205,9 @@ fn a_ninth_sq_counter_on_gfx1201_goes_in_another_pass() {
         &format!("--counter-defs {file} --counters e1,e2,e3,e4,e5,e6,e7,e8,twice"),
     );
     app.step("single n=10 kernel=0 block=32");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     assert_eq!(recording.kernel("scale")["counters"]["twice"], 20.0);
-    assert_eq!(recording.events("kernel_counters")[0]["passes"], 2);
+    assert_eq!(recording.of_type("kernel_counters")[0]["passes"], 2);
 }
 
 #[test]
@@ -221,9 +218,9 @@ fn two_kernels_that_wait_for_each_other_finish_and_are_marked_as_overlapped() {
         app.step("meet");
         let recorder = record(&machine, &app, "--counters GRBM_GUI_ACTIVE");
         assert_eq!(app.step("meet n=100")["arrivals"], 202);
-        let recording = recorder.finish();
+        let recording = recorder.stop();
         assert_eq!(recording.process()["dispatches"], 200);
-        let events = recording.events("kernel_counters");
+        let events = recording.of_type("kernel_counters");
         assert!(
             !events.is_empty() && events.iter().all(|event| event["overlapped"] == true),
             "{events:?}"
@@ -246,13 +243,13 @@ fn with_threads_and_graphs_every_unmarked_value_is_exact() {
     ] {
         app.step(&format!("{step} blocks=3"));
     }
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     assert!(
         !recording.stderr.contains("no counters"),
         "{}",
         recording.stderr
     );
-    let mut events = recording.events("kernel_counters");
+    let mut events = recording.of_type("kernel_counters");
     events.retain(|event| {
         event["overlapped"] == false && !event["kernel"].to_string().contains("__amd_rocclr")
     });
@@ -280,7 +277,7 @@ fn one_doorbell_for_several_kernels_gives_values_per_submit() {
     app.step("batch n=3 size=6");
     // This waits for the whole queue, and so for the last read.
     app.step("single n=0");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     let scale = recording.kernel("scale");
     assert_eq!(
         json!([
@@ -296,7 +293,7 @@ fn one_doorbell_for_several_kernels_gives_values_per_submit() {
     );
     assert!(
         recording
-            .events("kernel_counters")
+            .of_type("kernel_counters")
             .iter()
             .all(|event| event["scope"] == "submit")
     );
@@ -313,7 +310,7 @@ fn a_full_queue_loses_measurements_and_never_merges_them() {
     app.step("single n=1 slots=64");
     let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
     app.step("single n=600 ns=200000 kernel=0");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     let scale = recording.kernel("scale");
     let measured = number(&scale["counter_details"]["dispatches"]);
     assert_eq!(scale["counters"]["SQ_WAVES"], measured as f64);
@@ -324,17 +321,17 @@ fn a_full_queue_loses_measurements_and_never_merges_them() {
 fn only_the_kernels_in_the_capture_window_have_counters() {
     let machine = machine(Rocm::V6, &["gfx90a"]);
     let mut app = running(&machine, "hip_basic");
-    let mut recorder = record(
+    let recorder = record(
         &machine,
         &app,
         "--counters SQ_WAVES --kernels reduce --skip 2 --count 3",
     );
     app.step("single n=30");
     app.finish().success();
-    let recording = Recording::read(recorder.file, recorder.process.wait().success());
+    let recording = recorder.wait();
     let indices = |kind| {
         recording
-            .events(kind)
+            .of_type(kind)
             .iter()
             .map(|event| number(&event["index"]))
             .collect::<Vec<_>>()
@@ -368,7 +365,7 @@ fn a_launched_command_has_counters_from_its_first_kernel_to_its_last() {
         .arg("--")
         .arg(machine.program("hip_basic"))
         .arg("single n=25 kernel=0 blocks=2");
-    let recording = Recording::read(file, command.run().success());
+    let recording = Recording::left_by(command.run(), file);
     assert_eq!(recording.kernel("scale")["counters"]["SQ_WAVES"], 50.0);
 }
 
@@ -384,10 +381,7 @@ fn packets_that_outlive_an_attach_still_run() {
     let recorder = record(&machine, &app, "--counters SQ_WAVES");
     assert_eq!(app.json()["dispatches"], 41);
     app.step("single n=5 kernel=0");
-    assert_eq!(
-        recorder.finish().kernel("scale")["counters"]["SQ_WAVES"],
-        5.0
-    );
+    assert_eq!(recorder.stop().kernel("scale")["counters"]["SQ_WAVES"], 5.0);
     app.finish().success();
 }
 

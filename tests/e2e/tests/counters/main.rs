@@ -8,7 +8,7 @@ mod refusals;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use e2e::{Finished, Launch, Machine, Process, Rocm, Value};
+use e2e::{Machine, Process, Recorder, Recording, Rocm, Value};
 
 const LIBRARY: &str = "libhsa-amd-aqlprofile64.so";
 
@@ -55,70 +55,30 @@ fn running(machine: &Machine, workload: &str) -> Process {
 }
 
 fn record(machine: &Machine, app: &Process, options: &str) -> Recorder {
-    let file = machine.file(&format!("{}.hsatop", e2e::now_ns()));
-    let arguments = ["record", "-o", &file, "--attach", "-p", &app.pid_text()];
-    let mut process = machine.hsatop(arguments).args(options.split(' ')).start();
-    process.wait_for_stderr("recording");
-    Recorder { process, file }
+    Recorder::attach(machine, app, &Vec::from_iter(options.split(' ')))
 }
 
-struct Recorder {
-    process: Process,
-    file: String,
+/// What these tests ask of a recording of one process.
+trait Measured {
+    fn process(&self) -> &Value;
+    fn kernel(&self, name: &str) -> &Value;
+    /// Both as it happened and in the report.
+    fn assert_says(&self, text: &str);
 }
 
-impl Recorder {
-    fn finish(mut self) -> Recording {
-        Recording::read(self.file, self.process.interrupt().success())
-    }
-}
-
-struct Recording {
-    file: String,
-    stderr: String,
-    report: Value,
-}
-
-impl Recording {
-    fn read(file: String, recorder: Finished) -> Self {
-        let report = e2e::hsatop(["report", "--json", &file]).run().json();
-        Self {
-            file,
-            stderr: recorder.stderr,
-            report,
-        }
-    }
-
+impl Measured for Recording {
     fn process(&self) -> &Value {
-        &self.report["processes"][0]
+        &self.snapshot()["processes"][0]
     }
 
     #[track_caller]
     fn kernel(&self, name: &str) -> &Value {
-        let mut kernels = self.process()["kernels"].as_array().into_iter().flatten();
-        let found = kernels.find(|kernel| kernel["name"] == name);
-        found.unwrap_or_else(|| {
-            panic!(
-                "no {name} in {}\n{}",
-                self.process()["kernels"],
-                self.stderr
-            )
-        })
+        let kernels = &self.process()["kernels"];
+        let mut each = kernels.as_array().into_iter().flatten();
+        let found = each.find(|kernel| kernel["name"] == name);
+        found.unwrap_or_else(|| panic!("no {name} in {kernels}\n{}", self.stderr))
     }
 
-    fn events(&self, kind: &str) -> Vec<Value> {
-        let mut events = e2e::hsatop(["dump", "--json", &self.file])
-            .run()
-            .json_lines();
-        events.retain(|event| event["type"] == kind);
-        events
-    }
-
-    fn text(&self, command: &str) -> String {
-        e2e::hsatop([command, &self.file]).run().success().stdout
-    }
-
-    /// Both as it happened and in the report.
     #[track_caller]
     fn assert_says(&self, text: &str) {
         assert!(self.stderr.contains(text), "{}", self.stderr);

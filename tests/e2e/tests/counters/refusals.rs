@@ -4,13 +4,13 @@ use std::fs;
 
 use e2e::{Launch, Machine, Process, Rocm, json};
 
-use crate::{install, machine, older_aqlprofile, record, running};
+use crate::{Measured, install, machine, older_aqlprofile, record, running};
 
 #[track_caller]
 fn assert_refused(machine: &Machine, mut app: Process, options: &str, reason: &str) {
     let recorder = record(machine, &app, options);
     app.step("single n=12 sync=1");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     recording.assert_says(reason);
     assert_eq!(
         json!([
@@ -115,7 +115,7 @@ fn the_counters_that_the_gpu_has_are_collected_and_the_rest_named() {
     let mut app = running(&machine, "hsa_basic");
     let recorder = record(&machine, &app, &format!("{ANY_QUEUE} --counters GL2C_HIT"));
     app.step("single n=4 kernel=0");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     recording.assert_says("GL2C_HIT is not collected on gfx90a");
     assert_eq!(
         recording.kernel("scale")["counters"],
@@ -152,10 +152,10 @@ fn a_second_model_of_gpu_gets_no_packets_of_the_first() {
     let recorder = record(&machine, &app, ANY_QUEUE);
     app.step("single n=3 gpu=1");
     app.step("single n=2 gpu=0");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     recording.assert_says("one model of GPU in a process");
     let gpus: Vec<_> = recording
-        .events("kernel_counters")
+        .of_type("kernel_counters")
         .iter()
         .map(|event| event["gpu"].clone())
         .collect();
@@ -172,7 +172,7 @@ fn zeros_at_performance_level_auto_are_suspect_and_no_setting_is_changed() {
     app.step("open");
     let recorder = record(&machine, &app, "--counters limiter");
     app.step("single n=6 kernel=0");
-    let recording = recorder.finish();
+    let recording = recorder.stop();
     recording.assert_says("stable_std");
     let details = &recording.kernel("scale")["counter_details"];
     assert!(
@@ -183,7 +183,7 @@ fn zeros_at_performance_level_auto_are_suspect_and_no_setting_is_changed() {
     );
     assert_eq!(details["limit"], json!(null));
     assert!(recording.text("report").contains("suspect"));
-    assert_eq!(recording.events("kernel_counters")[0]["suspect"], "zero");
+    assert_eq!(recording.of_type("kernel_counters")[0]["suspect"], "zero");
     let level = machine
         .root()
         .join("sys")

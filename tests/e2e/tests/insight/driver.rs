@@ -10,7 +10,7 @@ fn idle(queues: u32) -> (Machine, Process, Process) {
     let mut app = machine.start("insight");
     app.step(&format!("open queues={queues}"));
     let mut hsatop = watch(&machine, &[app.pid()]);
-    process_when(&mut hsatop, app.pid(), "its account", |process| {
+    hsatop.process_until(app.pid(), "its account", |process| {
         process["driver"][0]["compute_queues"] == queues + 1
     });
     (machine, app, hsatop)
@@ -210,7 +210,7 @@ fn a_memory_fault_is_reported_with_its_address() {
         let mut app = machine.start("driver_features");
         let mut hsatop = watch(&machine, &[app.pid()]);
         app.send("fault address=0x1234000");
-        process_when(&mut hsatop, app.pid(), "the address", |process| {
+        hsatop.process_until(app.pid(), "the address", |process| {
             finding(process, "fault")
                 .is_some_and(|text| text.contains("memory fault") && text.contains("0x1234000"))
         });
@@ -228,7 +228,7 @@ fn without_root_the_drivers_figures_show_and_so_does_what_sudo_would_add() {
         theirs.step("allocate mib=64");
         mine.step("hang wait=0");
         let mut hsatop = machine.hsatop(QUICK).unprivileged().start();
-        let process = process_when(&mut hsatop, theirs.pid(), "its memory", |process| {
+        let process = hsatop.process_until(theirs.pid(), "its memory", |process| {
             process["memory"]["driver_bytes"].as_u64() >= Some(64 * MIB)
                 && process["notices"].to_string().contains("sudo")
         });

@@ -140,9 +140,7 @@ fn a_long_kernel_is_forgiven_once_it_ends() {
     assert!(!text.contains("at least"), "its start was seen: {text}");
     let pid = app.pid();
     app.finish().success();
-    assert_calm(&process_when(&mut hsatop, pid, "its exit", |process| {
-        !process["exit"].is_null()
-    }));
+    assert_calm(&hsatop.process_until(pid, "its exit", |process| !process["exit"].is_null()));
 }
 
 #[test]
@@ -219,7 +217,7 @@ fn a_thread_that_spins_in_the_runtime_is_told_from_one_that_computes() {
             app.step(step);
         }
         let mut hsatop = watch(&machine, &[app.pid()]);
-        let process = process_when(&mut hsatop, app.pid(), "both threads", |process| {
+        let process = hsatop.process_until(app.pid(), "both threads", |process| {
             finding(process, "spinning").is_some()
                 && thread(process, "compute")["in_runtime"] == false
         });

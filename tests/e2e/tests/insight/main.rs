@@ -42,20 +42,6 @@ fn watch(machine: &Machine, pids: &[u32]) -> Process {
     hsatop
 }
 
-/// The process's entry in the first frame in which it is as `accepts` wants it.
-#[track_caller]
-fn process_when(
-    hsatop: &mut Process,
-    pid: u32,
-    what: &str,
-    mut accepts: impl FnMut(&Value) -> bool,
-) -> Value {
-    let frame = hsatop.json_until(what, |frame| {
-        process_in(frame, pid).is_some_and(&mut accepts)
-    });
-    process_in(&frame, pid).expect("it was accepted").clone()
-}
-
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -70,9 +56,7 @@ fn finding<'a>(owner: &'a Value, kind: &str) -> Option<&'a str> {
 
 #[track_caller]
 fn await_finding(hsatop: &mut Process, pid: u32, kind: &str) -> (String, Value) {
-    let process = process_when(hsatop, pid, kind, |process| {
-        finding(process, kind).is_some()
-    });
+    let process = hsatop.process_until(pid, kind, |process| finding(process, kind).is_some());
     (
         finding(&process, kind).unwrap_or_default().to_owned(),
         process,

@@ -46,7 +46,7 @@ fn reserved_mapped_and_driver_bytes_stand_apart() {
     let mut app = machine.start("insight");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.step("vmem_map");
-    let mapped = process_when(&mut hsatop, app.pid(), "the mapping", |process| {
+    let mapped = hsatop.process_until(app.pid(), "the mapping", |process| {
         process["memory"]["mapped_bytes"] == 64 * MIB
     });
     assert_eq!(
@@ -57,7 +57,7 @@ fn reserved_mapped_and_driver_bytes_stand_apart() {
     let vram = machine.kfd_file(&format!("proc/{}/vram_{}", app.pid(), machine.gpus[0].id()));
     machine.set_file(vram, (70 * MIB).to_string());
     app.step("vmem_release");
-    let released = process_when(&mut hsatop, app.pid(), "the gap", |process| {
+    let released = hsatop.process_until(app.pid(), "the gap", |process| {
         process["live_bytes"] == 0 && process["memory"]["driver_bytes"] == 70 * MIB
     });
     let figures = ["reserved_bytes", "mapped_bytes", "untraced_bytes"]
@@ -97,7 +97,7 @@ fn allocations_that_fail_are_reported_with_their_status() {
         let mut app = machine.start("insight");
         let mut hsatop = watch(&machine, &[app.pid()]);
         app.step("exhaust");
-        let process = process_when(&mut hsatop, app.pid(), "three failures", |process| {
+        let process = hsatop.process_until(app.pid(), "three failures", |process| {
             finding(process, "failing-calls").is_some_and(|text| text.contains("3 of 3 calls"))
         });
         assert_says(

@@ -21,9 +21,7 @@ fn attach(machine: &Machine, pid: u32) -> Process {
         .hsatop(QUICK)
         .args(["--attach", "-p", &pid.to_string()])
         .start();
-    process_when(&mut hsatop, pid, "the attach", |process| {
-        process["attached"] == true
-    });
+    hsatop.process_until(pid, "the attach", |process| process["attached"] == true);
     hsatop
 }
 
@@ -150,7 +148,7 @@ fn on_a_shared_gpu_the_wait_to_start_rises_while_kernels_take_as_long() {
     let measure = |app: &mut Process| {
         let mut hsatop = attach(&machine, app.pid());
         app.step("single n=11 ns=200000 sync=1 kernel=0");
-        let process = process_when(&mut hsatop, app.pid(), "its kernels", |process| {
+        let process = hsatop.process_until(app.pid(), "its kernels", |process| {
             process["dispatches"] == 11
         });
         hsatop.interrupt().success();

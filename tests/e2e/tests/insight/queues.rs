@@ -11,11 +11,9 @@ fn packets_written_without_any_call_are_counted_exactly() {
         let mut app = machine.start("insight");
         app.step("run n=7");
         let mut hsatop = watch(&machine, &[app.pid()]);
-        process_when(&mut hsatop, app.pid(), "its queue", |process| {
-            process["packets"] == 0
-        });
+        hsatop.process_until(app.pid(), "its queue", |process| process["packets"] == 0);
         app.step("direct n=300");
-        let process = process_when(&mut hsatop, app.pid(), "the packets", |process| {
+        let process = hsatop.process_until(app.pid(), "the packets", |process| {
             process["packets"].as_u64() >= Some(300)
         });
         assert_eq!(
@@ -54,7 +52,7 @@ fn a_name_does_not_outlive_its_code_object() {
     let mut app = machine.start("insight");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.send("run n=-1 ns=5000000");
-    process_when(&mut hsatop, app.pid(), "a name", |process| {
+    hsatop.process_until(app.pid(), "a name", |process| {
         process["sampled_kernels"][0]["name"] == "scale"
     });
     app.stop();
@@ -71,16 +69,14 @@ fn queues_made_later_count_from_their_first_packet_and_destroyed_ones_leave() {
         let machine = one_gpu(rocm);
         let mut app = machine.start("insight");
         let mut hsatop = watch(&machine, &[app.pid()]);
-        process_when(&mut hsatop, app.pid(), "a first look", |process| {
-            process["packets"] == 0
-        });
+        hsatop.process_until(app.pid(), "a first look", |process| process["packets"] == 0);
         // As small as the runtime's own queue.
         app.step("run n=50 slots=64");
-        process_when(&mut hsatop, app.pid(), "the new queue", |process| {
+        hsatop.process_until(app.pid(), "the new queue", |process| {
             process["packets"] == 50
         });
         app.step("destroy");
-        let process = process_when(&mut hsatop, app.pid(), "its end", |process| {
+        let process = hsatop.process_until(app.pid(), "its end", |process| {
             own_queues(process).is_empty()
         });
         assert_eq!(
@@ -126,7 +122,7 @@ fn queues_are_found_among_hundreds_of_gigabytes_without_touching_them() {
         .hsatop(QUICK)
         .args(["--calls", "none", "-p", &app.pid_text()])
         .start();
-    process_when(&mut hsatop, app.pid(), "its queues", |process| {
+    hsatop.process_until(app.pid(), "its queues", |process| {
         own_queues(process).len() == 3
     });
     assert_eq!(page_tables(), before);
@@ -161,7 +157,7 @@ fn queues_without_guard_pages_are_found() {
         .ready();
     app.step("open queues=4");
     let mut hsatop = watch(&machine, &[app.pid()]);
-    process_when(&mut hsatop, app.pid(), "its queues", |process| {
+    hsatop.process_until(app.pid(), "its queues", |process| {
         own_queues(process).len() == 4
     });
 }
@@ -207,7 +203,7 @@ fn watching_creates_no_queue() {
     };
     let before = created();
     let mut hsatop = watch(&machine, &[app.pid()]);
-    process_when(&mut hsatop, app.pid(), "its queues", |process| {
+    hsatop.process_until(app.pid(), "its queues", |process| {
         own_queues(process).len() == 2
     });
     hsatop.interrupt().success();

@@ -19,12 +19,12 @@ fn all_calls_equal_the_workload_s_own_counts() {
         app.step("copies");
         app.step("open queues=3");
         let before = counts(&app.step("calls"));
-        let mut recording = Recording::start(&machine, &["--calls", "all", "-p", &app.pid_text()]);
+        let recorder = Recorder::start(&machine, &["--calls", "all", "-p", &app.pid_text()]);
 
         app.step("threads threads=3 n=4000 sync=50");
         app.step("batch n=20");
         let made = since(&before, counts(&app.step("calls")));
-        let traced = entry(&recording.stop(), app.pid());
+        let traced = recorder.stop().report(app.pid());
         assert_eq!(counts(&traced), made, "{rocm:?}");
         for (name, calls) in traced["calls"].as_object().unwrap() {
             assert_eq!(calls["estimated"], false, "{name}");
@@ -38,13 +38,13 @@ fn a_launched_program_is_counted_from_its_first_call() {
     for rocm in Rocm::BOTH {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let program = machine.program("host_calls").display().to_string();
-        let mut recording = Recording::start(
+        let recorder = Recorder::start(
             &machine,
             &["--calls", "all", "--", &program, "signals n=8000"],
         );
-        let output = recording.hsatop.wait().success().stdout;
-        let traced = processes(&recording.report())[0].clone();
-        assert_eq!(counts(&traced), own_counts(&output), "{rocm:?}");
+        let recording = recorder.wait();
+        let traced = &processes(recording.snapshot())[0];
+        assert_eq!(counts(traced), own_counts(&recording.stdout), "{rocm:?}");
         assert_eq!(traced["coverage"]["from_start"], true);
     }
 }
@@ -53,12 +53,12 @@ fn a_launched_program_is_counted_from_its_first_call() {
 fn counts_stay_exact_while_probes_move_behind_the_table() {
     e2e::isolated(|| {
         let machine = machine();
-        let mut recording = Recording::start(&machine, &["--calls", "all"]);
+        let recorder = Recorder::start(&machine, &["--calls", "all"]);
         let mut app = machine.start("hsa_basic");
         app.step("threads threads=3 n=6000 sync=50");
         let mut made = counts(&app.step("calls"));
         made.retain(|name, _| name.contains("index") || name.contains("store"));
-        let mut traced = counts(&entry(&recording.stop(), app.pid()));
+        let mut traced = counts(&recorder.stop().report(app.pid()));
         traced.retain(|name, _| made.contains_key(name));
         assert_eq!((traced.len(), traced), (4, made));
     });
@@ -67,7 +67,10 @@ fn counts_stay_exact_while_probes_move_behind_the_table() {
 #[test]
 fn rocminfo_agrees_with_bpftrace() {
     let machine = Machine::new(Rocm::V5, &["gfx90a", "gfx1030"]);
-    let report = Recording::start(&machine, &["--calls", "all", "--", "rocminfo"]).end();
+    let report = Recorder::start(&machine, &["--calls", "all", "--", "rocminfo"])
+        .wait()
+        .snapshot()
+        .clone();
     let traced = counts(&processes(&report)[0]);
 
     // bpftrace takes a tenth of a second to remove each probe, so it gets only what is imported.
@@ -104,7 +107,7 @@ fn rocminfo_agrees_with_bpftrace() {
 fn globs_select_functions_and_report_each_call() {
     let machine = machine();
     let mut app = machine.start("hsa_basic");
-    let mut recording = Recording::start(
+    let recorder = Recorder::start(
         &machine,
         &[
             "--calls",
@@ -114,7 +117,8 @@ fn globs_select_functions_and_report_each_call() {
         ],
     );
     let step = app.step("single n=9");
-    let traced = entry(&recording.stop(), app.pid());
+    let recording = recorder.stop();
+    let traced = recording.report(app.pid());
     let expected = [
         ("hsa_queue_create".into(), 1),
         ("hsa_signal_store_screlease".into(), 10),
@@ -122,7 +126,7 @@ fn globs_select_functions_and_report_each_call() {
     assert_eq!(counts(&traced), expected.into());
     assert_eq!(traced["live_bytes"], Value::Null);
 
-    let calls = recording.events("call");
+    let calls = recording.of_type("call");
     assert_eq!(calls.len(), 11);
     let create = &calls[0];
     assert_eq!(
@@ -167,10 +171,10 @@ fn with_no_calls_selected_the_process_is_listed_and_untouched() {
 fn failing_statuses_are_counted() {
     let machine = machine();
     let mut app = machine.start("host_calls");
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("query n=5");
     let status = app.step("fail n=3")["status"].to_string();
-    let calls = &entry(&recording.stop(), app.pid())["calls"]["hsa_agent_get_info"];
+    let calls = &recorder.stop().report(app.pid())["calls"]["hsa_agent_get_info"];
     assert_eq!(
         (&calls["count"], &calls["failures"]),
         (&json!(8), &json!({ status: 3 }))
@@ -182,9 +186,9 @@ fn an_exception_from_a_callback_still_reaches_its_handler() {
     for rocm in Rocm::BOTH {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("host_calls");
-        let mut recording = Recording::start(&machine, &["--calls", "all", "-p", &app.pid_text()]);
+        let recorder = Recorder::start(&machine, &["--calls", "all", "-p", &app.pid_text()]);
         assert_eq!(app.step("throw")["caught"], 1);
-        let calls = &entry(&recording.stop(), app.pid())["calls"]["hsa_iterate_agents"];
+        let calls = &recorder.stop().report(app.pid())["calls"]["hsa_iterate_agents"];
         assert_eq!(
             (&calls["count"], &calls["total_ns"]),
             (&json!(1), &Value::Null)
@@ -198,13 +202,12 @@ fn a_wait_is_shown_while_it_lasts() {
     let mut app = machine.start("host_calls");
     let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
     let signal = app.step("await")["signal"].clone();
-    let waiting = entry_when(&mut hsatop, app.pid(), "the wait", |entry| {
-        entry["waits"][0].is_object()
-    });
+    let waiting =
+        hsatop.process_until(app.pid(), "the wait", |entry| entry["waits"][0].is_object());
     assert_eq!(waiting["waits"][0]["function"], "hsa_signal_wait_scacquire");
     assert_eq!(waiting["waits"][0]["signal"], signal);
     app.step("release");
-    entry_when(&mut hsatop, app.pid(), "its end and latency", |entry| {
+    hsatop.process_until(app.pid(), "its end and latency", |entry| {
         entry["waits"] == json!([]) && entry["calls"]["hsa_signal_wait_scacquire"]["timed"] == 1
     });
 }
@@ -215,9 +218,7 @@ fn a_process_survives_hsatop_s_death_in_the_middle_of_its_call() {
     let mut app = machine.start("host_calls");
     let mut hsatop = live(&machine, &["--calls", "all", "-p", &app.pid_text()]);
     app.step("await");
-    entry_when(&mut hsatop, app.pid(), "the wait", |entry| {
-        entry["waits"][0].is_object()
-    });
+    hsatop.process_until(app.pid(), "the wait", |entry| entry["waits"][0].is_object());
     assert!(breakpoints(&machine, app.pid()) > 200);
     hsatop.signal(libc::SIGKILL);
     wait_until("the probes to go", || breakpoints(&machine, app.pid()) == 0);
@@ -231,7 +232,7 @@ fn an_attached_process_loses_its_hot_probes_and_no_call_is_counted_twice() {
     let mut app = machine.start("hsa_basic");
     app.step("open");
     let before = counts(&app.step("calls"));
-    let mut recording = Recording::start(
+    let recorder = Recorder::start(
         &machine,
         &["--calls", "all", "--attach", "-p", &app.pid_text()],
     );
@@ -240,5 +241,5 @@ fn an_attached_process_loses_its_hot_probes_and_no_call_is_counted_twice() {
     wait_until("the hot probes to come off", || {
         breakpoints(&machine, app.pid()) < 60
     });
-    assert_eq!(counts(&entry(&recording.stop(), app.pid())), made);
+    assert_eq!(counts(&recorder.stop().report(app.pid())), made);
 }

@@ -48,11 +48,11 @@ fn assert_eight_workers(report: &Value, launcher: u32) {
 fn eight_short_workers_are_listed_under_their_launcher() {
     isolated(|| {
         let machine = machine();
-        let mut recording = Recording::start(&machine, &["--calls", "all"]);
+        let recorder = Recorder::start(&machine, &["--calls", "all"]);
         let mut launcher = launcher(&machine, 8, "single n=100");
         launcher.send("go");
         launcher.wait().success();
-        let report = recording.stop();
+        let report = recorder.stop().snapshot().clone();
         assert_eight_workers(&report, launcher.pid());
         assert!(
             processes(&report)
@@ -66,23 +66,23 @@ fn eight_short_workers_are_listed_under_their_launcher() {
 fn naming_a_launcher_includes_its_later_workers() {
     let machine = machine();
     let mut launcher = launcher(&machine, 8, "single n=100");
-    let mut recording = Recording::start(&machine, &["--calls", "all", "-p", &launcher.pid_text()]);
+    let recorder = Recorder::start(&machine, &["--calls", "all", "-p", &launcher.pid_text()]);
     launcher.send("go");
-    assert_eight_workers(&recording.end(), launcher.pid());
+    assert_eight_workers(recorder.wait().snapshot(), launcher.pid());
 }
 
 #[test]
 fn naming_a_process_leaves_others_untouched() {
     let machine = machine();
     let (named, earlier) = (machine.start("host_calls"), machine.start("host_calls"));
-    let mut recording = Recording::start(&machine, &["--calls", "all", "-p", &named.pid_text()]);
+    let recorder = Recorder::start(&machine, &["--calls", "all", "-p", &named.pid_text()]);
     let later = machine.start("host_calls");
     assert!(breakpoints(&machine, named.pid()) > 200);
     assert_eq!(
         [&earlier, &later].map(|other| breakpoints(&machine, other.pid())),
         [0, 0]
     );
-    assert_eq!(processes(&recording.stop()).len(), 1);
+    assert_eq!(processes(recorder.stop().snapshot()).len(), 1);
     assert_eq!(breakpoints(&machine, named.pid()), 0);
 }
 
@@ -98,10 +98,10 @@ fn a_renamed_runtime_that_is_loaded_later_is_found() {
     let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
     assert_eq!(processes(&hsatop.json()).len(), 0);
     app.step("load");
-    let found = entry_when(&mut hsatop, app.pid(), "the process", |_| true);
+    let found = hsatop.process_until(app.pid(), "the process", |_| true);
     assert_eq!(found["runtimes"][0]["path"], copy);
     app.step("init");
-    let traced = entry_when(&mut hsatop, app.pid(), "its call", |entry| {
+    let traced = hsatop.process_until(app.pid(), "its call", |entry| {
         entry["calls"][INIT]["timed"] == 1
     });
     assert_eq!(traced["coverage"]["from_start"], true);
@@ -112,9 +112,9 @@ fn a_deleted_runtime_is_probed() {
     let machine = machine();
     let mut app = machine.start("host_calls");
     fs::remove_file(machine.runtime()).unwrap();
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("query n=7");
-    let traced = entry(&recording.stop(), app.pid());
+    let traced = recorder.stop().report(app.pid());
     assert_eq!(traced["runtimes"][0]["deleted"], true);
     assert_eq!(counts(&traced)["hsa_agent_get_info"], 7);
 }
@@ -140,17 +140,18 @@ fn containers_that_share_an_image_are_each_counted_once() {
             "sh",
         ];
         let mut containers = [0; 2].map(|_| machine.workload("host_calls").under(&wrapper).ready());
-        let mut recording = Recording::start(&machine, &[]);
+        let recorder = Recorder::start(&machine, &[]);
         containers
             .iter_mut()
             .for_each(|app| drop(app.step("query n=300")));
-        let report = recording.stop();
+        let recording = recorder.stop();
+        let report = recording.snapshot().clone();
         assert_eq!(processes(&report).len(), 2);
         for process in processes(&report) {
             assert_eq!(process["inner_pid"], 1);
             assert_eq!(counts(process), [("hsa_agent_get_info".into(), 300)].into());
         }
-        assert_eq!(recording.events("call").len(), 600);
+        assert_eq!(recording.of_type("call").len(), 600);
     });
 }
 
@@ -179,10 +180,10 @@ fn exit_codes_and_signals_are_reported() {
         ("end signal=15", json!({"signal": 15})),
     ] {
         let mut app = machine.start("host_calls");
-        let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+        let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
         app.send(step);
         app.wait();
-        assert_eq!(entry(&recording.end(), app.pid())["exit"], exit);
+        assert_eq!(recorder.wait().report(app.pid())["exit"], exit);
     }
 }
 
@@ -190,9 +191,9 @@ fn exit_codes_and_signals_are_reported() {
 fn helpers_that_a_process_forks_and_execs_are_unharmed_and_unlisted() {
     let machine = machine();
     let mut app = machine.start("host_calls");
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("helpers n=60");
-    assert_eq!(processes(&recording.stop()).len(), 1);
+    assert_eq!(processes(recorder.stop().snapshot()).len(), 1);
 }
 
 #[test]
@@ -205,7 +206,7 @@ fn without_root_one_s_own_processes_are_listed_and_sudo_is_suggested() {
             .start();
         assert!(hsatop.json()["notices"].to_string().contains("sudo"));
         let mut app = machine.workload("host_calls").unprivileged().ready();
-        let found = entry_when(&mut hsatop, app.pid(), "the process", |entry| {
+        let found = hsatop.process_until(app.pid(), "the process", |entry| {
             entry["runtimes"][0].is_object()
         });
         assert_eq!(
@@ -213,9 +214,7 @@ fn without_root_one_s_own_processes_are_listed_and_sudo_is_suggested() {
             (&json!(false), &Value::Null)
         );
         app.finish();
-        entry_when(&mut hsatop, app.pid(), "its end", |entry| {
-            entry["ended_ns"].is_u64()
-        });
+        hsatop.process_until(app.pid(), "its end", |entry| entry["ended_ns"].is_u64());
     });
 }
 
@@ -237,17 +236,21 @@ fn capabilities_serve_in_place_of_root() {
     ];
     let machine = machine();
     let mut app = machine.start("host_calls");
-    let mut recording = Recording::start_under(&wrapper, &machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::spawn(&wrapper, &machine, &["-p", &app.pid_text()]).ready();
     app.step("allocate bytes=4096");
-    let traced = entry(&recording.stop(), app.pid());
+    let traced = recorder.stop().report(app.pid());
     assert_eq!(traced["live_bytes"], 4096 + 8192, "{traced}");
 
-    let mut launched = Recording::start_under(
+    let mut launched = Recorder::spawn(
         &wrapper,
         &machine,
         &["--", "grep", "CapEff", "/proc/self/status"],
+    )
+    .ready();
+    assert_eq!(
+        launched.process.wait().stdout,
+        "CapEff:\t0000000000000000\n"
     );
-    assert_eq!(launched.hsatop.wait().stdout, "CapEff:\t0000000000000000\n");
 }
 
 #[test]

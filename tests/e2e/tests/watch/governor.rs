@@ -10,13 +10,14 @@ fn a_quiet_process_is_counted_exactly_by_default() {
     let mut app = machine.start("hsa_basic");
     app.step("open");
     let before = counts(&app.step("calls"));
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("single n=40 sync=10");
     let made = since(&before, counts(&app.step("calls")));
-    assert_eq!(counts(&entry(&recording.stop(), app.pid())), made);
+    let recording = recorder.stop();
+    assert_eq!(counts(&recording.report(app.pid())), made);
     assert_eq!(
-        recording.events("call"),
-        [] as [Value; 0],
+        recording.of_type("call"),
+        [] as [&Value; 0],
         "hot calls are only counted"
     );
 }
@@ -29,16 +30,14 @@ fn sampled_counts_are_marked_and_within_five_percent() {
         app.step("open");
         let before = counts(&app.step("calls"));
         let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
-        entry_when(&mut hsatop, app.pid(), "its queue", |entry| {
-            entry["packets"].is_u64()
-        });
+        hsatop.process_until(app.pid(), "its queue", |entry| entry["packets"].is_u64());
         app.step("single n=40000 ns=100 sync=500");
         let made = since(&before, counts(&app.step("calls")));
         for name in [
             "hsa_signal_store_screlease",
             "hsa_queue_add_write_index_screlease",
         ] {
-            let traced = entry_when(&mut hsatop, app.pid(), "the estimate", |entry| {
+            let traced = hsatop.process_until(app.pid(), "the estimate", |entry| {
                 entry["calls"][name]["count"]
                     .as_u64()
                     .is_some_and(|count| count >= made[name] * 95 / 100)
@@ -62,9 +61,9 @@ fn a_call_made_once_in_many_launches_is_estimated_from_longer_windows() {
     let machine = machine();
     let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
     app.step("open");
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("single n=400000 ns=100 sync=200");
-    let waits = counts(&entry(&recording.stop(), app.pid()))["hsa_signal_wait_scacquire"];
+    let waits = counts(&recorder.stop().report(app.pid()))["hsa_signal_wait_scacquire"];
     // They are scaled by a rate of packets, which other load on the machine makes unsteady.
     assert!((1000..4000).contains(&waits), "{waits} for 2001");
 }
@@ -75,7 +74,7 @@ fn a_rare_function_called_in_a_loop_is_sampled_too() {
     let mut app = machine.start("host_calls");
     let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
     app.send("query n=-1");
-    entry_when(&mut hsatop, app.pid(), "sampling", |entry| {
+    hsatop.process_until(app.pid(), "sampling", |entry| {
         entry["calls"]["hsa_agent_get_info"]["estimated"] == true
     });
 }
@@ -89,7 +88,7 @@ fn a_busy_process_does_not_cost_its_neighbour_exactness() {
         let doorbell = "hsa_signal_store_screlease";
         quiet.step("single n=19");
         busy.send("single n=-1 ns=100 sync=500");
-        entry_when(&mut hsatop, busy.pid(), "sampling", |entry| {
+        hsatop.process_until(busy.pid(), "sampling", |entry| {
             entry["calls"][doorbell]["estimated"] == true
         });
         wait_until("a gap between windows", || {
@@ -98,9 +97,8 @@ fn a_busy_process_does_not_cost_its_neighbour_exactness() {
         quiet.step("single n=19");
         let made = counts(&quiet.step("calls"))[doorbell];
         quiet.finish().success();
-        let traced = entry_when(&mut hsatop, quiet.pid(), "its end", |entry| {
-            entry["exit"].is_object()
-        });
+        let traced =
+            hsatop.process_until(quiet.pid(), "its end", |entry| entry["exit"].is_object());
         assert_eq!(
             (
                 counts(&traced)[doorbell],

@@ -23,7 +23,10 @@ fn a_runtime_named_on_the_command_line_is_probed_before_it_is_loaded() {
     let (machine, other) = (machine(), machine());
     let path = format!("LD_LIBRARY_PATH={}", other.root().join("lib").display());
     let program = machine.program("host_calls").display().to_string();
-    let report = Recording::start(&machine, &["--", "env", &path, &program, "query"]).end();
+    let report = Recorder::start(&machine, &["--", "env", &path, &program, "query"])
+        .wait()
+        .snapshot()
+        .clone();
     let traced = &processes(&report)[0];
     assert_eq!(
         traced["runtimes"][0]["path"],

@@ -12,62 +12,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use e2e::{Launch, Machine, Process, Rocm, Value, number, process_in};
+use e2e::{Launch, Machine, Process, Recorder, Rocm, Value, number, process_in};
 
 type Counts = BTreeMap<String, u64>;
 
 fn machine() -> Machine {
     Machine::new(Rocm::V6, &["gfx90a"])
-}
-
-/// A recording in progress.
-struct Recording {
-    hsatop: Process,
-    path: String,
-}
-
-impl Recording {
-    fn start(machine: &Machine, arguments: &[&str]) -> Self {
-        Self::start_under(&[], machine, arguments)
-    }
-
-    fn start_under(wrapper: &[&str], machine: &Machine, arguments: &[&str]) -> Self {
-        let path = machine.file("recording");
-        let mut command = machine.hsatop(["record", "--force", "-o", &path]);
-        command.args(arguments);
-        let mut hsatop = if wrapper.is_empty() {
-            command
-        } else {
-            command.under(wrapper)
-        }
-        .start();
-        hsatop.wait_for_stderr("recording");
-        Self { hsatop, path }
-    }
-
-    /// Interrupts it, and gives the report.
-    fn stop(&mut self) -> Value {
-        self.hsatop.interrupt().success();
-        self.report()
-    }
-
-    /// Waits until it ends by itself, and gives the report.
-    fn end(&mut self) -> Value {
-        self.hsatop.wait().success();
-        self.report()
-    }
-
-    fn report(&self) -> Value {
-        e2e::hsatop(["report", "--json", &self.path]).run().json()
-    }
-
-    fn events(&self, kind: &str) -> Vec<Value> {
-        let mut events = e2e::hsatop(["dump", "--json", &self.path])
-            .run()
-            .json_lines();
-        events.retain(|event| event["type"] == kind);
-        events
-    }
 }
 
 fn live(machine: &Machine, arguments: &[&str]) -> Process {
@@ -77,20 +27,6 @@ fn live(machine: &Machine, arguments: &[&str]) -> Process {
         .start();
     hsatop.json();
     hsatop
-}
-
-/// The process's entry in the first frame in which it satisfies `accepts`.
-#[track_caller]
-fn entry_when(
-    hsatop: &mut Process,
-    pid: u32,
-    what: &str,
-    accepts: impl Fn(&Value) -> bool,
-) -> Value {
-    entry(
-        &hsatop.json_until(what, |frame| process_in(frame, pid).is_some_and(&accepts)),
-        pid,
-    )
 }
 
 #[track_caller]

@@ -11,7 +11,7 @@ fn a_live_allocation_has_its_pool_gpu_and_caller() {
         let mut app = machine.start("host_calls");
         let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
         app.step("allocate gpu=1 bytes=3000000");
-        let traced = entry_when(&mut hsatop, app.pid(), "two allocations", |entry| {
+        let traced = hsatop.process_until(app.pid(), "two allocations", |entry| {
             entry["live_bytes"] == 3_008_192
         });
         let [device, host] = [0, 1].map(|index| &traced["memory"]["groups"][index]);
@@ -38,10 +38,10 @@ fn a_stack_is_unwound_through_hip() {
     let machine = machine();
     let mut app = machine.start("hip_basic");
     app.step("open");
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("copies bytes=5000000");
-    recording.stop();
-    let changes = recording.events("memory");
+    let recording = recorder.stop();
+    let changes = recording.of_type("memory");
     let stacks = changes
         .iter()
         .filter(|change| change["op"] == "acquire")
@@ -59,10 +59,10 @@ fn a_stack_is_unwound_through_hip() {
 fn the_virtual_memory_calls_are_followed() {
     let machine = machine();
     let mut app = machine.start("driver_features");
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("vmem");
-    recording.stop();
-    let mut changes = recording.events("memory");
+    let recording = recorder.stop();
+    let mut changes = recording.of_type("memory");
     changes.retain(|change| change["space"] != "allocated");
     let steps: Vec<Value> = changes
         .iter()
@@ -88,12 +88,13 @@ fn a_fault_has_its_address_and_reason_without_attaching() {
     for rocm in Rocm::BOTH {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("driver_features");
-        let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+        let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
         app.send("fault address=0x123456000");
         assert!(app.wait().stderr.contains("Memory access fault"));
-        let traced = entry(&recording.end(), app.pid());
+        let recording = recorder.wait();
+        let traced = recording.report(app.pid());
         assert_eq!(traced["exit"], json!({"signal": libc::SIGABRT}));
-        let faults = recording.events("fault");
+        let faults = recording.of_type("fault");
         let fault = faults
             .iter()
             .find(|fault| fault["address"] == 0x1_2345_6000_u64)
@@ -112,9 +113,9 @@ fn a_fault_has_its_address_and_reason_without_attaching() {
 fn a_hardware_exception_is_seen_without_attaching() {
     let machine = Machine::new(Rocm::V6, &["gfx90a", "gfx90a"]);
     let app = machine.start("driver_features");
-    let mut recording = Recording::start(&machine, &["-p", &app.pid_text()]);
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     machine.reset_gpu(1);
-    let fault = &entry(&recording.end(), app.pid())["faults"][0];
+    let fault = &recorder.wait().report(app.pid())["faults"][0];
     assert_eq!(
         (&fault["fault"], &fault["gpu"]),
         (&json!("hardware_exception"), &json!(1)),
