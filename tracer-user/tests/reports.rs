@@ -319,6 +319,12 @@ fn diff_compares_two_windows_of_one_recording() {
         ),
         (&json!(500 * MS), &json!(0))
     );
+    assert!(!diff["text"].to_string().contains("overlap"), "{diff}");
+    let twice = json("diff", &[&node], &["--a-to", "60s", "--b-from", "-60s"]);
+    assert!(
+        twice["text"].to_string().contains("overlap for 2.00 s"),
+        "{twice}"
+    );
     assert_eq!(hsatop("diff", &[&node], &[]).status.code(), Some(2));
 }
 

@@ -26,7 +26,12 @@ pub fn library(args: &LibraryArgs) -> Result<()> {
     }
     File::create_new(&args.output)
         .and_then(|mut file| file.write_all(crate::embedded::INJECT_LIB))
-        .with_context(|| format!("cannot write {}", args.output.display()))
+        .with_context(|| {
+            format!(
+                "cannot write {}: give -o a new name in a directory that you may write to",
+                args.output.display()
+            )
+        })
 }
 
 #[derive(Debug, clap::Args)]

@@ -38,6 +38,14 @@ impl Diff {
                 self.work_ratio
             );
         }
+        let shared_ns =
+            (self.a.end_ns.min(self.b.end_ns)).saturating_sub(self.a.start_ns.max(self.b.start_ns));
+        if self.a.path == self.b.path && shared_ns > 0 {
+            summary += &format!(
+                " A and B overlap for {} of one recording, which hides a change: narrow the windows.",
+                text::duration(shared_ns)
+            );
+        }
         let is_partial = |side: &Side| side.filtered || side.lost > 0;
         if is_partial(&self.a) || is_partial(&self.b) {
             summary += " Some dispatches were lost or left out, so gaps need not be idle time.";
