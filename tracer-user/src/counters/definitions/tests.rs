@@ -114,6 +114,10 @@ fn a_mistake_is_named() {
             "line 2: expected NAME=VALUE",
         ),
         ("<gfx9><metric name=a expr=b/>", "<gfx9> is never closed"),
+        (
+            &format!("{XML}<MI250><metric name=a expr=1/></MI250>"),
+            "<mi250> is not an architecture",
+        ),
         (&format!("a0: &a0 x\n{bomb}"), "with aliases expanded"),
         (&"- ".repeat(10_000), "it nests more than 32 deep"),
     ] {

@@ -2,12 +2,13 @@
 //!
 //! A section such as `<gfx906 base="gfx9">` holds metrics, and inherits those of its base.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Entry;
 use super::built_in::FAMILIES;
+use crate::text::printable;
 
 /// Inheritance multiplies a file's size.
 const MAX_ENTRIES: usize = 100_000;
@@ -25,6 +26,7 @@ struct Tag {
 
 pub fn entries(text: &str) -> Result<Vec<Entry>> {
     let sections = sections(text)?;
+    check_all_apply(&sections)?;
     let mut entries = Vec::new();
     let mut add = |section: &Section, gpus: &[&str]| {
         let gpus: Vec<_> = gpus.iter().map(|&gpu| gpu.to_owned()).collect();
@@ -58,6 +60,25 @@ pub fn entries(text: &str) -> Result<Vec<Entry>> {
         }
     }
     Ok(entries)
+}
+
+/// Metrics under a heading such as `<MI250>` would otherwise be left out without a word.
+fn check_all_apply(sections: &BTreeMap<String, Section>) -> Result<()> {
+    let bases: BTreeSet<_> = sections
+        .values()
+        .flat_map(|section| &section.base)
+        .collect();
+    for (name, section) in sections {
+        ensure!(
+            section.entries.is_empty()
+                || name == "global"
+                || name.starts_with("gfx")
+                || bases.contains(name),
+            "<{}> is not an architecture, such as <gfx90a>, nor the base of one",
+            printable(name)
+        );
+    }
+    Ok(())
 }
 
 fn sections(text: &str) -> Result<BTreeMap<String, Section>> {
@@ -99,7 +120,7 @@ fn sections(text: &str) -> Result<BTreeMap<String, Section>> {
         }
     }
     if let Some(name) = open.pop() {
-        bail!("<{}> is never closed", crate::text::printable(&name));
+        bail!("<{}> is never closed", printable(&name));
     }
     Ok(sections)
 }
