@@ -106,7 +106,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Some(Command::SelfTestWorkload) => workload::run(),
         Some(Command::Serve(args)) => serve::run(args),
         Some(Command::Library(args)) => generate::library(&args),
-        Some(Command::Completions(args)) => generate::completions(&args, Cli::command()),
+        Some(Command::Completions(args)) => generate::completions(&args, &Cli::command()),
         Some(Command::ManPages(args)) => generate::man_pages(&args, Cli::command()),
         Some(Command::InjectHelper(args)) => loader::helper::run(&args),
     };

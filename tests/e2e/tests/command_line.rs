@@ -154,3 +154,10 @@ fn recording_without_root_is_refused_with_the_cure() {
     assert_eq!(ran.code(), Some(1));
     assert!(ran.stderr.contains("sudo"), "{ran:?}");
 }
+
+#[test]
+fn completions_offer_no_hidden_command() {
+    let script = e2e::hsatop(["completions", "bash"]).run().success().stdout;
+    assert!(script.contains("report") && script.contains("--stall-after"));
+    assert!(!script.contains("inject-helper"));
+}

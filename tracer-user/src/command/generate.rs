@@ -39,7 +39,13 @@ pub struct CompletionArgs {
     shell: clap_complete::Shell,
 }
 
-pub fn completions(args: &CompletionArgs, mut command: clap::Command) -> Result<()> {
+pub fn completions(args: &CompletionArgs, all: &clap::Command) -> Result<()> {
+    // The generator would offer the hidden commands too.
+    let shown = all.get_subcommands().filter(|it| !it.is_hide_set());
+    let mut command = clap::Command::new("hsatop")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments())
+        .subcommands(shown.cloned());
     // Generating straight to stdout would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "hsatop", &mut script);

@@ -19,7 +19,7 @@ use self::timeline::{Chrome, Perfetto, Timeline};
 use crate::event::{Event, Pid};
 use crate::output::create_file;
 use crate::progress::Progress;
-use crate::store::{Reader, Recording, Window};
+use crate::store::{Recording, Window};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

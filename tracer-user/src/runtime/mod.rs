@@ -15,7 +15,7 @@ use bytemuck::Pod;
 use libloading::Library;
 use tracer_common::catalogue::{is_failure, status_name};
 
-pub use self::dispatch::{Queue, Signal};
+pub use self::dispatch::Queue;
 
 const SONAME: &str = "libhsa-runtime64.so.1";
 

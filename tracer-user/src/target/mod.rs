@@ -22,7 +22,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Dir, Mode, OFlags, open, openat};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-pub use self::elf::{Elf, Segment, Symbol};
+pub use self::elf::{Elf, Segment};
 pub(crate) use self::listing::PageMap;
 pub use self::maps::{FileId, Mapping};
 pub use self::memory::{Link, Memory, link_map};

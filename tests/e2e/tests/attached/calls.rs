@@ -1,6 +1,6 @@
 //! Calls, as the library inside counts and records them.
 
-use e2e::{json, number};
+use e2e::{json, number, process_in};
 
 use super::*;
 
@@ -13,7 +13,7 @@ fn trace(
     steps: &[&str],
 ) -> (Recording, Value) {
     let before = app.step("calls")["calls"].clone();
-    let mut recorder = Recorder::attach(machine, app, flags);
+    let recorder = Recorder::attach(machine, app, flags);
     steps.iter().for_each(|step| drop(app.step(step)));
     let recording = recorder.stop();
     let calls = recording.report(app.pid())["calls"].clone();
@@ -96,7 +96,7 @@ fn a_recorded_call_has_its_arguments_and_is_linked_to_what_it_caused() {
 fn a_filter_leaves_out_the_other_functions() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut recorder = Recorder::attach(machine, &app, &["--calls", "hsa_queue_add_*"]);
+        let recorder = Recorder::attach(machine, &app, &["--calls", "hsa_queue_add_*"]);
         app.step("single n=10");
         let recording = recorder.stop();
         let report = recording.report(app.pid());
@@ -144,7 +144,7 @@ fn an_exception_and_a_cancellation_unwind_through_the_wrappers() {
     on_both(|machine| {
         for filter in ["default", "all"] {
             let mut app = start_with_other_tool(machine);
-            let mut recorder = Recorder::attach(machine, &app, &["--calls", filter]);
+            let recorder = Recorder::attach(machine, &app, &["--calls", filter]);
             let unwound = app.step("unwind");
             assert_eq!(
                 (&unwound["caught"], &unwound["destroyed"]),

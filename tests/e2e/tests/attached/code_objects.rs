@@ -17,7 +17,7 @@ fn each_load_and_unload_has_the_binarys_hash_and_the_binary_is_kept_once() {
                 .program("awkward")
                 .with_file_name("basic.gfx90a.hsaco"),
         );
-        let mut recorder = Recorder::attach(machine, &app, &["--code-objects"]);
+        let recorder = Recorder::attach(machine, &app, &["--code-objects"]);
         app.step("reload n=3");
         let recording = recorder.stop();
 
@@ -54,7 +54,7 @@ fn code_inside_a_hip_program_is_hashed_and_not_kept_unless_asked_for() {
     on_both(|machine| {
         let mut app = machine.start("hip_basic");
         app.step("open");
-        let mut recorder = Recorder::attach(machine, &app, &[]);
+        let recorder = Recorder::attach(machine, &app, &[]);
         let recording = recorder.stop();
         let built = e2e::repository().join("target/workloads/hip/hip_basic.gfx90a.hsaco");
         let objects = recording.of_type("code_object");

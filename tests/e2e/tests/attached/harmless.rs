@@ -49,7 +49,7 @@ fn two_workers_that_meet_at_each_step_compute_what_they_would_untraced() {
 fn an_earlier_tools_wrapper_sees_every_call_during_and_after() {
     on_both(|machine| {
         let mut app = start_with_other_tool(machine);
-        let mut recorder = Recorder::attach(machine, &app, &[]);
+        let recorder = Recorder::attach(machine, &app, &[]);
         app.step("single n=200");
         assert_eq!(recorder.stop().report(app.pid())["dispatches"], 200);
         app.step("single n=200");
@@ -63,11 +63,11 @@ fn an_earlier_tools_wrapper_sees_every_call_during_and_after() {
 fn a_tool_that_wraps_our_hooks_keeps_working_across_attaches() {
     on_both(|machine| {
         let mut app = start_with_other_tool(machine);
-        let mut first = Recorder::attach(machine, &app, &[]);
+        let first = Recorder::attach(machine, &app, &[]);
         let before = number(&app.step("tool wrap=1")["reservations"]);
         first.stop();
         app.step("single n=100");
-        let mut second = Recorder::attach(machine, &app, &[]);
+        let second = Recorder::attach(machine, &app, &[]);
         app.step("single n=100");
         assert_eq!(second.stop().report(app.pid())["dispatches"], 100);
         let seen = app.step("tool");
@@ -96,7 +96,7 @@ fn a_table_with_more_slots_than_are_known_is_attached_and_restored() {
         let mut app = start_with_other_tool(machine);
         app.step("single n=1");
         let before = app.step("tool grow=64")["table"].clone();
-        let mut recorder = Recorder::attach(machine, &app, &[]);
+        let recorder = Recorder::attach(machine, &app, &[]);
         app.step("single n=100");
         assert_eq!(recorder.stop().report(app.pid())["dispatches"], 100);
         assert_eq!(app.step("tool")["table"], before);
@@ -140,7 +140,7 @@ fn the_applications_own_profiler_and_ours_both_get_their_times() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
         app.step("profile n=20");
-        let mut recorder = Recorder::attach(machine, &app, &[]);
+        let recorder = Recorder::attach(machine, &app, &[]);
         for _ in 0..5 {
             app.step("profile n=20");
             app.step("single n=20");
@@ -172,7 +172,7 @@ fn a_handler_that_raises_its_signal_again_still_ends_the_process() {
                 .under(&["prlimit", "--core=0"])
                 .ready();
             let handlers = app.step("handlers")["digest"].clone();
-            let mut recorder = Recorder::attach(machine, &app, &[]);
+            let recorder = Recorder::attach(machine, &app, &[]);
             app.step("single n=10");
             assert_eq!(app.step("handlers")["digest"], handlers);
             app.signal(signal);
@@ -187,7 +187,7 @@ fn a_handler_that_raises_its_signal_again_still_ends_the_process() {
 fn forked_children_neither_crash_nor_count_as_their_parent() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut recorder = Recorder::attach(machine, &app, &[]);
+        let recorder = Recorder::attach(machine, &app, &[]);
         app.step("forks helpers=200 stayers=8");
         app.step("fork_inside");
         let report = recorder.stop().report(app.pid());
@@ -202,7 +202,7 @@ fn forked_children_neither_crash_nor_count_as_their_parent() {
 fn a_runtime_that_is_shut_down_and_started_again_is_still_timed() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut recorder = Recorder::attach(machine, &app, &[]);
+        let recorder = Recorder::attach(machine, &app, &[]);
         for _ in 0..3 {
             app.step("single n=50");
             app.step("restart");
@@ -217,11 +217,11 @@ fn a_runtime_that_is_shut_down_and_started_again_is_still_timed() {
 fn a_process_that_execs_while_attached_can_be_attached_again() {
     on_both(|machine| {
         let mut app = machine.start("awkward");
-        let mut first = Recorder::attach(machine, &app, &[]);
+        let first = Recorder::attach(machine, &app, &[]);
         app.step("single n=30");
         assert_eq!(app.step("exec")["step"], "ready");
         assert_eq!(first.stop().of_type("dispatch").len(), 30);
-        let mut second = Recorder::attach(machine, &app, &[]);
+        let second = Recorder::attach(machine, &app, &[]);
         app.step("single n=40");
         assert_eq!(second.stop().report(app.pid())["dispatches"], 40);
         assert_ends_well(app);
@@ -244,7 +244,7 @@ fn a_second_hsatop_is_told_who_is_attached_and_takes_over_when_that_one_is_kille
 
         first.process.signal(libc::SIGKILL);
         first.process.wait();
-        let mut second = Recorder::attach(machine, &app, &[]);
+        let second = Recorder::attach(machine, &app, &[]);
         app.step("single n=70");
         assert_eq!(second.stop().report(app.pid())["dispatches"], 70);
         assert_ends_well(app);

@@ -101,7 +101,7 @@ fn the_drivers_lock_keeps_a_second_profiler_out_until_it_is_released() {
     );
     second.step("single n=9");
     refused.process.wait_for_stderr("another profiler holds");
-    let refused = refused.finish();
+    let refused = refused.stop();
     assert_eq!(
         (
             refused.of_type("dispatch").len(),
@@ -110,7 +110,7 @@ fn the_drivers_lock_keeps_a_second_profiler_out_until_it_is_released() {
         (9, 0)
     );
 
-    holder.finish();
+    holder.stop();
     let recorder = record(
         &machine,
         &second,

@@ -4,6 +4,8 @@ use std::fs;
 
 use e2e::{Launch, Machine, Rocm, Value, json};
 
+use crate::Measured;
+
 const INSTALLED: &str = "
 rocprofiler-sdk:
   counters:
@@ -89,7 +91,7 @@ fn the_definitions_installed_with_a_targets_runtime_are_listed_and_collected() {
     let recorder = crate::record(&machine, &app, "--counters wavefronts");
     app.step("single n=3 kernel=0");
     assert_eq!(
-        recorder.finish().kernel("scale")["counters"]["Wavefronts"],
+        recorder.stop().kernel("scale")["counters"]["Wavefronts"],
         3.0
     );
 }

@@ -58,15 +58,11 @@ fn a_process_that_sees_only_the_last_gpu_is_listed_on_it() {
             .ready();
         app.step("run");
         app.step("allocate mib=64");
-        let process = process_when(
-            &mut watch(&machine, &[app.pid()]),
-            app.pid(),
-            "its memory",
-            |process| {
+        let process =
+            watch(&machine, &[app.pid()]).process_until(app.pid(), "its memory", |process| {
                 process["driver"][0]["vram_bytes"].as_u64() >= Some(64 * MIB)
                     && !own_queues(process).is_empty()
-            },
-        );
+            });
         assert_eq!(process["gpus"], e2e::json!([3]));
         assert_eq!(
             (

@@ -179,15 +179,11 @@ fn a_wait_that_began_before_hsatop_is_shown_beside_the_evictions() {
         app.step("run");
         machine.evict(app.pid(), 0, std::time::Duration::from_millis(120));
         app.step("block");
-        let process = process_when(
-            &mut watch(&machine, &[app.pid()]),
-            app.pid(),
-            "the wait",
-            |process| {
+        let process =
+            watch(&machine, &[app.pid()]).process_until(app.pid(), "the wait", |process| {
                 thread(process, "blocked")["in_runtime"] == true
                     && thread(process, "insight")["in_runtime"] == false
-            },
-        );
+            });
         assert_eq!(process["driver"][0]["evicted_ms"], 120);
         assert_says(
             &thread(&process, "blocked")["stack"].to_string(),

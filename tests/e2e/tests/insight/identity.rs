@@ -17,12 +17,7 @@ fn a_process_shows_its_user_rank_job_pod_and_launcher() {
         .envs(labels)
         .unprivileged()
         .ready();
-    let process = process_when(
-        &mut watch(&machine, &[app.pid()]),
-        app.pid(),
-        "its row",
-        |_| true,
-    );
+    let process = watch(&machine, &[app.pid()]).process_until(app.pid(), "its row", |_| true);
     let shown = ["user", "rank", "slurm_job", "pod"].map(|name| process[name].clone());
     assert_eq!(
         Value::from(shown.to_vec()),
@@ -44,12 +39,9 @@ fn the_host_sees_both_pids_and_the_inside_never_takes_anothers_account() {
     app.step("run");
     app.step("allocate mib=64");
     let pid = machine.pids()[0];
-    let process = process_when(
-        &mut watch(&machine, &[app.pid()]),
-        pid,
-        "its memory",
-        |process| process["memory"]["driver_bytes"].as_u64() >= Some(64 * MIB),
-    );
+    let process = watch(&machine, &[app.pid()]).process_until(pid, "its memory", |process| {
+        process["memory"]["driver_bytes"].as_u64() >= Some(64 * MIB)
+    });
     assert_eq!(process["inner_pid"], 1);
     assert!(process["container"].is_string());
 

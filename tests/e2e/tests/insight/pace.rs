@@ -37,14 +37,9 @@ fn kernels_with_a_short_copy_behind_them_are_gpu_bound() {
         &["gemm"],
     );
 
-    let process = process_when(
-        &mut attach(&machine, app.pid()),
-        app.pid(),
-        "copies",
-        |process| {
-            finding(process, "gpu-bound").is_some() && process["copies"][0]["total_ns"].is_u64()
-        },
-    );
+    let process = attach(&machine, app.pid()).process_until(app.pid(), "copies", |process| {
+        finding(process, "gpu-bound").is_some() && process["copies"][0]["total_ns"].is_u64()
+    });
     let copies = &process["copies"][0];
     let each_ns =
         number(&copies["total_ns"]) / (number(&copies["count"]) - number(&copies["untimed"]));
@@ -66,15 +61,11 @@ fn short_kernels_with_gaps_between_them_are_launch_bound() {
     );
     assert_says(&text, &["estimated"]);
 
-    let process = process_when(
-        &mut attach(&machine, app.pid()),
-        app.pid(),
-        "two seconds of kernels",
-        |process| {
+    let process =
+        attach(&machine, app.pid()).process_until(app.pid(), "two seconds of kernels", |process| {
             finding(process, "launch-bound").is_some()
                 && process["dispatches"].as_u64() > Some(40_000)
-        },
-    );
+        });
     let busy = number(&process["busy_ns"]) as f64 / number(&process["gpu_time"]["span_ns"]) as f64;
     assert!((0.05..0.15).contains(&busy), "{busy}");
 }

@@ -136,16 +136,11 @@ fn queues_that_the_driver_lists_and_that_are_not_found_are_flagged() {
     let file = |name| machine.kfd_file(&format!("proc/{}/queues/99/{name}", app.pid()));
     machine.set_file(file("type"), "0");
     machine.set_file(file("gpuid"), machine.gpus[0].id().to_string());
-    process_when(
-        &mut watch(&machine, &[app.pid()]),
-        app.pid(),
-        "a notice",
-        |process| {
-            process["notices"]
-                .to_string()
-                .contains("Only 2 of the 3 queues")
-        },
-    );
+    watch(&machine, &[app.pid()]).process_until(app.pid(), "a notice", |process| {
+        process["notices"]
+            .to_string()
+            .contains("Only 2 of the 3 queues")
+    });
 }
 
 #[test]

@@ -74,10 +74,6 @@ impl Context {
         }
     }
 
-    pub fn gpu(&self, number: u64) -> Option<GpuIndex> {
-        self.agents.get(number)?.gpu
-    }
-
     pub fn gpu_of_handle(&self, agent: u64) -> Option<GpuIndex> {
         self.agents.with_handle(agent)?.gpu
     }

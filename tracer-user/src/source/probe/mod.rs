@@ -31,7 +31,7 @@ use anyhow::Result;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
 
-pub use self::checks::{Check, checks};
+pub use self::checks::checks;
 pub use self::filter::CallFilter;
 pub(super) use self::stack::{Registers, Unwinder};
 use self::worker::Worker;

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::text::{self, printable};
 
-pub const UNKNOWN: &str = "-";
+const UNKNOWN: &str = "-";
 const ESTIMATE: char = '~';
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 

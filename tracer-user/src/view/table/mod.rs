@@ -7,7 +7,7 @@ pub mod names;
 use std::cmp::Ordering;
 use std::hash::{BuildHasher, Hash};
 
-pub use self::cell::{Cell, Tone, UNKNOWN};
+pub use self::cell::{Cell, Tone};
 use crate::event::Pid;
 use crate::snapshot::Process;
 use crate::text::printable;
