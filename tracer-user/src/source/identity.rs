@@ -31,15 +31,15 @@ const RANK_VARIABLES: [&str; 8] = [
 /// Whatever cannot be read, for lack of rights or because the process is gone, is left empty.
 pub(crate) fn identify(target: &Target) -> Identity {
     let read = |name| target.read_proc(name).unwrap_or_default();
-    let (status, cgroups) = (read("status"), read("cgroup"));
+    let (status, cgroups) = (target.status().unwrap_or_default(), read("cgroup"));
     // With its main thread gone, a process shows its memory only under another thread.
     let thread = target.live_thread().unwrap_or(target.pid());
     let environ = read(&format!("task/{thread}/environ"));
     let cmdline = target.read_proc(&format!("task/{thread}/cmdline"));
     let environment = Environment::parse(&environ);
     let stat = target.stat();
-    let uid = numbers(&status, "Uid:").next();
-    let inner_pid = numbers(&status, "NSpid:").skip(1).last();
+    let uid = status.numbers("Uid").next();
+    let inner_pid = status.numbers("NSpid").skip(1).last();
     Identity {
         command: command(&cmdline.unwrap_or_default()),
         user: uid.and_then(user_name),
@@ -83,13 +83,6 @@ impl<'a> Environment<'a> {
         let rank = |name| self.0.get(name)?.trim().parse().ok();
         RANK_VARIABLES.into_iter().find_map(rank)
     }
-}
-
-/// The numbers on one line of `/proc/PID/status`.
-fn numbers(status: &str, key: &str) -> impl Iterator<Item = u32> {
-    let line = status.lines().find_map(|line| line.strip_prefix(key));
-    let words = line.unwrap_or_default().split_ascii_whitespace();
-    words.filter_map(|word| word.parse().ok())
 }
 
 fn command(cmdline: &str) -> Vec<String> {

@@ -57,7 +57,7 @@ impl Elf {
         let sections: Vec<SectionHeader64<LE>> =
             table(file, header.e_shoff(LE), header.e_shnum(LE).into())?;
         let mut elf = Self {
-            segments: programs.iter().map(segment).collect(),
+            segments: programs.iter().map(Segment::from).collect(),
             symbols: Vec::new(),
             names: Vec::new(),
         };
@@ -102,11 +102,19 @@ impl Elf {
 
     /// What to add to the file's addresses in the process that has this mapping of it.
     pub fn bias(&self, mapping: &Mapping) -> Option<u64> {
+        Segment::bias(&self.segments, mapping)
+    }
+}
+
+impl Segment {
+    /// As [`Elf::bias`], for a file with these segments.
+    pub fn bias(segments: &[Self], mapping: &Mapping) -> Option<u64> {
         // Two segments can share a page of the file; what is executable tells them apart.
-        let segment = self.loads().find(|segment| {
+        let segment = segments.iter().find(|segment| {
             let first_page = segment.offset & !(PAGE_BYTES - 1);
-            (first_page..segment.offset.saturating_add(segment.file_bytes))
-                .contains(&mapping.offset)
+            segment.kind == PT_LOAD
+                && (first_page..segment.offset.saturating_add(segment.file_bytes))
+                    .contains(&mapping.offset)
                 && (segment.flags & object::elf::PF_X != 0) == mapping.executable
         })?;
         let file_start = mapping.start.wrapping_sub(mapping.offset);
@@ -114,14 +122,16 @@ impl Elf {
     }
 }
 
-fn segment(header: &ProgramHeader64<LE>) -> Segment {
-    Segment {
-        kind: header.p_type.get(LE),
-        flags: header.p_flags.get(LE),
-        offset: header.p_offset.get(LE),
-        address: header.p_vaddr.get(LE),
-        file_bytes: header.p_filesz.get(LE),
-        memory_bytes: header.p_memsz.get(LE),
+impl From<&ProgramHeader64<LE>> for Segment {
+    fn from(header: &ProgramHeader64<LE>) -> Self {
+        Self {
+            kind: header.p_type.get(LE),
+            flags: header.p_flags.get(LE),
+            offset: header.p_offset.get(LE),
+            address: header.p_vaddr.get(LE),
+            file_bytes: header.p_filesz.get(LE),
+            memory_bytes: header.p_memsz.get(LE),
+        }
     }
 }
 

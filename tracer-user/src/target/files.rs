@@ -12,13 +12,23 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    Dir, FileType, MemfdFlags, Mode, OFlags, ResolveFlags, fstat, memfd_create, open, openat2,
-    readlinkat,
+    Dir, FileType, FsWord, MemfdFlags, Mode, OFlags, ResolveFlags, fstat, fstatfs, memfd_create,
+    open, openat2, readlinkat,
 };
 
 use super::{Mapping, Target, invalid};
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+/// Their files pass for regular ones, but a read can act: `/proc/kmsg` gives each message once,
+/// and amdgpu has a file in debugfs that resets the GPU.
+const KERNEL_FILE_SYSTEMS: [FsWord; 5] = [
+    libc::PROC_SUPER_MAGIC,
+    libc::SYSFS_MAGIC,
+    libc::DEBUGFS_MAGIC,
+    libc::TRACEFS_MAGIC,
+    libc::SECURITYFS_MAGIC,
+];
 
 impl Target {
     /// The file behind a mapping, read-only. With `CAP_SYS_ADMIN` or `CAP_CHECKPOINT_RESTORE` it
@@ -50,6 +60,9 @@ impl Target {
         let root = self.open_proc(&self.live("root")?, HANDLE)?;
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let handle = openat2(root, path, HANDLE, Mode::empty(), confined)?;
+        if fstatfs(&handle).is_ok_and(|system| KERNEL_FILE_SYSTEMS.contains(&system.f_type)) {
+            return Err(invalid("not a stored file"));
+        }
         reopen(&handle, OFlags::RDONLY)
     }
 
@@ -78,17 +91,26 @@ impl Target {
             .collect())
     }
 
-    /// One of the process's memfds, for reading and writing. Any other file is refused: the
-    /// process could otherwise have root write to one that it may only read.
+    /// One of the process's memfds, as by [`reopen_memfd`].
     pub fn open_memfd(&self, fd: i32) -> io::Result<File> {
-        let handle = self.open_proc(&self.live(&format!("fd/{fd}"))?, HANDLE)?;
-        // All memfds are on one mount that has no path.
-        let ours = memfd_create("hsatop", MemfdFlags::CLOEXEC)?;
-        if fstat(&handle)?.st_dev != fstat(ours)?.st_dev {
+        // Its name costs no word with a file server, which may never answer.
+        let name = self.descriptor_name(fd)?;
+        if !name.as_os_str().as_bytes().starts_with(b"/memfd:") {
             return Err(invalid("not a memfd"));
         }
-        reopen(&handle, OFlags::RDWR)
+        reopen_memfd(&self.open_proc(&self.live(&format!("fd/{fd}"))?, HANDLE)?)
     }
+}
+
+/// A new open file, for reading and writing. Any but a memfd is refused: a process could otherwise
+/// have root write to a file that it may only read.
+pub fn reopen_memfd(handle: &OwnedFd) -> io::Result<File> {
+    // All memfds are on one mount that has no path.
+    let ours = memfd_create("hsatop", MemfdFlags::CLOEXEC)?;
+    if fstat(handle)?.st_dev != fstat(ours)?.st_dev {
+        return Err(invalid("not a memfd"));
+    }
+    reopen(handle, OFlags::RDWR)
 }
 
 fn reopen(handle: &OwnedFd, access: OFlags) -> io::Result<File> {
@@ -115,6 +137,14 @@ mod tests {
         nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
         let error = this_process().open_path(&fifo).unwrap_err();
         assert_eq!(error.to_string(), "not a regular file");
+    }
+
+    #[test]
+    fn a_file_of_the_kernels_is_not_opened() {
+        for path in ["/proc/version", "/sys/devices/system/cpu/online"] {
+            let error = this_process().open_path(Path::new(path)).unwrap_err();
+            assert_eq!(error.to_string(), "not a stored file");
+        }
     }
 
     #[test]
@@ -149,5 +179,6 @@ mod tests {
         let read_only = fs::File::open(named.path()).unwrap();
         let error = this_process().open_memfd(read_only.as_raw_fd());
         assert_eq!(error.unwrap_err().to_string(), "not a memfd");
+        assert!(reopen_memfd(&read_only.into()).is_err());
     }
 }

@@ -8,6 +8,9 @@ use super::invalid;
 
 /// More than the libraries or code objects of any real process.
 const MAX_LINKS: usize = 1 << 16;
+/// Less than a page. amdgpu answers a read of a whole page of GPU memory with a copy job, and
+/// holds the process's address space locked until that ends, which on a hung GPU is never.
+const LONGEST_READ: usize = 4088;
 
 /// One address space. After an exec every access fails: none reaches the new program.
 #[derive(Debug)]
@@ -19,7 +22,12 @@ impl Memory {
     }
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(buffer, address)
+        for (index, piece) in buffer.chunks_mut(LONGEST_READ).enumerate() {
+            // The kernel refuses an address long before this could wrap.
+            let address = address.wrapping_add((index * LONGEST_READ) as u64);
+            self.0.read_exact_at(piece, address)?;
+        }
+        Ok(())
     }
 
     /// The caller bounds `length`.
@@ -40,10 +48,22 @@ impl Memory {
 
     /// The bytes before the terminator, cut at `max` or where the mapping ends.
     pub fn c_string(&self, address: u64, max: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; max];
-        let read = self.0.read_at(&mut bytes, address)?;
-        bytes.truncate(bytes.iter().position(|&byte| byte == 0).unwrap_or(read));
-        Ok(bytes)
+        let (mut bytes, mut piece) = (Vec::new(), [0; LONGEST_READ]);
+        loop {
+            let piece = &mut piece[..LONGEST_READ.min(max - bytes.len())];
+            let read = match self
+                .0
+                .read_at(piece, address.wrapping_add(bytes.len() as u64))
+            {
+                Err(_) if !bytes.is_empty() => 0,
+                outcome => outcome?,
+            };
+            let length = memchr::memchr(0, &piece[..read]).unwrap_or(read);
+            bytes.extend(&piece[..length]);
+            if length < LONGEST_READ {
+                return Ok(bytes);
+            }
+        }
     }
 
     /// False once the process has ended or has exec'd.
@@ -102,6 +122,15 @@ mod tests {
         black_box(&list);
         let error = link_map(&this_process().memory().unwrap(), address).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+
+    #[test]
+    fn what_is_longer_than_one_read_comes_whole() {
+        let memory = this_process().memory().unwrap();
+        let text: Vec<u8> = (1..=250).cycle().take(10_000).chain([0]).collect();
+        let address = black_box(&text).as_ptr() as u64;
+        assert_eq!(memory.bytes(address, text.len()).unwrap(), text);
+        assert_eq!(memory.c_string(address, 20_000).unwrap(), text[..10_000]);
     }
 
     #[test]

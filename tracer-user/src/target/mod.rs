@@ -3,18 +3,20 @@
 //! hsatop is root and the process chooses its own memory, names and files. So every read here has
 //! a bound, no path is followed out of the process's root, and nothing of it is mapped.
 
+mod deadline;
 mod elf;
 mod files;
 mod listing;
 mod maps;
 mod memory;
+pub mod rocr;
+mod status;
+mod syscall;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, mpsc};
-use std::thread;
-use std::time::Duration;
+use std::sync::Arc;
 
 use procfs::FromRead;
 use procfs::process::Stat;
@@ -22,10 +24,14 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Dir, Mode, OFlags, open, openat};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+pub use self::deadline::{Errand, with_deadline};
 pub use self::elf::{Elf, Segment};
+pub use self::files::reopen_memfd;
 pub(crate) use self::listing::PageMap;
 pub use self::maps::{FileId, Mapping};
 pub use self::memory::{Link, Memory, link_map};
+pub use self::status::Status;
+pub use self::syscall::{Parked, Syscall};
 
 /// Room for the `maps` of a process with half a million mappings.
 const MAX_PROC_FILE_BYTES: u64 = 64 << 20;
@@ -79,15 +85,25 @@ impl Target {
     /// The first thread that still has the address space. The main thread may have left through
     /// `pthread_exit`, and the kernel then shows no memory, files or root under the pid.
     pub fn live_thread(&self) -> io::Result<u32> {
-        let has_memory = |tid: &u32| {
-            self.read_proc(&format!("task/{tid}/statm"))
-                .is_ok_and(|pages| !pages.starts_with("0 "))
-        };
+        let has_memory = |tid: &u32| self.pages_of(*tid).is_some();
         if has_memory(&self.pid()) {
             return Ok(self.pid());
         }
         let mut threads = self.threads()?.into_iter();
         threads.find(has_memory).ok_or_else(gone)
+    }
+
+    /// The size of its address space.
+    pub fn mapped_pages(&self) -> io::Result<u64> {
+        let of_another = || self.pages_of(self.live_thread().ok()?);
+        let pages = self.pages_of(self.pid()).or_else(of_another);
+        pages.ok_or_else(gone)
+    }
+
+    fn pages_of(&self, tid: u32) -> Option<u64> {
+        let statm = self.read_proc(&format!("task/{tid}/statm")).ok()?;
+        let pages = statm.split(' ').next()?.parse().ok();
+        pages.filter(|&pages| pages != 0)
     }
 
     /// A text file below `/proc/PID`, such as `status` or `task/7/stat`.
@@ -136,20 +152,6 @@ impl Target {
 }
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
-
-/// Runs `work` on a thread of its own, and leaves it behind if it takes longer than `limit`.
-/// A process that serves its files through FUSE can stall any read, even of its memory.
-pub fn with_deadline<T: Send + 'static>(
-    limit: Duration,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Option<T> {
-    let (done, result) = mpsc::channel();
-    let worker = thread::Builder::new()
-        .spawn(move || drop(done.send(work())))
-        .ok()?;
-    let value = result.recv_timeout(limit).ok()?;
-    worker.join().ok().map(|()| value)
-}
 
 fn gone() -> io::Error {
     io::Error::from_raw_os_error(libc::ESRCH)

@@ -4,7 +4,7 @@ use tracer_common::PAGE_BYTES;
 
 use crate::event::Pid;
 use crate::source::probe::Registers;
-use crate::target::Target;
+use crate::target::{Parked, Target};
 
 const STACK_BYTES: usize = 24 << 10;
 
@@ -14,12 +14,8 @@ pub(super) struct Glimpse {
     pub(super) stack: Vec<u8>,
 }
 
-/// The `syscall` file ends in the stack pointer and the instruction pointer.
 pub(super) fn of_sleeper(target: &Target, tid: Pid) -> Option<Glimpse> {
-    let syscall = target.read_proc(&format!("task/{tid}/syscall")).ok()?;
-    let words = syscall.split_ascii_whitespace().rev();
-    let mut words = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let (ip, sp) = (words.next()??, words.next()??);
+    let Parked { ip, sp, .. } = target.parked(tid)?;
     let memory = target.memory().ok()?;
     // A stack may end sooner, so it is read a page at a time.
     let mut stack = Vec::new();

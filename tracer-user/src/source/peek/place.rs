@@ -3,6 +3,7 @@
 use tracer_common::hsa::signal::ROCR_MARK;
 
 use crate::event::{GpuIndex, GpuInfo};
+use crate::target::rocr::Agent;
 use crate::target::{Mapping, Memory};
 
 /// The offset at which the driver has doorbells mapped holds the GPU's id from this bit on.
@@ -12,8 +13,6 @@ const GPU_ID_SHIFT: u32 = 46;
 /// the queue's agent is among the members that follow.
 const OWNER: u64 = ROCR_MARK as u64 - 8;
 const OWNER_WORDS: usize = 32;
-/// The second word of an agent is its own address, XORed with this.
-const AGENT_MARK: u64 = 0xF6BC_25EB_17E6_F917;
 
 /// `doorbells` is the mapping that holds the register of the signal `doorbell`.
 pub(super) fn gpu_of(
@@ -36,20 +35,8 @@ pub(super) fn gpu_of(
 /// The topology node of the queue's agent, by the runtime's own records.
 fn node_of(memory: &Memory, doorbell: u64) -> Option<u32> {
     let owner = memory.u64(doorbell.wrapping_add(OWNER)).ok()?;
-    let node_of_agent = |address: u64| {
-        let mark_address = address.checked_add(8)?;
-        // The mark is read alone: a word that is no agent may point anywhere.
-        (memory.u64(mark_address).ok()? == mark_address ^ AGENT_MARK).then_some(())?;
-        // The node follows the agent's own handle, whose place varies with the version.
-        let members = memory.words::<8>(address).ok()?;
-        let pair = members.windows(2).find(|pair| pair[0] == address)?;
-        Some(pair[1] as u32)
-    };
-    memory
-        .words::<OWNER_WORDS>(owner)
-        .ok()?
-        .into_iter()
-        .find_map(node_of_agent)
+    let mut members = memory.words::<OWNER_WORDS>(owner).ok()?.into_iter();
+    Some(members.find_map(|word| Agent::at(memory, word))?.node)
 }
 
 /// The topology has a node for each of these before its first GPU.

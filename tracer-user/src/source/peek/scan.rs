@@ -26,7 +26,7 @@ const RESCAN_AFTER_NS: u64 = 10 * SECOND_NS;
 #[derive(Default)]
 pub(super) struct Scanner {
     /// The size of the address space at the last whole scan.
-    size: Option<String>,
+    size: Option<u64>,
     rescan_ns: u64,
     /// Where the budget ended the last scan, and the last step of the sweep.
     scanned_to: u64,
@@ -50,8 +50,7 @@ impl Scanner {
         queues: &mut Vec<Found>,
         now_ns: u64,
     ) -> io::Result<()> {
-        let statm = target.read_proc("statm")?;
-        let size = statm.split(' ').next().map(str::to_owned);
+        let size = Some(target.mapped_pages()?);
         let has_changed = size != self.size || now_ns >= self.rescan_ns || self.scanned_to != 0;
         let missing = listed.saturating_sub(queues.len());
         if !has_changed && missing <= self.given_up_on {

@@ -7,16 +7,13 @@ use tracer_common::PAGE_BYTES;
 use crate::clock::SECOND_NS;
 use crate::event::{Pid, ThreadState, Threads};
 use crate::source::identity::TICK_NS;
-use crate::target::Target;
+use crate::target::{Syscall, Target};
 
 const MAX_THREADS: usize = 1024;
 /// Over a shorter time, the clock tick would swamp a share of CPU.
 const SHORTEST_PERIOD_NS: u64 = SECOND_NS / 20;
 /// A thread that wanted a core for this share of the time counts as running throughout.
 const RUNNING_SHARE: f64 = 0.75;
-
-/// The low half of the number of the driver's `AMDKFD_IOC_WAIT_EVENTS`.
-const WAIT_EVENTS: u64 = (b'K' as u64) << 8 | 0x0c;
 
 #[derive(Default)]
 pub(super) struct ThreadWatch {
@@ -84,8 +81,8 @@ fn cpu_share(earlier_ticks: u64, ticks: u64, period_ns: u64) -> f64 {
 impl Thread {
     /// `earlier` is the last reading of it, and how long ago that was.
     fn read(target: &Target, tid: Pid, earlier: Option<(Self, u64)>, now_ns: u64) -> Option<Self> {
-        let read = |name| target.read_proc(&format!("task/{tid}/{name}")).ok();
-        let schedule = read("schedstat").as_deref().and_then(Schedule::parse);
+        let schedule = target.read_proc(&format!("task/{tid}/schedstat")).ok();
+        let schedule = schedule.as_deref().and_then(Schedule::parse);
         let has_run = |earlier: &Self| schedule.is_none() || schedule != earlier.schedule;
         let earlier = match earlier {
             // Most threads sleep most of the time, and one file is enough to tell.
@@ -108,7 +105,7 @@ impl Thread {
             _ if ran_throughout => ThreadState::RUNNING.to_owned(),
             'R' => ThreadState::RUNNING.to_owned(),
             'D' => "blocked in the kernel".to_owned(),
-            _ => describe_call(&read("syscall").unwrap_or_default()),
+            _ => describe_call(target.parked(tid).and_then(|parked| parked.call)),
         };
         let unbroken = earlier
             .as_ref()
@@ -143,24 +140,20 @@ impl Schedule {
         let runnable_ns = numbers.next()??.saturating_add(numbers.next()??);
         Some(Self {
             runnable_ns,
-            slices: numbers.next()??,
+            // A kernel that keeps no such figures gives zeros.
+            slices: numbers.next()?.filter(|&slices| slices != 0)?,
         })
     }
 }
 
-/// From a sleeping thread's `syscall` file: a number, then six arguments in hex.
-fn describe_call(syscall: &str) -> String {
-    let mut words = syscall.split_ascii_whitespace();
-    let Some(number) = words.next().and_then(|number| number.parse().ok()) else {
+fn describe_call(call: Option<Syscall>) -> String {
+    let Some(call) = call else {
         return "asleep".to_owned();
     };
-    let request = words
-        .nth(1)
-        .and_then(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let request = request.unwrap_or(0) & 0xffff;
-    match number {
-        libc::SYS_ioctl if request == WAIT_EVENTS => "waiting for a GPU event",
-        libc::SYS_ioctl if matches!((request >> 8) as u8, b'K' | b'd') => "in the GPU driver",
+    let driver = call.ioctl().map(|request| (request >> 8) as u8);
+    match call.number {
+        _ if call.is_gpu_wait() => "waiting for a GPU event",
+        _ if matches!(driver, Some(b'K' | b'd')) => "in the GPU driver",
         libc::SYS_futex | libc::SYS_futex_waitv => "waiting on a lock or condition",
         libc::SYS_nanosleep
         | libc::SYS_clock_nanosleep
@@ -184,8 +177,7 @@ fn describe_call(syscall: &str) -> String {
         | libc::SYS_epoll_wait
         | libc::SYS_epoll_pwait
         | libc::SYS_epoll_pwait2 => "waiting for input",
-        ..0 => "asleep",
-        _ => return format!("in system call {number}"),
+        number => return format!("in system call {number}"),
     }
     .to_owned()
 }
@@ -196,20 +188,20 @@ mod tests {
 
     #[test]
     fn tells_a_wait_for_the_gpu_from_other_calls() {
-        let words = [
-            "16 0x3 0xc0184b0c 0x7ffc",
-            "16 0x3 0xc0284b16",
-            "16 0x1 0x5401",
-            "running",
-            "-1 0x7ffc 0x55",
-        ];
-        let expected = [
-            "waiting for a GPU event",
-            "in the GPU driver",
-            "in system call 16",
-            "asleep",
-            "asleep",
-        ];
-        assert_eq!(words.map(describe_call), expected);
+        let ioctl = |request| {
+            describe_call(Some(Syscall {
+                number: libc::SYS_ioctl,
+                arguments: [3, request, 0, 0],
+            }))
+        };
+        assert_eq!(ioctl(0xc018_4b0c), "waiting for a GPU event");
+        assert_eq!(ioctl(0xc028_4b16), "in the GPU driver");
+        assert_eq!(ioctl(0x5401), "in system call 16");
+    }
+
+    #[test]
+    fn a_schedule_of_zeros_is_not_taken_for_a_thread_that_never_runs() {
+        assert!(Schedule::parse("0 0 0").is_none());
+        assert!(Schedule::parse("5 0 1").is_some());
     }
 }

@@ -1,14 +1,8 @@
-//! What a pool is, read from the runtime's own object, which its handle points to.
-//!
-//! `core::MemoryRegion` and `core::Agent` each begin with a vtable and a word that identifies the
-//! class. If either is not as expected, the pool is left without a description.
+//! What a pool is, read from the runtime's own object. If that is not as expected, the pool is
+//! left without a description.
 
 use crate::target::Memory;
-
-const REGION_CODE: u64 = 0x9c96_1f19_ee17_5bb3;
-const AGENT_CODE: u64 = 0xf6bc_25eb_17e6_f917;
-const GPU: u64 = 0;
-const CPU: u64 = 1;
+use crate::target::rocr::{Agent, Region};
 
 #[derive(Clone, Copy)]
 pub(super) struct Pool {
@@ -18,24 +12,16 @@ pub(super) struct Pool {
 }
 
 pub(super) fn describe(memory: &Memory, handle: u64) -> Option<Pool> {
-    let [_, check, flags, owner] = memory.words(handle).ok()?;
-    let agent: [u64; 8] = memory.words(owner).ok()?;
-    let is_valid = |object: u64, check: u64, code: u64| check == object.wrapping_add(8) ^ code;
-    if !is_valid(handle, check, REGION_CODE) || !is_valid(owner, agent[1], AGENT_CODE) {
-        return None;
-    }
-    // They follow the agent's public handle, whose place depends on the release.
-    let node_and_type = *agent.iter().skip_while(|&&word| word != owner).nth(1)?;
-    let [fine_grained, kernarg, ..] = flags.to_le_bytes();
-    let device = node_and_type >> 32;
-    let label = match (device, fine_grained, kernarg) {
-        (GPU, 0, 0) => "device",
-        (GPU, 1, 0) => "device fine-grained",
-        (CPU, 0, 0) => "host coarse-grained",
-        (CPU, 1, 0) => "host fine-grained",
-        (CPU, _, 1) => "host kernarg",
+    let region = Region::at(memory, handle)?;
+    let Agent { node, device } = region.owner;
+    let label = match (device, region.is_fine_grained, region.is_kernarg) {
+        (Agent::GPU, false, false) => "device",
+        (Agent::GPU, true, false) => "device fine-grained",
+        (Agent::CPU, false, false) => "host coarse-grained",
+        (Agent::CPU, true, false) => "host fine-grained",
+        (Agent::CPU, _, true) => "host kernarg",
         _ => return None,
     };
-    let gpu_node = (device == GPU).then_some(node_and_type as u32);
+    let gpu_node = (device == Agent::GPU).then_some(node);
     Some(Pool { label, gpu_node })
 }
