@@ -94,7 +94,10 @@ static int block_in(const char *call) {
   return ioctl(filter_call(SYS_acct, NOTIFY, 8), 0xc0502100, bytes);
 }
 
+static void ignore(int number) { (void)number; }
+
 static void blocked(void) {
+  handle(SIGURG, ignore, SA_RESTART);
   ready();
   REQUIRE(block_in(argument) == -1 && errno == EINTR && finished);
 }

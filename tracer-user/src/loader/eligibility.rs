@@ -3,8 +3,8 @@
 use std::fs;
 use std::io::Read;
 
-use super::{Refusal, status_field};
-use crate::target::Target;
+use super::Refusal;
+use crate::target::{Status, Target};
 
 pub fn check_ptrace_scope() -> Result<(), Refusal> {
     match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope") {
@@ -16,7 +16,7 @@ pub fn check_ptrace_scope() -> Result<(), Refusal> {
 pub fn check(target: &Target) -> Result<(), Refusal> {
     let thread = target.live_thread()?;
     let read = |name| target.read_proc(&format!("task/{thread}/{name}"));
-    check_status(&read("status")?)?;
+    check_status(&target.thread_status(thread)?)?;
     if read("cgroup").is_ok_and(|groups| groups.lines().any(is_frozen)) {
         return Err(Refusal::Frozen);
     }
@@ -31,22 +31,17 @@ pub fn check(target: &Target) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_status(status: &str) -> Result<(), Refusal> {
-    let field = |name| status_field(status, name).unwrap_or_default();
-    if let Ok(tracer @ 1..) = field("TracerPid").parse() {
+fn check_status(status: &Status) -> Result<(), Refusal> {
+    if let Some(tracer @ 1..) = status.numbers("TracerPid").next() {
         Err(Refusal::Traced(tracer))
-    } else if field("State").starts_with(['T', 't']) {
+    } else if matches!(status.state(), Some('T' | 't')) {
         Err(Refusal::Stopped)
-    } else if has_shadow_stack(status) {
+    } else if status.has_shadow_stack() {
+        // The stub's last `ret` has no matching `call`.
         Err(Refusal::ShadowStack)
     } else {
         Ok(())
     }
-}
-
-/// The stub's last `ret` has no matching `call`, which a shadow stack would punish.
-pub fn has_shadow_stack(status: &str) -> bool {
-    status_field(status, "x86_Thread_features").is_some_and(|features| features.contains("shstk"))
 }
 
 /// `membership` is a line of `/proc/PID/cgroup`.
@@ -71,10 +66,10 @@ mod tests {
     #[test]
     fn a_shadow_stack_is_refused_only_when_it_is_on() {
         let status = |features| {
-            format!(
+            Status::of(&format!(
                 "State:\tS (sleeping)\nTracerPid:\t0\nx86_Thread_features:\t{features}\n\
                  x86_Thread_features_locked:\tshstk\n"
-            )
+            ))
         };
         assert_eq!(check_status(&status("shstk ")), Err(Refusal::ShadowStack));
         assert_eq!(check_status(&status("")), Ok(()));

@@ -13,8 +13,8 @@ use super::objects::Objects;
 use super::stack::{Stacks, Verdict};
 use super::stub::{BLOCKED_SIGNALS, Frame, RED_ZONE_BYTES, Stub};
 use super::tracee::{Stop, Tracee};
-use super::{Refusal, eligibility, seccomp, status_field};
-use crate::target::{Mapping, Memory};
+use super::{Refusal, seccomp};
+use crate::target::{Mapping, Memory, Parked, Status};
 
 const SEARCH_LIMIT: Duration = Duration::from_secs(3);
 /// How long to wait for a thread to park before stopping ones that run.
@@ -73,7 +73,7 @@ pub struct Hijacker<'a> {
     mappings: Vec<Mapping>,
     approved: Option<Confinement>,
     /// Parked threads that were found unsuitable, and where. They are not stopped there again.
-    passed_over: HashMap<u32, String>,
+    passed_over: HashMap<u32, Parked>,
     /// Threads that can never be used, and why.
     ruled_out: HashMap<u32, Refusal>,
     longest_stop: Duration,
@@ -122,11 +122,11 @@ impl<'a> Hijacker<'a> {
     }
 
     fn try_parked(&mut self, threads: &[u32]) -> Result<Option<Launch>, Refusal> {
-        let mut parked: Vec<(Rank, bool, u32, String)> = threads
+        let mut parked: Vec<(Rank, bool, u32, Parked)> = threads
             .iter()
             .filter_map(|&tid| {
-                let place = self.thread_file(tid, "syscall").ok()?;
-                let rank = Call::parse(&place)?.rank()?;
+                let place = self.objects.target.parked(tid)?;
+                let rank = Call(place.call?).rank()?;
                 // Signals for the process go to the main thread, so it is the second choice.
                 Some((rank, tid == self.objects.target.pid(), tid, place))
             })
@@ -159,7 +159,7 @@ impl<'a> Hijacker<'a> {
         Ok(None)
     }
 
-    fn try_thread(&mut self, tid: u32, place: Option<String>) -> Result<Option<Launch>, Refusal> {
+    fn try_thread(&mut self, tid: u32, place: Option<Parked>) -> Result<Option<Launch>, Refusal> {
         loop {
             match self.stop_once(tid) {
                 Ok(Attempt::Launched(launch)) => return Ok(Some(launch)),
@@ -201,8 +201,9 @@ impl<'a> Hijacker<'a> {
             Stop::Group => return Err(Refusal::Stopped),
         }
         // Now that it cannot end, this proves that the id is still of a thread of our target.
-        let status = self.thread_file(tid, "status").map_err(|_| Refusal::Gone)?;
-        if eligibility::has_shadow_stack(&status) {
+        let status = self.objects.target.thread_status(tid);
+        let status = status.map_err(|_| Refusal::Gone)?;
+        if status.has_shadow_stack() {
             return Err(Refusal::ShadowStack);
         }
         let registers = tracee.registers()?;
@@ -235,13 +236,14 @@ impl<'a> Hijacker<'a> {
         tracee: &Tracee,
         registers: user_regs_struct,
         resumption: Resumption,
-        status: &str,
+        status: &Status,
     ) -> io::Result<Launch> {
         if !self.stub.is_written {
             tracee.write(self.stub.address, &self.stub.code)?;
         }
         let mask = tracee.signal_mask()?;
-        let handled = status_field(status, "SigCgt")
+        let handled = status
+            .field("SigCgt")
             .and_then(|set| u64::from_str_radix(set, 16).ok())
             .filter(|_| resumption.is_interruptible);
         let frame = Frame {
@@ -250,19 +252,17 @@ impl<'a> Hijacker<'a> {
             restart_flag: resumption.restart_flag,
             tag: self.tag,
             outcome: OUTCOME_MARK,
-            resume: resumption.rip,
+            resume: registers.rip,
         };
         let rsp = registers.rsp - RED_ZONE_BYTES - size_of::<Frame>() as u64;
         tracee.write(rsp, bytemuck::bytes_of(&frame))?;
+        // The kernel still has the call to end or to restart, and does so at the stub's entry.
         tracee.set_registers(user_regs_struct {
             rip: self.stub.entry(),
             rsp,
-            rax: resumption.rax,
-            // Keeps the kernel from restarting the call at the stub's address.
-            orig_rax: u64::MAX,
             ..registers
         })?;
-        // The stub does this too, but a handler that ran first would not end the call.
+        // The stub does this too, but a handler that ran on the way there would not end the call.
         tracee.set_signal_mask(BLOCKED_SIGNALS)?;
         Ok(Launch { frame: rsp })
     }
@@ -280,23 +280,18 @@ impl<'a> Hijacker<'a> {
 
     /// A thread in an uninterruptible sleep would not stop.
     fn is_in_state(&self, tid: u32, state: char) -> bool {
-        self.thread_file(tid, "status").is_ok_and(|status| {
-            status_field(&status, "State").is_some_and(|s| s.starts_with(state))
-        })
-    }
-
-    fn thread_file(&self, tid: u32, name: &str) -> io::Result<String> {
-        self.objects.target.read_proc(&format!("task/{tid}/{name}"))
+        let status = self.objects.target.thread_status(tid);
+        status.is_ok_and(|status| status.state() == Some(state))
     }
 }
 
-fn confinement(tracee: &Tracee, status: &str) -> Result<Option<Confinement>, Refusal> {
-    match status_field(status, "Seccomp") {
-        None | Some("0") => Ok(None),
-        Some("1") => Err(Refusal::SeccompKills(
+fn confinement(tracee: &Tracee, status: &Status) -> Result<Option<Confinement>, Refusal> {
+    match status.seccomp_mode() {
+        0 => Ok(None),
+        1 => Err(Refusal::SeccompKills(
             "anything but read and write".to_owned(),
         )),
-        Some(_) => Ok(Some(Confinement {
+        _ => Ok(Some(Confinement {
             filters: (tracee.seccomp_filters()).map_err(|_| Refusal::SeccompUnreadable)?,
             uses_rseq: tracee.rseq_area().is_some(),
         })),

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{SealFlags, fcntl_add_seals, fcntl_get_seals};
 
-use super::{Refusal, status_field};
+use super::Refusal;
 use crate::target::Target;
 use crate::text;
 
@@ -56,9 +56,7 @@ pub struct Post<'a> {
 
 impl<'a> Post<'a> {
     pub fn new(target: &'a Target) -> Result<Self, Refusal> {
-        let status = target.read_proc("status")?;
-        let pids = status_field(&status, "NSpid").unwrap_or_default();
-        let pid = pids.split_whitespace().last().unwrap_or_default();
+        let pid = target.status()?.numbers("NSpid").last().unwrap_or(0);
         // The kernel's largest pid has seven digits.
         let digits = format!("{pid:0>7}");
         let prefix = String::from_utf8_lossy(NAME_PREFIX);

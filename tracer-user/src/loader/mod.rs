@@ -72,9 +72,3 @@ pub fn load(target: &Target) -> Result<Loaded, Refusal> {
     serde_json::from_slice(&output.stdout)
         .map_err(|_| Refusal::Failed(format!("the injector ended with {}", output.status)))?
 }
-
-/// A field of `/proc/PID/status`.
-fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    let value = |line: &'a str| line.strip_prefix(name)?.strip_prefix(':');
-    status.lines().find_map(value).map(str::trim)
-}

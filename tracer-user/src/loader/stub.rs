@@ -17,7 +17,9 @@ use super::objects::{Object, Objects};
 use super::{DEADLINE, Refusal};
 use crate::target::Elf;
 
-const STUB_BYTES: usize = 808;
+const STUB_BYTES: usize = 832;
+/// The kernel restarts a call by going back this far.
+const SYSCALL_BYTES: u64 = 2;
 const POLL_NS: u128 = 200_000;
 
 /// What a function may use below its stack pointer.
@@ -40,6 +42,7 @@ pub struct Frame {
     pub tag: u64,
     /// The stub XORs both halves with what `pthread_create` returned.
     pub outcome: u64,
+    /// The thread's own rip: for one in a call, just past the instruction that made it.
     pub resume: u64,
 }
 
@@ -60,6 +63,7 @@ struct Imports {
 global_asm!(
     include_str!("stub.s"),
     stub_bytes = const STUB_BYTES,
+    syscall_bytes = const SYSCALL_BYTES,
     red_zone = const RED_ZONE_BYTES,
     blocked_signals = const BLOCKED_SIGNALS,
     frame_mask = const offset_of!(Frame, mask),
@@ -135,8 +139,9 @@ impl Stub {
         found.ok_or(Refusal::NoRoom)
     }
 
+    /// A thread whose call the kernel restarts arrives just before this.
     pub fn entry(&self) -> u64 {
-        self.address + size_of::<Imports>() as u64
+        self.address + size_of::<Imports>() as u64 + SYSCALL_BYTES
     }
 
     fn fit(objects: &Objects, object: &Object, code: [u8; STUB_BYTES]) -> io::Result<Option<Self>> {

@@ -17,8 +17,19 @@ hsatop_stub:
 .Ldlsym:            .quad 0
 .Ldlerror:          .quad 0
 
-# The borrowed thread arrives here with its own registers, and rsp at a `Frame`.
+# The borrowed thread arrives with its own registers, and rsp at a `Frame`. If the kernel has
+# decided to restart its call, it arrives here, and must go back over its own `syscall` too.
+.Lentries:
+    jmp .Lrestarted
+.org .Lentries + {syscall_bytes}, 0xCC
+# Otherwise here: it was in no call, or a handler has ended the call already.
     pushfq
+    and qword ptr [rsp + 8 + {frame_interrupting}], 0
+    jmp .Lsave
+.Lrestarted:
+    pushfq
+    sub qword ptr [rsp + 8 + {frame_resume}], {syscall_bytes}
+.Lsave:
     push rax
     push rcx
     push rdx
@@ -90,7 +101,7 @@ hsatop_stub:
     test rax, [rbp + .Lframe + {frame_restart_flag}]
     jnz .Lrestore
     mov qword ptr [rbp + .Lsaved_rax], -{eintr}
-    add qword ptr [rbp + .Lframe + {frame_resume}], 2
+    add qword ptr [rbp + .Lframe + {frame_resume}], {syscall_bytes}
 
 # sigreturn would be shorter, but it discards the kernel's record of a sleep's deadline.
 .Lrestore:

@@ -11,6 +11,18 @@ fn doomed(pid: u32, step: usize) -> Command {
     command
 }
 
+fn says(pid: u32, text: &str) -> bool {
+    proc_file(pid, "status").contains(text)
+}
+
+fn paused(pid: u32, step: usize) -> Process {
+    let injector = doomed(pid, step).env("PAUSE_INSTEAD", "1").start();
+    wait_until("the injector to pause", || {
+        says(injector.pid(), "(stopped)")
+    });
+    injector
+}
+
 /// Kills the injector at each step in turn, until it has no more.
 fn kill_at_every_step(start_target: impl Fn() -> Process, then: impl Fn(u32)) {
     for step in 0.. {
@@ -66,15 +78,11 @@ fn storms_survive_kills_at_random_moments() {
 /// Such a signal would have ended the call. If it did not, the target would sleep for an hour.
 #[test]
 fn a_signal_that_arrives_while_the_thread_is_borrowed_still_ends_its_call() {
-    let says = |pid, text| proc_file(pid, "status").contains(text);
     let mut step = 0;
     for call in targets::BLOCKING_CALLS {
         loop {
             let mut target = start_parked(bystander(&["blocked", call]));
-            let mut injector = doomed(target.pid(), step).env("PAUSE_INSTEAD", "1").start();
-            wait_until("the injector to pause", || {
-                says(injector.pid(), "(stopped)")
-            });
+            let mut injector = paused(target.pid(), step);
             // Signals are blocked as the last step before the thread is released into the stub.
             if says(target.pid(), "SigBlk:\tffff") && says(target.pid(), "(tracing stop)") {
                 target.signal(libc::SIGUSR1);
@@ -85,4 +93,38 @@ fn a_signal_that_arrives_while_the_thread_is_borrowed_still_ends_its_call() {
             step += 1;
         }
     }
+}
+
+/// Kills the injector at each step until it lets the thread go, with `signal` pending.
+fn kill_with_signal_pending(call: &str, signal: i32, check: impl Fn(Process)) {
+    for step in 0.. {
+        let mut target = start_parked(bystander(&["blocked", call]));
+        let injector = paused(target.pid(), step);
+        let is_last = says(target.pid(), "SigBlk:\tffff");
+        target.signal(signal);
+        drop(injector);
+        check(target);
+        if is_last {
+            return;
+        }
+    }
+}
+
+#[test]
+fn a_signal_that_is_pending_when_the_injector_dies_still_ends_the_call() {
+    for call in ["semaphore", "nanosleep"] {
+        kill_with_signal_pending(call, libc::SIGUSR1, assert_ends_unharmed);
+    }
+}
+
+#[test]
+fn a_pending_signal_whose_handler_asks_for_a_restart_does_not_end_the_call() {
+    kill_with_signal_pending("read", libc::SIGURG, |target| {
+        wait_until("the signal to be handled, and the call made again", || {
+            let status = proc_file(target.pid(), "status");
+            let is_handled = status.contains("ShdPnd:\t0000000000000000");
+            is_handled && status.contains("(sleeping)") || status.contains("(zombie)")
+        });
+        assert_unharmed(target);
+    });
 }
