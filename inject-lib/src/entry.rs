@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::{ffi::OsStrExt, net::UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering::*};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracer_common::shared::SOCKET_VARIABLE;
 
@@ -84,8 +84,16 @@ fn await_launcher(process: &Process) -> Option<()> {
     let socket = UnixStream::connect(OsStr::from_bytes(path.to_bytes())).ok()?;
     send_descriptor(&socket, process.memory.fd()?).then_some(())?;
     // hsatop hangs up once it has made its request, and also if it dies.
-    socket.set_read_timeout(Some(ATTACH_WAIT)).ok()?;
-    io::Read::read_exact(&mut &socket, &mut [0]).ok()
+    let deadline = Instant::now() + ATTACH_WAIT;
+    loop {
+        // A signal ends the read, and must not make the wait begin again.
+        let left = deadline.checked_duration_since(Instant::now())?;
+        socket.set_read_timeout(Some(left)).ok()?;
+        match io::Read::read(&mut &socket, &mut [0]) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome.ok().map(drop),
+        }
+    }
 }
 
 fn send_descriptor(socket: &UnixStream, fd: RawFd) -> bool {

@@ -11,7 +11,7 @@ use tracer_common::code::{LOAD_TAG, Load, MAX_SENT_BYTES, PART_TAG, UNLOAD_TAG};
 use tracer_common::ring::text_bytes;
 
 use self::reader::{Change, Loaded, Reader};
-pub use self::uri::read_uri;
+pub use self::uri::{MAX_URI_BYTES, Stored};
 use super::inject::Context;
 use crate::clock;
 use crate::event::{Event, Kind, Loss, Pid};
@@ -35,15 +35,18 @@ pub struct CodeObjects {
 }
 
 impl CodeObjects {
-    pub fn new(pid: Pid, keeps_binaries: bool) -> Self {
-        let mut reader = Reader::new(Target::open(pid).ok(), keeps_binaries);
+    pub fn new(target: &Target, keeps_binaries: bool) -> Self {
+        let pid = target.pid();
+        let mut reader = Reader::new(target.clone(), keeps_binaries);
         let (changes, inbox) = mpsc::sync_channel(MAX_WAITING);
         let (outbox, results) = mpsc::channel();
         thread::spawn(move || {
             for (time_ns, change) in inbox {
                 let kinds = reader.apply(change).into_iter();
                 let events = kinds.map(|kind| Event::of_process(time_ns, pid, kind));
-                _ = outbox.send(events.collect());
+                if outbox.send(events.collect()).is_err() {
+                    return;
+                }
             }
         });
         Self {
@@ -61,15 +64,14 @@ impl CodeObjects {
     pub fn decode(&mut self, tag: u8, words: &[u64], context: &mut Context) {
         match (tag, words) {
             (PART_TAG, [offset, part @ ..]) => self.add_part(*offset, part),
-            (LOAD_TAG, [ticks, words @ ..]) => {
-                if let Some(loaded) = self.loaded(words, context) {
-                    self.queue(context.host_ns(*ticks), Change::Load(loaded.into()));
-                }
-            }
+            (LOAD_TAG, [ticks, words @ ..]) => match self.loaded(words, context) {
+                Some(loaded) => self.queue(context.host_ns(*ticks), Change::Load(loaded.into())),
+                None => self.lost += 1,
+            },
             (UNLOAD_TAG, &[ticks, executable]) => {
                 self.queue(context.host_ns(ticks), Change::Unload { executable });
             }
-            _ => {}
+            _ => self.lost += 1,
         }
     }
 
@@ -85,7 +87,7 @@ impl CodeObjects {
     fn loaded(&mut self, words: &[u64], context: &mut Context) -> Option<Loaded> {
         let mut sent = mem::take(&mut self.sent);
         let (load, uri) = Load::parse(words)?;
-        let uri: Vec<u8> = text_bytes(uri)?.collect();
+        let uri: Vec<u8> = text_bytes(uri)?.take(MAX_URI_BYTES).collect();
         self.waiting_bytes += sent.len();
         if self.waiting_bytes > MAX_WAITING_BYTES {
             sent = Vec::new();

@@ -9,12 +9,12 @@ use object::read::elf::FileHeader as _;
 use sha2::{Digest, Sha256};
 use tracer_common::code::Load;
 
-use super::read_uri;
-use crate::event::{CodeObject, CodeObjectBinary, GpuIndex, Kind};
+use super::Stored;
+use crate::event::{CodeObject, CodeObjectBinary, GpuIndex, Kind, Loss};
 use crate::target::Target;
 
-/// More than any real process has loaded at once.
-const MAX_LOADED: usize = 1 << 16;
+/// Room for 100,000 code objects with URIs of the usual length.
+const MAX_LOADED_BYTES: usize = 32 << 20;
 
 pub enum Change {
     Load(Box<Loaded>),
@@ -30,20 +30,20 @@ pub struct Loaded {
 }
 
 pub struct Reader {
-    target: Option<Target>,
+    target: Target,
     /// By executable.
     loaded: HashMap<u64, Vec<CodeObject>>,
-    loaded_count: usize,
+    loaded_bytes: usize,
     /// The binaries that have been sent on, if they are wanted.
     kept: Option<HashSet<String>>,
 }
 
 impl Reader {
-    pub fn new(target: Option<Target>, keeps_binaries: bool) -> Self {
+    pub fn new(target: Target, keeps_binaries: bool) -> Self {
         Self {
             target,
             loaded: HashMap::new(),
-            loaded_count: 0,
+            loaded_bytes: 0,
             kept: keeps_binaries.then(HashSet::new),
         }
     }
@@ -53,7 +53,7 @@ impl Reader {
             Change::Load(loaded) => self.load(*loaded),
             Change::Unload { executable } => {
                 let objects = self.loaded.remove(&executable).unwrap_or_default();
-                self.loaded_count -= objects.len();
+                self.loaded_bytes -= objects.iter().map(bytes_of).sum::<usize>();
                 let unloaded = |object| CodeObject {
                     unloaded: true,
                     ..object
@@ -80,8 +80,8 @@ impl Reader {
         }
         let is_loaded = |binary: &Vec<u8>| is_binary_of(binary, bytemuck::bytes_of(&load.head));
         let binary = Some(sent).filter(is_loaded).or_else(|| {
-            let read = read_uri(self.target.as_ref()?, &uri);
-            read.ok().filter(is_loaded)
+            let stored = Stored::open(&self.target, &uri).ok()?;
+            stored.read_all().ok().filter(is_loaded)
         });
         let object = CodeObject {
             unloaded: false,
@@ -91,12 +91,15 @@ impl Reader {
             load_base: load.base,
             load_bytes: load.bytes,
         };
-        if self.loaded_count < MAX_LOADED {
-            self.loaded_count += 1;
+        let mut events = Vec::new();
+        if self.loaded_bytes < MAX_LOADED_BYTES {
+            self.loaded_bytes += bytes_of(&object);
             let siblings = self.loaded.entry(load.executable).or_default();
             siblings.push(object.clone());
+        } else {
+            // Its unload will not be reported.
+            events.push(Kind::Loss(Loss::new("code_objects", 1)));
         }
-        let mut events = Vec::new();
         if let (Some(kept), Some(hash), Some(bytes)) = (&mut self.kept, object.hash.clone(), binary)
             && kept.insert(hash.clone())
         {
@@ -107,6 +110,10 @@ impl Reader {
         events.push(Kind::CodeObject(object.into()));
         events
     }
+}
+
+fn bytes_of(object: &CodeObject) -> usize {
+    size_of_val(object) + object.uri.len()
 }
 
 /// Whether `binary` is a whole GPU code object, and begins as the loaded image does. Its memory
@@ -156,6 +163,10 @@ mod tests {
         bytes
     }
 
+    fn reader(keeps_binaries: bool) -> Reader {
+        Reader::new(Target::open(std::process::id()).unwrap(), keeps_binaries)
+    }
+
     fn load(executable: u64, image: &[u8], sent: &[u8]) -> Change {
         let load = Load {
             executable,
@@ -174,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_binary_is_kept_once_and_its_unload_carries_its_hash() {
-        let (mut reader, code) = (Reader::new(None, true), binary(1));
+        let (mut reader, code) = (reader(true), binary(1));
         let first = reader.apply(load(1, &code, &code));
         let [Kind::CodeObjectBinary(kept), Kind::CodeObject(_)] = &first[..] else {
             panic!("{first:?}");
@@ -189,8 +200,23 @@ mod tests {
 
     #[test]
     fn another_binary_in_its_place_is_not_taken_for_it() {
-        let events = Reader::new(None, true).apply(load(1, &binary(1), &binary(2)));
+        let events = reader(true).apply(load(1, &binary(1), &binary(2)));
         assert!(matches!(&events[..], [Kind::CodeObject(object)] if object.hash.is_none()));
+    }
+
+    #[test]
+    fn loads_beyond_the_bound_are_counted_and_not_remembered() {
+        let (mut reader, code) = (reader(false), binary(1));
+        let mut losses = 0;
+        for executable in 0..40 {
+            let Change::Load(mut loaded) = load(executable, &code, &code) else {
+                unreachable!()
+            };
+            loaded.uri = "x".repeat(1 << 20);
+            let events = reader.apply(Change::Load(loaded));
+            losses += usize::from(matches!(events[0], Kind::Loss(_)));
+        }
+        assert_eq!((reader.loaded.len(), losses), (32, 8));
     }
 
     proptest! {
@@ -205,7 +231,7 @@ mod tests {
             for (at, byte) in damage {
                 code[at] = byte;
             }
-            let events = Reader::new(None, false).apply(load(1, &code, &code[..length]));
+            let events = reader(false).apply(load(1, &code, &code[..length]));
             prop_assert_eq!(events.len(), 1);
         }
     }

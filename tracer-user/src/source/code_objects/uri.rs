@@ -1,6 +1,7 @@
 //! Where a code object came from: `file://PATH#offset=N&size=N` or `memory://PID#offset=N&size=N`.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -8,8 +9,10 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-use crate::target::Target;
+use crate::target::{Memory, Target};
 
+/// Room for the longest path, with every byte escaped.
+pub const MAX_URI_BYTES: usize = 3 * libc::PATH_MAX as usize + 128;
 /// More than the largest code objects of RCCL and rocBLAS.
 const MAX_BYTES: u64 = 512 << 20;
 
@@ -22,21 +25,57 @@ struct Place {
     size: Option<u64>,
 }
 
-/// What is at the URI now, which need not be what was loaded. It can block.
-pub fn read_uri(target: &Target, uri: &str) -> io::Result<Vec<u8>> {
-    let place = parse(uri).ok_or(io::ErrorKind::InvalidInput)?;
-    let bounded = |size: Option<u64>| match size {
-        Some(size @ ..=MAX_BYTES) => Ok(size as usize),
-        _ => Err(io::ErrorKind::FileTooLarge),
-    };
-    let Some(path) = place.path else {
-        return target.memory()?.bytes(place.offset, bounded(place.size)?);
-    };
-    let file = target.open_path(&path)?;
-    let rest = file.metadata()?.len().checked_sub(place.offset);
-    let mut bytes = vec![0; bounded(place.size.or(rest))?];
-    file.read_exact_at(&mut bytes, place.offset)?;
-    Ok(bytes)
+enum Medium {
+    File(File),
+    Memory(Memory),
+}
+
+/// What is at a URI now, which need not be what was loaded. Any use of it can block.
+pub struct Stored {
+    medium: Medium,
+    offset: u64,
+    size: u64,
+}
+
+impl Stored {
+    pub fn open(target: &Target, uri: &str) -> io::Result<Self> {
+        let Place { path, offset, size } = parse(uri).ok_or(io::ErrorKind::InvalidInput)?;
+        let (medium, size) = match path {
+            None => (Medium::Memory(target.memory()?), size),
+            Some(path) => {
+                let file = target.open_path(&path)?;
+                // The kernel's own files claim to be empty, so none is ever read.
+                let rest = file.metadata()?.len().saturating_sub(offset);
+                let size = Some(size.unwrap_or(rest)).filter(|&size| size <= rest);
+                (Medium::File(file), size)
+            }
+        };
+        let size = size.filter(|&size| offset.checked_add(size).is_some());
+        Ok(Self {
+            medium,
+            offset,
+            size: size.ok_or(io::ErrorKind::InvalidInput)?,
+        })
+    }
+
+    pub fn read_all(&self) -> io::Result<Vec<u8>> {
+        self.read(0, self.size)
+    }
+
+    pub fn read(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+        if length > MAX_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        if offset.checked_add(length).is_none_or(|end| end > self.size) {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let mut bytes = vec![0; length as usize];
+        match &self.medium {
+            Medium::File(file) => file.read_exact_at(&mut bytes, self.offset + offset)?,
+            Medium::Memory(memory) => memory.read(self.offset + offset, &mut bytes)?,
+        }
+        Ok(bytes)
+    }
 }
 
 fn parse(uri: &str) -> Option<Place> {
@@ -67,7 +106,7 @@ mod tests {
     use super::*;
 
     fn read(uri: &str) -> io::Result<Vec<u8>> {
-        read_uri(&Target::open(std::process::id()).unwrap(), uri)
+        Stored::open(&Target::open(std::process::id()).unwrap(), uri)?.read_all()
     }
 
     #[test]
@@ -84,7 +123,7 @@ mod tests {
     fn reads_memory_within_a_bound() {
         let start = format!("memory://1#offset={:p}", b"code".as_ptr());
         assert_eq!(read(&format!("{start}&size=4")).unwrap(), b"code");
-        let error = read(&format!("{start}&size={}", u64::MAX)).unwrap_err();
+        let error = read(&format!("{start}&size={}", MAX_BYTES + 1)).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::FileTooLarge);
         assert!(read(&start).is_err());
     }

@@ -1,7 +1,6 @@
 //! One attach to one process, from the handshake to the last record.
 
 use std::fs::File;
-
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
@@ -117,7 +116,7 @@ impl Attachment {
             paused: false,
             decoder: Decoder::new(Context::new(&target, args), args),
             calls: Calls::default(),
-            code_objects: CodeObjects::new(pid, args.code_objects),
+            code_objects: CodeObjects::new(&target, args.code_objects),
             counters: None,
             counter_args: args.counters.clone(),
             waiting: Vec::new(),
@@ -249,7 +248,9 @@ impl Attachment {
             self.exec_checked_ns = now_ns;
         }
         if self.over.is_some() {
-        } else if !self.target.is_alive() || (checks_exec && !self.link.is_held_by(&self.target)) {
+            return;
+        }
+        if !self.target.is_alive() || (checks_exec && !self.link.is_held_by(&self.target)) {
             self.over = Some(Over::Gone);
         } else if let Some(why) = self.refusal() {
             self.give_up(Over::Left, &why);

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Args;
 use super::agents::Agents;
 use super::correlation::HostClock;
+use super::threads::Threads;
 use super::window::Window;
 use crate::counters::Lookup;
 use crate::event::{GpuIndex, Kernel, Pid};
@@ -15,7 +16,6 @@ use crate::target::Target;
 
 /// Far more than any program has. Kernels beyond it are reported as unknown.
 const MOST_NAME_BYTES: usize = 512 << 20;
-const MOST_THREADS: usize = 1 << 16;
 
 pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";
 
@@ -39,7 +39,6 @@ pub struct Context {
 
 impl Context {
     pub(super) fn new(target: &Target, args: &Args) -> Self {
-        let is_nested = ids(target, target.pid()).len() > 1;
         Self {
             pid: target.pid(),
             clock: HostClock::new(),
@@ -52,7 +51,7 @@ impl Context {
                 is_captured: args.kernels.is_none(),
             },
             name_bytes: 0,
-            threads: is_nested.then(|| Threads::new(target)),
+            threads: Threads::of_nested(target),
         }
     }
 
@@ -70,7 +69,7 @@ impl Context {
     pub(super) fn next_round(&mut self) {
         self.clock.refresh();
         if let Some(threads) = &mut self.threads {
-            threads.is_fresh = false;
+            threads.next_round();
         }
     }
 
@@ -123,44 +122,4 @@ impl Lookup for Context {
     fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool {
         self.window.contains(queue, index) && kernel.is_none_or(|kernel| self.matches(kernel))
     }
-}
-
-struct Threads {
-    target: Target,
-    outer: FxHashMap<u32, Pid>,
-    /// They have been listed in this round.
-    is_fresh: bool,
-}
-
-impl Threads {
-    fn new(target: &Target) -> Self {
-        Self {
-            target: target.clone(),
-            outer: FxHashMap::default(),
-            is_fresh: false,
-        }
-    }
-
-    fn outer(&mut self, inner: u32) -> Pid {
-        if !self.outer.contains_key(&inner) && !std::mem::replace(&mut self.is_fresh, true) {
-            if self.outer.len() >= MOST_THREADS {
-                self.outer.clear();
-            }
-            for tid in self.target.threads().unwrap_or_default() {
-                self.outer
-                    .extend(ids(&self.target, tid).pop().zip(Some(tid)));
-            }
-            self.outer.entry(inner).or_insert(0);
-        }
-        self.outer.get(&inner).copied().unwrap_or(0)
-    }
-}
-
-/// A thread's id in each pid namespace, from ours inwards.
-fn ids(target: &Target, tid: Pid) -> Vec<u32> {
-    let status = target.read_proc(&format!("task/{tid}/status"));
-    let status = status.unwrap_or_default();
-    let line = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
-    let ids = line.unwrap_or_default().split_whitespace();
-    ids.filter_map(|id| id.parse().ok()).collect()
 }

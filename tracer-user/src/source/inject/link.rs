@@ -4,7 +4,6 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-
 use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::time::{Duration, Instant};
 use std::{ptr, slice, thread};

@@ -13,6 +13,7 @@ mod registers;
 mod resident;
 mod submits;
 mod sweep;
+mod threads;
 mod totals;
 mod window;
 mod words;

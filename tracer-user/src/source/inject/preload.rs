@@ -2,7 +2,7 @@
 //! `HSA_TOOLS_LIB` names it, and the library calls on our socket from within `hsa_init`.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -13,16 +13,16 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nix::sys::socket::{self, ControlMessageOwned, MsgFlags, Shutdown, sockopt};
-use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use tempfile::TempDir;
 use tracer_common::shared::SOCKET_VARIABLE;
 
 use super::{AttachConfig, Attachment};
 use crate::embedded::INJECT_LIB;
 use crate::privileges::invoking_ids;
-use crate::target::Target;
+use crate::target::{Target, reopen_memfd};
 
 const LIBRARY: &str = "libhsatop_inject.so";
 const SOCKET: &str = "socket";
@@ -112,8 +112,17 @@ fn directory() -> Result<TempDir> {
 
 /// The library waits until we hang up, so it is attached before its process goes on.
 fn serve(listener: &UnixListener, config: &AttachConfig, arrived: &Sender<Result<Attachment>>) {
-    for caller in listener.incoming().map_while(Result::ok) {
-        if arrived.send(admit(&caller, config)).is_err() {
+    for caller in listener.incoming() {
+        let arrival = match caller {
+            Ok(caller) => admit(&caller, config),
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return,
+            // Such as a lack of descriptors. Were we to give up, each later caller would wait.
+            Err(_) => {
+                thread::sleep(Duration::from_millis(10));
+                continue;
+            }
+        };
+        if arrived.send(arrival).is_err() {
             return;
         }
     }
@@ -121,7 +130,11 @@ fn serve(listener: &UnixListener, config: &AttachConfig, arrived: &Sender<Result
 
 fn admit(caller: &UnixStream, config: &AttachConfig) -> Result<Attachment> {
     let pid = socket::getsockopt(caller, sockopt::PeerCredentials)?.pid() as u32;
-    let attach = || Attachment::begin(Target::open(pid)?, reopen(&receive(caller)?)?, config);
+    let attach = || {
+        // The lock belongs to an open file, so we need our own.
+        let memory = reopen_memfd(&receive(caller)?).context("cannot open the library's memory")?;
+        Attachment::begin(Target::open(pid)?, memory, config)
+    };
     attach().with_context(|| format!("cannot attach to process {pid}"))
 }
 
@@ -144,17 +157,4 @@ fn receive(caller: &UnixStream) -> Result<OwnedFd> {
     owned
         .reduce(|_, later| later)
         .context("its library sent no memory")
-}
-
-/// The lock belongs to an open file, so we need our own. Any file but a memfd is refused: root
-/// must not write to one that the caller may only read.
-fn reopen(theirs: &OwnedFd) -> Result<File> {
-    let device = |fd| rustix::fs::fstat(fd).map(|stat| stat.st_dev);
-    let memfd = memfd_create("hsatop", MemfdFlags::CLOEXEC)?;
-    ensure!(
-        device(theirs)? == device(&memfd)?,
-        "its library sent no memfd"
-    );
-    let path = format!("/proc/self/fd/{}", theirs.as_raw_fd());
-    Ok(File::options().read(true).write(true).open(path)?)
 }

@@ -40,6 +40,5 @@ fn load(target: &Target) -> Result<File> {
 }
 
 fn is_stopped(target: &Target) -> bool {
-    let status = target.read_proc("status").unwrap_or_default();
-    status.lines().any(|line| line.starts_with("State:\tT"))
+    target.status().is_ok_and(|it| it.state() == Some('T'))
 }

@@ -1,12 +1,11 @@
 //! The kernels that a code object exports, read through its dynamic section, which is all that a
 //! loaded image has. The bytes are the target's: each table is read under a cap.
 
-use std::borrow::Cow;
-
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
 use object::read::elf::FileHeader as _;
 use object::{LittleEndian as LE, Pod, pod};
 
+use crate::source::code_objects::Stored;
 use crate::target::Memory;
 
 const MAX_SEGMENTS: u64 = 64;
@@ -20,8 +19,8 @@ const NAME_BYTES: [u64; 2] = [512, 128 << 10];
 pub(super) enum Image<'a> {
     /// In the target's memory, from this address on.
     Loaded(&'a Memory, u64),
-    /// A copy of the file.
-    File(&'a [u8]),
+    /// The file or buffer that it was loaded from.
+    Stored(&'a Stored),
 }
 
 /// A kernel's symbol, and where an image says so.
@@ -53,14 +52,12 @@ impl Image<'_> {
         .kernel_at(address)
     }
 
-    fn read(&self, offset: u64, length: u64) -> Option<Cow<'_, [u8]>> {
-        Some(match *self {
-            Self::Loaded(memory, base) => memory
-                .bytes(base.checked_add(offset)?, length as usize)
-                .ok()?
-                .into(),
-            Self::File(bytes) => bytes.get(offset as usize..)?.get(..length as usize)?.into(),
-        })
+    fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        match *self {
+            Self::Loaded(memory, base) => memory.bytes(base.checked_add(offset)?, length as usize),
+            Self::Stored(stored) => stored.read(offset, length),
+        }
+        .ok()
     }
 }
 
@@ -123,7 +120,7 @@ impl Tables<'_> {
     }
 
     /// By link-time address.
-    fn read(&self, address: u64, length: u64) -> Option<Cow<'_, [u8]>> {
+    fn read(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let in_file = |segment: &ProgramHeader64<LE>| {
             let within = address.checked_sub(segment.p_vaddr.get(LE))?;
             let is_loaded =
@@ -135,18 +132,14 @@ impl Tables<'_> {
                 .filter(|_| is_loaded)
         };
         let offset = self.segments.iter().find_map(in_file)?;
-        self.image.read(
-            if let Image::File(_) = self.image {
-                offset
-            } else {
-                address
-            },
-            length,
-        )
+        match self.image {
+            Image::Loaded(..) => self.image.read(address, length),
+            Image::Stored(_) => self.image.read(offset, length),
+        }
     }
 }
 
-fn entries<T: Pod>(bytes: Cow<[u8]>) -> Option<Vec<T>> {
+fn entries<T: Pod>(bytes: Vec<u8>) -> Option<Vec<T>> {
     Some(pod::slice_from_all_bytes(&bytes).ok()?.to_vec())
 }
 
@@ -156,6 +149,7 @@ mod tests {
 
     use super::*;
     use crate::source::driver::seeded;
+    use crate::target::Target;
 
     const DESCRIPTOR: u64 = 0x1c0;
 
@@ -172,14 +166,24 @@ mod tests {
         bytes
     }
 
+    /// By a URI that claims `size` bytes.
+    fn kernel_at(bytes: &[u8], size: u64, address: u64) -> Option<Export> {
+        let uri = format!("memory://1#offset={:p}&size={size}", bytes.as_ptr());
+        let stored = Stored::open(&Target::open(std::process::id()).unwrap(), &uri).unwrap();
+        Image::Stored(&stored).kernel_at(address)
+    }
+
     #[test]
     fn names_only_the_address_of_a_descriptor() {
         let bytes = code_object();
-        assert_eq!(
-            Image::File(&bytes).kernel_at(DESCRIPTOR).unwrap().symbol,
-            "saxpy"
-        );
-        assert!(Image::File(&bytes).kernel_at(DESCRIPTOR + 64).is_none());
+        assert_eq!(kernel_at(&bytes, 512, DESCRIPTOR).unwrap().symbol, "saxpy");
+        assert!(kernel_at(&bytes, 512, DESCRIPTOR + 64).is_none());
+    }
+
+    #[test]
+    fn only_the_tables_of_a_huge_code_object_are_read() {
+        let export = kernel_at(&code_object(), 1 << 40, DESCRIPTOR);
+        assert_eq!(export.unwrap().symbol, "saxpy");
     }
 
     proptest! {
@@ -193,7 +197,7 @@ mod tests {
             for (word, value) in damage {
                 bytes[8 * word..][..8].copy_from_slice(&value.to_le_bytes());
             }
-            if let Some(Export { evidence: [_, (_, name)], .. }) = Image::File(&bytes).kernel_at(DESCRIPTOR) {
+            if let Some(Export { evidence: [_, (_, name)], .. }) = kernel_at(&bytes, 512, DESCRIPTOR) {
                 prop_assert!(bytes.windows(name.len()).any(|window| window == name));
             }
         }

@@ -8,12 +8,14 @@ use rustc_hash::FxHashMap;
 use super::image::Image;
 use crate::clock::SECOND_NS;
 use crate::event::{Kernel, Runtime};
-use crate::source::code_objects::read_uri;
+use crate::source::code_objects::{MAX_URI_BYTES, Stored};
+use crate::source::pace::Pace;
 use crate::target::{Elf, Link, Mapping, Memory, Target, link_map};
 
 const LIST_SYMBOL: &str = "_amdgpu_r_debug";
-const MAX_URI_BYTES: usize = 8192;
-const MAX_REMEMBERED: usize = 1 << 14;
+const MAX_REMEMBERED_BYTES: usize = 8 << 20;
+/// Of one core. A process can make each look-up walk 65,536 code objects.
+const LOOK_UP_SHARE: f64 = 0.1;
 /// An address can be used again by another code object, so a name is checked after this long.
 const TRUSTED_NS: u64 = SECOND_NS / 20;
 /// What cannot be checked cheaply is looked up again after this long.
@@ -25,6 +27,8 @@ pub(super) struct Names {
     /// The address of each runtime's list.
     lists: Vec<u64>,
     known: FxHashMap<u64, Known>,
+    known_bytes: usize,
+    pace: Pace,
 }
 
 struct Known {
@@ -56,27 +60,24 @@ impl Names {
         {
             return known.kernel.clone();
         }
-        if self.known.len() >= MAX_REMEMBERED {
-            self.known.clear();
-        }
-        let (kernel, evidence) = self.look_up(target, memory, address).unzip();
-        let evidence = evidence.unwrap_or_default();
-        let trusted_until_ns = now_ns
-            + if evidence.is_empty() {
-                RETRY_NS
-            } else {
-                TRUSTED_NS
-            };
-        let kernel = kernel.map(|symbol| Arc::new(Kernel::from_symbol(&symbol, None)));
-        self.known.insert(
-            address,
-            Known {
-                kernel: kernel.clone(),
-                evidence,
-                trusted_until_ns,
-            },
-        );
+        let mut pace = std::mem::take(&mut self.pace);
+        let found = pace.run(LOOK_UP_SHARE, || {
+            Known::new(self.look_up(target, memory, address), now_ns)
+        });
+        self.pace = pace;
+        let known = found?;
+        let kernel = known.kernel.clone();
+        self.remember(address, known);
         kernel
+    }
+
+    fn remember(&mut self, address: u64, known: Known) {
+        if self.known_bytes >= MAX_REMEMBERED_BYTES {
+            (self.known, self.known_bytes) = Default::default();
+        }
+        self.known_bytes += known.bytes();
+        let earlier = self.known.insert(address, known);
+        self.known_bytes -= earlier.map_or(0, |earlier| earlier.bytes());
     }
 
     fn look_up(
@@ -101,8 +102,8 @@ impl Names {
         }
         // Device memory may be closed to us. The URI's file or buffer may have changed since.
         let uri = memory.c_string(link.name_address, MAX_URI_BYTES).ok()?;
-        let file = read_uri(target, str::from_utf8(&uri).ok()?).ok()?;
-        let export = Image::File(&file).kernel_at(address - link.bias)?;
+        let stored = Stored::open(target, str::from_utf8(&uri).ok()?).ok()?;
+        let export = Image::Stored(&stored).kernel_at(address - link.bias)?;
         Some((export.symbol, vec![(link.name_address, uri)]))
     }
 }
@@ -110,6 +111,26 @@ impl Names {
 type Evidence = Vec<(u64, Vec<u8>)>;
 
 impl Known {
+    fn new(found: Option<(String, Evidence)>, now_ns: u64) -> Self {
+        let trusted_ns = if found.is_some() {
+            TRUSTED_NS
+        } else {
+            RETRY_NS
+        };
+        let (symbol, evidence) = found.unzip();
+        Self {
+            kernel: symbol.map(|symbol| Arc::new(Kernel::from_symbol(&symbol, None))),
+            evidence: evidence.unwrap_or_default(),
+            trusted_until_ns: now_ns + trusted_ns,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        let names = self.kernel.iter().map(|it| it.name.len() + it.symbol.len());
+        let evidence = self.evidence.iter().map(|(_, bytes)| bytes.len());
+        size_of::<Self>() + names.chain(evidence).sum::<usize>()
+    }
+
     fn holds(&mut self, memory: &Memory, now_ns: u64) -> bool {
         let is_there = |(address, bytes): &(u64, Vec<u8>)| {
             memory
@@ -146,4 +167,19 @@ fn find_lists(target: &Target, runtimes: &[Runtime]) -> Vec<u64> {
     let mut lists: Vec<_> = code.filter_map(list).collect();
     lists.dedup();
     lists
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_are_remembered_in_bounded_memory() {
+        let mut names = Names::default();
+        let known = || Known::new(Some(("k".repeat(100_000), Vec::new())), 0);
+        (0..200).for_each(|address| names.remember(address, known()));
+        let held: usize = names.known.values().map(Known::bytes).sum();
+        assert!(held < MAX_REMEMBERED_BYTES + known().bytes(), "{held}");
+        assert!(names.known.contains_key(&199));
+    }
 }

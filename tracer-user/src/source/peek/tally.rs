@@ -33,7 +33,7 @@ pub(super) struct Tally {
     packets: Option<u64>,
     read_ns: u64,
     heads: Heads,
-    refusal: Option<io::ErrorKind>,
+    refusal: Option<io::Error>,
     missing_since_ns: Option<u64>,
     /// The notice that now stands.
     caveat: String,
@@ -82,7 +82,7 @@ impl Tally {
     }
 
     pub(super) fn scanned(&mut self, outcome: io::Result<()>) {
-        self.refusal = outcome.err().map(|error| error.kind());
+        self.refusal = outcome.err();
     }
 
     pub(super) fn end(&mut self) {
@@ -155,12 +155,15 @@ impl Tally {
     fn caveat(&mut self, now_ns: u64) -> String {
         let (found, listed) = (self.queues.len(), self.listed_queues.unwrap_or(0) as usize);
         self.missing_since_ns = (found < listed).then(|| self.missing_since_ns.unwrap_or(now_ns));
-        if self.refusal == Some(io::ErrorKind::PermissionDenied) {
+        if self.refusal.as_ref().map(io::Error::kind) == Some(io::ErrorKind::PermissionDenied) {
             "Its memory may not be read, so its queues are unknown; sudo would show them."
                 .to_owned()
-        } else if self.refusal.is_none() && now_ns > self.read_ns + UNANSWERED_NS {
-            "Its queues are shown as they last were: a read is blocked, or the machine is overloaded."
-                .to_owned()
+        } else if now_ns > self.read_ns + UNANSWERED_NS {
+            let cause = self.refusal.as_ref().map(io::Error::to_string);
+            let cause = cause
+                .as_deref()
+                .unwrap_or("a read is blocked, or the machine is overloaded");
+            format!("Its queues are shown as they last were: {cause}.")
         } else if self
             .missing_since_ns
             .is_some_and(|since_ns| now_ns > since_ns + MISSING_GRACE_NS)
@@ -271,5 +274,20 @@ impl Heads {
             busy_samples: taken.busy_samples,
             kernels: taken.kernels.into_values().collect(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queues_that_can_no_longer_be_read_are_not_passed_off_as_idle() {
+        let mut tally = Tally::new(0, false, Vec::new());
+        tally.record(0, Vec::new(), true);
+        tally.scanned(Err(io::Error::from_raw_os_error(libc::EMFILE)));
+        assert_eq!(tally.caveat(UNANSWERED_NS), "");
+        let caveat = tally.caveat(UNANSWERED_NS + 1);
+        assert!(caveat.contains("Too many open files"), "{caveat}");
     }
 }
