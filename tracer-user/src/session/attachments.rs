@@ -25,6 +25,8 @@ enum State {
         thread: JoinHandle<Result<Attachment>>,
         tries: u32,
     },
+    /// A detach was asked for while it was joining, which can take seconds.
+    Cancelled(JoinHandle<Result<Attachment>>),
     Attached(Box<Attachment>),
     /// Refused, or detached on request: not tried again unasked.
     Left,
@@ -58,18 +60,23 @@ impl Attachments {
     }
 
     pub fn request(&mut self, pid: Pid) {
-        if let None | Some(State::Left) = self.states.get(&pid) {
-            self.states.insert(pid, State::Due { at_ns: 0, tries: 1 });
-        }
+        let state = match self.states.remove(&pid) {
+            None | Some(State::Left) => State::Due { at_ns: 0, tries: 1 },
+            Some(State::Cancelled(thread)) => State::Joining { thread, tries: 1 },
+            Some(unchanged) => unchanged,
+        };
+        self.states.insert(pid, state);
     }
 
     pub fn release(&mut self, pid: Pid, watcher: &mut Watcher, events: &mut Vec<Event>) {
         self.counters.remove(&pid);
-        watcher.expect_detach(pid);
-        if let Some(attachment) = self.states.insert(pid, State::Left).and_then(State::settle) {
-            attachment.detach(events);
-        }
-        watcher.set_counted_inside(pid, false);
+        let state = match self.states.remove(&pid) {
+            Some(State::Joining { thread, .. } | State::Cancelled(thread)) => {
+                State::Cancelled(thread)
+            }
+            state => leave(pid, state.and_then(State::into_attachment), watcher, events),
+        };
+        self.states.insert(pid, state);
     }
 
     pub fn set_paused(&mut self, pid: Pid, paused: bool) {
@@ -225,6 +232,9 @@ impl Attachments {
                     Some(State::Left)
                 }
             },
+            State::Cancelled(thread) if thread.is_finished() => {
+                Some(leave(pid, outcome(thread).ok(), watcher, events))
+            }
             State::Attached(attachment) if attachment.is_over() => {
                 attachment.detach(events);
                 watcher.set_counted_inside(pid, self.preload.is_some());
@@ -242,10 +252,7 @@ impl Attachments {
         self.takes_newcomers = false;
         let states = std::mem::take(&mut self.states).into_values();
         // One that is still joining is left to find that we have gone.
-        let ready = states.filter(
-            |state| !matches!(state, State::Joining { thread, .. } if !thread.is_finished()),
-        );
-        let mut attached: Vec<Attachment> = ready.filter_map(State::settle).collect();
+        let mut attached: Vec<Attachment> = states.filter_map(State::into_attachment).collect();
         attached.extend(
             self.preload
                 .take()
@@ -268,14 +275,31 @@ impl Drop for Attachments {
 }
 
 impl State {
-    /// The attachment, once an attempt under way has ended.
-    fn settle(self) -> Option<Attachment> {
+    /// Does not wait for an attempt that is under way.
+    fn into_attachment(self) -> Option<Attachment> {
         match self {
             Self::Attached(attachment) => Some(*attachment),
-            Self::Joining { thread, .. } => outcome(thread).ok(),
+            Self::Joining { thread, .. } | Self::Cancelled(thread) => {
+                thread.is_finished().then(|| outcome(thread).ok())?
+            }
             Self::Due { .. } | Self::Left => None,
         }
     }
+}
+
+/// Detaches, and gives the counting of calls back to the probes.
+fn leave(
+    pid: Pid,
+    attachment: Option<Attachment>,
+    watcher: &mut Watcher,
+    events: &mut Vec<Event>,
+) -> State {
+    watcher.expect_detach(pid);
+    if let Some(attachment) = attachment {
+        attachment.detach(events);
+    }
+    watcher.set_counted_inside(pid, false);
+    State::Left
 }
 
 fn outcome(thread: JoinHandle<Result<Attachment>>) -> Result<Attachment> {
