@@ -8,7 +8,7 @@
 #include <atomic>
 
 // The tables' headers do not build outside ROCr in every release, so slots are given by number.
-enum { HEADER_WORDS = 2, SYSTEM_GET_INFO = 2, ADD_WRITE_INDEX = 24, CORE_SLOTS = 125 };
+enum { HEADER_WORDS = 2, SYSTEM_GET_INFO = 2, ADD_WRITE_INDEX = 24, GET_EXTENSION_TABLE = 98, CORE_SLOTS = 125 };
 
 static void **core;
 static std::atomic<uint64_t> reservations[2];
@@ -40,16 +40,42 @@ static hsa_status_t get_info(int attribute, void *value) {
     return next_get_info((hsa_system_info_t)attribute, value);
 }
 
+// In the loader extension's table. A listing of the code objects begins with this query.
+enum { LOADER = 0x201, QUERY_SEGMENTS = 1 };
+static hsa_status_t (*next_query_segments)(void *, size_t *);
+static decltype(&hsa_system_get_major_extension_table) next_get_table;
+static std::atomic<void (*)()> during_listing;
+
+static hsa_status_t query_segments(void *segments, size_t *count) {
+    hsa_status_t status = next_query_segments(segments, count);
+    if (auto callback = segments ? during_listing.exchange(nullptr) : nullptr) callback();
+    return status;
+}
+
+static hsa_status_t get_table(uint16_t extension, uint16_t major, size_t bytes, void **table) {
+    hsa_status_t status = next_get_table(extension, major, bytes, table);
+    if (extension == LOADER && status == HSA_STATUS_SUCCESS) {
+        next_query_segments = (decltype(next_query_segments))table[QUERY_SEGMENTS];
+        table[QUERY_SEGMENTS] = (void *)query_segments;
+    }
+    return status;
+}
+
 extern "C" {
 bool OnLoad(void **root, uint64_t, uint64_t, const char *const *) {
     core = (void **)root[HEADER_WORDS] + HEADER_WORDS;
     Wrapper<0>::install();
     next_get_info = (decltype(next_get_info))core[SYSTEM_GET_INFO];
     core[SYSTEM_GET_INFO] = (void *)get_info;
+    next_get_table = (decltype(next_get_table))core[GET_EXTENSION_TABLE];
+    core[GET_EXTENSION_TABLE] = (void *)get_table;
     return true;
 }
 
 void *rocprofiler_configure(uint32_t, const char *, uint32_t, void *) { return nullptr; }
+
+// Calls back once, on the thread that next lists the code objects.
+void tool_during_listing(void (*callback)()) { during_listing = callback; }
 
 void tool_wrap_again() { Wrapper<1>::install(); }
 

@@ -9,7 +9,5 @@ mod tree;
 pub(super) use self::installed::{RUNTIME_NAME, is_runtime_name, runtimes_in};
 pub use self::installed::{installed_runtimes, library_path};
 pub(super) use self::roster::Roster;
-pub(super) use self::runtime::{
-    MappedRuntime, RUNTIME_CODE_BYTES, Recogniser, RuntimeFile, could_be_runtime,
-};
+pub(super) use self::runtime::{MappedRuntime, Recogniser, RuntimeFile, could_be_runtime};
 pub(super) use self::tree::exit_of;

@@ -1,20 +1,22 @@
 //! Telling a copy of the runtime from other files: by what it exports, whatever its name.
 
+use std::collections::BTreeSet;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use object::elf::PF_W;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::is_runtime_name;
-use crate::event::Runtime;
-use crate::target::{Elf, FileId, Mapping, Target as Process, with_deadline};
+use crate::event::{Pid, Runtime};
+use crate::target::{Elf, Errand, FileId, Mapping, Segment, Target as Process, with_deadline};
 
 /// The size of ROCr's code lies well within this, so no other mapping is looked at.
-pub(crate) const RUNTIME_CODE_BYTES: Range<u64> = 256 << 10..64 << 20;
+const RUNTIME_CODE_BYTES: Range<u64> = 256 << 10..64 << 20;
 /// Sanitizers and tracers define some HSA functions, but not all of these.
 const TELLTALE_EXPORTS: [&str; 3] = ["hsa_init", "hsa_isa_from_name", "hsa_signal_group_create"];
 const LONGEST_READ: Duration = Duration::from_secs(2);
@@ -27,6 +29,8 @@ pub(crate) struct RuntimeFile {
     pub(crate) id: FileId,
     pub(crate) file: File,
     pub(crate) elf: Elf,
+    /// Its code and constants. They are read with the rest, as any read of the file can stall.
+    pub(crate) contents: Vec<(Segment, Vec<u8>)>,
 }
 
 /// A runtime in one process.
@@ -49,12 +53,24 @@ impl MappedRuntime {
     }
 }
 
+/// The read of a mapped file. Once one has overrun, no other is begun on its file system.
+struct Reading {
+    read: Errand<io::Result<Option<RuntimeFile>>>,
+    mapping: Mapping,
+    /// Those with a file there that is still unknown.
+    pids: BTreeSet<Pid>,
+}
+
 /// Remembers what each file is, so that it is read once.
 #[derive(Default)]
 pub(crate) struct Recogniser {
     runtimes: FxHashMap<FileId, Weak<RuntimeFile>>,
     /// With the name, because the inode of a file that we do not hold open can be used again.
     others: FxHashSet<(FileId, PathBuf)>,
+    /// Those that have overrun, by device.
+    stalls: FxHashMap<u64, Reading>,
+    /// What the reads that ended late have found, until their processes have been looked at.
+    late: Vec<Arc<RuntimeFile>>,
 }
 
 impl Recogniser {
@@ -89,27 +105,60 @@ impl Recogniser {
         if let Some(known) = self.known(mapping.file) {
             return Some(known);
         }
-        let (process, code) = (process.clone(), mapping.clone());
-        let read = move || process.open_mapped(&code).map(read_runtime);
-        match with_deadline(LONGEST_READ, read) {
-            Some(Ok(Some(runtime))) => {
-                let runtime = self.share(runtime);
-                self.runtimes.insert(mapping.file, Arc::downgrade(&runtime));
-                Some(runtime)
-            }
-            // The process may have gone, which says nothing about the file.
-            Some(Err(_)) => None,
-            // Nor does a slow file system.
-            None if is_runtime_name(&mapping.path) => None,
-            Some(Ok(None)) | None => {
-                self.note_other(mapping);
-                None
-            }
+        if let Some(stall) = self.stalls.get_mut(&mapping.file.device) {
+            stall.pids.insert(process.pid());
+            return None;
         }
+        let (pid, process, code) = (process.pid(), process.clone(), mapping.clone());
+        let read = Errand::start(move || process.open_mapped(&code).map(read_runtime))?;
+        let reading = Reading {
+            read,
+            mapping: mapping.clone(),
+            pids: [pid].into(),
+        };
+        if reading.read.ends_within(LONGEST_READ) {
+            return self.learn(reading);
+        }
+        self.stalls.insert(mapping.file.device, reading);
+        None
     }
 
-    pub(crate) fn opened(&mut self, file: File) -> Option<Arc<RuntimeFile>> {
-        Some(self.share(read_runtime(file)?))
+    fn learn(&mut self, Reading { read, mapping, .. }: Reading) -> Option<Arc<RuntimeFile>> {
+        // The process may have gone, which says nothing about the file.
+        let Some(runtime) = read.outcome()?.ok()? else {
+            self.note_other(&mapping);
+            return None;
+        };
+        let runtime = self.share(runtime);
+        self.runtimes.insert(mapping.file, Arc::downgrade(&runtime));
+        Some(runtime)
+    }
+
+    /// A file whose read has overrun, and has not ended.
+    pub(crate) fn stalled_file(&self) -> Option<&Path> {
+        Some(&self.stalls.values().next()?.mapping.path)
+    }
+
+    /// The processes to look at again, now that such a read has ended.
+    pub(crate) fn catch_up(&mut self) -> BTreeSet<Pid> {
+        let has_ended = |_: &u64, stall: &mut Reading| stall.read.ends_within(Duration::ZERO);
+        let ended: Vec<_> = self.stalls.extract_if(has_ended).collect();
+        let pids = ended.iter().flat_map(|(_, stall)| &stall.pids);
+        let pids = pids.copied().collect();
+        let found = ended.into_iter().filter_map(|(_, stall)| self.learn(stall));
+        self.late = found.collect();
+        pids
+    }
+
+    /// The runtimes among the files that `open` gives, if that is quick.
+    pub(crate) fn opened(
+        &mut self,
+        open: impl FnOnce() -> Vec<File> + Send + 'static,
+    ) -> Vec<Arc<RuntimeFile>> {
+        let files = with_deadline(LONGEST_READ, open).unwrap_or_default();
+        let read = |file| with_deadline(LONGEST_READ, || read_runtime(file))?;
+        let runtimes = files.into_iter().filter_map(read);
+        runtimes.map(|runtime| self.share(runtime)).collect()
     }
 
     pub(crate) fn known(&self, id: FileId) -> Option<Arc<RuntimeFile>> {
@@ -141,5 +190,22 @@ fn read_runtime(file: File) -> Option<RuntimeFile> {
     let is_runtime = TELLTALE_EXPORTS
         .iter()
         .all(|name| elf.symbol(name).is_some());
-    is_runtime.then_some(RuntimeFile { id, file, elf })
+    is_runtime.then(|| RuntimeFile {
+        id,
+        contents: read_only_segments(&file, &elf),
+        file,
+        elf,
+    })
+}
+
+fn read_only_segments(file: &File, elf: &Elf) -> Vec<(Segment, Vec<u8>)> {
+    let mut room = RUNTIME_CODE_BYTES.end;
+    let segments = elf.loads().filter(|segment| segment.flags & PF_W == 0);
+    let contents = segments.map_while(|segment| {
+        room = room.checked_sub(segment.file_bytes)?;
+        let mut bytes = vec![0; segment.file_bytes as usize];
+        file.read_exact_at(&mut bytes, segment.offset).ok()?;
+        Some((*segment, bytes))
+    });
+    contents.collect()
 }

@@ -3,16 +3,14 @@
 //! The driver gives a fault's address to the faulting process alone. The handler has no symbol in
 //! a stripped library, but its message leads to the call, whose arguments are what we want.
 
-use std::os::unix::fs::FileExt;
-
 use iced_x86::Mnemonic;
 use memchr::memmem;
-use object::elf::{PF_W, PF_X};
+use object::elf::PF_X;
 use tracer_common::probe::{Cookie, FaultMessage};
 
 use super::{code_offset, decode, is_conditional_jump};
 use crate::source::probe::kernel::Probe;
-use crate::source::process::{RUNTIME_CODE_BYTES, RuntimeFile};
+use crate::source::process::RuntimeFile;
 
 const MESSAGES: [(u16, &str); 2] = [
     (
@@ -32,24 +30,17 @@ const LOADS: [(u8, &[u8; 3]); 2] = [
 ];
 const LOAD_BYTES: usize = 7;
 
-struct Contents {
-    address: u64,
-    is_code: bool,
-    bytes: Vec<u8>,
-}
-
 pub(crate) fn fault_probes(runtime: &RuntimeFile) -> Vec<Probe> {
-    let segments = read_only_segments(runtime);
     let formats: Vec<(u16, u64)> = MESSAGES
         .iter()
-        .filter_map(|&(message, text)| Some((message, address_of(text, &segments)?)))
+        .filter_map(|&(message, text)| Some((message, address_of(text, runtime)?)))
         .collect();
     let mut probes = Vec::new();
-    for code in segments.iter().filter(|segment| segment.is_code) {
+    for (segment, code) in runtime.contents.iter().filter(|it| it.0.flags & PF_X != 0) {
         for (register, opcode) in LOADS {
-            probes.extend(memmem::find_iter(&code.bytes, opcode).filter_map(|at| {
-                let displacement = code.bytes.get(at + opcode.len()..at + LOAD_BYTES)?;
-                let next = code.address.wrapping_add((at + LOAD_BYTES) as u64);
+            probes.extend(memmem::find_iter(code, opcode).filter_map(|at| {
+                let displacement = code.get(at + opcode.len()..at + LOAD_BYTES)?;
+                let next = segment.address.wrapping_add((at + LOAD_BYTES) as u64);
                 let loaded = next
                     .wrapping_add_signed(i32::from_le_bytes(displacement.try_into().ok()?).into());
                 let &(message, _) = formats.iter().find(|&&(_, address)| address == loaded)?;
@@ -69,31 +60,9 @@ pub(crate) fn fault_probes(runtime: &RuntimeFile) -> Vec<Probe> {
     probes
 }
 
-fn read_only_segments(runtime: &RuntimeFile) -> Vec<Contents> {
-    let mut room = RUNTIME_CODE_BYTES.end;
-    let segments = runtime
-        .elf
-        .loads()
-        .filter(|segment| segment.flags & PF_W == 0);
-    let contents = segments.map_while(|segment| {
-        room = room.checked_sub(segment.file_bytes)?;
-        let mut bytes = vec![0; segment.file_bytes as usize];
-        runtime
-            .file
-            .read_exact_at(&mut bytes, segment.offset)
-            .ok()?;
-        Some(Contents {
-            address: segment.address,
-            is_code: segment.flags & PF_X != 0,
-            bytes,
-        })
-    });
-    contents.collect()
-}
-
-fn address_of(text: &str, segments: &[Contents]) -> Option<u64> {
-    segments.iter().rev().find_map(|segment| {
-        let at = memmem::find(&segment.bytes, text.as_bytes())?;
+fn address_of(text: &str, runtime: &RuntimeFile) -> Option<u64> {
+    runtime.contents.iter().rev().find_map(|(segment, bytes)| {
+        let at = memmem::find(bytes, text.as_bytes())?;
         segment.address.checked_add(at as u64)
     })
 }

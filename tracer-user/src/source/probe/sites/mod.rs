@@ -4,7 +4,6 @@ mod faults;
 mod table;
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::FileExt;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 use object::elf::PF_X;
@@ -66,10 +65,18 @@ fn code_offset(runtime: &RuntimeFile, address: u64) -> Option<u64> {
 
 /// The instructions from `address` on, read from the file: memory may hold breakpoints.
 fn decode(runtime: &RuntimeFile, address: u64) -> Vec<Instruction> {
-    let mut bytes = [0; 96];
-    let read = |offset| runtime.file.read_at(&mut bytes, offset).ok();
-    let length = code_offset(runtime, address).and_then(read).unwrap_or(0);
-    let decoder = Decoder::with_ip(64, &bytes[..length], address, DecoderOptions::NONE);
+    let mut code = runtime.contents.iter().filter(|it| it.0.flags & PF_X != 0);
+    let rest = code.find_map(|(segment, bytes)| {
+        let rest = bytes.get(address.checked_sub(segment.address)? as usize..);
+        rest.filter(|rest| !rest.is_empty())
+    });
+    let rest = rest.unwrap_or_default();
+    let decoder = Decoder::with_ip(
+        64,
+        &rest[..rest.len().min(96)],
+        address,
+        DecoderOptions::NONE,
+    );
     decoder
         .into_iter()
         .take_while(|instruction| !instruction.is_invalid())

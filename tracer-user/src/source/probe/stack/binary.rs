@@ -6,16 +6,18 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use framehop::ExplicitModuleSectionInfo;
-use object::elf::{
-    FileHeader64, PF_X, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, SectionHeader64, Sym64,
-};
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::elf::{FileHeader64, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, SectionHeader64, Sym64};
+use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, ReadCache, pod};
 
+use crate::target::{Mapping, Segment};
 use crate::text::demangle;
 
 const MOST_SECTION_BYTES: u64 = 128 << 20;
+const MOST_HEADERS: u16 = 1024;
 const LONGEST_SYMBOL: usize = 2048;
+/// A short symbol can demangle to any length.
+const LONGEST_NAME: usize = 2048;
 
 struct Function {
     address: u64,
@@ -25,8 +27,9 @@ struct Function {
 }
 
 pub(super) struct Binary {
-    /// The address of the code, less its offset in the file.
-    pub(super) code_shift: u64,
+    segments: Vec<Segment>,
+    /// At least as much as its tables take in memory.
+    pub(super) bytes: u64,
     pub(super) unwind: ExplicitModuleSectionInfo<Arc<[u8]>>,
     /// By address.
     functions: Vec<Function>,
@@ -34,17 +37,16 @@ pub(super) struct Binary {
 }
 
 impl Binary {
-    pub(super) fn read(file: &File) -> Option<Self> {
+    /// `None` if its tables need more than `room` bytes.
+    pub(super) fn read(file: &File, room: u64) -> Option<Self> {
         let data = &ReadCache::new(file);
         let header = FileHeader64::<LE>::parse(data).ok()?;
-        // These values stand for counts too large for the header.
-        if header.e_shnum(LE) == 0 || header.e_phnum(LE) == u16::MAX {
+        // Zero stands for a count too large for the header.
+        let counts = [header.e_shnum(LE), header.e_phnum(LE)];
+        if !counts.iter().all(|count| (1..MOST_HEADERS).contains(count)) {
             return None;
         }
         let segments = header.program_headers(LE, data).ok()?;
-        let code = segments
-            .iter()
-            .find(|s| s.p_type(LE) == PT_LOAD && s.p_flags(LE) & PF_X != 0)?;
         let sections = header.sections(LE, data).ok()?;
         let named = |name: &str| Some(sections.section_by_name(LE, name.as_bytes())?.1);
         let range =
@@ -53,8 +55,12 @@ impl Binary {
         let of_type = |kind| sections.iter().find(|section| section.sh_type(LE) == kind);
         let symbols = of_type(SHT_SYMTAB).or_else(|| of_type(SHT_DYNSYM));
         let names = symbols.and_then(|symbols| sections.section(symbols.link(LE)).ok());
-        Some(Self {
-            code_shift: code.p_vaddr(LE).wrapping_sub(code.p_offset(LE)),
+        let tables = [named(".eh_frame"), named(".eh_frame_hdr"), symbols];
+        let sizes = tables.into_iter().flatten().map(|table| table.sh_size(LE));
+        let needed = sizes.filter(|&size| size <= MOST_SECTION_BYTES).sum();
+        (needed <= room).then(|| Self {
+            segments: segments.iter().map(Segment::from).collect(),
+            bytes: needed,
             unwind: ExplicitModuleSectionInfo {
                 text_svma: range(".text"),
                 got_svma: range(".got"),
@@ -69,6 +75,11 @@ impl Binary {
                 .unwrap_or_default(),
             names_offset: names.map_or(0, |names| names.sh_offset(LE)),
         })
+    }
+
+    /// What to add to the file's addresses, for the code in this mapping.
+    pub(super) fn bias(&self, mapping: &Mapping) -> Option<u64> {
+        Segment::bias(&self.segments, mapping)
     }
 
     pub(super) fn function_at(&self, file: &File, address: u64) -> Option<String> {
@@ -86,7 +97,15 @@ impl Binary {
         )
         .ok()?;
         let name = name.split(|&byte| byte == 0).next()?;
-        Some(demangle(&String::from_utf8_lossy(name)))
+        Some(readable(&String::from_utf8_lossy(name)))
+    }
+}
+
+fn readable(symbol: &str) -> String {
+    let name = demangle(symbol);
+    match name.len() {
+        ..=LONGEST_NAME => name,
+        _ => format!("{}…", &name[..name.floor_char_boundary(LONGEST_NAME)]),
     }
 }
 
@@ -113,4 +132,33 @@ fn functions(file: &File, table: &SectionHeader64<LE>) -> Option<Vec<Function>> 
         .collect();
     functions.sort_unstable_by_key(|function| function.address);
     Some(functions)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::Target;
+
+    #[test]
+    fn a_library_is_read_only_if_there_is_room_for_its_tables() {
+        let process = Target::open(std::process::id()).unwrap();
+        let (address, mappings) = (
+            libc::getppid as *const () as u64,
+            process.mappings().unwrap(),
+        );
+        let mapping = Mapping::at(&mappings, address).unwrap();
+        let file = process.open_mapped(mapping).unwrap();
+        let libc = Binary::read(&file, u64::MAX).unwrap();
+        let name = libc.function_at(&file, address - libc.bias(mapping).unwrap());
+        assert!(name.unwrap().ends_with("getppid"));
+        assert!(Binary::read(&file, libc.bytes - 1).is_none());
+    }
+
+    #[test]
+    fn a_symbol_that_expands_is_cut() {
+        let symbol = format!("_Z1f200{}{}", "x".repeat(200), "S_".repeat(500));
+        let name = readable(&symbol);
+        assert!(name.starts_with("f(xxx") && name.ends_with('…'), "{name}");
+        assert_eq!(name.chars().count(), LONGEST_NAME + 1);
+    }
 }

@@ -5,6 +5,7 @@ mod binary;
 
 use std::fs::File;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Module, Unwinder as _};
@@ -17,8 +18,14 @@ use crate::target::{FileId, Mapping, Target as Process};
 const MOST_FRAMES: usize = 32;
 const MOST_LIBRARIES: usize = 2048;
 const MOST_STACKS: usize = 4096;
-/// How often a process's mappings are read again for addresses that lie in no library.
+/// For the tables of all processes' libraries. A stack ends at one that finds no room.
+const MOST_TABLE_BYTES: u64 = 512 << 20;
+/// A frugal unwinder reads no library with more code than this.
+const LARGE_CODE_BYTES: u64 = 32 << 20;
+/// How often a process's mappings are read again at once for addresses that lie in no library.
 const MOST_VAIN_REFRESHES: u32 = 16;
+/// After this long, another library may have taken the place of one that was unloaded.
+const MAPPINGS_TRUSTED: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Registers {
@@ -46,6 +53,7 @@ struct AddressSpace {
     unwinder: UnwinderX86_64<Arc<[u8]>>,
     stacks: FxHashMap<Vec<u64>, Arc<[String]>>,
     vain_refreshes: u32,
+    refreshed: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -59,6 +67,10 @@ pub(crate) struct Unwinder {
 impl Unwinder {
     /// Notes the process's libraries, so that its stacks can be read even after it has gone.
     pub(crate) fn meet(&mut self, process: &Process) {
+        self.refresh(process, true);
+    }
+
+    fn refresh(&mut self, process: &Process, is_routine: bool) {
         let mappings = process.mappings().unwrap_or_default();
         let code = mappings
             .into_iter()
@@ -73,13 +85,14 @@ impl Unwinder {
             .map(|new| &new.mapping)
             .eq(space.code.iter().map(|old| &old.mapping));
         if code.is_empty() || is_same {
-            space.vain_refreshes += 1;
+            space.vain_refreshes += u32::from(!is_routine);
         } else {
             *space = AddressSpace {
                 code,
                 ..AddressSpace::default()
             };
         }
+        space.refreshed = Some(Instant::now());
     }
 
     pub(crate) fn forget(&mut self, pid: Pid) {
@@ -106,10 +119,11 @@ impl Unwinder {
         let is_lost = addresses
             .last()
             .is_some_and(|&last| space.find(last).is_none());
-        if !is_lost || space.vain_refreshes >= MOST_VAIN_REFRESHES {
+        let is_fresh = (space.refreshed).is_some_and(|at| at.elapsed() < MAPPINGS_TRUSTED);
+        if is_fresh && (!is_lost || space.vain_refreshes >= MOST_VAIN_REFRESHES) {
             return addresses;
         }
-        self.meet(process);
+        self.refresh(process, !is_lost);
         self.walk(process.pid(), registers, stack)
     }
 
@@ -146,13 +160,18 @@ impl Unwinder {
                 .map(|word| u64::from_le_bytes(*word))
                 .ok_or(())
         };
+        let room = || {
+            let libraries = self.libraries.values().filter_map(Weak::upgrade);
+            let used = libraries.filter_map(|library| Some(library.binary.get()?.as_ref()?.bytes));
+            MOST_TABLE_BYTES.saturating_sub(used.sum())
+        };
         let mut registers = UnwindRegsX86_64::new(ip, sp, bp);
         let mut addresses = Vec::new();
         // The first is where a call or a system call returns to, like the rest.
         let mut next = FrameAddress::from_return_address(ip);
         while let Some(frame) = next.filter(|_| addresses.len() < MOST_FRAMES) {
             addresses.push(frame.address_for_lookup());
-            if !space.prepare(frame.address_for_lookup(), self.is_frugal) {
+            if !space.prepare(frame.address_for_lookup(), self.is_frugal, room) {
                 break;
             }
             let caller =
@@ -181,8 +200,7 @@ impl AddressSpace {
     }
 
     /// Whether the unwinder has the tables for this address.
-    fn prepare(&mut self, address: u64, is_frugal: bool) -> bool {
-        const LARGE_BYTES: u64 = 32 << 20;
+    fn prepare(&mut self, address: u64, is_frugal: bool, room: impl Fn() -> u64) -> bool {
         let Some(code) = self.find(address).map(|index| &mut self.code[index]) else {
             return false;
         };
@@ -191,11 +209,15 @@ impl AddressSpace {
             library,
             is_in_unwinder,
         } = code;
-        if *is_in_unwinder || is_frugal && mapping.end - mapping.start > LARGE_BYTES {
+        if *is_in_unwinder || is_frugal && mapping.end - mapping.start > LARGE_CODE_BYTES {
             return *is_in_unwinder;
         }
-        if let Some(binary) = library.binary.get_or_init(|| Binary::read(&library.file)) {
-            let (range, bias) = (mapping.start..mapping.end, bias(mapping, binary));
+        if let Some(binary) = library
+            .binary
+            .get_or_init(|| Binary::read(&library.file, room()))
+            && let Some(bias) = binary.bias(mapping)
+        {
+            let range = mapping.start..mapping.end;
             self.unwinder.add_module(Module::new(
                 String::new(),
                 range,
@@ -236,20 +258,13 @@ impl AddressSpace {
         };
         let file_name = mapping.path.file_name().unwrap_or_default().display();
         let binary = library.binary.get().and_then(Option::as_ref);
-        let base = binary.map_or(mapping.start.wrapping_sub(mapping.offset), |binary| {
-            bias(mapping, binary)
-        });
-        let within = address.wrapping_sub(base);
+        let bias = binary.and_then(|binary| binary.bias(mapping));
+        let within =
+            address.wrapping_sub(bias.unwrap_or(mapping.start.wrapping_sub(mapping.offset)));
+        let binary = bias.and(binary);
         match binary.and_then(|binary| binary.function_at(&library.file, within)) {
             Some(function) => (format!("{function} ({file_name})"), None),
             None => (format!("{file_name}+{within:#x}"), self.find(address)),
         }
     }
-}
-
-fn bias(mapping: &Mapping, binary: &Binary) -> u64 {
-    mapping
-        .start
-        .wrapping_sub(mapping.offset)
-        .wrapping_sub(binary.code_shift)
 }

@@ -33,18 +33,33 @@ const SCAN_SPACING: u64 = 100;
 impl Worker {
     /// The likeliest last.
     pub(super) fn expect_runtimes(&mut self, config: &WatchConfig) {
-        let open = |path| File::open(path).ok();
-        let mut files: Vec<File> = installed_runtimes()
-            .into_iter()
-            .rev()
-            .filter_map(open)
-            .collect();
-        files.extend(self.roster.roots().iter().flat_map(library_path_runtimes));
-        files.extend(config.expected_runtimes.iter().cloned().filter_map(open));
-        for file in files {
-            if let Some(runtime) = self.recogniser.opened(file) {
-                self.with_probes(None, |probes| probes.placement.add_file(&runtime, true));
-            }
+        let (roots, named) = (
+            self.roster.roots().to_vec(),
+            config.expected_runtimes.clone(),
+        );
+        let open_all = move || {
+            let open = |path| File::open(path).ok();
+            let installed = installed_runtimes().into_iter().rev().filter_map(open);
+            let files = installed.chain(roots.iter().flat_map(library_path_runtimes));
+            files.chain(named.into_iter().filter_map(open)).collect()
+        };
+        for runtime in self.recogniser.opened(open_all) {
+            self.with_probes(None, |probes| probes.placement.add_file(&runtime, true));
+        }
+    }
+
+    /// Takes up the processes that a slow file system had hidden, and says if one still may.
+    pub(super) fn follow_stalled_reads(&mut self) {
+        for pid in self.recogniser.catch_up() {
+            self.inspect(pid, None, now_ns());
+        }
+        let text = self.recogniser.stalled_file().map(|path| {
+            let path = path.display();
+            format!("{path} is slow to read, so processes with a runtime on its file system may be missing")
+        });
+        if text != self.stall_notice {
+            self.notice(None, "stalled_read", text.clone().unwrap_or_default());
+            self.stall_notice = text;
         }
     }
 

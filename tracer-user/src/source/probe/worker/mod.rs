@@ -53,6 +53,8 @@ pub(super) struct Worker {
     next_scan_ns: u64,
     next_audit_ns: u64,
     lost_news: u64,
+    /// The one that now stands.
+    stall_notice: Option<String>,
     is_over: bool,
 }
 
@@ -74,6 +76,7 @@ impl Worker {
             next_scan_ns: 0,
             next_audit_ns: 0,
             lost_news: 0,
+            stall_notice: None,
             is_over: false,
         };
         match Probes::load(config) {
@@ -266,6 +269,8 @@ impl Worker {
             } else {
                 SECOND_NS / 10
             };
+        self.follow_stalled_reads();
+        self.allocations.bypass_if_stuck();
         let ended = self.roster.ended();
         // An exit is in the ring before the process counts as ended.
         while !ended.is_empty() && self.drain() {}
