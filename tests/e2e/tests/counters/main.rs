@@ -1,6 +1,7 @@
 //! Hardware counters, through a stand-in for aqlprofile. `AQLPROFILE` names a real one to use.
 
 mod device;
+mod doctor;
 mod kernels;
 mod listing;
 mod refusals;
