@@ -19,6 +19,7 @@ fn wrong_usage_gives_status_two_and_names_the_mistake() {
         (&["-p", "1", "--budget", "200"], "percentage"),
         (&["attach"], "PID"),
         (&["record", "--", "true"], "--output"),
+        (&["--counter-interval", "20"], "--device-counters"),
         (&["record", "-o", "x", "-p", "1", "--", "true"], "--pid"),
         (
             &["record", "-o", "x", "--max-size", "big", "--", "true"],

@@ -15,6 +15,7 @@ pub struct Args {
     pub device_counters: bool,
 
     /// Milliseconds between samples of a whole GPU [default: 100]
+    #[arg(requires = "device_counters")]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(10..=60_000))]
     pub counter_interval: Option<u32>,
 
