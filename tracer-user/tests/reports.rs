@@ -452,6 +452,22 @@ fn a_csv_export_leaves_no_sheet_of_the_one_that_it_replaces() {
 }
 
 #[test]
+fn a_database_is_written_through_a_linked_directory() {
+    let node = alternating();
+    let [real, link] = ["real", "link"].map(|name| node.directory.path().join(name));
+    fs::create_dir(&real).unwrap();
+    std::os::unix::fs::symlink(&real, &link).unwrap();
+    let out = link.join("run.db").display().to_string();
+    let output = hsatop("export", &[&node], &["--format", "rocpd", "-o", &out]);
+    assert!(output.status.success(), "{output:?}");
+    assert!(
+        fs::read(real.join("run.db"))
+            .unwrap()
+            .starts_with(b"SQLite")
+    );
+}
+
+#[test]
 fn an_export_warns_of_counters_whose_doubts_it_cannot_mark() {
     let mut node = Node::new("node", START_NS);
     let first = node.events.len() as u64;

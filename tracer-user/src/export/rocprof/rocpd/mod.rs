@@ -44,10 +44,13 @@ fn signed(value: u64) -> i64 {
 impl Rocpd {
     pub fn new(path: &Path, overwrite: bool) -> Result<Self> {
         create_file(path, overwrite)?;
-        // An absolute path is never taken for a URI or for `:memory:`.
+        // An absolute path is never taken for a URI or for `:memory:`. SQLite opens the file again,
+        // and must not follow a link that has been put in its place meanwhile.
+        let path = std::path::absolute(path)?;
+        let directory = path.with_file_name("").canonicalize()?;
         let database = Connection::open_with_flags(
-            std::path::absolute(path)?,
-            OpenFlags::SQLITE_OPEN_READ_WRITE,
+            directory.join(path.file_name().unwrap_or_default()),
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NOFOLLOW,
         )?;
         database.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
         database.set_prepared_statement_cache_capacity(32);
