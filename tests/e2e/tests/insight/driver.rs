@@ -200,6 +200,50 @@ fn evictions_faults_and_resets_go_to_their_process_and_gpu() {
 }
 
 #[test]
+fn a_fault_that_names_the_thread_that_opened_the_gpu_goes_to_its_process() {
+    let (machine, app, mut hsatop) = idle(1);
+    let threads = std::fs::read_dir(format!("/proc/{}/task", app.pid())).unwrap();
+    let mut threads = threads.filter_map(|it| it.ok()?.file_name().to_str()?.parse::<u32>().ok());
+    let thread = threads.find(|&thread| thread != app.pid()).unwrap();
+    machine.emit_smi(0, &format!("1 {thread:x}:worker"));
+    await_finding(&mut hsatop, app.pid(), "fault");
+}
+
+#[test]
+fn every_kind_of_copy_queue_is_counted() {
+    let (machine, app, mut hsatop) = idle(1);
+    let id = machine.gpus[0].id().to_string();
+    // Queues over xGMI have been 4, and are now 3.
+    for kind in ["3", "4", "5"] {
+        let file = |name| machine.kfd_file(&format!("proc/{}/queues/90{kind}/{name}", app.pid()));
+        machine.set_file(file("gpuid"), id.clone());
+        machine.set_file(file("type"), kind);
+    }
+    hsatop.process_until(app.pid(), "the copy queues", |process| {
+        let account = &process["driver"][0];
+        account["compute_queues"] == 2
+            && account["sdma_queues"] == machine.queue_count(app.pid()) + 1
+    });
+}
+
+#[test]
+fn a_partitioned_card_and_an_unknown_table_of_metrics_are_explained() {
+    let machine = one_gpu(Rocm::V6);
+    let app = machine.start("insight");
+    machine.set_file(machine.device_file(0, "current_compute_partition"), "CPX\n");
+    machine.set_file(machine.device_file(0, "gpu_metrics"), [4, 0, 1, 77]);
+    let frame = watch(&machine, &[app.pid()]).json_until("a reading", |frame| {
+        frame["gpus"][0]["vram_used_bytes"].is_u64()
+    });
+    let gpu = &frame["gpus"][0];
+    assert!(gpu["vram_unowned_bytes"].is_null() && gpu["throttled"].is_null());
+    assert_says(
+        &frame["notices"].to_string(),
+        &["whole card", "revision 1.77"],
+    );
+}
+
+#[test]
 fn a_memory_fault_is_reported_with_its_address() {
     for rocm in Rocm::BOTH {
         let machine = one_gpu(rocm);

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use super::files;
 use crate::event::{GpuIndex, GpuInfo, GpuSample, GpuUse};
 
-/// Values of `enum kfd_queue_type`.
+/// Of `enum kfd_queue_type`. A process's other queues are all SDMA's, whose numbers differ from
+/// kernel to kernel.
 const COMPUTE_QUEUE: u32 = 0;
-const SDMA_QUEUES: [u32; 3] = [1, 4, 5];
 
 /// Ten years: a longer time has wrapped below zero.
 const MAX_EVICTED_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
@@ -18,7 +18,7 @@ const MAX_EVICTED_MS: u64 = 10 * 365 * 24 * 3600 * 1000;
 #[derive(Clone, Copy)]
 struct DriverQueue {
     gpu_id: u32,
-    kind: u32,
+    is_compute: bool,
 }
 
 /// One process's directory.
@@ -61,20 +61,18 @@ impl Account {
                 .queues
                 .values()
                 .filter(|queue| queue.gpu_id == gpu.gpu_id);
-            let count = |kinds: &[u32]| {
-                let count = here
-                    .clone()
-                    .filter(|queue| kinds.contains(&queue.kind))
-                    .count();
-                lists_queues.then_some(count as u32)
+            let count = |is_compute| {
+                let of_kind = here.clone().filter(|queue| queue.is_compute == is_compute);
+                lists_queues.then_some(of_kind.count() as u32)
             };
+            let (compute_queues, sdma_queues) = (count(true), count(false));
             let vram = self.vram.get(&gpu.index).copied();
             let in_use = vram.is_some_and(|bytes| bytes != Some(0)) || here.clone().count() != 0;
             in_use.then(|| GpuUse {
                 vram_bytes: vram.flatten(),
-                compute_queues: count(&[COMPUTE_QUEUE]),
-                sdma_queues: count(&SDMA_QUEUES),
-                ..self.statistics(gpu, count(&[COMPUTE_QUEUE]) != Some(0))
+                compute_queues,
+                sdma_queues,
+                ..self.statistics(gpu, compute_queues != Some(0))
             })
         };
         gpus.iter().filter_map(describe).collect()
@@ -118,7 +116,7 @@ impl Account {
 fn read_queue(directory: &Path) -> Option<DriverQueue> {
     Some(DriverQueue {
         gpu_id: files::number(&directory.join("gpuid"))?,
-        kind: files::number(&directory.join("type"))?,
+        is_compute: files::number::<u32>(&directory.join("type"))? == COMPUTE_QUEUE,
     })
 }
 

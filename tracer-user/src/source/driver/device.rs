@@ -15,17 +15,37 @@ const PLAUSIBLE_CELSIUS: RangeInclusive<f64> = -60.0..=200.0;
 pub(super) struct Device {
     index: GpuIndex,
     directory: Option<PathBuf>,
+    /// The driver then has files for the first partition alone, and they are of the whole card.
+    pub(super) is_partitioned: bool,
     last_metrics: Metrics,
 }
 
 impl Device {
     pub(super) fn new(roots: &Roots, gpu: &GpuInfo) -> Self {
         let minor = gpu.properties.get("drm_render_minor");
+        let directory = minor.map(|&minor| roots.render_device(minor));
+        let mode = |directory: &PathBuf| files::text(&directory.join("current_compute_partition"));
+        let mode = directory.as_ref().and_then(mode);
         Self {
             index: gpu.index,
-            directory: minor.map(|&minor| roots.render_device(minor)),
+            directory,
+            is_partitioned: matches!(mode.as_deref(), Some("DPX" | "TPX" | "QPX" | "CPX")),
             last_metrics: Metrics::default(),
         }
+    }
+
+    /// Why some of its figures are absent, or are not what they seem.
+    pub(super) fn caveats(&self) -> impl Iterator<Item = String> {
+        let partitioned = "A card is split into partitions: the figures of its first GPU are \
+                           those of the whole card, and its other GPUs have none.";
+        let unreadable = self.last_metrics.unknown_revision.map(|(format, content)| {
+            format!(
+                "Throttling is unknown, as the driver's gpu_metrics has revision \
+                 {format}.{content}; a newer hsatop may know it."
+            )
+        });
+        let partitioned = self.is_partitioned.then(|| partitioned.to_owned());
+        partitioned.into_iter().chain(unreadable)
     }
 
     pub(super) fn sample(&mut self) -> GpuSample {
@@ -113,6 +133,7 @@ mod tests {
         Device {
             index: 0,
             directory,
+            is_partitioned: false,
             last_metrics: Metrics::default(),
         }
         .sample()

@@ -3,6 +3,8 @@
 //! It starts with a u16 size, a format and a content revision. The layouts are those of the
 //! kernel's `kgd_pp_interface.h`, and a field of all ones is one that the GPU does not have.
 
+use super::attributes;
+
 /// Of the throttle status that is the same on all GPUs: power and current, then temperature.
 const POWER_BITS: u64 = 0xffff_ffff;
 const THERMAL_BITS: u64 = 0xffff << 32;
@@ -39,8 +41,8 @@ fn layout(format: u8, content: u8) -> Option<Layout> {
         ..Layout::default()
     };
     // The units of an APU's activity and power vary from chip to chip: hwmon has both.
-    let integrated = |shader_clock, memory_clock| Layout {
-        temperature: Some((4, 100.0)),
+    let integrated = |temperature, shader_clock, memory_clock| Layout {
+        temperature: Some((temperature, 100.0)),
         shader_clock: Some(shader_clock),
         memory_clock: Some(memory_clock),
         ..Layout::default()
@@ -73,15 +75,19 @@ fn layout(format: u8, content: u8) -> Option<Layout> {
             thermal_residency: &[44, 52, 56, 60],
             ..discrete(12, 4, 10, 296, 336)
         },
+        (2, 0) => Layout {
+            chip_status: Some(112),
+            ..integrated(16, 80, 84)
+        },
         (2, 1..=4) => Layout {
             chip_status: Some(108),
             common_status: (content >= 2).then_some(120),
-            ..integrated(76, 80)
+            ..integrated(4, 76, 80)
         },
         (3, 0) => Layout {
             power_residency: &[232, 236, 240],
             thermal_residency: &[228, 248, 252],
-            ..integrated(174, 186)
+            ..integrated(4, 174, 186)
         },
         _ => return None,
     })
@@ -98,6 +104,8 @@ pub(super) struct Metrics {
     common_status: Option<u64>,
     /// At a power limit, and at a thermal one.
     residency: Option<(u64, u64)>,
+    /// The format and content of a table that cannot be read.
+    pub(super) unknown_revision: Option<(u8, u8)>,
 }
 
 /// What holds a GPU's clocks down.
@@ -110,20 +118,38 @@ pub(super) enum Throttle {
 }
 
 impl Metrics {
-    /// Empty for a revision that is not known.
     pub(super) fn parse(table: &[u8]) -> Self {
         let Some(&[low, high, format, content]) = table.first_chunk() else {
             return Self::default();
         };
-        let layout = layout(format, content).unwrap_or_default();
         let table = &table[..table.len().min(u16::from_le_bytes([low, high]).into())];
-        let field = |offset: usize, width: usize| {
-            let bytes = table.get(offset..offset + width)?;
-            let value = bytes
-                .iter()
-                .rfold(0, |value, &byte| value << 8 | u64::from(byte));
-            bytes.iter().any(|&byte| byte != 0xff).then_some(value)
-        };
+        match layout(format, content) {
+            Some(layout) => Self::of_layout(table, layout),
+            None if (format, content) == (1, 9) => Self::of_attributes(table),
+            None => Self {
+                unknown_revision: Some((format, content)),
+                ..Self::default()
+            },
+        }
+    }
+
+    fn of_attributes(table: &[u8]) -> Self {
+        let field = |id| value(attributes::first_value(table, id)?);
+        let short = |id| field(id)?.try_into().ok();
+        let thermal = attributes::THERMAL_RESIDENCY.into_iter().filter_map(field);
+        Self {
+            busy_percent: short(attributes::BUSY_PERCENT),
+            celsius: short(attributes::HOTSPOT_CELSIUS).map(f64::from),
+            watts: short(attributes::SOCKET_WATTS).map(f64::from),
+            shader_clock_mhz: short(attributes::SHADER_MHZ),
+            memory_clock_mhz: short(attributes::MEMORY_MHZ),
+            residency: field(attributes::POWER_RESIDENCY).zip(thermal.reduce(u64::wrapping_add)),
+            ..Self::default()
+        }
+    }
+
+    fn of_layout(table: &[u8], layout: Layout) -> Self {
+        let field = |offset: usize, width: usize| value(table.get(offset..offset + width)?);
         let short = |offset: Option<usize>| Some(field(offset?, 2)? as u32);
         let sum = |offsets: &[usize]| {
             offsets
@@ -142,6 +168,7 @@ impl Metrics {
             chip_status: layout.chip_status.and_then(|at| field(at, 4)),
             common_status: layout.common_status.and_then(|at| field(at, 8)),
             residency: sum(layout.power_residency).zip(sum(layout.thermal_residency)),
+            unknown_revision: None,
         }
     }
 
@@ -173,6 +200,12 @@ impl Metrics {
             status != 0,
         ))
     }
+}
+
+/// Little-endian, unless all ones.
+fn value(bytes: &[u8]) -> Option<u64> {
+    let value = (bytes.iter()).rfold(0, |value, &byte| value << 8 | u64::from(byte));
+    bytes.iter().any(|&byte| byte != 0xff).then_some(value)
 }
 
 #[cfg(test)]
@@ -241,6 +274,42 @@ mod tests {
         assert_eq!(at(5).throttle(&Metrics::default()), None);
         assert_eq!(at(5).throttle(&at(5)), Some(Throttle::No));
         assert_eq!(at(6).throttle(&at(5)), Some(Throttle::Power));
+    }
+
+    #[test]
+    fn revision_2_0_has_its_timestamp_first() {
+        let fields: [(usize, &[u8]); 3] = [(16, &[0x88, 0x13]), (80, &[144, 1]), (112, &[0; 4])];
+        let metrics = table(120, [2, 0], &fields);
+        assert_eq!(metrics.celsius, Some(50.0));
+        assert_eq!(metrics.shader_clock_mhz, Some(400));
+        assert_eq!(metrics.throttle(&metrics), Some(Throttle::No));
+    }
+
+    #[test]
+    fn revision_1_9_is_read_by_id_whatever_the_widths_and_order() {
+        let at = |hbm_residency: u64| {
+            // The id, the type and the values of each.
+            let attributes: [(u64, u64, &[u8]); 6] = [
+                (33, 2, &[0x34, 0x08, 0, 0]),
+                (900, 0, &[1, 2, 3]),
+                (0, 2, &[71, 0]),
+                (3, 2, &[0xff, 0xff]),
+                (11, 4, &[5, 0, 0, 0]),
+                (14, 6, &hbm_residency.to_le_bytes()),
+            ];
+            let mut body = (attributes.len() as u32).to_le_bytes().to_vec();
+            for (id, kind, values) in attributes {
+                let instances = values.len() as u64 >> (kind / 2);
+                body.extend((2 << 24 | kind << 20 | id << 10 | instances).to_le_bytes());
+                body.extend(values);
+            }
+            table(4 + body.len() as u16, [1, 9], &[(4, &body)])
+        };
+        let metrics = at(1 << 40);
+        assert_eq!(metrics.shader_clock_mhz, Some(2100));
+        assert_eq!((metrics.celsius, metrics.watts), (Some(71.0), None));
+        assert_eq!(metrics.throttle(&metrics), Some(Throttle::No));
+        assert_eq!(at(2 << 40).throttle(&metrics), Some(Throttle::Thermal));
     }
 
     proptest! {

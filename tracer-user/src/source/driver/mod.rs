@@ -4,20 +4,23 @@
 //! and blocks for as long as a GPU is being reset.
 
 mod accounts;
+mod attributes;
 mod device;
 mod fdinfo;
 mod files;
 mod metrics;
+mod owners;
 mod reader;
 mod smi;
 mod topology;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
 pub use self::files::Roots;
+use self::owners::Owners;
 use self::reader::{Reader, Reading, Watched};
 pub use self::topology::{Node, nodes, topology};
 use super::Round;
@@ -41,11 +44,10 @@ pub struct Driver {
     /// When the request that is still unanswered was made.
     asked_ns: Option<u64>,
     started: bool,
-    /// From the driver's pids to ours.
-    pids: BTreeMap<u32, Pid>,
+    owners: Owners,
     uses: HashMap<Pid, Vec<GpuUse>>,
-    /// The notice about reading the files that now stands.
-    caveat: &'static str,
+    /// The notices that now stand, by topic.
+    caveats: HashMap<&'static str, String>,
     /// For the first poll.
     introduction: Vec<Kind>,
 }
@@ -54,7 +56,8 @@ impl Driver {
     pub fn new(roots: &Roots) -> Self {
         let gpus = topology(roots);
         let reader = Reader::new(roots, &gpus);
-        let pids = reader.plain_pids();
+        let mut owners = Owners::default();
+        owners.update(reader.plain_pids());
         let (streams, notice) = subscribe(roots, &gpus);
         let described = gpus.iter().map(|gpu| Kind::Gpu(Box::new(gpu.clone())));
         let introduction = described.chain(notice.map(Kind::Notice)).collect();
@@ -68,9 +71,9 @@ impl Driver {
             readings,
             asked_ns: None,
             started: false,
-            pids,
+            owners,
             uses: HashMap::new(),
-            caveat: "",
+            caveats: HashMap::new(),
             introduction,
         }
     }
@@ -81,7 +84,7 @@ impl Driver {
 
     /// The live processes that have the compute driver open, but hsatop itself.
     pub fn pids(&self) -> Vec<Pid> {
-        let pids = self.pids.values().copied();
+        let pids = self.owners.pids();
         pids.filter(|&pid| pid != std::process::id()).collect()
     }
 
@@ -101,7 +104,7 @@ impl Driver {
             return;
         }
         for (event, owner) in smi::drain(&mut self.streams) {
-            let pid = owner.and_then(|owner| self.pids.get(&owner).copied());
+            let pid = owner.and_then(|owner| self.owners.of(owner));
             let pid = pid.filter(|pid| self.uses.contains_key(pid));
             events.push(Event {
                 // The round may have begun before the event did.
@@ -138,21 +141,20 @@ impl Driver {
         };
         self.asked_ns = None;
         let Some(reading) = answer else { return };
-        self.set_caveat(
-            if reading.foreign_pids {
-                FOREIGN_PIDS
-            } else {
-                ""
-            },
-            round,
-            events,
-        );
+        let about_pids = if reading.foreign_pids {
+            FOREIGN_PIDS
+        } else {
+            ""
+        };
+        let about_gpus = Vec::from_iter(reading.caveats).join(" ");
+        self.set_caveat("driver", about_pids, round, events);
+        self.set_caveat("gpu_figures", &about_gpus, round, events);
         let samples = reading
             .gpus
             .into_iter()
             .map(|gpu| Kind::GpuSample(Box::new(gpu)));
         events.extend(samples.map(|kind| Event::of_machine(round.now_ns, kind)));
-        self.pids = reading.pids;
+        self.owners.update(reading.pids);
         let earlier = std::mem::take(&mut self.uses);
         for (pid, uses) in reading.uses {
             let is_news =
@@ -167,7 +169,7 @@ impl Driver {
 
     /// Old figures would pass for present ones.
     fn withdraw(&mut self, round: &Round, events: &mut Vec<Event>) {
-        if self.set_caveat(STUCK, round, events) {
+        if self.set_caveat("driver", STUCK, round, events) {
             events.extend(self.gpus.iter().map(|gpu| {
                 let unknown = GpuSample {
                     gpu: gpu.index,
@@ -179,10 +181,16 @@ impl Driver {
     }
 
     /// Returns whether that is a change.
-    fn set_caveat(&mut self, text: &'static str, round: &Round, events: &mut Vec<Event>) -> bool {
-        let changed = std::mem::replace(&mut self.caveat, text) != text;
+    fn set_caveat(
+        &mut self,
+        topic: &'static str,
+        text: &str,
+        round: &Round,
+        events: &mut Vec<Event>,
+    ) -> bool {
+        let changed = self.caveats.insert(topic, text.into()).unwrap_or_default() != text;
         if changed {
-            let notice = Kind::Notice(Notice::new("driver", text));
+            let notice = Kind::Notice(Notice::new(topic, text));
             events.push(Event::of_machine(round.now_ns, notice));
         }
         changed

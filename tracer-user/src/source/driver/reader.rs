@@ -1,6 +1,6 @@
 //! One reading of all the driver's files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -29,6 +29,8 @@ pub(super) struct Reading {
     pub(super) pids: BTreeMap<u32, Pid>,
     /// The driver has accounts, and they cannot be matched with our processes.
     pub(super) foreign_pids: bool,
+    /// Sentences about the GPUs' figures.
+    pub(super) caveats: BTreeSet<String>,
 }
 
 pub(super) struct Reader {
@@ -72,14 +74,18 @@ impl Reader {
         for account in self.accounts.values_mut() {
             account.read_vram(&self.gpus);
         }
-        for gpu in gpus.iter_mut().filter(|_| has_accounts) {
-            gpu.vram_unowned_bytes = accounts::unowned_vram(gpu, self.accounts.values());
+        for (gpu, device) in gpus.iter_mut().zip(&self.devices) {
+            // An account is of one partition, and what is in use is of them all.
+            if has_accounts && !device.is_partitioned {
+                gpu.vram_unowned_bytes = accounts::unowned_vram(gpu, self.accounts.values());
+            }
         }
         self.render_nodes
             .retain(|process, _| watched.contains(process));
         let mut reading = Reading {
             gpus,
             pids: self.plain_pids(),
+            caveats: self.devices.iter().flat_map(Device::caveats).collect(),
             ..Reading::default()
         };
         for &process @ (pid, _) in watched {
