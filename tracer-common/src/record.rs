@@ -101,6 +101,8 @@ pub enum Limit {
     TooManyQueues,
     BatchCopies,
     NotInitialised,
+    /// HIP reads some packets' signal fields back.
+    ReadBack,
 }
 
 impl Limit {
@@ -116,6 +118,7 @@ impl Limit {
             TooManyQueues,
             BatchCopies,
             NotInitialised,
+            ReadBack,
         ];
         all.into_iter().find(|&limit| limit as u64 == word)
     }

@@ -71,9 +71,10 @@ pub extern "C-unwind" fn add_write_index<const ID: u16>(address: u64, slots: u64
     first
 }
 
-/// Nothing is put ahead of this kind of reservation, as that would make it fail.
+/// A packet of the counters' that is put ahead of this makes it fail once, as another thread's
+/// would. The newest HIP reserves in no other way.
 pub extern "C-unwind" fn swap_write_index<const ID: u16>(address: u64, old: u64, new: u64) -> u64 {
-    let queue = while_timing(|process| queue::named(process, address)).flatten();
+    let queue = before_reserving(address, new.wrapping_sub(old));
     let found = forward::<ID, _>([address, old, new]);
     if let Some(queue) = queue.filter(|_| found == old) {
         guard(|| timing::reserved(queue, old..new));

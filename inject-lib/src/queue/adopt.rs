@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use tracer_common::hsa::{queue as layout, signal};
 use tracer_common::record::{self, Limit, NONE};
 
-use super::{Queue, profiling};
+use super::{Queue, profiling, read_back};
 use crate::hsa::{SUCCESS, info};
 use crate::process::Process;
 use crate::runtime::Runtime;
@@ -119,9 +119,9 @@ fn prepare(
     (queue.agent).store(agent.map_or(NONE, |agent| agent as u64), Relaxed);
     report(process, queue, false);
 
-    let limit = reason_not_to_write(runtime, fields, agent);
-    queue.may_write.store(limit.is_none(), Relaxed);
-    limit.inspect(|&limit| process.report_limit(limit, fields.id));
+    if let Some(limit) = restrict(runtime, queue, fields) {
+        process.report_limit(limit, fields.id);
+    }
     if let Some(agent) = agent {
         runtime.clocks.follow(process, &runtime.agents, agent);
     }
@@ -162,23 +162,26 @@ fn agent_of(
         .find(|&number| runtime.agents[number].is_gpu)
 }
 
-fn reason_not_to_write(
-    runtime: &Runtime,
-    fields: &layout::Queue,
-    agent: Option<usize>,
-) -> Option<Limit> {
-    let Some(agent) = agent else {
-        return Some(Limit::UnknownAgent);
-    };
-    // From gfx12.5 a second ring repeats part of each packet's signal.
-    let model = runtime.agents[agent].name.strip_prefix("gfx");
-    if model.is_some_and(|model| model.len() == 4 && model >= "1250") {
-        return Some(Limit::MetadataRing);
-    }
-    // A compare-and-swap across PCIe is neither atomic nor quick.
+/// Notes how the ring is read and which of its packets may be changed. Gives what that costs.
+fn restrict(runtime: &Runtime, queue: &Queue, fields: &layout::Queue) -> Option<Limit> {
     let owner = owner_of(fields.ring).and_then(|owner| runtime.agent_number(owner));
-    let on_device = owner.is_some_and(|owner| runtime.agents[owner].is_gpu);
-    on_device.then_some(Limit::DeviceMemoryRing)
+    let is_on_device = owner.is_some_and(|owner| runtime.agents[owner].is_gpu);
+    let reason_not_to_write = match queue.agent() {
+        None => Some(Limit::UnknownAgent),
+        Some(agent) if has_metadata_ring(&runtime.agents[agent].name) => Some(Limit::MetadataRing),
+        Some(_) => is_on_device.then_some(Limit::DeviceMemoryRing),
+    };
+    let fences = read_back::fences();
+    queue.is_on_device.store(is_on_device, Relaxed);
+    queue.read_back_fences.store(fences, Relaxed);
+    (queue.may_write).store(reason_not_to_write.is_none(), Relaxed);
+    reason_not_to_write.or((fences != 0).then_some(Limit::ReadBack))
+}
+
+/// From gfx12.5 a second ring repeats part of each packet's signal.
+fn has_metadata_ring(gfx: &str) -> bool {
+    let model = gfx.strip_prefix("gfx");
+    model.is_some_and(|model| model.len() == 4 && model >= "1250")
 }
 
 fn owner_of(address: u64) -> Option<u64> {

@@ -3,7 +3,9 @@
 #![expect(unsafe_code, reason = "reads the runtime's queues")]
 
 mod adopt;
+mod device_ring;
 pub mod profiling;
+mod read_back;
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering::*};
 
@@ -37,6 +39,8 @@ pub struct Queue {
     agent: AtomicU64,
     is_foreign: AtomicBool,
     may_write: AtomicBool,
+    is_on_device: AtomicBool,
+    read_back_fences: AtomicU16,
     index_was_stored: AtomicBool,
     /// Whether anything but a dispatch has been seen in it.
     pub is_mixed: AtomicBool,
@@ -92,6 +96,12 @@ impl Queue {
         self.may_write.load(Relaxed)
     }
 
+    /// Whether the producer reads a packet with this header back if it is the last of a doorbell.
+    #[inline]
+    pub fn reads_back(&self, header: u16) -> bool {
+        header & self.read_back_fences.load(Relaxed) != 0
+    }
+
     /// A producer that stores the write index keeps its own, and shares the queue with nobody.
     pub fn index_was_stored(&self) -> bool {
         self.index_was_stored.load(Relaxed)
@@ -141,6 +151,16 @@ impl Queue {
         let ring = self.ring.load(Relaxed) as *const [AtomicU64; 8];
         // SAFETY: the ring has that many slots, and lives as long as the queue.
         unsafe { &*ring.add((index & (self.slots() - 1)) as usize) }
+    }
+
+    #[inline]
+    pub fn read_slot(&self, index: u64) -> [u64; 8] {
+        let slot = self.slot(index);
+        if self.is_on_device.load(Relaxed) {
+            // SAFETY: a ring starts a page, and no CPU that ROCm runs on is without SSE4.1.
+            return unsafe { device_ring::read(slot) };
+        }
+        slot.each_ref().map(|word| word.load(Acquire))
     }
 }
 

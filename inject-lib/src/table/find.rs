@@ -200,6 +200,17 @@ fn keep_loaded(name: &CStr) -> Option<*mut c_void> {
     (!library.is_null()).then_some(library)
 }
 
+/// Whether the path of any loaded object contains `name`.
+pub fn is_loaded(name: &str) -> bool {
+    let mut found = false;
+    for_each_object(|object| {
+        // SAFETY: the name of a loaded object is a C string.
+        let path = unsafe { CStr::from_ptr(object.dlpi_name) };
+        found |= path.to_string_lossy().contains(name);
+    });
+    found
+}
+
 /// Whether `address` is in an executable segment of a loaded object.
 pub fn is_code(address: u64) -> bool {
     segment_at(address).is_some_and(|segment| segment.is_code)

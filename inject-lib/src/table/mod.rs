@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
 
 use tracer_common::catalogue::{COUNT, FUNCTIONS, FunctionId, Table};
 
-pub use self::find::{Runtimes, Tables, is_code};
+pub use self::find::{Runtimes, Tables, is_code, is_loaded};
 use crate::{api_trace, hooks, sys};
 
 /// The slots of the tools table follow the catalogue's functions.

@@ -75,7 +75,7 @@ fn published(queue: &Queue, slots: &Range<u64>, rung: u64) -> Range<u64> {
 
 #[inline]
 pub fn read_packet(queue: &Queue, index: u64) -> Packet {
-    Packet(queue.slot(index).each_ref().map(|word| word.load(Acquire)))
+    Packet(queue.read_slot(index))
 }
 
 /// Whether a packet whose header the GPU has cleared could have been a dispatch. Barriers have
@@ -358,6 +358,9 @@ impl Walk<'_> {
     /// completes a cell that nobody reads.
     #[inline]
     fn lend(&self, index: u64, packet: &Packet, place: Place) -> bool {
+        if self.queue.reads_back(packet.header()) && index + 1 == self.batch.end {
+            return false;
+        }
         let field = &self.queue.slot(index)[SIGNAL_WORD];
         let signal = place
             .signal(self.process)

@@ -74,10 +74,12 @@ impl Packet {
         self.header() & BARRIER_BIT != 0
     }
 
-    /// Zero for none.
+    /// Zero for none. The newest runtimes put hints for the GPU in the bits that a signal's
+    /// alignment leaves free: six, or ten if the lowest is set.
     #[inline]
     pub const fn completion_signal(&self) -> u64 {
-        self.0[SIGNAL_WORD]
+        let handle = self.0[SIGNAL_WORD];
+        handle & if handle & 1 == 0 { !0x3f } else { !0x3ff }
     }
 
     /// Of a dispatch of either kind: the address of the kernel's descriptor.
@@ -165,6 +167,12 @@ mod tests {
         assert_eq!(packet.kernel_object(), 0xc0);
         assert_eq!(packet.completion_signal(), 0x40);
         assert_eq!(packet.awaited_signals().count(), 0);
+    }
+
+    #[test]
+    fn hints_are_no_part_of_a_signal() {
+        let signal = |handle| Packet([2, 0, 0, 0, 0, 0, 0, handle]).completion_signal();
+        assert_eq!([0x7452, 0x7451].map(signal), [0x7440, 0x7400]);
     }
 
     #[test]

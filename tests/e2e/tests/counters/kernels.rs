@@ -301,6 +301,17 @@ fn one_doorbell_for_several_kernels_gives_values_per_submit() {
 }
 
 #[test]
+fn a_producer_that_reserves_by_compare_and_swap_is_measured() {
+    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let mut app = machine.start("newer");
+    app.step("swapped n=1");
+    let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
+    app.step("swapped n=20");
+    let recording = recorder.stop();
+    assert_eq!(recording.kernel("scale")["counters"]["SQ_WAVES"], 20.0);
+}
+
+#[test]
 fn a_full_queue_loses_measurements_and_never_merges_them() {
     let machine = machine(Rocm::V5, &["gfx90a"]);
     let mut app = machine

@@ -144,7 +144,7 @@ impl Flight {
         if signal == 0 {
             return Ok(());
         }
-        if is_profiling {
+        if self.packet.is_stamped(is_profiling) {
             signal::stamp(turn.bus, signal, stamps)?;
         }
         signal::decrement(turn, signal)

@@ -3,6 +3,7 @@
 use crate::bus::{Bus, Fault};
 
 pub const INVALID: u8 = 1;
+const HINT_NO_STAMPS: u64 = 2;
 
 /// The 64 bytes, as they were when fetched.
 #[derive(Clone, Copy)]
@@ -61,8 +62,17 @@ impl Packet {
         self.u64_at(40)
     }
 
+    /// Without the hints in its low bits.
     pub fn completion_signal(&self) -> u64 {
-        self.u64_at(56)
+        self.u64_at(56) & !0x3f
+    }
+
+    /// A hint on the completion signal overrides the queue's profiling bit.
+    pub fn is_stamped(&self, is_profiling: bool) -> bool {
+        match self.u64_at(56) >> 4 & 3 {
+            0 => is_profiling,
+            hint => hint != HINT_NO_STAMPS,
+        }
     }
 
     /// The signals that a barrier waits for.

@@ -37,9 +37,16 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
         Limit::DeviceMemoryRing => (
             "device_memory_ring",
             format!(
-                "queue {queue} has its ring in GPU memory, {untimed}; start HIP with \
-                 DEBUG_CLR_AQL_DEV_QUEUE=0 to time them all"
+                "queue {queue} has its ring in GPU memory, {untimed}; start the job with \
+                 DEBUG_CLR_AQL_DEV_QUEUE=0, and without HSA_ALLOCATE_QUEUE_DEV_MEM, to time the \
+                 others"
             ),
+        ),
+        Limit::ReadBack => (
+            "read_back",
+            "this HIP could mistake a lent signal for its own, so a kernel with a system-wide \
+             fence, as the first after a copy has, is untimed if it ends a submit"
+                .to_owned(),
         ),
         Limit::MetadataRing => (
             "metadata_ring",

@@ -1,0 +1,193 @@
+// Uses the runtime as releases after 6.3 do. Its extension tables are made longer, as theirs are,
+// and the few new functions that are called are built on the runtime's own.
+// rocm: 6
+// flags: -ldl
+#include <dlfcn.h>
+
+#include "hsa_app.h"
+
+// The tables' headers do not build outside ROCr in every release, so slots are given by number.
+enum { HEADER_WORDS = 2, ROOT_SLOTS = 6, MOST_SLOTS = 160 };
+enum { CORE, AMD, FINALIZER, IMAGE, TOOLS, PC_SAMPLING };
+enum { QUEUE_CREATE = 7, COUNTED_QUEUE_ACQUIRE = 76, AMD_QUEUE_CREATE = 86, NEWEST_SLOTS = 93 };
+
+struct table {
+    uint32_t major, bytes, step, reserved;
+    void *slots[MOST_SLOTS];
+};
+
+static struct table *root, longer[ROOT_SLOTS];
+static __typeof__(hsa_queue_create) *create_queue;
+static hsa_queue_t *queue;
+static hsa_signal_t done;
+static uint64_t kernel;
+
+static struct table *table(int which) { return root->slots[which]; }
+
+static uint32_t slots_of(const struct table *table) { return table->bytes / 8 - HEADER_WORDS; }
+
+// The variable that an export loads its table from.
+static struct table **variable_of(const void *export) {
+    int32_t distance;
+    memcpy(&distance, (const char *)export + 3, sizeof distance);
+    return (struct table **)((const char *)export + 7 + distance);
+}
+
+static hsa_status_t unsupported(void) { return HSA_STATUS_ERROR; }
+
+// Unlike `hsa_queue_create`, it passes no slot of the core table.
+static hsa_status_t amd_queue_create(hsa_agent_t agent, hsa_queue_t **made, uint32_t count) {
+    return create_queue(agent, 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, made);
+}
+
+// Hands out a copy of a queue's fields, and of the pointer to its object behind them.
+static hsa_status_t counted_queue_acquire(hsa_agent_t agent, uint32_t type, uint32_t priority,
+                                          void *callback, void *data, uint64_t flags,
+                                          hsa_queue_t **copy) {
+    hsa_queue_t *shared;
+    hsa_status_t status = amd_queue_create(agent, &shared, 1);
+    *copy = memcpy(aligned_alloc(64, 4096), shared, 4096);
+    return status;
+}
+
+static void lengthen(int which, uint32_t slots) {
+    const struct table *old = table(which);
+    struct table *new = &longer[which];
+    for (uint32_t slot = 0; slot < MOST_SLOTS; slot++) new->slots[slot] = unsupported;
+    // An extension that is not installed has no version.
+    if (old->major) memcpy(new, old, old->bytes);
+    new->major = old->major ?: 1;
+    new->bytes = 8 * (HEADER_WORDS + slots);
+    root->slots[which] = new;
+}
+
+// grow amd=120: the AMD table gets that many slots, and the others some more than any release has.
+static void grow(void) {
+    lengthen(AMD, option("amd", 120));
+    lengthen(FINALIZER, 16);
+    lengthen(IMAGE, 32);
+    lengthen(PC_SAMPLING, 16);
+    // The runtime calls through this one where it is, so only its size can change.
+    table(TOOLS)->bytes += 8 * 16;
+    table(AMD)->slots[AMD_QUEUE_CREATE] = amd_queue_create;
+    table(AMD)->slots[COUNTED_QUEUE_ACQUIRE] = counted_queue_acquire;
+    *variable_of(hsa_amd_memory_pool_free) = table(AMD);
+}
+
+static uint64_t digest(int which, uint32_t from) {
+    uint64_t digest = 0;
+    for (uint32_t slot = from; slot < MOST_SLOTS; slot++) digest = digest * 31 + (uint64_t)longer[which].slots[slot];
+    return digest;
+}
+
+// Digests of the longer tables: whole, and of the slots that no release has.
+static void tables(void) {
+    result("whole", digest(AMD, 0) + digest(FINALIZER, 0) + digest(IMAGE, 0) + digest(PC_SAMPLING, 0));
+    result("unknown", digest(AMD, NEWEST_SLOTS) + digest(FINALIZER, 6) + digest(IMAGE, 14) + digest(PC_SAMPLING, 8));
+}
+
+// One call through each of the smaller tables.
+static void extensions(void) {
+    const int which[] = {FINALIZER, IMAGE, PC_SAMPLING};
+    // `hsa_ext_program_destroy`, `hsa_ext_sampler_destroy` and `hsa_ven_amd_pcs_stop`, of nothing.
+    const int slots[] = {1, 9, 5};
+    for (size_t i = 0; i < LENGTH(which); i++) {
+        hsa_status_t (*call)(uint64_t, uint64_t) = table(which[i])->slots[slots[i]];
+        if (call(0, 0) == HSA_STATUS_SUCCESS) FAIL("a call with no handle succeeded");
+    }
+}
+
+static void described_queue(void) {
+    __typeof__(amd_queue_create) *create = table(AMD)->slots[AMD_QUEUE_CREATE];
+    if (create(gpus[0], &queue, 1)) FAIL("no queue");
+}
+
+static void counted_queue(void) {
+    __typeof__(counted_queue_acquire) *acquire = table(AMD)->slots[COUNTED_QUEUE_ACQUIRE];
+    if (acquire(gpus[0], HSA_QUEUE_TYPE_MULTI, 1, NULL, NULL, 0, &queue)) FAIL("no queue");
+}
+
+static void load_hip(void) {
+    if (!dlopen("libamdhip64.so.6", RTLD_LAZY)) FAIL("%s", dlerror());
+}
+
+// batches n=20 size=1 acquire=2 release=2: rings each batch once, as a graph does, and then counts
+// those whose last packet has gained a signal. Fences are 1 for the agent and 2 for the system.
+static void batches(void) {
+    struct work *work = new_work(2000);
+    hsa_kernel_dispatch_packet_t packet = dispatch_packet(kernel, work, NO_SIGNAL);
+    packet.header &= ~SYSTEM_FENCES;
+    packet.header |= option("acquire", 2) << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE;
+    packet.header |= option("release", 2) << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
+    uint64_t size = option("size", 1), changed = 0;
+    for (struct loop loop = loop_of(option("n", 20)); next(&loop);) {
+        uint64_t first = reserve(queue, size), last = first + size - 1;
+        for (uint64_t index = first; index <= last; index++) publish(queue, index, &packet);
+        ring(queue, last);
+        volatile hsa_kernel_dispatch_packet_t *slots = queue->base_address;
+        changed += slots[last % queue->size].completion_signal.handle != 0;
+        drain(queue, done);
+    }
+    result("changed", changed);
+}
+
+// swapped n=20: reserves each slot by compare-and-swap, and waits for its kernel.
+static void swapped(void) {
+    hsa_kernel_dispatch_packet_t packet = dispatch_packet(kernel, new_work(2000), done);
+    for (struct loop loop = loop_of(option("n", 20)); next(&loop);) {
+        hsa_signal_store_relaxed(done, 1);
+        uint64_t index = hsa_queue_load_write_index_relaxed(queue), found;
+        while ((found = hsa_queue_cas_write_index_screlease(queue, index, index + 1)) != index) index = found;
+        publish(queue, index, &packet);
+        ring(queue, index);
+        wait_for(done);
+    }
+    drain(queue, done);
+}
+
+// signalled n=20 hints=0: each kernel has a signal, with hints for the GPU in its low bits.
+static void signalled(void) {
+    struct work *work = new_work(2000);
+    for (struct loop loop = loop_of(option("n", 20)); next(&loop);) {
+        hsa_signal_store_relaxed(done, 1);
+        dispatch(queue, kernel, work, (hsa_signal_t){done.handle | option("hints", 0)});
+        wait_for(done);
+    }
+    result("signal", done.handle);
+}
+
+// Allocates, and copies to the GPU.
+static void copy(void) {
+    const size_t bytes = 1 << 20;
+    void *from = host_alloc(bytes), *to = vram_alloc(0, bytes);
+    hsa_signal_store_relaxed(done, 1);
+    CHECK(hsa_amd_memory_async_copy, to, gpus[0], from, cpu, bytes, 0, NULL, done);
+    wait_for(done);
+}
+
+static void hang(void) { dispatch(queue, kernel, new_work(WORK_FOREVER), NO_SIGNAL); }
+
+int main(int argc, char **argv) {
+    static const struct step steps[] = {
+        {"grow", grow},
+        {"tables", tables},
+        {"extensions", extensions},
+        {"described_queue", described_queue},
+        {"counted_queue", counted_queue},
+        {"load_hip", load_hip},
+        {"batches", batches},
+        {"swapped", swapped},
+        {"signalled", signalled},
+        {"copy", copy},
+        {"hang", hang},
+    };
+    start_runtime();
+    // The root table is just before the core table.
+    root = (struct table *)((void **)*variable_of(hsa_system_get_info) - HEADER_WORDS - ROOT_SLOTS);
+    if (slots_of(root) != ROOT_SLOTS) FAIL("this is not ROCr 6.3");
+    create_queue = table(CORE)->slots[QUEUE_CREATE];
+    kernel = find_kernel(load_kernels(0, "basic"), 0, "scale");
+    queue = new_queue(0, 64);
+    done = new_signal(0);
+    run_steps(argc, argv, steps, LENGTH(steps));
+}
