@@ -1,9 +1,11 @@
 //! Sets up, builds, tests, benchmarks and packages hsatop.
 
 mod dist;
+mod guest;
 mod old_kernel;
 mod rig;
 mod screenshot;
+mod service;
 mod setup;
 mod soak;
 mod test;
@@ -38,6 +40,8 @@ enum Task {
     OldKernel(old_kernel::Args),
     /// Build a tarball, a .deb and an .rpm in target/dist
     Dist(dist::Args),
+    /// Install the .deb under systemd, in qemu, and test its service
+    Service(service::Args),
     /// Make docs/screenshot.svg from the demo
     Screenshot(screenshot::Args),
 }
@@ -61,6 +65,7 @@ fn main() -> Result<()> {
         Task::Soak(args) => soak::run(&sh, &args),
         Task::OldKernel(args) => old_kernel::run(&sh, &args),
         Task::Dist(args) => dist::run(&sh, &args),
+        Task::Service(args) => service::run(&sh, &args),
         Task::Screenshot(args) => screenshot::run(&sh, &args),
     }
 }

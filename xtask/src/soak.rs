@@ -26,5 +26,5 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     sh.set_var("SOAK_KILLS", args.kills.to_string());
     sh.set_var("SOAK_SEED", args.seed.to_string());
     sh.set_var("SOAK_DISPATCHES", "10000000");
-    test::end_to_end(sh, &["attached", "postmortem"])
+    test::end_to_end(sh, &["attached", "postmortem"], &[])
 }

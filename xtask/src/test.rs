@@ -1,6 +1,7 @@
 //! All that CI runs.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::Value;
 use xshell::{PushEnv, Shell, cmd};
 
 use crate::setup;
@@ -21,11 +22,26 @@ pub fn run(sh: &Shell, Args { filter }: &Args) -> Result<()> {
     Ok(cmd!(sh, "cargo test --locked --no-fail-fast {filter...}").run()?)
 }
 
-/// Runs these files of `tests/e2e/tests`.
-pub fn end_to_end(sh: &Shell, files: &[&str]) -> Result<()> {
+/// Runs these files of `tests/e2e/tests`, with these options of the test harness.
+pub fn end_to_end(sh: &Shell, files: &[&str], options: &[&str]) -> Result<()> {
     let files = files.iter().flat_map(|file| ["--test", file]);
     let _as_root = run_tests_as_root(sh);
-    Ok(cmd!(sh, "cargo test --locked --package e2e {files...}").run()?)
+    Ok(cmd!(sh, "cargo test --locked {files...} -- {options...}").run()?)
+}
+
+/// Builds this file of `tests/e2e/tests`.
+pub fn program(sh: &Shell, file: &str) -> Result<String> {
+    let build = cmd!(
+        sh,
+        "cargo test --locked --test {file} --no-run --message-format=json-render-diagnostics"
+    );
+    let messages = build.quiet().read()?;
+    let mut messages = serde_json::Deserializer::from_str(&messages).into_iter::<Value>();
+    let found = messages.find_map(|message| {
+        let message = message.ok().filter(|it| it["target"]["name"] == file)?;
+        Some(message["executable"].as_str()?.to_owned())
+    });
+    found.context("cargo built no test program")
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {

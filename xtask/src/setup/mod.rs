@@ -1,5 +1,6 @@
 //! Installs what the other tasks need: system tools through apt, the rest into `.cache`.
 
+mod guest;
 mod packages;
 mod prometheus;
 mod readers;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+pub use self::guest::{Linux, busybox, linux};
 pub use self::packages::{apt_install, as_root, conda_install};
 
 pub fn for_build(sh: &Shell) -> Result<()> {
