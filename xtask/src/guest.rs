@@ -11,10 +11,14 @@ use crate::setup::{self, Linux};
 
 const PASSED: &str = "the guest's tests passed";
 const INIT: &str = r#"#!/busybox sh
-/busybox mkdir -p /bin /host /changes /root
+set -e
+/busybox mkdir -p /bin /host /changes /root /lib/modules
 /busybox --install -s /bin
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
-for module in /modules/*; do insmod $module; done
+modules=$(ls /modules | sed 's/.ko$//')
+mv /modules /lib/modules/$(uname -r)
+depmod
+modprobe -a $modules
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
 mount -t tmpfs changes /changes
 mkdir /changes/upper /changes/work

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use super::packages::apt_update;
 use super::{apt_install, cached};
 
-/// What it takes to mount the host's root, in the order of loading. A kernel may have some built in.
+/// What it takes to mount the host's root. A kernel may have some built in.
 const MODULES: [&str; 11] = [
     "virtio",
     "virtio_ring",
@@ -32,7 +32,7 @@ pub enum Linux {
     V6_12,
 }
 
-/// A directory with `vmlinuz`, and `modules` whose names sort in the order of loading.
+/// A directory with `vmlinuz` and `modules`.
 pub fn linux(sh: &Shell, linux: Linux) -> Result<PathBuf> {
     let (version, package) = match linux {
         Linux::V6_1 => ("6.1", "linux-image-amd64"),
@@ -62,11 +62,11 @@ fn keep_kernel(sh: &Shell, unpacked: &Path, prefix: &Path) -> Result<()> {
     let kernel = find("vmlinuz-*".to_owned())?;
     ensure!(!kernel.is_empty(), "the package has no kernel");
     sh.copy_file(kernel, prefix.join("vmlinuz"))?;
-    for (order, name) in MODULES.iter().enumerate() {
+    for name in MODULES {
         let module = find(format!("{name}.ko*"))?;
         if !module.is_empty() {
             let plain = cmd!(sh, "xzcat --force {module}").quiet().output()?;
-            sh.write_file(modules.join(format!("{order:02}-{name}.ko")), plain.stdout)?;
+            sh.write_file(modules.join(format!("{name}.ko")), plain.stdout)?;
         }
     }
     Ok(())
