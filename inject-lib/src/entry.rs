@@ -65,6 +65,7 @@ fn become_resident() -> io::Result<&'static Process> {
 extern "C" fn in_forked_child() {
     process::abandon();
     thread::forget_id();
+    crate::timing::forget_reservations();
     table::restore();
 }
 

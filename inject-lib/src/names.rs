@@ -33,21 +33,21 @@ const TYPE_KERNEL: u64 = 1;
 
 /// An open-addressed table that hooks read without a lock. A descriptor is 64-byte aligned and
 /// a GPU address has 48 bits, so an address and an id fit in one word.
-pub struct Kernels(Box<[AtomicU64]>);
+pub struct Kernels(Box<[AtomicU64; 1 << TABLE_BITS]>);
 
 impl Kernels {
     pub fn new() -> Self {
-        Self(sys::zeroed_words(1 << TABLE_BITS))
+        Self(sys::zeroed_words())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, object: u64) -> Option<u32> {
-        let entry = self.place(object).1;
+        let entry = is_descriptor(object).then(|| self.place(object).1)?;
         Some(entry as u32 & FORGOTTEN).filter(|&id| entry != 0 && id != FORGOTTEN)
     }
 
     /// Where `object` is or would go, and what is there. The table is never more than half full.
-    #[inline]
+    #[inline(always)]
     fn place(&self, object: u64) -> (&AtomicU64, u64) {
         let mut index = sys::spread(object, TABLE_BITS);
         loop {
@@ -61,7 +61,7 @@ impl Kernels {
     }
 
     /// Whether that took a new place.
-    fn set(&self, object: u64, id: u32) -> bool {
+    pub(crate) fn set(&self, object: u64, id: u32) -> bool {
         let (place, entry) = self.place(object);
         place.store(object >> 6 << ID_BITS | u64::from(id), Release);
         entry == 0
@@ -93,10 +93,15 @@ pub struct Symbols {
 
 #[inline]
 pub fn kernel_id(process: &Process, object: u64) -> u32 {
-    if object == 0 || object & !((1 << 48) - 64) != 0 {
+    if !is_descriptor(object) {
         return UNKNOWN_KERNEL;
     }
     (process.kernels.get(object)).unwrap_or_else(|| first_sight(process, object))
+}
+
+#[inline(always)]
+fn is_descriptor(object: u64) -> bool {
+    object != 0 && object & !((1 << 48) - 64) == 0
 }
 
 #[cold]

@@ -46,9 +46,9 @@ pub fn tsc() -> u64 {
 
 /// Takes its cache lines from the cores that last read them, ahead of our writing.
 #[inline]
-pub fn prefetch<T>(place: &T) {
+pub fn prefetch<T>(place: *const T) {
     for offset in (0..size_of::<T>()).step_by(64) {
-        let line = std::ptr::from_ref(place).cast::<u8>().wrapping_add(offset);
+        let line = place.cast::<u8>().wrapping_add(offset);
         // SAFETY: a prefetch changes nothing, and a processor without this one ignores it.
         unsafe {
             std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
@@ -108,9 +108,9 @@ pub unsafe fn word<'a>(address: u64) -> &'a AtomicU64 {
 }
 
 /// A table that takes memory only as it is used.
-pub fn zeroed_words(count: usize) -> Box<[AtomicU64]> {
+pub fn zeroed_words<const N: usize>() -> Box<[AtomicU64; N]> {
     // SAFETY: zero is a valid atomic.
-    unsafe { Box::new_zeroed_slice(count).assume_init() }
+    unsafe { Box::new_zeroed().assume_init() }
 }
 
 /// Spreads an address over `1 << bits` places.

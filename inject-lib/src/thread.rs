@@ -9,15 +9,19 @@ thread_local! {
 }
 
 /// In the target's own pid namespace.
-#[inline]
+#[inline(always)]
 pub fn id() -> u32 {
-    ID.with(|id| {
-        if id.get() == 0 {
-            // SAFETY: it takes no argument and cannot fail.
-            id.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
-        }
-        id.get()
-    })
+    match ID.get() {
+        0 => learn_id(),
+        id => id,
+    }
+}
+
+#[cold]
+fn learn_id() -> u32 {
+    // SAFETY: it takes no argument and cannot fail.
+    ID.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
+    ID.get()
 }
 
 /// For the one thread of a forked child.

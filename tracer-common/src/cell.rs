@@ -81,6 +81,12 @@ impl State {
         matches!(self.phase(), Phase::Lent | Phase::Borrowed | Phase::Watched)
     }
 
+    /// Whether the cell is, or was last, for this packet or a later one.
+    #[inline]
+    pub const fn has_reached(self, index: u64) -> bool {
+        !matches!(self.phase(), Phase::New) && self.index() >= index & u64::MAX >> 16
+    }
+
     #[inline]
     const fn with(self, phase: Phase) -> Self {
         Self(self.0 & !0xf | phase as u64)

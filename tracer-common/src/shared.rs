@@ -86,6 +86,8 @@ pub mod mode {
     pub const ANNOUNCE: u32 = 1 << 2;
     /// Host ticks are the time-stamp counter's, rather than CLOCK_BOOTTIME nanoseconds.
     pub const TSC: u32 = 1 << 3;
+    /// Some kernels may be ignored.
+    pub const FILTERED: u32 = 1 << 4;
 }
 
 impl Settings {

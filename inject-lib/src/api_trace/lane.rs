@@ -4,10 +4,11 @@
 //! threads that have ended are taken back by the collector instead, and keep their counts.
 
 use std::cell::Cell;
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use tracer_common::calls::{LANES, Lane, Shared};
+use tracer_common::calls::{LANES, Lane};
 use tracer_common::catalogue::FunctionId;
 
 use crate::process::Process;
@@ -19,6 +20,8 @@ const PASSES_BETWEEN_SWEEPS: u32 = 64;
 static IS_SHORT_OF_LANES: AtomicBool = AtomicBool::new(false);
 
 struct Local {
+    /// Unless its lane is the common one. A forked child has another process.
+    own: Cell<Option<(&'static Process, &'static Lane)>>,
     lane: Cell<usize>,
     tid: Cell<u32>,
     correlation: Cell<u64>,
@@ -27,6 +30,7 @@ struct Local {
 thread_local! {
     static LOCAL: Local = const {
         Local {
+            own: Cell::new(None),
             lane: Cell::new(COMMON_LANE),
             tid: Cell::new(u32::MAX),
             correlation: Cell::new(0),
@@ -42,12 +46,14 @@ pub fn correlation() -> u64 {
 
 /// Counts a call in the thread's own lane, if it has one and `declines` is false of its count.
 #[inline(always)]
-pub fn count_unless(shared: &Shared, function: FunctionId, declines: fn(u64) -> bool) -> bool {
-    let (index, tid) = LOCAL.with(|local| (local.lane.get() % LANES, local.tid.get()));
-    let count = &shared.lanes[index].counts[usize::from(function.0)];
+pub fn count_unless(process: &Process, function: FunctionId, declines: fn(u64) -> bool) -> bool {
+    let own = LOCAL.with(|local| local.own.get());
+    let Some((_, lane)) = own.filter(|&(of, _)| ptr::eq(of, process)) else {
+        return false;
+    };
+    let count = &lane.counts[usize::from(function.0)];
     let earlier = count.load(Relaxed);
-    let is_own = index != COMMON_LANE && shared.owners[index].load(Relaxed) == tid;
-    let counts = is_own && !declines(earlier);
+    let counts = !declines(earlier);
     if counts {
         count.store(earlier.wrapping_add(1), Relaxed);
     }
@@ -62,11 +68,12 @@ pub struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     #[inline(always)]
-    pub fn this_thread(shared: &'a Shared) -> Self {
+    pub fn this_thread(process: &'static Process) -> Self {
+        let shared = &process.header.calls;
         LOCAL.with(|local| {
             // After a fork, the lane that the thread remembers was in its parent's memory.
             if shared.owners[local.lane.get() % LANES].load(Relaxed) != local.tid.get() {
-                claim(shared, local);
+                claim(process, local);
             }
             let index = local.lane.get() % LANES;
             Self {
@@ -121,8 +128,8 @@ impl Drop for Correlation {
 }
 
 #[cold]
-fn claim(shared: &Shared, local: &Local) {
-    let tid = thread::id();
+fn claim(process: &'static Process, local: &Local) {
+    let (shared, tid) = (&process.header.calls, thread::id());
     let take = |&index: &usize| {
         let owner = &shared.owners[index];
         owner.load(Relaxed) == 0 && owner.compare_exchange(0, tid, Acquire, Relaxed).is_ok()
@@ -132,6 +139,8 @@ fn claim(shared: &Shared, local: &Local) {
         COMMON_LANE
     });
     shared.lanes_used.fetch_max(index as u32 + 1, Relaxed);
+    let own = (index != COMMON_LANE).then_some((process, &shared.lanes[index]));
+    local.own.set(own);
     local.lane.set(index);
     local.tid.set(tid);
 }

@@ -21,7 +21,7 @@ use crate::process::{self, Process};
 
 /// A thread's first calls of a hot function are all timed, and then one in this many. It is prime,
 /// so that a loop with a period of its own is sampled fairly.
-const SAMPLE_PERIOD: u64 = 61;
+const SAMPLE_PERIOD: u64 = 251;
 
 /// Counts a hot call that is to be neither timed nor recorded. False if it needs [`trace`].
 #[inline(always)]
@@ -29,7 +29,7 @@ fn only_count(function: FunctionId) -> bool {
     process::active().is_some_and(|process| {
         let shared = &process.header.calls;
         shared.depths[usize::from(function.0)].load(Relaxed) == depth::COUNTED
-            && lane::count_unless(shared, function, is_sampled)
+            && lane::count_unless(process, function, is_sampled)
     })
 }
 
@@ -44,7 +44,7 @@ fn trace(function: &Function, arguments: &[u64], forward: impl Fn() -> u64 + Cop
     if depth == depth::IGNORED {
         return forward();
     }
-    let caller = Caller::this_thread(shared);
+    let caller = Caller::this_thread(process);
     // Counted first, so that a call that never returns is counted too.
     let earlier = caller.count(function.id);
     let _waiting = (caller.own_lane())
@@ -65,7 +65,8 @@ fn trace(function: &Function, arguments: &[u64], forward: impl Fn() -> u64 + Cop
 
 #[inline(always)]
 fn is_sampled(earlier: u64) -> bool {
-    earlier < SAMPLE_PERIOD || earlier.is_multiple_of(SAMPLE_PERIOD)
+    // In 32 bits this is one multiplication.
+    earlier < SAMPLE_PERIOD || (earlier as u32).is_multiple_of(SAMPLE_PERIOD as u32)
 }
 
 fn time(shared: &Shared, function: &Function, forward: impl Fn() -> u64) -> u64 {

@@ -1,8 +1,8 @@
 //! One entry point for each function of the catalogue.
 //!
 //! Every argument travels in one register or stack word, so wrappers differ only in how many words
-//! they pass on. The six registers are always passed; stack words never beyond the function's own,
-//! since a callee may overwrite them.
+//! they pass on. Spare registers may be passed; stack words never beyond the function's own, since
+//! a callee may overwrite them.
 
 #![expect(unsafe_code, reason = "calls what a table's slot held")]
 
@@ -10,7 +10,7 @@ use std::mem::transmute;
 
 use tracer_common::catalogue::{COUNT, Class, FUNCTIONS, FunctionId, Kind, MAX_ARGUMENTS};
 
-use crate::table;
+use crate::{hooks, table};
 
 macro_rules! word {
     ($argument:ident) => {
@@ -27,22 +27,25 @@ macro_rules! wrappers {
 
             pub extern "C-unwind" fn entry<const ID: u16>($($argument: u64),*) -> u64 {
                 if const { is_plain_and_hot(ID) } && crate::api_trace::only_count(FunctionId(ID)) {
+                    // A hook that is named here is inlined, and shares our look-up of the thread.
+                    let hook = const { hooks::of(FunctionId(ID)) };
+                    let inner = hook.unwrap_or_else(|| table::inner(FunctionId(ID)) as _);
                     // SAFETY: as in `traced`.
-                    return unsafe { transmute::<usize, Forward>(table::inner(FunctionId(ID)))($($argument),*) };
+                    return unsafe { transmute::<*const (), Forward>(inner)($($argument),*) };
                 }
-                traced(FunctionId(ID), &[$($argument),*])
+                traced($($argument,)* FunctionId(ID))
             }
 
             #[inline(never)]
-            fn traced(id: FunctionId, arguments: &[u64; [$(stringify!($argument)),*].len()]) -> u64 {
+            #[allow(clippy::too_many_arguments, reason = "as many as the runtime's function has")]
+            fn traced($($argument: u64,)* id: FunctionId) -> u64 {
                 let forward = || {
-                    let [$($argument),*] = *arguments;
                     // SAFETY: a wrapper is in a slot only once `inner` is a function for that slot,
                     // and these are the words that its caller passed.
                     unsafe { transmute::<usize, Forward>(table::inner(id))($($argument),*) }
                 };
                 match id.function() {
-                    Some(function) => crate::api_trace::trace(function, arguments, forward),
+                    Some(function) => crate::api_trace::trace(function, &[$($argument),*], forward),
                     None => forward(),
                 }
             }
@@ -51,6 +54,7 @@ macro_rules! wrappers {
 }
 
 wrappers! {
+    two(a b);
     six(a b c d e f);
     seven(a b c d e f g);
     eight(a b c d e f g h);
@@ -73,7 +77,8 @@ const fn entry<const ID: u16>() -> Option<*const ()> {
         return None;
     }
     Some(match FUNCTIONS[id].arguments.len() {
-        ..=6 => six::entry::<ID> as _,
+        ..=2 => two::entry::<ID> as _,
+        3..=6 => six::entry::<ID> as _,
         7 => seven::entry::<ID> as _,
         8 => eight::entry::<ID> as _,
         9 => nine::entry::<ID> as _,

@@ -53,15 +53,20 @@ fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+#[inline(always)]
+pub fn are_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
 #[inline]
 fn while_on<T>(work: impl FnOnce(&mut Collection) -> T) -> Option<T> {
-    IS_ON.load(Relaxed).then(|| {
+    are_on().then(|| {
         let _errno = KeptErrno::new();
         state().collection.as_mut().map(work)
     })?
 }
 
-#[inline]
+#[inline(never)]
 pub fn before_reserve(process: &Process, queue: &Queue, slots: u64) {
     if while_on(|collection| collection.before_reserve(process, queue, slots, None)) == Some(false)
     {

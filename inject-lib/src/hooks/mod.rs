@@ -32,9 +32,9 @@ fn while_timing<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
 macro_rules! hooks {
     ($($module:ident::$hook:ident: $($name:ident)*;)*) => {
         /// Our hook for a function, if it has one.
-        pub fn of(function: FunctionId) -> Option<usize> {
-            $($(if function == id!($name) {
-                return Some($module::$hook::<{ id!($name).0 }> as *const () as usize);
+        pub const fn of(function: FunctionId) -> Option<*const ()> {
+            $($(if function.0 == id!($name).0 {
+                return Some($module::$hook::<{ id!($name).0 }> as *const ());
             })*)*
             None
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{forward, while_timing};
 use crate::hsa::SUCCESS;
 use crate::queue::{self, Queue};
-use crate::{counters, guard, sys, timing};
+use crate::{counters, process, sys, timing};
 
 pub extern "C-unwind" fn create<const ID: u16>(
     agent: u64,
@@ -56,19 +56,27 @@ pub extern "C-unwind" fn set_profiling<const ID: u16>(address: u64, enable: u64)
 }
 
 #[inline(always)]
-fn before_reserving(address: u64, slots: u64) -> Option<&'static Queue> {
-    while_timing(|process| {
-        queue::named(process, address).inspect(|it| counters::before_reserve(process, it, slots))
-    })?
-}
-
 pub extern "C-unwind" fn add_write_index<const ID: u16>(address: u64, slots: u64) -> u64 {
     let queue = before_reserving(address, slots);
     let first = forward::<ID, _>([address, slots]);
     if let Some(queue) = queue {
-        guard(|| timing::reserved(queue, first..first.wrapping_add(slots)));
+        timing::reserved(queue, first..first.wrapping_add(slots));
     }
     first
+}
+
+#[inline(always)]
+fn before_reserving(address: u64, slots: u64) -> Option<&'static Queue> {
+    let queue = timing::last_queue(address);
+    let queue = queue.filter(|_| process::timing().is_some() && !counters::are_on());
+    queue.or_else(|| before_reserving_in_full(address, slots))
+}
+
+#[inline(never)]
+fn before_reserving_in_full(address: u64, slots: u64) -> Option<&'static Queue> {
+    while_timing(|process| {
+        queue::named(process, address).inspect(|it| counters::before_reserve(process, it, slots))
+    })?
 }
 
 /// A packet of the counters' that is put ahead of this makes it fail once, as another thread's
@@ -77,7 +85,7 @@ pub extern "C-unwind" fn swap_write_index<const ID: u16>(address: u64, old: u64,
     let queue = before_reserving(address, new.wrapping_sub(old));
     let found = forward::<ID, _>([address, old, new]);
     if let Some(queue) = queue.filter(|_| found == old) {
-        guard(|| timing::reserved(queue, old..new));
+        timing::reserved(queue, old..new);
     }
     found
 }

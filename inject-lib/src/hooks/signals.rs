@@ -6,18 +6,36 @@ use tracer_common::hsa::signal::{KIND, QUEUE, is_doorbell};
 
 use super::{forward, while_timing};
 use crate::timing::{self, Batch, Occasion};
-use crate::{counters, queue, sys};
+use crate::{counters, process, queue, sys};
 
+#[inline(always)]
 pub extern "C-unwind" fn store<const ID: u16>(signal: u64, value: u64) -> u64 {
+    if let Some(process) = process::timing()
+        && let Some(address) = doorbell_queue(signal)
+        && let Some(queue) = timing::last_queue(address)
+        && timing::time_lone_dispatch(process, queue, value)
+    {
+        return forward::<ID, _>([signal, value]);
+    }
+    store_in_full::<ID>(signal, value)
+}
+
+#[inline(always)]
+fn doorbell_queue(signal: u64) -> Option<u64> {
+    // SAFETY: the runtime is about to read this signal too.
+    let field = |offset| unsafe { sys::word(signal + offset as u64) }.load(Relaxed);
+    (signal != 0 && is_doorbell(field(KIND) as i64)).then(|| field(QUEUE))
+}
+
+#[inline(never)]
+fn store_in_full<const ID: u16>(signal: u64, value: u64) -> u64 {
     let mut batch = Batch::default();
     let rung = while_timing(|process| {
-        // SAFETY: the runtime is about to read this signal too.
-        let field = |offset| unsafe { sys::word(signal + offset as u64) }.load(Relaxed);
-        if signal == 0 || !is_doorbell(field(KIND) as i64) {
+        let Some(address) = doorbell_queue(signal) else {
             timing::settle(process, signal, Occasion::Changed);
             return None;
-        }
-        let queue = queue::named(process, field(QUEUE))?;
+        };
+        let queue = queue::named(process, address)?;
         timing::before_doorbell(process, queue, value, &mut batch);
         Some(queue)
     });

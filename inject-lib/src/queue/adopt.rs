@@ -112,6 +112,8 @@ fn prepare(
     queue.ring.store(fields.ring, Relaxed);
     queue.slots.store(fields.slots.into(), Relaxed);
     queue.packets.store(0, Relaxed);
+    queue.regular_tid.store(0, Relaxed);
+    queue.regular_packets.store(0, Relaxed);
     queue.rung_until.store(0, Relaxed);
 
     let (object, is_new) = (object_words(fields.doorbell), agent.is_some());

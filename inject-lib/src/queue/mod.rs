@@ -7,7 +7,7 @@ mod device_ring;
 pub mod profiling;
 mod read_back;
 
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 
 use tracer_common::hsa::queue as layout;
 use tracer_common::record::NONE;
@@ -48,6 +48,9 @@ pub struct Queue {
     first_index: AtomicU64,
     /// Packets since then that a hook has seen, or that we appended.
     packets: AtomicU64,
+    /// The first thread to launch here counts its own, which needs no locked instruction.
+    regular_tid: AtomicU32,
+    regular_packets: AtomicU64,
     /// The end of the last batch, or zero. Threads may set it out of order.
     pub rung_until: AtomicU64,
     pub cells: Cells,
@@ -62,6 +65,11 @@ impl Queue {
     #[inline]
     pub fn address(&self) -> u64 {
         self.address.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn is_live_at(&self, address: u64) -> bool {
+        address != 0 && self.live_address.load(Acquire) == address
     }
 
     #[inline]
@@ -117,13 +125,28 @@ impl Queue {
     }
 
     pub fn packets(&self) -> u64 {
-        self.packets.load(Relaxed)
+        self.packets.load(Relaxed) + self.regular_packets.load(Relaxed)
     }
 
     /// Gives the count before.
     #[inline]
     pub fn note_seen(&self, packets: u64) -> u64 {
         self.packets.fetch_add(packets, Relaxed)
+    }
+
+    /// Gives a count before, of this thread's packets at least.
+    #[inline(always)]
+    pub fn note_one_seen(&self, tid: u32) -> u64 {
+        let regular_tid = self.regular_tid.load(Relaxed);
+        if regular_tid == tid {
+            let before = self.regular_packets.load(Relaxed);
+            self.regular_packets.store(before.wrapping_add(1), Relaxed);
+            return before;
+        }
+        if regular_tid == 0 {
+            let _ = self.regular_tid.compare_exchange(0, tid, Relaxed, Relaxed);
+        }
+        self.note_seen(1)
     }
 
     pub fn note_appended(&self, packets: u64) {
@@ -150,7 +173,7 @@ impl Queue {
     pub fn slot(&self, index: u64) -> &[AtomicU64; 8] {
         let ring = self.ring.load(Relaxed) as *const [AtomicU64; 8];
         // SAFETY: the ring has that many slots, and lives as long as the queue.
-        unsafe { &*ring.add((index & (self.slots() - 1)) as usize) }
+        unsafe { &*ring.add((index & self.slots().wrapping_sub(1)) as usize) }
     }
 
     #[inline]
@@ -202,7 +225,7 @@ impl Queues {
 
     #[inline]
     pub fn live_at(&self, address: u64) -> Option<&Queue> {
-        let is_it = |queue: &&Queue| address != 0 && queue.live_address.load(Acquire) == address;
+        let is_it = |queue: &&Queue| queue.is_live_at(address);
         let hint = &self.hints[sys::spread(address, HINT_BITS)];
         let hinted = self.entries.get(usize::from(hint.load(Relaxed)));
         hinted.filter(is_it).or_else(|| {
@@ -229,6 +252,7 @@ impl Queues {
         queue.address.store(fields.as_ptr() as u64, Relaxed);
         queue.ring.store(ring.as_ptr() as u64, Relaxed);
         queue.slots.store(slots as u64, Relaxed);
+        queue.live_address.store(fields.as_ptr() as u64, Relaxed);
         queue.serial.store(1, Relaxed);
         queue.may_write.store(true, Relaxed);
         queue.cells.assign(0, slots as u32);

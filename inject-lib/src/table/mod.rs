@@ -71,7 +71,8 @@ fn install_functions(tables: &Tables, wanted: &[Table], extensions: bool) {
             let Some(address) = slot.and_then(|slot| found.slot_address(slot as u64)) else {
                 continue;
             };
-            let (index, hook) = (usize::from(function.id.0), hooks::of(function.id));
+            let index = usize::from(function.id.0);
+            let hook = hooks::of(function.id).map(|hook| hook as usize);
             let ours = api_trace::wrapper(function.id).or(hook).unwrap_or(0);
             let link = |next| INNER[index].store(hook.unwrap_or(next), Release);
             take_slot(tables, index, address, ours, link);

@@ -10,16 +10,11 @@ use tracer_common::shared::mode;
 
 use super::borrowed::{self, Occasion};
 use super::cells::Place;
-use super::harvest;
 use super::reservations::{self, Held};
+use super::{cost, harvest};
 use crate::process::Process;
 use crate::queue::Queue;
 use crate::{api_trace, counters, names, sys, thread};
-
-/// The hook times itself once in this many packets: a prime, so as to keep step with nothing.
-const SAMPLED_PACKETS: u64 = 127;
-/// A longer sample was preempted, or took the slow path.
-const LONGEST_SAMPLE_TICKS: u64 = 5_000;
 
 /// The consecutive packets that a doorbell publishes.
 #[derive(Default)]
@@ -36,7 +31,7 @@ pub struct Batch {
 }
 
 /// Leaves the last batch in `batch`: a thread that reserved in several steps may have more.
-#[inline(always)]
+#[inline]
 pub fn before_doorbell(process: &Process, queue: &Queue, rung: u64, batch: &mut Batch) {
     let held = reservations::ring_each(queue, |slots| {
         let published = published(queue, &slots, rung);
@@ -124,15 +119,7 @@ fn take(
     }
     walk.report_submit();
     queue.rung_until.store(slots.end, Relaxed);
-    if queue.note_seen(packets) % SAMPLED_PACKETS + packets >= SAMPLED_PACKETS {
-        note_cost(process, packets, process.now().saturating_sub(submit));
-    }
-}
-
-#[cold]
-fn note_cost(process: &Process, packets: u64, ticks: u64) {
-    let scaled = (ticks / packets).min(LONGEST_SAMPLE_TICKS) * packets.max(SAMPLED_PACKETS);
-    process.header.totals.added_ticks.fetch_add(scaled, Relaxed);
+    cost::sample_if_due(process, queue.note_seen(packets), packets, submit);
 }
 
 /// The first and last packets that take a signal, whose times are the submit's.
@@ -191,7 +178,7 @@ impl Walk<'_> {
         let flags = flags | if contested { flags::CONTESTED } else { 0 };
         let work = Work {
             kernel: kernel.unwrap_or(UNKNOWN_KERNEL),
-            detail: [packet.0[0], packet.0[1], packet.0[2], packet.0[3]],
+            detail: packet.shape(),
             signal,
             ..self.work
         };
@@ -329,7 +316,7 @@ impl Walk<'_> {
             return self.report_untimed(index, flags, work);
         };
         let mut seen = place.cell.state();
-        if seen.phase() != Phase::New && seen.index() >= State::new(index, 0, Phase::New).index() {
+        if seen.has_reached(index) {
             // Another thread rang this packet too, and came first.
             return;
         }
@@ -349,9 +336,7 @@ impl Walk<'_> {
             let phase = if is_lent { Phase::Lent } else { Phase::Watched };
             place.cell.publish(state(phase), work, 0);
         }
-        if let Some(next) = cells.get(process, index + 2) {
-            sys::prefetch(next.cell);
-        }
+        place.prefetch_later();
     }
 
     /// If this thread stalled before the swap, it may have hit a later packet. That one then

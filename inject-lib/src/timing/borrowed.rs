@@ -51,8 +51,8 @@ pub enum Occasion {
 impl Borrowed {
     pub fn new() -> Self {
         Self {
-            entries: sys::zeroed_words((BUCKET_ENTRIES << BUCKET_BITS) + BUCKET_ENTRIES),
-            pages: sys::zeroed_words(1 << PAGE_BITS),
+            entries: sys::zeroed_words::<{ (BUCKET_ENTRIES << BUCKET_BITS) + BUCKET_ENTRIES }>(),
+            pages: sys::zeroed_words::<{ 1 << PAGE_BITS }>(),
             being_read: AtomicU64::new(0),
         }
     }

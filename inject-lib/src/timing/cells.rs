@@ -14,10 +14,12 @@ use tracer_common::shared::{CHUNK_BYTES, CHUNK_CELLS, MAX_CHUNKS};
 use crate::hsa::SUCCESS;
 use crate::process::Process;
 use crate::runtime::Runtime;
+use crate::sys;
 
 /// Two cells a slot, for the largest queue that ROCr makes.
 const QUEUE_CHUNKS: usize = 128;
 
+const PREFETCHED_AHEAD: usize = 4;
 const CELL_BYTES: u64 = size_of::<Cell>() as u64;
 
 #[derive(Default)]
@@ -59,15 +61,21 @@ impl Place {
         Self { number, cell }
     }
 
+    /// Readies the cell of a packet soon to come. Beyond the chunk's end, that is wasted but harmless.
+    #[inline]
+    pub fn prefetch_later(self) {
+        sys::prefetch(std::ptr::from_ref(self.cell).wrapping_add(PREFETCHED_AHEAD));
+    }
+
     #[inline]
     pub fn queue_id(self, process: &Process) -> u64 {
         process.header.chunk_queues[self.number as usize / CHUNK_CELLS].load(Relaxed)
     }
 
     /// The signal to lend, and the GPU's address for it.
-    #[inline]
+    #[inline(always)]
     pub fn signal(self, process: &Process) -> Option<(&Signal, u64)> {
-        let pin = &process.pins.0[self.number as usize / CHUNK_CELLS];
+        let pin = process.pins.0.get(self.number as usize / CHUNK_CELLS)?;
         let base = Some(pin.gpu_address.load(Acquire)).filter(|&base| base != 0)?;
         let address = base + u64::from(self.number) % CHUNK_CELLS as u64 * CELL_BYTES;
         if pin.elsewhere.load(Relaxed) {
@@ -123,7 +131,7 @@ impl Cells {
         &self.chunks[(index & self.mask.load(Relaxed)) as usize / CHUNK_CELLS % QUEUE_CHUNKS]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, process: &Process, index: u64) -> Option<Place> {
         let chunk = u32::from(self.chunk_of(index).load(Acquire)).checked_sub(1)?;
         let number = chunk * CHUNK_CELLS as u32 + index as u32 % CHUNK_CELLS as u32;

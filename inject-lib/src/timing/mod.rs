@@ -5,7 +5,9 @@ mod batch;
 mod borrowed;
 mod cells;
 mod copies;
+mod cost;
 mod harvest;
+mod lone;
 mod reservations;
 
 pub use self::batch::{Batch, before_doorbell, has_dispatch_body, read_packet};
@@ -13,7 +15,8 @@ pub use self::borrowed::{Borrowed, Occasion, settle};
 pub use self::cells::{Cells, Pins, prepare_ahead};
 pub use self::copies::{Copies, Transfer};
 pub use self::harvest::{Harvest, discard_all, give_up_on, give_up_on_all};
-pub use self::reservations::reserved;
+pub use self::lone::time_lone_dispatch;
+pub use self::reservations::{forget_reservations, last_queue, reserved};
 
 #[cfg(test)]
 mod tests;

@@ -16,33 +16,61 @@ struct Reservation {
     end: u64,
 }
 
+/// In this order, a launch touches one cache line of it.
+#[repr(C)]
 struct Reservations {
+    /// The queue on which this thread last reserved, and its serial then.
+    last_queue: Option<&'static Queue>,
+    last_serial: u64,
+    length: usize,
     /// Oldest first.
     list: [Reservation; CAPACITY],
-    length: usize,
-    /// The queue on which this thread last reserved.
-    last_serial: u64,
 }
 
 thread_local! {
     static RESERVATIONS: RefCell<Reservations> = const {
         let none = Reservation { serial: 0, first: 0, end: 0 };
-        RefCell::new(Reservations { list: [none; CAPACITY], length: 0, last_serial: 0 })
+        RefCell::new(Reservations { list: [none; CAPACITY], length: 0, last_queue: None, last_serial: 0 })
     };
 }
 
 /// Does nothing when called from a signal handler that interrupted it.
-#[inline]
+#[inline(always)]
 fn with<T>(work: impl FnOnce(&mut Reservations) -> T) -> Option<T> {
     RESERVATIONS.with(|all| Some(work(&mut *all.try_borrow_mut().ok()?)))
 }
 
-#[inline]
-pub fn reserved(queue: &Queue, slots: Range<u64>) {
-    let serial = queue.serial();
+#[inline(always)]
+pub fn reserved(queue: &'static Queue, slots: Range<u64>) {
     if !slots.is_empty() {
-        with(|all| all.add(serial, slots));
+        with(|all| all.add(queue, slots));
     }
+}
+
+/// The queue at this address, if this thread's last reservation was on it.
+#[inline(always)]
+pub fn last_queue(address: u64) -> Option<&'static Queue> {
+    let (queue, serial) = with(|all| Some((all.last_queue?, all.last_serial)))??;
+    (queue.is_live_at(address) && queue.serial() == serial).then_some(queue)
+}
+
+/// For the one thread of a forked child, whose queues were its parent's.
+pub fn forget_reservations() {
+    with(|all| (all.length, all.last_queue, all.last_serial) = (0, None, 0));
+}
+
+/// Whether that one slot is all that this thread has reserved.
+#[inline(always)]
+pub fn is_only(queue: &Queue, index: u64) -> bool {
+    let only = with(|all| (all.length == 1).then_some(all.list[0])).flatten();
+    only.is_some_and(|it| {
+        (it.serial, it.first, it.end.wrapping_sub(it.first)) == (queue.serial(), index, 1)
+    })
+}
+
+#[inline(always)]
+pub fn spend_only() {
+    with(|all| all.length = 0);
 }
 
 /// What a thread has reserved on a queue.
@@ -83,9 +111,19 @@ pub fn ring_each(queue: &Queue, mut ring: impl FnMut(Range<u64>) -> u64) -> Held
 }
 
 impl Reservations {
-    #[inline]
-    fn add(&mut self, serial: u64, Range { start: first, end }: Range<u64>) {
-        self.last_serial = serial;
+    #[inline(always)]
+    fn add(&mut self, queue: &'static Queue, Range { start: first, end }: Range<u64>) {
+        let serial = queue.serial();
+        (self.last_queue, self.last_serial) = (Some(queue), serial);
+        if self.length == 0 {
+            (self.list[0], self.length) = (Reservation { serial, first, end }, 1);
+        } else {
+            crate::guard(|| self.add_another(serial, first, end));
+        }
+    }
+
+    #[inline(never)]
+    fn add_another(&mut self, serial: u64, first: u64, end: u64) {
         let mut earlier = self.list[..self.length].iter_mut().rev();
         match earlier.find(|earlier| earlier.serial == serial) {
             Some(earlier) if earlier.end == first => earlier.end = end,

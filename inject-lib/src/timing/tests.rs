@@ -1,5 +1,6 @@
 //! The packet rewriter, on a queue in plain memory that holds arbitrary packets.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use proptest::collection::vec;
@@ -17,6 +18,7 @@ use crate::process::Process;
 const SLOTS: u64 = 16;
 /// Where the GPU would see the cells.
 const PINNED: u64 = 0x7000_0000;
+const KNOWN_KERNEL: u64 = 0x5000_0000;
 
 fn packet() -> impl Strategy<Value = Packet> {
     let header = (0..7_u64, 0..6_u64).prop_map(|(kind, format)| kind | format << 16);
@@ -26,7 +28,9 @@ fn packet() -> impl Strategy<Value = Packet> {
         (1..4096_u64).prop_map(|it| it * 64),
         1 << 47..u64::MAX
     ];
-    (header, any::<[u64; 8]>(), signal).prop_map(|(header, mut words, signal)| {
+    let kernel = prop_oneof![Just(KNOWN_KERNEL), any::<u64>()];
+    (header, any::<[u64; 8]>(), kernel, signal).prop_map(|(header, mut words, kernel, signal)| {
+        words[4] = kernel;
         words[0] = words[0] & !0xff_00ff | header;
         words[SIGNAL_WORD] = signal;
         Packet(words)
@@ -40,13 +44,19 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
     let ring: Vec<AtomicU64> = (0..8 * SLOTS).map(|_| AtomicU64::new(0)).collect();
     let queue = process.queues.of_memory(&fields, &ring);
     queue.cells.pretend_pinned(process, PINNED);
+    process.kernels.set(KNOWN_KERNEL, 1);
+    let lone_dispatches = Cell::new(0);
 
     let config = Config {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
+        cases: 1000,
         ..Config::default()
     };
-    let cases = (vec(packet(), SLOTS as usize), 1..=SLOTS);
+    let cases = (
+        vec(packet(), SLOTS as usize),
+        prop_oneof![Just(1), 1..=SLOTS],
+    );
     let result = TestRunner::new(config).run(&cases, |(packets, count)| {
         let first = queue.write_index();
         fields[layout::READ_INDEX / 8].store(first, Relaxed);
@@ -57,7 +67,13 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
         }
         // The slots beyond `count` are another thread's.
         reserved(queue, first..first + count);
-        before_doorbell(process, queue, first + count - 1, &mut Batch::default());
+        let (rung, seen_before) = (first + count - 1, queue.packets());
+        if time_lone_dispatch(process, queue, rung) {
+            lone_dispatches.update(|count| count + 1);
+        }
+        // This has nothing left to do if the short path has taken the packet.
+        before_doorbell(process, queue, rung, &mut Batch::default());
+        prop_assert_eq!(queue.packets() - seen_before, count);
 
         let mut dispatches = Vec::new();
         for (index, before) in (first..).zip(&packets) {
@@ -82,6 +98,7 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
         Ok(())
     });
     result.unwrap();
+    assert!(lone_dispatches.get() > 0);
 }
 
 fn reported_dispatches(process: &Process) -> Vec<u64> {

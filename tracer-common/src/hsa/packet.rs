@@ -69,6 +69,12 @@ impl Packet {
         }
     }
 
+    /// The words that hold a dispatch's header, sizes and segments.
+    #[inline]
+    pub const fn shape(&self) -> [u64; 4] {
+        [self.0[0], self.0[1], self.0[2], self.0[3]]
+    }
+
     #[inline]
     pub const fn has_barrier_bit(&self) -> bool {
         self.header() & BARRIER_BIT != 0

@@ -92,6 +92,10 @@ impl Context {
         }
     }
 
+    pub(super) fn filters_kernels(&self) -> bool {
+        self.filter.is_some()
+    }
+
     fn matches(&self, kernel: &Kernel) -> bool {
         let matches = |it: &Regex| it.is_match(&kernel.name) || it.is_match(&kernel.symbol);
         self.filter.as_ref().is_none_or(matches)
