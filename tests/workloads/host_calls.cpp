@@ -28,6 +28,17 @@ static void signals(void) {
     }
 }
 
+// ROCr gives these two functions the same code.
+static void stores(void) {
+    hsa_signal_t signal;
+    CHECK(hsa_amd_signal_create, 0, 0, NULL, HSA_AMD_SIGNAL_AMD_GPU_ONLY, &signal);
+    for (struct loop loop = loop_of(option("n", 1)); next(&loop);) {
+        CALL(hsa_signal_store_screlease, signal, loop.turn);
+        if (loop.turn % 3 == 0) CALL(hsa_signal_silent_store_screlease, signal, loop.turn);
+    }
+    CHECK(hsa_signal_destroy, signal);
+}
+
 // The exception passes through the runtime.
 static void throw_from_callback(void) {
     try {
@@ -85,7 +96,7 @@ int main(int argc, char **argv) {
     static const struct step steps[] = {
         {"query", query},       {"fail", fail},       {"signals", signals}, {"throw", throw_from_callback},
         {"await", await},       {"release", release}, {"end", end},         {"helpers", helpers},
-        {"allocate", allocate}, {"calls", result_calls},
+        {"allocate", allocate}, {"stores", stores},   {"calls", result_calls},
     };
     start_runtime();
     run_steps(argc, argv, steps, LENGTH(steps));

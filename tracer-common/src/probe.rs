@@ -22,7 +22,18 @@ pub struct Settings {
     pub whole_machine: u32,
     /// [`Control::inside`] for a process that has no control yet.
     pub inside: u32,
+}
+
+/// What hsatop finds out about the kernel while the programs load.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Layout {
     pub offsets: Offsets,
+    /// How deep hsatop's pid namespace lies. A search for it in every program is more than the
+    /// verifier of Linux 6.1 can follow.
+    pub namespace_level: u32,
+    /// The device of that namespace's inode, or 0 until the level is known.
+    pub namespace_device: u32,
 }
 
 /// Where the running kernel keeps the fields that the programs read, as `struct_field`.
@@ -44,8 +55,9 @@ pub struct Offsets {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Cookie {
+    /// Below 4096.
     pub function: u16,
-    pub flags: u16,
+    pub flags: u32,
     /// What one hit adds to the target's time.
     pub cost_ns: u16,
     /// Below 64, and different for any two links that can see the same call.
@@ -56,44 +68,47 @@ pub struct Cookie {
 
 impl Cookie {
     /// Count and time the call.
-    pub const COUNT: u16 = 1 << 0;
+    pub const COUNT: u32 = 1 << 0;
     /// Send a record, to become a single event.
-    pub const REPORT: u16 = 1 << 1;
+    pub const REPORT: u32 = 1 << 1;
     /// Send a record whatever else applies.
-    pub const MEMORY: u16 = 1 << 2;
+    pub const MEMORY: u32 = 1 << 2;
     /// Send the caller's stack with it.
-    pub const STACK: u16 = 1 << 3;
+    pub const STACK: u32 = 1 << 3;
     /// It is `hsa_init`: announce its entry, and send a record.
-    pub const INIT: u16 = 1 << 4;
+    pub const INIT: u32 = 1 << 4;
     /// The return is probed too.
-    pub const RETURNS: u16 = 1 << 5;
-    pub const STATUS: u16 = 1 << 6;
+    pub const RETURNS: u32 = 1 << 5;
+    pub const STATUS: u32 = 1 << 6;
     /// inject-lib counts it where [`Control::inside`] is set.
-    pub const HOOKED: u16 = 1 << 7;
+    pub const HOOKED: u32 = 1 << 7;
     /// Ignore it unless this link is among [`Control::windows`].
-    pub const WINDOW: u16 = 1 << 8;
+    pub const WINDOW: u32 = 1 << 8;
     /// The probe is on the function behind the API table, which the runtime also calls itself.
-    pub const BEHIND_TABLE: u16 = 1 << 9;
+    pub const BEHIND_TABLE: u32 = 1 << 9;
     /// Its cost goes to [`HOT`]; else to [`BUSY`] in a window, and to [`RARE`] outside one.
-    pub const HOT: u16 = 1 << 10;
+    pub const HOT: u32 = 1 << 10;
     /// It has more than six arguments.
-    pub const STACK_ARGUMENTS: u16 = 1 << 11;
+    pub const STACK_ARGUMENTS: u32 = 1 << 11;
     /// How it moves a queue's write index: by its second argument,
-    pub const ADDS_PACKETS: u16 = 1 << 12;
+    pub const ADDS_PACKETS: u32 = 1 << 12;
     /// from its second argument to its third,
-    pub const SWAPS_PACKETS: u16 = 1 << 13;
+    pub const SWAPS_PACKETS: u32 = 1 << 13;
     /// or to its second argument.
-    pub const STORES_PACKETS: u16 = 1 << 14;
+    pub const STORES_PACKETS: u32 = 1 << 14;
     /// It is no function, but a [`FaultMessage`].
-    pub const FAULT: u16 = 1 << 15;
+    pub const FAULT: u32 = 1 << 15;
+    /// The probe is on another function's export, which leads to the same code behind the table.
+    /// The call that is about to arrive there is not one of this function.
+    pub const TWIN: u32 = 1 << 16;
 
-    pub const fn has(self, flags: u16) -> bool {
+    pub const fn has(self, flags: u32) -> bool {
         self.flags & flags != 0
     }
 
     pub const fn pack(self) -> u64 {
         self.function as u64
-            | (self.flags as u64) << 16
+            | (self.flags as u64) << 12
             | (self.cost_ns as u64) << 32
             | (self.link as u64) << 48
             | (self.output as u64) << 56
@@ -101,8 +116,8 @@ impl Cookie {
 
     pub const fn unpack(word: u64) -> Self {
         Self {
-            function: word as u16,
-            flags: (word >> 16) as u16,
+            function: word as u16 & 0xfff,
+            flags: word as u32 >> 12,
             cost_ns: (word >> 32) as u16,
             link: (word >> 48) as u8,
             output: (word >> 56) as u8,
@@ -293,7 +308,8 @@ impl FaultMessage {
 }
 
 const _: () = {
-    assert!(size_of::<Settings>() == 12 + 36);
+    assert!(size_of::<Layout>() == 36 + 8);
+    assert!(MAX_FUNCTIONS <= 4096);
     assert!(size_of::<Control>() == 72);
     assert!(size_of::<Usage>() == 96 + MAX_FUNCTIONS);
     assert!(size_of::<Frame>() == 24 + 8 * MAX_ARGUMENTS);

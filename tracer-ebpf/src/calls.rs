@@ -60,11 +60,14 @@ fn enter(context: &ProbeContext) -> Option<()> {
         return None;
     }
     let key = frame_key(thread, cookie, registers.rsp);
-    if is_repeat(&key, cookie) {
+    let is_twin = cookie.has(Cookie::TWIN);
+    if !is_twin && is_repeat(&key, cookie) {
         return None;
     }
     let mut flags = cookie.flags;
     if cookie.has(Cookie::HOOKED) && is_counted_inside(&control) {
+        // A hook now stands between a twin's export and the code.
+        (!is_twin).then_some(())?;
         flags &= !(Cookie::COUNT | Cookie::REPORT);
     }
     if flags & Cookie::COUNT != 0 {
@@ -78,9 +81,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
     }
     let frame = Frame {
         arguments: arguments(cookie, registers),
-        links: link_bit(cookie),
+        // With none, every link takes the call for one that another has seen.
+        links: if is_twin { 0 } else { link_bit(cookie) },
         pid: thread.pid,
-        flags: flags.into(),
+        flags,
         start_ns: kernel::now_ns(),
     };
     let _ = FRAMES.insert(&key, &frame, 0);
@@ -102,7 +106,7 @@ fn leave(context: &RetProbeContext) -> Option<()> {
     if cookie.has(Cookie::WINDOW) && frame.links & link_bit(cookie) == 0 {
         return None;
     }
-    let flags = frame.flags as u16;
+    let flags = frame.flags;
     let status = registers.rax as u32;
     let failed = cookie.has(Cookie::STATUS) && is_failure(status);
     if flags & Cookie::COUNT != 0 {
@@ -185,7 +189,7 @@ fn is_repeat(key: &FrameKey, cookie: Cookie) -> bool {
     };
     // The thread can be preempted between two links for any length of time.
     let is_open =
-        (frame.flags as u16 | cookie.flags) & (Cookie::RETURNS | Cookie::WINDOW) == Cookie::RETURNS;
+        (frame.flags | cookie.flags) & (Cookie::RETURNS | Cookie::WINDOW) == Cookie::RETURNS;
     let is_current = is_open || kernel::now_ns() - frame.start_ns < SAME_CALL_NS;
     let repeat = frame.links & link_bit(cookie) == 0 && is_current;
     frame.links |= link_bit(cookie);
@@ -272,7 +276,7 @@ fn arguments(cookie: Cookie, r: &pt_regs) -> [u64; MAX_ARGUMENTS] {
 
 #[inline(always)]
 fn report(frame: &Frame, header: Header, result: u64, output: u64) {
-    let is_memory = frame.flags as u16 & Cookie::MEMORY != 0;
+    let is_memory = frame.flags & Cookie::MEMORY != 0;
     let room = if is_memory {
         ROOM_FOR_MEMORY
     } else {
@@ -286,7 +290,7 @@ fn report(frame: &Frame, header: Header, result: u64, output: u64) {
         add(&mut usage.lost_memory, is_memory.into());
         add(
             &mut usage.lost_calls,
-            (frame.flags as u16 & Cookie::REPORT != 0).into(),
+            (frame.flags & Cookie::REPORT != 0).into(),
         );
     }
 }

@@ -5,13 +5,11 @@
 use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
-use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::bindings::{bpf_pidns_info, pt_regs};
 use aya_ebpf::helpers::generated;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_ebpf::{EbpfContext, Global, helpers};
-use tracer_common::probe::{Cookie, Offsets, Settings};
-
-use crate::maps::NAMESPACE_LEVEL;
+use tracer_common::probe::{Cookie, Settings};
 
 #[unsafe(no_mangle)]
 // SAFETY: the settings are integers. The loader overwrites them.
@@ -25,9 +23,16 @@ macro_rules! setting {
 }
 pub(crate) use setting;
 
+/// One field of the kernel's layout.
+macro_rules! layout {
+    ($($field:ident).+) => {
+        $crate::maps::LAYOUT.get(0).map_or(0, |layout| layout.$($field).+)
+    };
+}
+pub(crate) use layout;
+
 #[inline(always)]
 pub fn setting_at(offset: usize) -> u32 {
-    const _: () = assert!(align_of::<Offsets>() == 4);
     let base = (&raw const SETTINGS).cast::<u8>();
     // SAFETY: `setting!` gives the offset of a field, and each is a u32.
     unsafe { base.add(offset).cast::<u32>().read_volatile() }
@@ -118,22 +123,40 @@ pub fn current_thread() -> Option<Thread> {
             tid: ids as u32,
         });
     }
+    if let Some(thread) = current_thread_in_own_namespace() {
+        return Some(thread);
+    }
     let task = current_task();
-    let pid = id_of(field(task, setting!(offsets.task_group_leader)));
+    let pid = id_of(field(task, layout!(offsets.task_group_leader)));
     let tid = id_of(task);
     (pid != 0).then_some(Thread { pid, tid })
 }
 
-/// The task's id in hsatop's pid namespace, or 0. `bpf_get_ns_current_pid_tgid` would miss a
-/// task in a namespace nested within that one.
+/// Far quicker than [`id_of`], but it misses a thread in a namespace nested within hsatop's.
+#[inline(always)]
+fn current_thread_in_own_namespace() -> Option<Thread> {
+    let (device, inode) = (layout!(namespace_device), setting!(pid_namespace));
+    let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
+    let bytes = size_of_val(&ids) as u32;
+    // SAFETY: it writes that many bytes.
+    let status = unsafe {
+        generated::bpf_get_ns_current_pid_tgid(device.into(), inode.into(), &mut ids, bytes)
+    };
+    (status == 0).then_some(Thread {
+        pid: ids.tgid,
+        tid: ids.pid,
+    })
+}
+
+/// The task's id in hsatop's pid namespace, or 0.
 #[inline(always)]
 pub fn id_of(task: u64) -> u32 {
-    let pid: u64 = field(task, setting!(offsets.task_thread_pid));
-    let level = NAMESPACE_LEVEL.get(0).copied().unwrap_or(0);
+    let pid: u64 = field(task, layout!(offsets.task_thread_pid));
+    let level = layout!(namespace_level);
     // An array of `struct upid { int nr; struct pid_namespace *ns; }`, the root's first.
-    let number = pid + u64::from(setting!(offsets.pid_numbers)) + 16 * u64::from(level);
-    let depth: u32 = field(pid, setting!(offsets.pid_level));
-    let namespace: u32 = field(field(number, 8), setting!(offsets.pid_namespace_inum));
+    let number = pid + u64::from(layout!(offsets.pid_numbers)) + 16 * u64::from(level);
+    let depth: u32 = field(pid, layout!(offsets.pid_level));
+    let namespace: u32 = field(field(number, 8), layout!(offsets.pid_namespace_inum));
     let is_ours =
         depth >= level && (setting!(pid_namespace) == 0 || namespace == setting!(pid_namespace));
     field(if is_ours { number } else { 0 }, 0)

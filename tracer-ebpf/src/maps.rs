@@ -8,7 +8,7 @@ use aya_ebpf::bindings::{
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 use tracer_common::probe::{
-    Control, FailureKey, Frame, FrameKey, Header, RING_BYTES, Stats, StatsKey, Usage,
+    Control, FailureKey, Frame, FrameKey, Header, Layout, RING_BYTES, Stats, StatsKey, Usage,
 };
 
 use crate::kernel::{Thread, now_ns};
@@ -24,10 +24,8 @@ pub static FAILURES: HashMap<FailureKey, u64> =
     HashMap::with_max_entries(1 << 13, BPF_F_NO_PREALLOC);
 #[map]
 pub static FRAMES: LruHashMap<FrameKey, Frame> = LruHashMap::with_max_entries(1 << 14, 0);
-/// How deep hsatop's pid namespace lies. A search for it in every program is more than the
-/// verifier of Linux 6.1 can follow.
 #[map]
-pub static NAMESPACE_LEVEL: Array<u32> = Array::with_max_entries(1, 0);
+pub static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
 /// Counts records about processes for which the ring had no room.
 #[map]
 static LOST_NEWS: Array<u64> = Array::with_max_entries(1, 0);

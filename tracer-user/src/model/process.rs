@@ -197,9 +197,13 @@ impl ProcessModel {
         self.calls.end_interval(seconds);
         self.queues.end_interval(seconds);
         let reading = self.reading(time_ns);
+        let rates = self.interval.end(reading, self.queues.longest_running_ns());
+        // Until it makes a call, it may be in a wait that began before we looked.
+        let knows_waits = self.reported.coverage.from_start || self.calls.count > 0;
         self.reported.rates = Rates {
             cpu: self.cpu,
-            ..self.interval.end(reading, self.queues.longest_running_ns())
+            waiting: rates.waiting.filter(|_| knows_waits),
+            ..rates
         };
         let moment = Moment {
             time_ns,

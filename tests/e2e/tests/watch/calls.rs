@@ -65,6 +65,45 @@ fn counts_stay_exact_while_probes_move_behind_the_table() {
 }
 
 #[test]
+fn a_store_is_probed_behind_the_table_and_told_from_a_silent_one() {
+    const STORE: &str = "hsa_signal_store_screlease";
+    const SILENT: &str = "hsa_signal_silent_store_screlease";
+    for rocm in Rocm::BOTH {
+        for (calls, silent) in [(STORE, None), ("hsa_signal_*store_screlease", Some(&1000))] {
+            let machine = Machine::new(rocm, &["gfx90a"]);
+            let mut app = machine.start("host_calls");
+            let recorder = Recorder::start(&machine, &["--calls", calls, "-p", &app.pid_text()]);
+            app.step("stores n=3000");
+            let traced = recorder.stop().report(app.pid());
+            let counted = counts(&traced);
+            assert_eq!(
+                (counted[STORE], counted.get(SILENT)),
+                (3000, silent),
+                "{rocm:?}"
+            );
+            assert_eq!(traced["calls"][STORE]["timed"], 3000);
+        }
+    }
+}
+
+#[test]
+fn a_wait_that_began_earlier_is_unknown_and_not_zero() {
+    let machine = machine();
+    let mut app = machine.start("hsa_basic");
+    app.step("open");
+    app.send("hang");
+    wait_until("it hangs", || {
+        let syscall = fs::read_to_string(format!("/proc/{}/syscall", app.pid())).unwrap();
+        syscall.starts_with(&format!("{} ", libc::SYS_futex))
+    });
+    let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
+    let traced = hsatop.process_until(app.pid(), "its rates", |it| {
+        it["rates"]["calls_per_second"] == 0.0
+    });
+    assert_eq!(traced["rates"]["waiting"], Value::Null);
+}
+
+#[test]
 fn rocminfo_agrees_with_bpftrace() {
     let machine = Machine::new(Rocm::V5, &["gfx90a", "gfx1030"]);
     let report = Recorder::start(&machine, &["--calls", "all", "--", "rocminfo"])

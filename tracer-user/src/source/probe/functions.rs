@@ -95,7 +95,7 @@ pub(super) fn follows_memory(filter: &CallFilter) -> bool {
     memory::functions().all(|function| filter.counts(function.name))
 }
 
-fn nature(function: &Function) -> u16 {
+fn nature(function: &Function) -> u32 {
     let name = function.name;
     // An exception from a callback cannot unwind through a return probe. This one only stores its
     // callback, for the runtime's own thread to call.
@@ -130,7 +130,7 @@ fn nature(function: &Function) -> u16 {
 mod tests {
     use super::*;
 
-    fn flags(name: &str, filter: &str, sparing: bool) -> Option<u16> {
+    fn flags(name: &str, filter: &str, sparing: bool) -> Option<u32> {
         let id = Functions::default().id(name).unwrap();
         cookie(id, name, &filter.parse().unwrap(), sparing).map(|cookie| cookie.flags)
     }

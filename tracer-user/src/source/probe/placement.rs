@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use tracer_common::catalogue::Class;
 use tracer_common::probe::{Cookie, HOT};
 
 use super::CallFilter;
@@ -317,36 +316,38 @@ impl Placement {
     /// Moves costly probes behind the table, and drops return probes where they are unsafe.
     fn adapt(&self, subject: &Subject, probes: impl Iterator<Item = Probe>) -> Vec<Probe> {
         let allows_returns = self.allows_returns(subject);
-        let adapt = |Probe {
-                         mut offset,
-                         mut cookie,
-                     }| {
+        let mut adapted = Vec::new();
+        for mut probe in probes {
+            let cookie = &mut probe.cookie;
             if !allows_returns {
                 cookie.flags &= !(Cookie::RETURNS | Cookie::MEMORY | Cookie::STACK);
             }
             if !cookie.has(Cookie::FAULT) {
-                // Were its probe to move, a wait in progress would return unseen, and the thread's
-                // next call would be taken for the same one. A named function must be exact.
-                let is_promoted = subject.sampling.promoted.contains(&cookie.function);
-                let must_stay = is_promoted && functions::class(cookie.function) == Class::Wait;
-                let table = subject
-                    .sampling
-                    .table
-                    .as_ref()
-                    .filter(|_| subject.shuns(cookie.function) && !must_stay);
-                let target = table.and_then(|table| table.get(&cookie.function));
-                if is_promoted {
+                if subject.sampling.promoted.contains(&cookie.function) {
                     cookie.flags &= !Cookie::HOT;
                 }
-                if let Some(target) = target {
-                    offset = target.0;
-                    cookie.flags |= Cookie::BEHIND_TABLE;
-                }
+                let target = subject.table_target(cookie.function);
                 cookie.cost_ns = self.costs.of(target.is_some(), cookie.has(Cookie::RETURNS));
+                if let Some(target) = target {
+                    // These go first, so that no twin's call is taken for the function's.
+                    adapted.extend(target.twins.iter().map(|&at| self.twin(at, *cookie)));
+                    cookie.flags |= Cookie::BEHIND_TABLE;
+                    probe.offset = target.offset;
+                }
             }
-            Probe { offset, cookie }
+            adapted.push(probe);
+        }
+        adapted
+    }
+
+    /// A twin's call pays for this probe, and then for the function's own.
+    fn twin(&self, offset: u64, of: Cookie) -> Probe {
+        let cookie = Cookie {
+            flags: Cookie::TWIN | of.flags & (Cookie::HOT | Cookie::HOOKED),
+            cost_ns: self.costs.of(false, false),
+            ..of
         };
-        probes.map(adapt).collect()
+        Probe { offset, cookie }
     }
 
     fn place_shared(&mut self, index: usize) -> Result<()> {

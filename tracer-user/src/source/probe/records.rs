@@ -18,7 +18,7 @@ const STALE_FRAME_NS: u64 = 1_000_000_000;
 pub(super) fn call(record: &CallRecord, functions: &Functions) -> Call {
     let id = record.header.detail as u16;
     let function = functions::describe(id);
-    let returned = record.frame.flags as u16 & Cookie::RETURNS != 0;
+    let returned = record.frame.flags & Cookie::RETURNS != 0;
     let returns = function
         .filter(|_| returned)
         .map_or(Type::Void, |function| function.returns);
@@ -67,7 +67,7 @@ pub(super) fn text(bytes: &[u8]) -> String {
 pub(super) fn waits(probes: &mut Probes, now_ns: u64) -> BTreeMap<Pid, Vec<Wait>> {
     let mut waits = BTreeMap::<Pid, Vec<Wait>>::new();
     for (key, frame) in probes.kernel.maps.frames() {
-        let (id, flags) = (key.function as u16, frame.flags as u16);
+        let (id, flags) = (key.function as u16, frame.flags);
         let age_ns = now_ns.saturating_sub(frame.start_ns);
         let subject = probes.subjects.get(&frame.pid);
         if flags & Cookie::RETURNS == 0

@@ -1,6 +1,7 @@
 //! One process under the probes, and what is wanted of it.
 
 use rustc_hash::FxHashMap;
+use tracer_common::catalogue::Class;
 use tracer_common::probe::{Control, Cookie};
 
 use super::counts::Reported;
@@ -8,6 +9,7 @@ use super::functions::{self, Functions};
 use super::handover::Counter;
 use super::kernel::{Link, Maps};
 use super::sampling::Sampling;
+use super::sites::TableTarget;
 use crate::event::{Kind, Pid};
 use crate::source::process::MappedRuntime;
 use crate::target::{FileId, Target as Process};
@@ -71,6 +73,18 @@ impl Subject {
     pub(super) fn shuns(&self, function: u16) -> bool {
         self.sampling.special_since(function).is_some()
             || functions::is_hot(function) && self.counter.is_inside()
+    }
+
+    /// Where behind the table the function is to be probed, if not on its export.
+    pub(super) fn table_target(&self, function: u16) -> Option<&TableTarget> {
+        // Were its probe to move, a wait in progress would return unseen, and the thread's next
+        // call would be taken for the same one. A named function must be exact.
+        let must_stay =
+            self.sampling.promoted.contains(&function) && functions::class(function) == Class::Wait;
+        let table = self.sampling.table.as_ref()?;
+        table
+            .get(&function)
+            .filter(|_| self.shuns(function) && !must_stay)
     }
 
     /// Whether a call that began at `start_ns` will be seen to return.

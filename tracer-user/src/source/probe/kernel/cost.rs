@@ -3,6 +3,7 @@
 
 use std::arch::naked_asm;
 use std::hint::black_box;
+use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -45,10 +46,12 @@ impl Costs {
         let link = uprobes.place(&program, Some(own.pid()), probes.to_vec(), 0)?;
         // Nothing tells a process how deep its pid namespace lies, but only there is it counted.
         let is_counted = (0..=DEEPEST_PID_NAMESPACE).any(|level| {
-            maps.set_namespace_level(level);
+            maps.amend_layout(|layout| layout.namespace_level = level);
             black_box(functions[0])();
             maps.stats(own.pid(), 0).is_some()
         });
+        let device = std::fs::metadata(super::PID_NAMESPACE)?.dev() as u32;
+        maps.amend_layout(|layout| layout.namespace_device = device);
         let [emulated_ns, stepped_ns] = functions.map(time);
         drop(link);
         maps.forget(own.pid());

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use tracer_common::probe::{
-    CallRecord, Control, ExitRecord, FailureKey, FaultRecord, Frame, FrameKey, Header, StackRecord,
-    Stats, StatsKey, Usage,
+    CallRecord, Control, ExitRecord, FailureKey, FaultRecord, Frame, FrameKey, Header, Layout,
+    StackRecord, Stats, StatsKey, Usage,
 };
 
 use super::mappings::Mapped;
@@ -43,7 +43,7 @@ pub(crate) struct Maps {
     failures: HashMap<MapData, Plain<FailureKey>, u64>,
     frames: HashMap<MapData, Plain<FrameKey>, Plain<Frame>>,
 
-    namespace_level: Array<MapData, u32>,
+    layout: Array<MapData, Plain<Layout>>,
     lost_news: Array<MapData, u64>,
     records: RingBuf<MapData>,
 }
@@ -63,7 +63,7 @@ impl Maps {
             failures: take(ebpf, "FAILURES")?,
             frames: take(ebpf, "FRAMES")?,
 
-            namespace_level: take(ebpf, "NAMESPACE_LEVEL")?,
+            layout: take(ebpf, "LAYOUT")?,
             lost_news: take(ebpf, "LOST_NEWS")?,
             records: take(ebpf, "RECORDS")?,
         })
@@ -91,8 +91,15 @@ impl Maps {
         self.lost_news.get(&0, 0).unwrap_or(0)
     }
 
-    pub(super) fn set_namespace_level(&mut self, level: u32) {
-        let _ = self.namespace_level.set(0, level, 0);
+    pub(super) fn set_layout(&mut self, layout: Layout) {
+        let _ = self.layout.set(0, Plain(layout), 0);
+    }
+
+    pub(super) fn amend_layout(&mut self, change: impl FnOnce(&mut Layout)) {
+        if let Ok(Plain(mut layout)) = self.layout.get(&0, 0) {
+            change(&mut layout);
+            self.set_layout(layout);
+        }
     }
 
     pub(crate) fn set_control(&mut self, pid: Pid, control: Control) {

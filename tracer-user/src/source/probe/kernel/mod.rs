@@ -5,6 +5,7 @@ mod close;
 mod cost;
 mod heir;
 mod link;
+mod loader;
 mod mappings;
 mod maps;
 mod multi;
@@ -17,12 +18,12 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
+use aya::Ebpf;
 use aya::programs::links::FdLink;
 use aya::programs::{Program, RawTracePoint};
-use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracer_common::probe::Settings;
+use tracer_common::probe::{Layout, Settings};
 
 use self::close::Closer;
 pub(super) use self::cost::Costs;
@@ -34,6 +35,8 @@ use self::plain::Plain;
 pub(super) use self::quirks::Quirks;
 use crate::embedded::EBPF;
 
+const PID_NAMESPACE: &str = "/proc/self/ns/pid";
+const SCHEDULER_EVENTS: [&str; 3] = ["exit", "exec", "fork"];
 /// `PROC_PID_INIT_INO`
 const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
 
@@ -61,10 +64,9 @@ impl Kernel {
                 },
             );
         }
-        let namespace = std::fs::metadata("/proc/self/ns/pid")?.ino();
-        // Each of the two parses the kernel's type information, which is most of hsatop's start.
+        let namespace = std::fs::metadata(PID_NAMESPACE)?.ino();
+        // This takes as long as loading the programs does.
         let offsets = std::thread::spawn(offsets::read);
-        let mut loader = EbpfLoader::new();
         let settings = Plain(Settings {
             pid_namespace: if namespace == ROOT_PID_NAMESPACE {
                 0
@@ -73,20 +75,25 @@ impl Kernel {
             },
             whole_machine: whole_machine.into(),
             inside: inside.into(),
-            offsets: offsets.join().ok().context("cannot read BTF")??,
         });
-        let mut ebpf = loader
+        let mut ebpf = loader::without_kernel_types()
             .override_global("SETTINGS", &settings, true)
             .load(EBPF)?;
-        let multi = multi::Programs::load(&ebpf);
-        let mut hooks = Vec::new();
-        for event in ["exit", "exec", "fork"] {
-            hooks.push(hook_scheduler(&mut ebpf, event)?);
+        let programs = link::Programs::choose(multi::Programs::load(&ebpf), &mut ebpf)?;
+        for event in SCHEDULER_EVENTS {
+            scheduler_program(&mut ebpf, event)?.load()?;
         }
-        let programs = link::Programs::choose(multi, &mut ebpf)?;
+        let mut maps = Maps::take(&mut ebpf)?;
+        maps.set_layout(Layout {
+            offsets: offsets.join().ok().context("cannot read BTF")??,
+            namespace_level: 0,
+            namespace_device: 0,
+        });
+        let hooks = SCHEDULER_EVENTS.map(|event| hook_scheduler(&mut ebpf, event));
+        let hooks = hooks.into_iter().collect::<Result<_>>()?;
         let diagnostics = Diagnostics::default();
         let kernel = Self {
-            maps: Maps::take(&mut ebpf)?,
+            maps,
             logger: EbpfLogger::init_with_logger(&mut ebpf, diagnostics.clone())?,
             mappings: Mappings::open().ok(),
             held: None,
@@ -181,9 +188,12 @@ where
     Ok(program.try_into()?)
 }
 
+fn scheduler_program<'a>(ebpf: &'a mut Ebpf, event: &str) -> Result<&'a mut RawTracePoint> {
+    program(ebpf, &format!("on_{event}"))
+}
+
 fn hook_scheduler(ebpf: &mut Ebpf, event: &str) -> Result<FdLink> {
-    let program: &mut RawTracePoint = program(ebpf, &format!("on_{event}"))?;
-    program.load()?;
+    let program = scheduler_program(ebpf, event)?;
     let link = program.attach(&format!("sched_process_{event}"))?;
     Ok(program.take_link(link)?.into())
 }

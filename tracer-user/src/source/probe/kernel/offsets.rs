@@ -1,18 +1,27 @@
 //! Where the running kernel keeps the fields that the programs read. Rust emits no CO-RE
 //! relocations, so they are looked up here.
 
+#![expect(
+    unsafe_code,
+    reason = "libbpf's safe interface can also read ELF, and so would link libelf"
+)]
+
+use std::ffi::{CStr, CString};
+use std::ptr::NonNull;
+use std::slice;
+
 use anyhow::{Context, Result};
-use libbpf_rs::btf::types::{Composite, MemberAttr, Struct};
-use libbpf_rs::btf::{Btf, BtfType};
+use libbpf_rs::libbpf_sys as sys;
 use tracer_common::probe::Offsets;
 
 pub(super) fn read() -> Result<Offsets> {
     // libbpf would print to the terminal.
     libbpf_rs::set_print(None);
-    let btf = Btf::from_path("/sys/kernel/btf/vmlinux")
-        .context("the kernel has no type information (CONFIG_DEBUG_INFO_BTF)")?;
+    let btf =
+        Btf::of_kernel().context("the kernel has no type information (CONFIG_DEBUG_INFO_BTF)")?;
     let offset = |structure: &str, path: &str| {
-        find(&btf, structure, path).with_context(|| format!("the kernel has no {structure}.{path}"))
+        btf.offset(structure, path)
+            .with_context(|| format!("the kernel has no {structure}.{path}"))
     };
     Ok(Offsets {
         task_exit_code: offset("task_struct", "exit_code")?,
@@ -27,32 +36,65 @@ pub(super) fn read() -> Result<Offsets> {
     })
 }
 
-fn find(btf: &Btf, structure: &str, path: &str) -> Option<u32> {
-    let is_named = |candidate: &Struct| candidate.name().is_some_and(|name| name == structure);
-    let outer: Struct = btf
-        .type_by_name(structure)
-        .or_else(|| btf.type_by_kind().find(is_named))?;
-    let found = path
-        .split('.')
-        .try_fold((0, *outer), |(base, within), name| {
-            let (offset, field) = member(btf, within, name)?;
+struct Btf(NonNull<sys::btf>);
+
+impl Btf {
+    fn of_kernel() -> Option<Self> {
+        // SAFETY: the path is a C string.
+        NonNull::new(unsafe { sys::btf__parse_raw(c"/sys/kernel/btf/vmlinux".as_ptr()) }).map(Self)
+    }
+
+    fn offset(&self, structure: &str, path: &str) -> Option<u32> {
+        let (name, kind) = (CString::new(structure).ok()?, sys::BTF_KIND_STRUCT);
+        // SAFETY: the name is a C string.
+        let outer = unsafe { sys::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) };
+        let step = |(base, within), name| {
+            let (offset, field) = self.member(within, name)?;
             Some((base + offset, field))
-        });
-    Some(found?.0)
+        };
+        Some(
+            path.split('.')
+                .try_fold((0, outer.try_into().ok()?), step)?
+                .0,
+        )
+    }
+
+    /// Its offset and its type. Looks within anonymous structures and unions too.
+    fn member(&self, within: u32, name: &str) -> Option<(u32, u32)> {
+        self.members(within)?.iter().find_map(|member| {
+            // The top byte is a bit field's width.
+            let offset = (member.offset & 0xff_ffff) / 8;
+            // SAFETY: libbpf has checked every name's offset.
+            let own = unsafe {
+                CStr::from_ptr(sys::btf__name_by_offset(self.0.as_ptr(), member.name_off))
+            };
+            if !own.is_empty() {
+                return (own.to_bytes() == name.as_bytes()).then_some((offset, member.type_));
+            }
+            let (inner, found) = self.member(member.type_, name)?;
+            Some((offset + inner, found))
+        })
+    }
+
+    /// Of a structure or a union, behind any typedef or qualifier.
+    fn members(&self, id: u32) -> Option<&[sys::btf_member]> {
+        // SAFETY: libbpf checks the id, and has checked that a type's members follow it.
+        unsafe {
+            let id = sys::btf__resolve_type(self.0.as_ptr(), id)
+                .try_into()
+                .ok()?;
+            let found = sys::btf__type_by_id(self.0.as_ptr(), id);
+            let info = found.as_ref()?.info;
+            [sys::BTF_KIND_STRUCT, sys::BTF_KIND_UNION]
+                .contains(&(info >> 24 & 0x1f))
+                .then(|| slice::from_raw_parts(found.add(1).cast(), info as usize & 0xffff))
+        }
+    }
 }
 
-/// Looks within anonymous structures and unions too.
-fn member<'a>(btf: &'a Btf, within: BtfType<'a>, name: &str) -> Option<(u32, BtfType<'a>)> {
-    let composite = Composite::try_from(within.skip_mods_and_typedefs()).ok()?;
-    (0..composite.len()).find_map(|index| {
-        let field = composite.get(index)?;
-        let MemberAttr::Normal { offset: bits } = field.attr else {
-            return None;
-        };
-        let its_type = btf.type_by_id(field.ty)?;
-        match field.name {
-            Some(own) => (own == name).then_some((bits / 8, its_type)),
-            None => member(btf, its_type, name).map(|(inner, found)| (bits / 8 + inner, found)),
-        }
-    })
+impl Drop for Btf {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and nothing borrowed from it is left.
+        unsafe { sys::btf__free(self.0.as_ptr()) }
+    }
 }

@@ -3,8 +3,8 @@
 #![expect(unsafe_code, reason = "reinterpreting bytes")]
 
 use tracer_common::probe::{
-    CallRecord, Control, ExitRecord, FailureKey, FaultRecord, Frame, FrameKey, Header, Settings,
-    StackRecord, Stats, StatsKey, Usage,
+    CallRecord, Control, ExitRecord, FailureKey, FaultRecord, Frame, FrameKey, Header, Layout,
+    Settings, StackRecord, Stats, StatsKey, Usage,
 };
 
 #[derive(Clone, Copy)]
@@ -27,7 +27,15 @@ plain!(
     FrameKey,
     Header
 );
-plain!(ExitRecord, Settings, StackRecord, Stats, StatsKey, Usage);
+plain!(
+    ExitRecord,
+    Layout,
+    Settings,
+    StackRecord,
+    Stats,
+    StatsKey,
+    Usage
+);
 
 /// The structure at the start of `bytes`, if they are enough.
 pub(super) fn read<T>(bytes: &[u8]) -> Option<T>

@@ -9,12 +9,17 @@ use rustc_hash::FxHashMap;
 use tracer_common::catalogue::named;
 
 use super::{Export, code_offset, decode, is_conditional_jump};
+use crate::source::probe::functions::describe;
 use crate::source::process::MappedRuntime;
 use crate::target::Memory;
 
-/// An offset in the file at which a function can be probed cheaply.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct TableTarget(pub(crate) u64);
+/// Where in the file a function can be probed cheaply.
+#[derive(Clone, Debug)]
+pub(crate) struct TableTarget {
+    pub(crate) offset: u64,
+    /// The exports of other functions that lead there too.
+    pub(crate) twins: Vec<u64>,
+}
 
 /// By function. The process chooses what its table holds, so these are for probes on it alone.
 pub(crate) fn table_targets(
@@ -26,7 +31,7 @@ pub(crate) fn table_targets(
     let Some(bias) = file.elf.bias(&runtime.code) else {
         return FxHashMap::default();
     };
-    let mut entrances = FxHashMap::<u64, u32>::default();
+    let mut entrances = FxHashMap::<u64, Vec<&Export>>::default();
     let mut found = Vec::new();
     for export in exports {
         let address = slot(runtime, export, memory).and_then(|slot| memory.u64(slot).ok());
@@ -35,17 +40,32 @@ pub(crate) fn table_targets(
             let address = address.wrapping_sub(bias);
             let code = decode(file, address);
             for entrance in [Some(address), tail_call(&code)].into_iter().flatten() {
-                *entrances.entry(entrance).or_default() += 1;
+                entrances.entry(entrance).or_default().push(export);
             }
             found.extend(emulated(&code).map(|place| (export.function, address, place)));
         }
     }
-    // Code that two slots lead to cannot tell which was called.
-    let own = found
-        .into_iter()
-        .filter(|(_, address, _)| entrances[address] == 1);
-    own.filter_map(|(function, _, place)| Some((function, TableTarget(code_offset(file, place)?))))
-        .collect()
+    let target = |(function, address, place)| {
+        let others = entrances[&address]
+            .iter()
+            .filter(|other| other.function != function);
+        let twins = others.map(|other| is_rare_twin(other.function).then_some(other.offset));
+        let twins = twins.collect::<Option<_>>()?;
+        Some((
+            function,
+            TableTarget {
+                offset: code_offset(file, place)?,
+                twins,
+            },
+        ))
+    };
+    found.into_iter().filter_map(target).collect()
+}
+
+/// Code that two slots lead to cannot tell which was called, unless one's export is probed as well.
+/// That pays for a silent store, which ROCr gives the code that rings doorbells.
+fn is_rare_twin(function: u16) -> bool {
+    describe(function).is_some_and(|it| it.name.starts_with("hsa_signal_silent_store_"))
 }
 
 /// The address of the slot through which doorbells are rung.

@@ -211,7 +211,7 @@ impl Worker {
                 ..
             },
             flags,
-        ) = (record.header, record.frame.flags as u16);
+        ) = (record.header, record.frame.flags);
         if detail == u32::from(INIT) {
             self.on_initialised(pid, time_ns);
         }
