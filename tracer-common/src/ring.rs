@@ -117,20 +117,37 @@ impl Reader {
         Ok(reader)
     }
 
+    /// In words.
+    pub fn backlog(&self, ring: &Ring) -> u64 {
+        ring.head().wrapping_sub(self.position)
+    }
+
     /// Hands each record, copied into `buffer`, to `take`: at most one ring's worth.
     pub fn read(
         &mut self,
         ring: &Ring,
         writers: Writers,
         buffer: &mut [u64],
+        take: impl FnMut(u8, &[u64]),
+    ) -> Result<(), Corrupt> {
+        self.read_some(u64::MAX, ring, writers, buffer, take)
+    }
+
+    /// Stops after the record that reaches `most_words`.
+    pub fn read_some(
+        &mut self,
+        most_words: u64,
+        ring: &Ring,
+        writers: Writers,
+        buffer: &mut [u64],
         mut take: impl FnMut(u8, &[u64]),
     ) -> Result<(), Corrupt> {
-        let mut left = ring.head().wrapping_sub(self.position);
+        let mut left = self.backlog(ring);
         if left > ring.capacity() {
             return Err(Corrupt);
         }
-        let mut freed = self.position;
-        while left > 0 {
+        let (mut freed, for_later) = (self.position, left.saturating_sub(most_words));
+        while left > for_later {
             let header = ring.at(self.position).load(Ordering::Acquire);
             let committed = header & COMMITTED != 0;
             if !committed && writers == Writers::Alive {

@@ -72,8 +72,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         "{} exists: choose another name, or overwrite it with --force",
         args.output.display()
     );
-    args.scope.attach |= args.sources.needs_attach();
-    if !args.scope.attach {
+    if !args.scope.attaches(&args.sources) {
         privileges::check().context("cannot record")?;
     }
     let (held, launched) = hold_command(&args)?.unzip();
@@ -111,7 +110,7 @@ fn hold_command(args: &Args) -> Result<Option<(Held, Launched)>> {
     }
     let preload = args
         .scope
-        .attach
+        .attaches(&args.sources)
         .then(|| Preload::new(&Collector::attach_config(&args.sources)));
     let preload = preload.transpose()?;
     let environment = preload.as_ref().map(Preload::environment);

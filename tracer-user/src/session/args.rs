@@ -48,13 +48,13 @@ pub struct SourceArgs {
     pub capture: inject::Args,
 }
 
-impl SourceArgs {
-    /// Whether an option asks for something that only the inside can give.
-    pub fn needs_attach(&self) -> bool {
-        let mut asked = self.capture.clone();
+impl ScopeArgs {
+    /// By `--attach`, or by an option that asks for something that only the inside can give.
+    pub fn attaches(&self, sources: &SourceArgs) -> bool {
+        let mut asked = sources.capture.clone();
         // This one may come from the environment, and asks for nothing by itself.
         asked.counters.aqlprofile = None;
-        asked != inject::Args::default()
+        self.attach || asked != inject::Args::default()
     }
 }
 

@@ -149,6 +149,16 @@ impl Attachments {
         self.counters.retain(|pid, _| self.states.contains_key(pid));
     }
 
+    /// Reads a portion of each ring that holds much. False if none does.
+    pub fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
+        self.states
+            .values_mut()
+            .fold(false, |any, state| match state {
+                State::Attached(attachment) => attachment.catch_up(events) || any,
+                _ => any,
+            })
+    }
+
     fn take_newcomers(&mut self, round: &Round, events: &mut Vec<Event>) {
         for arrival in self.preload.iter_mut().flat_map(Preload::accept) {
             match arrival {

@@ -12,7 +12,7 @@ use super::observer::Observer;
 use super::{ScopeArgs, SourceArgs, is_in_tree};
 use crate::clock::now_ns;
 use crate::control::Control;
-use crate::event::{Event, Kind, Notice, Pid};
+use crate::event::{Event, GpuInfo, Kind, Notice, Pid};
 use crate::source::driver::Driver;
 use crate::source::inject::{AttachConfig, Preload};
 use crate::source::peek::Peek;
@@ -22,6 +22,8 @@ use crate::source::{Round, Target};
 const WATCHING_ROUND_NS: u64 = 20_000_000;
 /// Rings fill quickly.
 const ATTACHED_ROUND_NS: u64 = 4_000_000;
+/// How long full rings, which are read in portions, may keep the other sources waiting.
+const LONGEST_CATCH_UP_NS: u64 = 100_000_000;
 
 /// A command that has been started and is held until the probes are in place.
 #[derive(Default)]
@@ -36,6 +38,7 @@ pub struct Collector {
     observer: Observer,
     watcher: Watcher,
     driver: Driver,
+    gpus: Vec<GpuInfo>,
     driver_only: DriverOnly,
     peek: Peek,
     attachments: Attachments,
@@ -43,6 +46,7 @@ pub struct Collector {
     /// Those that came between rounds.
     pending: Vec<Event>,
     last_round_ns: u64,
+    catching_up_since_ns: Option<u64>,
 }
 
 impl Collector {
@@ -53,14 +57,17 @@ impl Collector {
         interval: Duration,
         launched: Option<Launched>,
     ) -> Result<Self> {
-        let attach = scope.attach || args.needs_attach();
+        let attach = scope.attaches(args);
         let is_running = launched.is_none();
         let launched = launched.unwrap_or_default();
         let mut pending = Vec::new();
+        let observer =
+            Observer::start(interval, args.title.clone(), args.stall_after, &mut pending);
+        let driver = Driver::new(&args.roots);
         let mut collector = Self {
             roots: scope.pids.clone(),
             calls: args.calls.clone(),
-            observer: Observer::start(interval, args.title.clone(), args.stall_after, &mut pending),
+            observer,
             watcher: Watcher::start(WatchConfig {
                 pids: scope.pids.clone(),
                 calls: args.calls.clone(),
@@ -68,13 +75,15 @@ impl Collector {
                 expected_runtimes: launched.expected_runtimes,
                 preloaded: launched.preload.is_some(),
             })?,
-            driver: Driver::new(&args.roots),
+            gpus: driver.gpus().to_vec(),
+            driver,
             driver_only: DriverOnly::default(),
             peek: Peek::new(),
             attachments: Attachments::new(Self::attach_config(args), attach, launched.preload),
             targets: Vec::new(),
             pending,
             last_round_ns: 0,
+            catching_up_since_ns: None,
         };
         if is_running && attach {
             collector.attach_to_all()?;
@@ -136,6 +145,13 @@ impl Collector {
         let interval_ends_ns = self.observer.interval_ends_ns();
         let due_ns = interval_ends_ns.min(self.last_round_ns + period_ns);
         thread::sleep(Duration::from_nanos(due_ns.saturating_sub(now_ns())));
+        let since_ns = *self.catching_up_since_ns.get_or_insert_with(now_ns);
+        if now_ns() < since_ns + LONGEST_CATCH_UP_NS && self.attachments.catch_up(&mut self.pending)
+        {
+            merge(&mut self.pending, batch);
+            return false;
+        }
+        self.catching_up_since_ns = None;
 
         let ends_interval = now_ns() >= interval_ends_ns;
         self.poll(ends_interval);
@@ -150,12 +166,11 @@ impl Collector {
         let now_ns = now_ns();
         self.last_round_ns = now_ns;
         self.refresh_targets(now_ns, ends_interval);
-        let gpus = self.driver.gpus().to_vec();
         let round = Round {
             now_ns,
             ends_interval,
             targets: &self.targets,
-            gpus: &gpus,
+            gpus: &self.gpus,
         };
         let events = &mut self.pending;
         self.watcher.poll(&round, events);

@@ -28,6 +28,9 @@ const EXEC_CHECK_NS: u64 = SECOND_NS / 4;
 /// Under `--timing submits`, how long the window's last submits are given to end.
 const LAST_SUBMITS_NS: u64 = SECOND_NS / 4;
 
+/// About a thousand dispatches, whose events stay in the cache on their way to the file.
+const PORTION_WORDS: u64 = 12 << 10;
+
 const CORRUPT: &str = "the process has overwritten the memory that it shares with hsatop";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -189,6 +192,7 @@ impl Attachment {
             (self.decoder.submits_only, mode::SUBMITS_ONLY),
             (context.window.is_counting(), mode::ANNOUNCE),
             (context.clock.is_tsc(), mode::TSC),
+            (context.filters_kernels(), mode::FILTERED),
         ];
         let mode = bits.iter().filter(|it| it.0).map(|it| it.1).sum();
         // The hooks read it for every packet, and keep it in their cache while it is not written.
@@ -230,7 +234,7 @@ impl Attachment {
             *topology = Some(round.gpus.to_vec());
         }
         self.look_for_the_end(round.now_ns);
-        self.read(events);
+        self.read(u64::MAX, events);
         self.code_objects.poll(events);
         if self.decoder.context.window.is_full() {
             self.window_full_ns.get_or_insert(round.now_ns);
@@ -240,6 +244,15 @@ impl Attachment {
         if round.ends_interval {
             self.report_calls(events);
         }
+    }
+
+    /// Reads a portion of the ring, if it holds more than that. False if it read nothing.
+    pub fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
+        let before = events.len();
+        if self.has_begun && self.reader.backlog(&self.link.ring()) > PORTION_WORDS {
+            self.read(PORTION_WORDS, events);
+        }
+        events.len() > before
     }
 
     fn look_for_the_end(&mut self, now_ns: u64) {
@@ -265,7 +278,7 @@ impl Attachment {
         )));
     }
 
-    fn read(&mut self, out: &mut Vec<Event>) {
+    fn read(&mut self, most_words: u64, out: &mut Vec<Event>) {
         out.append(&mut self.waiting);
         let writers = match self.over {
             Some(Over::Corrupt) => return,
@@ -276,9 +289,12 @@ impl Attachment {
         let (decoder, mut senseless) = (&mut self.decoder, 0);
         decoder.context.next_round();
         let mut records = 0_u32;
-        let result = self
-            .reader
-            .read(&ring, writers, &mut self.buffer, |tag, words| {
+        let result = self.reader.read_some(
+            most_words,
+            &ring,
+            writers,
+            &mut self.buffer,
+            |tag, words| {
                 // Reading the clock only now keeps it ahead of every record.
                 if records == 0 {
                     decoder.now_ns = clock::now_ns();
@@ -298,7 +314,8 @@ impl Attachment {
                 } else if let Some(counters) = &mut self.counters {
                     counters.decode(decoder.now_ns, context.pid, words, context, out);
                 }
-            });
+            },
+        );
         decoder.now_ns = clock::now_ns();
         if senseless > 0 {
             self.post(Kind::Loss(Loss::new("corrupt_records", senseless)));
@@ -361,7 +378,7 @@ impl Attachment {
         if !answered && has_begun && self.over != Some(Over::Corrupt) {
             self.decoder.expect_swept(sweep(&self.link));
         }
-        self.read(events);
+        self.read(u64::MAX, events);
         self.decoder.finish(events);
         self.code_objects.finish(events);
         self.report_calls(events);
