@@ -26,6 +26,15 @@ impl Bed {
         }
     }
 
+    /// The same, with its own copy of the runtime.
+    pub fn another(&self) -> Self {
+        let gfx: Vec<&str> = self.machine.gpus.iter().map(|gpu| gpu.model.gfx).collect();
+        Self {
+            machine: Machine::new(Rocm::V6, &gfx),
+            ..*self
+        }
+    }
+
     /// Takes one figure, or several, once a round.
     pub fn each_round<T>(&self, measure: impl FnMut(usize) -> T) -> Vec<T> {
         (0..self.rounds).map(measure).collect()
@@ -48,8 +57,8 @@ impl Bed {
         }
     }
 
-    pub fn recording(&self) -> String {
-        self.machine.file("recording")
+    pub fn recording(&self, app: &Process) -> String {
+        self.machine.file(&format!("{}.hsatop", app.pid()))
     }
 
     /// Returns once hsatop is recording `app`.
@@ -58,7 +67,7 @@ impl Bed {
             "record",
             "--force",
             "-o",
-            &self.recording(),
+            &self.recording(app),
             "-p",
             &app.pid_text(),
         ]);
@@ -74,100 +83,19 @@ impl Bed {
         arguments: &[&str],
         work: impl FnOnce(&mut Process) -> T,
     ) -> (T, Value) {
-        let mut recorder = self.record(app, arguments);
-        let outcome = work(app);
-        recorder.interrupt().success();
-        (outcome, self.report(app))
+        let recorder = self.record(app, arguments);
+        (work(app), self.report(recorder, app))
     }
 
-    /// What the last recording says of `app`.
-    pub fn report(&self, app: &Process) -> Value {
-        let report = e2e::hsatop(["report", "--json", &self.recording()])
+    /// Ends a recording, and gives what it says of `app`.
+    pub fn report(&self, mut recorder: Process, app: &Process) -> Value {
+        recorder.interrupt().success();
+        let report = e2e::hsatop(["report", "--json", &self.recording(app)])
             .run()
             .json();
         process_in(&report, app.pid())
             .expect("the report has the process")
             .clone()
-    }
-}
-
-/// What a step of `workloads/bench.h` measured.
-#[derive(Clone, Copy)]
-pub struct Cost {
-    pub operations: f64,
-    pub each_ns: f64,
-}
-
-impl Cost {
-    pub fn of(app: &mut Process, step: &str) -> Self {
-        let reply = app.step(step);
-        let operations = figure(&reply["operations"]);
-        Self {
-            operations,
-            each_ns: figure(&reply["cpu_ns"]) / operations,
-        }
-    }
-
-    /// Nanoseconds an operation, beyond `bare`.
-    pub fn added_ns(self, bare: Self) -> f64 {
-        self.each_ns - bare.each_ns
-    }
-
-    pub fn percent_over(self, bare: Self) -> f64 {
-        100.0 * self.added_ns(bare) / bare.each_ns
-    }
-
-    /// The time that hsatop says it added, as a multiple of that measured.
-    pub fn shown_over_measured(self, bare: Self, process: &Value) -> f64 {
-        figure(&process["overhead_ns"]) / (self.operations * self.added_ns(bare))
-    }
-
-    /// The share of these dispatches that hsatop timed, in percent.
-    pub fn percent_timed(self, process: &Value) -> f64 {
-        100.0 * (figure(&process["dispatches"]) - figure(&process["untimed"])) / self.operations
-    }
-}
-
-/// A second, untraced copy of a workload. A shared machine's speed drifts by more than the costs
-/// being measured, so the two take short turns, and the twin's cost is divided out.
-pub struct Twin {
-    process: Process,
-    step: &'static str,
-    usual_ns: f64,
-}
-
-impl Twin {
-    const APP_TURN_MS: u32 = 45;
-    const TWIN_TURN_MS: u32 = 5;
-
-    pub fn start(bed: &Bed, workload: &str, step: &'static str) -> Self {
-        let mut process = bed.workload(workload).ready();
-        let usual_ns =
-            [100, 200].map(|ms| Cost::of(&mut process, &format!("{step} ms={ms}")))[1].each_ns;
-        Self {
-            process,
-            step,
-            usual_ns,
-        }
-    }
-
-    /// What the step costs `app` over about `ms`, at the machine's usual speed.
-    pub fn cost_of(&mut self, app: &mut Process, ms: u32) -> Cost {
-        let (mut operations, mut app_ns, mut twin_ns) = (0.0, 0.0, 0.0);
-        for _ in 0..ms / (Self::APP_TURN_MS + Self::TWIN_TURN_MS) {
-            let turn = |process, ms| Cost::of(process, &format!("{} ms={ms}", self.step));
-            let (cost, control) = (
-                turn(&mut *app, Self::APP_TURN_MS),
-                turn(&mut self.process, Self::TWIN_TURN_MS),
-            );
-            operations += cost.operations;
-            app_ns += cost.operations * cost.each_ns;
-            twin_ns += cost.operations * control.each_ns;
-        }
-        Cost {
-            operations,
-            each_ns: self.usual_ns * app_ns / twin_ns,
-        }
     }
 }
 

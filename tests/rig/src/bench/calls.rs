@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
-use e2e::{Launch, Process, Value};
+use e2e::{Launch, Process};
 
-use super::bed::{Bed, Cost, figure};
+use super::bed::{Bed, figure};
 use super::table::{Target, row};
+use super::turns::{Traced, take_turns};
 
 /// Those of the `calls` step.
 const FUNCTIONS: [&str; 3] = [
@@ -14,48 +15,16 @@ const FUNCTIONS: [&str; 3] = [
     "hsa_signal_store_screlease",
 ];
 /// At most 900,000 calls a second, which a recorder can keep up with.
-const STEP: &str = "calls ms=400 every=1000000";
+const STEP: &str = "calls ms=5 every=1000000";
 
 struct Round {
     bpftrace_ns: f64,
-    probed_ns: f64,
-    traced_ns: f64,
-    probed_percent_timed: f64,
-    traced_lost: f64,
-    shown_over_measured: f64,
+    probed: Traced,
+    traced: Traced,
 }
 
 pub fn beside_bpftrace(bed: &Bed) {
-    let rounds = bed.each_round(|_| {
-        let mut app = bed.workload("bench_hsa").ready();
-        let cost = |app: &mut Process| Cost::of(app, STEP);
-        let bare = cost(&mut app);
-        let peer = under_bpftrace(bed, &mut app);
-        let (probed, watched) = bed.observe(&mut app, &["--calls", "all"], cost);
-        let (traced, attached) = bed.observe(
-            &mut app,
-            &["--attach", "--calls", &FUNCTIONS.join(",")],
-            cost,
-        );
-        let timed: f64 = FUNCTIONS
-            .iter()
-            .map(|function| figure(&watched["calls"][function]["timed"]))
-            .sum();
-        let losses = attached["losses"]
-            .as_object()
-            .into_iter()
-            .flat_map(|losses| losses.values());
-        Round {
-            bpftrace_ns: peer.added_ns(bare),
-            probed_ns: probed.added_ns(bare),
-            traced_ns: traced.added_ns(bare),
-            probed_percent_timed: 100.0 * timed / probed.operations,
-            traced_lost: losses
-                .filter_map(Value::as_f64)
-                .fold(0.0, |sum, lost| sum + lost),
-            shown_over_measured: probed.shown_over_measured(bare, &watched),
-        }
-    });
+    let rounds = bed.each_round(|_| measure(bed));
     let row =
         |name, unit, target, figure: fn(&Round) -> f64| row(name, unit, target, &rounds, figure);
     row(
@@ -68,36 +37,73 @@ pub fn beside_bpftrace(bed: &Bed) {
         "Probed call with latency: added",
         " ns",
         Target::None,
-        |round| round.probed_ns,
+        |round| round.probed.added_ns,
     );
     row("… of bpftrace's", "×", Target::AtMost(0.45), |round| {
-        round.probed_ns / round.bpftrace_ns
+        round.probed.added_ns / round.bpftrace_ns
     });
     row("… calls timed", "%", Target::AtLeast(100.0), |round| {
-        round.probed_percent_timed
+        let timed = |function| figure(&round.probed.report["calls"][function]["timed"]);
+        100.0 * FUNCTIONS.into_iter().map(timed).sum::<f64>() / round.probed.operations
     });
     row(
         "… overhead shown, of that measured",
         "×",
-        Target::Between(0.5, 2.0),
-        |round| round.shown_over_measured,
+        Target::SHOWN,
+        |round| round.probed.shown_over_measured(),
     );
     row(
         "Attached, a traced call with its record: added",
         " ns",
         Target::None,
-        |round| round.traced_ns,
+        |round| round.traced.added_ns,
     );
     row("… of bpftrace's", "×", Target::AtMost(0.02), |round| {
-        round.traced_ns / round.bpftrace_ns
+        round.traced.added_ns / round.bpftrace_ns
     });
     row("… records lost", "", Target::AtMost(0.0), |round| {
-        round.traced_lost
+        let losses = round.traced.report["losses"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        losses.fold(0.0, |sum, (_, lost)| sum + figure(lost))
     });
+    row(
+        "… overhead shown, of that measured",
+        "×",
+        Target::SHOWN,
+        |round| round.traced.shown_over_measured(),
+    );
+}
+
+fn measure(bed: &Bed) -> Round {
+    // bpftrace probes every process that has the file, so it gets a runtime of its own.
+    let apart = bed.another();
+    let mut apps = [bed, &apart, bed, bed].map(|bed| bed.workload("bench_hsa").ready());
+    let names = FUNCTIONS.join(",");
+    let mut bpftrace = start_bpftrace(&apart);
+    let watcher = bed.record(&apps[2], &["--calls", &names]);
+    let attached = bed.record(&apps[3], &["--attach", "--calls", &names]);
+    let [bare, peer, probed, traced] = take_turns(apps.each_mut(), STEP, 2000);
+    let histograms = bpftrace.interrupt().success().stdout;
+    let has_all = FUNCTIONS.iter().all(|name| histograms.contains(name));
+    assert!(has_all, "bpftrace missed a function:\n{histograms}");
+    let [probed, traced] = [(probed, watcher, &apps[2]), (traced, attached, &apps[3])].map(
+        |(turns, recorder, app)| Traced {
+            added_ns: turns.added_ns(&bare),
+            operations: turns.operations(),
+            report: bed.report(recorder, app),
+        },
+    );
+    Round {
+        bpftrace_ns: peer.added_ns(&bare),
+        probed,
+        traced,
+    }
 }
 
 /// The usual script for a latency histogram, on the same functions.
-fn under_bpftrace(bed: &Bed, app: &mut Process) -> Cost {
+fn start_bpftrace(bed: &Bed) -> Process {
     let runtime = bed.machine.runtime();
     let probes = FUNCTIONS.map(|function| {
         let site = format!("{}:{function}", runtime.display());
@@ -112,16 +118,8 @@ fn under_bpftrace(bed: &Bed, app: &mut Process) -> Cost {
         probes.join("\n")
     );
     let mut bpftrace = Command::new("bpftrace")
-        .args(["-B", "line", "-p", &app.pid_text(), "-e", &script])
+        .args(["-B", "line", "-e", &script])
         .start();
     while bpftrace.line() != "ready" {}
-    let cost = Cost::of(app, STEP);
-    let histograms = bpftrace.interrupt().success().stdout;
-    assert!(
-        FUNCTIONS
-            .iter()
-            .all(|function| histograms.contains(function)),
-        "bpftrace missed a function:\n{histograms}"
-    );
-    cost
+    bpftrace
 }

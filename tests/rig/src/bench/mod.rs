@@ -3,9 +3,12 @@
 mod attach;
 mod bed;
 mod calls;
+mod dispatch;
+mod hip;
 mod recording;
 mod scale;
 mod table;
+mod turns;
 mod usage;
 mod watch;
 
@@ -66,8 +69,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Group::Watch => watch::slowdown(&bed),
             Group::Counts => watch::sampled_counts(&bed),
             Group::Calls => calls::beside_bpftrace(&bed),
-            Group::Dispatch => attach::beside_intercept_queues(&bed),
-            Group::Hip => attach::hip(&bed),
+            Group::Dispatch => dispatch::beside_intercept_queues(&bed),
+            Group::Hip => hip::attached_and_after(&bed),
             Group::Attach => attach::pause_and_delay(&bed),
             Group::Recording => recording::speed_and_size(&bed),
             Group::Machine => scale::many_processes(&bed),

@@ -15,6 +15,11 @@ pub enum Target {
     Nothing,
 }
 
+impl Target {
+    /// For the overhead that hsatop shows, as a multiple of that measured.
+    pub const SHOWN: Self = Self::Between(0.5, 2.0);
+}
+
 pub fn heading(bed: &Bed) {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let cpus: Vec<_> = cpuinfo
@@ -37,10 +42,10 @@ pub fn heading(bed: &Bed) {
 
 /// One row, from a figure of each round.
 pub fn row<T>(name: &str, unit: &str, target: Target, rounds: &[T], figure: impl Fn(&T) -> f64) {
-    let mut figures: Vec<f64> = rounds.iter().map(figure).collect();
-    figures.sort_by(f64::total_cmp);
-    let (least, most) = (figures[0], figures[figures.len() - 1]);
-    let median = f64::midpoint(figures[(figures.len() - 1) / 2], figures[figures.len() / 2]);
+    let figures: Vec<f64> = rounds.iter().map(figure).collect();
+    let [least, most] =
+        [f64::min, f64::max].map(|pick| figures.iter().copied().fold(f64::NAN, pick));
+    let median = median(figures);
     let (wanted, is_met) = match target {
         Target::None => (String::new(), None),
         Target::AtMost(limit) => (format!("≤ {limit}{unit}"), Some(median <= limit)),
@@ -54,6 +59,11 @@ pub fn row<T>(name: &str, unit: &str, target: Target, rounds: &[T], figure: impl
     let verdict = is_met.map_or("", |is_met| if is_met { "yes" } else { "**no**" });
     let [median, least, most] = [median, least, most].map(rounded);
     println!("| {name} | {median}{unit} | {least} to {most} | {wanted} | {verdict} |");
+}
+
+pub fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    f64::midpoint(figures[(figures.len() - 1) / 2], figures[figures.len() / 2])
 }
 
 /// To about three digits.

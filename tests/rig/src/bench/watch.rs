@@ -1,40 +1,67 @@
 //! The default watch: what it costs, and how good its sampled counts are.
 
-use e2e::{Launch, Process};
+use e2e::Launch;
 
-use super::bed::{Bed, Cost, Twin, figure};
+use super::bed::{Bed, figure};
 use super::table::{Target, row};
+use super::turns::{Traced, take_turns};
+
+struct Round {
+    /// In all, as a share of the time that passed.
+    added_percent: f64,
+    typical_percent: f64,
+    shown_over_measured: f64,
+}
 
 pub fn slowdown(bed: &Bed) {
     let loads = [
-        ("launch-bound HIP loop", "bench_hip", "launches"),
-        ("300-node graph", "bench_hip", "graph"),
-        ("nothing but calls", "bench_hsa", "calls"),
+        ("launch-bound HIP loop", "bench_hip", "launches ms=2"),
+        ("300-node graph", "bench_hip", "graph ms=2"),
+        ("nothing but calls", "bench_hsa", "calls ms=2"),
     ];
     for (name, workload, step) in loads {
-        let mut app = bed.workload(workload).ready();
-        let mut twin = Twin::start(bed, workload, step);
-        let mut cost = |app: &mut Process, ms: u32| twin.cost_of(app, ms);
-        cost(&mut app, 200);
-        // Each watched run lies between two bare ones.
-        let mut before = cost(&mut app, 1000);
-        let rounds = bed.each_round(|_| {
-            let (watched, _) = bed.observe(&mut app, &[], |app| cost(app, 2000));
-            let after = cost(&mut app, 1000);
-            let bare = Cost {
-                each_ns: f64::midpoint(before.each_ns, after.each_ns),
-                ..after
-            };
-            before = after;
-            watched.percent_over(bare)
+        let rounds = bed.each_round(|_| measure(bed, workload, step));
+        let row = |name: &str, unit, target, figure: fn(&Round) -> f64| {
+            row(name, unit, target, &rounds, figure)
+        };
+        let watched = format!("Watched, {name}: time added, of that elapsed");
+        row(&watched, "%", Target::AtMost(1.0), |round| {
+            round.added_percent
         });
         row(
-            &format!("Watched, {name}: slowdown"),
+            "… between windows: slowdown",
             "%",
-            Target::AtMost(1.0),
-            &rounds,
-            |percent| *percent,
+            Target::Nothing,
+            |round| round.typical_percent,
         );
+        row(
+            "… overhead shown, of that measured",
+            "×",
+            Target::SHOWN,
+            |round| round.shown_over_measured,
+        );
+    }
+}
+
+/// The watched run lies between two bare ones.
+fn measure(bed: &Bed, workload: &str, step: &str) -> Round {
+    let [mut app, mut twin] = [(); 2].map(|()| bed.workload(workload).ready());
+    let mut run = |app: &mut _, ms| take_turns([app, &mut twin], step, ms);
+    run(&mut app, 300);
+    let before = run(&mut app, 500);
+    let ([watched, control], report) = bed.observe(&mut app, &[], |app| run(app, 3000));
+    let [first, last] =
+        [before, run(&mut app, 500)].map(|[bare, control]| bare.typical_ratio(&control));
+    let control = control.scaled(f64::midpoint(first, last));
+    let traced = Traced {
+        added_ns: watched.added_ns(&control),
+        operations: watched.operations(),
+        report,
+    };
+    Round {
+        added_percent: 100.0 * traced.added_ns * traced.operations / watched.elapsed_ns,
+        typical_percent: 100.0 * (watched.typical_ratio(&control) - 1.0),
+        shown_over_measured: traced.shown_over_measured(),
     }
 }
 
