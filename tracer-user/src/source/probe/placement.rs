@@ -71,7 +71,7 @@ impl Placement {
             costs,
             quirks,
             // A shared return probe would reach processes that it can kill.
-            shares: whole_machine && !quirks.returns_meet_seccomp,
+            shares: whole_machine && !quirks.returns_can_kill(),
             files: Vec::new(),
             last_shared_id: 0,
         }
@@ -83,8 +83,8 @@ impl Placement {
     }
 
     pub(super) fn allows_returns(&self, subject: &Subject) -> bool {
-        // Until it has loaded a runtime, a process may be a sandbox that has yet to set its filter.
-        if self.quirks.returns_meet_seccomp && subject.runtimes.is_empty() {
+        // Until it has loaded a runtime, a process may yet set a filter or get a shadow stack.
+        if self.quirks.returns_can_kill() && subject.runtimes.is_empty() {
             return false;
         }
         self.shares
@@ -96,7 +96,7 @@ impl Placement {
 
     /// Whether a process may be probed before it is known what it will run.
     pub(super) fn can_anticipate(&self) -> bool {
-        !self.is_sparing() && !self.quirks.returns_meet_seccomp
+        !self.is_sparing() && !self.quirks.returns_can_kill()
     }
 
     /// The likeliest first.

@@ -8,7 +8,7 @@ use crate::target::{Status, Target as Process};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Quirks {
     /// The return goes through a system call that seccomp filters may refuse.
-    pub(crate) returns_meet_seccomp: bool,
+    returns_meet_seccomp: bool,
     /// The replaced return address is not put on the shadow stack.
     returns_break_shadow_stacks: bool,
 }
