@@ -82,6 +82,16 @@ impl<'a> Ring<'a> {
         self.words.len() as u64
     }
 
+    /// The `length` words from `position` on, or all if that is fewer: up to the ring's end, and the rest.
+    #[inline]
+    fn run(&self, position: u64, length: usize) -> [&[AtomicU64]; 2] {
+        let (before, after) = self
+            .words
+            .split_at(position as usize & (self.words.len() - 1));
+        let first = &after[..length.min(after.len())];
+        [first, &before[..(length - first.len()).min(before.len())]]
+    }
+
     #[inline]
     fn at(&self, position: u64) -> &AtomicU64 {
         &self.words[position as usize & (self.words.len() - 1)]
@@ -158,9 +168,12 @@ impl Reader {
             let payload = buffer.get_mut(..length as usize - 1);
             let payload = payload.filter(|_| length <= left).ok_or(Corrupt)?;
             if committed {
-                for (offset, word) in (1..).zip(payload.iter_mut()) {
-                    let place = ring.at(self.position.wrapping_add(offset));
-                    *word = place.load(Ordering::Relaxed);
+                let [first, wrapped] = ring.run(self.position.wrapping_add(1), payload.len());
+                let (start, rest) = payload.split_at_mut(first.len());
+                for (words, places) in [(start, first), (rest, wrapped)] {
+                    for (word, place) in words.iter_mut().zip(places) {
+                        *word = place.load(Ordering::Relaxed);
+                    }
                 }
                 take(header as u8, payload);
             }
@@ -181,9 +194,10 @@ impl Reader {
     fn free_from(&self, ring: &Ring, from: u64) {
         let cursors = ring.cursors;
         cursors.consumed.store(self.position, Ordering::Relaxed);
-        for offset in 0..self.position.wrapping_sub(from) {
-            let place = ring.at(from.wrapping_add(offset));
-            place.store(0, Ordering::Release);
+        for places in ring.run(from, self.position.wrapping_sub(from) as usize) {
+            places
+                .iter()
+                .for_each(|place| place.store(0, Ordering::Release));
         }
         cursors.freed.store(self.position, Ordering::Release);
     }

@@ -113,6 +113,7 @@ impl Packet {
     }
 
     /// Of an extended dispatch, in work-items: it counts clusters of workgroups.
+    #[inline(always)]
     pub fn clustered_grid(&self) -> [u32; 3] {
         let clusters = [
             self.0[1] >> 32,

@@ -97,6 +97,22 @@ impl Dispatch {
     pub fn span(&self) -> Option<(u64, u64)> {
         self.start_ns.zip(self.end_ns)
     }
+
+    /// The submit of this dispatch alone, if it had no signal.
+    #[inline(always)]
+    pub fn lone_submit(&self) -> Submit {
+        Submit {
+            gpu: self.gpu,
+            queue: self.queue,
+            first_index: self.index,
+            packets: 1,
+            tid: self.tid,
+            submit_ns: self.submit_ns,
+            start_ns: self.start_ns,
+            end_ns: self.end_ns,
+            signal: None,
+        }
+    }
 }
 
 /// How a dispatch came by its times, or why it has none.

@@ -51,19 +51,31 @@ impl Chunker {
     /// Returns the chunks that are now full or old enough.
     pub fn push(&mut self, events: &[Event]) -> io::Result<Vec<Chunk>> {
         let chunk_bytes = CHUNK_BYTES.min(self.capacity / 8) as usize;
-        for event in events {
+        let mut events = events.iter().peekable();
+        let mut unweighed = 0;
+        while let Some(event) = events.next() {
             if self.open.events == 0 {
                 self.opened = Instant::now();
             }
             match &event.kind {
+                _ if events
+                    .next_if(|next| self.encoder.push_launch(event, next))
+                    .is_some() =>
+                {
+                    self.count(event, 2)
+                }
                 Kind::CodeObjectBinary(binary) => self.add_binary(event, binary, chunk_bytes)?,
                 _ => self.add(event),
             }
             // Adding up the columns is too slow to do for every dispatch.
-            let may_be_full = self.open.events.is_multiple_of(8)
-                || !matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_));
-            if self.open.events == MAX_EVENTS || may_be_full && self.encoder.bytes() >= chunk_bytes
-            {
+            let is_small = matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_));
+            unweighed = if is_small && events.peek().is_some() {
+                (unweighed + 1) % 8
+            } else {
+                0
+            };
+            let is_full = unweighed == 0 && self.encoder.bytes() >= chunk_bytes;
+            if is_full || self.open.events + 2 > MAX_EVENTS {
                 self.close_chunk()?;
             }
         }
@@ -84,11 +96,17 @@ impl Chunker {
 
     #[inline]
     fn add(&mut self, event: &Event) {
-        let open = &mut self.open;
-        self.context
-            .observe(open.events_before + u64::from(open.events), event);
+        let position = self.open.events_before + u64::from(self.open.events);
+        self.context.observe(position, event);
         self.encoder.push(event);
-        open.events += 1;
+        self.count(event, 1);
+    }
+
+    /// `event` stands for so many, of one time.
+    #[inline(always)]
+    fn count(&mut self, event: &Event, events: u32) {
+        let open = &mut self.open;
+        open.events += events;
         open.dispatches += u32::from(matches!(event.kind, Kind::Dispatch(_)));
         open.first_ns = open.first_ns.min(event.time_ns);
         open.last_ns = open.last_ns.max(event.time_ns);

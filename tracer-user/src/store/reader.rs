@@ -157,8 +157,10 @@ impl Reader {
         };
         let (mut left, mut unknown) = (chunk.header.events, 0);
         if let Some(mut decoder) = Decoder::new(&body, &mut self.kernels) {
-            while left > 0 && decoder.next(&mut within).is_some() {
-                left -= 1;
+            while left > 0
+                && let Some(events) = decoder.next(&mut within)
+            {
+                left = left.saturating_sub(events);
             }
             unknown = decoder.unknown;
         }

@@ -58,6 +58,48 @@ fn dispatches(events: &[Event]) -> Vec<&Event> {
         .collect()
 }
 
+fn lone_submit(event: &Event) -> Option<Event> {
+    let Kind::Dispatch(dispatch) = &event.kind else {
+        return None;
+    };
+    let kind = Kind::Submit(dispatch.lone_submit());
+    Some(Event { kind, ..*event })
+}
+
+/// `tests/e2e` reads the fixture that has an event of every type.
+#[test]
+fn the_launches_of_version_1_are_read_whole() {
+    let launch = |index: u64, span: Option<(u64, u64)>| {
+        let dispatch = Dispatch {
+            index,
+            kernel: Arc::new(Kernel::from_symbol("scale", None)),
+            submit_ns: 100 * index,
+            start_ns: span.map(|span| span.0),
+            end_ns: span.map(|span| span.1),
+            timing: span.map_or(Timing::Untimed, |_| Timing::Timed),
+            ..Dispatch::default()
+        };
+        let event = Event::of_process(1000 * index, PID, Kind::Dispatch(dispatch));
+        [lone_submit(&event).unwrap(), event].into_iter().rev()
+    };
+    let spans = [
+        Some((400, 1000)),
+        Some((1200, 2000)),
+        None,
+        Some((3500, 4000)),
+    ];
+    let events: Vec<Event> = (1..)
+        .zip(spans)
+        .flat_map(|(index, span)| launch(index, span))
+        .collect();
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../tests/fixtures/version-1-launches.hsatop"
+    );
+    let (read, missing) = read_bytes(&fs::read(path).unwrap()).unwrap();
+    assert_eq!((read, missing.len()), (events, 0));
+}
+
 fn allocation(time_ns: u64, op: MemoryOp, address: u64) -> Event {
     let change = MemoryChange {
         op,
@@ -125,6 +167,27 @@ proptest! {
         let mut decoder = Decoder::new(&body, &mut cache).unwrap();
         while decoder.next(&mut |event| decoded.push(event)).is_some() {}
         prop_assert_eq!(decoded, events);
+    }
+
+    #[test]
+    fn launches_come_back_unchanged_among_other_events(
+        events in proptest::collection::vec((frequent_event(), 0..3u64), 1..40),
+    ) {
+        let with_submit = |(event, later_ns): &(Event, u64)| {
+            let submit = lone_submit(event).map(|it| Event { time_ns: it.time_ns ^ later_ns & 1, ..it });
+            [event.clone()].into_iter().chain(submit)
+        };
+        let events: Vec<Event> = events.iter().flat_map(with_submit).collect();
+        let mut chunker = chunker::Chunker::new(u64::MAX, std::time::Duration::ZERO);
+        let mut chunks = chunker.push(&events).unwrap();
+        chunks.push(chunker.flush().unwrap().1);
+        let (_directory, path) = scratch();
+        fs::write(&path, file_of(&chunks)).unwrap();
+        let recording = Recording::open(&path).unwrap();
+        let (decoded, missing) = read(&recording, Window::ALL);
+        let is_within = |event: &&Event| event.time_ns < Window::ALL.to_ns;
+        prop_assert_eq!(decoded.iter().collect::<Vec<_>>(), events.iter().filter(is_within).collect::<Vec<_>>());
+        prop_assert!(missing.is_empty());
     }
 
     #[test]

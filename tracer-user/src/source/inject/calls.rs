@@ -14,9 +14,9 @@ use crate::event::{Call, CallCounts, Event, Kind, Loss, Wait, Waits};
 use crate::source::probe::CallFilter;
 
 /// What a wrapper adds to a call, and what timing or recording it adds to that.
-const COUNTED_NS: u64 = 5;
+const COUNTED_NS: u64 = 4;
 const TIMED_NS: u64 = 55;
-const RECORDED_NS: u64 = 30;
+const RECORDED_NS: u64 = 45;
 
 static NAMES: LazyLock<Vec<Arc<str>>> =
     LazyLock::new(|| FUNCTIONS.iter().map(|f| f.name.into()).collect());

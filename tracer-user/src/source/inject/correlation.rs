@@ -1,5 +1,6 @@
 //! From another clock's ticks to CLOCK_BOOTTIME, along straight lines between known pairs.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use crate::clock;
@@ -8,19 +9,31 @@ use crate::clock;
 const MOST_PAIRS: usize = 1024;
 /// Beyond the last pair, the slope is taken over this many, to average their errors.
 const SLOPE_PAIRS: usize = 8;
+/// Right to a nanosecond after an hour of the fastest clock, and enough for one of 2 kHz.
+const SLOPE_BITS: u32 = 44;
 
 #[derive(Clone, Copy, Debug)]
 struct Point {
     tick: u64,
     ns: u64,
-    /// Nanoseconds a tick from here on.
-    slope: f64,
+    /// Nanoseconds a tick from here on, in fixed point: converting to floats and back is slow.
+    slope: i64,
+}
+
+impl Point {
+    #[inline]
+    fn duration_ns(&self, ticks: i64) -> i64 {
+        let scaled = i128::from(ticks) * i128::from(self.slope);
+        ((scaled + (1 << (SLOPE_BITS - 1))) >> SLOPE_BITS) as i64
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Correlation {
     /// In order of tick.
     points: Vec<Point>,
+    /// The point that served last, as ticks mostly come in order.
+    recent: Cell<usize>,
 }
 
 impl Correlation {
@@ -30,11 +43,7 @@ impl Correlation {
         if self.points.len() == MOST_PAIRS {
             self.thin();
         }
-        let mut point = Point {
-            tick,
-            ns,
-            slope: 0.0,
-        };
+        let mut point = Point { tick, ns, slope: 0 };
         if let Some(far) = self
             .points
             .get(self.points.len().saturating_sub(SLOPE_PAIRS))
@@ -61,19 +70,25 @@ impl Correlation {
     /// `None` until there are two pairs.
     #[inline]
     pub fn convert(&self, tick: u64) -> Option<u64> {
-        let from = match self.points.as_slice() {
-            [] | [_] => return None,
-            [.., last] if last.tick <= tick => last,
-            [.., before_last, _] if before_last.tick <= tick => before_last,
-            all => &all[all.partition_point(|it| it.tick <= tick).saturating_sub(1)],
+        let from = match self.points.get(self.recent.get()..).unwrap_or_default() {
+            [from, next, ..] if (from.tick..next.tick).contains(&tick) => from,
+            [last] if last.tick <= tick && self.points.len() > 1 => last,
+            _ => self.search(tick)?,
         };
-        let elapsed_ns = tick.wrapping_sub(from.tick) as i64 as f64 * from.slope;
-        Some(from.ns.saturating_add_signed(elapsed_ns as i64))
+        let elapsed_ns = from.duration_ns(tick.wrapping_sub(from.tick) as i64);
+        Some(from.ns.saturating_add_signed(elapsed_ns))
+    }
+
+    fn search(&self, tick: u64) -> Option<&Point> {
+        let later = self.points.partition_point(|point| point.tick <= tick);
+        self.recent.set(later.saturating_sub(1));
+        (self.points.len() > 1).then(|| &self.points[self.recent.get()])
     }
 }
 
-fn slope(from: &Point, to: &Point) -> f64 {
-    to.ns.wrapping_sub(from.ns) as i64 as f64 / (to.tick - from.tick) as f64
+fn slope(from: &Point, to: &Point) -> i64 {
+    let scaled = i128::from(to.ns.wrapping_sub(from.ns) as i64) << SLOPE_BITS;
+    (scaled / i128::from(to.tick - from.tick)) as i64
 }
 
 /// The clock that the hooks read. The time-stamp counter is the quickest, and knows no time
@@ -114,7 +129,7 @@ impl HostClock {
 
     pub fn duration_ns(&self, ticks: u64) -> u64 {
         let last = self.0.as_ref().and_then(|pairs| pairs.points.last());
-        last.map_or(ticks, |last| (ticks as f64 * last.slope) as u64)
+        last.map_or(ticks, |last| last.duration_ns(ticks as i64).max(0) as u64)
     }
 }
 

@@ -79,20 +79,21 @@ impl<'a> Decoder<'a> {
         std::iter::from_fn(move || self.source.line(Column::Events))
     }
 
-    /// Gives the next event to `sink`.
+    /// Gives the next event or two to `sink`, and says how many.
     #[inline(always)]
-    pub fn next(&mut self, sink: &mut impl Sink) -> Option<()> {
+    pub fn next(&mut self, sink: &mut impl Sink) -> Option<u32> {
         let form = match self.source.number(Column::Form, 0) {
-            JSON_EVENT => return self.rare(sink),
+            JSON_EVENT => return self.rare(sink).map(|()| 1),
             id => id as usize - 1,
         };
         if form == self.forms.len() {
             self.define_form()?;
         }
         match self.forms.get(form)?.0.of {
-            Subject::Dispatch(timing) => self.dispatch(form, timing, sink),
-            Subject::Submit => self.submit(form, sink),
-            _ => self.other(form, sink),
+            Subject::Dispatch(timing) => self.dispatch::<false>(form, timing, sink).map(|()| 1),
+            Subject::Launch(timing) => self.dispatch::<true>(form, timing, sink).map(|()| 2),
+            Subject::Submit => self.submit(form, sink).map(|()| 1),
+            _ => self.other(form, sink).map(|()| 1),
         }
     }
 
@@ -110,24 +111,33 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
-    fn dispatch(&mut self, form: usize, timing: Timing, sink: &mut impl Sink) -> Option<()> {
+    fn dispatch<const IS_LAUNCH: bool>(
+        &mut self,
+        form: usize,
+        timing: Timing,
+        sink: &mut impl Sink,
+    ) -> Option<()> {
         let kernel = self.kernel()?;
         let KernelState {
             dispatch: it,
             duration_ns,
         } = &mut self.kernels[kernel];
         let (form, lane) = &mut self.forms[form];
-        let numbers = self.predictor.dispatch(
-            &mut self.source,
-            form,
-            lane,
-            duration_ns,
-            Numbers::default(),
-        );
+        let (predictor, source, unknown) =
+            (&mut self.predictor, &mut self.source, Numbers::default());
+        let numbers = match IS_LAUNCH {
+            true => predictor.launch(source, form, lane, duration_ns, unknown),
+            false => predictor.dispatch(source, form, lane, duration_ns, unknown),
+        };
         (it.gpu, it.queue, it.tid, it.timing) = (form.gpu, form.queue, form.tid, timing);
         (it.index, it.submit_ns) = (numbers.index, numbers.begin_ns);
         (it.start_ns, it.end_ns, it.correlation) = optional(form, &numbers);
-        (!self.source.overrun).then(|| sink.dispatch(numbers.time_ns, form.pid, it))
+        (!self.source.overrun).then(|| {
+            sink.dispatch(numbers.time_ns, form.pid, it);
+            if IS_LAUNCH {
+                sink.submit(numbers.time_ns, form.pid, &it.lone_submit());
+            }
+        })
     }
 
     #[inline(always)]
@@ -225,7 +235,7 @@ fn join(form: &Form, numbers: &Numbers, operands: impl FnOnce(u8) -> Vec<u64>) -
     let (index, submit_ns) = (numbers.index, numbers.begin_ns);
     let (start_ns, end_ns, link) = optional(form, numbers);
     Some(match form.of {
-        Subject::Dispatch(_) | Subject::Submit => return None,
+        Subject::Dispatch(_) | Subject::Launch(_) | Subject::Submit => return None,
         Subject::Barrier { any, signals } => Kind::Barrier(Barrier {
             queue,
             index,

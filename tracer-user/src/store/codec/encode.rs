@@ -71,6 +71,8 @@ impl Forms {
 struct Kernels {
     states: Vec<KernelState>,
     places: FxHashMap<(u64, Option<Registers>), usize>,
+    /// For each hash, the last kernel that had it. It spares most dispatches the map.
+    latest: [[u16; 32]; 32],
     shapes: FxHashMap<Shape, u64>,
 }
 
@@ -91,6 +93,25 @@ impl Encoder {
             }
             _ => self.push_other(event),
         }
+    }
+
+    /// Writes the two as one, if they are a dispatch and its own submit. That is how most come.
+    #[inline(always)]
+    pub fn push_launch(&mut self, first: &Event, second: &Event) -> bool {
+        let (Kind::Dispatch(dispatch), Kind::Submit(submit)) = (&first.kind, &second.kind) else {
+            return false;
+        };
+        let is_launch = (first.time_ns, first.pid) == (second.time_ns, second.pid)
+            && *submit == dispatch.lone_submit();
+        let Some((mut form, numbers)) = split(first).filter(|_| is_launch) else {
+            return false;
+        };
+        form.of = Subject::Launch(dispatch.timing);
+        let (sink, predictor) = (&mut self.sink, &mut self.predictor);
+        let lane = self.forms.push(sink, predictor, &form);
+        let duration_ns = self.kernels.push(sink, dispatch);
+        predictor.launch(sink, &form, lane, duration_ns, numbers);
+        true
     }
 
     #[inline(never)]
@@ -142,12 +163,12 @@ impl Kernels {
     #[inline(always)]
     fn push(&mut self, sink: &mut Sink, dispatch: &Dispatch) -> &mut u64 {
         let kernel = &dispatch.kernel;
-        let known = self.places.get(&(kernel.key(), kernel.registers)).copied();
-        let is_it = |known: &Arc<Kernel>| Arc::ptr_eq(known, kernel) || known == kernel;
-        let place = match known {
-            Some(place) if is_it(&self.states[place].kernel) => place,
-            _ => self.introduce(sink, kernel),
-        };
+        let hash = kernel.key() as usize % self.latest.as_flattened().len();
+        let mut place = usize::from(self.latest.as_flattened()[hash]);
+        if !(self.states.get(place)).is_some_and(|known| Arc::ptr_eq(&known.kernel, kernel)) {
+            place = self.find(sink, kernel);
+            self.latest.as_flattened_mut()[hash] = place as u16;
+        }
         let state = &mut self.states[place];
         sink.number(Column::Kernel, place as u64);
 
@@ -162,6 +183,15 @@ impl Kernels {
         }
         sink.number(Column::Shape, shape_id);
         &mut state.duration_ns
+    }
+
+    #[inline(never)]
+    fn find(&mut self, sink: &mut Sink, kernel: &Arc<Kernel>) -> usize {
+        let is_it = |known: &Arc<Kernel>| Arc::ptr_eq(known, kernel) || known == kernel;
+        match self.places.get(&(kernel.key(), kernel.registers)) {
+            Some(&place) if is_it(&self.states[place].kernel) => place,
+            _ => self.introduce(sink, kernel),
+        }
     }
 
     #[cold]

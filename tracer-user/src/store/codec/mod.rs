@@ -44,6 +44,8 @@ struct Form {
 #[serde(rename_all = "snake_case")]
 enum Subject {
     Dispatch(Timing),
+    /// Two events: a dispatch, then the submit of it alone, with no signal.
+    Launch(Timing),
     Submit,
     Barrier {
         any: bool,

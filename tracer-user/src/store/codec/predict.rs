@@ -184,7 +184,9 @@ pub struct Predictor {
 impl Predictor {
     pub fn lane(&mut self, form: &Form) -> Lane {
         let key = match form.of {
-            Subject::Dispatch(_) | Subject::Submit => (form.pid, form.queue, 0),
+            Subject::Dispatch(_) | Subject::Launch(_) | Subject::Submit => {
+                (form.pid, form.queue, 0)
+            }
             Subject::Barrier { .. } => (form.pid, form.queue, 1),
             Subject::Copy { .. } => (form.pid, form.tid.into(), 2),
             Subject::Call { .. } => (form.pid, form.tid.into(), 3),
@@ -213,6 +215,23 @@ impl Predictor {
         mut numbers: Numbers,
     ) -> Numbers {
         self.tracks[lane.track].dispatch(coder, form.timed, kernel_duration_ns, &mut numbers);
+        self.link_and_time(coder, form, lane, numbers)
+    }
+
+    /// As [`Self::dispatch`], for one that has no counterpart to wait for.
+    #[inline(always)]
+    pub fn launch(
+        &mut self,
+        coder: &mut impl Coder,
+        form: &Form,
+        lane: &mut Lane,
+        kernel_duration_ns: &mut u64,
+        mut numbers: Numbers,
+    ) -> Numbers {
+        let track = &mut self.tracks[lane.track];
+        track.packet_index(coder, &mut numbers);
+        track.submits.next_index = track.packets.next_index;
+        (track.packets).times(coder, form.timed, None, kernel_duration_ns, &mut numbers);
         self.link_and_time(coder, form, lane, numbers)
     }
 

@@ -109,7 +109,9 @@ impl Decoder {
         let index = state.index();
         self.recent[self.closed % RECENT] = (queue, index);
         self.closed += 1;
-        self.swept.remove(&(queue, index));
+        if !self.swept.is_empty() {
+            self.swept.remove(&(queue, index));
+        }
         if state.has(flags::COPY) {
             return self.copy(work, ending, out);
         }
@@ -126,7 +128,7 @@ impl Decoder {
         let kernel = kernel.filter(|_| self.context.window.contains(queue, index));
         let is_captured = kernel.is_some() && (state.has(flags::DISPATCH) || work.kernel != 0);
         if let Some(kernel) = kernel.filter(|_| state.has(flags::DISPATCH)) {
-            let dispatch = Dispatch {
+            let dispatch = || Dispatch {
                 gpu,
                 queue,
                 index,
@@ -139,7 +141,9 @@ impl Decoder {
                 end_ns: times.end_ns(),
                 timing: times.timing,
             };
-            out.push(self.event(times.latest_ns(), Kind::Dispatch(dispatch)));
+            push_with(out, || {
+                self.event(times.latest_ns(), Kind::Dispatch(dispatch()))
+            });
             self.context.window.reported(1);
         }
         if !state.has(flags::ALONE) {
@@ -154,7 +158,7 @@ impl Decoder {
                 .add_member((work.submit, queue, work.tid), member);
             self.submit(whole, out);
         } else if is_captured || !self.is_filtered {
-            let submit = Submit {
+            let submit = || Submit {
                 gpu,
                 queue,
                 first_index: index,
@@ -165,7 +169,9 @@ impl Decoder {
                 end_ns: times.end_ns(),
                 signal: nonzero(work.signal),
             };
-            out.push(self.event(times.latest_ns(), Kind::Submit(submit)));
+            push_with(out, || {
+                self.event(times.latest_ns(), Kind::Submit(submit()))
+            });
         }
     }
 
@@ -216,6 +222,12 @@ impl Decoder {
         };
         out.push(self.event(times.latest_ns(), Kind::Copy(copy)));
     }
+}
+
+/// Makes room first, so that the event is built in its place rather than copied there.
+#[inline(always)]
+fn push_with(out: &mut Vec<Event>, event: impl FnOnce() -> Event) {
+    out.extend(std::iter::once_with(event));
 }
 
 fn key(closed: &Closed) -> (u64, u64) {
