@@ -101,6 +101,8 @@ impl Cookie {
     /// The probe is on another function's export, which leads to the same code behind the table.
     /// The call that is about to arrive there is not one of this function.
     pub const TWIN: u32 = 1 << 16;
+    /// It is called often and returns soon, so its frames are kept apart, and used again.
+    pub const BRIEF: u32 = 1 << 17;
 
     pub const fn has(self, flags: u32) -> bool {
         self.flags & flags != 0
@@ -140,9 +142,9 @@ pub struct Control {
     /// The runtime's own code, for [`Cookie::BEHIND_TABLE`].
     pub code_start: u64,
     pub code_end: u64,
-    /// Unless 0: a slot of the API table. While it holds something else, `inside` is implied.
+    /// Unless 0: a slot of the API table. Once it holds another value, `inside` is reversed.
     pub sentinel_address: u64,
-    pub sentinel_unhooked: u64,
+    pub sentinel_value: u64,
     /// inject-lib counts the calls.
     pub inside: u32,
     /// For each account, the link whose window is open, or one of the constants.
@@ -206,7 +208,8 @@ pub struct FailureKey {
 pub struct FrameKey {
     /// At entry. It tells nested calls apart.
     pub stack_pointer: u64,
-    pub tid: u32,
+    /// In the root pid namespace, where it is quickest to get.
+    pub global_tid: u32,
     pub function: u32,
 }
 
@@ -218,8 +221,10 @@ pub struct Frame {
     /// A bit for each link that has seen this call. One that is already set means a new call.
     pub links: u64,
     pub pid: u32,
+    pub tid: u32,
     /// The cookie's flags, less what does not apply to this process.
     pub flags: u32,
+    pub padding: u32,
     pub arguments: [u64; MAX_ARGUMENTS],
 }
 
@@ -312,7 +317,7 @@ const _: () = {
     assert!(MAX_FUNCTIONS <= 4096);
     assert!(size_of::<Control>() == 72);
     assert!(size_of::<Usage>() == 96 + MAX_FUNCTIONS);
-    assert!(size_of::<Frame>() == 24 + 8 * MAX_ARGUMENTS);
+    assert!(size_of::<Frame>() == 32 + 8 * MAX_ARGUMENTS);
     assert!(size_of::<Header>() == 24);
     assert!(crate::catalogue::COUNT < MAX_FUNCTIONS);
 };

@@ -1,6 +1,7 @@
 //! The probes on the entry to each HSA function, and on its return.
 
 use aya_ebpf::bindings::pt_regs;
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::{uprobe, uretprobe};
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_log_ebpf::warn;
@@ -59,9 +60,13 @@ fn enter(context: &ProbeContext) -> Option<()> {
     if !is_wanted(cookie, &control, registers) {
         return None;
     }
-    let key = frame_key(thread, cookie, registers.rsp);
-    let is_twin = cookie.has(Cookie::TWIN);
-    if !is_twin && is_repeat(&key, cookie) {
+    let key = frame_key(cookie, registers.rsp);
+    let (mut earlier, is_twin) = (maps::frame(cookie, &key), cookie.has(Cookie::TWIN));
+    if !is_twin
+        && earlier
+            .as_mut()
+            .is_some_and(|frame| is_repeat(frame, cookie))
+    {
         return None;
     }
     let mut flags = cookie.flags;
@@ -84,10 +89,15 @@ fn enter(context: &ProbeContext) -> Option<()> {
         // With none, every link takes the call for one that another has seen.
         links: if is_twin { 0 } else { link_bit(cookie) },
         pid: thread.pid,
+        tid: thread.tid,
         flags,
+        padding: 0,
         start_ns: kernel::now_ns(),
     };
-    let _ = FRAMES.insert(&key, &frame, 0);
+    match earlier {
+        Some(place) if cookie.has(Cookie::BRIEF) => *place = frame,
+        _ => drop(maps::frames(cookie).insert(&key, &frame, 0)),
+    }
     if flags & (Cookie::REPORT | Cookie::RETURNS) == Cookie::REPORT {
         report(&frame, call_header(thread, cookie, frame.start_ns), 0, 0);
     }
@@ -98,10 +108,11 @@ fn enter(context: &ProbeContext) -> Option<()> {
 fn leave(context: &RetProbeContext) -> Option<()> {
     let end_ns = kernel::now_ns();
     let (cookie, registers) = (kernel::cookie(context), kernel::return_registers(context));
-    let thread = kernel::current_thread()?;
     // The return address has been popped.
-    let key = frame_key(thread, cookie, registers.rsp - 8);
-    let frame = maps::frame(&key)?;
+    let key = frame_key(cookie, registers.rsp - 8);
+    let frame = maps::frame(cookie, &key)?;
+    let (pid, tid) = (frame.pid, frame.tid);
+    let thread = Thread { pid, tid };
     // The frame may be left from an earlier window, whose end hid the return.
     if cookie.has(Cookie::WINDOW) && frame.links & link_bit(cookie) == 0 {
         return None;
@@ -128,7 +139,11 @@ fn leave(context: &RetProbeContext) -> Option<()> {
             report(frame, header, registers.rax, output);
         }
     }
-    let _ = FRAMES.remove(&key);
+    if cookie.has(Cookie::BRIEF) {
+        (frame.flags, frame.links) = (0, u64::MAX);
+    } else {
+        let _ = FRAMES.remove(&key);
+    }
     None
 }
 
@@ -177,21 +192,18 @@ fn is_wanted(cookie: Cookie, control: &Control, registers: &pt_regs) -> bool {
 #[inline(always)]
 fn is_counted_inside(control: &Control) -> bool {
     let slot = control.sentinel_address;
-    control.inside != 0 || slot != 0 && user_word(slot) != control.sentinel_unhooked
+    (control.inside != 0) != (slot != 0 && user_word(slot) != control.sentinel_value)
 }
 
 /// Whether another link has just seen this same call: while one link replaces another, or
 /// when two overlay mounts show the same file.
 #[inline(always)]
-fn is_repeat(key: &FrameKey, cookie: Cookie) -> bool {
-    let Some(frame) = maps::frame(key) else {
-        return false;
-    };
+fn is_repeat(frame: &mut Frame, cookie: Cookie) -> bool {
     // The thread can be preempted between two links for any length of time.
-    let is_open =
-        (frame.flags | cookie.flags) & (Cookie::RETURNS | Cookie::WINDOW) == Cookie::RETURNS;
-    let is_current = is_open || kernel::now_ns() - frame.start_ns < SAME_CALL_NS;
-    let repeat = frame.links & link_bit(cookie) == 0 && is_current;
+    let doubts = Cookie::WINDOW | Cookie::BRIEF;
+    let is_open = (frame.flags | cookie.flags) & (Cookie::RETURNS | doubts) == Cookie::RETURNS;
+    let repeat = frame.links & link_bit(cookie) == 0
+        && (is_open || kernel::now_ns() - frame.start_ns < SAME_CALL_NS);
     frame.links |= link_bit(cookie);
     repeat
 }
@@ -339,10 +351,10 @@ fn call_header(thread: Thread, cookie: Cookie, time_ns: u64) -> Header {
 }
 
 #[inline(always)]
-fn frame_key(thread: Thread, cookie: Cookie, stack_pointer: u64) -> FrameKey {
+fn frame_key(cookie: Cookie, stack_pointer: u64) -> FrameKey {
     FrameKey {
         stack_pointer,
-        tid: thread.tid,
+        global_tid: bpf_get_current_pid_tgid() as u32,
         function: cookie.function.into(),
     }
 }

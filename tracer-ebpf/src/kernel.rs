@@ -9,7 +9,7 @@ use aya_ebpf::bindings::{bpf_pidns_info, pt_regs};
 use aya_ebpf::helpers::generated;
 use aya_ebpf::programs::{ProbeContext, RetProbeContext};
 use aya_ebpf::{EbpfContext, Global, helpers};
-use tracer_common::probe::{Cookie, Settings};
+use tracer_common::probe::{Cookie, Layout, Settings};
 
 #[unsafe(no_mangle)]
 // SAFETY: the settings are integers. The loader overwrites them.
@@ -23,13 +23,10 @@ macro_rules! setting {
 }
 pub(crate) use setting;
 
-/// One field of the kernel's layout.
-macro_rules! layout {
-    ($($field:ident).+) => {
-        $crate::maps::LAYOUT.get(0).map_or(0, |layout| layout.$($field).+)
-    };
+#[inline(always)]
+pub fn layout() -> Option<&'static Layout> {
+    crate::maps::LAYOUT.get(0)
 }
-pub(crate) use layout;
 
 #[inline(always)]
 pub fn setting_at(offset: usize) -> u32 {
@@ -123,19 +120,20 @@ pub fn current_thread() -> Option<Thread> {
             tid: ids as u32,
         });
     }
-    if let Some(thread) = current_thread_in_own_namespace() {
+    let layout = layout()?;
+    if let Some(thread) = current_thread_in_own_namespace(layout) {
         return Some(thread);
     }
     let task = current_task();
-    let pid = id_of(field(task, layout!(offsets.task_group_leader)));
-    let tid = id_of(task);
+    let pid = id_of(layout, field(task, layout.offsets.task_group_leader));
+    let tid = id_of(layout, task);
     (pid != 0).then_some(Thread { pid, tid })
 }
 
 /// Far quicker than [`id_of`], but it misses a thread in a namespace nested within hsatop's.
 #[inline(always)]
-fn current_thread_in_own_namespace() -> Option<Thread> {
-    let (device, inode) = (layout!(namespace_device), setting!(pid_namespace));
+fn current_thread_in_own_namespace(layout: &Layout) -> Option<Thread> {
+    let (device, inode) = (layout.namespace_device, setting!(pid_namespace));
     let mut ids = bpf_pidns_info { pid: 0, tgid: 0 };
     let bytes = size_of_val(&ids) as u32;
     // SAFETY: it writes that many bytes.
@@ -150,13 +148,13 @@ fn current_thread_in_own_namespace() -> Option<Thread> {
 
 /// The task's id in hsatop's pid namespace, or 0.
 #[inline(always)]
-pub fn id_of(task: u64) -> u32 {
-    let pid: u64 = field(task, layout!(offsets.task_thread_pid));
-    let level = layout!(namespace_level);
+pub fn id_of(layout: &Layout, task: u64) -> u32 {
+    let pid: u64 = field(task, layout.offsets.task_thread_pid);
+    let level = layout.namespace_level;
     // An array of `struct upid { int nr; struct pid_namespace *ns; }`, the root's first.
-    let number = pid + u64::from(layout!(offsets.pid_numbers)) + 16 * u64::from(level);
-    let depth: u32 = field(pid, layout!(offsets.pid_level));
-    let namespace: u32 = field(field(number, 8), layout!(offsets.pid_namespace_inum));
+    let number = pid + u64::from(layout.offsets.pid_numbers) + 16 * u64::from(level);
+    let depth: u32 = field(pid, layout.offsets.pid_level);
+    let namespace: u32 = field(field(number, 8), layout.offsets.pid_namespace_inum);
     let is_ours =
         depth >= level && (setting!(pid_namespace) == 0 || namespace == setting!(pid_namespace));
     field(if is_ours { number } else { 0 }, 0)

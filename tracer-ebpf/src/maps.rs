@@ -8,7 +8,8 @@ use aya_ebpf::bindings::{
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 use tracer_common::probe::{
-    Control, FailureKey, Frame, FrameKey, Header, Layout, RING_BYTES, Stats, StatsKey, Usage,
+    Control, Cookie, FailureKey, Frame, FrameKey, Header, Layout, RING_BYTES, Stats, StatsKey,
+    Usage,
 };
 
 use crate::kernel::{Thread, now_ns};
@@ -22,8 +23,12 @@ pub static STATS: HashMap<StatsKey, Stats> = HashMap::with_max_entries(1 << 16, 
 #[map]
 pub static FAILURES: HashMap<FailureKey, u64> =
     HashMap::with_max_entries(1 << 13, BPF_F_NO_PREALLOC);
+/// The loader sizes this and the next by the number of processors.
 #[map]
-pub static FRAMES: LruHashMap<FrameKey, Frame> = LruHashMap::with_max_entries(1 << 14, 0);
+pub static FRAMES: LruHashMap<FrameKey, Frame> = LruHashMap::with_max_entries(1, 0);
+/// These are closed rather than removed, which saves a tenth of a probe's cost.
+#[map]
+static BRIEF_FRAMES: LruHashMap<FrameKey, Frame> = LruHashMap::with_max_entries(1, 0);
 #[map]
 pub static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
 /// Counts records about processes for which the ring had no room.
@@ -70,9 +75,20 @@ pub fn find_or_create<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'st
 }
 
 #[inline(always)]
-pub fn frame(key: &FrameKey) -> Option<&'static mut Frame> {
+pub fn frames(cookie: Cookie) -> &'static LruHashMap<FrameKey, Frame> {
+    if cookie.has(Cookie::BRIEF) {
+        &BRIEF_FRAMES
+    } else {
+        &FRAMES
+    }
+}
+
+#[inline(always)]
+pub fn frame(cookie: Cookie, key: &FrameKey) -> Option<&'static mut Frame> {
     // SAFETY: as in `find`; only its own thread uses a frame.
-    FRAMES.get_ptr_mut(key).map(|frame| unsafe { &mut *frame })
+    frames(cookie)
+        .get_ptr_mut(key)
+        .map(|frame| unsafe { &mut *frame })
 }
 
 /// Waking hsatop costs the target about as much as the probe does.

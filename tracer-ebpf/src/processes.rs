@@ -6,7 +6,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use tracer_common::probe::{ExitRecord, Header};
 
-use crate::kernel::{self, Thread, field, layout, setting};
+use crate::kernel::{self, Thread, field, setting};
 use crate::maps::{self, CONTROLS, Urgency};
 
 /// `sched_process_fork(parent, child)`
@@ -32,13 +32,13 @@ fn on_exit(_: RawTracePointContext) -> u32 {
 
 #[inline(always)]
 fn fork(context: &RawTracePointContext) -> Option<()> {
-    let task: u64 = context.arg(1);
-    let is_thread = field::<u64>(task, layout!(offsets.task_group_leader)) != task;
+    let (task, layout): (u64, _) = (context.arg(1), kernel::layout()?);
+    let is_thread = field::<u64>(task, layout.offsets.task_group_leader) != task;
     if is_thread {
         return None;
     }
     let parent = kernel::current_thread().filter(is_followed)?;
-    let pid = kernel::id_of(task);
+    let pid = kernel::id_of(layout, task);
     let mut urgency = Urgency::Later;
     if setting!(whole_machine) == 0 {
         let Some(control) = maps::create(&CONTROLS, &pid) else {
@@ -54,14 +54,14 @@ fn fork(context: &RawTracePointContext) -> Option<()> {
 
 #[inline(always)]
 fn exit() -> Option<()> {
-    let task = kernel::current_task();
-    let signal: u64 = field(task, layout!(offsets.task_signal));
-    if field::<u32>(signal, layout!(offsets.signal_live)) != 0 {
+    let (task, layout) = (kernel::current_task(), kernel::layout()?);
+    let signal: u64 = field(task, layout.offsets.task_signal);
+    if field::<u32>(signal, layout.offsets.signal_live) != 0 {
         return None;
     }
     let thread = kernel::current_thread().filter(is_in_scope)?;
-    let status = match field(signal, layout!(offsets.signal_group_exit_code)) {
-        0 => field(task, layout!(offsets.task_exit_code)),
+    let status = match field(signal, layout.offsets.signal_group_exit_code) {
+        0 => field(task, layout.offsets.task_exit_code),
         status => status,
     };
     let _ = CONTROLS.remove(&thread.pid);

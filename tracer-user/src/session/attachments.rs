@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
@@ -14,6 +15,7 @@ use crate::source::probe::{CallFilter, Watcher};
 /// A process that has only just started, or is in an exec, may be ready a moment later.
 const TRIES_FOR_A_NEWCOMER: u32 = 3;
 const RETRY_AFTER_NS: u64 = SECOND_NS / 2;
+const HEAD_START: Duration = Duration::from_millis(50);
 const TOPIC: &str = "attach_refused";
 
 enum State {
@@ -66,6 +68,28 @@ impl Attachments {
             Some(unchanged) => unchanged,
         };
         self.states.insert(pid, state);
+    }
+
+    /// Attaches before there are probes, which take three times as long. The [`Watcher`] must then
+    /// take these as counted inside.
+    pub fn start_ahead(&mut self, pids: &[Pid]) {
+        for &pid in pids {
+            if !self.states.contains_key(&pid) {
+                self.states.insert(pid, self.join(pid, 1));
+            }
+        }
+        let is_busy =
+            |state: &State| matches!(state, State::Joining { thread, .. } if !thread.is_finished());
+        let deadline = Instant::now() + HEAD_START;
+        while self.states.values().any(is_busy) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn join(&self, pid: Pid, tries: u32) -> State {
+        let config = self.config_of(pid);
+        let thread = thread::spawn(move || Attachment::attach(pid, &config));
+        State::Joining { thread, tries }
     }
 
     pub fn release(&mut self, pid: Pid, watcher: &mut Watcher, events: &mut Vec<Event>) {
@@ -215,9 +239,7 @@ impl Attachments {
             State::Due { .. } | State::Left if !is_there() => None,
             State::Due { at_ns, tries } if at_ns <= round.now_ns => {
                 watcher.set_counted_inside(pid, true);
-                let config = self.config_of(pid);
-                let thread = thread::spawn(move || Attachment::attach(pid, &config));
-                Some(State::Joining { thread, tries })
+                Some(self.join(pid, tries))
             }
             State::Joining { thread, tries } if thread.is_finished() => match outcome(thread) {
                 Ok(mut attachment) => {

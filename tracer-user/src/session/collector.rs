@@ -17,6 +17,7 @@ use crate::source::driver::Driver;
 use crate::source::inject::{AttachConfig, Preload};
 use crate::source::peek::Peek;
 use crate::source::probe::{CallFilter, WatchConfig, Watcher};
+use crate::source::process::has_runtime;
 use crate::source::{Round, Target};
 
 const WATCHING_ROUND_NS: u64 = 20_000_000;
@@ -63,6 +64,17 @@ impl Collector {
         let mut pending = Vec::new();
         let observer =
             Observer::start(interval, args.title.clone(), args.stall_after, &mut pending);
+        let began_ns = now_ns();
+        let preloaded = launched.preload.is_some();
+        let mut attachments = Attachments::new(Self::attach_config(args), attach, launched.preload);
+        // Unless all are sure to be targets, a mistake has to be reported before any is touched.
+        let goes_ahead = is_running && attach && scope.pids.iter().all(|&pid| has_runtime(pid));
+        let attached = if goes_ahead {
+            scope.pids.clone()
+        } else {
+            Vec::new()
+        };
+        attachments.start_ahead(&attached);
         let driver = Driver::new(&args.roots);
         let mut collector = Self {
             roots: scope.pids.clone(),
@@ -73,13 +85,15 @@ impl Collector {
                 calls: args.calls.clone(),
                 budget: args.budget,
                 expected_runtimes: launched.expected_runtimes,
-                preloaded: launched.preload.is_some(),
+                preloaded,
+                attached,
+                began_ns,
             })?,
             gpus: driver.gpus().to_vec(),
             driver,
             driver_only: DriverOnly::default(),
             peek: Peek::new(),
-            attachments: Attachments::new(Self::attach_config(args), attach, launched.preload),
+            attachments,
             targets: Vec::new(),
             pending,
             last_round_ns: 0,
@@ -175,10 +189,12 @@ impl Collector {
         let events = &mut self.pending;
         self.watcher.poll(&round, events);
         self.attachments.poll(&round, &mut self.watcher, events);
-        self.peek
-            .expect_queues(|pid| self.driver.compute_queues(pid));
         self.peek.poll(&round, events);
+        let before = events.len();
         self.driver.poll(&round, events);
+        if events.len() > before {
+            (self.peek).expect_queues(|pid| self.driver.compute_queues(pid));
+        }
     }
 
     fn refresh_targets(&mut self, now_ns: u64, ends_interval: bool) {
@@ -236,6 +252,11 @@ impl Collector {
             }
             Control::SaveRecent => {}
         }
+    }
+
+    /// Fills `batch` with what has been found so far, without a round.
+    pub fn take_pending(&mut self, batch: &mut Vec<Event>) {
+        merge(&mut self.pending, batch);
     }
 
     pub fn notify(&mut self, notice: Notice) {

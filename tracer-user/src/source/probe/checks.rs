@@ -69,9 +69,9 @@ pub fn checks() -> Vec<Check> {
         ),
         optional(
             "return probes",
-            !Quirks::of_this_kernel().returns_meet_seccomp,
-            "safe under seccomp",
-            "a process under seccomp gets no latencies or allocations; Linux 6.12.14 and 6.13.3 have the fix",
+            !Quirks::of_this_kernel().returns_can_kill(),
+            "safe under seccomp and with shadow stacks",
+            "a process under seccomp or with a shadow stack gets no latencies or allocations, and first calls may be missed; Linux 6.12.14 and 6.13.3 have the fixes",
         ),
     ];
     probes.unload();

@@ -106,6 +106,7 @@ fn nature(function: &Function) -> u32 {
         (Cookie::RETURNS, !may_unwind),
         (Cookie::STATUS, function.returns == Kind::Status),
         (Cookie::INIT, is_init),
+        (Cookie::BRIEF, function.class == Class::Hot),
         (Cookie::HOOKED, is_hooked && !is_init),
         (Cookie::STACK_ARGUMENTS, function.arguments.len() > 6),
         (

@@ -5,11 +5,11 @@
 
 use tracer_common::probe::Control;
 
-/// A slot that inject-lib hooks, and what it holds without the hook.
+/// A slot that inject-lib hooks, and what it held before the change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Sentinel {
     pub(super) address: u64,
-    pub(super) unhooked: u64,
+    pub(super) value: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,29 +17,28 @@ pub(super) enum Counter {
     Probes,
     /// The hooks are about to go in.
     Leaving(Sentinel),
-    /// Without a sentinel if the hooks were in from the start.
-    Inside(Option<Sentinel>),
+    Inside,
     /// The hooks are about to come out.
     Returning(Sentinel),
 }
 
 impl Counter {
     pub(super) fn is_inside(self) -> bool {
-        matches!(self, Self::Inside(_))
+        self == Self::Inside
     }
 
     pub(super) fn control(self) -> Control {
-        match self {
-            Self::Probes => Control::default(),
-            Self::Inside(_) => Control {
-                inside: 1,
-                ..Control::default()
-            },
-            Self::Leaving(sentinel) | Self::Returning(sentinel) => Control {
-                sentinel_address: sentinel.address,
-                sentinel_unhooked: sentinel.unhooked,
-                ..Control::default()
-            },
+        let (inside, sentinel) = match self {
+            Self::Probes => (false, None),
+            Self::Leaving(sentinel) => (false, Some(sentinel)),
+            Self::Inside => (true, None),
+            Self::Returning(sentinel) => (true, Some(sentinel)),
+        };
+        Control {
+            inside: inside.into(),
+            sentinel_address: sentinel.map_or(0, |it| it.address),
+            sentinel_value: sentinel.map_or(0, |it| it.value),
+            ..Control::default()
         }
     }
 }

@@ -53,6 +53,10 @@ pub struct WatchConfig {
     pub expected_runtimes: Vec<PathBuf>,
     /// Every process loads inject-lib as it starts, and so begins as counted inside.
     pub preloaded: bool,
+    /// These begin as counted inside too.
+    pub attached: Vec<Pid>,
+    /// The processes that exist are announced as of then, ahead of any other event of theirs.
+    pub began_ns: u64,
 }
 
 impl Default for WatchConfig {
@@ -63,6 +67,8 @@ impl Default for WatchConfig {
             budget: 0.01,
             expected_runtimes: Vec::new(),
             preloaded: false,
+            attached: Vec::new(),
+            began_ns: crate::clock::now_ns(),
         }
     }
 }

@@ -343,7 +343,7 @@ impl Placement {
     /// A twin's call pays for this probe, and then for the function's own.
     fn twin(&self, offset: u64, of: Cookie) -> Probe {
         let cookie = Cookie {
-            flags: Cookie::TWIN | of.flags & (Cookie::HOT | Cookie::HOOKED),
+            flags: Cookie::TWIN | of.flags & (Cookie::HOT | Cookie::HOOKED | Cookie::BRIEF),
             cost_ns: self.costs.of(false, false),
             ..of
         };

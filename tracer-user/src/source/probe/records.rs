@@ -80,7 +80,7 @@ pub(super) fn waits(probes: &mut Probes, now_ns: u64) -> BTreeMap<Pid, Vec<Wait>
             let takes_signal =
                 functions::describe(id).is_some_and(|wait| wait.arguments[0].kind == Type::Signal);
             waits.entry(frame.pid).or_default().push(Wait {
-                tid: key.tid,
+                tid: frame.tid,
                 function: probes.placement.functions.name(id),
                 since_ns: frame.start_ns,
                 signal: takes_signal.then_some(frame.arguments[0]),

@@ -35,6 +35,8 @@ use self::plain::Plain;
 pub(super) use self::quirks::Quirks;
 use crate::embedded::EBPF;
 
+/// `LOCAL_FREE_TARGET`
+const FRAMES_HOARDED: u32 = 128;
 const PID_NAMESPACE: &str = "/proc/self/ns/pid";
 const SCHEDULER_EVENTS: [&str; 3] = ["exit", "exec", "fork"];
 /// `PROC_PID_INIT_INO`
@@ -76,7 +78,12 @@ impl Kernel {
             whole_machine: whole_machine.into(),
             inside: inside.into(),
         });
+        // Each processor hoards free entries, and once none is left a call in progress is evicted.
+        let processors = aya::util::nr_cpus().map_err(|(_, error)| error)? as u32;
+        let hoarded = processors * FRAMES_HOARDED;
         let mut ebpf = loader::without_kernel_types()
+            .map_max_entries("FRAMES", 8192 + hoarded)
+            .map_max_entries("BRIEF_FRAMES", 2048 + hoarded)
             .override_global("SETTINGS", &settings, true)
             .load(EBPF)?;
         let programs = link::Programs::choose(multi::Programs::load(&ebpf), &mut ebpf)?;

@@ -12,6 +12,7 @@ use std::slice;
 
 use anyhow::{Context, Result};
 use libbpf_rs::libbpf_sys as sys;
+use rustc_hash::FxHashMap;
 use tracer_common::probe::Offsets;
 
 pub(super) fn read() -> Result<Offsets> {
@@ -19,8 +20,13 @@ pub(super) fn read() -> Result<Offsets> {
     libbpf_rs::set_print(None);
     let btf =
         Btf::of_kernel().context("the kernel has no type information (CONFIG_DEBUG_INFO_BTF)")?;
-    let offset = |structure: &str, path: &str| {
-        btf.offset(structure, path)
+    // Each search goes through all types.
+    let mut ids = FxHashMap::default();
+    let mut offset = |structure: &'static str, path: &str| {
+        let id = *ids
+            .entry(structure)
+            .or_insert_with(|| btf.structure(structure));
+        id.and_then(|id| btf.offset(id, path))
             .with_context(|| format!("the kernel has no {structure}.{path}"))
     };
     Ok(Offsets {
@@ -44,19 +50,19 @@ impl Btf {
         NonNull::new(unsafe { sys::btf__parse_raw(c"/sys/kernel/btf/vmlinux".as_ptr()) }).map(Self)
     }
 
-    fn offset(&self, structure: &str, path: &str) -> Option<u32> {
-        let (name, kind) = (CString::new(structure).ok()?, sys::BTF_KIND_STRUCT);
+    fn structure(&self, name: &str) -> Option<u32> {
+        let (name, kind) = (CString::new(name).ok()?, sys::BTF_KIND_STRUCT);
         // SAFETY: the name is a C string.
-        let outer = unsafe { sys::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) };
+        let id = unsafe { sys::btf__find_by_name_kind(self.0.as_ptr(), name.as_ptr(), kind) };
+        id.try_into().ok()
+    }
+
+    fn offset(&self, structure: u32, path: &str) -> Option<u32> {
         let step = |(base, within), name| {
             let (offset, field) = self.member(within, name)?;
             Some((base + offset, field))
         };
-        Some(
-            path.split('.')
-                .try_fold((0, outer.try_into().ok()?), step)?
-                .0,
-        )
+        Some(path.split('.').try_fold((0, structure), step)?.0)
     }
 
     /// Its offset and its type. Looks within anonymous structures and unions too.

@@ -27,6 +27,8 @@ pub(super) struct Probes {
     pub(super) subjects: FxHashMap<Pid, Subject>,
     budget: f64,
     first_counter: Counter,
+    /// Those that are counted inside already, until they are enrolled.
+    attached: Vec<Pid>,
     no_window_before_ns: u64,
 }
 
@@ -43,10 +45,11 @@ impl Probes {
             subjects: FxHashMap::default(),
             budget: config.budget,
             first_counter: if config.preloaded {
-                Counter::Inside(None)
+                Counter::Inside
             } else {
                 Counter::Probes
             },
+            attached: config.attached.clone(),
             no_window_before_ns: 0,
         })
     }
@@ -98,7 +101,9 @@ impl Probes {
     pub(super) fn enrol(&mut self, pid: Pid, process: Option<&Process>) -> &mut Subject {
         self.subjects.entry(pid).or_insert_with(|| {
             let sampling = Sampling::new(pid, self.budget, now_ns(), [0; ACCOUNTS]);
-            Subject::new(pid, process.cloned(), self.first_counter, sampling)
+            let attached = self.attached.extract_if(.., |&mut it| it == pid).last();
+            let counter = attached.map_or(self.first_counter, |_| Counter::Inside);
+            Subject::new(pid, process.cloned(), counter, sampling)
         })
     }
 
@@ -154,7 +159,7 @@ impl Probes {
     }
 
     /// The processes whose hooks were about to go in, and now are.
-    pub(super) fn newly_hooked(&self) -> Vec<(Pid, Sentinel)> {
+    pub(super) fn newly_hooked(&self) -> Vec<Pid> {
         let hooked = self.subjects.values().filter_map(|subject| {
             let Counter::Leaving(sentinel) = subject.counter else {
                 return None;
@@ -166,7 +171,7 @@ impl Probes {
                 .ok()?
                 .u64(sentinel.address)
                 .ok()?;
-            (slot != sentinel.unhooked).then_some((subject.pid, sentinel))
+            (slot != sentinel.value).then_some(subject.pid)
         });
         hooked.collect()
     }
@@ -183,7 +188,7 @@ impl Probes {
         })
     }
 
-    /// The slot by which to tell that inject-lib's hooks are in, with what it holds now.
+    /// The slot by which to tell that inject-lib's hooks go in or out, with what it holds now.
     pub(super) fn sentinel(&self, pid: Pid) -> Option<Sentinel> {
         let subject = self.subjects.get(&pid)?;
         let memory = subject.process.as_ref()?.memory().ok()?;
@@ -194,7 +199,7 @@ impl Probes {
         )?;
         Some(Sentinel {
             address,
-            unhooked: memory.u64(address).ok()?,
+            value: memory.u64(address).ok()?,
         })
     }
 

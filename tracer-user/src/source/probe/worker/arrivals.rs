@@ -71,7 +71,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn scan(&mut self) {
+    pub(super) fn scan(&mut self, time_ns: u64) {
         let began = Instant::now();
         let mut changed = self.roster.scan();
         if let Some(probes) = self
@@ -87,7 +87,7 @@ impl Worker {
             self.followed.extend(&changed);
         }
         for pid in changed {
-            self.inspect(pid, None, now_ns());
+            self.inspect(pid, None, time_ns);
         }
         let pause_ns = (began.elapsed().as_nanos() as u64 * SCAN_SPACING)
             .clamp(SHORTEST_SCAN_PERIOD_NS, 2 * SECOND_NS);

@@ -16,23 +16,32 @@ impl Worker {
             return;
         };
         match (counter, inside, probes.sentinel(pid)) {
-            (Counter::Probes, false, _) | (Counter::Leaving(_) | Counter::Inside(_), true, _) => {}
+            (Counter::Probes, false, _) | (Counter::Leaving(_) | Counter::Inside, true, _) => {}
             (Counter::Probes, true, Some(sentinel)) => {
                 probes.amend_counter(pid, Counter::Leaving(sentinel))
             }
             (Counter::Leaving(_) | Counter::Returning(_), false, _) => {
                 probes.amend_counter(pid, Counter::Probes)
             }
-            (_, true, _) => self.set_counter(pid, Counter::Inside(None)),
+            (_, true, _) => self.set_counter(pid, Counter::Inside),
             (_, false, _) => self.set_counter(pid, Counter::Probes),
+        }
+    }
+
+    /// Puts the probes back, to count from the moment that the hooks come out.
+    pub(super) fn expect_detach(&mut self, pid: Pid) {
+        if self.counter(pid) == Some(Counter::Inside)
+            && let Some(sentinel) = self.probes.as_ref().and_then(|probes| probes.sentinel(pid))
+        {
+            self.set_counter(pid, Counter::Returning(sentinel));
         }
     }
 
     /// Takes the probes off a process once inject-lib's hooks are in.
     pub(super) fn follow_handovers(&mut self) {
         let hooked = self.probes.as_ref().map(Probes::newly_hooked);
-        for (pid, sentinel) in hooked.into_iter().flatten() {
-            self.set_counter(pid, Counter::Inside(Some(sentinel)));
+        for pid in hooked.into_iter().flatten() {
+            self.set_counter(pid, Counter::Inside);
         }
     }
 

@@ -85,7 +85,7 @@ impl Worker {
         }
         worker.state_reductions();
         worker.expect_runtimes(config);
-        worker.scan();
+        worker.scan(config.began_ns);
         worker.anticipate_roots();
         worker.publish();
         Ok(worker)
@@ -145,11 +145,7 @@ impl Worker {
         match request {
             Request::Report | Request::Finish => self.report(),
             Request::CountInside(pid, inside) => self.set_counted_inside(pid, inside),
-            Request::ExpectDetach(pid) => {
-                if let Some(Counter::Inside(Some(sentinel))) = self.counter(pid) {
-                    self.set_counter(pid, Counter::Returning(sentinel));
-                }
-            }
+            Request::ExpectDetach(pid) => self.expect_detach(pid),
             Request::Select(filter) => {
                 self.report();
                 self.with_probes(None, |probes| probes.set_filter(filter));
@@ -253,7 +249,7 @@ impl Worker {
             }
         }
         if now_ns() >= self.next_scan_ns {
-            self.scan();
+            self.scan(now_ns());
         }
         if now_ns() >= self.next_audit_ns {
             self.audit();
