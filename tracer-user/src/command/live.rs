@@ -74,6 +74,7 @@ pub fn run(
         return live.run(collector, |link| print_frames(link, frames));
     }
     let live = Live {
+        shows_the_start: true,
         recent: Some(RecentEvents::default()),
         ..Live::default()
     };

@@ -202,7 +202,7 @@ impl ProcessModel {
         let knows_waits = self.reported.coverage.from_start || self.calls.count > 0;
         self.reported.rates = Rates {
             cpu: self.cpu,
-            waiting: rates.waiting.filter(|_| knows_waits),
+            waiting: rates.waiting.filter(|&share| knows_waits || share > 0.0),
             ..rates
         };
         let moment = Moment {

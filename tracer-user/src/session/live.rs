@@ -22,6 +22,8 @@ pub struct Link {
 
 #[derive(Default)]
 pub struct Live {
+    /// Publishes the processes at once, before the first interval has given them rates.
+    pub shows_the_start: bool,
     pub ends_with_targets: bool,
     pub echoes_notices: bool,
     pub recent: Option<RecentEvents>,
@@ -71,6 +73,11 @@ impl Feed {
     fn run(mut self, mut collector: Collector) -> Result<()> {
         let interrupt = Interrupt::catch()?;
         let mut batch = Vec::new();
+        if self.live.shows_the_start {
+            collector.take_pending(&mut batch);
+            self.consume(&mut batch)?;
+            self.publish();
+        }
         while !(self.live.ends_with_targets && collector.targets_are_gone()) {
             if interrupt.take() || !self.obey(&mut collector) {
                 break;

@@ -11,6 +11,8 @@ pub mod peek;
 pub mod probe;
 pub mod process;
 
+use std::sync::Arc;
+
 use crate::event::{GpuInfo, Pid, Runtime};
 
 /// A live process with the runtime mapped.
@@ -19,7 +21,7 @@ pub struct Target {
     pub pid: Pid,
     /// Field 22 of `/proc/PID/stat`, which tells the process from a later one with its pid.
     pub start_ticks: u64,
-    pub runtimes: Vec<Runtime>,
+    pub runtimes: Arc<[Runtime]>,
     /// Packets written to its queues so far, once they have been found.
     pub packets: Option<u64>,
 }

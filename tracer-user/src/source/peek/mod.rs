@@ -15,8 +15,9 @@ mod stacks;
 mod tally;
 mod threads;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::observer::Watched;
 use self::sampler::Sampler;
@@ -30,7 +31,7 @@ use crate::event::{Event, Pid};
 const DISCOVERY_NS: u64 = 2 * SECOND_NS;
 
 pub struct Peek {
-    watched: HashMap<Pid, Arc<Watched>>,
+    watched: FxHashMap<Pid, Arc<Watched>>,
     sampler: Sampler,
     stacks: StackReader,
     started_ns: u64,
@@ -46,7 +47,7 @@ impl Default for Peek {
 impl Peek {
     pub fn new() -> Self {
         Self {
-            watched: HashMap::new(),
+            watched: FxHashMap::default(),
             sampler: Sampler::start(),
             stacks: StackReader::start(),
             started_ns: clock::now_ns(),
@@ -89,7 +90,7 @@ impl Peek {
             known.is_some_and(|known| known.start_ticks == target.start_ticks)
         };
         if self.watched.len() != round.targets.len() || !round.targets.iter().all(is_known) {
-            let live: HashSet<_> = round
+            let live: FxHashSet<_> = round
                 .targets
                 .iter()
                 .map(|t| (t.pid, t.start_ticks))

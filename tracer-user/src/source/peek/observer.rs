@@ -15,8 +15,8 @@ use crate::source::pace::Pace;
 use crate::target::{Memory, Target};
 
 /// Shares of one core, for all processes together.
-const SCAN_SHARE: f64 = 0.003;
-const THREADS_SHARE: f64 = 0.005;
+const SCAN_SHARE: f64 = 0.002;
+const THREADS_SHARE: f64 = 0.003;
 /// Looking for the queues of a process that has just begun, or has none yet, may take more.
 const EAGER_SCAN_SHARE: f64 = 0.05;
 const NEWBORN_NS: u64 = 2 * SECOND_NS;

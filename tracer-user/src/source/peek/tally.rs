@@ -20,7 +20,7 @@ const UNANSWERED_NS: u64 = 3 * SECOND_NS;
 pub(super) struct Tally {
     /// The driver's count of its compute queues.
     pub(super) listed_queues: Option<u32>,
-    pub(super) runtimes: Vec<Runtime>,
+    pub(super) runtimes: Arc<[Runtime]>,
     pub(super) threads: Option<Threads>,
     /// Queues with a lower id were there before observation began. `None` until that is known.
     first_new_id: Option<u64>,
@@ -58,7 +58,7 @@ struct Heads {
 
 impl Tally {
     /// All packets of a process that `is_new` count, even those before the first reading.
-    pub(super) fn new(now_ns: u64, is_new: bool, runtimes: Vec<Runtime>) -> Self {
+    pub(super) fn new(now_ns: u64, is_new: bool, runtimes: Arc<[Runtime]>) -> Self {
         Self {
             runtimes,
             first_new_id: is_new.then_some(0),
@@ -283,7 +283,7 @@ mod tests {
 
     #[test]
     fn queues_that_can_no_longer_be_read_are_not_passed_off_as_idle() {
-        let mut tally = Tally::new(0, false, Vec::new());
+        let mut tally = Tally::new(0, false, Arc::default());
         tally.record(0, Vec::new(), true);
         tally.scanned(Err(io::Error::from_raw_os_error(libc::EMFILE)));
         assert_eq!(tally.caveat(UNANSWERED_NS), "");
