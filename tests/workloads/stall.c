@@ -2,7 +2,8 @@
 //
 // usage: stall FILE READS
 // Prints "ready", lets READS reads of FILE through, and holds up all later ones until its input
-// ends. Only reads through descriptors that are opened after "ready" are sure to be seen.
+// ends. Prints "holding" at the first of those. Only reads through descriptors that are opened
+// after "ready" are sure to be seen.
 
 #include <fcntl.h>
 #include <sys/fanotify.h>
@@ -22,5 +23,9 @@ int main(int count, char **arguments) {
         if (write(group, &answer, sizeof answer) < 0) FAIL("cannot answer");
         close(event.fd);
     }
+    struct fanotify_event_metadata held;
+    struct pollfd either[] = {{group, POLLIN, 0}, {0, POLLIN, 0}};
+    if (poll(either, 2, -1) > 0 && either[0].revents && read(group, &held, sizeof held) > 0)
+        print_results("holding");
     while (getchar() != EOF) {}
 }

@@ -80,7 +80,9 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
             let (after, kind) = (read_packet(queue, index), before.kind());
             let is_ours = index < first + count;
             let is_dispatch = matches!(kind, PacketKind::Dispatch | PacketKind::ExtendedDispatch);
-            dispatches.extend((is_ours && is_dispatch).then_some(index));
+            // The GPU clears the header of a packet that it takes.
+            let was_taken = has_dispatch_body(before) && before.kernel_object() == KNOWN_KERNEL;
+            dispatches.extend((is_ours && (is_dispatch || was_taken)).then_some(index));
             let may_lend = is_ours
                 && before.completion_signal() == 0
                 && !matches!(

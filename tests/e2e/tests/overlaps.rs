@@ -132,9 +132,10 @@ fn a_caller_whose_file_stalls_holds_up_neither_allocations_nor_the_exit() {
         .run()
         .success();
     let mut app = machine.command(&program).ready();
-    let _stall = stall(&machine, program.as_ref(), 0);
+    let mut stall = stall(&machine, program.as_ref(), 0);
     let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("allocate");
+    assert_eq!(stall.json()["step"], "holding");
     app.finish().success();
 
     let recording = recorder.wait();

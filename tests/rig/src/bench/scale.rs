@@ -82,10 +82,15 @@ fn watch_machine(bed: &Bed) -> Watching {
     let pid = terminal.variable("pane_pid");
     let first_frame_ms = milliseconds(|| {
         terminal.press(&["Enter"]);
-        terminal.wait_for("hsa_basic");
+        // `wait_for` would look ever more rarely.
+        let start = Instant::now();
+        while !terminal.screen().contains("hsa_basic") {
+            assert!(start.elapsed().as_secs() < 60, "{}", terminal.screen());
+            thread::sleep(Duration::from_millis(10));
+        }
     });
     thread::sleep(Duration::from_secs(2));
-    let cpu_percent = cpu_percent(&pid, Duration::from_secs(3));
+    let cpu_percent = cpu_percent(&pid, Duration::from_secs(10));
     let peak_mb = status_bytes(&pid, "VmHWM:") / 1e6;
     let maps_mb = map_bytes(&pid) / 1e6;
     let quit_ms = milliseconds(|| {
