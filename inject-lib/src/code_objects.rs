@@ -75,7 +75,11 @@ pub fn unloading(process: &Process, _: &Runtime, executable: u64) {
 
 fn announce(process: &Process, tag: u8, words: &[u64]) {
     if !process.emit_vital(tag, words) {
-        process.header.totals.lost_records.fetch_add(1, Relaxed);
+        process
+            .header
+            .totals
+            .lost_code_objects
+            .fetch_add(1, Relaxed);
     }
 }
 

@@ -17,7 +17,7 @@ pub const MEMFD_NAME: &CStr = c"hsatop-shared";
 pub const SOCKET_VARIABLE: &CStr = c"HSATOP_SOCKET";
 
 /// Raise this when the meaning of anything shared changes.
-const REVISION: u64 = 1;
+const REVISION: u64 = 2;
 
 /// Two builds understand each other if this is the same in both.
 pub const VERSION: u64 =
@@ -117,6 +117,7 @@ pub struct Totals {
     pub lost_dispatches: AtomicU64,
     /// Submits, barriers, copies and the like.
     pub lost_records: AtomicU64,
+    pub lost_code_objects: AtomicU64,
     pub undecoded_packets: AtomicU64,
     /// Packets that ran without passing a doorbell hook.
     pub unseen_packets: AtomicU64,

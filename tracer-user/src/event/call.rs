@@ -28,6 +28,7 @@ pub struct CallCounts {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Call {
+    #[serde(with = "super::thread_id")]
     pub tid: Pid,
     pub function: Arc<str>,
     pub start_ns: u64,
@@ -52,6 +53,7 @@ pub struct Waits {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Wait {
+    #[serde(with = "super::thread_id")]
     pub tid: Pid,
     pub function: Arc<str>,
     pub since_ns: u64,
@@ -70,6 +72,7 @@ pub struct MemoryChange {
     /// A label for the pool or region.
     pub pool: Option<Arc<str>>,
     pub gpu: Option<GpuIndex>,
+    #[serde(with = "super::thread_id")]
     pub tid: Pid,
     /// Symbolised, the runtime's caller first.
     pub stack: Arc<[String]>,

@@ -11,6 +11,7 @@ mod driver;
 mod lifecycle;
 mod observer;
 mod peek;
+mod thread_id;
 mod work;
 
 use std::sync::Arc;

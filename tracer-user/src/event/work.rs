@@ -84,6 +84,7 @@ pub struct Dispatch {
     pub kernel: Arc<Kernel>,
     #[serde(flatten)]
     pub shape: Shape,
+    #[serde(with = "super::thread_id")]
     pub tid: Pid,
     pub correlation: Option<u64>,
     pub submit_ns: u64,
@@ -157,6 +158,7 @@ pub struct Submit {
     pub queue: u64,
     pub first_index: u64,
     pub packets: u32,
+    #[serde(with = "super::thread_id")]
     pub tid: Pid,
     pub submit_ns: u64,
     /// Both or neither; neither for a plain submit.
@@ -184,6 +186,7 @@ pub struct MemoryCopy {
     /// `None` for the host.
     pub source_gpu: Option<GpuIndex>,
     pub destination_gpu: Option<GpuIndex>,
+    #[serde(with = "super::thread_id")]
     pub tid: Pid,
     pub correlation: Option<u64>,
     pub submit_ns: u64,

@@ -9,7 +9,7 @@ use crate::event::Loss;
 pub const UNSEEN_PACKETS: &str = "unseen_packets";
 
 pub struct Totals {
-    losses: [(&'static str, u64); 5],
+    losses: [(&'static str, u64); 6],
     added_ticks: u64,
 }
 
@@ -19,6 +19,7 @@ impl Totals {
         let losses = [
             (Loss::DISPATCHES, &totals.lost_dispatches),
             ("gpu_records", &totals.lost_records),
+            ("code_objects", &totals.lost_code_objects),
             ("undecoded_packets", &totals.undecoded_packets),
             (UNSEEN_PACKETS, &totals.unseen_packets),
             ("counter_readings", &header.counters.lost),
