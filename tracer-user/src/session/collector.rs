@@ -160,9 +160,13 @@ impl Collector {
         let due_ns = interval_ends_ns.min(self.last_round_ns + period_ns);
         thread::sleep(Duration::from_nanos(due_ns.saturating_sub(now_ns())));
         let since_ns = *self.catching_up_since_ns.get_or_insert_with(now_ns);
-        if now_ns() < since_ns + LONGEST_CATCH_UP_NS && self.attachments.catch_up(&mut self.pending)
+        if self.pending.is_empty()
+            && now_ns() < since_ns + LONGEST_CATCH_UP_NS
+            && self.attachments.catch_up(&mut self.pending)
         {
-            merge(&mut self.pending, batch);
+            // Portions overlap in time, so sorting each would not put the stream in order.
+            batch.clear();
+            std::mem::swap(&mut self.pending, batch);
             return false;
         }
         self.catching_up_since_ns = None;

@@ -7,6 +7,7 @@ use super::table::{Target, row};
 use super::turns::{Traced, take_turns};
 
 struct Round {
+    added_ns: f64,
     /// In all, as a share of the time that passed.
     added_percent: f64,
     typical_percent: f64,
@@ -28,6 +29,12 @@ pub fn slowdown(bed: &Bed) {
         row(&watched, "%", Target::AtMost(1.0), |round| {
             round.added_percent
         });
+        row(
+            "… added to each, on average",
+            " ns",
+            Target::None,
+            |round| round.added_ns,
+        );
         row(
             "… between windows: slowdown",
             "%",
@@ -59,6 +66,7 @@ fn measure(bed: &Bed, workload: &str, step: &str) -> Round {
         report,
     };
     Round {
+        added_ns: traced.added_ns,
         added_percent: 100.0 * traced.added_ns * traced.operations / watched.elapsed_ns,
         typical_percent: 100.0 * (watched.typical_ratio(&control) - 1.0),
         shown_over_measured: traced.shown_over_measured(),

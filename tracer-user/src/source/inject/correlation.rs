@@ -68,7 +68,7 @@ impl Correlation {
     }
 
     /// `None` until there are two pairs.
-    #[inline]
+    #[inline(always)]
     pub fn convert(&self, tick: u64) -> Option<u64> {
         let from = match self.points.get(self.recent.get()..).unwrap_or_default() {
             [from, next, ..] if (from.tick..next.tick).contains(&tick) => from,
@@ -79,6 +79,7 @@ impl Correlation {
         Some(from.ns.saturating_add_signed(elapsed_ns))
     }
 
+    #[cold]
     fn search(&self, tick: u64) -> Option<&Point> {
         let later = self.points.partition_point(|point| point.tick <= tick);
         self.recent.set(later.saturating_sub(1));
