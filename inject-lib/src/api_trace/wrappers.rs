@@ -28,7 +28,7 @@ macro_rules! wrappers {
             pub extern "C-unwind" fn entry<const ID: u16>($($argument: u64),*) -> u64 {
                 if const { is_plain_and_hot(ID) } && crate::api_trace::only_count(FunctionId(ID)) {
                     // A hook that is named here is inlined, and shares our look-up of the thread.
-                    let hook = const { hooks::of(FunctionId(ID)) };
+                    let hook = const { hooks::of_launch(FunctionId(ID)) };
                     let inner = hook.unwrap_or_else(|| table::inner(FunctionId(ID)) as _);
                     // SAFETY: as in `traced`.
                     return unsafe { transmute::<*const (), Forward>(inner)($($argument),*) };

@@ -41,6 +41,27 @@ macro_rules! hooks {
     };
 }
 
+/// The hooks that every launch passes. Each takes exactly its function's two arguments, so it may
+/// be called directly.
+pub const fn of_launch(function: FunctionId) -> Option<*const ()> {
+    const LAUNCH: [FunctionId; 6] = [
+        id!(hsa_queue_add_write_index_relaxed),
+        id!(hsa_queue_add_write_index_scacquire),
+        id!(hsa_queue_add_write_index_screlease),
+        id!(hsa_queue_add_write_index_scacq_screl),
+        id!(hsa_signal_store_relaxed),
+        id!(hsa_signal_store_screlease),
+    ];
+    let mut rest = LAUNCH.as_slice();
+    while let [first, others @ ..] = rest {
+        if first.0 == function.0 {
+            return of(function);
+        }
+        rest = others;
+    }
+    None
+}
+
 hooks! {
     lifecycle::init: hsa_init;
     lifecycle::shut_down: hsa_shut_down;
