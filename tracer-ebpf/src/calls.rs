@@ -113,8 +113,10 @@ fn leave(context: &RetProbeContext) -> Option<()> {
     let frame = maps::frame(cookie, &key)?;
     let (pid, tid) = (frame.pid, frame.tid);
     let thread = Thread { pid, tid };
-    // The frame may be left from an earlier window, whose end hid the return.
-    if cookie.has(Cookie::WINDOW) && frame.links & link_bit(cookie) == 0 {
+    // The frame may be left from an earlier window or link, whose end hid the return.
+    let is_doubtful = cookie.has(Cookie::WINDOW)
+        || cookie.has(Cookie::BRIEF) && end_ns - frame.start_ns >= SAME_CALL_NS;
+    if is_doubtful && frame.links & link_bit(cookie) == 0 {
         return None;
     }
     let flags = frame.flags;
