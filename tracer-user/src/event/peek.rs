@@ -13,6 +13,9 @@ pub struct Queues {
     pub queues: Vec<QueueState>,
     /// A queue went away between two readings, so its last packets may be uncounted.
     pub incomplete: bool,
+    /// In the first report on a process that was running already: when the counting began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since_ns: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -147,6 +147,7 @@ impl ProcessModel {
 
             Kind::Queues(queues) => {
                 reported.packets_is_lower_bound |= queues.incomplete;
+                self.interval.packets_since_ns = queues.since_ns.or(self.interval.packets_since_ns);
                 let own = queues.queues.iter().filter(|queue| !queue.internal);
                 self.note_gpus(own.filter_map(|queue| queue.gpu));
                 self.queues.replace(queues.queues);
@@ -168,6 +169,10 @@ impl ProcessModel {
 
     /// A process that has ended stays as it was then.
     fn set_attach(&mut self, time_ns: u64, attach: Attach) {
+        // Attached ahead of the probes, it was announced before anything of it was counted.
+        if attach.attached && self.history.is_empty() && self.calls.count == 0 {
+            self.interval = Interval::starting(time_ns);
+        }
         match self.ended_ns() {
             None => self.work.set_attach(time_ns, attach),
             Some(ended_ns) if attach.attached => {
@@ -195,7 +200,7 @@ impl ProcessModel {
         };
         let seconds = Some(length_ns as f64 / SECOND_NS as f64);
         self.calls.end_interval(seconds);
-        self.queues.end_interval(seconds);
+        (self.queues).end_interval(self.interval.packet_seconds(time_ns));
         let reading = self.reading(time_ns);
         let rates = self.interval.end(reading, self.queues.longest_running_ns());
         // Until it makes a call, it may be in a wait that began before we looked.

@@ -29,6 +29,8 @@ pub struct Reading {
 pub struct Interval {
     start: Reading,
     previous_length_ns: u64,
+    /// Set if packets were counted only from some time within it.
+    pub packets_since_ns: Option<u64>,
 }
 
 impl Interval {
@@ -42,8 +44,15 @@ impl Interval {
         };
         Self {
             start,
-            previous_length_ns: 0,
+            ..Self::default()
         }
+    }
+
+    /// For how long packets have been counted in it, unless that is too short to give a rate.
+    pub fn packet_seconds(&self, now_ns: u64) -> Option<f64> {
+        let since_ns = self.packets_since_ns.unwrap_or(0).max(self.start.time_ns);
+        let length_ns = now_ns.saturating_sub(since_ns);
+        (length_ns >= SHORTEST_INTERVAL_NS).then(|| length_ns as f64 / SECOND_NS as f64)
     }
 
     /// Its length, unless it is too short to end: the last one of a run is cut off anywhere.
@@ -54,6 +63,7 @@ impl Interval {
 
     /// Ends it and starts the next. `longest_running_ns` is the age of the oldest running kernel.
     pub fn end(&mut self, now: Reading, longest_running_ns: u64) -> Rates {
+        let packet_seconds = self.packet_seconds(now.time_ns);
         let start = std::mem::replace(&mut self.start, now);
         let length_ns = now.time_ns.saturating_sub(start.time_ns);
         self.previous_length_ns = length_ns;
@@ -77,7 +87,8 @@ impl Interval {
             calls_per_second: per_second(|r| r.calls),
             calls_estimated: now.call_estimates > start.call_estimates,
             // With no sample, the queues were not read at all.
-            packets_per_second: per_second(|r| r.packets)
+            packets_per_second: (share(|r| r.packets).zip(packet_seconds))
+                .map(|(per_ns, seconds)| (per_ns * length_ns as f64).round() / seconds)
                 .filter(|&rate| rate > 0.0 || sampled.is_some()),
             dispatches_per_second: per_second(|r| r.dispatches),
             busy: measured.or(sampled).map(|busy| busy.min(1.0)),

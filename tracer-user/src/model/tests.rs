@@ -128,6 +128,7 @@ fn a_running_kernel_does_not_read_as_an_idle_gpu() {
         (
             2 * SECOND_NS,
             Kind::Queues(Queues {
+                since_ns: None,
                 incomplete: false,
                 queues: vec![queue],
             }),
@@ -200,4 +201,30 @@ fn forgotten_processes_are_counted() {
         ),
         (6, 6)
     );
+}
+
+#[test]
+fn a_first_rate_is_over_the_time_that_was_counted() {
+    let queues = Queues {
+        queues: vec![QueueState {
+            new_packets: 100,
+            ..QueueState::default()
+        }],
+        since_ns: Some(3 * SECOND_NS),
+        ..Queues::default()
+    };
+    let counts = CallCounts {
+        count: 100,
+        ..CallCounts::default()
+    };
+    let process = process([
+        start(0),
+        (2 * SECOND_NS, ATTACHED),
+        (4 * SECOND_NS, Kind::CallCounts(counts.into())),
+        (4 * SECOND_NS, Kind::Queues(queues)),
+        tick(4),
+    ]);
+    assert_eq!(process.rates.calls_per_second, Some(50.0));
+    assert_eq!(process.rates.packets_per_second, Some(100.0));
+    assert_eq!(process.queues[0].packets_per_second, Some(100.0));
 }

@@ -24,6 +24,8 @@ pub(super) struct Tally {
     pub(super) threads: Option<Threads>,
     /// Queues with a lower id were there before observation began. `None` until that is known.
     first_new_id: Option<u64>,
+    /// When that was, until it has been reported.
+    since_ns: Option<u64>,
     queues: BTreeMap<u64, Tracked>,
     destroyed: Vec<QueueState>,
     /// Packets may have been written after the last reading of a queue that is gone.
@@ -115,6 +117,9 @@ impl Tally {
             .iter()
             .map(|reading| reading.id.saturating_add(1))
             .max();
+        if self.first_new_id.is_none() {
+            self.since_ns = Some(now_ns);
+        }
         let first_new_id = *self.first_new_id.get_or_insert(after_last.unwrap_or(0));
         let packets = self.packets.get_or_insert(0);
         for reading in readings {
@@ -140,6 +145,7 @@ impl Tally {
             emit(Kind::Queues(Queues {
                 queues,
                 incomplete: self.incomplete,
+                since_ns: self.since_ns.take(),
             }));
         }
         if let Some(heads) = self.heads.take(now_ns) {

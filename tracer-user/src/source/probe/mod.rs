@@ -55,7 +55,7 @@ pub struct WatchConfig {
     pub preloaded: bool,
     /// These begin as counted inside too.
     pub attached: Vec<Pid>,
-    /// The processes that exist are announced as of then, ahead of any other event of theirs.
+    /// Those are announced as of then, ahead of any other event of theirs.
     pub began_ns: u64,
 }
 

@@ -71,7 +71,8 @@ impl Worker {
         }
     }
 
-    pub(super) fn scan(&mut self, time_ns: u64) {
+    /// `seen_ns` gives a time for a process that already has events.
+    pub(super) fn scan(&mut self, seen_ns: impl Fn(Pid) -> Option<u64>) {
         let began = Instant::now();
         let mut changed = self.roster.scan();
         if let Some(probes) = self
@@ -87,7 +88,7 @@ impl Worker {
             self.followed.extend(&changed);
         }
         for pid in changed {
-            self.inspect(pid, None, time_ns);
+            self.inspect(pid, None, seen_ns(pid).unwrap_or_else(now_ns));
         }
         let pause_ns = (began.elapsed().as_nanos() as u64 * SCAN_SPACING)
             .clamp(SHORTEST_SCAN_PERIOD_NS, 2 * SECOND_NS);

@@ -85,7 +85,7 @@ impl Worker {
         }
         worker.state_reductions();
         worker.expect_runtimes(config);
-        worker.scan(config.began_ns);
+        worker.scan(|pid| config.attached.contains(&pid).then_some(config.began_ns));
         worker.anticipate_roots();
         worker.publish();
         Ok(worker)
@@ -249,7 +249,7 @@ impl Worker {
             }
         }
         if now_ns() >= self.next_scan_ns {
-            self.scan(now_ns());
+            self.scan(|_| None);
         }
         if now_ns() >= self.next_audit_ns {
             self.audit();
