@@ -15,12 +15,35 @@ fn says(pid: u32, text: &str) -> bool {
     proc_file(pid, "status").contains(text)
 }
 
-fn paused(pid: u32, step: usize) -> Process {
-    let injector = doomed(pid, step).env("PAUSE_INSTEAD", "1").start();
-    wait_until("the injector to pause", || {
-        says(injector.pid(), "(stopped)")
+/// `None` if it finished in fewer steps.
+fn paused(pid: u32, step: usize) -> Option<Process> {
+    let mut injector = doomed(pid, step).env("PAUSE_INSTEAD", "1").start();
+    wait_until("the injector to pause or end", || {
+        !injector.is_running() || says(injector.pid(), "(stopped)")
     });
-    injector
+    injector.is_running().then_some(injector)
+}
+
+/// Gives `is_it` a parked target and its injector, paused at one step after another from `first`.
+/// Returns the step that it accepts. The injector polls, so a busy machine can shift the steps and
+/// hide one; the search then starts over.
+fn find_step(
+    call: &str,
+    mut first: usize,
+    mut is_it: impl FnMut(Process, Process) -> bool,
+) -> usize {
+    for _lap in 0..10 {
+        for step in std::mem::take(&mut first).. {
+            let target = start_parked(bystander(&["blocked", call]));
+            let Some(injector) = paused(target.pid(), step) else {
+                break;
+            };
+            if is_it(target, injector) {
+                return step;
+            }
+        }
+    }
+    panic!("the injector has no such step");
 }
 
 /// Kills the injector at each step in turn, until it has no more.
@@ -80,34 +103,28 @@ fn storms_survive_kills_at_random_moments() {
 fn a_signal_that_arrives_while_the_thread_is_borrowed_still_ends_its_call() {
     let mut step = 0;
     for call in targets::BLOCKING_CALLS {
-        loop {
-            let mut target = start_parked(bystander(&["blocked", call]));
-            let mut injector = paused(target.pid(), step);
+        step = find_step(call, step, |mut target, mut injector| {
             // Signals are blocked as the last step before the thread is released into the stub.
-            if says(target.pid(), "SigBlk:\tffff") && says(target.pid(), "(tracing stop)") {
+            let is_it = says(target.pid(), "SigBlk:\tffff") && says(target.pid(), "(tracing stop)");
+            if is_it {
                 target.signal(libc::SIGUSR1);
                 injector.signal(libc::SIGCONT);
                 assert_ends_unharmed(target);
-                break;
             }
-            step += 1;
-        }
+            is_it
+        });
     }
 }
 
 /// Kills the injector at each step until it lets the thread go, with `signal` pending.
 fn kill_with_signal_pending(call: &str, signal: i32, check: impl Fn(Process)) {
-    for step in 0.. {
-        let mut target = start_parked(bystander(&["blocked", call]));
-        let injector = paused(target.pid(), step);
+    find_step(call, 0, |mut target, injector| {
         let is_last = says(target.pid(), "SigBlk:\tffff");
         target.signal(signal);
         drop(injector);
         check(target);
-        if is_last {
-            return;
-        }
-    }
+        is_last
+    });
 }
 
 #[test]
