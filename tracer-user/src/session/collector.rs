@@ -21,6 +21,8 @@ use crate::source::process::has_runtime;
 use crate::source::{Round, Target};
 
 const WATCHING_ROUND_NS: u64 = 20_000_000;
+/// A round costs something for each, so with more than this there are half as many rounds.
+const MANY_TARGETS: usize = 32;
 /// Rings fill quickly.
 const ATTACHED_ROUND_NS: u64 = 4_000_000;
 /// How long full rings, which are read in portions, may keep the other sources waiting.
@@ -154,6 +156,7 @@ impl Collector {
     pub fn next_round(&mut self, batch: &mut Vec<Event>) -> bool {
         let period_ns = match self.attachments.is_active() {
             true => ATTACHED_ROUND_NS,
+            false if self.targets.len() > MANY_TARGETS => 2 * WATCHING_ROUND_NS,
             false => WATCHING_ROUND_NS,
         };
         let interval_ends_ns = self.observer.interval_ends_ns();

@@ -33,7 +33,7 @@ const READING_WAIT: Duration = Duration::from_millis(15);
 /// After this long without an answer, the last figures are withdrawn.
 const STUCK_AFTER_NS: u64 = 5 * SECOND_NS;
 /// The share of one core that reading the files may take.
-const CPU_SHARE: f64 = 0.004;
+const CPU_SHARE: f64 = 0.003;
 
 pub struct Driver {
     gpus: Vec<GpuInfo>,

@@ -75,11 +75,12 @@ impl Window {
         self.outstanding = self.outstanding.saturating_sub(dispatches);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn contains(&self, queue: u64, index: u64) -> bool {
-        if self.spans.is_empty() || self.to_skip > 0 {
-            return self.to_skip == 0;
-        }
+        self.to_skip == 0 && (self.spans.is_empty() || self.spans_contain(queue, index))
+    }
+
+    fn spans_contain(&self, queue: u64, index: u64) -> bool {
         let (span, key) = (self.spans.get(&queue).copied(), (queue, index));
         let span = span.unwrap_or_default();
         (index >= span.skipped_until || self.admitted_late.contains(&key))

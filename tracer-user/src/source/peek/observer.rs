@@ -16,7 +16,7 @@ use crate::target::{Memory, Target};
 
 /// Shares of one core, for all processes together.
 const SCAN_SHARE: f64 = 0.002;
-const THREADS_SHARE: f64 = 0.003;
+const THREADS_SHARE: f64 = 0.002;
 /// Looking for the queues of a process that has just begun, or has none yet, may take more.
 const EAGER_SCAN_SHARE: f64 = 0.05;
 const NEWBORN_NS: u64 = 2 * SECOND_NS;

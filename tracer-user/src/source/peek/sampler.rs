@@ -10,7 +10,7 @@ use crate::clock::{self, SECOND_NS};
 use crate::source::pace::cpu_time;
 
 /// The mean time between samples, and the share of one core that they may take.
-const STEADY: (u64, f64) = (10_000_000, 0.005);
+const STEADY: (u64, f64) = (10_000_000, 0.004);
 /// The same while a process has only just begun, as it may end as soon.
 const EAGER: (u64, f64) = (1_000_000, 0.05);
 

@@ -1,9 +1,8 @@
 //! From events to a chunk's body.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::columns::{Coder, Column, Sink};
@@ -30,38 +29,45 @@ pub struct Encoder {
 
 #[derive(Default)]
 struct Forms {
-    defined: Vec<(Form, Lane)>,
+    defined: Vec<Lane>,
     places: FxHashMap<Form, usize>,
-    /// For each hash, the last form that had it. It spares most events the map.
-    latest: [[u16; 32]; 8],
+    /// For each hash of a [`Form::digest`], the last digest that had it, and its place. It spares
+    /// the commonest events the map.
+    latest: [[([u64; 3], usize); 32]; 2],
 }
 
 impl Forms {
     /// Writes the form's id, after defining it if it is new.
     #[inline(always)]
     fn push(&mut self, sink: &mut Sink, predictor: &mut Predictor, form: &Form) -> &mut Lane {
-        // Spelt out, as `hash_one` is not inlined.
-        let mut hasher = FxHasher::default();
-        form.hash(&mut hasher);
-        let hash = usize::from(hasher.finish() as u8);
-        let mut place = usize::from(self.latest.as_flattened()[hash]);
-        if self
-            .defined
-            .get(place)
-            .is_none_or(|(known, _)| known != form)
-        {
-            place = self.find(sink, predictor, form.clone());
-            self.latest.as_flattened_mut()[hash] = place as u16;
+        let digest = form.digest();
+        let sum = digest.map_or(0, |[a, b, c]| a ^ b.rotate_left(20) ^ c.rotate_left(40));
+        let hash = (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
+        let (latest, mut place) = self.latest.as_flattened()[hash];
+        let differs =
+            |[a, b, c]: [u64; 3]| (a ^ latest[0]) | (b ^ latest[1]) | (c ^ latest[2]) != 0;
+        if digest.is_none_or(differs) {
+            place = self.find(
+                sink,
+                predictor,
+                Form {
+                    of: form.of.clone(),
+                    ..*form
+                },
+            );
+            if let Some(digest) = digest {
+                self.latest.as_flattened_mut()[hash] = (digest, place);
+            }
         }
         sink.number(Column::Form, place as u64 + 1);
-        &mut self.defined[place].1
+        &mut self.defined[place]
     }
 
     #[inline(never)]
     fn find(&mut self, sink: &mut Sink, predictor: &mut Predictor, form: Form) -> usize {
         *self.places.entry(form).or_insert_with_key(|form| {
             define(sink, form);
-            self.defined.push((form.clone(), predictor.lane(form)));
+            self.defined.push(predictor.lane(form));
             self.defined.len() - 1
         })
     }

@@ -63,7 +63,30 @@ enum Subject {
     },
 }
 
-/// Only what commonly tells forms apart, as this runs for every event.
+impl Form {
+    /// All of a dispatch's or a submit's form, in words that are quick to compare and never all 0.
+    #[inline(always)]
+    fn digest(&self) -> Option<[u64; 3]> {
+        let subject = match self.of {
+            Subject::Submit => 1,
+            Subject::Dispatch(timing) => 2 | (timing as u64) << 2,
+            Subject::Launch(timing) => 3 | (timing as u64) << 2,
+            _ => return None,
+        };
+        let flags = [self.timed, self.linked, self.own_time, self.gpu.is_some()];
+        let flags = flags
+            .into_iter()
+            .fold(subject, |all, flag| all << 1 | u64::from(flag));
+        let ids = u64::from(self.pid) << 32 | u64::from(self.tid);
+        Some([
+            ids,
+            self.queue,
+            u64::from(self.gpu.unwrap_or(0)) << 32 | flags,
+        ])
+    }
+}
+
+/// Only what commonly tells forms apart, as this runs for every call.
 impl Hash for Form {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
