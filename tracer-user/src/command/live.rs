@@ -64,8 +64,8 @@ pub fn run(
     }: Args,
 ) -> Result<()> {
     super::check_capture(&scope, &sources)?;
-    let collector = Collector::start(&scope, &sources, frames.delay, None)?;
     if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {
+        let collector = Collector::start(&scope, &sources, frames.delay, None)?;
         let live = Live {
             ends_with_targets: true,
             echoes_notices: frames.json,
@@ -73,6 +73,7 @@ pub fn run(
         };
         return live.run(collector, |link| print_frames(link, frames));
     }
+    let collector = Collector::start_for_a_screen(&scope, &sources, frames.delay)?;
     let live = Live {
         shows_the_start: true,
         recent: Some(RecentEvents::default()),

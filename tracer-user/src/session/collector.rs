@@ -60,6 +60,41 @@ impl Collector {
         interval: Duration,
         launched: Option<Launched>,
     ) -> Result<Self> {
+        let attaches_now = launched.is_none() && scope.attaches(args);
+        let mut collector = Self::open(scope, args, interval, launched)?;
+        if attaches_now {
+            collector.attach_to_all()?;
+        } else {
+            collector.poll(false);
+        }
+        collector.observer.begin_first_interval();
+        Ok(collector)
+    }
+
+    /// As [`Self::start`], but leaves reading the processes to the first round. With many, that
+    /// would hold up a screen that can already list them.
+    pub fn start_for_a_screen(
+        scope: &ScopeArgs,
+        args: &SourceArgs,
+        interval: Duration,
+    ) -> Result<Self> {
+        if scope.attaches(args) {
+            return Self::start(scope, args, interval, None);
+        }
+        let mut collector = Self::open(scope, args, interval, None)?;
+        collector.watcher.collect(&mut collector.pending);
+        collector.driver.introduce(now_ns(), &mut collector.pending);
+        collector.last_round_ns = now_ns();
+        collector.observer.begin_first_interval();
+        Ok(collector)
+    }
+
+    fn open(
+        scope: &ScopeArgs,
+        args: &SourceArgs,
+        interval: Duration,
+        launched: Option<Launched>,
+    ) -> Result<Self> {
         let attach = scope.attaches(args);
         let is_running = launched.is_none();
         let launched = launched.unwrap_or_default();
@@ -78,7 +113,7 @@ impl Collector {
         };
         attachments.start_ahead(&attached);
         let driver = Driver::new(&args.roots);
-        let mut collector = Self {
+        Ok(Self {
             roots: scope.pids.clone(),
             calls: args.calls.clone(),
             observer,
@@ -100,14 +135,7 @@ impl Collector {
             pending,
             last_round_ns: 0,
             catching_up_since_ns: None,
-        };
-        if is_running && attach {
-            collector.attach_to_all()?;
-        } else {
-            collector.poll(false);
-        }
-        collector.observer.begin_first_interval();
-        Ok(collector)
+        })
     }
 
     pub fn attach_config(args: &SourceArgs) -> AttachConfig {

@@ -97,9 +97,14 @@ impl Driver {
             .sum()
     }
 
-    pub fn poll(&mut self, round: &Round, events: &mut Vec<Event>) {
-        let of_machine = |kind| Event::of_machine(round.now_ns, kind);
+    /// Describes the GPUs, the first time.
+    pub fn introduce(&mut self, now_ns: u64, events: &mut Vec<Event>) {
+        let of_machine = |kind| Event::of_machine(now_ns, kind);
         events.extend(self.introduction.drain(..).map(of_machine));
+    }
+
+    pub fn poll(&mut self, round: &Round, events: &mut Vec<Event>) {
+        self.introduce(round.now_ns, events);
         if self.gpus.is_empty() {
             return;
         }

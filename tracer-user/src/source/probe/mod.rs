@@ -200,7 +200,8 @@ impl Watcher {
         }
     }
 
-    fn collect(&mut self, events: &mut Vec<Event>) {
+    /// Yields what has been found, without a round.
+    pub fn collect(&mut self, events: &mut Vec<Event>) {
         let mut exchange = self.shared.lock();
         events.append(&mut exchange.events);
         if let Some(targets) = exchange.targets.take() {
