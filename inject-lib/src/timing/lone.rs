@@ -4,13 +4,13 @@
 //!
 //! Nothing here may panic, as no guard is around it.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use tracer_common::cell::{Phase, State, Work, flags};
-use tracer_common::hsa::packet::{PacketKind, SIGNAL_WORD};
+use tracer_common::hsa::packet::{Packet, PacketKind, SIGNAL_WORD};
 use tracer_common::shared::mode;
 
-use super::{cost, read_packet, reservations};
+use super::{cost, reservations};
 use crate::process::Process;
 use crate::queue::Queue;
 use crate::{api_trace, counters, thread};
@@ -30,7 +30,9 @@ pub fn time_lone_dispatch(process: &Process, queue: &Queue, index: u64) -> bool 
 #[inline(always)]
 fn lend(process: &Process, queue: &Queue, index: u64) -> Option<()> {
     let submit = process.now();
-    let (slot, packet) = (queue.slot(index), read_packet(queue, index));
+    // A ring that may be written is in host memory.
+    let slot = queue.slot(index);
+    let packet = Packet(slot.each_ref().map(|word| word.load(Acquire)));
     let next_lap = index.wrapping_add(queue.slots());
     let is_usual = packet.kind() == PacketKind::Dispatch
         && packet.completion_signal() == 0

@@ -42,9 +42,16 @@ fn with<T>(work: impl FnOnce(&mut Reservations) -> T) -> Option<T> {
 
 #[inline(always)]
 pub fn reserved(queue: &'static Queue, slots: Range<u64>) {
-    if !slots.is_empty() {
-        with(|all| all.add(queue, slots));
+    let (serial, Range { start: first, end }) = (queue.serial(), slots);
+    let new = Reservation { serial, first, end };
+    if first < end && with(|all| all.begin(queue, new)) == Some(false) {
+        add_another(new);
     }
+}
+
+#[inline(never)]
+fn add_another(new: Reservation) {
+    crate::guard(|| with(|all| all.add(new)));
 }
 
 /// The queue at this address, if this thread's last reservation was on it.
@@ -111,28 +118,27 @@ pub fn ring_each(queue: &Queue, mut ring: impl FnMut(Range<u64>) -> u64) -> Held
 }
 
 impl Reservations {
+    /// Notes the queue, and takes the reservation if there is no other.
     #[inline(always)]
-    fn add(&mut self, queue: &'static Queue, Range { start: first, end }: Range<u64>) {
-        let serial = queue.serial();
-        (self.last_queue, self.last_serial) = (Some(queue), serial);
-        if self.length == 0 {
-            (self.list[0], self.length) = (Reservation { serial, first, end }, 1);
-        } else {
-            crate::guard(|| self.add_another(serial, first, end));
+    fn begin(&mut self, queue: &'static Queue, new: Reservation) -> bool {
+        (self.last_queue, self.last_serial) = (Some(queue), new.serial);
+        let is_first = self.length == 0;
+        if is_first {
+            (self.list[0], self.length) = (new, 1);
         }
+        is_first
     }
 
-    #[inline(never)]
-    fn add_another(&mut self, serial: u64, first: u64, end: u64) {
+    fn add(&mut self, new: Reservation) {
         let mut earlier = self.list[..self.length].iter_mut().rev();
-        match earlier.find(|earlier| earlier.serial == serial) {
-            Some(earlier) if earlier.end == first => earlier.end = end,
+        match earlier.find(|earlier| earlier.serial == new.serial) {
+            Some(earlier) if earlier.end == new.first => earlier.end = new.end,
             _ => {
                 if self.length == CAPACITY {
                     self.list.copy_within(1.., 0);
                     self.length -= 1;
                 }
-                self.list[self.length] = Reservation { serial, first, end };
+                self.list[self.length] = new;
                 self.length += 1;
             }
         }

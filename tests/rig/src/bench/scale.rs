@@ -7,7 +7,7 @@ use e2e::{Launch, Process, Terminal};
 
 use super::bed::Bed;
 use super::table::{Target, row};
-use super::usage::{cpu_percent, map_bytes, status_bytes};
+use super::usage::{cpu_percent, has_ended, map_bytes, status_bytes};
 
 const PROCESSES: usize = 64;
 
@@ -82,12 +82,9 @@ fn watch_machine(bed: &Bed) -> Watching {
     let pid = terminal.variable("pane_pid");
     let first_frame_ms = milliseconds(|| {
         terminal.press(&["Enter"]);
-        // `wait_for` would look ever more rarely.
-        let start = Instant::now();
-        while !terminal.screen().contains("hsa_basic") {
-            assert!(start.elapsed().as_secs() < 60, "{}", terminal.screen());
-            thread::sleep(Duration::from_millis(10));
-        }
+        watch_for(Duration::from_millis(10), || {
+            terminal.screen().contains("hsa_basic")
+        });
     });
     thread::sleep(Duration::from_secs(2));
     let cpu_percent = cpu_percent(&pid, Duration::from_secs(10));
@@ -95,8 +92,9 @@ fn watch_machine(bed: &Bed) -> Watching {
     let maps_mb = map_bytes(&pid) / 1e6;
     let quit_ms = milliseconds(|| {
         terminal.press(&["q"]);
-        assert_eq!(terminal.wait_for_exit(), 0);
+        watch_for(Duration::from_millis(2), || has_ended(&pid));
     });
+    assert_eq!(terminal.wait_for_exit(), 0);
     Watching {
         first_frame_ms,
         cpu_percent,
@@ -156,6 +154,15 @@ pub fn names_and_duration(bed: &Bed) {
         &run,
         |tenths| tenths[9].1 / tenths[0].1,
     );
+}
+
+/// At a steady pace, where a test would look ever more rarely.
+fn watch_for(pause: Duration, has_come: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !has_come() {
+        assert!(start.elapsed().as_secs() < 60, "hsatop does not respond");
+        thread::sleep(pause);
+    }
 }
 
 fn milliseconds(work: impl FnOnce()) -> f64 {

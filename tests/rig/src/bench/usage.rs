@@ -17,6 +17,12 @@ pub fn cpu_percent(pid: &str, window: Duration) -> f64 {
     100.0 * (cpu_ns(pid) - before_ns) / start.elapsed().as_nanos() as f64
 }
 
+/// All of its threads have, so that its parent can have its status.
+pub fn has_ended(pid: &str) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.is_empty() || status.contains("(zombie)") && status.contains("Threads:\t1\n")
+}
+
 /// A size in its `status`, such as `VmRSS:`.
 pub fn status_bytes(pid: &str, key: &str) -> f64 {
     1024.0 * field(&format!("/proc/{pid}/status"), key).expect("the process is running")
