@@ -108,7 +108,9 @@ pub fn gpus(snapshot: &Snapshot, gpus: &[Gpu]) -> Table {
             with_unit(gpu.sample.temperature_celsius, 4, "°C")
         })
         .number(Medium, "PROCS", "listed processes that use it", |gpu| {
-            Cell::exact(users(snapshot, gpu.info.index).count() as u64)
+            // Who uses which GPU is first read during the first interval.
+            let count = users(snapshot, gpu.info.index).count() as u64;
+            Cell::exact((count > 0 || !gpu.history.is_empty()).then_some(count))
         })
         .text(Always, "STATE", "", |gpu| state(gpu))
         .text(Low, "NAME", "", |gpu| {

@@ -20,7 +20,7 @@ use super::screens::Screen;
 use crate::clock::SECOND_NS;
 use crate::control::Control;
 use crate::event::{Notice, Pid};
-use crate::snapshot::{Gpu, Snapshot};
+use crate::snapshot::{Gpu, GpuMoment, Snapshot};
 
 struct Session {
     app: App,
@@ -184,6 +184,28 @@ fn tab_reaches_the_counters_of_each_of_many_gpus() {
             "{screen}"
         );
     }
+}
+
+#[test]
+fn a_gpu_s_users_are_unknown_until_an_interval_has_ended() {
+    let last_of_its_row = |history: Vec<GpuMoment>| {
+        let gpu = Gpu {
+            history,
+            ..Gpu::default()
+        };
+        let snapshot = Snapshot {
+            gpus: vec![gpu],
+            ..Snapshot::default()
+        };
+        let mut text = Vec::new();
+        crate::view::text::write(&mut text, &snapshot).unwrap();
+        let text = String::from_utf8(text).unwrap();
+        let mut lines = text.lines().skip_while(|line| !line.contains("PROCS"));
+        let end = lines.next().unwrap().find("PROCS").unwrap() + "PROCS".len();
+        lines.next().unwrap().chars().nth(end - 1)
+    };
+    assert_eq!(last_of_its_row(Vec::new()), Some('-'));
+    assert_eq!(last_of_its_row(vec![GpuMoment::default()]), Some('0'));
 }
 
 #[test]
