@@ -179,8 +179,8 @@ impl Collector {
         pids.filter(|&pid| is_in_tree(pid, root)).collect()
     }
 
-    /// Waits for the next round, and fills `batch` with its events in time order.
-    /// True if it ended an interval.
+    /// Waits for the next round, and fills `batch` with its events in time order, or with a
+    /// portion of the rings that are too full for a round. True if it ended an interval.
     pub fn next_round(&mut self, batch: &mut Vec<Event>) -> bool {
         let period_ns = match self.attachments.is_active() {
             true => ATTACHED_ROUND_NS,
