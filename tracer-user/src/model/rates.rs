@@ -67,9 +67,9 @@ impl Interval {
         let start = std::mem::replace(&mut self.start, now);
         let length_ns = now.time_ns.saturating_sub(start.time_ns);
         self.previous_length_ns = length_ns;
-        let share = |of: fn(&Reading) -> Option<u64>| {
-            Some(of(&now)?.saturating_sub(of(&start)?) as f64 / length_ns as f64)
-        };
+        let growth =
+            |of: fn(&Reading) -> Option<u64>| Some(of(&now)?.saturating_sub(of(&start)?) as f64);
+        let share = |of| growth(of).map(|amount| amount / length_ns as f64);
         let per_second = |of| share(of).map(|per_ns| per_ns * SECOND_NS as f64);
 
         let sampled_ns = now.sampled_ns - start.sampled_ns;
@@ -87,8 +87,8 @@ impl Interval {
             calls_per_second: per_second(|r| r.calls),
             calls_estimated: now.call_estimates > start.call_estimates,
             // With no sample, the queues were not read at all.
-            packets_per_second: (share(|r| r.packets).zip(packet_seconds))
-                .map(|(per_ns, seconds)| (per_ns * length_ns as f64).round() / seconds)
+            packets_per_second: (growth(|r| r.packets).zip(packet_seconds))
+                .map(|(packets, seconds)| packets / seconds)
                 .filter(|&rate| rate > 0.0 || sampled.is_some()),
             dispatches_per_second: per_second(|r| r.dispatches),
             busy: measured.or(sampled).map(|busy| busy.min(1.0)),

@@ -38,7 +38,6 @@ pub struct Attachments {
     config: AttachConfig,
     /// Counters chosen for one process, in place of the configured ones.
     counters: BTreeMap<Pid, Vec<String>>,
-    was_reconfigured: bool,
     takes_newcomers: bool,
     preload: Option<Preload>,
     states: BTreeMap<Pid, State>,
@@ -52,7 +51,6 @@ impl Attachments {
         Self {
             config,
             counters: BTreeMap::new(),
-            was_reconfigured: false,
             takes_newcomers,
             preload,
             states: BTreeMap::new(),
@@ -125,7 +123,6 @@ impl Attachments {
     }
 
     fn reconfigure(&mut self, pid: Pid) {
-        self.was_reconfigured = true;
         let config = self.config_of(pid);
         if let Some(State::Attached(attachment)) = self.states.get_mut(&pid) {
             attachment.reconfigure(&config);
@@ -244,10 +241,8 @@ impl Attachments {
             State::Joining { thread, tries } if thread.is_finished() => match outcome(thread) {
                 Ok(mut attachment) => {
                     post(String::new());
-                    // That may have happened while it was joining.
-                    if self.was_reconfigured {
-                        attachment.reconfigure(&self.config_of(pid));
-                    }
+                    // The choice may have changed while it was joining.
+                    attachment.reconfigure(&self.config_of(pid));
                     self.ever_attached = true;
                     Some(State::Attached(Box::new(attachment)))
                 }

@@ -57,13 +57,9 @@ impl Chunker {
             if self.open.events == 0 {
                 self.opened = Instant::now();
             }
+            let submit = events.next_if(|next| self.encoder.push_launch(event, next));
             match &event.kind {
-                _ if events
-                    .next_if(|next| self.encoder.push_launch(event, next))
-                    .is_some() =>
-                {
-                    self.count(event, 2)
-                }
+                _ if submit.is_some() => self.count(event, 2),
                 Kind::CodeObjectBinary(binary) => self.add_binary(event, binary, chunk_bytes)?,
                 _ => self.add(event),
             }

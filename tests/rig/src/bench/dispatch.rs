@@ -6,7 +6,7 @@ use e2e::{Launch, Process};
 
 use super::bed::Bed;
 use super::table::{Target, row};
-use super::turns::{Traced, Turns, take_turns};
+use super::turns::{Traced, Turns, dispatch_checks, take_turns};
 
 /// 256,000 dispatches a second, which every tracer here can keep up with.
 const STEP: &str = "dispatches ms=10 every=2000000";
@@ -49,15 +49,7 @@ pub fn beside_intercept_queues(bed: &Bed) {
         Target::None,
         |round| round.attached.added_ns / round.polling_ns,
     );
-    row("… dispatches timed", "%", Target::AtLeast(99.0), |round| {
-        round.attached.percent_timed()
-    });
-    row(
-        "… overhead shown, of that measured",
-        "×",
-        Target::SHOWN,
-        |round| round.attached.shown_over_measured(),
-    );
+    dispatch_checks(&rounds, |round| &round.attached);
 }
 
 fn measure(bed: &Bed) -> Round {

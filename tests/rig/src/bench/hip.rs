@@ -4,7 +4,7 @@ use e2e::Launch;
 
 use super::bed::Bed;
 use super::table::{Target, row};
-use super::turns::{Traced, take_turns};
+use super::turns::{Traced, dispatch_checks, take_turns};
 
 struct Round {
     bare_ns: f64,
@@ -32,15 +32,7 @@ pub fn attached_and_after(bed: &Bed) {
             Target::AtMost(10.0),
             |round| 100.0 * round.attached.added_ns / round.bare_ns,
         );
-        row("… dispatches timed", "%", Target::AtLeast(99.0), |round| {
-            round.attached.percent_timed()
-        });
-        row(
-            "… overhead shown, of that measured",
-            "×",
-            Target::SHOWN,
-            |round| round.attached.shown_over_measured(),
-        );
+        dispatch_checks(&rounds, |round| &round.attached);
         row("… after detach: slowdown", "%", Target::Nothing, |round| {
             round.detached_percent
         });

@@ -11,7 +11,7 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::bed::figure;
-use super::table::median;
+use super::table::{Target, median, row};
 
 /// What a step of `workloads/bench.h` measured.
 #[derive(Clone, Copy)]
@@ -126,8 +126,28 @@ impl Traced {
         figure(&self.report["overhead_ns"]) / (self.operations * self.added_ns)
     }
 
-    pub fn percent_timed(&self) -> f64 {
+    fn percent_timed(&self) -> f64 {
         let timed = figure(&self.report["dispatches"]) - figure(&self.report["untimed"]);
         100.0 * timed / self.operations
     }
+}
+
+/// The rows that say whether hsatop timed the dispatches, and knew what that cost.
+pub fn dispatch_checks<T>(rounds: &[T], traced: fn(&T) -> &Traced) {
+    let timed = |round: &T| traced(round).percent_timed();
+    row(
+        "… dispatches timed",
+        "%",
+        Target::AtLeast(99.0),
+        rounds,
+        timed,
+    );
+    let shown = |round: &T| traced(round).shown_over_measured();
+    row(
+        "… overhead shown, of that measured",
+        "×",
+        Target::SHOWN,
+        rounds,
+        shown,
+    );
 }
