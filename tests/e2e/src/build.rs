@@ -3,35 +3,44 @@
 //! Comments in a source steer its build:
 //! - `// kernels: NAME...` builds `kernels/NAME.hip`, beside `basic`, for `load_kernels`.
 //! - `// flags: ...` adds to the compiler's command, such as `-shared -fPIC` for a library.
-//! - `// rocm: 6` lets a raw HSA workload call functions that 5.2.3 lacks.
+//! - `// rocm: 6` or `// rocm: 7` lets a raw HSA workload call functions that older releases lack.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::repository;
+use crate::{enter_root, repository, root};
 
 /// A release of ROCr and HIP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rocm {
     /// 5.2.3, which knows gfx908, gfx90a and gfx1030.
     V5,
-    /// 6.3.3.
+    /// 6.3.3, which does not know gfx950.
     V6,
+    /// 7.2.4, the tests' main runtime. It runs in a root of its own.
+    V7,
 }
 
 impl Rocm {
-    pub const BOTH: [Self; 2] = [Self::V5, Self::V6];
+    pub const ALL: [Self; 3] = [Self::V7, Self::V6, Self::V5];
+    pub const RECENT: [Self; 2] = [Self::V7, Self::V6];
 
     pub fn version(self) -> &'static str {
         match self {
             Self::V5 => "5.2.3",
             Self::V6 => "6.3.3",
+            Self::V7 => "7.2.4",
         }
     }
 
-    /// Has `lib` and `include`; 5.2.3 also has `bin/rocminfo`.
+    /// The root that its programs run in, unless that is the machine's.
+    pub fn root(self) -> Option<PathBuf> {
+        (self == Self::V7).then(|| self.prefix().join("root"))
+    }
+
+    /// Has `lib` and `include/hsa`; 5.2.3 also has `bin/rocminfo`.
     pub fn prefix(self) -> PathBuf {
         let prefix = repository().join(format!(".cache/rocm-{}", self.version()));
         prefix
@@ -41,8 +50,9 @@ impl Rocm {
 
     fn hip_library(self) -> &'static str {
         match self {
-            Self::V5 => "-l:libamdhip64.so.5",
-            Self::V6 => "-l:libamdhip64.so.6",
+            Self::V5 => "libamdhip64.so.5",
+            Self::V6 => "libamdhip64.so.6",
+            Self::V7 => "libamdhip64.so.7",
         }
     }
 
@@ -78,7 +88,7 @@ impl Rocm {
             }
         }
         let is_c = source.extension().is_some_and(|suffix| suffix == "c");
-        // The newer headers declare more, and one executable runs on both runtimes.
+        // The newest headers declare the most, and one executable runs on every runtime.
         cached(&format!("hsa/{name}"), source, |output| {
             let mut compiler = Command::new(if is_c { "gcc" } else { "g++" });
             compiler.args([
@@ -87,20 +97,20 @@ impl Rocm {
                 "-Wall",
                 "-pthread",
                 "-D_GNU_SOURCE",
-                "-idirafter",
+                "-isystem",
             ]);
             compiler
-                .arg(Self::V6.prefix().join("include"))
+                .arg(Self::V7.prefix().join("include"))
                 .arg(source)
                 .arg("-o")
                 .arg(output);
             compiler.args(directive(source, "flags"));
-            let oldest = if directive(source, "rocm") == ["6"] {
-                Self::V6
-            } else {
-                Self::V5
+            let oldest = match directive(source, "rocm").first().map(String::as_str) {
+                Some("7") => Self::V7,
+                Some("6") => Self::V6,
+                _ => Self::V5,
             };
-            run(oldest.link(&mut compiler, "-l:libhsa-runtime64.so.1"));
+            run(oldest.link(&mut compiler, "libhsa-runtime64.so.1"));
         })
     }
 
@@ -114,7 +124,7 @@ impl Rocm {
                 .collect();
             fs::write(&bundle, fat_binary(&objects)).expect("the target directory is writable");
             let object = output.with_extension("o");
-            let mut compiler = hip_compiler(source, &object);
+            let mut compiler = hip_compiler(Command::new("clang-19"), source, &object);
             compiler.args(["-c", "-g", "-gdwarf-4", "-fPIC", "--cuda-host-only"]);
             run(compiler
                 .args(["-Xclang", "-fcuda-include-gpubinary", "-Xclang"])
@@ -131,8 +141,8 @@ impl Rocm {
     }
 
     fn link<'a>(self, linker: &'a mut Command, library: &str) -> &'a mut Command {
-        linker.arg("-L").arg(self.prefix().join("lib"));
-        linker.args(["-Wl,--as-needed,--allow-shlib-undefined", library])
+        linker.arg("-Wl,--as-needed,--allow-shlib-undefined");
+        linker.arg(self.prefix().join("lib").join(library))
     }
 }
 
@@ -140,8 +150,15 @@ fn sources() -> PathBuf {
     repository().join("tests/workloads")
 }
 
-fn hip_compiler(source: &Path, output: &Path) -> Command {
-    let mut clang = Command::new("clang-19");
+/// Only the clang in the root of 7.2.4 is new enough for every GPU.
+fn device_clang() -> Command {
+    let mut clang = Command::new("clang-22");
+    clang.env(root::VARIABLE, Rocm::V7.root().expect("it has one"));
+    enter_root(&mut clang);
+    clang
+}
+
+fn hip_compiler(mut clang: Command, source: &Path, output: &Path) -> Command {
     clang.args([
         "-x",
         "hip",
@@ -166,7 +183,7 @@ fn code_object(source: &Path, gfx: &str, directory: &str) -> PathBuf {
                 "--no-gpu-bundle-output",
                 &format!("--offload-arch={gfx}"),
             ];
-            run(hip_compiler(source, output).args(device));
+            run(hip_compiler(device_clang(), source, output).args(device));
         },
     )
 }

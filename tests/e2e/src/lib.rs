@@ -4,7 +4,7 @@
 //! ```no_run
 //! use e2e::{Launch, Machine, Rocm};
 //!
-//! let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+//! let machine = Machine::new(Rocm::V7, &["gfx90a"]);
 //! let mut app = machine.start("hip_basic");
 //! app.step("single n=100 ns=5000");
 //! let frame = machine.hsatop(["--json", "-n", "1", "-p", &app.pid_text()]).run().json();
@@ -17,6 +17,7 @@ mod kernel_files;
 mod machine;
 mod process;
 mod recording;
+mod root;
 mod terminal;
 
 use std::ffi::OsStr;
@@ -35,6 +36,7 @@ pub use self::build::Rocm;
 pub use self::isolate::{isolated, isolated_self};
 pub use self::machine::Machine;
 pub use self::process::{Finished, Launch, Process};
+pub use self::root::enter_root;
 pub use self::terminal::Terminal;
 
 /// How long any one wait may take. It is generous because the machine may be loaded.

@@ -89,15 +89,18 @@ impl Machine {
         self.rocm.program(name, &gfx)
     }
 
-    /// Any program, on the simulated driver. AMD's `rocminfo` is on its path.
+    /// Any program, on the simulated driver and in the runtime's root. AMD's `rocminfo` is on
+    /// its path.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let path = [
-            Rocm::V5.prefix().join("bin").into(),
-            crate::repository().join("tests/workloads/bin").into(),
-            env::var_os("PATH").unwrap_or_default(),
-        ];
+        let root = self.rocm.root();
+        let mut path = vec![crate::repository().join("tests/workloads/bin").into()];
+        if root.is_none() {
+            path.push(Rocm::V5.prefix().join("bin").into());
+        }
+        path.push(env::var_os("PATH").unwrap_or_default());
         let mut command = Command::new(program);
         command
+            .in_root(root.as_deref())
             .env("PATH", path.join(OsStr::new(":")))
             .env(DIRECTORY_VARIABLE, self.root())
             .env("LD_PRELOAD", self.simulator())
@@ -116,10 +119,19 @@ impl Machine {
     }
 
     /// hsatop, reading this machine's driver files. It runs on the simulated driver too, which
-    /// gives it SMI events and lets it start a workload.
+    /// gives it SMI events and lets it start a workload. It stays outside the runtime's root, as on
+    /// a host that runs containers, unless it is to start a command or load the runtime itself.
     pub fn hsatop(&self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Command {
         let mut command = self.command(crate::hsatop_path());
         command.args(arguments).envs(self.roots());
+        let needs_root = |word| {
+            ["--", "agents", "counters", "doctor"]
+                .map(OsStr::new)
+                .contains(&word)
+        };
+        if !command.get_args().any(needs_root) {
+            command.in_root(None);
+        }
         command
     }
 
@@ -316,7 +328,7 @@ fn install_libraries(rocm: Rocm, lib: &Path) -> io::Result<()> {
             fs::copy(entry.path(), lib.join(name))?;
         } else if name.to_string_lossy().starts_with("libhsa-runtime64.") {
             symlink(RUNTIME, lib.join(name))?;
-        } else {
+        } else if rocm.root().is_none() {
             symlink(entry.path(), lib.join(name))?;
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use gpusim_machine::options;
 use serde_json::Value;
 
-use crate::{PATIENCE, poll, process_in};
+use crate::{PATIENCE, enter_root, poll, process_in, root};
 
 /// What tests do with a [`Command`].
 pub trait Launch {
@@ -35,6 +36,9 @@ pub trait Launch {
     /// Sets the simulator's options, such as `early-fetch,skew=-200000`.
     fn gpu_options(&mut self, options: &str) -> &mut Self;
 
+    /// Has it run in this root, or with `None` in the machine's own.
+    fn in_root(&mut self, root: Option<&Path>) -> &mut Self;
+
     /// The same command, with its environment, as the last arguments of `wrapper`.
     fn under(&self, wrapper: &[&str]) -> Command;
 
@@ -53,7 +57,8 @@ pub trait Launch {
 impl Launch for Command {
     #[expect(unsafe_code, reason = "std has no parent-death signal")]
     fn start(&mut self) -> Process {
-        self.stdin(Stdio::piped())
+        enter_root(self)
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
@@ -86,6 +91,13 @@ impl Launch for Command {
 
     fn gpu_options(&mut self, options: &str) -> &mut Self {
         self.env(options::VARIABLE, options)
+    }
+
+    fn in_root(&mut self, root: Option<&Path>) -> &mut Self {
+        match root {
+            Some(root) => self.env(root::VARIABLE, root),
+            None => self.env_remove(root::VARIABLE),
+        }
     }
 
     fn under(&self, wrapper: &[&str]) -> Command {

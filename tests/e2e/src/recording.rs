@@ -22,8 +22,7 @@ impl Recorder {
     pub fn spawn(wrapper: &[&str], machine: &Machine, arguments: &[&str]) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let path = machine.file(&format!("{}.hsatop", MADE.fetch_add(1, Ordering::Relaxed)));
-        let mut command = machine.hsatop(["record", "-o", &path]);
-        command.args(arguments);
+        let mut command = machine.hsatop([&["record", "-o", &path], arguments].concat());
         let process = match wrapper {
             [] => command.start(),
             wrapper => command.under(wrapper).start(),

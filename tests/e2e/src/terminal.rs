@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Launch, Process, poll, wait_until};
+use crate::{Launch, Process, poll, root, wait_until};
 
 pub struct Terminal {
     _server: Process,
@@ -39,6 +39,12 @@ impl Terminal {
         session.args(["new-session", "-d", "-x", &columns, "-y", &rows]);
         if let Some(directory) = command.get_current_dir() {
             session.arg("-c").arg(directory);
+        }
+        if let Some(namespace) = root::of(command).map(root::namespace) {
+            let namespace = format!("--mount=/proc/{}/fd/{namespace}", std::process::id());
+            session.args(["nsenter", &namespace]);
+            let directory = command.get_current_dir();
+            session.args(directory.map(|it| format!("--wdns={}", it.display())));
         }
         session.args(["env", "LANG=C.UTF-8"]);
         let assignment = |(name, value): (_, Option<_>)| Some([name, value?].join(OsStr::new("=")));

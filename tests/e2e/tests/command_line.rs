@@ -5,7 +5,7 @@ use std::fs;
 use e2e::{Launch, Machine, Rocm, json, process_in};
 
 fn machine() -> Machine {
-    Machine::new(Rocm::V6, &["gfx90a"])
+    Machine::new(Rocm::V7, &["gfx90a"])
 }
 
 #[test]

@@ -13,8 +13,8 @@ fn the_self_test_passes_on_each_runtime_and_family() {
     for (rocm, gfx) in [
         (Rocm::V5, "gfx90a"),
         (Rocm::V5, "gfx1030"),
-        (Rocm::V6, "gfx942"),
-        (Rocm::V6, "gfx1100"),
+        (Rocm::V7, "gfx942"),
+        (Rocm::V7, "gfx1100"),
     ] {
         let machine = Machine::new(rocm, &[gfx]);
         let ran = machine.hsatop(["doctor", "--self-test", "--json"]).run();
@@ -29,7 +29,7 @@ fn the_self_test_passes_on_each_runtime_and_family() {
 
 #[test]
 fn missing_driver_files_are_reported_and_do_not_fail_it() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut doctor = machine.command(e2e::hsatop_path());
     let nowhere = ["--sysfs-root=/nonexistent", "--dev-root=/nonexistent"];
     let summary = doctor
@@ -43,7 +43,7 @@ fn missing_driver_files_are_reported_and_do_not_fail_it() {
 
 #[test]
 fn a_runtime_with_no_gpu_fails_the_self_test_with_the_reason() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut doctor = machine.hsatop(["doctor", "--self-test"]);
     let ran = doctor.env("ROCR_VISIBLE_DEVICES", "").run();
     assert_eq!(ran.code(), Some(1));

@@ -244,7 +244,7 @@ fn every_format_takes_the_window_that_the_report_does() {
 
 #[test]
 fn every_format_gives_the_kernels_of_two_real_programs() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a", "gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a", "gfx90a"]);
     let file = machine.file("run");
     let script = r#""$0" 'threads threads=2 n=150' copies && "$1" 'graph gpu=1 n=5 size=20'"#;
     let mut command = machine.hsatop([
@@ -436,7 +436,7 @@ fn an_export_replaces_nothing_unasked_and_never_its_recording() {
 
 #[test]
 fn extract_gives_back_the_code_object_that_was_loaded() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let (file, directory, program) = (
         machine.file("run"),
         machine.file("objects"),

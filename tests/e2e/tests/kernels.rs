@@ -4,7 +4,7 @@
 use e2e::{Launch, Machine, Recorder, Recording, Rocm, json, process_in};
 
 fn machine() -> Machine {
-    Machine::new(Rocm::V6, &["gfx90a"])
+    Machine::new(Rocm::V7, &["gfx90a"])
 }
 
 #[test]

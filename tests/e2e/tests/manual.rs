@@ -110,7 +110,7 @@ fn collect_fields(value: &Value, fields: &mut BTreeSet<String>) {
 }
 
 fn printed_fields() -> BTreeSet<String> {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let file = repository().join("tests/fixtures/version-1.hsatop");
     let file = file.to_str().unwrap();
     let mut fields = BTreeSet::new();

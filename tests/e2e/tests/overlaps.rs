@@ -11,12 +11,12 @@ use e2e::{
 };
 
 fn machine() -> Machine {
-    Machine::new(Rocm::V6, &["gfx90a"])
+    Machine::new(Rocm::V7, &["gfx90a"])
 }
 
 #[test]
 fn no_executable_is_created_or_destroyed_while_an_attach_lists_them() {
-    for (rocm, destroy) in [(Rocm::V5, 0), (Rocm::V6, 1)] {
+    for (rocm, destroy) in [(Rocm::V5, 0), (Rocm::V7, 1)] {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.workload("overlaps");
         let tool = machine.program("other_tool");

@@ -84,7 +84,7 @@ impl Root {
 
     #[track_caller]
     fn assert_works(&self, hsatop: &str) {
-        let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+        let machine = Machine::new(Rocm::V7, &["gfx90a"]);
         let start = |words: &[&str]| self.command(&machine, &[hsatop]).args(words).start();
         let mut app = machine.start("hsa_basic");
         let (pid, file) = (app.pid(), machine.file("recording"));

@@ -58,7 +58,7 @@ fn abort(machine: &Machine, options: &[&str], steps: &[&str]) -> (Value, Value) 
 
 #[test]
 fn a_killed_worker_keeps_every_dispatch_and_its_signal() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("hsa_basic");
         app.step("open");
@@ -88,7 +88,7 @@ fn a_killed_worker_keeps_every_dispatch_and_its_signal() {
 
 #[test]
 fn interrupting_the_group_ends_a_recording_although_a_child_ignores_it() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let script = r#"(trap '' INT; exec sleep 600) >/dev/null 2>&1 & exec "$0" 'single n=100' 'sleep ms=600000'"#;
     let mut command = machine.hsatop([
         "record",
@@ -119,7 +119,7 @@ fn interrupting_the_group_ends_a_recording_although_a_child_ignores_it() {
 
 #[test]
 fn a_killed_recorder_leaves_a_readable_file_and_a_live_target() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("hsa_basic");
     app.step("open");
     let mut recorder = record(&machine, &[&app], &["--attach"]);
@@ -141,7 +141,7 @@ fn a_killed_recorder_leaves_a_readable_file_and_a_live_target() {
 
 #[test]
 fn a_capped_recording_keeps_the_newest_dispatches_with_their_names() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
     app.step("open");
     let mut recorder = record(&machine, &[&app], &["--attach", "--max-size", "64KiB"]);
@@ -183,7 +183,7 @@ fn a_capped_recording_keeps_the_newest_dispatches_with_their_names() {
 
 #[test]
 fn a_full_disk_is_reported_and_harms_neither_the_target_nor_the_file() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
     app.step("open");
     let (disk, kept) = (machine.file("disk"), machine.file("run"));
@@ -216,7 +216,7 @@ fn a_full_disk_is_reported_and_harms_neither_the_target_nor_the_file() {
 
 #[test]
 fn a_hardware_exception_names_the_gpu_and_what_each_rank_had_in_flight() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"; 8]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"; 8]);
     let start = |rank: usize| {
         let mut app = machine
             .workload("hsa_basic")
@@ -266,7 +266,7 @@ fn a_hardware_exception_names_the_gpu_and_what_each_rank_had_in_flight() {
 
 #[test]
 fn a_fault_names_the_third_kernel_and_lists_other_work_as_a_candidate() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let (_, ending) = abort(
             &machine,
@@ -314,8 +314,8 @@ fn a_fault_names_the_third_kernel_and_lists_other_work_as_a_candidate() {
 fn a_fault_past_a_buffer_or_in_a_freed_one_names_that_buffer() {
     for (rocm, options) in [
         (Rocm::V5, &["--attach"][..]),
-        (Rocm::V6, &["--attach"]),
-        (Rocm::V6, &[]),
+        (Rocm::V7, &["--attach"]),
+        (Rocm::V7, &[]),
     ] {
         for (step, relation, distance) in [
             ("overrun", "past_end", 0),
@@ -351,7 +351,7 @@ fn a_fault_past_a_buffer_or_in_a_freed_one_names_that_buffer() {
 
 #[test]
 fn a_recording_belongs_to_the_user_of_sudo_and_is_not_overwritten_unasked() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let app = machine.start("hsa_basic");
     let file = machine.file("run");
     let record = |more: &[&str]| {

@@ -100,7 +100,7 @@ impl Prometheus {
 
 #[test]
 fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     // The name of a process is its own to choose.
     let link = machine.file("a\"b\\c\n\x1b");
     std::os::unix::fs::symlink(machine.program("hsa_basic"), &link).unwrap();
@@ -177,7 +177,7 @@ fn the_alert_rules_pass_their_own_tests() {
 
 #[test]
 fn idle_and_malformed_requests_hold_up_neither_tracing_nor_a_scrape() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("hsa_basic");
     app.step("open");
     let (mut hsatop, address) = serve(&machine, &["--attach", "-p", &app.pid_text()]);

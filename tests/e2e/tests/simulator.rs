@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use e2e::{Kind, Launch, Machine, Packet, Process, Rocm, Terminal, Value, number, wait_until};
 
-fn on_both(options: &str, test: impl Fn(&Machine, &mut Process)) {
-    for rocm in Rocm::BOTH {
+fn on_every_runtime(options: &str, test: impl Fn(&Machine, &mut Process)) {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         test(
             &machine,
@@ -41,7 +41,7 @@ fn workloads_compute_correctly_and_every_kernel_is_logged() {
         ("hsa_basic", &["threads shared=1 slots=64"][..]),
         ("hip_basic", &["graph n=2", "fill bytes=4099"]),
     ];
-    for (rocm, options) in Rocm::BOTH
+    for (rocm, options) in Rocm::ALL
         .into_iter()
         .zip(["early-fetch,early-read-index", ""])
     {
@@ -74,7 +74,7 @@ fn workloads_compute_correctly_and_every_kernel_is_logged() {
 #[test]
 fn every_family_runs_kernels_and_copies() {
     for gfx in ["gfx908", "gfx942", "gfx1100", "gfx1151", "gfx1201"] {
-        let machine = Machine::new(Rocm::V6, &[gfx]);
+        let machine = Machine::new(Rocm::V7, &[gfx]);
         let end = machine
             .workload("hsa_basic")
             .args(["single", "copies"])
@@ -96,7 +96,7 @@ fn rocminfo_lists_the_gpus() {
 
 #[test]
 fn the_runtime_reads_the_logged_times() {
-    on_both("", |machine, app| {
+    on_every_runtime("", |machine, app| {
         let replies = [app.step("timed ns=123450"), app.step("timed_copy")];
         let packets = machine.packets(app.pid());
         for (reply, (kind, duration_ns)) in replies
@@ -115,7 +115,7 @@ fn the_runtime_reads_the_logged_times() {
 
 #[test]
 fn stamps_can_be_skewed_swapped_and_lost() {
-    on_both("skew=-200000,swap-stamps=2,zero-end=3", |machine, app| {
+    on_every_runtime("skew=-200000,swap-stamps=2,zero-end=3", |machine, app| {
         let [skewed, swapped, lost] = [(); 3].map(|()| app.step("timed ns=5000"));
         let kernels = machine.kernels(app.pid());
         let near = |errors: [i64; 2], expected: [i64; 2]| {
@@ -138,7 +138,7 @@ fn stamps_can_be_skewed_swapped_and_lost() {
 
 #[test]
 fn scratch_and_scheduling_delay_a_start_but_stretch_no_kernel() {
-    on_both("scratch-delay=5000000", |machine, app| {
+    on_every_runtime("scratch-delay=5000000", |machine, app| {
         let mut waits_at_least = |step: &str, ns: u64| {
             let reply = app.step(step);
             let kernel = machine.kernels(app.pid()).pop().unwrap();
@@ -167,13 +167,13 @@ fn queue_errors_reach_the_applications_callback() {
         ("bad_packet type=77", 0x1009),
         ("bad_packet scratch=163856", 0x1008),
     ] {
-        on_both("", |_, app| assert_eq!(app.step(step)["status"], status));
+        on_every_runtime("", |_, app| assert_eq!(app.step(step)["status"], status));
     }
 }
 
 #[test]
 fn a_page_fault_aborts_the_process() {
-    on_both("", |_, app| {
+    on_every_runtime("", |_, app| {
         app.send("fault address=0x123456789");
         let end = app.wait();
         assert_eq!(end.signal(), Some(libc::SIGABRT));
@@ -187,7 +187,7 @@ fn a_page_fault_aborts_the_process() {
 
 #[test]
 fn a_reset_is_a_hardware_exception() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a", "gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a", "gfx90a"]);
     let mut app = machine.start("driver_features");
     machine.reset_gpu(1);
     let end = app.wait();
@@ -196,7 +196,7 @@ fn a_reset_is_a_hardware_exception() {
 
 #[test]
 fn kernels_without_the_barrier_bit_overlap() {
-    on_both("", |machine, app| {
+    on_every_runtime("", |machine, app| {
         app.step("overlap");
         let mut kernels = machine.kernels(app.pid());
         kernels.sort_by_key(|kernel| kernel.index);
@@ -212,7 +212,7 @@ fn a_running_kernel_keeps_its_slot_unless_asked() {
         ("", "hold", 0),
         ("early-fetch,early-read-index", "hold ring=0", 1),
     ] {
-        on_both(options, |_, app| {
+        on_every_runtime(options, |_, app| {
             app.step(step);
             wait_until("the read index", || {
                 app.step("indices")["read"] == read_index
@@ -223,9 +223,9 @@ fn a_running_kernel_keeps_its_slot_unless_asked() {
 
 #[test]
 fn ipc_signals_and_virtual_memory_work() {
-    on_both("", |machine, app| {
+    on_every_runtime("", |machine, app| {
         assert_eq!(app.step("ipc_signal")["value"], 0);
-        if machine.rocm == Rocm::V6 {
+        if machine.rocm == Rocm::V7 {
             assert_eq!(app.step("vmem")["sum"], 7);
         }
     });
@@ -233,7 +233,7 @@ fn ipc_signals_and_virtual_memory_work() {
 
 #[test]
 fn the_drivers_files_follow_a_process_and_its_log_outlives_it() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"; 4]);
         let mut app = machine
             .workload("hsa_basic")
@@ -275,7 +275,7 @@ fn the_drivers_files_follow_a_process_and_its_log_outlives_it() {
 #[test]
 fn a_workload_runs_unprivileged_in_a_terminal_in_a_namespace() {
     e2e::isolated(|| {
-        let machine = Machine::new(Rocm::V6, &["gfx90a", "gfx90a"]);
+        let machine = Machine::new(Rocm::V7, &["gfx90a", "gfx90a"]);
         let terminal = Terminal::open(&machine.workload("hsa_basic").unprivileged(), 200, 24);
         terminal.wait_for("ready");
         terminal.type_text("single n=7 gpu=1");

@@ -12,7 +12,7 @@ const GEMM: &str = "void blas::gemm<float, 128>(work)";
 
 #[test]
 fn attaching_late_times_kernels_on_queues_that_exist_already() {
-    let machines = Rocm::BOTH.map(|rocm| Machine::new(rocm, &["gfx90a"]));
+    let machines = Rocm::ALL.map(|rocm| Machine::new(rocm, &["gfx90a"]));
     let start = |machine: &Machine, workload| {
         // It has nothing in its environment but the simulated driver.
         let prepared = machine.workload(workload);
@@ -52,7 +52,7 @@ fn attaching_late_times_kernels_on_queues_that_exist_already() {
 
 #[test]
 fn attaching_to_a_process_without_a_runtime_fails_and_says_why() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut idle = Command::new("cat").start();
     let (pid, file) = (idle.pid_text(), machine.file("recording"));
     for arguments in [
@@ -80,7 +80,7 @@ fn a_process_that_is_gone_is_named() {
 
 #[test]
 fn attaching_without_root_says_to_use_sudo() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let app = machine.start("hsa_basic");
     let end = machine
         .hsatop(["attach", &app.pid_text(), "--json", "-n", "1"])
@@ -124,7 +124,7 @@ fn an_ordinary_user_gets_the_live_totals_from_a_recording() {
         app.step("open");
         app
     };
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let app = opened(&machine);
         let mut live = machine
@@ -180,7 +180,7 @@ fn an_ordinary_user_gets_the_live_totals_from_a_recording() {
 #[test]
 fn one_key_shows_the_kernels_of_a_hip_program_found_on_the_machine() {
     e2e::isolated(|| {
-        let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+        let machine = Machine::new(Rocm::V7, &["gfx90a"]);
         let terminal = Terminal::open(&machine.hsatop(["-d", "0.2"]), 200, 50);
         terminal.wait_for("gfx90a");
         let mut app = machine.start("hip_basic");

@@ -5,7 +5,7 @@ use e2e::{Kind, Launch, Machine, Process, Recorder, Recording, Rocm, assert_span
 const WORKLOADS: [&str; 2] = ["hsa_basic", "hip_basic"];
 
 fn for_each_workload(test: impl Fn(&Machine, &str)) {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a", "gfx1030"]);
         for workload in WORKLOADS {
             println!("{workload} on ROCm {}", rocm.version());
@@ -61,7 +61,7 @@ fn with_packets_taken_early_none_is_missed_and_no_time_is_wrong() {
     for_each_workload(|machine, workload| {
         let options = match (machine.rocm, workload) {
             (Rocm::V5, "hsa_basic") => "early-read-index",
-            (Rocm::V6, "hsa_basic") => "early-fetch,early-read-index",
+            (Rocm::V7, "hsa_basic") => "early-fetch,early-read-index",
             _ => "early-fetch",
         };
         let mut app = machine.workload(workload).gpu_options(options).ready();
@@ -74,7 +74,7 @@ fn with_packets_taken_early_none_is_missed_and_no_time_is_wrong() {
 
 #[test]
 fn a_small_ring_that_threads_share_and_keep_full_is_timed() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("hsa_basic");
         app.step("open queues=4 slots=64 shared=1");
@@ -86,7 +86,7 @@ fn a_small_ring_that_threads_share_and_keep_full_is_timed() {
 
 #[test]
 fn one_doorbell_for_512_packets_gives_512_timed_kernels_and_one_submit() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("hsa_basic");
         app.step("open");
@@ -102,7 +102,7 @@ fn one_doorbell_for_512_packets_gives_512_timed_kernels_and_one_submit() {
 
 #[test]
 fn timing_only_submits_lends_to_the_ends_of_each_batch() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("hsa_basic");
     app.step("open");
     let recorder = Recorder::attach(&machine, &app, &["--timing", "submits"]);
@@ -134,7 +134,7 @@ fn a_dispatch_has_its_shape_registers_and_thread() {
 
 #[test]
 fn copies_have_their_direction_size_and_true_times() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a", "gfx90a"]);
         let mut app = machine.start("hsa_basic");
         // Smaller copies within a GPU would go to a DMA engine, not to a queue of the runtime's.
@@ -164,7 +164,7 @@ fn copies_have_their_direction_size_and_true_times() {
 
 #[test]
 fn hip_copies_are_timed_though_hip_turns_their_profiling_off() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("hip_basic");
         app.step("copies n=1");
@@ -182,7 +182,7 @@ fn hip_copies_are_timed_though_hip_turns_their_profiling_off() {
 
 #[test]
 fn a_window_holds_exactly_the_counted_dispatches_of_the_matching_kernels() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("hsa_basic");
     app.step("open");
     let options = [
@@ -265,7 +265,7 @@ fn what_was_in_flight_at_a_death_is_reported_as_unfinished() {
 #[test]
 fn a_skewed_clock_and_swapped_stamps_give_no_negative_times_and_are_counted() {
     let skews = |rocm| ["skew=200000", "skew=-200000"].map(|skew| (rocm, skew));
-    for (rocm, skew) in Rocm::BOTH.into_iter().flat_map(skews) {
+    for (rocm, skew) in Rocm::ALL.into_iter().flat_map(skews) {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let options = format!("{skew},swap-stamps=50");
         let mut app = machine.workload("hsa_basic").gpu_options(&options).ready();
@@ -291,7 +291,7 @@ fn a_skewed_clock_and_swapped_stamps_give_no_negative_times_and_are_counted() {
 
 #[test]
 fn an_end_stamp_of_zero_is_counted_flagged_and_left_out_of_the_times() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine
             .workload("hsa_basic")
@@ -313,7 +313,7 @@ fn an_end_stamp_of_zero_is_counted_flagged_and_left_out_of_the_times() {
 
 #[test]
 fn gpus_keep_their_indices_where_the_driver_s_files_cannot_be_seen() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a", "gfx1030"]);
         let mut app = machine
             .workload("hsa_basic")
@@ -331,7 +331,7 @@ fn gpus_keep_their_indices_where_the_driver_s_files_cannot_be_seen() {
 
 #[test]
 fn a_job_started_with_the_library_is_attached_later_through_it() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let library = machine.file("libhsatop_inject.so");
         e2e::hsatop(["library", "-o", &library]).run().success();

@@ -26,7 +26,7 @@ impl Run {
         }
     }
 
-    fn on_both(before: &[&str], steps: &[&str]) -> impl Iterator<Item = Self> {
+    fn on_every_runtime(before: &[&str], steps: &[&str]) -> impl Iterator<Item = Self> {
         Self::with("producers", "", before, steps)
     }
 
@@ -36,7 +36,7 @@ impl Run {
         before: &[&str],
         steps: &[&str],
     ) -> impl Iterator<Item = Self> {
-        Rocm::BOTH.into_iter().map(move |rocm| {
+        Rocm::ALL.into_iter().map(move |rocm| {
             println!("{steps:?} on ROCm {}", rocm.version());
             let machine = Machine::new(rocm, &["gfx90a"]);
             let app = machine.workload(workload).gpu_options(options).ready();
@@ -70,14 +70,14 @@ fn signals_reset_through_a_pointer_or_destroyed_at_once_give_their_times() {
         "fleeting_signals n=50",
         "fleeting_signals n=10 ipc=1",
     ];
-    for run in Run::on_both(&[], &steps) {
+    for run in Run::on_every_runtime(&[], &steps) {
         assert!(run.timed_share() >= 0.97);
     }
 }
 
 #[test]
 fn a_counting_or_unreadable_signal_leaves_its_dispatches_untimed_and_never_mistimed() {
-    for run in Run::on_both(&[], &["counting_signal n=30", "unreadable_signal"]) {
+    for run in Run::on_every_runtime(&[], &["counting_signal n=30", "unreadable_signal"]) {
         assert!(run.timed_share() <= 1.0 / 31.0);
         assert!(
             run.recording
@@ -90,7 +90,7 @@ fn a_counting_or_unreadable_signal_leaves_its_dispatches_untimed_and_never_misti
 
 #[test]
 fn the_application_s_own_profiler_and_ours_both_get_their_times() {
-    for run in Run::on_both(&[], &["own_profiler n=20"]) {
+    for run in Run::on_every_runtime(&[], &["own_profiler n=20"]) {
         assert!(run.timed_share() >= 0.95);
     }
 }
@@ -98,7 +98,7 @@ fn the_application_s_own_profiler_and_ours_both_get_their_times() {
 #[test]
 fn a_producer_that_resubmits_our_signal_or_keeps_its_own_index_is_timed() {
     let steps = ["private_index n=200", "stale_field n=3000"];
-    for mut run in Run::on_both(&[], &steps) {
+    for mut run in Run::on_every_runtime(&[], &steps) {
         assert!(run.timed_share() >= 0.9);
         run.app.step("plain n=200");
     }
@@ -109,7 +109,7 @@ fn a_producer_that_resubmits_our_signal_or_keeps_its_own_index_is_timed() {
 
 #[test]
 fn a_doorbell_that_comes_a_lap_late_takes_no_other_packet_s_name_or_time() {
-    for run in Run::on_both(&[], &["late_doorbell n=200"]) {
+    for run in Run::on_every_runtime(&[], &["late_doorbell n=200"]) {
         let dispatches = run.recording.dispatches();
         assert_eq!(dispatches.len(), 201);
         assert_eq!(dispatches[0]["kernel"], "(unknown kernel)");
@@ -126,7 +126,7 @@ fn a_doorbell_that_comes_a_lap_late_takes_no_other_packet_s_name_or_time() {
 
 #[test]
 fn packets_rung_without_the_runtime_are_counted_as_unseen() {
-    for run in Run::on_both(&[], &["plain n=10", "direct_doorbell n=300", "plain n=10"]) {
+    for run in Run::on_every_runtime(&[], &["plain n=10", "direct_doorbell n=300", "plain n=10"]) {
         let seen = run.recording.dispatches().len() as u64;
         assert_eq!(seen + run.recording.lost("unseen_packets"), 320);
         assert!(seen < 320 && run.has_notice("DIRECT_DOORBELL"));
@@ -135,7 +135,7 @@ fn packets_rung_without_the_runtime_are_counted_as_unseen() {
 
 #[test]
 fn vendor_packets_pass_unchanged_and_are_counted_as_undecoded() {
-    for run in Run::on_both(&[], &["vendor_packets n=40"]) {
+    for run in Run::on_every_runtime(&[], &["vendor_packets n=40"]) {
         assert!(run.timed_share() >= 0.95);
         assert_eq!(run.recording.lost("undecoded_packets"), 40);
         let text = e2e::hsatop(["report", &run.recording.path]).run().success();
@@ -152,7 +152,7 @@ fn vendor_packets_pass_unchanged_and_are_counted_as_undecoded() {
 
 #[test]
 fn a_signal_connects_the_submit_that_raises_it_to_the_barrier_that_waits() {
-    for run in Run::on_both(&[], &["dependency"]) {
+    for run in Run::on_every_runtime(&[], &["dependency"]) {
         let (signal, barrier) = (&run.result["signal"], run.recording.of_type("barrier")[0]);
         assert_eq!(barrier["queue"], run.result["waiter"]);
         assert_eq!(barrier["waits_for"], e2e::json!([signal]));
@@ -164,7 +164,7 @@ fn a_signal_connects_the_submit_that_raises_it_to_the_barrier_that_waits() {
 
 #[test]
 fn overlapping_kernels_keep_their_times_and_busy_time_is_their_union() {
-    for run in Run::on_both(&[], &["nested"]) {
+    for run in Run::on_every_runtime(&[], &["nested"]) {
         assert_eq!(run.timed_share(), 1.0);
         let kernels = run.machine.kernels(run.app.pid());
         let start = kernels.iter().map(|it| it.start_ns).min().unwrap();
@@ -175,7 +175,7 @@ fn overlapping_kernels_keep_their_times_and_busy_time_is_their_union() {
 
 #[test]
 fn a_collective_of_eight_gpus_completes_with_a_record_on_each() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"; 8]);
         let app = machine.start("producers");
         let run = Run::new(machine, app, &["open_all"], &["collective"]);
@@ -189,7 +189,7 @@ fn a_collective_of_eight_gpus_completes_with_a_record_on_each() {
 
 #[test]
 fn dispatches_outstanding_when_their_queue_is_destroyed_are_unfinished() {
-    for run in Run::on_both(&[], &["abandon_queue", "plain n=5"]) {
+    for run in Run::on_every_runtime(&[], &["abandon_queue", "plain n=5"]) {
         let dispatches = run.recording.dispatches();
         let timings: Vec<_> = dispatches.iter().map(|it| &it["timing"]).collect();
         assert_eq!(timings, [&["unfinished"; 3][..], &["timed"; 5]].concat());
@@ -198,7 +198,7 @@ fn dispatches_outstanding_when_their_queue_is_destroyed_are_unfinished() {
 
 #[test]
 fn a_used_queue_gets_timestamps_and_keeps_its_cu_mask() {
-    for run in Run::on_both(
+    for run in Run::on_every_runtime(
         &["cu_mask set=0xf0f0", "plain n=5"],
         &["plain n=100", "cu_mask"],
     ) {
@@ -209,7 +209,7 @@ fn a_used_queue_gets_timestamps_and_keeps_its_cu_mask() {
 
 #[test]
 fn another_tool_s_intercept_queue_is_named_and_left_alone() {
-    for run in Run::on_both(&["intercept_queue"], &["plain n=20"]) {
+    for run in Run::on_every_runtime(&["intercept_queue"], &["plain n=20"]) {
         assert!(run.recording.dispatches().is_empty());
         assert!(run.has_notice("intercept queue"));
         assert_eq!(run.machine.kernel_count(run.app.pid()), 20);
@@ -218,7 +218,7 @@ fn another_tool_s_intercept_queue_is_named_and_left_alone() {
 
 #[test]
 fn a_kernel_loaded_where_another_was_has_its_own_name() {
-    for run in Run::on_both(&[], &["reload"]) {
+    for run in Run::on_every_runtime(&[], &["reload"]) {
         run.timed_share();
         assert_eq!(run.result["same_address"], 1);
         let dispatches = run.recording.dispatches();
@@ -235,7 +235,7 @@ fn a_kernel_loaded_where_another_was_has_its_own_name() {
 
 #[test]
 fn long_and_awkward_names_are_kept_whole_and_printed_safely() {
-    for run in Run::on_both(&[], &["long_names"]) {
+    for run in Run::on_every_runtime(&[], &["long_names"]) {
         run.timed_share();
         let dispatches = run.recording.dispatches();
         let mut names: Vec<_> = dispatches
@@ -259,7 +259,7 @@ fn long_and_awkward_names_are_kept_whole_and_printed_safely() {
 
 #[test]
 fn timing_carries_on_when_the_runtime_restarts_during_or_between_attaches() {
-    for mut run in Run::on_both(&[], &["plain n=20", "restart", "plain n=20"]) {
+    for mut run in Run::on_every_runtime(&[], &["plain n=20", "restart", "plain n=20"]) {
         let is_timed = |it: &&Value| it["timing"] == "timed";
         assert!(
             run.recording
@@ -304,7 +304,7 @@ fn a_wait_for_scratch_shows_as_time_before_the_start() {
         let dispatch = run.recording.dispatches()[0];
         assert!(number(&dispatch["start_ns"]) - number(&dispatch["submit_ns"]) >= 4_900_000);
         assert_eq!(dispatch["scratch_bytes"], 256);
-        if run.machine.rocm == Rocm::V6 {
+        if run.machine.rocm == Rocm::V7 {
             let scratch = run.recording.of_type("scratch")[0];
             assert_eq!(scratch["operation"], "allocate");
             assert!(scratch["index"] == dispatch["index"] && number(&scratch["bytes"]) > 0);
@@ -314,7 +314,7 @@ fn a_wait_for_scratch_shows_as_time_before_the_start() {
 
 #[test]
 fn a_memory_fault_has_its_address_and_aborts_the_process_as_before() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("driver_features");
         let recorder = Recorder::attach(&machine, &app, &[]);
@@ -335,7 +335,7 @@ fn a_memory_fault_has_its_address_and_aborts_the_process_as_before() {
 
 #[test]
 fn toggling_while_a_thread_holds_a_slot_runs_each_packet_once() {
-    Rocm::BOTH.into_iter().for_each(toggle_while_a_slot_is_held);
+    Rocm::ALL.into_iter().for_each(toggle_while_a_slot_is_held);
 }
 
 fn toggle_while_a_slot_is_held(rocm: Rocm) {
@@ -359,7 +359,7 @@ fn toggle_while_a_slot_is_held(rocm: Rocm) {
 
 #[test]
 fn a_full_ring_drops_and_counts_and_never_holds_the_target_up() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
     app.step("open slots=16384");
     let mut live = machine
@@ -380,7 +380,7 @@ fn a_full_ring_drops_and_counts_and_never_holds_the_target_up() {
 
 #[test]
 fn a_target_that_overwrites_the_shared_memory_is_left_with_the_reason() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("producers");
     let mut live = machine
         .hsatop(["attach", &app.pid_text(), "--json", "-d", "0.1"])

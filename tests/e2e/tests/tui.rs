@@ -9,7 +9,7 @@ use e2e::{Launch, Machine, Process, Rocm, Terminal, wait_for, wait_until};
 const HUNG_KERNEL: &str = "128>(work)";
 
 fn machine_with(workload: &str) -> (Machine, Process) {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start(workload);
     app.step("open");
     (machine, app)

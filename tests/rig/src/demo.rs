@@ -27,7 +27,7 @@ const JOBS: [[&str; 4]; 4] = [
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     eprintln!("starting {} jobs on two simulated GPUs", JOBS.len());
-    let machine = Machine::new(Rocm::V6, &["gfx942", "gfx942"]);
+    let machine = Machine::new(Rocm::V7, &["gfx942", "gfx942"]);
     let mut jobs = Vec::new();
     for [name, workload, prepare, _] in JOBS {
         let mut job = start(&machine, name, workload)?;

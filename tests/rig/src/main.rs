@@ -30,7 +30,7 @@ fn main() -> Result<ExitCode> {
 /// the command, so that the machine is cleared away after it.
 fn foreground(command: &mut Command, on_start: impl FnOnce(u32)) -> Result<ExitCode> {
     signal_hook::flag::register(signal_hook::consts::SIGINT, Arc::default())?;
-    let mut child = command
+    let mut child = e2e::enter_root(command)
         .spawn()
         .with_context(|| format!("cannot start {}", command.get_program().display()))?;
     on_start(child.id());

@@ -15,7 +15,7 @@ use crate::foreground;
 #[derive(clap::Args)]
 pub struct Args {
     /// The major release of ROCr and HIP
-    #[arg(long, default_value = "6", value_parser = ["5", "6"])]
+    #[arg(long, default_value = "7", value_parser = ["5", "6", "7"])]
     rocm: String,
     /// The model of each GPU
     #[arg(long, default_value = "gfx90a", value_delimiter = ',')]
@@ -32,7 +32,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let gfx: Vec<&str> = args.gpus.iter().map(String::as_str).collect();
-    let rocm = if args.rocm == "5" { Rocm::V5 } else { Rocm::V6 };
+    let rocm = match args.rocm.as_str() {
+        "5" => Rocm::V5,
+        "6" => Rocm::V6,
+        _ => Rocm::V7,
+    };
     let machine = Machine::new(rocm, &gfx);
     let resolve = |word: &String| {
         word.strip_prefix('@')

@@ -4,6 +4,7 @@ mod guest;
 mod packages;
 mod prometheus;
 mod readers;
+mod root;
 mod runtimes;
 mod toolchain;
 

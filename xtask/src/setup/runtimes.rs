@@ -1,5 +1,6 @@
-//! The real, unmodified ROCr and HIP. Each `.cache/rocm-VERSION` has a `lib` that is fit for
-//! LD_LIBRARY_PATH and an `include/hsa`; the older one also has `bin/rocminfo`.
+//! The real, unmodified ROCr and HIP. Each `.cache/rocm-VERSION` has a `lib`, and an `include`
+//! that holds only `hsa`. The oldest also has `bin/rocminfo`, and the newest runs only in its
+//! `root`.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -8,45 +9,89 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use super::packages::apt_update;
-use super::{apt_install, cached, conda_install};
+use super::{apt_install, cached, conda_install, root};
 
 pub fn install(sh: &Shell) -> Result<()> {
     install_debian(sh)?;
-    install_conda(sh)
+    install_conda(sh)?;
+    install_root(sh)
+}
+
+/// ROCm 7.2.4, with what the real programs of the tests need of it.
+const FROM_EXPERIMENTAL: [&str; 19] = [
+    "hipcc",
+    "libamd-comgr-dev",
+    "libamd-comgr3",
+    "libamdhip64-7",
+    "libamdhip64-dev",
+    "libhipcub-dev",
+    "libhipfft0",
+    "libhiprtc-builtins7",
+    "libhiprtc7",
+    "libhsa-amd-aqlprofile64-1",
+    "libhsa-amd-aqlprofile64-1-dev",
+    "libhsa-runtime-dev",
+    "libhsa-runtime64-1",
+    "librocfft0",
+    "librocprim-dev",
+    "librocthrust-dev",
+    "libroctx64-4",
+    "rocm-device-libs-22",
+    "rocm-opencl-icd",
+];
+const FROM_SID: [&str; 5] = [
+    "libjemalloc2",
+    "mount",
+    "ocl-icd-libopencl1",
+    "python3",
+    "rocminfo",
+];
+
+fn install_root(sh: &Shell) -> Result<()> {
+    cached(sh, "rocm-7.2.4", "Debian's ROCm 7.2.4", |prefix| {
+        let experimental = FROM_EXPERIMENTAL.map(|name| format!("{name}/experimental"));
+        let packages = [&experimental[..], &FROM_SID.map(str::to_owned)].concat();
+        sh.create_dir(prefix)?;
+        root::create(sh, &prefix.join("root"), &packages)?;
+        symlink("root/usr/lib/x86_64-linux-gnu", prefix.join("lib"))?;
+        link_headers(sh, prefix, "../root/usr/include/hsa")
+    })?;
+    Ok(())
+}
+
+/// With only `hsa` in it, `include` can come before the system's headers.
+fn link_headers(sh: &Shell, prefix: &Path, headers: &str) -> Result<()> {
+    let include = sh.create_dir(prefix.join("include"))?;
+    Ok(symlink(headers, include.join("hsa"))?)
 }
 
 fn install_debian(sh: &Shell) -> Result<()> {
     // What the packages below depend on.
     apt_install(sh, &["libdrm-amdgpu1", "libelf1", "libllvm15", "libnuma1"])?;
-    cached(
-        sh,
-        "rocm-5.2.3",
-        "Debian 12's ROCr and HIP 5.2.3",
-        |prefix| {
-            let _inside = sh.push_dir(sh.create_dir(prefix.join("debs"))?);
-            apt_update(sh)?;
-            let packages = [
-                "libhsa-runtime64-1",
-                "libhsa-runtime-dev",
-                "libhsakmt1",
-                "libamdhip64-5",
-                "libamd-comgr2",
-                "rocminfo",
-            ]
-            .map(|name| format!("{name}/bookworm"));
-            cmd!(sh, "apt-get download -qq {packages...}")
-                .run()
-                .context("ROCr 5.2.3 comes from Debian 12: add its archive to apt's sources")?;
-            for deb in sh.read_dir(".")? {
-                cmd!(sh, "dpkg-deb --extract {deb} {prefix}")
-                    .quiet()
-                    .run()?;
-            }
-            symlink("usr/lib/x86_64-linux-gnu", prefix.join("lib"))?;
-            symlink("usr/include", prefix.join("include"))?;
-            Ok(symlink("usr/bin", prefix.join("bin"))?)
-        },
-    )?;
+    cached(sh, "rocm-5.2.3", "Debian 12's ROCm 5.2.3", |prefix| {
+        let _inside = sh.push_dir(sh.create_dir(prefix.join("debs"))?);
+        apt_update(sh)?;
+        let packages = [
+            "libhsa-runtime64-1",
+            "libhsa-runtime-dev",
+            "libhsakmt1",
+            "libamdhip64-5",
+            "libamd-comgr2",
+            "rocminfo",
+        ]
+        .map(|name| format!("{name}/bookworm"));
+        cmd!(sh, "apt-get download -qq {packages...}")
+            .run()
+            .context("ROCr 5.2.3 comes from Debian 12: add its archive to apt's sources")?;
+        for deb in sh.read_dir(".")? {
+            cmd!(sh, "dpkg-deb --extract {deb} {prefix}")
+                .quiet()
+                .run()?;
+        }
+        symlink("usr/lib/x86_64-linux-gnu", prefix.join("lib"))?;
+        link_headers(sh, prefix, "../usr/include/hsa")?;
+        Ok(symlink("usr/bin", prefix.join("bin"))?)
+    })?;
     Ok(())
 }
 
@@ -56,7 +101,7 @@ fn install_conda(sh: &Shell) -> Result<()> {
         "conda-rocm",
         &["rocr-runtime=6.3.3", "hip-runtime-amd=6.3.3"],
     )?;
-    cached(sh, "rocm-6.3.3", "links to ROCr and HIP 6.3.3", |prefix| {
+    cached(sh, "rocm-6.3.3", "links to ROCm 6.3.3", |prefix| {
         // The environment's other libraries would displace the system's.
         let wanted = [
             "libhsa-runtime64.",
@@ -75,7 +120,7 @@ fn install_conda(sh: &Shell) -> Result<()> {
                 symlink(Path::new("../../conda-rocm/lib").join(name), lib.join(name))?;
             }
         }
-        Ok(symlink("../conda-rocm/include", prefix.join("include"))?)
+        link_headers(sh, prefix, "../../conda-rocm/include/hsa")
     })?;
     Ok(())
 }

@@ -28,7 +28,7 @@ fn trace(
 
 #[test]
 fn counts_are_exact_and_hot_calls_are_sampled_and_not_recorded() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("hsa_basic");
         // ROCr 6 calls its own exports when it loads code, which the workload cannot count.
         app.step("open");
@@ -50,7 +50,7 @@ fn counts_are_exact_and_hot_calls_are_sampled_and_not_recorded() {
 
 #[test]
 fn a_recorded_call_has_its_arguments_and_is_linked_to_what_it_caused() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("hsa_basic");
         app.step("open");
         let steps = ["single n=50", "copies n=1 bytes=12345"];
@@ -94,7 +94,7 @@ fn a_recorded_call_has_its_arguments_and_is_linked_to_what_it_caused() {
 
 #[test]
 fn a_filter_leaves_out_the_other_functions() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let recorder = Recorder::attach(machine, &app, &["--calls", "hsa_queue_add_*"]);
         app.step("single n=10");
@@ -114,7 +114,7 @@ fn a_filter_leaves_out_the_other_functions() {
 
 #[test]
 fn failures_are_counted_by_status_in_every_table() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let (recording, calls) = trace(machine, &mut app, &[], &["failures"]);
         let failures = |function: &str| calls[function]["failures"].clone();
@@ -141,7 +141,7 @@ fn failures_are_counted_by_status_in_every_table() {
 
 #[test]
 fn an_exception_and_a_cancellation_unwind_through_the_wrappers() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         for filter in ["default", "all"] {
             let mut app = start_with_other_tool(machine);
             let recorder = Recorder::attach(machine, &app, &["--calls", filter]);
@@ -161,7 +161,7 @@ fn an_exception_and_a_cancellation_unwind_through_the_wrappers() {
 
 #[test]
 fn counts_are_exact_with_hundreds_of_threads_that_come_and_go() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let (_, calls) = trace(machine, &mut app, &[], &["crowd n=300"; 3]);
         assert_eq!(calls["hsa_signal_load_relaxed"]["count"], 900_000);
@@ -170,7 +170,7 @@ fn counts_are_exact_with_hundreds_of_threads_that_come_and_go() {
 
 #[test]
 fn a_full_ring_drops_records_and_says_how_many() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("awkward");
     let mut recorder = Recorder::attach(&machine, &app, &["--calls", "all"]);
     recorder.process.signal(libc::SIGSTOP);
@@ -186,7 +186,7 @@ fn a_full_ring_drops_records_and_says_how_many() {
 
 #[test]
 fn a_wait_in_progress_is_shown_and_calls_outlive_a_killed_process() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("hsa_basic");
         let pid = app.pid();
         let mut live = machine

@@ -10,7 +10,7 @@ fn sha256(path: impl AsRef<std::ffi::OsStr>) -> String {
 
 #[test]
 fn each_load_and_unload_has_the_binarys_hash_and_the_binary_is_kept_once() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let hash = sha256(
             machine
@@ -51,7 +51,7 @@ fn each_load_and_unload_has_the_binarys_hash_and_the_binary_is_kept_once() {
 
 #[test]
 fn code_inside_a_hip_program_is_hashed_and_not_kept_unless_asked_for() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("hip_basic");
         app.step("open");
         let recorder = Recorder::attach(machine, &app, &[]);

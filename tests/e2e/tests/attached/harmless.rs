@@ -9,7 +9,7 @@ type Observer<'a> = dyn Fn(&mut dyn FnMut(), [u32; 2]) + 'a;
 
 #[test]
 fn two_workers_that_meet_at_each_step_compute_what_they_would_untraced() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let train = |name: &str, observe: &Observer| {
             let mut workers = [0, 1].map(|gpu| {
                 let mut worker = machine.workload("awkward");
@@ -47,7 +47,7 @@ fn two_workers_that_meet_at_each_step_compute_what_they_would_untraced() {
 
 #[test]
 fn an_earlier_tools_wrapper_sees_every_call_during_and_after() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = start_with_other_tool(machine);
         let recorder = Recorder::attach(machine, &app, &[]);
         app.step("single n=200");
@@ -61,7 +61,7 @@ fn an_earlier_tools_wrapper_sees_every_call_during_and_after() {
 
 #[test]
 fn a_tool_that_wraps_our_hooks_keeps_working_across_attaches() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = start_with_other_tool(machine);
         let first = Recorder::attach(machine, &app, &[]);
         let before = number(&app.step("tool wrap=1")["reservations"]);
@@ -79,7 +79,7 @@ fn a_tool_that_wraps_our_hooks_keeps_working_across_attaches() {
 
 #[test]
 fn an_unknown_table_version_is_refused() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = start_with_other_tool(machine);
         app.step("tool major=99");
         let refusal = begin_attach(&[], machine, app.pid()).process.wait();
@@ -92,7 +92,7 @@ fn an_unknown_table_version_is_refused() {
 
 #[test]
 fn a_table_with_more_slots_than_are_known_is_attached_and_restored() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = start_with_other_tool(machine);
         app.step("single n=1");
         let before = app.step("tool grow=64")["table"].clone();
@@ -106,7 +106,7 @@ fn a_table_with_more_slots_than_are_known_is_attached_and_restored() {
 
 #[test]
 fn shared_memory_that_is_not_sealed_is_refused() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("awkward");
     app.step("impostor");
     let refusal = begin_attach(&[], &machine, app.pid()).process.wait();
@@ -117,7 +117,7 @@ fn shared_memory_that_is_not_sealed_is_refused() {
 
 #[test]
 fn a_refusal_names_its_reason_and_its_cure() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("awkward");
     app.signal(libc::SIGSTOP);
     let status = format!("/proc/{}/status", app.pid());
@@ -137,7 +137,7 @@ fn a_refusal_names_its_reason_and_its_cure() {
 
 #[test]
 fn the_applications_own_profiler_and_ours_both_get_their_times() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         app.step("profile n=20");
         let recorder = Recorder::attach(machine, &app, &[]);
@@ -165,7 +165,7 @@ fn the_applications_own_profiler_and_ours_both_get_their_times() {
 
 #[test]
 fn a_handler_that_raises_its_signal_again_still_ends_the_process() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         for signal in [libc::SIGINT, libc::SIGABRT] {
             let mut app = machine
                 .workload("awkward")
@@ -185,7 +185,7 @@ fn a_handler_that_raises_its_signal_again_still_ends_the_process() {
 
 #[test]
 fn forked_children_neither_crash_nor_count_as_their_parent() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let recorder = Recorder::attach(machine, &app, &[]);
         app.step("forks helpers=200 stayers=8");
@@ -200,7 +200,7 @@ fn forked_children_neither_crash_nor_count_as_their_parent() {
 
 #[test]
 fn a_runtime_that_is_shut_down_and_started_again_is_still_timed() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let recorder = Recorder::attach(machine, &app, &[]);
         for _ in 0..3 {
@@ -215,7 +215,7 @@ fn a_runtime_that_is_shut_down_and_started_again_is_still_timed() {
 
 #[test]
 fn a_process_that_execs_while_attached_can_be_attached_again() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let first = Recorder::attach(machine, &app, &[]);
         app.step("single n=30");
@@ -230,7 +230,7 @@ fn a_process_that_execs_while_attached_can_be_attached_again() {
 
 #[test]
 fn a_second_hsatop_is_told_who_is_attached_and_takes_over_when_that_one_is_killed() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = machine.start("awkward");
         let mut first = Recorder::attach(machine, &app, &[]);
         let refusal = begin_attach(&[], machine, app.pid()).process.wait();
@@ -253,7 +253,7 @@ fn a_second_hsatop_is_told_who_is_attached_and_takes_over_when_that_one_is_kille
 
 #[test]
 fn the_library_restores_the_table_by_itself_when_hsatop_is_killed() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let mut app = start_with_other_tool(machine);
         let table = |app: &mut Process| app.step("tool")["table"].clone();
         let before = table(&mut app);
@@ -268,7 +268,7 @@ fn the_library_restores_the_table_by_itself_when_hsatop_is_killed() {
 
 #[test]
 fn a_container_with_a_read_only_root_and_its_own_user_is_attached_from_the_host() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let root = machine.file("root");
         fs::create_dir(&root).unwrap();
         let program = machine.program("awkward");

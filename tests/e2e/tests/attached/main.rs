@@ -9,8 +9,8 @@ use std::fs;
 
 use e2e::{Launch, Machine, Process, Recorder, Recording, Rocm, Value};
 
-fn on_both(test: impl Fn(&Machine)) {
-    for rocm in Rocm::BOTH {
+fn on_every_runtime(test: impl Fn(&Machine)) {
+    for rocm in Rocm::ALL {
         println!("on ROCm {}", rocm.version());
         test(&Machine::new(rocm, &["gfx90a", "gfx90a"]));
     }

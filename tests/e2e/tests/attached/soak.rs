@@ -75,7 +75,7 @@ fn cycle_without_growth(
 /// Without the right to load probes, which is also much quicker.
 #[test]
 fn a_hundred_cycles_with_only_cap_sys_ptrace_each_yield_data_and_nothing_grows() {
-    on_both(|machine| {
+    on_every_runtime(|machine| {
         let limited = ["setpriv", "--bounding-set=-all,+sys_ptrace"];
         let begin = |pid| begin_attach(&limited, machine, pid);
         cycle_without_growth(machine, ("hsa_basic", 1024), 100, begin);
@@ -135,7 +135,7 @@ fn hip_5_survives_cycles() {
 
 #[test]
 fn hip_6_survives_cycles() {
-    cycles_on_hip(Rocm::V6);
+    cycles_on_hip(Rocm::V7);
 }
 
 #[test]
@@ -145,5 +145,5 @@ fn hip_5_survives_hsatop_being_killed_at_random_moments() {
 
 #[test]
 fn hip_6_survives_hsatop_being_killed_at_random_moments() {
-    kills_on_hip(Rocm::V6);
+    kills_on_hip(Rocm::V7);
 }

@@ -8,7 +8,7 @@ use crate::{machine, record, running};
 
 #[test]
 fn watching_creates_no_queue_and_counters_leave_none_behind() {
-    for rocm in Rocm::BOTH {
+    for rocm in [Rocm::V5, Rocm::V6] {
         let machine = machine(rocm, &["gfx90a", "gfx90a"]);
         let mut app = running(&machine, "hip_basic");
         let pid = app.pid();

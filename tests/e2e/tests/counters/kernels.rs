@@ -53,7 +53,7 @@ fn check_late_attach(machine: &Machine, l2_hits: &str, lanes: u64, samples: [usi
 
 #[test]
 fn a_late_attach_counts_waves_and_l2_hits_on_gfx90a() {
-    for rocm in Rocm::BOTH {
+    for rocm in [Rocm::V5, Rocm::V6] {
         check_late_attach(&machine(rocm, &["gfx90a"]), "TCC_HIT", 64, [8, 32]);
     }
 }
@@ -65,7 +65,7 @@ fn a_late_attach_counts_waves_and_l2_hits_on_gfx942() {
 
 #[test]
 fn a_late_attach_counts_waves_and_l2_hits_on_gfx1030() {
-    for rocm in Rocm::BOTH {
+    for rocm in [Rocm::V5, Rocm::V6] {
         check_late_attach(&machine(rocm, &["gfx1030"]), "GL2C_HIT", 32, [4, 32]);
     }
 }
@@ -89,7 +89,7 @@ fn the_older_interface_gives_the_same_values() {
 
 #[test]
 fn hip_is_recognised_under_another_watchers_probes() {
-    for rocm in Rocm::BOTH {
+    for rocm in [Rocm::V5, Rocm::V6] {
         let machine = machine(rocm, &["gfx90a"]);
         let mut app = running(&machine, "hip_basic");
         let file = machine.file("calls.hsatop");
@@ -212,7 +212,7 @@ fn a_ninth_sq_counter_on_gfx1201_goes_in_another_pass() {
 
 #[test]
 fn two_kernels_that_wait_for_each_other_finish_and_are_marked_as_overlapped() {
-    for rocm in Rocm::BOTH {
+    for rocm in [Rocm::V5, Rocm::V6] {
         let machine = machine(rocm, &["gfx90a"]);
         let mut app = machine.start("hip_rendezvous");
         app.step("meet");

@@ -12,7 +12,7 @@ use std::process::Command;
 use e2e::{Launch, Process, Rocm, Value, wait_until};
 
 fn program(name: &str) -> PathBuf {
-    Rocm::V6.program(name, &[])
+    Rocm::V7.program(name, &[])
 }
 
 fn bystander(arguments: &[&str]) -> Command {

@@ -3,10 +3,10 @@
 use super::*;
 
 #[test]
-fn agents_match_the_gpus_of_the_driver_on_both_runtimes() {
+fn agents_match_the_gpus_of_the_driver_on_every_runtime_runtimes() {
     for (rocm, second, family) in [
         (Rocm::V5, "gfx1030", "RDNA 2"),
-        (Rocm::V6, "gfx942", "CDNA 3"),
+        (Rocm::V7, "gfx942", "CDNA 3"),
     ] {
         let machine = Machine::new(rocm, &["gfx90a", second]);
         let listing = machine.hsatop(["agents", "--json"]).run().json();
@@ -48,7 +48,7 @@ fn agents_match_the_gpus_of_the_driver_on_both_runtimes() {
 
 #[test]
 fn agents_need_only_one_of_the_runtime_and_the_drivers_files() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a", "gfx1100"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a", "gfx1100"]);
     let nowhere = machine.file("");
     let of_runtime = machine
         .hsatop(["agents", "--json", "--sysfs-root", &nowhere])

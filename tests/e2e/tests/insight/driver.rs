@@ -6,7 +6,7 @@ use super::*;
 
 /// A machine, an idle process on it with `queues` queues, and hsatop on that.
 fn idle(queues: u32) -> (Machine, Process, Process) {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.step(&format!("open queues={queues}"));
     let mut hsatop = watch(&machine, &[app.pid()]);
@@ -28,7 +28,7 @@ fn a_busy_device_beside_empty_queues_comes_with_a_hint() {
 
 #[test]
 fn nine_compute_queues_on_eight_slots_are_oversubscribed_and_copy_queues_do_not_count() {
-    let machine = Machine::new(Rocm::V6, &["gfx1030"]);
+    let machine = Machine::new(Rocm::V7, &["gfx1030"]);
     let start = |_| {
         let mut app = machine.start("insight");
         // With the runtime's own, three.
@@ -50,7 +50,7 @@ fn nine_compute_queues_on_eight_slots_are_oversubscribed_and_copy_queues_do_not_
 
 #[test]
 fn a_process_that_sees_only_the_last_gpu_is_listed_on_it() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"; 4]);
         let mut app = machine
             .workload("insight")
@@ -124,7 +124,7 @@ fn missing_and_impossible_figures_are_unknown_and_gtt_is_shown() {
 
 #[test]
 fn the_sensors_of_a_suspended_gpu_are_not_opened() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let app = machine.start("insight");
     machine.set_file(
         machine.device_file(0, "power/runtime_status"),
@@ -228,7 +228,7 @@ fn every_kind_of_copy_queue_is_counted() {
 
 #[test]
 fn a_partitioned_card_and_an_unknown_table_of_metrics_are_explained() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let app = machine.start("insight");
     machine.set_file(machine.device_file(0, "current_compute_partition"), "CPX\n");
     machine.set_file(machine.device_file(0, "gpu_metrics"), [4, 0, 1, 77]);
@@ -245,7 +245,7 @@ fn a_partitioned_card_and_an_unknown_table_of_metrics_are_explained() {
 
 #[test]
 fn a_memory_fault_is_reported_with_its_address() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
         let mut app = machine.start("driver_features");
         let mut hsatop = watch(&machine, &[app.pid()]);
@@ -260,7 +260,7 @@ fn a_memory_fault_is_reported_with_its_address() {
 #[test]
 fn without_root_the_drivers_figures_show_and_so_does_what_sudo_would_add() {
     e2e::isolated(|| {
-        let machine = one_gpu(Rocm::V6);
+        let machine = one_gpu(Rocm::V7);
         let (mut theirs, mut mine) = (
             machine.start("insight"),
             machine.workload("hsa_basic").unprivileged().ready(),

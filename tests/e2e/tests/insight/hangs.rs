@@ -8,7 +8,7 @@ const GEMM: &str = "void blas::gemm<float, 128>(work)";
 
 #[test]
 fn a_hang_that_predates_hsatop_is_named_with_its_indices_and_a_lower_bound() {
-    for (rocm, workload) in [(Rocm::V5, "hip_basic"), (Rocm::V6, "hsa_basic")] {
+    for (rocm, workload) in [(Rocm::V5, "hip_basic"), (Rocm::V7, "hsa_basic")] {
         let machine = one_gpu(rocm);
         let mut app = machine.start(workload);
         app.step("single n=10");
@@ -58,7 +58,7 @@ fn a_hang_that_predates_hsatop_is_named_with_its_indices_and_a_lower_bound() {
 
 #[test]
 fn the_rank_that_has_not_submitted_is_singled_out() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let start = |rank: usize| {
         let mut app = machine
             .workload("insight")
@@ -103,7 +103,7 @@ fn a_barrier_that_nothing_will_release_shows_its_signal_and_value() {
 
 #[test]
 fn a_barrier_behind_a_hung_kernel_is_not_blamed() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.step("barrier behind=2 ns=-1");
     let (text, process) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "stalled");
@@ -113,7 +113,7 @@ fn a_barrier_behind_a_hung_kernel_is_not_blamed() {
 
 #[test]
 fn queues_that_wait_for_each_other_are_stalled() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.step("barrier cycle=1");
     let (text, _) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "stalled");
@@ -122,7 +122,7 @@ fn queues_that_wait_for_each_other_are_stalled() {
 
 #[test]
 fn a_barrier_behind_kernels_that_make_progress_raises_no_alarm() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.step("barrier behind=250 ns=100000000");
@@ -132,7 +132,7 @@ fn a_barrier_behind_kernels_that_make_progress_raises_no_alarm() {
 
 #[test]
 fn a_long_kernel_is_forgiven_once_it_ends() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.send("run ns=3000000000");
@@ -145,7 +145,7 @@ fn a_long_kernel_is_forgiven_once_it_ends() {
 
 #[test]
 fn a_recording_of_a_killed_job_keeps_its_hang() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("hsa_basic");
     app.step("hang wait=0");
     let file = machine.file("hang");
@@ -173,7 +173,7 @@ fn a_recording_of_a_killed_job_keeps_its_hang() {
 
 #[test]
 fn a_wait_that_began_before_hsatop_is_shown_beside_the_evictions() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
         let mut app = machine.start("insight");
         app.step("run");
@@ -206,7 +206,7 @@ fn thread<'a>(process: &'a Value, name: &str) -> &'a Value {
 
 #[test]
 fn a_thread_that_spins_in_the_runtime_is_told_from_one_that_computes() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
         let mut app = machine.start("insight");
         for step in ["run", "compute", "spin"] {

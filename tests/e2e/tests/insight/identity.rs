@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_process_shows_its_user_rank_job_pod_and_launcher() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let labels = [
         ("RANK", "3"),
         ("SLURM_JOB_ID", "4711"),
@@ -31,7 +31,7 @@ fn a_process_shows_its_user_rank_job_pod_and_launcher() {
 
 #[test]
 fn the_host_sees_both_pids_and_the_inside_never_takes_anothers_account() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine
         .workload("insight")
         .under(&["unshare", "--pid", "--mount-proc", "--kill-child"])
@@ -74,7 +74,7 @@ fn the_host_sees_both_pids_and_the_inside_never_takes_anothers_account() {
 
 #[test]
 fn two_runtimes_in_one_process_are_both_named() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let bundled = machine.file("libhsa-runtime64-1f3a.so");
     std::fs::copy(machine.runtime(), &bundled).unwrap();
     let mut app = machine
@@ -89,7 +89,7 @@ fn two_runtimes_in_one_process_are_both_named() {
 
 #[test]
 fn a_hang_is_named_in_a_runtime_that_has_been_deleted() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("hsa_basic");
     app.step("hang wait=0");
     std::fs::remove_file(machine.runtime()).unwrap();

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn of_several_churning_processes_the_one_that_keeps_a_mebibyte_a_step_leaks() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let start = |train: &str| {
         let mut app = machine.start("insight");
         app.step("allocate mib=200");
@@ -42,7 +42,7 @@ fn of_several_churning_processes_the_one_that_keeps_a_mebibyte_a_step_leaks() {
 
 #[test]
 fn reserved_mapped_and_driver_bytes_stand_apart() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.step("vmem_map");
@@ -68,7 +68,7 @@ fn reserved_mapped_and_driver_bytes_stand_apart() {
 #[test]
 fn memory_that_outlives_its_process_belongs_to_no_listed_one() {
     e2e::isolated(|| {
-        let machine = one_gpu(Rocm::V6);
+        let machine = one_gpu(Rocm::V7);
         let mut app = machine.start("insight");
         app.step("allocate mib=4096");
         machine.set_file(
@@ -92,7 +92,7 @@ fn memory_that_outlives_its_process_belongs_to_no_listed_one() {
 
 #[test]
 fn allocations_that_fail_are_reported_with_their_status() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
         let mut app = machine.start("insight");
         let mut hsatop = watch(&machine, &[app.pid()]);

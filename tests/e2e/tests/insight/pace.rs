@@ -27,7 +27,7 @@ fn attach(machine: &Machine, pid: u32) -> Process {
 
 #[test]
 fn kernels_with_a_short_copy_behind_them_are_gpu_bound() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.send("pipeline");
     let (text, process) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "gpu-bound");
@@ -51,7 +51,7 @@ fn kernels_with_a_short_copy_behind_them_are_gpu_bound() {
 
 #[test]
 fn short_kernels_with_gaps_between_them_are_launch_bound() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("hsa_basic");
     app.send("single n=-1 ns=5000 every=50000");
     let (text, _) = await_finding(
@@ -72,7 +72,7 @@ fn short_kernels_with_gaps_between_them_are_launch_bound() {
 
 #[test]
 fn sampling_does_not_fall_into_step_with_a_periodic_load() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("hsa_basic");
     // The periods of the collector's rounds, and of two mean samples.
     app.send("single n=-1 ns=10000000 every=20000000 kernel=1");
@@ -99,7 +99,7 @@ fn sampling_does_not_fall_into_step_with_a_periodic_load() {
 
 #[test]
 fn a_filtered_attach_does_not_turn_a_busy_gpu_into_a_launch_bound_one() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("hsa_basic");
     app.send("single n=-1 ns=500000");
     let file = machine.file("filtered");
@@ -128,7 +128,7 @@ fn a_filtered_attach_does_not_turn_a_busy_gpu_into_a_launch_bound_one() {
 
 #[test]
 fn on_a_shared_gpu_the_wait_to_start_rises_while_kernels_take_as_long() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let start = |_| {
         let mut app = machine.start("hsa_basic");
         app.step("open");
@@ -168,7 +168,7 @@ fn on_a_shared_gpu_the_wait_to_start_rises_while_kernels_take_as_long() {
 
 #[test]
 fn a_healthy_hip_job_raises_no_alarm_from_start_to_end() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
         let file = machine.file("healthy");
         let mut recorder = machine.hsatop(["record", "-o", &file, "--calls", "all", "--"]);

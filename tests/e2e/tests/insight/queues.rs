@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn packets_written_without_any_call_are_counted_exactly() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
         let mut app = machine.start("insight");
         app.step("run n=7");
@@ -25,7 +25,7 @@ fn packets_written_without_any_call_are_counted_exactly() {
 }
 
 fn head_after(step: &str) -> Value {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.step(step);
     let (_, process) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "stalled");
@@ -48,7 +48,7 @@ fn a_kernel_whose_image_is_unreadable_is_named_from_its_file() {
 
 #[test]
 fn a_name_does_not_outlive_its_code_object() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.send("run n=-1 ns=5000000");
@@ -65,7 +65,7 @@ fn a_name_does_not_outlive_its_code_object() {
 
 #[test]
 fn queues_made_later_count_from_their_first_packet_and_destroyed_ones_leave() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
         let mut app = machine.start("insight");
         let mut hsatop = watch(&machine, &[app.pid()]);
@@ -88,7 +88,7 @@ fn queues_made_later_count_from_their_first_packet_and_destroyed_ones_leave() {
 
 #[test]
 fn a_command_is_counted_from_its_start_and_its_count_is_called_a_lower_bound() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let file = machine.file("short");
     let mut recorder = machine.hsatop(["record", "-o", &file, "--"]);
     recorder
@@ -105,7 +105,7 @@ fn a_command_is_counted_from_its_start_and_its_count_is_called_a_lower_bound() {
 
 #[test]
 fn queues_are_found_among_hundreds_of_gigabytes_without_touching_them() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.step("open queues=3");
     app.step("sprawl gib=400 pages=10000");
@@ -130,7 +130,7 @@ fn queues_are_found_among_hundreds_of_gigabytes_without_touching_them() {
 
 #[test]
 fn queues_that_the_driver_lists_and_that_are_not_found_are_flagged() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.step("open");
     let file = |name| machine.kfd_file(&format!("proc/{}/queues/99/{name}", app.pid()));
@@ -145,7 +145,7 @@ fn queues_that_the_driver_lists_and_that_are_not_found_are_flagged() {
 
 #[test]
 fn queues_without_guard_pages_are_found() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine
         .workload("insight")
         .env("HSA_SVM_GUARD_PAGES", "0")
@@ -159,7 +159,7 @@ fn queues_without_guard_pages_are_found() {
 
 #[test]
 fn the_queues_of_a_gfx11_gpu_are_found_in_device_memory() {
-    let machine = Machine::new(Rocm::V6, &["gfx1100"]);
+    let machine = Machine::new(Rocm::V7, &["gfx1100"]);
     let mut app = machine.start("hip_basic");
     app.step("hang wait=0");
     assert_says(
@@ -170,7 +170,7 @@ fn the_queues_of_a_gfx11_gpu_are_found_in_device_memory() {
 
 #[test]
 fn without_the_drivers_files_a_queues_gpu_comes_from_the_runtime() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"; 3]);
         let mut app = machine
             .workload("hsa_basic")
@@ -188,7 +188,7 @@ fn without_the_drivers_files_a_queues_gpu_comes_from_the_runtime() {
 
 #[test]
 fn watching_creates_no_queue() {
-    let machine = one_gpu(Rocm::V6);
+    let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("insight");
     app.step("open queues=2");
     let created = || -> u64 {

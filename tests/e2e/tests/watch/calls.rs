@@ -13,7 +13,7 @@ fn own_counts(output: &str) -> Counts {
 
 #[test]
 fn all_calls_equal_the_workload_s_own_counts() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("hsa_basic");
         app.step("copies");
@@ -35,7 +35,7 @@ fn all_calls_equal_the_workload_s_own_counts() {
 
 #[test]
 fn a_launched_program_is_counted_from_its_first_call() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let program = machine.program("host_calls").display().to_string();
         let recorder = Recorder::start(
@@ -68,7 +68,7 @@ fn counts_stay_exact_while_probes_move_behind_the_table() {
 fn a_store_is_probed_behind_the_table_and_told_from_a_silent_one() {
     const STORE: &str = "hsa_signal_store_screlease";
     const SILENT: &str = "hsa_signal_silent_store_screlease";
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         for (calls, silent) in [(STORE, None), ("hsa_signal_*store_screlease", Some(&1000))] {
             let machine = Machine::new(rocm, &["gfx90a"]);
             let mut app = machine.start("host_calls");
@@ -222,7 +222,7 @@ fn failing_statuses_are_counted() {
 
 #[test]
 fn an_exception_from_a_callback_still_reaches_its_handler() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("host_calls");
         let recorder = Recorder::start(&machine, &["--calls", "all", "-p", &app.pid_text()]);

@@ -10,7 +10,7 @@ use super::*;
 
 #[test]
 fn every_export_is_listed_under_one_of_its_names() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let library = rocm.prefix().join("lib/libhsa-runtime64.so.1");
         let symbols = Command::new("nm")
             .args(["-D", "--defined-only"])
@@ -85,7 +85,7 @@ fn signatures_and_slots_agree_with_the_headers() {
         (Table::Amd, "AmdExtTable", "AMD_EXT"),
         (Table::Image, "ImageExtTable", "IMAGE"),
     ];
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let include = rocm.prefix().join("include");
         let header = fs::read_to_string(include.join("hsa/hsa_api_trace.h")).unwrap();
         let (mut source, mut main) = (PRELUDE.to_owned(), String::new());

@@ -24,7 +24,7 @@ fn a_quiet_process_is_counted_exactly_by_default() {
 
 #[test]
 fn sampled_counts_are_marked_and_within_five_percent() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
         app.step("open");

@@ -17,7 +17,7 @@ use e2e::{Launch, Machine, Process, Recorder, Rocm, Value, number, process_in};
 type Counts = BTreeMap<String, u64>;
 
 fn machine() -> Machine {
-    Machine::new(Rocm::V6, &["gfx90a"])
+    Machine::new(Rocm::V7, &["gfx90a"])
 }
 
 fn live(machine: &Machine, arguments: &[&str]) -> Process {

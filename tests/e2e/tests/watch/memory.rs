@@ -6,7 +6,7 @@ use super::*;
 
 #[test]
 fn a_live_allocation_has_its_pool_gpu_and_caller() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a", "gfx90a"]);
         let mut app = machine.start("host_calls");
         let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
@@ -85,7 +85,7 @@ fn the_virtual_memory_calls_are_followed() {
 
 #[test]
 fn a_fault_has_its_address_and_reason_without_attaching() {
-    for rocm in Rocm::BOTH {
+    for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("driver_features");
         let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
@@ -111,7 +111,7 @@ fn a_fault_has_its_address_and_reason_without_attaching() {
 
 #[test]
 fn a_hardware_exception_is_seen_without_attaching() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a", "gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a", "gfx90a"]);
     let app = machine.start("driver_features");
     let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     machine.reset_gpu(1);

@@ -27,6 +27,7 @@ const MODELS: &[Model] = &[
     Model { gfx: "gfx908", product: "AMD Instinct MI100", target_version: 90008, device_id: 0x738c, family: 141, xccs: 1, shader_engines: 8, compute_units: 120, vram_bytes: 32 * GIB },
     Model { gfx: "gfx90a", product: "AMD Instinct MI210", target_version: 90010, device_id: 0x740f, family: 141, xccs: 1, shader_engines: 8, compute_units: 104, vram_bytes: 64 * GIB },
     Model { gfx: "gfx942", product: "AMD Instinct MI300X", target_version: 90402, device_id: 0x74a1, family: 141, xccs: 8, shader_engines: 32, compute_units: 304, vram_bytes: 192 * GIB },
+    Model { gfx: "gfx950", product: "AMD Instinct MI355X", target_version: 90500, device_id: 0x75a3, family: 141, xccs: 8, shader_engines: 32, compute_units: 256, vram_bytes: 288 * GIB },
     Model { gfx: "gfx1030", product: "AMD Radeon RX 6900 XT", target_version: 100300, device_id: 0x73bf, family: 143, xccs: 1, shader_engines: 4, compute_units: 80, vram_bytes: 16 * GIB },
     Model { gfx: "gfx1100", product: "AMD Radeon RX 7900 XTX", target_version: 110000, device_id: 0x744c, family: 145, xccs: 1, shader_engines: 6, compute_units: 96, vram_bytes: 24 * GIB },
     Model { gfx: "gfx1151", product: "AMD Radeon 8060S", target_version: 110501, device_id: 0x1586, family: 150, xccs: 1, shader_engines: 2, compute_units: 40, vram_bytes: 32 * GIB },

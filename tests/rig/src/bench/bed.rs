@@ -20,7 +20,7 @@ impl Bed {
             vec!["gfx90a"; 8]
         };
         Self {
-            machine: Machine::new(Rocm::V6, &gfx),
+            machine: Machine::new(Rocm::V7, &gfx),
             is_hardware,
             rounds,
         }
@@ -30,7 +30,7 @@ impl Bed {
     pub fn another(&self) -> Self {
         let gfx: Vec<&str> = self.machine.gpus.iter().map(|gpu| gpu.model.gfx).collect();
         Self {
-            machine: Machine::new(Rocm::V6, &gfx),
+            machine: Machine::new(Rocm::V7, &gfx),
             ..*self
         }
     }
