@@ -287,20 +287,26 @@ pub struct StackRecord {
     pub stack: [u8; STACK_BYTES],
 }
 
-/// The runtime is about to print why it aborts.
+/// How much of an agent's object holds all that tells which GPU it is.
+pub const AGENT_BYTES: usize = 512;
+
+/// The runtime is about to offer a fault to a handler, or to print it.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct FaultRecord {
     pub header: Header,
-    /// In the driver's topology.
-    pub node: u64,
+    pub agent: u64,
+    /// The start of the agent's object. The process may be gone before hsatop could read it.
+    pub agent_words: [u64; AGENT_BYTES / 8],
     /// Of a memory fault.
     pub address: u64,
+    /// As bits for a handler, or else in words.
+    pub reasons: u64,
     pub reason: [u8; 64],
 }
 
-/// What a fault probe's cookie holds: the message as its function, and where the format is as
-/// its output.
+/// What a fault probe's cookie holds: the kind of fault as its function, numbered as in
+/// `hsa_amd_event_t`, and the kind of call as its output.
 pub struct FaultMessage;
 
 impl FaultMessage {
@@ -310,6 +316,8 @@ impl FaultMessage {
     pub const FORMAT_IN_RSI: u8 = 1;
     /// `__fprintf_chk`
     pub const FORMAT_IN_RDX: u8 = 2;
+    /// A call through a pointer, which may be a handler's.
+    pub const EVENT_IN_RDI: u8 = 3;
 }
 
 const _: () = {

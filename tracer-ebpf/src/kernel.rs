@@ -91,6 +91,14 @@ pub fn user_bytes(address: u64, bytes: &mut [u8]) -> bool {
     unsafe { helpers::bpf_probe_read_user_buf(address as *const u8, bytes) }.is_ok()
 }
 
+/// They are all 0 if they cannot be read.
+#[inline(always)]
+pub fn user_words<const N: usize>(address: u64, words: &mut [u64; N]) -> bool {
+    let (to, bytes) = (words.as_mut_ptr().cast(), size_of_val(words) as u32);
+    // SAFETY: the helper checks the address, and writes that many bytes.
+    unsafe { generated::bpf_probe_read_user(to, bytes, address as *const c_void) == 0 }
+}
+
 #[inline(always)]
 pub fn user_text(address: u64, text: &mut [u8]) {
     // SAFETY: the helper checks the address, and clears `text` if it is bad.

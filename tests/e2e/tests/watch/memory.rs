@@ -1,6 +1,6 @@
 //! Allocations and faults.
 
-use e2e::json;
+use e2e::{Recording, json};
 
 use super::*;
 
@@ -121,4 +121,106 @@ fn a_hardware_exception_is_seen_without_attaching() {
         (&json!("hardware_exception"), &json!(1)),
         "{fault}"
     );
+}
+
+/// The pool and GPU of the allocation at `address`.
+#[track_caller]
+fn origin(recording: &Recording, address: &Value) -> Value {
+    let changes = recording.of_type("memory");
+    let change = changes.iter().find(|change| change["address"] == *address);
+    let change = change.expect("the allocation was seen");
+    json!([change["pool"], change["gpu"]])
+}
+
+#[test]
+fn every_pool_is_named_as_its_runtime_describes_it_also_in_a_container_with_one_gpu() {
+    let labels = [
+        ("host 2", "host fine-grained"),
+        ("host 3", "host kernarg"),
+        ("host 4", "host coarse-grained"),
+        ("host 8", "host extended fine-grained"),
+        ("device 2", "device fine-grained"),
+        ("device 4", "device"),
+        ("device 8", "device extended fine-grained"),
+    ];
+    for rocm in Rocm::ALL {
+        let machine = Machine::new(rocm, &["gfx90a"; 3]);
+        let mut command = machine.workload("pools");
+        command.env("HSA_FORCE_FINE_GRAIN_PCIE", "1");
+        let mut app = command.gpu_options("only-gpu=2").ready();
+        let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
+        let addresses = app.step("allocate");
+        let recording = recorder.stop();
+        let pools = labels.iter().filter(|(key, _)| addresses[key].is_u64());
+        for (key, label) in pools.clone() {
+            let gpu = key.starts_with("device").then_some(2);
+            let origin = origin(&recording, &addresses[key]);
+            assert_eq!(origin, json!([label, gpu]), "{rocm:?} {key}");
+        }
+        assert_eq!(pools.count(), recording.of_type("memory").len());
+        assert!(addresses["device 4"].is_u64(), "{addresses}");
+        let notices = recording.report(app.pid())["notices"].to_string();
+        assert!(!notices.contains("no pool"), "{notices}");
+    }
+}
+
+#[test]
+fn objects_in_an_unknown_layout_give_null_and_a_notice() {
+    for step in ["move_flags", "move_ids"] {
+        let machine = Machine::new(Rocm::V7, &["gfx90a"; 2]);
+        let mut app = machine.start("pools");
+        let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
+        let address = &app.step(&format!("{step} gpu=1"))["address"];
+        let recording = recorder.stop();
+        assert_eq!(origin(&recording, address), json!([null, null]), "{step}");
+        let notices = recording.report(app.pid())["notices"].to_string();
+        assert!(notices.contains("no pool or GPU"), "{notices}");
+    }
+}
+
+#[test]
+fn without_the_drivers_files_a_gpu_is_numbered_as_its_runtime_does_or_is_unknown() {
+    for rocm in Rocm::ALL {
+        let machine = Machine::new(rocm, &["gfx90a"; 3]);
+        let mut app = machine.start("pools");
+        app.step("queue gpu=1");
+        app.step("queue gpu=2");
+        app.step("move_ids gpu=2");
+        let nowhere = machine.file("");
+        let arguments = ["--sysfs-root", &nowhere, "-p", &app.pid_text()];
+        let process = live(&machine, &arguments).process_until(app.pid(), "a notice", |it| {
+            it["notices"].to_string().contains("some of its queues")
+        });
+        let queues = process["queues"].as_array().unwrap().iter();
+        let own = queues.filter(|queue| queue["internal"] == false);
+        let gpus: Vec<_> = own.map(|queue| &queue["gpu"]).collect();
+        assert_eq!(json!(gpus), json!([1, null]), "{rocm:?}");
+    }
+}
+
+#[test]
+fn a_fault_is_seen_once_on_the_hosts_gpu_whether_or_not_hip_takes_it() {
+    for rocm in Rocm::ALL {
+        let machine = Machine::new(rocm, &["gfx90a"; 3]);
+        let mut app = machine
+            .workload("hip_errors")
+            .gpu_options("only-gpu=2")
+            .ready();
+        app.step("open");
+        let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
+        app.send("fault address=0x123456000");
+        let is_printed = app.wait().stderr.contains("Memory access fault by GPU");
+        assert_eq!(is_printed, rocm != Rocm::V7);
+        let recording = recorder.wait();
+        let [fault] = recording.of_type("fault")[..] else {
+            panic!("{rocm:?}: {:?}", recording.of_type("fault"))
+        };
+        assert_eq!(
+            json!([fault["fault"], fault["address"], fault["gpu"]]),
+            json!(["memory", 0x1_2345_6000_u64, 2])
+        );
+        assert!(fault["reason"].to_string().contains("not present"));
+        let report = recording.text("report");
+        assert!(report.contains("0x123456000"), "{report}");
+    }
 }

@@ -22,6 +22,7 @@ pub use self::args::{Args, AttachConfig};
 pub use self::attachment::Attachment;
 pub use self::context::Context;
 pub use self::preload::Preload;
+pub(super) use self::words::fault as describe_fault;
 
 #[cfg(test)]
 use crate::source::driver::seeded;

@@ -3,7 +3,7 @@
 use tracer_common::hsa::signal::ROCR_MARK;
 
 use crate::event::{GpuIndex, GpuInfo};
-use crate::target::rocr::Agent;
+use crate::target::rocr::GpuAgent;
 use crate::target::{Mapping, Memory};
 
 /// The offset at which the driver has doorbells mapped holds the GPU's id from this bit on.
@@ -25,28 +25,11 @@ pub(super) fn gpu_of(
     if let Some(gpu) = gpus.iter().find(|gpu| gpu.gpu_id == gpu_id) {
         return Some(gpu.index);
     }
-    let node = node_of(memory, doorbell)?;
-    if gpus.is_empty() {
-        return node.checked_sub(numa_nodes());
-    }
-    Some(gpus.iter().find(|gpu| gpu.node == node)?.index)
+    agent_of(memory, doorbell)?.index(gpus)
 }
 
-/// The topology node of the queue's agent, by the runtime's own records.
-fn node_of(memory: &Memory, doorbell: u64) -> Option<u32> {
+fn agent_of(memory: &Memory, doorbell: u64) -> Option<GpuAgent> {
     let owner = memory.u64(doorbell.wrapping_add(OWNER)).ok()?;
     let mut members = memory.words::<OWNER_WORDS>(owner).ok()?.into_iter();
-    Some(members.find_map(|word| Agent::at(memory, word))?.node)
-}
-
-/// The topology has a node for each of these before its first GPU.
-fn numa_nodes() -> u32 {
-    let nodes = std::fs::read_dir("/sys/devices/system/node")
-        .into_iter()
-        .flatten()
-        .flatten();
-    let count = nodes
-        .filter(|entry| entry.path().join("cpumap").exists())
-        .count();
-    count.max(1) as u32
+    members.find_map(|word| GpuAgent::at(memory, word))
 }

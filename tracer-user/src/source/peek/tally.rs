@@ -16,6 +16,10 @@ use crate::event::{
 const MISSING_GRACE_NS: u64 = 3 * SECOND_NS;
 const UNANSWERED_NS: u64 = 3 * SECOND_NS;
 
+const UNKNOWN_GPU: &str = "The GPU of some of its queues is unknown, as it is not in the driver's \
+                           topology that hsatop can see; run hsatop on the host, or name the \
+                           host's sysfs with --sysfs-root.";
+
 #[derive(Default)]
 pub(super) struct Tally {
     /// The driver's count of its compute queues.
@@ -39,6 +43,7 @@ pub(super) struct Tally {
     missing_since_ns: Option<u64>,
     /// The notice that now stands.
     caveat: String,
+    has_said_gpu_is_unknown: bool,
 }
 
 struct Tracked {
@@ -150,6 +155,11 @@ impl Tally {
         }
         if let Some(heads) = self.heads.take(now_ns) {
             emit(Kind::HeadSamples(heads));
+        }
+        let lacks_gpu = |tracked: &Tracked| tracked.state.gpu.is_none();
+        if !self.has_said_gpu_is_unknown && self.queues.values().any(lacks_gpu) {
+            self.has_said_gpu_is_unknown = true;
+            emit(Kind::Notice(Notice::new("queue_gpus", UNKNOWN_GPU)));
         }
         let caveat = self.caveat(now_ns);
         if caveat != self.caveat && !self.ended {

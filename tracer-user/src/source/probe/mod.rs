@@ -6,6 +6,7 @@
 mod checks;
 mod counts;
 mod estimate;
+mod faults;
 mod filter;
 mod functions;
 mod governor;
@@ -36,7 +37,8 @@ pub use self::filter::CallFilter;
 pub(super) use self::stack::{Registers, Unwinder};
 use self::worker::Worker;
 use super::{Round, Target};
-use crate::event::{Event, GpuIndex, Pid};
+use crate::event::{Event, GpuIndex, GpuInfo, Pid};
+use crate::target::rocr::GpuAgent;
 
 /// A report that takes longer arrives with a later round.
 const REPORT_WAIT: Duration = Duration::from_millis(50);
@@ -89,8 +91,14 @@ struct Exchange {
     targets: Option<Vec<Target>>,
     over: bool,
     packets: FxHashMap<Pid, u64>,
-    /// By topology node.
-    gpus: FxHashMap<u32, GpuIndex>,
+    /// The driver's, once a round has said.
+    gpus: Option<Vec<GpuInfo>>,
+}
+
+impl Exchange {
+    fn index_of(&self, agent: &GpuAgent) -> Option<GpuIndex> {
+        agent.index(self.gpus.as_ref()?)
+    }
 }
 
 #[derive(Clone, Default)]
@@ -151,9 +159,7 @@ impl Watcher {
                 .iter()
                 .filter_map(|t| Some((t.pid, t.packets?)));
             exchange.packets.extend(packets);
-            exchange
-                .gpus
-                .extend(round.gpus.iter().map(|gpu| (gpu.node, gpu.index)));
+            exchange.gpus.get_or_insert_with(|| round.gpus.to_vec());
         }
         if round.ends_interval {
             self.ask(Request::Report, REPORT_WAIT);

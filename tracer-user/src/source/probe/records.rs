@@ -1,14 +1,14 @@
-//! Events from the records of single calls and faults, and from the calls in progress.
+//! Events from the records of single calls, and from the calls in progress.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
 use tracer_common::catalogue::{Class, Kind as Type};
-use tracer_common::probe::{CallRecord, Cookie, FaultMessage, FaultRecord};
+use tracer_common::probe::{CallRecord, Cookie};
 
 use super::functions::{self, Functions};
 use super::probes::Probes;
-use crate::event::{Call, Fault, FaultKind, GpuIndex, Pid, Wait};
+use crate::event::{Call, Pid, Wait};
 
 /// A wait that is shorter says nothing about a hang.
 const SHORTEST_WAIT_NS: u64 = 1_000_000;
@@ -37,24 +37,6 @@ pub(super) fn call(record: &CallRecord, functions: &Functions) -> Call {
             .map(|(argument, raw)| argument.kind.value(raw))
             .collect(),
         correlation: None,
-    }
-}
-
-pub(super) fn fault(
-    record: &FaultRecord,
-    gpu_of_node: impl FnOnce(u32) -> Option<GpuIndex>,
-) -> Fault {
-    let is_memory = record.header.detail == u32::from(FaultMessage::MEMORY);
-    Fault {
-        fault: if is_memory {
-            FaultKind::Memory
-        } else {
-            FaultKind::HardwareException
-        },
-        gpu: gpu_of_node(record.node as u32),
-        address: is_memory.then_some(record.address),
-        reason: Some(text(&record.reason)).filter(|reason| !reason.is_empty()),
-        ..Fault::default()
     }
 }
 

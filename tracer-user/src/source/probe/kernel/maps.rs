@@ -21,7 +21,7 @@ pub(crate) enum Record {
     Mapped(Mapped),
     Call(CallRecord),
     CallWithStack(Box<StackRecord>),
-    Fault(FaultRecord),
+    Fault(Box<FaultRecord>),
 }
 
 impl Record {
@@ -78,7 +78,7 @@ impl Maps {
         let header: Header = plain::read(&bytes)?;
         Some(match header.kind {
             Header::EXIT => Record::Exit(plain::read(&bytes)?),
-            Header::FAULT => Record::Fault(plain::read(&bytes)?),
+            Header::FAULT => Record::Fault(Box::new(plain::read(&bytes)?)),
             Header::CALL if bytes.len() < size_of::<StackRecord>() => {
                 Record::Call(plain::read(&bytes)?)
             }

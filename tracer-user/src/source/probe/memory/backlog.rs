@@ -7,11 +7,14 @@ use std::time::{Duration, Instant};
 
 use tracer_common::probe::{CallRecord, StackRecord};
 
-use super::pool::Pool;
 use super::{LOST_STACKS, effect_of};
-use crate::event::{Event, Kind, Loss, Pid};
+use crate::event::{Event, Kind, Loss, Notice, Pid};
 use crate::source::probe::Shared;
 use crate::target::Target as Process;
+use crate::target::rocr::Pool;
+
+const UNKNOWN_POOL: &str = "Some of its allocations have no pool or GPU: its runtime has shut down, \
+                            or keeps its records in a layout that only a newer hsatop may know.";
 
 pub(super) enum Job {
     Call(CallRecord, Option<Box<StackRecord>>),
@@ -32,6 +35,7 @@ pub(super) struct Task {
 #[derive(Default)]
 pub(super) struct Details {
     pub(super) pool: Option<Pool>,
+    pub(super) is_first_unknown_pool: bool,
     pub(super) stack: Arc<[String]>,
 }
 
@@ -142,7 +146,7 @@ impl Backlog {
         }
     }
 
-    fn release_call(&self, call: &CallRecord, Details { pool, stack }: Details) {
+    fn release_call(&self, call: &CallRecord, details: Details) {
         let Some(effect) = effect_of(call.header.detail as u16) else {
             return;
         };
@@ -150,19 +154,24 @@ impl Backlog {
             return;
         };
         let mut out = self.out.lock();
-        let label =
-            |handle| pool.map_or_else(|| format!("{handle:#x}").into(), |it| it.label.into());
-        change.pool = effect.pool(call).map(label);
-        change.gpu = pool.and_then(|pool| out.gpus.get(&pool.gpu_node?).copied());
-        change.stack = stack;
+        if let Some(pool) = details.pool {
+            change.pool = Some(pool.label.into());
+            change.gpu = pool.gpu.and_then(|agent| out.index_of(&agent));
+        }
+        change.stack = details.stack;
         // Another thread can be given the address before the release has returned.
         let time_ns = match effect.acquires() {
             true => call.header.time_ns,
             false => call.frame.start_ns,
         };
-        let kind = Kind::Memory(Box::new(change));
-        out.events
-            .push(Event::of_process(time_ns, call.header.pid, kind));
+        let mut emit = |kind| {
+            out.events
+                .push(Event::of_process(time_ns, call.header.pid, kind));
+        };
+        if details.is_first_unknown_pool {
+            emit(Kind::Notice(Notice::new("pools", UNKNOWN_POOL)));
+        }
+        emit(Kind::Memory(Box::new(change)));
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

@@ -7,17 +7,24 @@ use tracer_common::probe::{CallRecord, StackRecord};
 
 use super::backlog::{Backlog, Details, Task};
 use super::effect_of;
-use super::pool::{self, Pool};
 use crate::event::Pid;
 use crate::source::probe::{Registers, Unwinder};
 use crate::target::Target as Process;
+use crate::target::rocr::Pool;
 
 const MOST_POOLS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Describer {
     unwinder: Unwinder,
-    processes: FxHashMap<Pid, (Process, FxHashMap<u64, Pool>)>,
+    processes: FxHashMap<Pid, Known>,
+}
+
+struct Known {
+    process: Process,
+    /// As last read, for the allocations that are described once the process has gone.
+    pools: FxHashMap<u64, Pool>,
+    has_unknown_pool: bool,
 }
 
 impl Describer {
@@ -35,20 +42,27 @@ impl Describer {
         }
         if let Some(process) = task.newcomer {
             self.unwinder.meet(&process);
-            let pid = process.pid();
-            self.processes.insert(pid, (process, FxHashMap::default()));
+            let known = Known {
+                process,
+                pools: FxHashMap::default(),
+                has_unknown_pool: false,
+            };
+            self.processes.insert(known.process.pid(), known);
         }
         self.unwinder.set_frugal(task.is_hurried);
         let (call, stack) = task.call?;
         let stack = stack.and_then(|stack| self.caller(&stack));
+        let known = self.processes.get_mut(&call.header.pid)?;
+        let had_unknown_pool = known.has_unknown_pool;
         Some(Details {
-            pool: self.pool(&call),
+            pool: known.pool(&call),
+            is_first_unknown_pool: known.has_unknown_pool && !had_unknown_pool,
             stack: stack.unwrap_or_default(),
         })
     }
 
     fn caller(&mut self, record: &StackRecord) -> Option<Arc<[String]>> {
-        let (process, _) = self.processes.get(&record.call.header.pid)?;
+        let process = &self.processes.get(&record.call.header.pid)?.process;
         let registers = Registers {
             ip: record.instruction_pointer,
             sp: record.stack_pointer,
@@ -58,13 +72,21 @@ impl Describer {
         let addresses = self.unwinder.unwind(process, registers, bytes);
         Some(self.unwinder.describe(process, &addresses))
     }
+}
 
+impl Known {
+    /// It is read each time: a runtime that is started again may use its addresses for others.
     fn pool(&mut self, call: &CallRecord) -> Option<Pool> {
         let handle = effect_of(call.header.detail as u16)?.pool(call)?;
-        let (process, pools) = self.processes.get_mut(&call.header.pid)?;
-        if !pools.contains_key(&handle) && pools.len() < MOST_POOLS {
-            pools.insert(handle, pool::describe(&process.memory().ok()?, handle)?);
+        let memory = self.process.memory().ok();
+        if let Some(pool) = memory.as_ref().and_then(|memory| Pool::at(memory, handle)) {
+            if self.pools.len() < MOST_POOLS {
+                self.pools.insert(handle, pool);
+            }
+            return Some(pool);
         }
-        pools.get(&handle).copied()
+        let earlier = self.pools.get(&handle).copied();
+        self.has_unknown_pool |= earlier.is_none() && memory.is_some_and(|it| it.is_current());
+        earlier
     }
 }

@@ -81,7 +81,7 @@ impl Effect {
     }
 
     pub(super) fn pool(self, call: &CallRecord) -> Option<u64> {
-        (self.acquires() && matches!(self.space, Allocated | Handle))
+        (self.acquires() && matches!(self.space, Allocated | Handle) && call.result as u32 == 0)
             .then_some(call.frame.arguments[0])
     }
 

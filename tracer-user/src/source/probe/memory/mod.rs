@@ -7,7 +7,6 @@
 mod backlog;
 mod describer;
 mod effect;
-mod pool;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::probe::{CallRecord, Cookie, FaultRecord, Header, StackRecord};
 
 use self::coverage::Start;
+use super::faults::Faults;
 use super::functions::INIT;
 use super::handover::Counter;
 use super::kernel::Record;
@@ -40,6 +41,7 @@ pub(super) struct Worker {
     /// `None` without the privilege, or on too old a kernel.
     probes: Option<Probes>,
     allocations: Allocations,
+    faults: Faults,
     shared: Shared,
     events: Vec<Event>,
     roster_changed: bool,
@@ -66,6 +68,7 @@ impl Worker {
             followed: FxHashSet::default(),
             probes: None,
             allocations: Allocations::start(shared.clone())?,
+            faults: Faults::default(),
             shared,
             events: Vec::new(),
             roster_changed: true,
@@ -225,8 +228,9 @@ impl Worker {
 
     fn on_fault(&mut self, record: &FaultRecord) {
         let Header { time_ns, pid, .. } = record.header;
-        if !self.counter(pid).is_some_and(Counter::is_inside) {
-            let fault = records::fault(record, |node| self.shared.lock().gpus.get(&node).copied());
+        if !self.counter(pid).is_some_and(Counter::is_inside)
+            && let Some(fault) = self.faults.event(record, &self.shared)
+        {
             self.events.push(Event::of_process(
                 time_ns,
                 pid,
