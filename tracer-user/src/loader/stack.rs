@@ -2,16 +2,14 @@
 //!
 //! The stack is unwound, not scanned: it is full of stale return addresses into the allocator.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io;
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use libc::user_regs_struct;
 
 use super::objects::{Object, Objects, Role};
 use super::stub;
-use crate::target::{Elf, Mapping};
+use crate::target::{Elf, Mapping, Registers, Step, UnwindIndex, UnwindTables};
 
 const MAX_FRAMES: usize = 512;
 const MAX_TABLE_BYTES: u64 = 64 << 20;
@@ -21,9 +19,6 @@ const CALL_BYTES: u64 = 32 << 10;
 
 /// `mov rax, 15; syscall`: where a signal handler returns to.
 const SIGRETURN: [u8; 9] = [0x48, 0xC7, 0xC0, 0x0F, 0, 0, 0, 0x0F, 0x05];
-
-/// `.eh_frame_hdr`'s version, and its encoding of a 32-bit offset to `.eh_frame`.
-const HEADER_START: [u8; 2] = [1, 0x1B];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -35,9 +30,8 @@ pub enum Verdict {
 
 pub struct Stacks<'a> {
     objects: &'a Objects<'a>,
-    unwinder: UnwinderX86_64<Vec<u8>>,
-    cache: CacheX86_64,
-    loaded: HashSet<usize>,
+    /// By object.
+    tables: HashMap<usize, UnwindTables>,
     main_stack_bytes: u64,
 }
 
@@ -51,9 +45,7 @@ impl<'a> Stacks<'a> {
         });
         let mut stacks = Self {
             objects,
-            unwinder: UnwinderX86_64::new(),
-            cache: CacheX86_64::new(),
-            loaded: HashSet::new(),
+            tables: HashMap::new(),
             main_stack_bytes: limit
                 .and_then(|bytes| bytes.parse().ok())
                 .unwrap_or(u64::MAX),
@@ -68,10 +60,8 @@ impl<'a> Stacks<'a> {
 
     /// An object without tables is unwound by frame pointers, or its threads are passed over.
     pub fn load(&mut self, index: usize) {
-        self.loaded.insert(index);
-        if let Some(module) = module(self.objects, &self.objects.list[index]) {
-            self.unwinder.add_module(module);
-        }
+        let tables = read_tables(self.objects, &self.objects.list[index]);
+        self.tables.insert(index, tables.unwrap_or_default());
     }
 
     pub fn judge(
@@ -105,29 +95,31 @@ impl<'a> Stacks<'a> {
 
     /// The object of each frame, the innermost first.
     fn frames(
-        &mut self,
+        &self,
         mappings: &[Mapping],
         registers: &user_regs_struct,
     ) -> Result<Vec<usize>, Verdict> {
         let memory = self.objects.memory;
-        let mut read = |address| memory.u64(address).map_err(drop);
-        let start = UnwindRegsX86_64::new(registers.rip, registers.rsp, registers.rbp);
-        let mut walk =
-            (self.unwinder).iter_frames(registers.rip, start, &mut self.cache, &mut read);
-        let mut frames = Vec::new();
-        while let Some(frame) = walk.next().map_err(|_| Verdict::Unsafe)? {
-            let index = self.objects.at(mappings, frame.address());
+        let (ip, sp, bp) = (registers.rip, registers.rsp, registers.rbp);
+        let (mut registers, mut frames) = (Registers { ip, sp, bp }, Vec::new());
+        loop {
+            let index = self.objects.at(mappings, registers.ip);
             let index = index.ok_or(Verdict::Unsafe)?;
-            let code = memory.bytes(frame.address(), SIGRETURN.len());
+            let code = memory.bytes(registers.ip, SIGRETURN.len());
             if code.is_ok_and(|code| code == SIGRETURN) || frames.len() == MAX_FRAMES {
                 return Err(Verdict::Unsafe);
             }
-            if !self.loaded.contains(&index) {
-                return Err(Verdict::Needs(index));
-            }
+            let tables = self.tables.get(&index).ok_or(Verdict::Needs(index))?;
+            // A caller's instruction is the call before its return address.
+            let address = registers.ip - u64::from(!frames.is_empty());
+            let address = address.wrapping_sub(self.objects.list[index].bias);
             frames.push(index);
+            match tables.step(address, registers, &|address| memory.u64(address).ok()) {
+                Step::Caller(caller) => registers = caller,
+                Step::Outermost => return Ok(frames),
+                Step::Lost => return Err(Verdict::Unsafe),
+            }
         }
-        Ok(frames)
     }
 
     /// Whether it is on its own stack, not a coroutine's or a handler's, with enough of it left.
@@ -158,7 +150,7 @@ fn holds_no_lock(roles: &[Role]) -> bool {
     )
 }
 
-fn module(objects: &Objects, object: &Object) -> Option<Module<Vec<u8>>> {
+fn read_tables(objects: &Objects, object: &Object) -> Option<UnwindTables> {
     let elf = Elf::read(&objects.target.open_mapped(&object.mapping).ok()?).ok()?;
     let read = |range: &std::ops::Range<u64>| {
         let length = range.end.checked_sub(range.start)?;
@@ -167,30 +159,11 @@ fn module(objects: &Objects, object: &Object) -> Option<Module<Vec<u8>>> {
     };
     let span = |s: &crate::target::Segment| s.address..s.address.saturating_add(s.file_bytes);
     let mut segments = elf.segments.iter();
-    let header_span = span(segments.find(|s| s.kind == object::elf::PT_GNU_EH_FRAME)?);
-    let header = read(&header_span).filter(|header| header.starts_with(&HEADER_START))?;
-    let offset = i32::from_le_bytes(*header.get(4..)?.first_chunk()?);
-    let start = header_span
-        .start
-        .checked_add_signed(4 + i64::from(offset))?;
-    let table_span = start..elf.loads().map(span).find(|s| s.contains(&start))?.end;
-    let first = elf.loads().next()?.address;
-    let last = elf.loads().map(|segment| span(segment).end).max()?;
-    let sections = ExplicitModuleSectionInfo {
-        base_svma: first,
-        eh_frame: Some(read(&table_span)?),
-        eh_frame_svma: Some(table_span),
-        eh_frame_hdr: Some(header),
-        eh_frame_hdr_svma: Some(header_span),
-        ..Default::default()
-    };
-    let code = object.bias.checked_add(first)?..object.bias.checked_add(last)?;
-    Some(Module::new(
-        String::new(),
-        code.clone(),
-        code.start,
-        sections,
-    ))
+    let index_span = span(segments.find(|s| s.kind == object::elf::PT_GNU_EH_FRAME)?);
+    let index = read(&index_span)?;
+    let start = UnwindIndex::parse(index_span.start, &index)?.entries_address;
+    let entries = read(&(start..elf.loads().map(span).find(|s| s.contains(&start))?.end))?;
+    Some(UnwindTables::new(index_span.start, index, entries))
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod memory;
 pub mod rocr;
 mod status;
 mod syscall;
+mod unwind;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -32,6 +33,7 @@ pub use self::maps::{FileId, Mapping};
 pub use self::memory::{Link, Memory, link_map};
 pub use self::status::Status;
 pub use self::syscall::{Parked, Syscall};
+pub use self::unwind::{Registers, Step, UnwindIndex, UnwindTables};
 
 /// Room for the `maps` of a process with half a million mappings.
 const MAX_PROC_FILE_BYTES: u64 = 64 << 20;

@@ -7,6 +7,7 @@ mod identity;
 mod memory;
 mod pace;
 mod queues;
+mod stacks;
 
 use e2e::{Launch, Machine, Process, Rocm, Value, number, process_in};
 

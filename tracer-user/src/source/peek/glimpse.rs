@@ -3,8 +3,7 @@
 use tracer_common::PAGE_BYTES;
 
 use crate::event::Pid;
-use crate::source::probe::Registers;
-use crate::target::{Parked, Target};
+use crate::target::{Parked, Registers, Target};
 
 const STACK_BYTES: usize = 24 << 10;
 

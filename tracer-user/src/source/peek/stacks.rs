@@ -14,8 +14,8 @@ use super::names::is_runtime_code;
 use crate::clock::SECOND_NS;
 use crate::event::{Pid, Runtime, ThreadState};
 use crate::source::pace::cpu_time;
-use crate::source::probe::{Registers, Unwinder};
-use crate::target::{Mapping, Target};
+use crate::source::probe::Unwinder;
+use crate::target::{Mapping, Registers, Target};
 
 pub(super) const UNCHANGED_NS: u64 = SECOND_NS;
 const REQUEST_PERIOD_NS: u64 = 3 * SECOND_NS;

@@ -34,7 +34,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::checks::checks;
 pub use self::filter::CallFilter;
-pub(super) use self::stack::{Registers, Unwinder};
+pub(super) use self::stack::Unwinder;
 use self::worker::Worker;
 use super::{Round, Target};
 use crate::event::{Event, GpuIndex, GpuInfo, Pid};

@@ -8,9 +8,9 @@ use tracer_common::probe::{CallRecord, StackRecord};
 use super::backlog::{Backlog, Details, Task};
 use super::effect_of;
 use crate::event::Pid;
-use crate::source::probe::{Registers, Unwinder};
-use crate::target::Target as Process;
+use crate::source::probe::Unwinder;
 use crate::target::rocr::Pool;
+use crate::target::{Registers, Target as Process};
 
 const MOST_POOLS: usize = 1024;
 

@@ -14,6 +14,7 @@ use tracer_common::probe::{Cookie, FaultMessage};
 use super::{code_offset, decode, is_conditional_jump};
 use crate::source::probe::kernel::Probe;
 use crate::source::process::RuntimeFile;
+use crate::target::UnwindIndex;
 
 const MESSAGES: [(u16, &str); 2] = [
     (
@@ -33,8 +34,6 @@ const LOADS: [(u8, &[u8; 3]); 2] = [
 ];
 const LOAD_BYTES: usize = 7;
 
-/// The version of `.eh_frame_hdr`, and the encodings that every linker uses in it.
-const INDEX_START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 const MOST_FUNCTION_BYTES: u64 = 32 << 10;
 const MOST_POINTER_CALLS: usize = 16;
 
@@ -110,14 +109,7 @@ fn function_around(runtime: &RuntimeFile, address: u64) -> Option<Range<u64>> {
     let mut segments = runtime.elf.segments.iter();
     let index = segments.find(|segment| segment.kind == PT_GNU_EH_FRAME)?;
     let bytes = constant_bytes(runtime, index.address)?.get(..index.file_bytes as usize)?;
-    let (entries, _) = bytes.strip_prefix(&INDEX_START)?.get(8..)?.as_chunks::<8>();
-    let start = |&[a, b, c, d, ..]: &[u8; 8]| {
-        let offset = i32::from_le_bytes([a, b, c, d]);
-        index.address.wrapping_add_signed(offset.into())
-    };
-    let (before, after) = entries.split_at(entries.partition_point(|it| start(it) <= address));
-    let function = start(before.last()?)..start(after.first()?);
-    function.contains(&address).then_some(function)
+    UnwindIndex::parse(index.address, bytes)?.function_at(address)
 }
 
 /// From `address` to the end of its segment.

@@ -3,14 +3,12 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
-use framehop::ExplicitModuleSectionInfo;
 use object::elf::{FileHeader64, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, SectionHeader64, Sym64};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, ReadCache, pod};
 
-use crate::target::{Mapping, Segment};
+use crate::target::{Mapping, Segment, UnwindTables};
 use crate::text::demangle;
 
 const MOST_SECTION_BYTES: u64 = 128 << 20;
@@ -30,7 +28,7 @@ pub(super) struct Binary {
     segments: Vec<Segment>,
     /// At least as much as its tables take in memory.
     pub(super) bytes: u64,
-    pub(super) unwind: ExplicitModuleSectionInfo<Arc<[u8]>>,
+    pub(super) unwind: UnwindTables,
     /// By address.
     functions: Vec<Function>,
     names_offset: u64,
@@ -49,9 +47,11 @@ impl Binary {
         let segments = header.program_headers(LE, data).ok()?;
         let sections = header.sections(LE, data).ok()?;
         let named = |name: &str| Some(sections.section_by_name(LE, name.as_bytes())?.1);
-        let range =
-            |name| named(name).map(|s| s.sh_addr(LE)..s.sh_addr(LE).saturating_add(s.sh_size(LE)));
-        let bytes = |name| Some(contents(file, named(name)?)?.into());
+        let unwind = || {
+            let (index, entries) = (named(".eh_frame_hdr")?, named(".eh_frame")?);
+            let (address, index) = (index.sh_addr(LE), contents(file, index)?);
+            Some(UnwindTables::new(address, index, contents(file, entries)?))
+        };
         let of_type = |kind| sections.iter().find(|section| section.sh_type(LE) == kind);
         let symbols = of_type(SHT_SYMTAB).or_else(|| of_type(SHT_DYNSYM));
         let names = symbols.and_then(|symbols| sections.section(symbols.link(LE)).ok());
@@ -61,15 +61,7 @@ impl Binary {
         (needed <= room).then(|| Self {
             segments: segments.iter().map(Segment::from).collect(),
             bytes: needed,
-            unwind: ExplicitModuleSectionInfo {
-                text_svma: range(".text"),
-                got_svma: range(".got"),
-                eh_frame_svma: range(".eh_frame"),
-                eh_frame: bytes(".eh_frame"),
-                eh_frame_hdr_svma: range(".eh_frame_hdr"),
-                eh_frame_hdr: bytes(".eh_frame_hdr"),
-                ..Default::default()
-            },
+            unwind: unwind().unwrap_or_default(),
             functions: symbols
                 .and_then(|symbols| functions(file, symbols))
                 .unwrap_or_default(),

@@ -7,13 +7,11 @@ use std::fs::File;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
-use framehop::{FrameAddress, Module, Unwinder as _};
 use rustc_hash::FxHashMap;
 
 use self::binary::Binary;
 use crate::event::Pid;
-use crate::target::{FileId, Mapping, Target as Process};
+use crate::target::{FileId, Mapping, Registers, Step, Target as Process};
 
 const MOST_FRAMES: usize = 32;
 const MOST_LIBRARIES: usize = 2048;
@@ -27,13 +25,6 @@ const MOST_VAIN_REFRESHES: u32 = 16;
 /// After this long, another library may have taken the place of one that was unloaded.
 const MAPPINGS_TRUSTED: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Registers {
-    pub(crate) ip: u64,
-    pub(crate) sp: u64,
-    pub(crate) bp: u64,
-}
-
 /// Opened while its process lives, and read when a stack first passes through it.
 struct Library {
     file: File,
@@ -43,14 +34,12 @@ struct Library {
 struct Code {
     mapping: Mapping,
     library: Arc<Library>,
-    is_in_unwinder: bool,
 }
 
 #[derive(Default)]
 struct AddressSpace {
     /// In address order.
     code: Vec<Code>,
-    unwinder: UnwinderX86_64<Arc<[u8]>>,
     stacks: FxHashMap<Vec<u64>, Arc<[String]>>,
     vain_refreshes: u32,
     refreshed: Option<Instant>,
@@ -60,7 +49,6 @@ struct AddressSpace {
 pub(crate) struct Unwinder {
     libraries: FxHashMap<FileId, Weak<Library>>,
     spaces: FxHashMap<Pid, AddressSpace>,
-    rules: CacheX86_64,
     is_frugal: bool,
 }
 
@@ -145,43 +133,41 @@ impl Unwinder {
         };
         self.libraries
             .insert(mapping.file, Arc::downgrade(&library));
-        Some(Code {
-            mapping,
-            library,
-            is_in_unwinder: false,
-        })
+        Some(Code { mapping, library })
     }
 
-    fn walk(&mut self, pid: Pid, Registers { ip, sp, bp }: Registers, stack: &[u8]) -> Vec<u64> {
-        let space = self.spaces.entry(pid).or_default();
-        let mut read = |address: u64| {
-            let rest = stack.get(address.wrapping_sub(sp) as usize..).ok_or(())?;
-            rest.first_chunk()
-                .map(|word| u64::from_le_bytes(*word))
-                .ok_or(())
+    fn walk(&self, pid: Pid, mut registers: Registers, stack: &[u8]) -> Vec<u64> {
+        let stack_start = registers.sp;
+        let read = |address: u64| {
+            let rest = stack.get(address.wrapping_sub(stack_start) as usize..)?;
+            Some(u64::from_le_bytes(*rest.first_chunk()?))
         };
         let room = || {
             let libraries = self.libraries.values().filter_map(Weak::upgrade);
             let used = libraries.filter_map(|library| Some(library.binary.get()?.as_ref()?.bytes));
             MOST_TABLE_BYTES.saturating_sub(used.sum())
         };
-        let mut registers = UnwindRegsX86_64::new(ip, sp, bp);
+        let step = |address, registers| {
+            let space = self.spaces.get(&pid)?;
+            let Code { mapping, library } = &space.code[space.find(address)?];
+            if self.is_frugal && mapping.end - mapping.start > LARGE_CODE_BYTES {
+                library.binary.get()?;
+            }
+            let load = || Binary::read(&library.file, room());
+            let binary = library.binary.get_or_init(load).as_ref()?;
+            let within = address.wrapping_sub(binary.bias(mapping)?);
+            Some(binary.unwind.step(within, registers, &read))
+        };
         let mut addresses = Vec::new();
         // The first is where a call or a system call returns to, like the rest.
-        let mut next = FrameAddress::from_return_address(ip);
-        while let Some(frame) = next.filter(|_| addresses.len() < MOST_FRAMES) {
-            addresses.push(frame.address_for_lookup());
-            if !space.prepare(frame.address_for_lookup(), self.is_frugal, room) {
+        while let Some(address) = registers.ip.checked_sub(1)
+            && addresses.len() < MOST_FRAMES
+        {
+            addresses.push(address);
+            let Some(Step::Caller(caller)) = step(address, registers) else {
                 break;
-            }
-            let caller =
-                space
-                    .unwinder
-                    .unwind_frame(frame, &mut registers, &mut self.rules, &mut read);
-            next = caller
-                .ok()
-                .flatten()
-                .and_then(FrameAddress::from_return_address);
+            };
+            registers = caller;
         }
         addresses
     }
@@ -197,36 +183,6 @@ impl AddressSpace {
             .mapping
             .contains(address)
             .then_some(index)
-    }
-
-    /// Whether the unwinder has the tables for this address.
-    fn prepare(&mut self, address: u64, is_frugal: bool, room: impl Fn() -> u64) -> bool {
-        let Some(code) = self.find(address).map(|index| &mut self.code[index]) else {
-            return false;
-        };
-        let Code {
-            mapping,
-            library,
-            is_in_unwinder,
-        } = code;
-        if *is_in_unwinder || is_frugal && mapping.end - mapping.start > LARGE_CODE_BYTES {
-            return *is_in_unwinder;
-        }
-        if let Some(binary) = library
-            .binary
-            .get_or_init(|| Binary::read(&library.file, room()))
-            && let Some(bias) = binary.bias(mapping)
-        {
-            let range = mapping.start..mapping.end;
-            self.unwinder.add_module(Module::new(
-                String::new(),
-                range,
-                bias,
-                binary.unwind.clone(),
-            ));
-            *is_in_unwinder = true;
-        }
-        *is_in_unwinder
     }
 
     fn name(&mut self, addresses: &[u64]) -> Arc<[String]> {
@@ -250,9 +206,7 @@ impl AddressSpace {
 
     /// `function (library)`, or `library+0x...` where there is no symbol; then also which library.
     fn frame(&self, address: u64) -> (String, Option<usize>) {
-        let Some(Code {
-            mapping, library, ..
-        }) = self.find(address).map(|index| &self.code[index])
+        let Some(Code { mapping, library }) = self.find(address).map(|index| &self.code[index])
         else {
             return (format!("{address:#x}"), None);
         };
