@@ -252,7 +252,6 @@ pub const FUNCTIONS: &[Function] = &numbered(functions! {
         Other     hsa_amd_image_create_v2(arguments: Opaque) -> Status;
         Other     hsa_amd_interop_map_buffer_with_size(arguments: Opaque) -> Status;
         Other     hsa_amd_svm_discard_and_prefetch_batch_async(arguments: Opaque) -> Status;
-        Other     hsa_amd_signal_create_v2(arguments: Opaque) -> Status;
     }
     Image {
         Other     hsa_ext_image_get_capability(agent: Agent, geometry: U32, image_format: Pointer, capability_mask: Pointer) -> Status;
@@ -288,6 +287,10 @@ pub const FUNCTIONS: &[Function] = &numbered(functions! {
         Other     hsa_ven_amd_pcs_flush(pc_sampling: Handle) -> Status;
     }
     Unlisted {
+        Other     hsa_amd_agent_set_attribute(arguments: Opaque) -> Status;
+        Other     hsa_amd_signal_create_v2(arguments: Opaque) -> Status;
+        Other     hsa_amd_signal_batch_create(count: U32, initial_values: Pointer, num_consumers: U32, consumers: Pointer, attributes: U64, pool: Handle, batch: Pointer, signals: Pointer) -> Status;
+        Other     hsa_amd_signal_batch_destroy(batch: Handle) -> Status;
         Other     hsa_amd_image_get_info_max_dim(agent: Agent, attribute: U32, value: Pointer) -> Status;
     }
 });

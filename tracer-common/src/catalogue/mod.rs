@@ -42,7 +42,8 @@ pub enum Table {
     Image,
     Finalizer,
     PcSampling,
-    /// Exported, but in none of the tables that tools are given.
+    /// Exported, but in none of the tables that tools are given, or in a slot on which the newest
+    /// headers disagree: those of the AMD table from 92 on.
     Unlisted,
 }
 
@@ -254,6 +255,18 @@ mod tests {
         assert_eq!(amd_slot("hsa_amd_queue_intercept_create", 1, 51), Some(35));
         assert_eq!(amd_slot("hsa_amd_queue_create", 2, 71), None);
         assert_eq!(amd_slot("hsa_amd_queue_create", 2, 200), Some(86));
+    }
+
+    #[test]
+    fn no_function_is_taken_for_a_slot_that_headers_disagree_on() {
+        let slots = FUNCTIONS
+            .iter()
+            .filter_map(|it| amd_slot(it.name, 2, 200).zip(Some(it.table)));
+        assert_eq!(
+            slots.filter(|it| it.1 == Table::Amd).map(|it| it.0).max(),
+            Some(91)
+        );
+        assert_eq!(amd_slot("hsa_amd_signal_batch_create", 2, 200), None);
     }
 
     #[test]
