@@ -190,24 +190,17 @@ fn process_files(pid: u32, status: &StatusFile, gpus: &[Gpu], files: &mut Files)
 
 fn device_files(gpu: &Gpu, processes: &[&GpuStatus], busy_percent: u64, files: &mut Files) {
     let (device, sensors) = (device_directory(gpu), hwmon_directory(gpu));
+    let vram: u64 = processes.iter().map(|it| it.vram_bytes.load(Relaxed)).sum();
+    let gtt: u64 = processes.iter().map(|it| it.gtt_bytes.load(Relaxed)).sum();
+    // The processes' accounts still call it VRAM.
+    let (vram, gtt) = match gpu.model.is_apu() {
+        true => (0, vram + gtt),
+        false => (vram, gtt),
+    };
     let values = [
         (&device, "gpu_busy_percent", busy_percent),
-        (
-            &device,
-            "mem_info_vram_used",
-            processes
-                .iter()
-                .map(|status| status.vram_bytes.load(Relaxed))
-                .sum(),
-        ),
-        (
-            &device,
-            "mem_info_gtt_used",
-            processes
-                .iter()
-                .map(|status| status.gtt_bytes.load(Relaxed))
-                .sum(),
-        ),
+        (&device, "mem_info_vram_used", vram),
+        (&device, "mem_info_gtt_used", gtt),
         (
             &sensors,
             "power1_average",

@@ -277,7 +277,9 @@ impl Machine {
     /// Takes a process's queues off a GPU for `duration`, as memory pressure does.
     pub fn evict(&self, pid: u32, gpu: usize, duration: Duration) {
         let id = self.gpus[gpu].id();
-        self.emit_smi(gpu, &format!("9 {} -{pid} {id:x} 2", now_ns()));
+        // Linux 7.2 names the process by its pid in its own namespace.
+        let inner = self.status(pid, |status| status.pid.load(Relaxed));
+        self.emit_smi(gpu, &format!("9 {} -{inner} {id:x} 2", now_ns()));
         self.status(pid, |status| {
             status.gpus[gpu].is_evicted.store(true, Relaxed)
         });
@@ -288,7 +290,7 @@ impl Machine {
                 .evicted_ns
                 .fetch_add(duration.as_nanos() as u64, Relaxed);
         });
-        self.emit_smi(gpu, &format!("a {} -{pid} {id:x}", now_ns()));
+        self.emit_smi(gpu, &format!("a {} -{inner} {id:x}", now_ns()));
         self.refresh();
     }
 

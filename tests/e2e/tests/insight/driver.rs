@@ -1,5 +1,6 @@
 //! What the driver's files and events say, whatever state they are in.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::*;
@@ -278,4 +279,91 @@ fn without_root_the_drivers_figures_show_and_so_does_what_sudo_would_add() {
             &["gemm"],
         );
     });
+}
+
+/// A process that is the first in its container, and its pid on the host.
+fn contained(machine: &Machine) -> (Process, u32) {
+    let mut app = machine
+        .workload("insight")
+        .under(&["unshare", "--pid", "--mount-proc", "--kill-child"])
+        .ready();
+    app.step("run");
+    (app, machine.pids().pop().expect("it has opened the driver"))
+}
+
+#[test]
+fn an_eviction_goes_to_its_container_whichever_pid_the_driver_gives() {
+    let machine = one_gpu(Rocm::V7);
+    let evictions = |process: &Value| process["driver_events"]["queue_eviction"]["count"].clone();
+    let has_account = |process: &Value| process["driver"][0]["evicted_ms"].is_u64();
+    let (_first, first) = contained(&machine);
+    let mut hsatop = watch(&machine, &[first]);
+    hsatop.process_until(first, "its account", has_account);
+    machine.evict(first, 0, Duration::from_millis(20));
+    hsatop.process_until(first, "one by its own pid", |it| evictions(it) == 1);
+    machine.emit_smi(0, &format!("9 1 -{first} {:x} 2", machine.gpus[0].id()));
+    hsatop.process_until(first, "one by the host's pid", |it| evictions(it) == 2);
+
+    // Both are pid 1.
+    let (_second, second) = contained(&machine);
+    let mut hsatop = watch(&machine, &[first, second]);
+    hsatop.process_until(second, "its account", has_account);
+    machine.evict(second, 0, Duration::from_millis(20));
+    hsatop.process_until(second, "its eviction", |it| evictions(it) == 1);
+    let bystander = hsatop.process_until(first, "the other", |_| true);
+    assert_eq!(evictions(&bystander), Value::Null);
+}
+
+#[test]
+fn an_apus_memory_is_counted_once_against_its_gtt() {
+    let machine = Machine::new(Rocm::V7, &["gfx1151", "gfx1100"]);
+    let mut app = machine.start("insight");
+    app.step("allocate mib=1024");
+    let desktop = 2048 * MIB;
+    let owned = machine.status(app.pid(), |it| it.gpus[0].vram_bytes.load(Relaxed));
+    let used = machine.device_file(0, "mem_info_gtt_used");
+    machine.set_file(used, format!("{}\n", owned + desktop));
+    let frame = watch(&machine, &[app.pid()]).json_until("its memory", |frame| {
+        frame["processes"][0]["memory"]["driver_bytes"] == owned
+    });
+    let figures = |gpu: &Value| {
+        ["vram_total_bytes", "vram_unowned_bytes", "gtt_total_bytes"].map(|it| gpu[it].as_u64())
+    };
+    let [apu, card] = [0, 1].map(|index| &frame["gpus"][index]);
+    assert_eq!(apu["vram_used_bytes"], owned + desktop);
+    assert_eq!(figures(apu), [Some(32 << 30), Some(desktop), None]);
+    assert_eq!(figures(card), [Some(24 << 30), Some(0), Some(64 << 30)]);
+}
+
+#[test]
+fn each_partition_has_its_own_load_and_clock() {
+    let machine = Machine::new(Rocm::V7, &["gfx942"; 2]);
+    let app = machine.start("insight");
+    // The second GPU becomes a function of the first one's card, with none of the card's files.
+    let properties = machine.kfd_file("topology/nodes/2/properties");
+    let text = std::fs::read_to_string(machine.root().join("sys").join(&properties)).unwrap();
+    machine.set_file(
+        properties,
+        text.replace("location_id 2816", "location_id 769"),
+    );
+    machine.remove_file(machine.device_file(1, "gpu_busy_percent"));
+    machine.set_file(machine.device_file(0, "current_compute_partition"), "QPX\n");
+    machine.set_file(machine.device_file(0, "gpu_busy_percent"), "45\n");
+    for (gpu, busy, mhz) in [(0, [0_u32, 0], 132_u16), (1, [100, 80], 2100)] {
+        let mut table = [0xff; 488];
+        table[..4].copy_from_slice(&[232, 1, 1, 0]);
+        table[4..8].copy_from_slice(&[mhz.to_le_bytes(); 2].concat());
+        table[48..56].copy_from_slice(&busy.map(u32::to_le_bytes).concat());
+        machine.set_file(machine.device_file(gpu, "xcp/xcp_metrics"), table);
+    }
+    let frame = watch(&machine, &[app.pid()]).json_until("a reading", |frame| {
+        frame["gpus"][1]["busy_percent"].is_u64()
+    });
+    let figures = |gpu: &Value| ["busy_percent", "shader_clock_mhz"].map(|it| number(&gpu[it]));
+    let figures: Vec<_> = items(&frame["gpus"]).iter().map(figures).collect();
+    assert_eq!(figures, [[0, 132], [90, 2100]]);
+    assert_says(
+        &frame["notices"].to_string(),
+        &["memory, power and temperature"],
+    );
 }

@@ -40,6 +40,11 @@ impl Model {
         self.target_version >= 100_000
     }
 
+    /// It has no memory of its own but a small carve-out, so the driver takes its VRAM from GTT.
+    pub fn is_apu(&self) -> bool {
+        self.gfx == "gfx1151"
+    }
+
     pub fn arrays_per_engine(&self) -> u32 {
         if self.is_rdna() { 2 } else { 1 }
     }

@@ -11,6 +11,7 @@ use crate::smi;
 /// Below `sys`, as are the other paths here.
 pub const KFD: &str = "devices/virtual/kfd/kfd";
 const GTT_BYTES: u64 = 64 << 30;
+const CARVE_OUT_BYTES: u64 = 512 << 20;
 
 pub fn device_directory(gpu: &Gpu) -> String {
     format!("devices/pci0000:00/0000:{:02x}:00.0", gpu.pci_bus())
@@ -164,7 +165,11 @@ fn io_link(node: &Path, index: usize, from: usize, to: usize) -> io::Result<()> 
 
 fn drm_device(sys: &Path, gpu: &Gpu) -> io::Result<()> {
     let device = device_directory(gpu);
-    let vram = gpu.model.vram_bytes.to_string();
+    let [vram, gtt] = match gpu.model.is_apu() {
+        true => [CARVE_OUT_BYTES, gpu.model.vram_bytes],
+        false => [gpu.model.vram_bytes, GTT_BYTES],
+    }
+    .map(|bytes| bytes.to_string());
     let files = [
         ("vendor", "0x1002"),
         ("device", &format!("{:#06x}", gpu.model.device_id)),
@@ -174,7 +179,7 @@ fn drm_device(sys: &Path, gpu: &Gpu) -> io::Result<()> {
         ("mem_info_vram_total", &vram),
         ("mem_info_vram_used", "0"),
         ("mem_info_vis_vram_total", &vram),
-        ("mem_info_gtt_total", &GTT_BYTES.to_string()),
+        ("mem_info_gtt_total", &gtt),
         ("mem_info_gtt_used", "0"),
         ("power_dpm_force_performance_level", "auto"),
         ("pp_dpm_sclk", "0: 500Mhz \n1: 1700Mhz *"),

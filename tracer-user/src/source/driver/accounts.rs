@@ -26,6 +26,8 @@ pub(super) struct Account {
     directory: PathBuf,
     /// By inode, which unlike a queue's number is not used again.
     queues: HashMap<u64, DriverQueue>,
+    /// Its process's pid in its own namespace, where that is known.
+    pub(super) inner_pid: Option<u32>,
     /// For each GPU that has a file; `None` if its figure is absurd.
     pub(super) vram: BTreeMap<GpuIndex, Option<u64>>,
 }
@@ -35,6 +37,7 @@ impl Account {
         Self {
             directory,
             queues: HashMap::new(),
+            inner_pid: None,
             vram: BTreeMap::new(),
         }
     }
@@ -78,6 +81,11 @@ impl Account {
         gpus.iter().filter_map(describe).collect()
     }
 
+    pub(super) fn evicted_ms(&self, gpu: &GpuInfo) -> Option<u64> {
+        let name = format!("stats_{}/evicted_ms", gpu.gpu_id);
+        files::number(&self.directory.join(name)).filter(|&ms| ms < MAX_EVICTED_MS)
+    }
+
     fn statistics(&self, gpu: &GpuInfo, may_run: bool) -> GpuUse {
         let path = |group, name| {
             self.directory
@@ -92,8 +100,7 @@ impl Account {
             .unwrap_or(u16::MAX.into());
         GpuUse {
             gpu: gpu.index,
-            evicted_ms: files::number(&path("stats", "evicted_ms"))
-                .filter(|&ms| ms < MAX_EVICTED_MS),
+            evicted_ms: self.evicted_ms(gpu),
             cu_occupancy: occupancy
                 .flatten()
                 .filter(|&units| u64::from(units) <= simds),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::{self, Roots};
 use super::metrics::{Metrics, Throttle};
+use super::topology;
 use crate::event::{GpuIndex, GpuInfo, GpuSample, ThrottleCause};
 
 const PLAUSIBLE_MHZ: RangeInclusive<f64> = 0.0..=20_000.0;
@@ -12,32 +13,63 @@ const PLAUSIBLE_WATTS: RangeInclusive<f64> = 0.0..=5_000.0;
 /// A sensor that has failed reads 511 °C.
 const PLAUSIBLE_CELSIUS: RangeInclusive<f64> = -60.0..=200.0;
 
+#[derive(Default)]
 pub(super) struct Device {
     index: GpuIndex,
     directory: Option<PathBuf>,
-    /// The driver then has files for the first partition alone, and they are of the whole card.
+    /// The driver then has most files for the first partition alone, and they are of the whole card.
     pub(super) is_partitioned: bool,
+    /// On an APU with little or no memory set aside, what the runtime calls VRAM is taken from GTT.
+    pub(super) vram_is_gtt: bool,
     last_metrics: Metrics,
+    last_partition_metrics: Metrics,
 }
 
 impl Device {
-    pub(super) fn new(roots: &Roots, gpu: &GpuInfo) -> Self {
+    pub(super) fn all(roots: &Roots, gpus: &[GpuInfo]) -> Vec<Self> {
+        let mut devices: Vec<_> = gpus.iter().map(|gpu| Self::new(roots, gpu)).collect();
+        // A card's partitions are in a row, and differ at most in their PCI function.
+        let card = |place: usize| (gpus[place].pci_domain, gpus[place].location_id >> 3);
+        for place in 1..devices.len() {
+            if devices[place - 1].is_partitioned && card(place) == card(place - 1) {
+                devices[place].is_partitioned = true;
+                devices[place].vram_is_gtt = devices[place - 1].vram_is_gtt;
+            }
+        }
+        devices
+    }
+
+    fn new(roots: &Roots, gpu: &GpuInfo) -> Self {
         let minor = gpu.properties.get("drm_render_minor");
         let directory = minor.map(|&minor| roots.render_device(minor));
-        let mode = |directory: &PathBuf| files::text(&directory.join("current_compute_partition"));
-        let mode = directory.as_ref().and_then(mode);
+        let text = |name| files::text(&directory.as_ref()?.join(name));
+        let bytes = |name| text(name)?.parse::<u64>().ok();
+        let mode = text("current_compute_partition");
+        // The topology gives the size of whichever memory the driver allocates from.
+        let offered = topology::memory_bytes(roots, gpu);
+        let set_aside = bytes("mem_info_vram_total").unwrap_or(0);
+        let is_offered = |gtt| offered > set_aside || (offered == gtt && offered != set_aside);
         Self {
             index: gpu.index,
-            directory,
             is_partitioned: matches!(mode.as_deref(), Some("DPX" | "TPX" | "QPX" | "CPX")),
-            last_metrics: Metrics::default(),
+            vram_is_gtt: bytes("mem_info_gtt_total").is_some_and(is_offered),
+            directory,
+            ..Self::default()
         }
     }
 
     /// Why some of its figures are absent, or are not what they seem.
     pub(super) fn caveats(&self) -> impl Iterator<Item = String> {
-        let partitioned = "A card is split into partitions: the figures of its first GPU are \
-                           those of the whole card, and its other GPUs have none.";
+        let partitioned = match self.last_partition_metrics.busy_percent {
+            Some(_) => {
+                "A card is split into partitions: the memory, power and temperature of its first \
+                 GPU are those of the whole card, and its other GPUs have none."
+            }
+            None => {
+                "A card is split into partitions: the figures of its first GPU are those of the \
+                 whole card, and its other GPUs have none."
+            }
+        };
         let unreadable = self.last_metrics.unknown_revision.map(|(format, content)| {
             format!(
                 "Throttling is unknown, as the driver's gpu_metrics has revision \
@@ -57,8 +89,13 @@ impl Device {
             return sample;
         };
         // The driver keeps these counts itself, and reads them without the GPU.
-        (sample.vram_used_bytes, sample.vram_total_bytes) = used_and_total(directory, "vram");
-        (sample.gtt_used_bytes, sample.gtt_total_bytes) = used_and_total(directory, "gtt");
+        let gtt = used_and_total(directory, "gtt");
+        if self.vram_is_gtt {
+            (sample.vram_used_bytes, sample.vram_total_bytes) = gtt;
+        } else {
+            (sample.vram_used_bytes, sample.vram_total_bytes) = used_and_total(directory, "vram");
+            (sample.gtt_used_bytes, sample.gtt_total_bytes) = gtt;
+        }
         let status = files::text(&directory.join("power/runtime_status"));
         sample.suspended = matches!(status.as_deref(), Some("suspended" | "suspending"));
         // Every other file would wake it.
@@ -66,7 +103,14 @@ impl Device {
             let table = files::bytes(&directory.join("gpu_metrics"));
             let metrics = Metrics::parse(&table.unwrap_or_default());
             read_sensors(directory, &metrics, &mut sample);
-            let throttle = metrics.throttle(&self.last_metrics);
+            let mut throttle = metrics.throttle(&self.last_metrics);
+            if self.is_partitioned {
+                let table = files::bytes(&directory.join("xcp/xcp_metrics"));
+                let own = Metrics::parse_partition(&table.unwrap_or_default());
+                take_partitions_own(&own, &mut sample);
+                throttle = own.throttle(&self.last_partition_metrics).or(throttle);
+                self.last_partition_metrics = own;
+            }
             sample.throttled = throttle.map(|throttle| throttle != Throttle::No);
             sample.throttle_cause = match throttle {
                 Some(Throttle::Power) => Some(ThrottleCause::Power),
@@ -109,6 +153,14 @@ fn read_sensors(directory: &Path, metrics: &Metrics, sample: &mut GpuSample) {
     sample.performance_level = files::text(&directory.join("power_dpm_force_performance_level"));
 }
 
+fn take_partitions_own(own: &Metrics, sample: &mut GpuSample) {
+    let clock = |mhz: Option<u32>| mhz.filter(|&mhz| PLAUSIBLE_MHZ.contains(&mhz.into()));
+    let busy = own.busy_percent.filter(|&busy| busy <= 100);
+    sample.busy_percent = busy.or(sample.busy_percent);
+    sample.shader_clock_mhz = clock(own.shader_clock_mhz).or(sample.shader_clock_mhz);
+    sample.memory_clock_mhz = clock(own.memory_clock_mhz).or(sample.memory_clock_mhz);
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -131,10 +183,8 @@ mod tests {
         let root = files::tree(&FILES.into_iter().zip(contents).collect::<Vec<_>>());
         let directory = Some(root.path().into());
         Device {
-            index: 0,
             directory,
-            is_partitioned: false,
-            last_metrics: Metrics::default(),
+            ..Device::default()
         }
         .sample()
     }

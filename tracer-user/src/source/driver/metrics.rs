@@ -119,10 +119,9 @@ pub(super) enum Throttle {
 
 impl Metrics {
     pub(super) fn parse(table: &[u8]) -> Self {
-        let Some(&[low, high, format, content]) = table.first_chunk() else {
+        let Some((format, content, table)) = revision_and_contents(table) else {
             return Self::default();
         };
-        let table = &table[..table.len().min(u16::from_le_bytes([low, high]).into())];
         match layout(format, content) {
             Some(layout) => Self::of_layout(table, layout),
             None if (format, content) == (1, 9) => Self::of_attributes(table),
@@ -133,8 +132,34 @@ impl Metrics {
         }
     }
 
+    /// `xcp_metrics`, which is of one partition, and has a value for each of its XCCs.
+    pub(super) fn parse_partition(table: &[u8]) -> Self {
+        // In revision 1.0 each is an array, with an offset, a width and a length.
+        let values = |id, (offset, width, count): (usize, usize, usize)| -> Vec<u64> {
+            let values = match revision_and_contents(table) {
+                Some((1, 0, table)) => {
+                    (table.get(offset..offset + width * count)).map(|bytes| bytes.chunks(width))
+                }
+                Some((1, 1, table)) => attributes::values(table, id),
+                _ => None,
+            };
+            values.into_iter().flatten().filter_map(value).collect()
+        };
+        let sum = |values: &[u64]| values.iter().copied().reduce(u64::wrapping_add);
+        let mean = |values: Vec<u64>| (sum(&values)? / values.len() as u64).try_into().ok();
+        let power = values(attributes::XCC_POWER_RESIDENCY, (232, 8, 8));
+        let thermal = values(attributes::XCC_THERMAL_RESIDENCY, (296, 8, 8));
+        Self {
+            busy_percent: mean(values(attributes::XCC_BUSY_PERCENT, (48, 4, 8))),
+            shader_clock_mhz: mean(values(attributes::SHADER_MHZ, (4, 2, 8))),
+            memory_clock_mhz: mean(values(attributes::MEMORY_MHZ, (44, 2, 1))),
+            residency: sum(&power).zip(sum(&thermal)),
+            ..Self::default()
+        }
+    }
+
     fn of_attributes(table: &[u8]) -> Self {
-        let field = |id| value(attributes::first_value(table, id)?);
+        let field = |id| value(attributes::values(table, id)?.next()?);
         let short = |id| field(id)?.try_into().ok();
         let thermal = attributes::THERMAL_RESIDENCY.into_iter().filter_map(field);
         Self {
@@ -200,6 +225,13 @@ impl Metrics {
             status != 0,
         ))
     }
+}
+
+/// The format, the content revision, and the table up to its stated size.
+fn revision_and_contents(table: &[u8]) -> Option<(u8, u8, &[u8])> {
+    let &[low, high, format, content] = table.first_chunk()?;
+    let size = table.len().min(u16::from_le_bytes([low, high]).into());
+    Some((format, content, &table[..size]))
 }
 
 /// Little-endian, unless all ones.
@@ -312,6 +344,21 @@ mod tests {
         assert_eq!(at(2 << 40).throttle(&metrics), Some(Throttle::Thermal));
     }
 
+    #[test]
+    fn a_partitions_figures_are_the_means_of_the_xccs_that_it_has() {
+        let encoding: u64 = 4 << 20 | attributes::XCC_BUSY_PERCENT << 10 | 3;
+        let busy = [20, 60, u32::MAX].map(u32::to_le_bytes).concat();
+        let table = [
+            &[28, 0, 1, 1, 1, 0, 0, 0],
+            &encoding.to_le_bytes(),
+            &busy[..],
+        ]
+        .concat();
+        let metrics = Metrics::parse_partition(&table);
+        assert_eq!(metrics.busy_percent, Some(40));
+        assert_eq!(metrics.shader_clock_mhz, None);
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
@@ -324,6 +371,7 @@ mod tests {
             let whole = [&size.to_le_bytes()[..], &[revision.0, revision.1], &body].concat();
             let stated = &whole[..whole.len().min(size.max(4).into())];
             prop_assert_eq!(Metrics::parse(&whole), Metrics::parse(stated));
+            prop_assert_eq!(Metrics::parse_partition(&whole), Metrics::parse_partition(stated));
         }
     }
 }

@@ -6,6 +6,7 @@
 mod accounts;
 mod attributes;
 mod device;
+mod evictions;
 mod fdinfo;
 mod files;
 mod metrics;
@@ -19,6 +20,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 use std::time::Duration;
 
+use self::evictions::Evictions;
 pub use self::files::Roots;
 use self::owners::Owners;
 use self::reader::{Reader, Reading, Watched};
@@ -26,7 +28,9 @@ pub use self::topology::{Node, nodes, topology};
 use super::Round;
 use super::pace::Pace;
 use crate::clock::{self, SECOND_NS};
-use crate::event::{Event, GpuInfo, GpuSample, GpuUse, GpuUses, Kind, Notice, Pid};
+use crate::event::{
+    DriverEventKind, Event, GpuInfo, GpuSample, GpuUse, GpuUses, Kind, Notice, Pid,
+};
 
 /// How long the end of an interval waits for its reading. A later one joins the next interval.
 const READING_WAIT: Duration = Duration::from_millis(15);
@@ -45,6 +49,7 @@ pub struct Driver {
     asked_ns: Option<u64>,
     started: bool,
     owners: Owners,
+    evictions: Evictions,
     uses: HashMap<Pid, Vec<GpuUse>>,
     /// The notices that now stand, by topic.
     caveats: HashMap<&'static str, String>,
@@ -72,6 +77,7 @@ impl Driver {
             asked_ns: None,
             started: false,
             owners,
+            evictions: Evictions::default(),
             uses: HashMap::new(),
             caveats: HashMap::new(),
             introduction,
@@ -108,15 +114,20 @@ impl Driver {
         if self.gpus.is_empty() {
             return;
         }
-        for (event, owner) in smi::drain(&mut self.streams) {
-            let pid = owner.and_then(|owner| self.owners.of(owner));
-            let pid = pid.filter(|pid| self.uses.contains_key(pid));
-            events.push(Event {
-                // The round may have begun before the event did.
-                time_ns: clock::now_ns(),
-                pid,
-                kind: Kind::Driver(event),
-            });
+        for (event, number) in smi::drain(&mut self.streams) {
+            // The round may have begun before the event did.
+            let time_ns = clock::now_ns();
+            let event = match number {
+                Some(number) if event.event != DriverEventKind::VmFault => {
+                    self.evictions.add(time_ns, event, number)
+                }
+                _ => Some(Event {
+                    time_ns,
+                    pid: number.and_then(|thread| self.owners.of(thread)),
+                    kind: Kind::Driver(event),
+                }),
+            };
+            events.extend(event.map(|event| self.in_view(event)));
         }
         self.collect(Duration::ZERO, round, events);
         if self.asked_ns.is_none() && (round.ends_interval || !self.started) {
@@ -160,6 +171,9 @@ impl Driver {
             .map(|gpu| Kind::GpuSample(Box::new(gpu)));
         events.extend(samples.map(|kind| Event::of_machine(round.now_ns, kind)));
         self.owners.update(reading.pids);
+        for event in self.evictions.update(round.now_ns, reading.users) {
+            events.push(self.in_view(event));
+        }
         let earlier = std::mem::take(&mut self.uses);
         for (pid, uses) in reading.uses {
             let is_news =
@@ -170,6 +184,12 @@ impl Driver {
             }
             self.uses.insert(pid, uses);
         }
+    }
+
+    /// An event of a process that is not watched is the GPU's alone.
+    fn in_view(&self, mut event: Event) -> Event {
+        event.pid = event.pid.filter(|pid| self.uses.contains_key(pid));
+        event
     }
 
     /// Old figures would pass for present ones.

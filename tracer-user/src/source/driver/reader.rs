@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::accounts::{self, Account};
 use super::device::Device;
+use super::evictions::User;
 use super::fdinfo::{Client, RenderNodes};
 use super::files::{self, Roots};
 use crate::clock;
@@ -27,6 +28,7 @@ pub(super) struct Reading {
     pub(super) uses: Vec<(Pid, Vec<GpuUse>)>,
     /// From the driver's pids to ours, where that is certain.
     pub(super) pids: BTreeMap<u32, Pid>,
+    pub(super) users: Vec<User>,
     /// The driver has accounts, and they cannot be matched with our processes.
     pub(super) foreign_pids: bool,
     /// Sentences about the GPUs' figures.
@@ -50,7 +52,7 @@ impl Reader {
         let mut reader = Self {
             roots: roots.clone(),
             gpus: gpus.to_vec(),
-            devices: gpus.iter().map(|gpu| Device::new(roots, gpu)).collect(),
+            devices: Device::all(roots, gpus),
             accounts: BTreeMap::new(),
             render_nodes: HashMap::new(),
             same_pids: namespace.is_ok_and(|namespace| namespace.ino() == FIRST_PID_NAMESPACE),
@@ -94,15 +96,55 @@ impl Reader {
             reading.pids.extend(owner.map(|owner| (owner, pid)));
             let account = owner.and_then(|owner| self.accounts.get_mut(&owner));
             let uses = account.map(|account| account.uses(&self.gpus));
-            reading
-                .uses
-                .push((pid, with_clients(uses.unwrap_or_default(), &clients)));
+            let mut uses = with_clients(uses.unwrap_or_default(), &clients);
+            let account = owner.and_then(|owner| self.accounts.get(&owner));
+            for (sample, device) in reading.gpus.iter_mut().zip(&self.devices) {
+                let used = uses.iter_mut().find(|used| used.gpu == sample.gpu);
+                if let Some(used) = used.filter(|_| device.vram_is_gtt) {
+                    let counted = account.and_then(|account| *account.vram.get(&used.gpu)?);
+                    let more = merge_memories(used, counted.unwrap_or(0));
+                    let unowned = &mut sample.vram_unowned_bytes;
+                    *unowned = unowned.map(|bytes| bytes.saturating_sub(more));
+                }
+            }
+            reading.uses.push((pid, uses));
         }
+        reading.users = self.users(&reading.pids);
         reading.foreign_pids = !self.same_pids
             && !self.accounts.is_empty()
             && !watched.is_empty()
             && reading.pids.is_empty();
         reading
+    }
+
+    /// `pids` is from the driver's to ours.
+    fn users(&mut self, pids: &BTreeMap<u32, Pid>) -> Vec<User> {
+        let mut bearers = HashMap::<u32, u32>::new();
+        for (&host_pid, account) in &mut self.accounts {
+            if self.same_pids && account.inner_pid.is_none() {
+                account.inner_pid = inner_pid(host_pid);
+            }
+            let inner_pid = account.inner_pid.filter(|&pid| pid != host_pid);
+            for number in inner_pid.into_iter().chain([host_pid]) {
+                *bearers.entry(number).or_default() += 1;
+            }
+        }
+        let mut users = Vec::new();
+        for (host_pid, account) in &self.accounts {
+            let Some(&pid) = pids.get(host_pid) else {
+                continue;
+            };
+            let numbers = [*host_pid, account.inner_pid.unwrap_or(*host_pid)];
+            let is_contested = numbers.iter().any(|number| bearers.get(number) > Some(&1));
+            let gpus = (self.gpus.iter()).filter(|gpu| account.vram.contains_key(&gpu.index));
+            users.extend(gpus.map(|gpu| User {
+                pid,
+                gpu: gpu.index,
+                numbers,
+                evicted_ms: is_contested.then(|| account.evicted_ms(gpu)).flatten(),
+            }));
+        }
+        users
     }
 
     /// Returns whether the driver keeps accounts at all.
@@ -149,6 +191,18 @@ fn is_alive(pid: u32) -> bool {
     Path::new(&format!("/proc/{pid}")).exists()
 }
 
+fn inner_pid(pid: Pid) -> Option<u32> {
+    let status = Target::open(pid).ok()?.status().ok()?;
+    status.numbers("NSpid").last()
+}
+
+/// On a GPU whose VRAM is GTT, the graphics driver's figure includes the compute driver's. Returns
+/// by how much it is the greater.
+fn merge_memories(used: &mut GpuUse, account_bytes: u64) -> u64 {
+    used.vram_bytes = used.vram_bytes.max(used.gtt_bytes.take());
+    used.vram_bytes.unwrap_or(0).saturating_sub(account_bytes)
+}
+
 /// Adds GTT, which only the graphics driver counts, and VRAM where there is no account.
 fn with_clients(mut uses: Vec<GpuUse>, clients: &[Client]) -> Vec<GpuUse> {
     let mut gpus: Vec<_> = clients.iter().map(|client| client.gpu).collect();
@@ -176,4 +230,20 @@ fn with_clients(mut uses: Vec<GpuUse>, clients: &[Client]) -> Vec<GpuUse> {
     }
     uses.sort_by_key(|known| known.gpu);
     uses
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_both_drivers_count_is_one_figure() {
+        let mut used = GpuUse {
+            vram_bytes: Some(64),
+            gtt_bytes: Some(70),
+            ..GpuUse::default()
+        };
+        assert_eq!(merge_memories(&mut used, 64), 6);
+        assert_eq!((used.vram_bytes, used.gtt_bytes), (Some(70), None));
+    }
 }

@@ -33,8 +33,8 @@ const EVICTION_TRIGGERS: [&str; 6] = [
     "restore of a checkpoint",
 ];
 
-/// An event, and the pid of its process in the first pid namespace. For a fault that is the id of
-/// the thread that opened the GPU.
+/// An event, and the driver's number for its process. For a fault that is the id on the host of
+/// the thread that opened the GPU; for an eviction, see [`super::evictions`].
 pub(super) type Line = (DriverEvent, Option<u32>);
 
 pub(super) struct Stream {

@@ -1,7 +1,7 @@
 //! The driver's list of CPUs and GPUs.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::files::{self, Roots};
 use crate::event::{GpuIndex, GpuInfo};
@@ -19,10 +19,21 @@ pub struct Node {
 impl Node {
     /// The properties of each of its memory banks.
     pub fn banks(&self) -> Vec<BTreeMap<String, u64>> {
-        let banks = files::numbered(&self.path.join("mem_banks"), "").into_iter();
-        let properties = |(_, bank): (u32, PathBuf)| files::properties(&bank.join("properties"));
-        banks.filter_map(properties).collect()
+        banks(&self.path)
     }
+}
+
+fn banks(node: &Path) -> Vec<BTreeMap<String, u64>> {
+    let banks = files::numbered(&node.join("mem_banks"), "").into_iter();
+    let properties = |(_, bank): (u32, PathBuf)| files::properties(&bank.join("properties"));
+    banks.filter_map(properties).collect()
+}
+
+/// What the driver offers the runtime as the GPU's own memory; 0 if it does not say.
+pub(super) fn memory_bytes(roots: &Roots, gpu: &GpuInfo) -> u64 {
+    let banks = banks(&roots.kfd("topology").join(format!("nodes/{}", gpu.node)));
+    let sizes = banks.iter().filter_map(|bank| bank.get("size_in_bytes"));
+    sizes.fold(0, |sum, &bytes| sum.saturating_add(bytes))
 }
 
 /// The nodes that we may read.
