@@ -328,7 +328,7 @@ fn rocpd_has_the_views_that_scripts_query() {
     let one = |query| sqlite(&out.path, query).remove(0);
     assert_eq!(
         one("SELECT value FROM rocpd_metadata WHERE tag = 'schema_version'"),
-        json!({"value": "3"})
+        json!({"value": "3.0.0"})
     );
     assert_eq!(
         one("SELECT total_calls, total_duration FROM top_kernels"),
@@ -350,6 +350,21 @@ fn rocpd_has_the_views_that_scripts_query() {
         one("SELECT count(*) AS n FROM hsatop_untimed_dispatch"),
         json!({"n": 2})
     );
+    assert_eq!(sqlite(&out.path, "PRAGMA foreign_key_check"), [json!(0); 0]);
+    assert_eq!(
+        one(
+            "SELECT count(*) AS n FROM sqlite_schema, pragma_foreign_key_list(name) WHERE type = 'table'"
+        ),
+        json!({"n": 59})
+    );
+    let agent = one("SELECT absolute_index, extdata FROM rocpd_info_agent WHERE name = 'gfx90a'");
+    let described: Value = agent["extdata"].as_str().unwrap().parse().unwrap();
+    assert_eq!(
+        json!([described["name"], described["type"], described["node_id"]]),
+        json!(["gfx90a", 2, agent["absolute_index"]])
+    );
+    // AMD's converters demand each of these fields, and have `gpu_index` beside them.
+    assert_eq!(described.as_object().unwrap().len(), 58 + 1);
     for view in sqlite(
         &out.path,
         "SELECT name FROM sqlite_schema WHERE type = 'view'",

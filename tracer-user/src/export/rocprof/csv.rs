@@ -12,7 +12,7 @@ use anyhow::Result;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer};
-use crate::event::{Call, CounterReading, Kernel, Pid};
+use crate::event::{Call, CounterReading, Kernel, Pid, Registers};
 use crate::export::Scene;
 use crate::output::{create_directory, create_file, make_room};
 use crate::view::table::Cell;
@@ -74,6 +74,18 @@ struct Agent(super::Agent);
 impl Display for Agent {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "\"Agent {}\"", self.0)
+    }
+}
+
+/// Three cells, which are empty where the counts are not known.
+struct RegisterCounts(Option<Registers>);
+
+impl Display for RegisterCounts {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(it) => write!(out, "{},{},{}", it.vgprs, it.accum_vgprs, it.sgprs),
+            None => out.write_str(",,"),
+        }
     }
 }
 
@@ -186,11 +198,15 @@ impl Dialect for Csv {
     const UNTIMED_PLACE: &str = "PID_untimed_dispatches.csv";
 
     fn launch(&mut self, launch: &Launch, (start_ns, end_ns): (u64, u64)) -> Result<()> {
-        let (it, registers, shape) = (&launch.dispatch, launch.registers(), launch.dispatch.shape);
+        let (it, registers, shape) = (
+            &launch.dispatch,
+            RegisterCounts(launch.dispatch.kernel.registers),
+            launch.dispatch.shape,
+        );
         row!(self.sheet(launch.pid, KERNELS)?;
             Quoted("KERNEL_DISPATCH"), Agent(launch.agent), it.queue, 0, it.tid, launch.id, launch.kernel_id,
             Quoted(&it.kernel.name), it.correlation.unwrap_or(0), start_ns, end_ns, shape.lds_bytes,
-            shape.scratch_bytes, registers.vgprs, registers.accum_vgprs, registers.sgprs,
+            shape.scratch_bytes, registers,
             shape.workgroup[0], shape.workgroup[1], shape.workgroup[2], shape.grid[0], shape.grid[1], shape.grid[2]);
         let stats = self
             .stats
@@ -217,14 +233,18 @@ impl Dialect for Csv {
         (start_ns, end_ns): (u64, u64),
         reading: &CounterReading,
     ) -> Result<()> {
-        let (it, registers, shape) = (&launch.dispatch, launch.registers(), launch.dispatch.shape);
+        let (it, registers, shape) = (
+            &launch.dispatch,
+            RegisterCounts(launch.dispatch.kernel.registers),
+            launch.dispatch.shape,
+        );
         let grid: u128 = shape.grid.into_iter().map(u128::from).product();
         let workgroup: u64 = shape.workgroup.into_iter().map(u64::from).product();
         for (name, value) in &reading.counters {
             row!(self.sheet(launch.pid, COUNTERS)?;
                 it.correlation.unwrap_or(0), launch.id, Agent(launch.agent), it.queue, launch.pid, it.tid, grid,
                 launch.kernel_id, Quoted(&it.kernel.name), workgroup, shape.lds_bytes, shape.scratch_bytes,
-                registers.vgprs, registers.accum_vgprs, registers.sgprs, Quoted(name), value, start_ns, end_ns);
+                registers, Quoted(name), value, start_ns, end_ns);
         }
         Ok(())
     }

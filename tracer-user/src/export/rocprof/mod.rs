@@ -17,8 +17,8 @@ use tracer_common::catalogue::{self, Table};
 
 use super::{Exporter, Output, Scene};
 use crate::event::{
-    Call, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, KernelCounters, Kind,
-    MemoryCopy, Pid, Registers,
+    Call, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
+    KernelCounters, Kind, MemoryCopy, Pid, Registers,
 };
 
 /// How far apart a dispatch and its counters may lie in a queue's stream and still be joined.
@@ -43,13 +43,6 @@ struct Launch {
     agent: Agent,
     pid: Pid,
     dispatch: Dispatch,
-}
-
-impl Launch {
-    /// Zeros where unknown, as these formats have no other way to say so.
-    fn registers(&self) -> Registers {
-        self.dispatch.kernel.registers.unwrap_or_default()
-    }
 }
 
 /// A node of the driver's topology.
@@ -81,6 +74,7 @@ struct AgentInfo<'a> {
     index: Option<GpuIndex>,
     name: &'a str,
     product: &'a str,
+    gpu: Option<&'a GpuInfo>,
 }
 
 /// A timed copy.
@@ -303,7 +297,14 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             (Kind::DeviceCounters(_), _) => self.left_out.device_readings += 1,
             (Kind::Gpu(gpu), _) => drop(self.agent(Some(gpu.index), scene)),
             (Kind::ProcessExit(_), Some(pid)) => self.joins.retain(|(owner, _), _| *owner != pid),
-            (_, Some(pid)) => self.dialect.other(pid, event, scene)?,
+            (kind, Some(pid)) => {
+                if let Kind::Memory(change) = kind
+                    && change.gpu.is_some()
+                {
+                    self.agent(change.gpu, scene);
+                }
+                self.dialect.other(pid, event, scene)?
+            }
             (_, None) => {}
         }
         Ok(())
@@ -322,6 +323,7 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
                 product: info
                     .and_then(|info| info.name.as_deref())
                     .unwrap_or_default(),
+                gpu: info,
             }
         };
         self.dialect

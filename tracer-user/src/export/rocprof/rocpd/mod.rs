@@ -1,5 +1,6 @@
-//! rocprofv3's SQLite database, with the tables, views and columns of its schema version 3.
+//! rocprofv3's SQLite database, with the tables, views and columns of its schema version 3.0.0.
 
+mod extdata;
 mod schema;
 
 use std::path::Path;
@@ -41,6 +42,11 @@ fn signed(value: u64) -> i64 {
     value.cast_signed()
 }
 
+/// rocpd allows no null here, and has 0 for a free. The views give that as null.
+fn size(bytes: Option<u64>) -> i64 {
+    bytes.map_or(0, signed)
+}
+
 impl Rocpd {
     pub fn new(path: &Path, overwrite: bool) -> Result<Self> {
         create_file(path, overwrite)?;
@@ -52,13 +58,16 @@ impl Rocpd {
             directory.join(path.file_name().unwrap_or_default()),
             OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NOFOLLOW,
         )?;
-        database.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
+        // Rows refer to processes and agents that are written last.
+        database.execute_batch(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
+        )?;
         database.set_prepared_statement_cache_capacity(32);
         Ok(Self {
             schema: Schema::create_tables(&database)?,
             database,
             other_events: 0,
-            strings: FxHashMap::default(),
+            strings: FxHashMap::from_iter([(String::new(), 0)]),
             threads: FxHashSet::default(),
             queues: FxHashMap::default(),
             counters: FxHashMap::default(),
@@ -67,11 +76,15 @@ impl Rocpd {
 
     /// `into` is a table and its columns. Returns the new row's id.
     fn insert(&self, into: &str, values: impl Params) -> Result<i64> {
-        let more = ",?".repeat(into.matches(',').count());
-        Ok(self
-            .database
-            .prepare_cached(&format!("INSERT INTO {into} VALUES (?{more})"))?
-            .insert(values)?)
+        let (table, columns) = into.split_once(" (").unwrap_or_default();
+        let (columns, more) = (
+            columns.trim_end_matches(')'),
+            ",?".repeat(into.matches(',').count()),
+        );
+        let (constants, their_values) = schema::constant_columns(table);
+        let statement =
+            format!("INSERT INTO {table} ({columns}{constants}) VALUES (?{more}{their_values})");
+        Ok(self.database.prepare_cached(&statement)?.insert(values)?)
     }
 
     fn string(&mut self, text: &str) -> Result<i64> {
@@ -136,7 +149,7 @@ impl Rocpd {
         let (agent, time_ns) = (it.gpu.map(|_| agent(it.gpu, scene)), signed(time_ns));
         self.insert(
             "rocpd_memory_allocate (pid, tid, agent_id, type, level, start, end, address, size, event_id)",
-            params![pid, tid, agent, operation, level, time_ns, time_ns, signed(it.address), it.bytes.map(signed), event],
+            params![pid, tid, agent, operation, level, time_ns, time_ns, signed(it.address), size(it.bytes), event],
         )
     }
 
@@ -158,7 +171,7 @@ impl Rocpd {
                 "SCRATCH",
                 signed(it.start_ns),
                 signed(it.end_ns),
-                it.bytes.map(signed),
+                size(it.bytes),
                 queue,
                 event
             ],
@@ -353,12 +366,20 @@ impl Dialect for Rocpd {
                 ],
             )?;
         }
+        // What is the machine's must name a process.
+        let pid = scene.processes.keys().next().copied().unwrap_or(0);
         for it in agents {
             self.insert(
-                "rocpd_info_agent (id, pid, type, absolute_index, logical_index, type_index, name, product_name)",
-                params![it.id, scene.processes.keys().next(), it.kind, it.id, it.id, it.index, it.name, it.product],
+                "rocpd_info_agent (id, pid, type, absolute_index, logical_index, type_index, name, product_name, extdata)",
+                params![it.id, pid, it.kind, it.id, it.id, it.index, it.name, it.product, extdata::of_agent(it).to_string()],
             )?;
         }
+        self.insert("rocpd_string (id, string)", params![0, ""])?;
+        self.insert(
+            "rocpd_info_stream (id, pid, name)",
+            params![0, pid, "Default Stream"],
+        )?;
+        self.insert("rocpd_info_code_object (id, pid)", [0, pid])?;
         self.schema.create_views(&self.database)?;
         Ok(self.database.execute_batch("COMMIT")?)
     }

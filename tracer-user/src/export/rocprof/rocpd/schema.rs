@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use anyhow::Result;
-use regex::Regex;
+use regex::{Captures, Regex};
 use rusqlite::Connection;
 
 /// Views in microseconds, each with the rows that it sums by name.
@@ -43,13 +43,18 @@ impl Schema {
         ]
         .join("-");
         let tables = include_str!("tables.sql")
-            .replace("@owned", "@id, nid INTEGER DEFAULT 1, pid INTEGER")
+            .replace("@owned", "@id, nid INTEGER!, pid INTEGER!")
             .replace(
                 "@id",
-                &format!("id INTEGER PRIMARY KEY, guid TEXT DEFAULT '{guid}'"),
+                &format!(r#"id INTEGER! PRIMARY KEY, guid TEXT DEFAULT "{guid}"!"#),
             )
-            .replace("@extdata", "extdata JSONB DEFAULT '{}'");
-        database.execute_batch(&tables)?;
+            .replace("@extdata", r#"extdata JSONB DEFAULT "{}"!"#)
+            .replace('!', " NOT NULL");
+        let keys = |columns: &Captures| {
+            let keys: Vec<_> = columns[1].split(' ').map(foreign_key).collect();
+            keys.join(", ")
+        };
+        database.execute_batch(&Regex::new(r"@keys\(([\w ]+)\)")?.replace_all(&tables, keys))?;
         Ok(Self { guid })
     }
 
@@ -58,7 +63,8 @@ impl Schema {
     pub fn create_views(&self, database: &Connection) -> Result<()> {
         let uuid = format!("_{}", self.guid.replace('-', "_"));
         database.execute(
-            "INSERT INTO rocpd_metadata (tag, value) VALUES ('schema_version', '3'), ('uuid', ?), ('guid', ?)",
+            "INSERT INTO rocpd_metadata (tag, value) VALUES ('uuid', ?), ('guid', ?), ('schema_version', '3.0.0'), \
+             ('schema_version_major', '3'), ('schema_version_minor', '0'), ('schema_version_patch', '0')",
             [&uuid, &self.guid],
         )?;
         let mut listing =
@@ -79,6 +85,44 @@ impl Schema {
         database.execute_batch(&views)?;
         let mut sums = (TOPS.map(top).into_iter()).chain(SUMMARIES.map(summary));
         Ok(sums.try_for_each(|view| database.execute_batch(&view))?)
+    }
+}
+
+fn foreign_key(column: &str) -> String {
+    let table = match column {
+        "nid" => "info_node",
+        "pid" => "info_process",
+        "tid" => "info_thread",
+        "agent_id" | "dst_agent_id" | "src_agent_id" => "info_agent",
+        "queue_id" => "info_queue",
+        "stream_id" => "info_stream",
+        "pmc_id" => "info_pmc",
+        "code_object_id" => "info_code_object",
+        "kernel_id" => "info_kernel_symbol",
+        "track_id" => "track",
+        "event_id" => "event",
+        _ => "string",
+    };
+    format!("FOREIGN KEY ({column}) REFERENCES rocpd_{table} (id) ON UPDATE CASCADE")
+}
+
+/// The columns that have one value in every row of a table, and those values, each with a comma
+/// before it. A file is of one node. HSA knows no streams or regions, nor does a dispatch name its
+/// code object, so those refer to a blank row.
+pub fn constant_columns(table: &str) -> (&'static str, &'static str) {
+    match table.strip_prefix("rocpd_") {
+        None | Some("string" | "info_node" | "arg" | "pmc_event") => ("", ""),
+        Some("event") => (", parent_stack_id", ", 0"),
+        Some("info_kernel_symbol") => (", nid, code_object_id", ", 1, 0"),
+        Some("kernel_dispatch" | "memory_copy") => {
+            (", nid, stream_id, region_name_id", ", 1, 0, 0")
+        }
+        Some("memory_allocate") => (", nid, stream_id", ", 1, 0"),
+        Some("info_pmc") => (
+            ", nid, target_arch, component, value_type, is_constant",
+            ", 1, 'GPU', 'rocm', 'ABS', 0",
+        ),
+        Some(_) => (", nid", ", 1"),
     }
 }
 

@@ -80,8 +80,8 @@ JOIN hsatop_event e ON e.id = c.event_id;
 
 CREATE VIEW memory_allocations AS
 SELECT m.id, m.guid, category, m.nid, m.pid, tid, start, "end", "end" - start AS duration, m.type, level,
-    a.name AS agent_name, @agent(a, agent), address, size, queue_id, q.name AS queue_name, stream_id,
-    'Default Stream' AS stream_name, stack_id, parent_stack_id, correlation_id AS corr_id
+    a.name AS agent_name, @agent(a, agent), address, nullif(size, 0) AS size, queue_id,
+    q.name AS queue_name, stream_id, 'Default Stream' AS stream_name, stack_id, parent_stack_id, correlation_id AS corr_id
 FROM rocpd_memory_allocate m
 JOIN hsatop_event e ON e.id = m.event_id
 LEFT JOIN rocpd_info_agent a ON a.id = m.agent_id
