@@ -1,4 +1,6 @@
-// Allocates and waits inside a function whose unwind rule is an expression that never ends.
+// Allocates and waits inside functions that are hard to unwind.
+#include <sys/syscall.h>
+
 #include "hsa_app.h"
 
 // The rule for its frame is one operation, which jumps to itself.
@@ -27,9 +29,20 @@ static void wait_for_input(void) {
 
 static void wait_inside(void) { trap_for_unwinders(wait_for_input); }
 
+// Its frame has no fixed size, so only its frame pointer leads to its caller.
+__attribute__((noinline)) static void wait_in_variable_frame(void) {
+    struct pollfd inputs[option("inputs", 1)];
+    inputs[0] = (struct pollfd){0, POLLIN, 0};
+    print_results("waiting");
+    // Not libc's function, which might save the frame pointer where the tables would find it.
+    long outcome = SYS_poll;
+    __asm__ volatile("syscall" : "+a"(outcome) : "D"(inputs), "S"(1), "d"(-1) : "rcx", "r11", "memory");
+}
+
 int main(int argc, char **argv) {
     static const struct step steps[] = {
         {"allocate", allocate}, {"allocate_inside", allocate_inside}, {"wait_inside", wait_inside},
+        {"wait_in_variable_frame", wait_in_variable_frame},
     };
     start_runtime();
     run_steps(argc, argv, steps, LENGTH(steps));

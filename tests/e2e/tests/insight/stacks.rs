@@ -1,16 +1,16 @@
-//! Stacks of a process whose unwind tables are hostile.
+//! Stacks that are hard to unwind.
 
 use e2e::Recorder;
 
 use super::*;
 
-const TRAP: &str = "trap_for_unwinders (endless_unwind)";
+const TRAP: &str = "trap_for_unwinders (hard_stacks)";
 
 #[test]
 fn an_endless_unwind_rule_ends_an_allocations_stack_and_spares_the_next() {
     for rocm in Rocm::RECENT {
         let machine = one_gpu(rocm);
-        let mut app = machine.start("endless_unwind");
+        let mut app = machine.start("hard_stacks");
         let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
         app.step("allocate_inside");
         app.step("allocate");
@@ -28,7 +28,7 @@ fn an_endless_unwind_rule_ends_an_allocations_stack_and_spares_the_next() {
 fn an_endless_unwind_rule_ends_a_threads_stack_and_an_attach_takes_another_thread() {
     for rocm in Rocm::RECENT {
         let machine = one_gpu(rocm);
-        let mut app = machine.start("endless_unwind");
+        let mut app = machine.start("hard_stacks");
         app.send("wait_inside");
         app.json();
         watch(&machine, &[app.pid()]).process_until(app.pid(), "its stack", |process| {
@@ -37,5 +37,25 @@ fn an_endless_unwind_rule_ends_a_threads_stack_and_an_attach_takes_another_threa
         });
         Recorder::attach(&machine, &app, &[]).stop();
         app.finish().success();
+    }
+}
+
+#[test]
+fn frames_that_rest_on_a_guessed_frame_pointer_say_so() {
+    let machine = one_gpu(Rocm::V7);
+    let mut app = machine.start("hard_stacks");
+    app.send("wait_in_variable_frame");
+    app.json();
+    let stack = |process: &Value| {
+        let mut threads = items(&process["threads"]).iter();
+        let main = threads.find(|thread| thread["tid"] == app.pid());
+        main.map_or_else(Vec::new, |thread| items(&thread["stack"]).to_vec())
+    };
+    let mut hsatop = watch(&machine, &[app.pid()]);
+    let frames = stack(&hsatop.process_until(app.pid(), "its stack", |it| !stack(it).is_empty()));
+    assert_eq!(frames[0], "wait_in_variable_frame (hard_stacks)");
+    assert!(frames.len() > 2, "{frames:?}");
+    for frame in &frames[1..] {
+        assert_says(&frame.to_string(), &["(guessed)"]);
     }
 }

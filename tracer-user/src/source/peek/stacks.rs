@@ -99,11 +99,15 @@ fn unwind(unwinder: &mut Unwinder, request: &Request) -> Answer {
         } else {
             glimpse::of_sleeper(target, tid)
         };
-        let addresses = glimpse.map(|glimpse| walk(unwinder, target, &mappings, &glimpse));
-        let addresses = addresses.unwrap_or_default();
+        let walked = glimpse.map(|glimpse| walk(unwinder, target, &mappings, &glimpse));
+        let (addresses, certain) = walked.unwrap_or_default();
+        let (known, guessed) = addresses.split_at(certain);
+        let mut frames = unwinder.describe(target, known).to_vec();
+        let guessed = unwinder.describe(target, guessed);
+        frames.extend(guessed.iter().map(|frame| format!("{frame} (guessed)")));
         let is_inside = addresses.iter().any(is_runtime);
         let stack = Stack {
-            frames: unwinder.describe(target, &addresses),
+            frames: frames.into(),
             // Every thread has two frames below its own code, so fewer is a stack cut short.
             in_runtime: (is_inside || addresses.len() > 2).then_some(is_inside),
         };
@@ -114,12 +118,13 @@ fn unwind(unwinder: &mut Unwinder, request: &Request) -> Answer {
 
 /// The kernel does not tell a sleeping thread's frame pointer, and some frames need it. It points
 /// just below a return address, so the nearest of those that takes the walk further is used.
+/// Also gives how many of the frames rest on no guess.
 fn walk(
     unwinder: &mut Unwinder,
     target: &Target,
     mappings: &[Mapping],
     glimpse: &Glimpse,
-) -> Vec<u64> {
+) -> (Vec<u64>, usize) {
     let Glimpse { registers, stack } = glimpse;
     let plain = unwinder.unwind(target, *registers, stack);
     let is_code =
@@ -136,9 +141,12 @@ fn walk(
         .take(MOST_GUESSES)
         .map(|(_, bp)| unwinder.unwind(target, Registers { bp, ..*registers }, stack));
     let is_better = |walk: &Vec<u64>| {
-        walk.len() > plain.len() + 1 && walk.iter().all(|&address| is_code(address))
+        walk.len() > plain.len() + 1
+            && walk.starts_with(&plain)
+            && walk.iter().all(|&address| is_code(address))
     };
-    walks.find(is_better).unwrap_or(plain)
+    let (better, certain) = (walks.find(is_better), plain.len());
+    (better.unwrap_or(plain), certain)
 }
 
 /// One process's stacks.
