@@ -3,9 +3,10 @@
 //! Only commands that describe or test the machine use it. Starting it creates driver state, so
 //! watching never does.
 
-#![expect(unsafe_code, reason = "calls into the HSA runtime")]
+#![expect(unsafe_code, reason = "calls into the HSA runtime and HIP")]
 
 mod dispatch;
+pub mod hip;
 
 use std::ffi::CStr;
 use std::path::PathBuf;
@@ -102,13 +103,22 @@ impl Hsa {
     }
 
     /// # Safety
-    /// The function takes at most eight integers or pointers, and these are valid for it.
+    /// As for [`call`].
     unsafe fn call(self, name: &str, arguments: &[u64]) -> Result<u64> {
-        type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
-        let [a, b, c, d, e, f, g, h] = std::array::from_fn(|n| *arguments.get(n).unwrap_or(&0));
-        // SAFETY: on x86-64 each such argument has a word to itself, and spare ones are ignored.
-        Ok(unsafe { self.0.get::<Function>(name.as_bytes())?(a, b, c, d, e, f, g, h) })
+        // SAFETY: passed on to the caller.
+        unsafe { call(self.0, name, arguments) }
     }
+}
+
+/// Arguments that are left out are zero.
+///
+/// # Safety
+/// The function takes at most ten integers or pointers, and these are valid for it.
+unsafe fn call(library: &Library, name: &str, arguments: &[u64]) -> Result<u64> {
+    type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64, u64, u64) -> u64;
+    let [a, b, c, d, e, f, g, h, i, j] = std::array::from_fn(|n| *arguments.get(n).unwrap_or(&0));
+    // SAFETY: on x86-64 each such argument has a word to itself, and spare ones are ignored.
+    Ok(unsafe { library.get::<Function>(name.as_bytes())?(a, b, c, d, e, f, g, h, i, j) })
 }
 
 fn address<T>(value: &mut T) -> u64 {

@@ -7,6 +7,7 @@
 use anyhow::{Context, Result};
 use object::elf::{self, Dyn64, FileHeader64, Ident, ProgramHeader64, SectionHeader64, Sym64};
 use object::{I64, LittleEndian as LE, Pod, U16, U32, U64, pod};
+use serde_json::json;
 
 pub const KERNEL: &str = "hsatop_self_test";
 
@@ -22,15 +23,17 @@ const MACHINES: &[(&str, u32)] = &[
     ("gfx1153", 0x58), ("gfx1200", 0x48), ("gfx1201", 0x4e),
 ];
 
+const SEGMENT_COUNT: usize = 3;
 const SEGMENTS: u64 = 0x40;
 const SYMBOLS: u64 = 0x100;
 const HASH: u64 = 0x180;
 const NAMES: u64 = 0x200;
 const DYNAMIC: u64 = 0x280;
 const DESCRIPTOR: u64 = 0x300;
-const CODE: u64 = 0x400;
+const NOTE: u64 = 0x340;
+const CODE: u64 = 0x600;
 /// Instructions are prefetched, so the one that matters is repeated this far.
-const SECTIONS: u64 = 0xc00;
+const SECTIONS: u64 = 0xe00;
 const END: u64 = 0x1000;
 
 /// The index of each section that another refers to.
@@ -49,16 +52,19 @@ pub fn for_processor(gfx: &str) -> Result<Vec<u8>> {
 
     let mut names = Names::default();
     let symbols = symbols(&mut names);
-    let sections = sections(&mut names);
+    let note = metadata_note(gfx)?;
+    let note_bytes = note.len() as u64;
+    let sections = sections(&mut names, note_bytes);
     let mut image = Image(vec![0; END as usize]);
     image.put(0, &[header(*machine, sections.len())]);
-    image.put(SEGMENTS, &segments());
+    image.put(SEGMENTS, &segments(note_bytes));
     image.put(SYMBOLS, &symbols);
     // One bucket, chaining symbol 1 to symbol 2.
     image.put(HASH, &[1_u32, 3, 1, 0, 2, 0]);
     image.put(NAMES, &names.0);
     image.put(DYNAMIC, &dynamic());
     image.put(DESCRIPTOR, &descriptor(is_gfx9));
+    image.put(NOTE, &note);
     image.put(CODE, &[s_endpgm; (SECTIONS - CODE) as usize / 4]);
     image.put(SECTIONS, &sections);
     Ok(image.0)
@@ -82,6 +88,40 @@ fn descriptor(is_gfx9: bool) -> [u32; 16] {
         words[14] = WAVEFRONT_SIZE_32;
     }
     words
+}
+
+/// HIP learns of a kernel from this, where the HSA runtime goes by the symbols.
+fn metadata_note(gfx: &str) -> Result<Vec<u8>> {
+    const OWNER: &[u8] = b"AMDGPU\0";
+    const NT_AMDGPU_METADATA: u32 = 32;
+    let metadata = rmp_serde::to_vec(&json!({
+        "amdhsa.version": [1, 1],
+        "amdhsa.target": format!("amdgcn-amd-amdhsa--{gfx}"),
+        "amdhsa.kernels": [{
+            ".name": KERNEL,
+            ".symbol": format!("{KERNEL}.kd"),
+            ".args": [],
+            ".kernarg_segment_size": 0,
+            ".kernarg_segment_align": 4,
+            ".group_segment_fixed_size": 0,
+            ".private_segment_fixed_size": 0,
+            ".wavefront_size": wave_size(gfx),
+            ".max_flat_workgroup_size": 1024,
+            ".sgpr_count": 1,
+            ".vgpr_count": 1,
+        }],
+    }))?;
+    let header = [
+        OWNER.len() as u32,
+        metadata.len() as u32,
+        NT_AMDGPU_METADATA,
+    ];
+    let mut note = pod::bytes_of_slice(&header).to_vec();
+    for part in [OWNER, &metadata] {
+        note.extend(part);
+        note.resize(note.len().next_multiple_of(4), 0);
+    }
+    Ok(note)
 }
 
 struct Image(Vec<u8>);
@@ -131,14 +171,14 @@ fn header(machine: u32, sections: usize) -> FileHeader64<LE> {
         e_flags: U32::new(LE, machine),
         e_ehsize: U16::new(LE, size_of::<FileHeader64<LE>>() as u16),
         e_phentsize: U16::new(LE, size_of::<ProgramHeader64<LE>>() as u16),
-        e_phnum: U16::new(LE, segments().len() as u16),
+        e_phnum: U16::new(LE, SEGMENT_COUNT as u16),
         e_shentsize: U16::new(LE, size_of::<SectionHeader64<LE>>() as u16),
         e_shnum: U16::new(LE, sections as u16),
         e_shstrndx: U16::new(LE, NAMES_SECTION),
     }
 }
 
-fn segments() -> [ProgramHeader64<LE>; 2] {
+fn segments(note_bytes: u64) -> [ProgramHeader64<LE>; SEGMENT_COUNT] {
     let segment = |kind, start, end: u64| ProgramHeader64 {
         p_type: U32::new(LE, kind),
         p_flags: U32::new(LE, elf::PF_R | elf::PF_X),
@@ -147,11 +187,12 @@ fn segments() -> [ProgramHeader64<LE>; 2] {
         p_paddr: U64::new(LE, start),
         p_filesz: U64::new(LE, end - start),
         p_memsz: U64::new(LE, end - start),
-        p_align: U64::new(LE, if kind == elf::PT_LOAD { END } else { 8 }),
+        p_align: U64::new(LE, if kind == elf::PT_LOAD { END } else { 4 }),
     };
     [
         segment(elf::PT_LOAD, 0, SECTIONS),
         segment(elf::PT_DYNAMIC, DYNAMIC, DESCRIPTOR),
+        segment(elf::PT_NOTE, NOTE, NOTE + note_bytes),
     ]
 }
 
@@ -191,7 +232,7 @@ fn dynamic() -> [Dyn64<LE>; 5] {
     })
 }
 
-fn sections(names: &mut Names) -> [SectionHeader64<LE>; 6] {
+fn sections(names: &mut Names, note_bytes: u64) -> [SectionHeader64<LE>; 7] {
     const SYMBOL_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
     let code = elf::SHF_ALLOC | elf::SHF_EXECINSTR;
     [
@@ -213,6 +254,7 @@ fn sections(names: &mut Names) -> [SectionHeader64<LE>; 6] {
             3 * SYMBOL_BYTES,
         ),
         (".symtab", elf::SHT_SYMTAB, 0, SYMBOLS, 3 * SYMBOL_BYTES),
+        (".note", elf::SHT_NOTE, elf::SHF_ALLOC, NOTE, note_bytes),
     ]
     .map(|(name, kind, flags, offset, bytes)| {
         let has_symbols = u16::from(matches!(kind, elf::SHT_DYNSYM | elf::SHT_SYMTAB));
@@ -225,7 +267,7 @@ fn sections(names: &mut Names) -> [SectionHeader64<LE>; 6] {
             sh_size: U64::new(LE, bytes),
             sh_link: U32::new(LE, (has_symbols * NAMES_SECTION).into()),
             sh_info: U32::new(LE, has_symbols.into()),
-            sh_addralign: U64::new(LE, 64),
+            sh_addralign: U64::new(LE, if kind == elf::SHT_NOTE { 4 } else { 64 }),
             sh_entsize: U64::new(LE, u64::from(has_symbols) * SYMBOL_BYTES),
         }
     })

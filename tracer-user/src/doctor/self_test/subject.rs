@@ -1,4 +1,4 @@
-//! The workload, as the self-test drives it.
+//! A workload, as the self-test drives it.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -7,23 +7,30 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::workload::{SUBCOMMAND, Signalled};
+use super::workload::{Program, SUBCOMMAND};
 use crate::event::Pid;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+/// HIP compiles its own kernels when it starts.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Subject {
     child: Child,
     lines: Receiver<String>,
-    pub gfx: String,
+    /// The first thing that it said.
+    pub greeting: String,
 }
 
 impl Subject {
-    pub fn start() -> Result<Self> {
+    pub fn start(program: &Program) -> Result<Self> {
         let mut child = Command::new(std::env::current_exe()?)
             .arg(SUBCOMMAND)
+            // HIP is to take the GPU that the HSA workload had, which these would not have chosen.
+            .env_remove("HIP_VISIBLE_DEVICES")
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .env_remove("GPU_DEVICE_ORDINAL")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -39,9 +46,9 @@ impl Subject {
         let mut subject = Self {
             child,
             lines,
-            gfx: String::new(),
+            greeting: String::new(),
         };
-        subject.gfx = subject.answer(|| {})?;
+        subject.greeting = subject.ask(program, || {})?;
         Ok(subject)
     }
 
@@ -49,9 +56,14 @@ impl Subject {
         self.child.id()
     }
 
-    /// `meanwhile` is called again and again until the batch has run.
-    pub fn run_batch(&mut self, meanwhile: impl FnMut()) -> Result<Vec<Signalled>> {
-        writeln!(self.child.stdin.as_mut().context("no pipe")?).context("the workload has died")?;
+    /// Calls `meanwhile` again and again until the answer comes.
+    pub fn ask<T: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        meanwhile: impl FnMut(),
+    ) -> Result<T> {
+        let input = self.child.stdin.as_mut().context("no pipe")?;
+        writeln!(input, "{}", serde_json::to_string(request)?).context("the workload has died")?;
         self.answer(meanwhile)
     }
 

@@ -1,24 +1,18 @@
-//! The self-test's HSA program, which runs as a process of its own.
+//! The program that uses the HSA runtime alone.
 //!
-//! It prints its GPU's name once its queue exists. For each line that it then reads, it runs one
-//! batch and prints the runtime's times for it.
-
-use std::io::{self, Write};
+//! It greets with its GPU's name, and answers any request with the runtime's times for one batch.
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tracer_common::hsa::attribute::{agent, pool};
 
-use super::code_object::{self, KERNEL};
+use super::{GROUP_SIZE, GROUPS, serve};
+use crate::doctor::self_test::code_object::{self, KERNEL};
 use crate::runtime::{Agent, Hsa, Pool, Queue};
 use crate::source::process;
 
-pub const SUBCOMMAND: &str = "self-test-workload";
-
 /// A batch has this many dispatches with a signal, each behind one that has none.
 pub const PAIRS: u64 = 32;
-pub const GROUPS: u32 = 8;
-pub const GROUP_SIZE: u16 = 256;
 
 /// A dispatch that had a signal, with the runtime's times for it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -35,12 +29,7 @@ pub fn run() -> Result<()> {
     let gfx = hsa.agent_text(gpu, agent::NAME)?;
     let code_object = code_object::for_processor(&gfx)?.leak();
     let queue = hsa.queue(gpu, 256, arguments_pool(hsa, &agents)?, code_object, KERNEL)?;
-    say(&gfx)?;
-    for request in io::stdin().lines() {
-        request?;
-        say(&run_batch(hsa, &queue)?)?;
-    }
-    Ok(())
+    serve(&gfx, |()| run_batch(hsa, &queue))
 }
 
 fn first_gpu(hsa: Hsa, agents: &[Agent]) -> Result<Agent> {
@@ -70,12 +59,4 @@ fn run_batch(hsa: Hsa, queue: &Queue) -> Result<Vec<Signalled>> {
         })
     };
     (0..PAIRS).map(pair).collect()
-}
-
-fn say(message: &impl Serialize) -> Result<()> {
-    Ok(writeln!(
-        io::stdout(),
-        "{}",
-        serde_json::to_string(message)?
-    )?)
 }
