@@ -43,7 +43,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let deb = dist::formats::deb(sh, &binary, &sh.create_dir("target/service")?)?;
     let program = test::program(sh, "service")?;
     // Building the workload would take long in the guest.
-    cmd!(sh, "cargo run --locked --bin rig -- run true @hsa_basic").run()?;
+    cmd!(sh, "cargo build --locked --package rig").run()?;
+    let build = ["target/debug/rig", "run", "true", "@hsa_basic"];
+    setup::as_root(sh, "env")?.args(build).run()?;
     // The service has a /tmp of its own, so the simulated driver's files go elsewhere.
     let environment = format!(
         "TMPDIR=/srv HSATOP_BIN=/usr/bin/hsatop HSATOP_DEB='{}'",

@@ -120,7 +120,8 @@ fn assert_recorded(file: &str, jobs: &[Process]) -> e2e::Value {
 fn the_service_watches_records_rotates_stops_and_is_removed() {
     let deb = env::var("HSATOP_DEB").expect("this is the guest of `cargo xtask service`");
     let _journal = Journal;
-    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    // The root of 7.2.4 has neither the guest's /home nor its /srv.
+    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
     let sysfs = machine.root().join("sys");
     let settings = format!(
         "HSATOP_SYSFS_ROOT={}\nHSATOP_OPTIONS=--title node7\n",

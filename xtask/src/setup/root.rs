@@ -19,7 +19,9 @@ pub fn create(sh: &Shell, directory: &Path, packages: &[String]) -> Result<()> {
     let settings = settings
         .lines()
         .filter(|line| !line.contains("::IndexTargets"));
-    as_root(sh, "mmdebstrap")?
+    // It mounts /dev and more in the root. If it is killed, they must not be removed with that.
+    as_root(sh, "unshare")?
+        .args(["--mount", "mmdebstrap"])
         .args(["--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io"])
         .args(settings.map(|setting| format!("--aptopt={setting}")))
         .arg(format!("--include={}", packages.join(",")))
