@@ -34,6 +34,8 @@ enum Task {
     Lint,
     /// Lint, then run every test; needs root or sudo
     Test(test::Args),
+    /// Test hsatop on llama.cpp and OpenMP offload, which take 7 GB; needs root or sudo
+    LargePrograms,
     /// Attach 1,000 times to a busy workload, and kill hsatop 200 times
     Soak(soak::Args),
     /// Watch, attach and record on Linux 6.1, in qemu; needs root or sudo
@@ -62,6 +64,7 @@ fn main() -> Result<()> {
         Task::Bench(args) => rig::bench(&sh, &args),
         Task::Lint => setup::for_build(&sh).and_then(|()| test::lint(&sh)),
         Task::Test(args) => test::run(&sh, &args),
+        Task::LargePrograms => test::large_programs(&sh),
         Task::Soak(args) => soak::run(&sh, &args),
         Task::OldKernel(args) => old_kernel::run(&sh, &args),
         Task::Dist(args) => dist::run(&sh, &args),

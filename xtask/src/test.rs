@@ -22,6 +22,14 @@ pub fn run(sh: &Shell, Args { filter }: &Args) -> Result<()> {
     Ok(cmd!(sh, "cargo test --locked --no-fail-fast {filter...}").run()?)
 }
 
+/// The tests on those real programs that are too large for CI.
+pub fn large_programs(sh: &Shell) -> Result<()> {
+    setup::for_workloads(sh)?;
+    setup::large_programs(sh)?;
+    cmd!(sh, "cargo build --locked --package hsatop").run()?;
+    end_to_end(sh, &["programs"], &["--ignored"])
+}
+
 /// Runs these files of `tests/e2e/tests`, with these options of the test harness.
 pub fn end_to_end(sh: &Shell, files: &[&str], options: &[&str]) -> Result<()> {
     let files = files.iter().flat_map(|file| ["--test", file]);
@@ -55,6 +63,9 @@ pub fn lint(sh: &Shell) -> Result<()> {
     )
     .env("RUSTC_BOOTSTRAP", "1")
     .run()?;
+    let ruff = setup::conda_install(sh, "ruff", &["ruff=0.16"])?;
+    cmd!(sh, "{ruff}/bin/ruff format --no-cache --check").run()?;
+    cmd!(sh, "{ruff}/bin/ruff check --no-cache").run()?;
     let tools = setup::conda_install(sh, "cargo-deny", &["cargo-deny=0.19"])?;
     Ok(cmd!(
         sh,

@@ -24,6 +24,8 @@ pub fn create(sh: &Shell, directory: &Path, packages: &[String]) -> Result<()> {
         .args(["--mount", "mmdebstrap"])
         .args(["--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io"])
         .args(settings.map(|setting| format!("--aptopt={setting}")))
+        // The tests need its umount to enter a root.
+        .arg("--include=mount")
         .arg(format!("--include={}", packages.join(",")))
         .arg("sid")
         .arg(directory)

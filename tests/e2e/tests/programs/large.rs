@@ -1,0 +1,120 @@
+//! The programs that are too large for CI. They run in a root of Debian sid, whose own ROCr and HIP
+//! are 6.4.3.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use e2e::{Launch, Machine, Process, Rocm, repository, wait_until};
+
+use crate::{RINGS_ON_GPU, checks, python};
+
+/// Debian builds llama.cpp for no later Instinct GPU.
+const GFX: &str = "gfx90a";
+const NO_GRAPHS: (&str, &str) = ("GGML_CUDA_DISABLE_GRAPHS", "1");
+/// Has HIP say when it loads code or builds a graph.
+const LOG_CODE_AND_GRAPHS: [(&str, &str); 2] = [("AMD_LOG_LEVEL", "3"), ("AMD_LOG_MASK", "16384")];
+
+fn root() -> PathBuf {
+    let root = repository().join(".cache/large-programs").canonicalize();
+    root.expect("run `cargo xtask large-programs`")
+}
+
+/// With ROCr 7.2.4, which the machine's commands find first.
+fn machine(gpus: usize) -> Machine {
+    Machine::new(Rocm::V7, &vec![GFX; gpus])
+}
+
+fn machine_with_the_roots_own_rocr(gpus: usize) -> Machine {
+    let machine = machine(gpus);
+    let own = root().join("usr/lib/x86_64-linux-gnu/libhsa-runtime64.so.1");
+    fs::copy(own, machine.runtime()).unwrap();
+    machine
+}
+
+fn command(machine: &Machine, program: &str) -> Command {
+    let mut command = machine.command(program);
+    command.in_root(Some(&root()));
+    command
+}
+
+/// Generates tokens until it is dropped.
+fn start_llama(machine: &Machine, settings: &[(&str, &str)]) -> Process {
+    let model = machine.file("model.gguf");
+    let mut writer = python(machine, "made_up_model.py");
+    writer.arg(&model).in_root(Some(&root())).run().success();
+    let mut llama = command(machine, "/usr/bin/llama-bench");
+    llama
+        .args(["--model", &model, "--n-gpu-layers", "99", "--threads", "1"])
+        .args(["--n-prompt", "0", "--n-gen", "0", "-pg", "32,64"])
+        .args(["--repetitions", "1000000", "--progress"])
+        .envs(LOG_CODE_AND_GRAPHS)
+        .envs(settings.iter().copied());
+    let mut llama = llama.start();
+    llama.wait_for_stderr("run 2/");
+    llama
+}
+
+fn check_llama(machine: &Machine, settings: &[(&str, &str)]) {
+    let mut llama = start_llama(machine, settings);
+    checks::busy_job(machine, &llama, "rms_norm");
+    let earlier = machine.kernel_count(llama.pid());
+    wait_until("it to run on", || {
+        machine.kernel_count(llama.pid()) > earlier
+    });
+    assert!(llama.is_running());
+    let has_graphs = llama.stderr().contains("[hipGraph] Add KernelNode");
+    assert_eq!(has_graphs, !settings.contains(&NO_GRAPHS));
+    let kernels = machine.kernels(llama.pid());
+    for gpu in 0..machine.gpus.len() {
+        assert!(kernels.iter().any(|it| it.gpu == gpu), "GPU {gpu} is idle");
+    }
+}
+
+#[test]
+#[ignore = "`cargo xtask large-programs` runs it"]
+fn llama_cpp_is_watched_and_timed_on_one_and_two_gpus_with_and_without_graphs() {
+    for gpus in [1, 2] {
+        for settings in [&[][..], &[NO_GRAPHS]] {
+            println!("{gpus} GPUs, {settings:?}");
+            check_llama(&machine(gpus), settings);
+        }
+    }
+}
+
+#[test]
+#[ignore = "`cargo xtask large-programs` runs it"]
+fn llama_cpp_is_timed_with_its_rings_in_gpu_memory() {
+    for gpus in [1, 2] {
+        for settings in [&[RINGS_ON_GPU][..], &[RINGS_ON_GPU, NO_GRAPHS]] {
+            println!("{gpus} GPUs, {settings:?}");
+            check_llama(&machine(gpus), settings);
+        }
+    }
+}
+
+#[test]
+#[ignore = "`cargo xtask large-programs` runs it"]
+fn llama_cpp_is_timed_on_the_rocr_that_debian_gives_it() {
+    check_llama(&machine_with_the_roots_own_rocr(2), &[]);
+}
+
+#[test]
+#[ignore = "`cargo xtask large-programs` runs it"]
+fn openmp_offload_is_watched_and_timed() {
+    for machine in [machine(1), machine_with_the_roots_own_rocr(1)] {
+        let program = machine.file("openmp_job");
+        let mut clang = command(&machine, "/usr/bin/clang-19");
+        clang
+            .args(["-O2", "-Wall", "-fopenmp", "-nogpulib", "-o", &program])
+            .arg("-L/usr/lib/llvm-22/lib")
+            .arg(format!("--offload-arch={GFX}"))
+            .arg(repository().join("tests/workloads/openmp_job.c"))
+            .arg("-lomptarget.devicertl");
+        clang.run().success();
+        let mut job = command(&machine, &program);
+        // It would otherwise fall back to the CPU in silence.
+        let job = job.env("OMP_TARGET_OFFLOAD", "mandatory").ready();
+        checks::stepped_job(&machine, job, "_train_");
+    }
+}
