@@ -1,8 +1,9 @@
 //! The short-lived subprocess that injects. Its output is the outcome, as JSON.
 
 use std::io;
-use std::thread::sleep;
-use std::time::Duration;
+
+use procfs::ProcError;
+use procfs::process::{Stat, StatFlags};
 
 use super::hijack::Hijacker;
 use super::mailbox::Post;
@@ -13,8 +14,6 @@ use crate::embedded::INJECT_LIB;
 use crate::target::{Memory, Target};
 
 pub const SUBCOMMAND: &str = "inject-helper";
-
-const ENDING_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,22 +26,46 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     // The default action ends this process wherever it is blocked, even if hsatop is gone.
     nix::unistd::alarm::set(DEADLINE.as_secs() as u32);
-    let outcome = Target::open(args.pid)
-        .map_err(Refusal::from)
+    let outcome = open(args.pid)
         .and_then(|target| lock_and_inject(&target, args).map_err(|it| explained(&target, it)));
     Ok(serde_json::to_writer(io::stdout(), &outcome)?)
 }
 
-/// The files of a process that is ending fail in many ways, a moment before it has ended.
+/// A process that is being reaped fails either step of that, with ESRCH, ENOENT or EINVAL.
+fn open(pid: u32) -> Result<Target, Refusal> {
+    Target::open(pid).map_err(|error| {
+        let stat = procfs::process::Process::new(pid as i32).and_then(|it| it.stat());
+        match stat {
+            Ok(stat) if !is_dying(&stat) => error.into(),
+            Ok(_) | Err(ProcError::NotFound(_) | ProcError::Incomplete(_)) => Refusal::Gone,
+            Err(_) => error.into(),
+        }
+    })
+}
+
+/// The files of a process that is ending fail in many ways, and its end can take long.
 fn explained(target: &Target, refusal: Refusal) -> Refusal {
-    if matches!(refusal, Refusal::Failed(_) | Refusal::NotPermitted) {
-        sleep(ENDING_TIME);
-    }
-    if target.is_alive() {
-        refusal
-    } else {
+    if has_ended_or_is_ending(target) {
         Refusal::Gone
+    } else {
+        refusal
     }
+}
+
+pub fn has_ended_or_is_ending(target: &Target) -> bool {
+    let threads = target.threads().unwrap_or_default();
+    let stats: Vec<_> = threads
+        .iter()
+        .filter_map(|&tid| target.thread_stat(tid))
+        .collect();
+    // With no thread to be read, it may also be hidden from us.
+    !stats.is_empty() && stats.iter().all(is_dying) || !target.is_alive()
+}
+
+/// An exit sends every other thread SIGKILL before it takes anything away.
+fn is_dying(thread: &Stat) -> bool {
+    let flags = StatFlags::PF_EXITING | StatFlags::PF_SIGNALED;
+    thread.flags & flags.bits() != 0 || thread.signal & 1 << (libc::SIGKILL - 1) != 0
 }
 
 fn lock_and_inject(target: &Target, args: &Args) -> Result<Loaded, Refusal> {

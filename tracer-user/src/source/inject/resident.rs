@@ -12,6 +12,15 @@ use crate::target::Target;
 
 /// The memfd that the library shares.
 pub fn memory(target: &Target) -> Result<File> {
+    find_or_load(target).map_err(
+        |error| match loader::helper::has_ended_or_is_ending(target) {
+            true => loader::Refusal::Gone.into(),
+            false => error,
+        },
+    )
+}
+
+fn find_or_load(target: &Target) -> Result<File> {
     let Some(memory) = find(target)? else {
         return load(target);
     };
