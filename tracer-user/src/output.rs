@@ -1,15 +1,18 @@
 //! Creates files on behalf of the user, also when hsatop is root and the directory is shared.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::privileges::invoking_ids;
 
-/// A new, empty file, or else a character device such as `/dev/null`.
+const FILE_MODE: u32 = 0o600;
+const DIRECTORY_MODE: u32 = 0o700;
+
+/// A new, empty file that only its owner can read, or else a character device such as `/dev/null`.
 ///
 /// An existing file is replaced by name and never written through, so a link planted at `path`
 /// cannot direct the data elsewhere.
@@ -26,8 +29,14 @@ pub fn create_file(path: &Path, overwrite: bool) -> Result<File> {
         return Ok(device);
     }
     make_room(path, overwrite)?;
-    let file = File::create_new(path).with_context(failure)?;
-    give_to_invoking_user(&file);
+    let mut options = File::options();
+    options
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(FILE_MODE);
+    let file = options.open(path).with_context(failure)?;
+    give_to_invoking_user(&file, FILE_MODE);
     Ok(file)
 }
 
@@ -53,10 +62,11 @@ pub fn make_room(path: &Path, overwrite: bool) -> Result<()> {
 
 /// Makes sure that `path` is a directory.
 pub fn create_directory(path: &Path) -> Result<()> {
-    match fs::create_dir(path) {
+    match DirBuilder::new().mode(DIRECTORY_MODE).create(path) {
         Ok(()) => {
             let flags = libc::O_NOFOLLOW | libc::O_DIRECTORY;
-            give_to_invoking_user(&File::options().read(true).custom_flags(flags).open(path)?);
+            let directory = File::options().read(true).custom_flags(flags).open(path)?;
+            give_to_invoking_user(&directory, DIRECTORY_MODE);
         }
         Err(_) if path.is_dir() => {}
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -70,7 +80,9 @@ pub fn create_directory(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn give_to_invoking_user(file: &File) {
+fn give_to_invoking_user(file: &File, mode: u32) {
+    // The umask may have taken away even the owner's rights.
+    let _ = file.set_permissions(Permissions::from_mode(mode));
     if let Some((uid, gid)) = invoking_ids() {
         // Some file systems have no owners, or deny this to root. The data matters more.
         let _ = fchown(file, Some(uid.as_raw()), Some(gid.as_raw()));

@@ -492,3 +492,108 @@ fn an_export_warns_of_counters_whose_doubts_it_cannot_mark() {
         "{said}"
     );
 }
+
+#[test]
+fn a_secret_in_an_older_recording_is_masked_wherever_it_is_read() {
+    let mut node = Node::new("node", SECOND_NS);
+    let identity = Identity {
+        command: ["serve", "--api-key", "hunter2", "--max-tokens=7"]
+            .map(String::from)
+            .into(),
+        ..Identity::default()
+    };
+    node.add(0, Kind::ProcessStart(ProcessStart { identity }.into()));
+    node.run(1, &[("step", MS)], 0);
+    for (command, options) in [
+        ("report", &["--json"][..]),
+        ("dump", &["--json"]),
+        ("export", &["--format", "jsonl", "-o", "-"]),
+        ("export", &["--format", "rocprofv3-json", "-o", "-"]),
+    ] {
+        let printed = String::from_utf8(hsatop(command, &[&node], options).stdout).unwrap();
+        assert!(
+            printed.contains("--max-tokens=7") && !printed.contains("hunter2"),
+            "{printed}"
+        );
+    }
+}
+
+/// The report on processes that end in turn, each as `(exit, has_faulted)`, after a GPU's reset.
+fn report_on_endings(endings: &[(Exit, bool)], max_bytes: Option<u64>) -> Value {
+    let mut events = Stream::opening();
+    let reset = json!({"type": "driver", "time_ns": START_NS + MS, "gpu": 0, "event": "reset"});
+    events.push(serde_json::from_value(reset).expect("it is an event"));
+    for (number, &(exit, has_faulted)) in (1..).zip(endings) {
+        let time_ns = START_NS + u64::from(number) * SECOND_NS;
+        let noise =
+            |word: u64| format!("{:x}", (time_ns + word).wrapping_mul(time_ns).swap_bytes());
+        let identity = Identity {
+            command: (0..20).map(noise).collect(),
+            ..Identity::default()
+        };
+        let start = Kind::ProcessStart(ProcessStart { identity }.into());
+        let fault = has_faulted.then(|| Kind::Fault(Box::default()));
+        let exit = Kind::ProcessExit(ProcessExit { status: Some(exit) });
+        let kinds = [start].into_iter().chain(fault).chain([exit]);
+        events.extend(kinds.map(|kind| Event::of_process(time_ns, 100_000 + number, kind)));
+    }
+    let end_ns = START_NS + (endings.len() as u64 + 9) * SECOND_NS;
+    events.push(Event::of_machine(end_ns, Kind::Tick(Tick::default())));
+    let directory = tempfile::tempdir().expect("there is room");
+    let path = directory.path().join("run");
+    let options = Options {
+        max_bytes,
+        overwrite: false,
+    };
+    let mut recorder = Recorder::create(&path, options).expect("the directory is ours");
+    recorder
+        .write(&events)
+        .and_then(|()| recorder.finish())
+        .expect("there is room");
+    let mut report = Command::new(env!("CARGO_BIN_EXE_hsatop"));
+    let output = report.args(["report", "--json"]).arg(path).output();
+    serde_json::from_slice(&output.expect("it is built").stdout).expect("it is JSON")
+}
+
+#[test]
+fn no_cap_keeps_a_success_in_place_of_a_failure() {
+    let (well, badly) = ((Exit::Code(0), false), (Exit::Code(1), false));
+    for max_bytes in [None, Some(32_000), Some(100_000)] {
+        // A program can survive its fault, and exit with status 0.
+        let mut endings = vec![well; 1300];
+        (endings[300], endings[310]) = (badly, (Exit::Code(0), true));
+        let report = report_on_endings(&endings, max_bytes);
+        let outcomes = each(&report["verdict"]["processes"], "outcome");
+        assert_eq!(
+            [&outcomes[0], &outcomes[1]],
+            ["failed", "faulted"],
+            "{max_bytes:?}"
+        );
+        let forgotten = report["losses"]["ended_processes"].as_u64().unwrap();
+        let kept = outcomes
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|it| *it != "running");
+        assert_eq!(kept.count() as u64 + forgotten, 1300);
+        let text = report["verdict"]["text"].as_str().unwrap();
+        assert!(text.starts_with("GPU 0 was reset"), "{text}");
+        assert!(
+            text.contains("of those, none is known to have failed"),
+            "{text}"
+        );
+
+        let mut endings = vec![badly; 1300];
+        endings[10] = (Exit::Signal(6), true);
+        let report = report_on_endings(&endings, max_bytes);
+        let pids = each(&report["verdict"]["processes"], "pid");
+        assert_eq!(pids[0], 100_001);
+        assert!(pids.as_array().unwrap().contains(&json!(100_011)));
+        let failed = &report["losses"]["failed_processes"];
+        let text = report["verdict"]["text"].as_str().unwrap();
+        assert!(
+            text.contains(&format!("of those, {failed} had failed")),
+            "{text}"
+        );
+    }
+}

@@ -217,3 +217,21 @@ fn idle_and_malformed_requests_hold_up_neither_tracing_nor_a_scrape() {
     });
     hsatop.interrupt().success();
 }
+
+#[test]
+fn an_alarm_about_a_stall_ends_with_its_process() {
+    for rocm in Rocm::RECENT {
+        let machine = Machine::new(rocm, &["gfx90a"]);
+        let (mut app, other) = (machine.start("hsa_basic"), machine.start("hsa_basic"));
+        app.step("hang wait=0");
+        let pids = format!("{},{}", app.pid(), other.pid());
+        let (_hsatop, address) = serve(&machine, &["--stall-after", "0.3", "-p", &pids]);
+        let is_stalled = |metrics: &str| metrics.contains(r#"kind="stalled""#);
+        wait_until("the alarm", || is_stalled(&get(&address, "/metrics")));
+        app.signal(libc::SIGKILL);
+        let metrics = wait_for("its end", || {
+            Some(get(&address, "/metrics")).filter(|it| it.contains("process_exit_signal"))
+        });
+        assert!(!is_stalled(&metrics), "{metrics}");
+    }
+}

@@ -15,6 +15,8 @@ pub struct ProcessStart {
 #[serde(default)]
 pub struct Identity {
     pub comm: String,
+    /// With its secrets masked.
+    #[serde(deserialize_with = "super::secrets::deserialize_command")]
     pub command: Vec<String>,
     pub user: Option<String>,
     pub uid: Option<u32>,

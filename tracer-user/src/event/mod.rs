@@ -8,9 +8,11 @@ mod call;
 mod code;
 mod counters;
 mod driver;
+mod gravity;
 mod lifecycle;
 mod observer;
 mod peek;
+mod secrets;
 mod thread_id;
 mod work;
 
@@ -19,7 +21,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    call::*, code::*, counters::*, driver::*, lifecycle::*, observer::*, peek::*, work::*,
+    call::*, code::*, counters::*, driver::*, gravity::*, lifecycle::*, observer::*, peek::*,
+    secrets::mask_secrets, work::*,
 };
 
 /// A process or thread id in hsatop's own pid namespace.

@@ -60,6 +60,9 @@ pub struct Notice {
 }
 
 impl Notice {
+    /// The topic for a process that did GPU work before the attach that was to cover all of it.
+    pub const MISSED_START: &str = "missed_start";
+
     pub fn new(topic: &str, text: impl Into<String>) -> Self {
         Self {
             topic: topic.to_owned(),
@@ -79,6 +82,9 @@ pub struct Loss {
 impl Loss {
     /// Dispatches whose record was dropped: the Snapshot's `lost`.
     pub const DISPATCHES: &str = "dispatches";
+    /// Those that a cap had no room for, and how many of them had failed.
+    pub const ENDED_PROCESSES: &str = "ended_processes";
+    pub const FAILED_PROCESSES: &str = "failed_processes";
 
     pub fn new(what: &str, count: u64) -> Self {
         Self {

@@ -27,11 +27,17 @@ use self::counters::DeviceSums;
 use self::gpu::GpuModel;
 use self::process::ProcessModel;
 use self::tally::{Losses, Notices};
-use crate::event::{Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Pid, Submit, Tick};
+use crate::clock::SECOND_NS;
+use crate::event::{
+    Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, Submit, Tick,
+    order_of_forgetting,
+};
 use crate::snapshot::Snapshot;
 
-/// Beyond these, the processes that ended first are forgotten, and counted as a loss.
+/// Beyond these, ended processes are forgotten, failures last, and counted as a loss.
 const MOST_ENDED_PROCESSES: usize = 1024;
+/// Events may follow a process's exit for this long, and would bring a forgotten one back to life.
+const LAST_EVENTS_NS: u64 = SECOND_NS;
 const MOST_GPUS: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -166,16 +172,28 @@ impl Model {
     }
 
     fn forget_old_processes(&mut self) {
-        let mut ends: Vec<u64> = self.processes.iter().filter_map(|p| p.ended_ns()).collect();
-        let Some(excess) = ends.len().checked_sub(MOST_ENDED_PROCESSES + 1) else {
+        let places = self.processes.iter().enumerate();
+        let mut ended: Vec<_> = places
+            .filter_map(|(place, process)| Some((process.ended_ns()?, place, process.gravity())))
+            .collect();
+        let Some(excess @ 1..) = ended.len().checked_sub(MOST_ENDED_PROCESSES) else {
             return;
         };
-        let horizon_ns = *ends.select_nth_unstable(excess).1;
-        let before = self.processes.len();
-        self.processes
-            .retain(|process| process.ended_ns().is_none_or(|end| end > horizon_ns));
-        let forgotten = before - self.processes.len();
-        self.losses.add("ended_processes", forgotten as u64);
+        ended.sort_unstable();
+        let gravities: Vec<_> = ended.iter().map(|&(.., gravity)| gravity).collect();
+        let mut is_kept = vec![true; self.processes.len()];
+        for chosen in order_of_forgetting(&gravities).into_iter().take(excess) {
+            let (ended_ns, place, gravity) = ended[chosen];
+            // Going on to graver ones would forget a failure in its stead.
+            if self.time_ns.saturating_sub(ended_ns) < LAST_EVENTS_NS {
+                break;
+            }
+            is_kept[place] = false;
+            self.losses.add(Loss::ENDED_PROCESSES, 1);
+            (self.losses).add(Loss::FAILED_PROCESSES, gravity.is_failure().into());
+        }
+        let mut is_kept = is_kept.into_iter();
+        self.processes.retain(|_| is_kept.next() == Some(true));
         self.places = self.processes.iter().map(|p| p.pid()).zip(0..).collect();
     }
 }

@@ -11,12 +11,24 @@ use super::rates::{Interval, Reading};
 use super::tally::{DriverEvents, HISTORY_LENGTH, Losses, Notices, add, keep_latest};
 use super::work::Work;
 use crate::clock::SECOND_NS;
-use crate::event::{Attach, CodeObject, GpuIndex, GpuUse, Identity, Kind, Loss, Pid};
+use crate::event::{
+    Attach, CodeObject, DriverEventKind, GpuIndex, GpuUse, Gravity, Identity, Kind, Loss, Notice,
+    Pid,
+};
 use crate::snapshot::{Moment, Process, Rates, TimedFault};
 
 /// How many single events of each kind are kept for the timeline and the logs.
 const MOST_RECENT: usize = 4096;
 const MOST_LISTED: usize = 4096;
+
+/// With any of these, a process's count of dispatches is a lower bound.
+const LOSSES_OF_DISPATCHES: [&str; 3] = [Loss::DISPATCHES, "unseen_packets", "corrupt_records"];
+const NOTICES_OF_UNSEEN_WORK: [&str; 4] = [
+    Notice::MISSED_START,
+    "detached",
+    "foreign_queue",
+    "too_many_queues",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct ProcessModel {
@@ -56,6 +68,12 @@ impl ProcessModel {
 
     pub fn ended_ns(&self) -> Option<u64> {
         self.reported.ended_ns
+    }
+
+    pub fn gravity(&self) -> Gravity {
+        let has_faulted =
+            !self.reported.faults.is_empty() || self.driver_events.has(DriverEventKind::VmFault);
+        Gravity::of(self.reported.exit, has_faulted)
     }
 
     /// Whether `identity` is of a later process with the same pid.
@@ -137,7 +155,12 @@ impl ProcessModel {
                     time_ns,
                     fault: *fault,
                 };
-                upsert(&mut reported.faults, fault.clone(), |known| *known == fault);
+                // The first are the cause, so a full list takes no more.
+                if reported.faults.len() == MOST_LISTED {
+                    self.losses.add("faults", 1);
+                } else if !reported.faults.contains(&fault) {
+                    reported.faults.push(fault);
+                }
             }
             Kind::CodeObject(object) => {
                 let base = object.load_base;
@@ -254,6 +277,14 @@ impl ProcessModel {
         amounts.flatten().reduce(u64::saturating_add)
     }
 
+    fn has_missed_dispatches(&self) -> bool {
+        let is_lost = |what: &&str| self.losses.of(what) > 0;
+        LOSSES_OF_DISPATCHES.iter().any(is_lost)
+            || NOTICES_OF_UNSEEN_WORK
+                .iter()
+                .any(|topic| self.notices.has(topic))
+    }
+
     pub fn snapshot(&self, now_ns: u64) -> Process {
         let dispatches = self.work.dispatches();
         let lost = self.losses.of(Loss::DISPATCHES);
@@ -269,6 +300,7 @@ impl ProcessModel {
             queues: self.queues.list(),
             packets: self.queues.packets,
             dispatches,
+            dispatches_is_lower_bound: dispatches.is_some() && self.has_missed_dispatches(),
             untimed: self.work.untimed(),
             lost: (dispatches.is_some() || lost > 0).then_some(lost),
             busy_ns: self.work.busy_ns(),

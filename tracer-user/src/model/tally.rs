@@ -40,6 +40,10 @@ impl Notices {
         }
     }
 
+    pub fn has(&self, topic: &str) -> bool {
+        self.0.iter().any(|notice| notice.topic == topic)
+    }
+
     /// The latest last.
     pub fn list(&self) -> Vec<Notice> {
         self.0.clone()
@@ -78,6 +82,10 @@ impl DriverEvents {
         });
         seen.count += 1;
         seen.last_ns = time_ns;
+    }
+
+    pub fn has(&self, kind: DriverEventKind) -> bool {
+        self.0.contains_key(&kind)
     }
 
     pub fn totals(&self) -> BTreeMap<DriverEventKind, Occurrences> {

@@ -192,7 +192,10 @@ fn forgotten_processes_are_counted() {
         let exit = Kind::ProcessExit(ProcessExit { status: None });
         model.fold(Event::of_process(pid.into(), pid, exit));
     }
-    model.fold(Event::of_machine(2000, Kind::Tick(Tick::default())));
+    model.fold(Event::of_machine(
+        2 * SECOND_NS,
+        Kind::Tick(Tick::default()),
+    ));
     let snapshot = model.snapshot();
     assert_eq!(
         (

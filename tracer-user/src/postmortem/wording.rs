@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use super::Folded;
 use super::allocations::{Neighbour, Relation};
 use super::verdict::{Basis, Ending, Failure, FaultStory, Outcome};
-use crate::event::{Exit, FaultKind, MemorySpace};
+use crate::event::{Exit, FaultKind, Loss, MemorySpace};
 use crate::store::Cause;
 use crate::text;
 
@@ -53,15 +53,43 @@ pub fn headline(files: &[Folded], first: Option<&Failure>, endings: &[Ending]) -
             .flat_map(|file| &file.snapshot.processes)
             .flat_map(|process| &process.findings);
         let alarm = findings
-            .filter(|finding| finding.kind.is_alarm())
+            .filter(|finding| finding.kind.is_grave())
             .min_by_key(|finding| finding.kind);
         sentences.extend(alarm.map(|alarm| alarm.text.clone()));
     }
+    sentences.extend(not_kept(files));
     let mut missing = files.iter().flat_map(|file| file.reader.missing());
     if missing.any(|missing| matches!(missing.cause, Cause::Cut | Cause::Damaged)) {
         sentences.push("Part of the recording is missing, so there may be more to it.".to_owned());
     }
     sentences.join(" ")
+}
+
+/// What the caps on a recording and on the model left out.
+fn not_kept(files: &[Folded]) -> Vec<String> {
+    let lost = |what| {
+        let counts = files
+            .iter()
+            .filter_map(|file| file.snapshot.losses.get(what));
+        counts.copied().fold(0, u64::saturating_add)
+    };
+    let mut sentences = Vec::new();
+    if let forgotten @ 1.. = lost(Loss::ENDED_PROCESSES) {
+        let failed = match lost(Loss::FAILED_PROCESSES) {
+            0 => "none is known to have failed".to_owned(),
+            failed => format!("{failed} had failed"),
+        };
+        sentences.push(format!(
+            "There was no room to keep {forgotten} more of the processes that ended; of those, {failed}."
+        ));
+    }
+    let mut missing = files.iter().flat_map(|file| file.reader.missing());
+    if missing.any(|missing| missing.cause == Cause::Trimmed) {
+        let kept = "The recording was trimmed: from before its newest part, only faults, resets \
+                    and how processes ended are known.";
+        sentences.push(kept.to_owned());
+    }
+    sentences
 }
 
 fn still_running(ends_early: bool) -> &'static str {

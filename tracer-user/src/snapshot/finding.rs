@@ -7,6 +7,15 @@ pub struct Finding {
     pub kind: FindingKind,
     /// One sentence with its evidence, naming only the culprit.
     pub text: String,
+    /// It held until a process ended, and no longer does. It stays to explain that end.
+    pub past: bool,
+}
+
+impl Finding {
+    /// Something is wrong now.
+    pub fn is_alarm(&self) -> bool {
+        self.kind.is_grave() && !self.past
+    }
 }
 
 /// The gravest first.
@@ -35,11 +44,15 @@ pub enum FindingKind {
 
 impl FindingKind {
     /// Something is wrong, rather than worth knowing.
-    pub fn is_alarm(self) -> bool {
+    pub fn is_grave(self) -> bool {
         self <= Self::TwoRuntimes
     }
 
     pub fn saying(self, text: String) -> Finding {
-        Finding { kind: self, text }
+        Finding {
+            kind: self,
+            text,
+            past: false,
+        }
     }
 }

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::event::{
     Agent, Barrier, Call, CodeObject, Coverage, Dispatch, DriverEventKind, Exit, Fault, GpuIndex,
-    GpuUse, Identity, MemoryCopy, Notice, Pid, QueueState, Runtime, Scratch, Submit, ThreadState,
-    Wait,
+    GpuUse, Gravity, Identity, MemoryCopy, Notice, Pid, QueueState, Runtime, Scratch, Submit,
+    ThreadState, Wait,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -47,6 +47,8 @@ pub struct Process {
     pub lost: Option<u64>,
     /// The union of the times in which one of its kernels ran.
     pub busy_ns: Option<u64>,
+    /// Some that were to be captured were not; a notice or a loss says why.
+    pub dispatches_is_lower_bound: bool,
     pub gpu_time: Option<GpuTime>,
     /// Estimated from the heads of the queues, over `sampled_ns`.
     pub sampled_busy_ns: Option<u64>,
@@ -84,6 +86,16 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn gravity(&self) -> Gravity {
+        let has_faulted =
+            !self.faults.is_empty() || self.driver_events.contains_key(&DriverEventKind::VmFault);
+        Gravity::of(self.exit, has_faulted)
+    }
+
+    pub fn has_alarm(&self) -> bool {
+        self.findings.iter().any(Finding::is_alarm)
+    }
+
     /// The application's queues, without the runtime's.
     pub fn own_queues(&self) -> impl Iterator<Item = &Queue> {
         self.queues.iter().filter(|queue| !queue.state.internal)

@@ -82,7 +82,7 @@ impl Playback {
 /// Earlier state, as if first seen at `start_ns`. What has an age keeps its time.
 fn restated(mut event: Event, start_ns: u64) -> Event {
     match &mut event.kind {
-        Kind::Memory(_) | Kind::Fault(_) | Kind::ProcessExit(_) => return event,
+        Kind::Memory(_) | Kind::Fault(_) | Kind::Driver(_) | Kind::ProcessExit(_) => return event,
         Kind::Coverage(coverage) => coverage.from_start = false,
         _ => {}
     }

@@ -9,7 +9,7 @@ use nix::unistd::{Uid, User};
 use procfs::process::Stat;
 
 use crate::clock::SECOND_NS;
-use crate::event::{Ancestor, Identity};
+use crate::event::{Ancestor, Identity, mask_secrets};
 use crate::target::Target;
 
 const MAX_ANCESTORS: usize = 32;
@@ -86,9 +86,14 @@ impl<'a> Environment<'a> {
 }
 
 fn command(cmdline: &str) -> Vec<String> {
-    // A process that rewrites its title pads it with zeros.
-    let kept = cmdline[..cmdline.floor_char_boundary(MAX_COMMAND_BYTES)].trim_end_matches('\0');
-    kept.split_terminator('\0').map(str::to_owned).collect()
+    let words = |text: &str, most_bytes| -> Vec<String> {
+        // A process that rewrites its title pads it with zeros.
+        let kept = text[..text.floor_char_boundary(most_bytes)].trim_end_matches('\0');
+        kept.split_terminator('\0').map(str::to_owned).collect()
+    };
+    // Masked before the last cut, which could take away what gives a secret away.
+    let masked = mask_secrets(&words(cmdline, 2 * MAX_COMMAND_BYTES));
+    words(&masked.join("\0"), MAX_COMMAND_BYTES)
 }
 
 /// Cached, as a lookup may go to a directory server.

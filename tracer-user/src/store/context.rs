@@ -1,24 +1,33 @@
 //! The events that still hold at some point of a stream: who is running, on what, with which memory.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::event::{Event, Exit, GpuIndex, Kind, MemoryOp, MemorySpace, Pid};
+use crate::event::{
+    DriverEventKind, Event, GpuIndex, Gravity, Kind, Loss, MemoryOp, MemorySpace, Pid,
+    order_of_forgetting,
+};
 
 const MAX_ALLOCATIONS: usize = 1 << 15;
 const MAX_ENDED_PROCESSES: usize = 256;
+const FORGOTTEN: [&str; 2] = [Loss::ENDED_PROCESSES, Loss::FAILED_PROCESSES];
 
-/// A later event replaces an earlier one with the same key. A context that has to be cut short
-/// keeps the variants that come first.
+/// A later event replaces an earlier one with the same key. Among entries of one [`Need`], the
+/// variants that come first get room first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Key {
     Host,
     Clocks,
     Gpu(GpuIndex),
-    Start,
+    /// How many ended processes there was no room for: all, or those that had failed.
+    Forgotten(&'static str),
     Exit,
     Fault,
+    /// The first reset of a GPU, or the first fault on it.
+    Driver(GpuIndex, DriverEventKind),
+    Start,
     Coverage,
     Attach,
     Runtime(u64, u64),
@@ -42,6 +51,15 @@ impl Key {
             Kind::ProcessStart(_) => (Self::Start, true),
             Kind::ProcessExit(_) => (Self::Exit, true),
             Kind::Fault(_) => (Self::Fault, true),
+            Kind::Driver(it)
+                if matches!(it.event, DriverEventKind::Reset | DriverEventKind::VmFault) =>
+            {
+                (Self::Driver(it.gpu, it.event), true)
+            }
+            Kind::Loss(it) => (
+                Self::Forgotten(FORGOTTEN.into_iter().find(|what| *what == it.what)?),
+                true,
+            ),
             Kind::Coverage(_) => (Self::Coverage, true),
             Kind::Attach(_) => (Self::Attach, true),
             Kind::Runtime(it) => (Self::Runtime(it.device, it.inode), true),
@@ -59,9 +77,27 @@ impl Key {
         })
     }
 
+    fn outlives_its_process(&self) -> bool {
+        use Key::*;
+        matches!(self, Start | Exit | Fault | Driver(..) | Coverage | Attach)
+    }
+
     fn is_allocation(&self) -> bool {
         matches!(self, Self::Allocation(..))
     }
+}
+
+/// The order in which entries get room in a context that has to be cut short.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Machine,
+    FirstFailure,
+    Fault,
+    Failure,
+    WhoFailed,
+    Live,
+    Ended(Reverse<Gravity>),
+    Allocation(Reverse<Option<(u64, u64)>>),
 }
 
 /// An event, after its position in the stream.
@@ -116,8 +152,12 @@ impl Context {
             .take_while(|_| !is_live)
             .find(|(pid, _)| Some(*pid) == event.pid)
         {
-            Some(_) if !matches!(key, Key::Fault | Key::Exit | Key::Attach) => return,
+            Some(_) if !key.outlives_its_process() => return,
             Some((_, scope)) => scope,
+            // The driver also speaks of processes that are not being recorded, and never end here.
+            None if !is_live && matches!(key, Key::Driver(..)) => {
+                self.scopes.entry(None).or_default()
+            }
             None => self.scopes.entry(event.pid).or_default(),
         };
         let (is_allocation, is_exit, before) = (key.is_allocation(), key == Key::Exit, scope.len());
@@ -130,6 +170,7 @@ impl Context {
                     first.kind = event.kind.clone();
                 }
             }
+            Some(_) if matches!(key, Key::Driver(..)) => {}
             // A new identity keeps the place of the old, ahead of the process's other events.
             Some((_, start)) if key == Key::Start => start.kind = event.kind.clone(),
             _ => drop(scope.insert(key, (position, event.clone()))),
@@ -150,13 +191,38 @@ impl Context {
             return;
         };
         self.allocations -= scope.keys().filter(|key| key.is_allocation()).count();
-        scope.retain(|key, _| *key <= Key::Attach);
+        scope.retain(|key, _| key.outlives_its_process());
         scope.shrink_to_fit();
         self.ended.push_back((pid, scope));
         if self.ended.len() > MAX_ENDED_PROCESSES {
-            let oldest_success = self.ended.iter().position(|(_, scope)| succeeded(scope));
-            self.ended.remove(oldest_success.unwrap_or(0));
+            let gravities: Vec<_> = self.ended.iter().map(|(_, scope)| gravity(scope)).collect();
+            let least_needed = order_of_forgetting(&gravities)[0];
+            self.ended.remove(least_needed);
+            for entry in self.forgotten_with(&[gravities[least_needed]]) {
+                self.observe(entry.0, &entry.1);
+            }
         }
+    }
+
+    /// The counts of forgotten processes, with these added. They stand last in any stream.
+    fn forgotten_with(&self, more: &[Gravity]) -> Vec<Entry> {
+        let failed = more.iter().filter(|gravity| gravity.is_failure()).count();
+        let exits = self.ended.iter().filter_map(|(_, it)| it.get(&Key::Exit));
+        let time_ns = exits.map(|(_, exit)| exit.time_ns).max().unwrap_or(0);
+        let counts = FORGOTTEN.into_iter().zip([more.len(), failed]);
+        let total = |(what, more): (&'static str, usize)| {
+            let known = self
+                .scopes
+                .get(&None)
+                .and_then(|it| it.get(&Key::Forgotten(what)));
+            let count = match known.map(|(_, event)| &event.kind) {
+                Some(Kind::Loss(known)) => known.count.saturating_add(more as u64),
+                _ => more as u64,
+            };
+            let event = Event::of_machine(time_ns, Kind::Loss(Loss::new(what, count)));
+            (count > 0).then_some((u64::MAX, event))
+        };
+        counts.filter_map(total).collect()
     }
 
     /// Keeps the larger half, which holds most of the bytes.
@@ -173,45 +239,83 @@ impl Context {
         self.is_partial = true;
     }
 
+    /// Leaves what a window that begins now has to know.
     pub fn forget_ended_processes(&mut self) {
         self.ended.clear();
+        if let Some(machine) = self.scopes.get_mut(&None) {
+            machine.retain(|key, _| !matches!(key, Key::Forgotten(_) | Key::Driver(..)));
+        }
     }
 
-    /// The most needed first.
-    fn ranked(&self) -> Vec<&Entry> {
-        let scopes = self
-            .scopes
-            .values()
-            .chain(self.ended.iter().map(|(_, scope)| scope));
-        let mut entries: Vec<_> = scopes.flatten().collect();
-        entries.sort_by_key(|&(key, entry)| {
-            let size = allocation_rank(entry);
-            (size.is_some(), std::cmp::Reverse(size), key, entry.0)
-        });
-        entries.into_iter().map(|(_, entry)| entry).collect()
+    fn all_scopes(&self) -> impl Iterator<Item = &Scope> {
+        let ended = self.ended.iter().map(|(_, scope)| scope);
+        self.scopes.values().chain(ended)
+    }
+
+    /// The most needed first, each with how its process ended, or will end at best.
+    fn ranked(&self) -> Vec<(&Key, &Entry, Gravity)> {
+        let failed = self.ended.iter().filter(|(_, it)| gravity(it).is_failure());
+        let first_failure = failed.map(|(_, scope)| scope).next();
+        let mut ranked = Vec::new();
+        for scope in self.all_scopes() {
+            let (gravity, has_ended) = (gravity(scope), scope.contains_key(&Key::Exit));
+            let is_first = first_failure.is_some_and(|first| std::ptr::eq(first, scope));
+            for (key, entry) in scope {
+                let need = match key {
+                    Key::Host | Key::Clocks | Key::Gpu(_) | Key::Driver(..) => Need::Machine,
+                    // How it failed comes before who it was, which can take 16 KiB.
+                    Key::Exit | Key::Fault if is_first => Need::FirstFailure,
+                    Key::Exit | Key::Fault if gravity == Gravity::Faulted => Need::Fault,
+                    Key::Exit if gravity.is_failure() => Need::Failure,
+                    Key::Start if gravity.is_failure() => Need::WhoFailed,
+                    Key::Allocation(..) => Need::Allocation(Reverse(allocation_rank(entry))),
+                    _ if has_ended => Need::Ended(Reverse(gravity)),
+                    _ => Need::Live,
+                };
+                ranked.push((need, key, entry, gravity));
+            }
+        }
+        ranked.sort_by_key(|&(need, key, entry, _)| (need, key, entry.0));
+        let ranked = ranked.into_iter();
+        ranked
+            .map(|(_, key, entry, gravity)| (key, entry, gravity))
+            .collect()
     }
 
     /// In the order in which they happened.
     pub fn entries(&self) -> Vec<&Entry> {
-        let mut entries = self.ranked();
-        entries.sort_by_key(|(position, _)| position);
-        entries
+        let mut entries: Vec<_> = self.all_scopes().flatten().collect();
+        entries.sort_by_key(|&(key, (position, _))| (position, key));
+        entries.into_iter().map(|(_, entry)| entry).collect()
     }
 
     /// The body of a context chunk, of at most about `max_bytes`: a line of JSON for each entry,
     /// then `true` if there should have been more.
     pub fn to_body(&self, max_bytes: usize) -> Vec<u8> {
         let mut body = Vec::new();
-        let mut is_partial = self.is_partial;
-        for entry in self.ranked() {
+        let mut write = |entry: &Entry, max_bytes| {
             let length = body.len();
-            if serde_json::to_writer(&mut body, entry).is_err() || body.len() > max_bytes {
-                body.truncate(length);
-                is_partial = true;
-                break;
+            let fits = serde_json::to_writer(&mut body, entry).is_ok() && body.len() <= max_bytes;
+            match fits {
+                true => body.push(b'\n'),
+                false => body.truncate(length),
             }
-            body.push(b'\n');
+            fits
+        };
+        let mut ranked = self.ranked();
+        ranked.retain(|(key, ..)| !matches!(key, Key::Forgotten(_)));
+        let written = ranked
+            .iter()
+            .take_while(|(_, entry, _)| write(entry, max_bytes))
+            .count();
+        let exits = ranked[written..]
+            .iter()
+            .filter(|(key, ..)| **key == Key::Exit);
+        let left_out: Vec<_> = exits.map(|&(.., gravity)| gravity).collect();
+        for entry in self.forgotten_with(&left_out) {
+            write(&entry, usize::MAX);
         }
+        let is_partial = self.is_partial || written < ranked.len();
         body.extend_from_slice(format!("{is_partial}\n").as_bytes());
         body
     }
@@ -244,7 +348,11 @@ fn allocation_rank((position, event): &Entry) -> Option<(u64, u64)> {
     }
 }
 
-fn succeeded(scope: &Scope) -> bool {
-    let exit = scope.get(&Key::Exit).map(|(_, event)| &event.kind);
-    matches!(exit, Some(Kind::ProcessExit(exit)) if exit.status == Some(Exit::Code(0)))
+fn gravity(scope: &Scope) -> Gravity {
+    let exit = match scope.get(&Key::Exit).map(|(_, event)| &event.kind) {
+        Some(Kind::ProcessExit(exit)) => exit.status,
+        _ => None,
+    };
+    let is_fault = |key: &Key| matches!(key, Key::Fault | Key::Driver(_, DriverEventKind::VmFault));
+    Gravity::of(exit, scope.keys().any(is_fault))
 }

@@ -121,8 +121,12 @@ pub(super) fn failing_calls(process: &Process, now_ns: u64) -> Option<Finding> {
     let status = status_name(status).map_or_else(|| format!("status {status:#x}"), str::to_owned);
     let at_least = if stats.estimated { "at least " } else { "" };
     let about = if stats.estimated { "about " } else { "" };
-    Some(FindingKind::FailingCalls.saying(format!(
+    let text = format!(
         "{name} failed with {status} in {at_least}{count} of {about}{}.",
         counted(stats.count, "call")
-    )))
+    );
+    Some(Finding {
+        past: stats.last_failure_ns < Some(now_ns.saturating_sub(HANDLED_AFTER_NS)),
+        ..FindingKind::FailingCalls.saying(text)
+    })
 }

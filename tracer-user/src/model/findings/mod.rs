@@ -12,7 +12,7 @@ mod tests;
 mod verdict;
 mod words;
 
-use crate::snapshot::{Finding, Gpu, Process, Snapshot};
+use crate::snapshot::{Finding, FindingKind, Gpu, Process, Snapshot};
 
 /// Fills in the findings of the machine and of each process, the gravest first.
 pub fn assess(snapshot: &mut Snapshot) {
@@ -49,5 +49,9 @@ fn of_process(process: &Process, gpus: &[Gpu], stall_after_ns: u64) -> Vec<Findi
         host::spinning,
     ];
     findings.extend(rules.iter().filter_map(|rule| rule(process)));
+    // A fault has happened, and stays so. The rest describe a state, which ends with the process.
+    for finding in &mut findings {
+        finding.past = process.ended_ns.is_some() && finding.kind != FindingKind::Fault;
+    }
     findings
 }

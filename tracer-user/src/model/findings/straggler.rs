@@ -94,7 +94,12 @@ fn of_job(job: &[Member], threshold_ns: u64) -> Vec<(usize, Finding)> {
         .iter()
         .filter_map(|(_, process)| stuck_in(process, threshold_ns));
     let age = text::duration(ages.map(|(_, queue)| queue.stalled_ns).min().unwrap_or(0));
-    let have = if waiters.len() == 1 { "has" } else { "have" };
+    let past = waiters.iter().all(|(_, waiter)| waiter.ended_ns.is_some());
+    let have = match waiters.len() {
+        _ if past => "had",
+        1 => "has",
+        _ => "have",
+    };
     let peers = format!(
         "{} {have} been in {} for at least {age}",
         counted(waiters.len() as u64, "peer"),
@@ -106,7 +111,8 @@ fn of_job(job: &[Member], threshold_ns: u64) -> Vec<(usize, Finding)> {
             who(process),
             difference(process, kernel, threshold_ns)?
         );
-        Some((place, FindingKind::Straggler.saying(text)))
+        let finding = FindingKind::Straggler.saying(text);
+        Some((place, Finding { past, ..finding }))
     };
     odd.into_iter()
         .filter(|_| is_majority)

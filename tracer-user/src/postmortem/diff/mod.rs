@@ -45,6 +45,7 @@ pub struct Side {
     pub dispatches: u64,
     pub untimed: u64,
     pub lost: u64,
+    pub dispatches_is_lower_bound: bool,
     pub kernel_ns: u64,
     /// The sum of the next two.
     pub gap_ns: u64,
@@ -142,6 +143,7 @@ impl Side {
         let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
         for process in &snapshot.processes {
             add(&mut side.lost, process.lost.unwrap_or(0));
+            side.dispatches_is_lower_bound |= process.dispatches_is_lower_bound;
             if let Some(time) = &process.gpu_time {
                 add(&mut side.starved_ns, time.starved_ns);
                 add(&mut side.queued_ns, time.queued_ns);

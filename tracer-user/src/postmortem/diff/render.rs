@@ -46,7 +46,7 @@ impl Diff {
                 text::duration(shared_ns)
             );
         }
-        let is_partial = |side: &Side| side.filtered || side.lost > 0;
+        let is_partial = |side: &Side| side.filtered || side.dispatches_is_lower_bound;
         if is_partial(&self.a) || is_partial(&self.b) {
             summary += " Some dispatches were lost or left out, so gaps need not be idle time.";
         }
@@ -60,7 +60,9 @@ impl Diff {
             .number(Always, "LENGTH", "", |it| {
                 Cell::duration(it.1.end_ns.saturating_sub(it.1.start_ns))
             })
-            .number(Always, "DISPATCHES", "", |it| Cell::exact(it.1.dispatches))
+            .number(Always, "DISPATCHES", "", |it| {
+                Cell::exact(it.1.dispatches).at_least(it.1.dispatches_is_lower_bound)
+            })
             .number(Always, "UNTIMED", "", |it| Cell::exact(it.1.untimed))
             .number(Always, "LOST", "", |it| Cell::exact(it.1.lost))
             .number(Always, "KERNELS", "", |it| Cell::duration(it.1.kernel_ns))

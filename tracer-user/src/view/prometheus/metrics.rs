@@ -31,22 +31,21 @@ pub fn of(snapshot: &Snapshot) -> Series {
     snapshot.gpus.iter().for_each(|one| gpu(&mut out, one));
 
     let is_recent = |end_ns| snapshot.time_ns.saturating_sub(end_ns) < KEPT_AFTER_END_NS;
-    // Of two processes with one pid, the later.
-    let mut pids = BTreeSet::new();
-    let latest = snapshot
-        .processes
-        .iter()
-        .rev()
-        .filter(|process| pids.insert(process.pid));
-    let mut listed: Vec<_> = latest
+    let latest_first = snapshot.processes.iter().rev();
+    let mut listed: Vec<_> = latest_first
         .filter(|process| process.ended_ns.is_none_or(is_recent))
         .collect();
+    // Of two processes with one pid, the live one, or else the one that ended worse.
+    listed.sort_by_key(|process| (process.ended_ns.is_some(), Reverse(process.gravity())));
+    let mut pids = BTreeSet::new();
+    listed.retain(|process| pids.insert(process.pid));
     listed.sort_by_key(|process| {
-        let is_calm = !process
-            .findings
-            .iter()
-            .any(|finding| finding.kind.is_alarm());
-        (is_calm, process.ended_ns.is_some(), process.first_seen_ns)
+        let is_troubled = (process.has_alarm(), process.gravity().is_failure());
+        (
+            Reverse(is_troubled),
+            process.ended_ns.is_some(),
+            process.first_seen_ns,
+        )
     });
     for process in first(&mut out, "processes", &listed, MOST_PROCESSES) {
         let labels = Labels::default()
@@ -132,7 +131,7 @@ fn observer(out: &mut Series, snapshot: &Snapshot) {
 }
 
 fn conclusions(out: &mut Series, findings: &[Finding], labels: &Labels) {
-    for finding in findings {
+    for finding in findings.iter().filter(|finding| !finding.past) {
         let labels = labels.with("kind", word(finding.kind));
         out.gauge(
             "findings",
@@ -241,7 +240,7 @@ fn identity(out: &mut Series, process: &Process, at: &Labels) {
         "process_attached",
         "Whether hsatop is attached to it.",
         at,
-        process.attached,
+        process.attached && process.ended_ns.is_none(),
     );
     match process.exit {
         Some(Exit::Code(code)) => {
@@ -269,6 +268,14 @@ fn totals(out: &mut Series, process: &Process, at: &Labels) {
         "Kernels dispatched while attached.",
         at,
         process.dispatches,
+    );
+    out.gauge(
+        "process_dispatches_is_lower_bound",
+        "Whether some of its dispatches were missed.",
+        at,
+        process
+            .dispatches
+            .map(|_| process.dispatches_is_lower_bound),
     );
     out.counter(
         "process_untimed_dispatches",

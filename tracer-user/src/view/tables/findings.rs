@@ -23,16 +23,17 @@ fn pid(process: Option<&Process>) -> Cell {
 }
 
 /// Alarms first, then by kind.
-pub fn urgency(kind: FindingKind) -> impl Ord {
-    (!kind.is_alarm(), kind)
+pub fn urgency(finding: &Finding) -> (bool, FindingKind) {
+    (!finding.is_alarm(), finding.kind)
 }
 
-pub fn kind(kind: FindingKind) -> Cell {
-    Cell::variant(kind).tone(if kind.is_alarm() {
-        Tone::Alarm
-    } else {
-        Tone::Accent
-    })
+pub fn kind(finding: &Finding) -> Cell {
+    let kind = Cell::variant(finding.kind);
+    match (finding.past, finding.kind.is_grave()) {
+        (true, _) => Cell::text(format!("past: {kind}")).tone(Tone::Quiet),
+        (false, true) => kind.tone(Tone::Alarm),
+        (false, false) => kind.tone(Tone::Accent),
+    }
 }
 
 /// The most urgent first. One of each kind comes before the second of any, so that seven
@@ -41,9 +42,9 @@ pub fn ranked(snapshot: &Snapshot) -> Vec<(Option<&Process>, &Finding)> {
     let mut all = everyones(snapshot, &snapshot.findings, |process| &process.findings);
     let mut seen = std::collections::BTreeMap::new();
     all.sort_by_cached_key(|(_, finding)| {
-        let turn = seen.entry(finding.kind).or_insert(0);
+        let turn = seen.entry((finding.past, finding.kind)).or_insert(0);
         *turn += 1;
-        (*turn > 1, urgency(finding.kind))
+        (finding.past, *turn > 1, urgency(finding))
     });
     all
 }
@@ -54,15 +55,12 @@ pub fn finding_id(process: Option<&Process>, finding: &Finding) -> u64 {
     row_id((process.map(ProcessKey::from), finding.kind as u8, start))
 }
 
-pub fn findings(
-    snapshot: &Snapshot,
-    wanted: impl Fn(Option<&Process>, FindingKind) -> bool,
-) -> Table {
+pub fn findings(snapshot: &Snapshot, wanted: impl Fn(Option<&Process>, &Finding) -> bool) -> Table {
     let rows = ranked(snapshot).into_iter();
-    Table::of("Findings", rows.filter(|row| wanted(row.0, row.1.kind)))
+    Table::of("Findings", rows.filter(|row| wanted(row.0, row.1)))
         .id(|row| finding_id(row.0, row.1))
         .process(|row| row.0.map(ProcessKey::from))
-        .text(Always, "", "", |row| kind(row.1.kind))
+        .text(Always, "", "", |row| kind(row.1))
         .number(Always, "", "", |row| pid(row.0))
         .prose("", |row| Cell::text(&row.1.text))
         .or_else("None.")

@@ -166,7 +166,7 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
     );
     let kernels = format!(
         "{} in {}, {} under 10 µs, {} untimed, {} lost",
-        Cell::exact(process.dispatches),
+        Cell::exact(process.dispatches).at_least(process.dispatches_is_lower_bound),
         Cell::duration(time.observed_ns),
         Cell::share(ratio(Some(time.short_kernels), timed)),
         Cell::exact(process.untimed),

@@ -51,7 +51,7 @@ pub fn by_process(listed: &[&Process]) -> Table {
             |p| match p
                 .findings
                 .iter()
-                .any(|finding| finding.kind == FindingKind::Leak)
+                .any(|finding| finding.kind == FindingKind::Leak && !finding.past)
             {
                 true => growth(p).tone(Tone::Alarm),
                 false => growth(p),

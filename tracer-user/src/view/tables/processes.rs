@@ -2,24 +2,29 @@
 
 use super::{findings, known_sum};
 use crate::event::{Exit, Pid};
-use crate::snapshot::{FindingKind, Process, Snapshot};
+use crate::snapshot::{Finding, Process, Snapshot};
 use crate::view::table::{Builder, Cell, Need::*, ProcessKey, Table, Tone, row_id};
 
 const NO_PROCESS: &str = "No process that uses the HSA runtime is in view. Start a ROCm program, and it will appear here.";
 
-/// Those with an alarm, then the other live ones, then the ended.
+/// Those with an alarm, then the other live ones, then the failed, then the other ended ones.
 pub fn in_order(snapshot: &Snapshot) -> Vec<&Process> {
     let mut processes: Vec<_> = snapshot.processes.iter().collect();
     processes.sort_by_key(|process| {
-        let is_calm = !most_urgent(process).is_some_and(FindingKind::is_alarm);
-        (is_calm, process.ended_ns.is_some(), process.pid)
+        let has_failed = process.gravity().is_failure();
+        (
+            !process.has_alarm(),
+            process.ended_ns.is_some(),
+            !has_failed,
+            process.pid,
+        )
     });
     processes
 }
 
-fn most_urgent(process: &Process) -> Option<FindingKind> {
-    let kinds = process.findings.iter().map(|finding| finding.kind);
-    kinds.min_by_key(|&kind| findings::urgency(kind))
+fn most_urgent(process: &Process) -> Option<&Finding> {
+    let present = process.findings.iter().filter(|finding| !finding.past);
+    present.min_by_key(|finding| findings::urgency(finding))
 }
 
 pub fn ending(process: &Process) -> Option<Cell> {

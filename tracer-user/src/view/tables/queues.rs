@@ -28,7 +28,7 @@ pub fn pending_packets(process: &Process) -> Cell {
     Cell::exact(is_seen(process).then_some(pending))
 }
 
-fn still(snapshot: &Snapshot, queue: &QueueState) -> Cell {
+fn still(snapshot: &Snapshot, process: &Process, queue: &QueueState) -> Cell {
     if queue.depth() == 0 {
         return Cell {
             room: 8,
@@ -36,7 +36,7 @@ fn still(snapshot: &Snapshot, queue: &QueueState) -> Cell {
         };
     }
     let limit_ns = snapshot.host.stall_after_ns;
-    let is_stalled = limit_ns > 0 && queue.stalled_ns >= limit_ns;
+    let is_stalled = process.ended_ns.is_none() && limit_ns > 0 && queue.stalled_ns >= limit_ns;
     let cell = Cell::duration(queue.stalled_ns).at_least(queue.stalled_is_lower_bound);
     cell.tone(if is_stalled { Tone::Alarm } else { Tone::Plain })
 }
@@ -99,7 +99,7 @@ pub fn by_process(snapshot: &Snapshot, listed: &[&Process]) -> Table {
         )
         .number(Low, "PKT/s", "", |p| Cell::rate(p.rates.packets_per_second))
         .number(Always, "STILL", "how long the head has not moved", |p| {
-            stillest(p).map_or_else(Cell::unknown, |queue| still(snapshot, queue))
+            stillest(p).map_or_else(Cell::unknown, |queue| still(snapshot, p, queue))
         })
         .name("AT THE HEAD", |p| {
             stillest(p).map_or_else(Cell::unknown, head)
@@ -139,7 +139,7 @@ pub fn queues(snapshot: &Snapshot, process: &Process) -> Table {
             Always,
             "STILL",
             "how long the head has not moved",
-            |queue| still(snapshot, &queue.state),
+            |queue| still(snapshot, process, &queue.state),
         )
         .text(Medium, "OWNER", "", |queue| {
             Cell::or_blank(queue.state.internal.then_some("runtime"))

@@ -179,9 +179,8 @@ impl App {
         self.screen = screen;
         self.zoomed = false;
         let mut all = findings::ranked(&self.snapshot).into_iter();
-        let alarm = all.find(|(_, finding)| {
-            finding.kind.is_alarm() && Screen::explaining(finding.kind) == screen
-        });
+        let alarm = all
+            .find(|(_, finding)| finding.is_alarm() && Screen::explaining(finding.kind) == screen);
         if let Some((Some(culprit), _)) = alarm.filter(|_| !self.is_chosen) {
             self.select(culprit.into());
         }

@@ -108,9 +108,9 @@ fn if_any(name: &'static str, table: Table) -> Option<Pane> {
 /// The findings whose evidence is on this screen: of one process, or of all.
 fn relevant_findings(app: &App, process: Option<&Process>) -> Band {
     let key = process.map(ProcessKey::from);
-    let table = findings::findings(&app.snapshot, |owner, kind| {
+    let table = findings::findings(&app.snapshot, |owner, finding| {
         let is_ours = key.is_none() || owner.map(ProcessKey::from) == key;
-        is_ours && Screen::explaining(kind) == app.screen
+        is_ours && Screen::explaining(finding.kind) == app.screen
     });
     Band::new(1, 5, if_any(FINDINGS, table).map(Pane::obvious))
 }

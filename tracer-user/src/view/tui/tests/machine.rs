@@ -245,6 +245,7 @@ fn plant_findings(snapshot: &mut Snapshot) {
             ),
         };
         process.findings = vec![Finding {
+            past: false,
             kind,
             text: text.to_owned(),
         }];
