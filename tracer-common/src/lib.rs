@@ -11,6 +11,8 @@ pub mod code;
 #[cfg(not(target_arch = "bpf"))]
 pub mod counters;
 pub mod hsa;
+#[cfg(not(target_arch = "bpf"))]
+pub mod launch;
 pub mod probe;
 #[cfg(not(target_arch = "bpf"))]
 pub mod record;

@@ -13,9 +13,6 @@ use crate::ring::Cursors;
 
 pub const MEMFD_NAME: &CStr = c"hsatop-shared";
 
-/// Names the socket to which a library loaded through `HSA_TOOLS_LIB` sends its memfd.
-pub const SOCKET_VARIABLE: &CStr = c"HSATOP_SOCKET";
-
 /// Raise this when the meaning of anything shared changes.
 const REVISION: u64 = 2;
 

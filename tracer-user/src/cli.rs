@@ -62,7 +62,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Serve Prometheus metrics
     Serve(serve::Args),
-    /// Write out the injected library, for HSA_TOOLS_LIB on hosts that forbid ptrace
+    /// Write out the injected library and print the variables that load it, for hosts that forbid ptrace
     Library(generate::LibraryArgs),
     /// Print a shell's completion script
     Completions(generate::CompletionArgs),

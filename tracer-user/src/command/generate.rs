@@ -2,9 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+
+use crate::source::inject::tool_environment;
 
 #[derive(Debug, clap::Args)]
 pub struct LibraryArgs {
@@ -24,14 +27,33 @@ pub fn library(args: &LibraryArgs) -> Result<()> {
         let cure = "hsatop knows its library by name: call it libhsatop_inject.so, or the like";
         return Err(super::WrongUsage(cure.to_owned()).into());
     }
-    File::create_new(&args.output)
+    let path = std::path::absolute(&args.output)?;
+    let environment = tool_environment(&quoted_for_the_runtime(&path))?;
+    // Whoever could write to it could run code in the job.
+    let mut options = File::options();
+    (options.write(true).create_new(true).mode(0o755).open(&path))
         .and_then(|mut file| file.write_all(crate::embedded::INJECT_LIB))
         .with_context(|| {
             format!(
                 "cannot write {}: give -o a new name in a directory that you may write to",
                 args.output.display()
             )
-        })
+        })?;
+    let mut out = io::stdout().lock();
+    for (name, value) in environment {
+        let value = value.to_string_lossy().replace('\'', r"'\''");
+        writeln!(out, "export {}='{value}'", name.display())?;
+    }
+    Ok(())
+}
+
+/// The runtime splits `HSA_TOOLS_LIB` at spaces outside double quotes.
+fn quoted_for_the_runtime(path: &Path) -> PathBuf {
+    let text = path.to_string_lossy();
+    match text.contains([' ', '"', '\\']) {
+        true => format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"")).into(),
+        false => path.to_owned(),
+    }
 }
 
 #[derive(Debug, clap::Args)]

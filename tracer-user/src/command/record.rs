@@ -112,9 +112,12 @@ fn hold_command(args: &Args) -> Result<Option<(Held, Launched)>> {
         .scope
         .attaches(&args.sources)
         .then(|| Preload::new(&Collector::attach_config(&args.sources)));
-    let preload = preload.transpose()?;
-    let environment = preload.as_ref().map(Preload::environment);
-    let held = Held::start(&args.command, &environment.unwrap_or_default())?;
+    let preload = preload.transpose().unwrap_or_else(|error| {
+        warn!("attaching with ptrace, which can miss a process's first kernels: {error:#}");
+        None
+    });
+    let environment = preload.as_ref().map_or(&[][..], |it| &it.environment);
+    let held = Held::start(&args.command, environment)?;
     let launched = Launched {
         expected_runtimes: held.expected_runtimes(),
         preload,

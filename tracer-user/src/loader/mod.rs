@@ -11,6 +11,7 @@ pub mod helper;
 mod hijack;
 mod mailbox;
 mod objects;
+mod own_filters;
 mod refusal;
 mod seccomp;
 mod stack;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
+pub use self::own_filters::{own_filter_count, vouch_for_own_filters};
 pub use self::refusal::Refusal;
 use crate::target::{Target, with_deadline};
 

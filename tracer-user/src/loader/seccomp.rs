@@ -27,11 +27,23 @@ const NEEDED: &[(&str, c_long)] = calls!(
 const ATTEMPTED: &[(&str, c_long)] = calls!(
     SYS_rt_sigpending SYS_rt_sigaction SYS_clone SYS_clone3 SYS_set_robust_list SYS_brk SYS_madvise
     SYS_fstat SYS_newfstatat SYS_sched_getaffinity SYS_sched_yield SYS_clock_gettime SYS_prctl
-    SYS_getrandom SYS_ioctl SYS_poll SYS_mremap SYS_prlimit64 SYS_tgkill
+    SYS_getrandom SYS_ioctl SYS_poll SYS_mremap SYS_prlimit64 SYS_tgkill SYS_statx SYS_lseek
+    SYS_mbind
 );
 
 /// glibc aborts if this fails in a new thread, having worked in the one that starts it.
 const WITH_RSEQ: &[(&str, c_long)] = calls!(SYS_rseq);
+
+/// Those with which a library that `HSA_TOOLS_LIB` loaded reaches the hsatop that started it.
+const HAND_OVER: &[(&str, c_long)] = calls!(SYS_socket SYS_connect SYS_sendmsg);
+
+/// By name and number, all that such a library may call.
+pub fn calls_of_a_preload() -> impl Iterator<Item = (&'static str, c_long)> {
+    let calls = [NEEDED, ATTEMPTED, WITH_RSEQ, HAND_OVER]
+        .into_iter()
+        .flatten();
+    calls.map(|&(name, number)| (name.trim_start_matches("SYS_"), number))
+}
 
 /// What a filter may answer, over all arguments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 
-use crate::clock::SECOND_NS;
+use super::latecomers::Latecomers;
+use crate::clock::{SECOND_NS, now_ns};
 use crate::event::{Event, Kind, Notice, Pid};
 use crate::source::Round;
-use crate::source::inject::{AttachConfig, Attachment, Preload};
+use crate::source::inject::{AttachConfig, Attachment, NOT_INITIALISED, Preload};
 use crate::source::probe::{CallFilter, Watcher};
+use crate::target::Target;
 
 /// A process that has only just started, or is in an exec, may be ready a moment later.
 const TRIES_FOR_A_NEWCOMER: u32 = 3;
@@ -40,6 +42,7 @@ pub struct Attachments {
     counters: BTreeMap<Pid, Vec<String>>,
     takes_newcomers: bool,
     preload: Option<Preload>,
+    latecomers: Latecomers,
     states: BTreeMap<Pid, State>,
     pub ever_attached: bool,
     /// Of an attach that the command line asked for.
@@ -52,6 +55,7 @@ impl Attachments {
             config,
             counters: BTreeMap::new(),
             takes_newcomers,
+            latecomers: Latecomers::new(preload.is_some()),
             preload,
             states: BTreeMap::new(),
             ever_attached: false,
@@ -60,6 +64,7 @@ impl Attachments {
     }
 
     pub fn request(&mut self, pid: Pid) {
+        self.latecomers.excuse(pid);
         let state = match self.states.remove(&pid) {
             None | Some(State::Left) => State::Due { at_ns: 0, tries: 1 },
             Some(State::Cancelled(thread)) => State::Joining { thread, tries: 1 },
@@ -72,6 +77,7 @@ impl Attachments {
     /// take these as counted inside.
     pub fn start_ahead(&mut self, pids: &[Pid]) {
         for &pid in pids {
+            self.latecomers.excuse(pid);
             if !self.states.contains_key(&pid) {
                 self.states.insert(pid, self.join(pid, 1));
             }
@@ -91,6 +97,7 @@ impl Attachments {
     }
 
     pub fn release(&mut self, pid: Pid, watcher: &mut Watcher, events: &mut Vec<Event>) {
+        self.latecomers.excuse(pid);
         self.counters.remove(&pid);
         let state = match self.states.remove(&pid) {
             Some(State::Joining { thread, .. } | State::Cancelled(thread)) => {
@@ -160,8 +167,23 @@ impl Attachments {
         })
     }
 
-    pub fn poll(&mut self, round: &Round, watcher: &mut Watcher, events: &mut Vec<Event>) {
-        self.take_newcomers(round, events);
+    /// The probes' events of this round are those from `probed_from` on.
+    pub fn poll(
+        &mut self,
+        round: &Round,
+        watcher: &mut Watcher,
+        events: &mut Vec<Event>,
+        probed_from: usize,
+    ) {
+        let expects_arrivals = self.preload.as_ref().is_some_and(Preload::has_callers);
+        self.take_arrivals(round, events);
+        if self.takes_newcomers {
+            self.latecomers.observe(&events[probed_from..]);
+        }
+        if self.takes_newcomers && !expects_arrivals {
+            self.take_newcomers(round);
+            self.latecomers.report_ended(events);
+        }
         for (pid, state) in std::mem::take(&mut self.states) {
             if let Some(next) = self.advance(pid, state, round, watcher, events) {
                 self.states.insert(pid, next);
@@ -180,33 +202,34 @@ impl Attachments {
             })
     }
 
-    fn take_newcomers(&mut self, round: &Round, events: &mut Vec<Event>) {
+    fn take_arrivals(&mut self, round: &Round, events: &mut Vec<Event>) {
         for arrival in self.preload.iter_mut().flat_map(Preload::accept) {
             match arrival {
                 Ok(attachment) => {
                     self.ever_attached = true;
                     let (pid, state) = (attachment.pid(), State::Attached(Box::new(attachment)));
+                    self.latecomers.excuse(pid);
                     // After an exec, the same pid arrives again.
                     if let Some(State::Attached(earlier)) = self.states.insert(pid, state) {
                         earlier.detach(events);
                     }
                 }
-                Err(error) => {
-                    let notice = Kind::Notice(Notice::new(TOPIC, format!("{error:#}")));
-                    events.push(Event::of_machine(round.now_ns, notice));
-                }
+                Err(error) => events.push(failed_arrival(round.now_ns, &error)),
             }
         }
-        if !self.takes_newcomers {
-            return;
-        }
+    }
+
+    fn take_newcomers(&mut self, round: &Round) {
         for target in round.targets.iter().filter(|t| !t.runtimes.is_empty()) {
-            let at_ns = match self.preload {
-                None => round.now_ns,
-                // It has work and did not come by itself, so its environment was cleared.
-                Some(_) if target.packets > Some(0) => round.now_ns + RETRY_AFTER_NS,
-                Some(_) => continue,
-            };
+            let has_work = target.packets > Some(0);
+            if has_work {
+                self.latecomers.note_use(target.pid);
+            }
+            // A preloaded library calls from within `hsa_init`, so before there is any work.
+            if self.preload.is_some() && !has_work {
+                continue;
+            }
+            let at_ns = round.now_ns;
             let tries = TRIES_FOR_A_NEWCOMER;
             self.states
                 .entry(target.pid)
@@ -244,6 +267,12 @@ impl Attachments {
                     // The choice may have changed while it was joining.
                     attachment.reconfigure(&self.config_of(pid));
                     self.ever_attached = true;
+                    let before = events.len();
+                    attachment.poll(round, events);
+                    match events[before..].iter().any(says_not_initialised) {
+                        true => self.latecomers.excuse(pid),
+                        false => self.latecomers.note_late_attach(round.now_ns, pid, events),
+                    }
                     Some(State::Attached(Box::new(attachment)))
                 }
                 Err(error) => {
@@ -264,6 +293,9 @@ impl Attachments {
             }
             State::Attached(attachment) if attachment.is_over() => {
                 attachment.detach(events);
+                if Target::open(pid).is_ok_and(|target| target.live_thread().is_ok()) {
+                    self.latecomers.forget(pid);
+                }
                 watcher.set_counted_inside(pid, self.preload.is_some());
                 self.takes_newcomers.then(|| later(TRIES_FOR_A_NEWCOMER))
             }
@@ -277,16 +309,26 @@ impl Attachments {
 
     pub fn detach_all(&mut self, events: &mut Vec<Event>) {
         self.takes_newcomers = false;
-        let states = std::mem::take(&mut self.states).into_values();
-        // One that is still joining is left to find that we have gone.
-        let mut attached: Vec<Attachment> = states.filter_map(State::into_attachment).collect();
-        attached.extend(
-            self.preload
-                .take()
-                .iter_mut()
-                .flat_map(Preload::accept)
-                .flatten(),
-        );
+        let mut attached = Vec::new();
+        for (pid, state) in std::mem::take(&mut self.states) {
+            let was_joining = matches!(state, State::Joining { .. });
+            // One that is still joining is left to find that we have gone.
+            let attachment = state.into_attachment();
+            if was_joining && attachment.is_some() {
+                self.latecomers.note_late_attach(now_ns(), pid, events);
+            }
+            attached.extend(attachment);
+        }
+        for arrival in self.preload.take().into_iter().flat_map(Preload::close) {
+            match arrival {
+                Ok(attachment) => {
+                    self.latecomers.excuse(attachment.pid());
+                    attached.push(attachment);
+                }
+                Err(error) => events.push(failed_arrival(now_ns(), &error)),
+            }
+        }
+        self.latecomers.finish(now_ns(), events);
         self.ever_attached |= !attached.is_empty();
         attached.iter_mut().for_each(Attachment::begin_detach);
         for attachment in attached {
@@ -312,6 +354,18 @@ impl State {
             Self::Due { .. } | Self::Left => None,
         }
     }
+}
+
+fn failed_arrival(now_ns: u64, error: &anyhow::Error) -> Event {
+    let notice = Notice::new(TOPIC, format!("{error:#}"));
+    Event::of_machine(now_ns, Kind::Notice(notice))
+}
+
+fn says_not_initialised(event: &Event) -> bool {
+    let Kind::Notice(notice) = &event.kind else {
+        return false;
+    };
+    notice.topic == NOT_INITIALISED && !notice.text.is_empty()
 }
 
 /// Detaches, and gives the counting of calls back to the probes.

@@ -222,8 +222,10 @@ impl Collector {
             gpus: &self.gpus,
         };
         let events = &mut self.pending;
+        let probed_from = events.len();
         self.watcher.poll(&round, events);
-        self.attachments.poll(&round, &mut self.watcher, events);
+        self.attachments
+            .poll(&round, &mut self.watcher, events, probed_from);
         self.peek.poll(&round, events);
         let before = events.len();
         self.driver.poll(&round, events);

@@ -5,6 +5,7 @@ mod attachments;
 mod collector;
 mod driver_only;
 mod interrupt;
+mod latecomers;
 mod live;
 mod observer;
 

@@ -61,6 +61,17 @@ impl Target {
         })))
     }
 
+    /// Stands for a process that was gone before it could be pinned.
+    pub fn ended(pid: u32) -> io::Result<Self> {
+        // It is always readable, as a dead process's pidfd is, and has no files below it.
+        let nothing = || File::open("/dev/null").map(OwnedFd::from);
+        Ok(Self(Arc::new(Pinned {
+            pid,
+            pidfd: nothing()?,
+            directory: nothing()?,
+        })))
+    }
+
     pub fn pid(&self) -> u32 {
         self.0.pid
     }

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use tracer_common::launch::FIRST_REQUEST;
 use tracer_common::record::{self, CALL_TAGS, CODE_OBJECT_TAGS, COUNTER_TAGS};
 use tracer_common::ring::{Corrupt, MAX_PAYLOAD_WORDS, Reader, Writers};
 use tracer_common::shared::{Refusal, mode};
 
 use super::calls::Calls;
+use super::correlation::HostClock;
 use super::decoder::Decoder;
 use super::link::Link;
 use super::sweep::sweep;
@@ -99,16 +101,50 @@ impl Attachment {
     }
 
     /// Makes the request, and does not wait for its answer.
-    pub(super) fn begin(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
+    fn begin(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
+        let mut attachment = Self::claim(target, memory, config)?;
+        let Self {
+            link,
+            reader,
+            buffer,
+            ..
+        } = &mut attachment;
+        let discarded = reader.read(&link.ring(), Writers::Alive, buffer, |_, _| ());
+        discarded.ok().context(CORRUPT)?;
+        let link = &attachment.link;
+        attachment.calls = Calls::from_now(&link.header().calls);
+        attachment.totals = Totals::of(link.header());
+        attachment.request = link.request(true);
+        Ok(attachment)
+    }
+
+    /// Takes over the attach that a library began by itself, with all that it has recorded since.
+    /// `clock` has readings from before then.
+    pub(super) fn adopt(
+        target: Target,
+        memory: File,
+        config: &AttachConfig,
+        clock: HostClock,
+    ) -> Result<Self> {
+        let mut attachment = Self::claim(target, memory, config)?;
+        attachment.request = FIRST_REQUEST;
+        attachment.decoder.context.clock = clock;
+        if attachment.counters.is_some() && attachment.link.is_answered(FIRST_REQUEST) {
+            let text = "it went on before hsatop could ask for counters, so its first kernels may \
+                        have none";
+            attachment.post(Kind::Notice(Notice::new("counters_late", text)));
+        }
+        Ok(attachment)
+    }
+
+    /// Takes the lock, and says what is to be captured.
+    fn claim(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
         let (pid, args) = (target.pid(), &config.args);
         let counters = counters::Request::for_process(&args.counters, Some(pid))?;
         let link = Link::claim(memory)?;
-        let (ring, mut buffer) = (link.ring(), vec![0; MAX_PAYLOAD_WORDS]);
-        let mut reader = Reader::resume(&ring).ok().context(CORRUPT)?;
-        let discarded = reader.read(&ring, Writers::Alive, &mut buffer, |_, _| ());
-        discarded.ok().context(CORRUPT)?;
-        let header = link.header();
-        header.settings.ignore_none();
+        let reader = Reader::resume(&link.ring()).ok().context(CORRUPT)?;
+        let buffer = vec![0; MAX_PAYLOAD_WORDS];
+        link.header().settings.ignore_none();
         let mut attachment = Self {
             reader,
             buffer,
@@ -118,12 +154,12 @@ impl Attachment {
             over: None,
             paused: false,
             decoder: Decoder::new(Context::new(&target, args), args),
-            calls: Calls::default(),
+            calls: Calls::from_the_start(),
             code_objects: CodeObjects::new(&target, args.code_objects),
             counters: None,
             counter_args: args.counters.clone(),
             waiting: Vec::new(),
-            totals: Totals::of(header),
+            totals: Totals::default(),
             exec_checked_ns: clock::now_ns(),
             window_full_ns: None,
             target,
@@ -134,7 +170,6 @@ impl Attachment {
             .configure(&attachment.link.header().calls, &config.calls);
         attachment.ask_for_counters(counters);
         attachment.set_paused(false);
-        attachment.request = attachment.link.request(true);
         Ok(attachment)
     }
 
@@ -185,16 +220,7 @@ impl Attachment {
     }
 
     fn set_mode(&self) {
-        let context = &self.decoder.context;
-        let stopped = self.paused || self.leaving.is_some() || context.window.is_full();
-        let bits = [
-            (stopped, mode::PAUSED),
-            (self.decoder.submits_only, mode::SUBMITS_ONLY),
-            (context.window.is_counting(), mode::ANNOUNCE),
-            (context.clock.is_tsc(), mode::TSC),
-            (context.filters_kernels(), mode::FILTERED),
-        ];
-        let mode = bits.iter().filter(|it| it.0).map(|it| it.1).sum();
+        let mode = mode_of(&self.decoder, self.paused || self.leaving.is_some());
         // The hooks read it for every packet, and keep it in their cache while it is not written.
         let shared = &self.link.header().settings.mode;
         if shared.load(Relaxed) != mode {
@@ -385,6 +411,19 @@ impl Attachment {
         self.announce(false);
         self.report_losses(events);
     }
+}
+
+/// What the hooks are to do for `decoder`.
+pub(super) fn mode_of(decoder: &Decoder, is_paused: bool) -> u32 {
+    let context = &decoder.context;
+    let bits = [
+        (is_paused || context.window.is_full(), mode::PAUSED),
+        (decoder.submits_only, mode::SUBMITS_ONLY),
+        (context.window.is_counting(), mode::ANNOUNCE),
+        (context.clock.is_tsc(), mode::TSC),
+        (context.filters_kernels(), mode::FILTERED),
+    ];
+    bits.iter().filter(|it| it.0).map(|it| it.1).sum()
 }
 
 impl Drop for Attachment {

@@ -21,7 +21,6 @@ const RECORDED_NS: u64 = 45;
 static NAMES: LazyLock<Vec<Arc<str>>> =
     LazyLock::new(|| FUNCTIONS.iter().map(|f| f.name.into()).collect());
 
-#[derive(Default)]
 pub struct Calls {
     /// The totals at the last report. The library never resets them.
     reported: Vec<Totals>,
@@ -49,12 +48,30 @@ struct Totals {
 }
 
 impl Calls {
-    pub fn configure(&mut self, shared: &Shared, filter: &CallFilter) {
-        if self.reported.is_empty() {
-            self.reported = (0..COUNT).map(|id| Totals::read(shared, id)).collect();
-            self.reported_losses = losses(shared);
-            self.recorded = vec![NO_LATENCIES; COUNT];
+    /// Leaves out what earlier attaches counted.
+    pub fn from_now(shared: &Shared) -> Self {
+        Self {
+            reported: (0..COUNT).map(|id| Totals::read(shared, id)).collect(),
+            reported_losses: losses(shared),
+            ..Self::from_the_start()
         }
+    }
+
+    pub fn from_the_start() -> Self {
+        let none = || Totals {
+            count: 0,
+            latencies: NO_LATENCIES,
+            failures: [0; FAILURE_KINDS],
+        };
+        Self {
+            reported: std::iter::repeat_with(none).take(COUNT).collect(),
+            reported_losses: [0; 2],
+            recorded: vec![NO_LATENCIES; COUNT],
+            was_waiting: false,
+        }
+    }
+
+    pub fn configure(&self, shared: &Shared, filter: &CallFilter) {
         for (function, setting) in FUNCTIONS.iter().zip(&shared.depths) {
             setting.store(depth_of(function, filter), Relaxed);
         }
@@ -169,7 +186,7 @@ impl Calls {
 }
 
 /// Hot calls become single events only when they are asked for by name.
-fn depth_of(function: &Function, filter: &CallFilter) -> u8 {
+pub fn depth_of(function: &Function, filter: &CallFilter) -> u8 {
     if !filter.counts(function.name) {
         depth::IGNORED
     } else if filter.names(function.name) || !function.is_hot() {

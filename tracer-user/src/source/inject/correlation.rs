@@ -28,7 +28,7 @@ impl Point {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Correlation {
     /// In order of tick.
     points: Vec<Point>,
@@ -94,7 +94,7 @@ fn slope(from: &Point, to: &Point) -> i64 {
 
 /// The clock that the hooks read. The time-stamp counter is the quickest, and knows no time
 /// namespace; it is used where the kernel trusts it to agree between CPUs.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct HostClock(Option<Correlation>);
 
 impl HostClock {

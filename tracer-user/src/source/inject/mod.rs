@@ -21,7 +21,8 @@ mod words;
 pub use self::args::{Args, AttachConfig};
 pub use self::attachment::Attachment;
 pub use self::context::Context;
-pub use self::preload::Preload;
+pub use self::preload::{Preload, tool_environment};
+pub use self::words::NOT_INITIALISED;
 pub(super) use self::words::fault as describe_fault;
 
 #[cfg(test)]

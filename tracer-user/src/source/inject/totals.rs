@@ -8,6 +8,7 @@ use crate::event::Loss;
 
 pub const UNSEEN_PACKETS: &str = "unseen_packets";
 
+#[derive(Default)]
 pub struct Totals {
     losses: [(&'static str, u64); 6],
     added_ticks: u64,
