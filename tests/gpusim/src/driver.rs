@@ -76,7 +76,7 @@ impl Driver {
         let state = State {
             memory: Memory::new(&files, &gpus)?,
             queues: BTreeMap::new(),
-            shared: Shared::new(log, &gpus),
+            shared: Shared::new(log, &directory, &gpus),
         };
         Ok(Self {
             gpus,

@@ -4,6 +4,9 @@
 //! their own, each from when it was first seen or its predecessor ended, so a late wake-up delays
 //! a completion signal but stretches no kernel and opens no gap between queued ones.
 
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
@@ -43,20 +46,25 @@ pub struct Shared {
     pub kernels: Kernels,
     /// For each GPU.
     pub processors: Vec<pm4::Processor>,
+    /// The locks that the process has: the driver's by card, and those on render nodes by GPU.
+    pub profiled_cards: BTreeMap<u32, File>,
+    pub locked_nodes: BTreeMap<usize, File>,
     /// After a page fault or a reset, nothing runs again.
     is_halted: bool,
 }
 
 impl Shared {
-    pub fn new(log: log::Writer, gpus: &[Gpu]) -> Self {
+    pub fn new(log: log::Writer, directory: &Path, gpus: &[Gpu]) -> Self {
         let processors = gpus
             .iter()
-            .map(|gpu| pm4::Processor::new(gpu.model))
+            .map(|&gpu| pm4::Processor::new(gpu, directory))
             .collect();
         Self {
             log,
             kernels: Kernels::default(),
             processors,
+            profiled_cards: BTreeMap::new(),
+            locked_nodes: BTreeMap::new(),
             is_halted: false,
         }
     }

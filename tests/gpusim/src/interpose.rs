@@ -7,7 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::{io, mem};
 
 use crate::driver::{self, Driver};
-use crate::kfd;
+use crate::{kfd, render_node};
+
+/// `DRM_IOCTL_AMDGPU_INFO`, and its query `AMDGPU_INFO_DEV_INFO`.
+const AMDGPU_INFO: u32 = 0x4020_6445;
+const DEV_INFO: u32 = 0x16;
 
 /// Returns as a system call's wrapper does.
 pub fn or_errno(result: io::Result<c_int>) -> c_int {
@@ -41,8 +45,34 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -
         // SAFETY: the caller passes the structure that belongs to the request.
         return or_errno(unsafe { kfd::ioctl(number, argument) }.map(|()| 0));
     }
+    if request as u32 == AMDGPU_INFO
+        && let Some(gpu) = render_node::gpu_of(fd)
+    {
+        // SAFETY: the request begins with where the answer goes, its size and the query.
+        unsafe {
+            let (answer, [bytes, query]) = (
+                *argument.cast::<*mut u8>(),
+                *argument.add(8).cast::<[u32; 2]>(),
+            );
+            if query != DEV_INFO {
+                return or_errno(Err(driver::errno(libc::EINVAL)));
+            }
+            let info = render_node::device_info(gpu);
+            answer.copy_from(info.as_ptr().cast(), (bytes as usize).min(4 * info.len()));
+        }
+        return 0;
+    }
     // SAFETY: the caller's arguments, unchanged.
     unsafe { libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn flock(fd: c_int, operation: c_int) -> c_int {
+    match render_node::gpu_of(fd) {
+        Some(gpu) => or_errno(render_node::lock(gpu, operation & libc::LOCK_UN == 0).map(|()| 0)),
+        // SAFETY: it takes no pointer.
+        None => unsafe { libc::syscall(libc::SYS_flock, fd, operation) as c_int },
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -62,7 +92,10 @@ unsafe extern "C" fn opendir(path: *const c_char) -> *mut libc::DIR {
 }
 
 fn redirect(path: &CStr) -> CString {
-    if !path.to_bytes().starts_with(b"/sys/devices/virtual/kfd/") {
+    let is_of_partitions = path.to_bytes().ends_with(b"/current_compute_partition");
+    if !(path.to_bytes().starts_with(b"/sys/devices/virtual/kfd/")
+        || path.to_bytes().starts_with(b"/sys/bus/pci/") && is_of_partitions)
+    {
         return path.to_owned();
     }
     CString::new([driver::machine().as_os_str().as_bytes(), path.to_bytes()].concat())

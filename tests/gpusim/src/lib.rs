@@ -16,4 +16,5 @@ mod kfd;
 mod libdrm;
 mod memory;
 mod pm4;
+mod render_node;
 mod sdma;

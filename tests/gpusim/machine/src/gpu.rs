@@ -30,6 +30,7 @@ const MODELS: &[Model] = &[
     Model { gfx: "gfx950", product: "AMD Instinct MI355X", target_version: 90500, device_id: 0x75a3, family: 141, xccs: 8, shader_engines: 32, compute_units: 256, vram_bytes: 288 * GIB },
     Model { gfx: "gfx1030", product: "AMD Radeon RX 6900 XT", target_version: 100300, device_id: 0x73bf, family: 143, xccs: 1, shader_engines: 4, compute_units: 80, vram_bytes: 16 * GIB },
     Model { gfx: "gfx1100", product: "AMD Radeon RX 7900 XTX", target_version: 110000, device_id: 0x744c, family: 145, xccs: 1, shader_engines: 6, compute_units: 96, vram_bytes: 24 * GIB },
+    Model { gfx: "gfx1101", product: "AMD Radeon PRO W7700", target_version: 110001, device_id: 0x7470, family: 145, xccs: 1, shader_engines: 3, compute_units: 48, vram_bytes: 16 * GIB },
     Model { gfx: "gfx1151", product: "AMD Radeon 8060S", target_version: 110501, device_id: 0x1586, family: 150, xccs: 1, shader_engines: 2, compute_units: 40, vram_bytes: 32 * GIB },
     Model { gfx: "gfx1201", product: "AMD Radeon RX 9070 XT", target_version: 120001, device_id: 0x7550, family: 152, xccs: 1, shader_engines: 4, compute_units: 64, vram_bytes: 16 * GIB },
 ];

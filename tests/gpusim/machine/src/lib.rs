@@ -5,8 +5,9 @@
 //! | `gpus` | the model of each GPU, one a line |
 //! | `sys/`, `dev/` | the driver's files, as under `/sys` and `/dev` |
 //! | `smi/GPU_ID` | the SMI events of one GPU so far, as the kernel prints them |
-//! | `processes/*/` | for each process that opened the driver, its status and its log |
+//! | `processes/*/` | for each process that opened the driver, its status, its log and its counts |
 
+pub mod counted;
 pub mod gpu;
 pub mod log;
 pub mod options;

@@ -127,7 +127,7 @@ impl Flight {
             turn.shared.processors[turn.gpu.index].kernel_finished(
                 &self.packet,
                 self.is_wave32,
-                queue,
+                (queue, self.record.index),
                 end_ns - start_ns,
             );
         }

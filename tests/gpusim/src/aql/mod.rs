@@ -20,6 +20,7 @@ use self::ring::Ring;
 use crate::bus::{Bus, Fault};
 use crate::clock::{self, TICK_NS};
 use crate::engine::Turn;
+use crate::pm4;
 
 /// How many kernels without the barrier bit may overlap.
 const MAX_IN_FLIGHT: usize = 16;
@@ -146,7 +147,8 @@ impl AqlQueue {
     fn start_time(&self, packet: &Packet, seen_ns: u64, turn: &mut Turn) -> Option<u64> {
         let mut start_ns =
             (seen_ns + turn.driver.status.delay_ns.load(Relaxed)).max(self.open_at_ns);
-        if packet.has_barrier_bit() || packet.uses_scratch() {
+        let waits = || packet.format() == Format::Pm4 && pm4::waits_for_kernels(packet, turn.bus);
+        if packet.has_barrier_bit() || packet.uses_scratch() || waits() {
             if !self.in_flight.is_empty() {
                 return None;
             }

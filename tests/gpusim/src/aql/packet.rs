@@ -3,6 +3,8 @@
 use crate::bus::{Bus, Fault};
 
 pub const INVALID: u8 = 1;
+/// The vendor format of a dispatch by clusters of workgroups.
+const EXTENDED_DISPATCH: u8 = 3;
 const HINT_NO_STAMPS: u64 = 2;
 
 /// The 64 bytes, as they were when fetched.
@@ -25,6 +27,7 @@ impl Packet {
         match self.0[0].to_le_bytes() {
             [0, _, 1, _] => Format::Pm4,
             [0, _, 2, _] => Format::BarrierValue,
+            [0, _, EXTENDED_DISPATCH, _] => Format::Dispatch,
             [0, ..] => Format::UnknownVendor,
             [2, ..] => Format::Dispatch,
             [3, ..] => Format::BarrierAnd,
@@ -42,8 +45,18 @@ impl Packet {
         u64::from(self.0[byte / 4]) | u64::from(self.0[byte / 4 + 1]) << 32
     }
 
+    pub fn workgroup(&self) -> [u32; 3] {
+        [self.0[1] & 0xffff, self.0[1] >> 16, self.0[2] & 0xffff]
+    }
+
+    /// In work-items.
     pub fn grid(&self) -> [u32; 3] {
-        [self.0[3], self.0[4], self.0[5]]
+        if !matches!(self.0[0].to_le_bytes(), [0, _, EXTENDED_DISPATCH, _]) {
+            return [self.0[3], self.0[4], self.0[5]];
+        }
+        let clusters = [self.0[3], self.0[4] & 0xffff, self.0[4] >> 16];
+        let cluster = self.0[5].to_le_bytes().map(u32::from);
+        [0, 1, 2].map(|axis| clusters[axis] * cluster[axis] * self.workgroup()[axis])
     }
 
     pub fn private_segment_bytes(&self) -> u32 {

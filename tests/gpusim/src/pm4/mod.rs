@@ -5,19 +5,22 @@
 
 mod events;
 mod registers;
+pub mod units;
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::path::{Path, PathBuf};
 
-use gpusim_machine::gpu::Model;
+use gpusim_machine::counted::{self, Place};
+use gpusim_machine::gpu::Gpu;
 
-use self::events::Activity;
 use self::registers::Registers;
 use crate::aql::Packet;
 use crate::bus::{Bus, Fault};
+use crate::driver::fail;
 
 const PRED_EXEC: u32 = 0x23;
 const COPY_DATA: u32 = 0x40;
+const EVENT_WRITE: u32 = 0x46;
 const SET_SH_REG: u32 = 0x76;
 const SET_UCONFIG_REG: u32 = 0x79;
 
@@ -29,19 +32,48 @@ pub struct Processor {
     registers: Registers,
     /// The queues whose kernels the SQ block counts.
     enabled: BTreeSet<u64>,
-    pub counts_all_queues: bool,
-    /// Held while the process has the profiler lock.
-    pub lock: Option<File>,
+    counts_all_queues: bool,
+    /// The process's, for the record of what was counted.
+    directory: PathBuf,
+}
+
+fn commands_of(packet: &Packet, bus: Bus) -> Result<Vec<u32>, Fault> {
+    let (address, length) = (packet.u64_at(8), (packet.0[4] & 0xf_ffff) as usize);
+    let (mapping, start) = bus.mapping(address)?;
+    let bytes = mapping[(address - start) as usize..]
+        .get(..4 * length)
+        .ok_or(Fault(address))?;
+    let words = bytes.as_chunks().0.iter();
+    Ok(words.map(|&word| u32::from_le_bytes(word)).collect())
+}
+
+/// Whether its commands wait until the queue's kernels have ended, barrier bit or not.
+pub fn waits_for_kernels(packet: &Packet, bus: Bus) -> bool {
+    let commands = commands_of(packet, bus).unwrap_or_default();
+    let mut next = 0;
+    while let Some(&header) = commands.get(next) {
+        if header >> 8 & 0xff == EVENT_WRITE {
+            return true;
+        }
+        next += 2 + (header >> 16 & 0x3fff) as usize;
+    }
+    false
 }
 
 impl Processor {
-    pub fn new(model: &'static Model) -> Self {
+    pub fn new(gpu: Gpu, directory: &Path) -> Self {
         Self {
-            registers: Registers::new(model),
+            registers: Registers::new(gpu),
             enabled: BTreeSet::new(),
             counts_all_queues: false,
-            lock: None,
+            directory: directory.to_owned(),
         }
+    }
+
+    /// The driver writes this to every queue, over what a packet has set.
+    pub fn count_all_queues(&mut self, is_enabled: bool) {
+        self.counts_all_queues = is_enabled;
+        self.enabled.clear();
     }
 
     /// Runs a vendor packet of the PM4 format, which starts at `now_ns`. ROCr sends one to flush
@@ -53,17 +85,7 @@ impl Processor {
         bus: Bus,
         now_ns: u64,
     ) -> Result<(), Fault> {
-        let (address, length) = (packet.u64_at(8), (packet.0[4] & 0xf_ffff) as usize);
-        let (mapping, start) = bus.mapping(address)?;
-        let bytes = mapping[(address - start) as usize..]
-            .get(..4 * length)
-            .ok_or(Fault(address))?;
-        let commands: Vec<_> = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&word| u32::from_le_bytes(word))
-            .collect();
+        let (address, commands) = (packet.u64_at(8), commands_of(packet, bus)?);
         // The XCC that runs the commands before `predicated_until`.
         let (mut xcc, mut predicated_until, mut next) = (0, 0, 0);
         while let Some(&header) = commands.get(next) {
@@ -106,13 +128,14 @@ impl Processor {
         &mut self,
         packet: &Packet,
         is_wave32: bool,
-        queue: u64,
+        place @ (queue, _): Place,
         duration_ns: u64,
     ) {
-        let activity = Activity::of(packet, is_wave32, duration_ns);
-        self.registers.count(
-            &activity,
-            self.counts_all_queues || self.enabled.contains(&queue),
-        );
+        if self.registers.are_running() {
+            let done = events::counts_of(self.registers.gpu.model, packet, is_wave32, duration_ns);
+            let is_enabled = self.counts_all_queues || self.enabled.contains(&queue);
+            self.registers.count(&done, is_enabled);
+            counted::append(&self.directory, place, &done).unwrap_or_else(|error| fail(&error));
+        }
     }
 }

@@ -1,9 +1,11 @@
 //! Counter registers. Each counter has one total, which is dealt out evenly over the copies of
 //! its block when it is read.
 
-use gpusim_machine::gpu::Model;
+use gpusim_machine::counted::Counts;
+use gpusim_machine::gpu::{Gpu, Model};
 
-use super::events::{Activity, Block};
+use super::events::{Block, count_of};
+use super::units;
 
 const GRBM_GFX_INDEX: u32 = 0xc200;
 const CP_PERFMON_CNTL: u32 = 0xd808;
@@ -22,7 +24,7 @@ struct Counter {
 }
 
 pub struct Registers {
-    model: &'static Model,
+    pub gpu: Gpu,
     counters: Vec<Counter>,
     /// Which copy of a block is read.
     index: u32,
@@ -30,8 +32,8 @@ pub struct Registers {
 }
 
 impl Registers {
-    pub fn new(model: &'static Model) -> Self {
-        let major = model.target_version / 10_000;
+    pub fn new(gpu: Gpu) -> Self {
+        let major = gpu.model.target_version / 10_000;
         let sq_stride = if major >= 11 { 2 } else { 1 };
         let l2_selects = [0, 2, 4, if major >= 12 { 6 } else { 5 }];
         let grbm = (0..2).map(|n| (Block::Grbm, 0xd840 + n, 0xd040 + 3 * n));
@@ -51,7 +53,7 @@ impl Registers {
                 sampled: 0,
             });
         Self {
-            model,
+            gpu,
             counters: counters.collect(),
             index: 0,
             started_ns: None,
@@ -91,12 +93,14 @@ impl Registers {
         self.started_ns = (value & 0xf == START).then(|| self.started_ns.unwrap_or(now_ns));
     }
 
-    pub fn count(&mut self, activity: &Activity, is_queue_enabled: bool) {
+    pub fn are_running(&self) -> bool {
+        self.started_ns.is_some()
+    }
+
+    pub fn count(&mut self, done: &Counts, is_queue_enabled: bool) {
         let counts = |counter: &&mut Counter| is_queue_enabled || counter.block != Block::Sq;
-        if self.started_ns.is_some() {
-            for counter in self.counters.iter_mut().filter(counts) {
-                counter.running += activity.events(self.model, counter.block, counter.event);
-            }
+        for counter in self.counters.iter_mut().filter(counts) {
+            counter.running += count_of(done, self.gpu.model, counter.block, counter.event);
         }
     }
 
@@ -105,43 +109,37 @@ impl Registers {
             let half = register
                 .checked_sub(counter.value_register)
                 .filter(|&half| half < 2)?;
-            let (copy, copies) = self.copy(counter.block, xcc);
+            let (copy, copies) = self.copy(counter.block, xcc)?;
             let share = counter.sampled / copies + u64::from(copy < counter.sampled % copies);
             Some((share >> (32 * half)) as u32)
         });
         word.unwrap_or(0)
     }
 
-    /// Which copy the index selects, and of how many.
-    fn copy(&self, block: Block, xcc: u32) -> (u64, u64) {
+    /// Which copy the index selects, and of how many; `None` if the GPU has no such copy.
+    fn copy(&self, block: Block, xcc: u32) -> Option<(u64, u64)> {
         let Model {
             xccs,
             shader_engines,
             compute_units,
             target_version,
             ..
-        } = *self.model;
+        } = *self.gpu.model;
         let [instance, array, engine, _] = self.index.to_le_bytes().map(u32::from);
         let (copy, copies) = match block {
             // Every XCC sees the same cycles.
             Block::Grbm => (0, 1),
-            Block::Sq if target_version >= 110_000 => {
-                let wgps = compute_units / (4 * shader_engines);
-                (
-                    (2 * engine + array) * wgps + instance / 4,
-                    2 * shader_engines * wgps,
-                )
-            }
+            Block::Sq if target_version >= 110_000 => (
+                units::answering_wgp(self.gpu, 2 * engine + array, instance / 4),
+                compute_units / 2,
+            ),
             Block::Sq => (xcc * shader_engines / xccs + engine, shader_engines),
             Block::L2 => {
-                let channels = if xccs > 1 || target_version >= 120_000 {
-                    16
-                } else {
-                    32
-                };
+                let channels = units::l2_channels(self.gpu);
+                (instance < channels).then_some(())?;
                 (xcc * channels + instance, xccs * channels)
             }
         };
-        (copy.into(), copies.into())
+        Some((copy.into(), copies.into()))
     }
 }
