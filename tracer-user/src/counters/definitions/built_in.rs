@@ -48,6 +48,7 @@ const COUNTERS: &[(&str, [u32; 8], &str, &str)] = &[
     ("GL2C_EA_RDREQ_64B",        [ NO,  NO,  NO,  NO,  NO, 100, 100, 147], "requests", "Reads of 64 bytes by L2 from memory"),
     ("GL2C_EA_RDREQ_96B",        [ NO,  NO,  NO,  NO,  NO, 101, 101,  NO], "requests", "Reads of 96 bytes by L2 from memory"),
     ("GL2C_EA_RDREQ_128B",       [ NO,  NO,  NO,  NO,  NO, 102, 102, 148], "requests", "Reads of 128 bytes by L2 from memory"),
+    ("GL2C_EA_RDREQ_256B",       [ NO,  NO,  NO,  NO,  NO,  NO,  NO, 149], "requests", "Reads of 256 bytes by L2 from memory"),
     ("GL2C_MC_WRREQ",            [ NO,  NO,  NO,  NO,  NO,  83,  83,  NO], "requests", "Writes by L2 to memory"),
     ("GL2C_EA_WRREQ",            [ NO,  NO,  NO,  NO,  NO,  NO,  NO, 108], "requests", "Writes by L2 to memory"),
     ("GL2C_EA_WRREQ_64B",        [ NO,  NO,  NO,  NO,  NO,  85,  85, 114], "requests", "Writes of 64 bytes by L2 to memory"),
@@ -103,7 +104,7 @@ const METRICS: &[(&str, &str, &str, Formulas)] = &[
         ("gfx940", "64*(TCC_EA0_RDREQ+TCC_BUBBLE)-32*TCC_EA0_RDREQ_32B"),
         ("gfx950", "32*TCC_EA0_RDREQ_32B+64*TCC_EA0_RDREQ_64B+128*TCC_EA0_RDREQ_128B"),
         ("gfx10 gfx11", "32*GL2C_EA_RDREQ_32B+64*GL2C_EA_RDREQ_64B+96*GL2C_EA_RDREQ_96B+128*GL2C_EA_RDREQ_128B"),
-        ("gfx12", "32*GL2C_EA_RDREQ_32B+64*GL2C_EA_RDREQ_64B+128*GL2C_EA_RDREQ_128B"),
+        ("gfx12", "32*GL2C_EA_RDREQ_32B+64*GL2C_EA_RDREQ_64B+128*GL2C_EA_RDREQ_128B+256*GL2C_EA_RDREQ_256B"),
     ]),
     ("write_bytes", "bytes", "Written by L2 to memory", &[
         ("gfx9 gfx908 gfx90a", "32*(TCC_EA_WRREQ+TCC_EA_WRREQ_64B)"),
