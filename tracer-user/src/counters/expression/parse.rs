@@ -140,9 +140,7 @@ impl<'a> Parser<'a> {
     }
 
     fn dimension(&mut self) -> Result<usize> {
-        let mut names: Vec<_> = DIMENSIONS.into_iter().zip(0..).collect();
-        // The blocks of an I/O die are read once for the whole GPU, and differ only by instance.
-        names.push(("DIMENSION_AID", 0));
+        let names: Vec<_> = DIMENSIONS.into_iter().zip(0..).collect();
         self.one_of(&names)
     }
 
