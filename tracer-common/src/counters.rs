@@ -124,7 +124,8 @@ words! {
         pub dispatches: u64,
         /// The kernel's id, or `u64::MAX` if the dispatches were of different kernels.
         pub kernel: u64,
-        /// How many waves the dispatches launch if each has 32 lanes.
+        /// How many waves the dispatches launch at the least, and at the most.
+        pub min_waves: u64,
         pub max_waves: u64,
         pub overlapped: u64,
     }

@@ -6,22 +6,22 @@ use std::time::{Duration, Instant};
 
 use tracer_common::counters::{Gpu, is_rdna3_or_later};
 
+use super::PATIENCE;
 use super::device::Sampler;
-use super::gpu::has_doorbells;
+use super::gpu::{card, has_doorbells};
 use super::kernels::Brackets;
-use super::lanes::Lanes;
-use super::lock::{Lock, NoLock};
+use super::lanes::{Lanes, has_shared_ring};
+use super::lock::Claim;
 use super::memory::Signal;
-use super::notify;
 use super::program::Program;
+use super::remarks::{Remark, Remarks};
 use super::request::Request;
-use super::ring::Entry;
 use crate::process::Process;
 use crate::queue::Queue;
 use crate::timing::Batch;
 
-/// How long a detach, an exit or the end of a queue waits for our last packets.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// Between looks for other processes on the GPUs whose kernels are measured.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 /// A full WGP overflows its 32-bit count of wave cycles in little more than this.
 const NARROW_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -33,45 +33,40 @@ pub struct Collection {
     /// By agent number.
     devices: BTreeMap<usize, Device>,
     lanes: Lanes,
-    /// Of the enable packets that were sent alone.
-    enabling: Vec<Signal>,
+    /// Of the last packets in queues that outlive their use of the counters.
+    awaited: Vec<Signal>,
     remarks: Remarks,
+    surveyed_at: Option<Instant>,
 }
 
 struct Device {
     gpu: Gpu,
     had_queues: bool,
-    /// `None` until the GPU is first used.
-    lock: Option<Result<Lock, NoLock>>,
+    access: Access,
     brackets: Brackets,
     sampler: Option<Sampler>,
 }
 
-/// What has been said of this collection; each thing only once.
-#[derive(Default)]
-struct Remarks(Vec<&'static str>);
-
-impl Remarks {
-    fn add(&mut self, process: &Process, remark: &'static str) {
-        if !self.0.contains(&remark) {
-            self.0.push(remark);
-            notify(process, &self.0.join(" "));
-        }
-    }
+enum Access {
+    /// The GPU has not been used yet.
+    Unasked,
+    Granted(Claim),
+    /// Another profiler has its counters.
+    Refused,
 }
 
-const OTHER_MODEL: &str = "A queue has no counters, as aqlprofile serves one model of GPU in a process, and its GPU is of another.";
-const LOCK_HELD: &str = "Counters are off on a GPU, and timing goes on: another profiler holds the driver's lock on its counters.";
-const LOCK_FORBIDDEN: &str = "The driver's profiler lock was not taken, as the process lacks CAP_PERFMON, so the shader counters leave out other processes.";
-const NO_QUEUE: &str = "A GPU is not sampled, as no queue could be made on it.";
-
 impl Device {
-    /// False if another profiler has the GPU's counters.
-    fn claim(&mut self, all_queues: bool) -> bool {
-        let lock = self
-            .lock
-            .get_or_insert_with(|| Lock::take(self.gpu.agent, all_queues));
-        !matches!(lock, Err(NoLock::Held))
+    fn has_drivers_lock(&self) -> bool {
+        matches!(&self.access, Access::Granted(claim) if claim.has_drivers_lock())
+    }
+
+    /// Without the driver's lock, SQ is blind to a queue that has had no enable packet.
+    fn note_uncounted_work(&mut self) {
+        if !self.has_drivers_lock()
+            && let Some(sampler) = &mut self.sampler
+        {
+            sampler.uncounted_at = Some(Instant::now());
+        }
     }
 }
 
@@ -83,7 +78,7 @@ impl Collection {
                 Device {
                     gpu,
                     had_queues: request.interval.is_some() && has_doorbells(gpu.agent),
-                    lock: None,
+                    access: Access::Unasked,
                     brackets: Brackets::new(gpu, program.passes()),
                     sampler: None,
                 },
@@ -94,10 +89,39 @@ impl Collection {
             any_queue: request.any_queue,
             devices: gpus.into_iter().map(device).collect(),
             lanes: Lanes::default(),
-            enabling: Vec::new(),
+            awaited: Vec::new(),
+            surveyed_at: None,
             remarks: Remarks::default(),
             program,
         }
+    }
+
+    /// False if another profiler has the GPU's counters.
+    fn claim(&mut self, process: &Process, number: usize) -> bool {
+        let Some(device) = self.devices.get(&number) else {
+            return false;
+        };
+        let agent = match device.access {
+            Access::Unasked => device.gpu.agent,
+            Access::Granted(_) => return true,
+            Access::Refused => return false,
+        };
+        let mut locked = self.devices.values().filter(|it| it.has_drivers_lock());
+        let has_card = locked.any(|other| card(other.gpu.agent) == card(agent));
+        let claim = Claim::take(agent, has_card);
+        match &claim {
+            None => self.remarks.add(process, Remark::Refused),
+            Some(claim) if self.interval.is_some() && !claim.has_drivers_lock() => {
+                self.remarks.add(process, Remark::NoDriversLock)
+            }
+            Some(_) => {}
+        }
+        let is_granted = claim.is_some();
+        let access = claim.map_or(Access::Refused, Access::Granted);
+        self.devices
+            .entry(number)
+            .and_modify(|it| it.access = access);
+        is_granted
     }
 
     /// False if it has to be called again, with whether the caller `shares` its queues.
@@ -111,138 +135,158 @@ impl Collection {
         let lane = self.lanes.of(queue);
         // Before ROCm 6.2, a queue's GPU is known only from its first kernel.
         (lane.shares, lane.gpu) = (lane.shares.or(shares), queue.agent());
-        let device = queue
-            .agent()
-            .and_then(|number| self.devices.get_mut(&number));
-        if let Some(device) = device
-            && lane.objection(queue, self.any_queue).is_none()
-            && process.capturing()
-            && device.claim(self.interval.is_some())
+        let is_settled = lane.shares.is_some() || self.any_queue || !has_shared_ring(queue);
+        if lane.objection(queue, self.any_queue).is_none()
+            && let Some(number) = queue.agent()
+            && self.claim(process, number)
+            && let Some(device) = self.devices.get_mut(&number)
         {
             if self.interval.is_none() {
-                device.brackets.harvest(process, &mut self.program);
-                device
-                    .brackets
-                    .open(&mut self.program, &mut self.lanes, queue, slots);
-            } else if !lane.is_enabled
-                && let Some(signal) = self.program.take_signal()
-            {
-                let enable = [Entry::signalling(self.program.enable, &signal)];
-                lane.is_enabled = lane.ring.append(lane.ring.write_index(), &enable, slots);
-                if lane.is_enabled {
-                    queue.note_appended(1);
-                    self.enabling.push(signal);
-                } else {
-                    self.program.return_signal(signal);
-                }
+                let brackets = &mut device.brackets;
+                brackets.tend(process, &mut self.program);
+                brackets.before_reserve(&mut self.lanes, queue, slots, process.capturing());
+            } else if !device.has_drivers_lock() {
+                self.enable(queue, slots);
             }
         }
-        self.lanes.of(queue).shares.is_some()
+        is_settled
+    }
+
+    /// Has the SQ block count the queue's kernels from here on. The application's own doorbell
+    /// will cover the packet.
+    fn enable(&mut self, queue: &Queue, spare: u64) {
+        let lane = self.lanes.of(queue);
+        if lane.counted_from.is_none()
+            && let Some(signal) = self.program.take_signal()
+        {
+            let Some(slots) = lane.ring.reserve(lane.ring.write_index(), 1, spare) else {
+                return self.program.return_signal(signal);
+            };
+            lane.counted_from = Some(slots.start);
+            let enable = self.program.enable().signalling(signal.arm());
+            lane.ring.write(slots, &[enable]);
+            queue.note_appended(1);
+            self.awaited.push(signal);
+        }
     }
 
     pub fn after_doorbell(&mut self, process: &Process, queue: &Queue, batch: &Batch) {
         let lane = self.lanes.of(queue);
-        lane.gpu = queue.agent();
+        (lane.gpu, lane.awaits_doorbell) = (queue.agent(), false);
         if batch.dispatches > 0 {
             lane.busy_until = lane.busy_until.max(batch.end);
-            lane.is_unordered |= batch.tally.is_unordered && self.interval.is_none();
         }
-        let objection = lane.objection(queue, self.any_queue);
         // A doorbell for slots that were reserved before we came says nothing of the producer.
-        let is_known = lane.shares.is_some() || batch.reserved;
+        let is_known = lane.shares.is_some() || batch.reserved || !has_shared_ring(queue);
+        let objection = lane.objection(queue, self.any_queue);
+        let objection = objection.filter(|_| batch.dispatches > 0 && is_known);
+        let is_counted = lane.counted_from.is_some_and(|from| from < batch.first);
         let Some(number) = queue.agent() else { return };
         let Some(device) = self.devices.get_mut(&number) else {
-            return self.remarks.add(process, OTHER_MODEL);
+            return self.remarks.add(process, Remark::OtherModel);
         };
-        let is_driver_enabled =
-            self.interval.is_some() && matches!(device.lock, Some(Ok(_)) | None);
-        if let Some(objection) =
-            objection.filter(|_| batch.dispatches > 0 && is_known && !is_driver_enabled)
-        {
-            self.remarks.add(process, objection);
-        }
         if self.interval.is_none() {
-            let may_append = objection.is_none();
-            device.brackets.close(
-                process,
-                &mut self.program,
-                &self.lanes,
-                queue,
-                batch,
-                may_append,
-            );
+            let brackets = &mut device.brackets;
+            brackets.after_doorbell(process, &mut self.program, &self.lanes, queue, batch);
+            objection.inspect(|why| self.remarks.add(process, Remark::Unmeasured(why)));
+        } else if batch.dispatches > 0 && !is_counted {
+            device.note_uncounted_work();
+            if device.sampler.is_some() && !device.has_drivers_lock() {
+                objection.inspect(|why| self.remarks.add(process, Remark::Uncounted(why)));
+            }
         }
     }
 
-    pub fn harvest(&mut self, process: &Process) {
+    pub fn tend_kernels(&mut self, process: &Process) {
         for device in self.devices.values_mut() {
-            device.brackets.harvest(process, &mut self.program);
+            device.brackets.tend(process, &mut self.program);
         }
     }
 
     /// Whether all our packets in the queue have run.
     pub fn has_left(&mut self, process: &Process, queue: &Queue) -> bool {
-        self.harvest(process);
+        self.tend_kernels(process);
         self.devices
             .values()
             .all(|device| device.brackets.is_idle() || !device.brackets.is_of(queue))
     }
 
-    pub fn forget_queue(&mut self, queue: &Queue) {
-        self.devices
-            .values_mut()
-            .for_each(|device| device.brackets.abandon(queue));
+    pub fn forget_queue(&mut self, process: &Process, queue: &Queue) {
+        let devices = self.devices.values_mut();
+        for device in devices.filter(|device| device.brackets.is_of(queue)) {
+            // A cooperative queue is shared, and runs on after the call that destroys it.
+            let last = device.brackets.give_up(process, &mut self.program);
+            self.awaited.extend(last);
+        }
         self.lanes.forget(queue);
     }
 
     /// The collector's share of the work.
     pub fn tend(&mut self, process: &Process) {
-        self.harvest(process);
         for queue in process.queues.live() {
             self.lanes.of(queue);
         }
+        let Some(interval) = self.interval else {
+            return self.tend_kernels(process);
+        };
+        for number in Vec::from_iter(self.devices.keys().copied()) {
+            self.start_sampler(process, number, interval);
+        }
         for (&number, device) in &mut self.devices {
-            // A first queue on a GPU would have the runtime make others, which it never destroys.
-            let is_used = || {
-                process
-                    .queues
-                    .live()
-                    .any(|queue| queue.agent() == Some(number))
-            };
-            if let Some(interval) = self.interval
-                && device.sampler.is_none()
-                && !self.remarks.0.contains(&NO_QUEUE)
-                && (device.had_queues || is_used())
-                && device.claim(true)
-            {
-                let is_narrow = is_rdna3_or_later(device.gpu.gfx());
-                let interval = if is_narrow {
-                    interval.min(NARROW_INTERVAL)
-                } else {
-                    interval
-                };
-                device.sampler = Sampler::start(device.gpu, interval, &mut self.program);
-                if device.sampler.is_none() {
-                    self.remarks.add(process, NO_QUEUE);
-                }
+            if !self.lanes.count_all_on(number) {
+                device.note_uncounted_work();
             }
             if let Some(sampler) = &mut device.sampler {
                 sampler.tend(process, &mut self.program);
             }
-            match device.lock {
-                Some(Err(NoLock::Held)) => self.remarks.add(process, LOCK_HELD),
-                Some(Err(NoLock::Forbidden)) if self.interval.is_some() => {
-                    self.remarks.add(process, LOCK_FORBIDDEN)
-                }
-                _ => {}
+        }
+    }
+
+    fn start_sampler(&mut self, process: &Process, number: usize, interval: Duration) {
+        let device = &self.devices[&number];
+        // A first queue on a GPU would have the runtime make others, which it never destroys.
+        let is_used = || process.queues.live().any(|it| it.agent() == Some(number));
+        if device.sampler.is_none()
+            && !self.remarks.has(Remark::NoQueue)
+            && (device.had_queues || is_used())
+            && self.claim(process, number)
+            && let Some(device) = self.devices.get_mut(&number)
+        {
+            let interval = match is_rdna3_or_later(device.gpu.gfx()) {
+                true => interval.min(NARROW_INTERVAL),
+                false => interval,
+            };
+            device.sampler = Sampler::start(device.gpu, interval, &self.program);
+            if device.sampler.is_none() {
+                self.remarks.add(process, Remark::NoQueue);
             }
         }
     }
 
-    /// Reports what ends soon enough, destroys our queues and releases the driver's locks.
+    /// The agents to look for other processes on, if that is due.
+    pub fn take_gpus_to_survey(&mut self) -> Vec<u64> {
+        let is_due = self.interval.is_none()
+            && !self.remarks.has(Remark::SharedGpu)
+            && self
+                .surveyed_at
+                .is_none_or(|at| at.elapsed() > SURVEY_INTERVAL);
+        let devices = self.devices.values();
+        let measured = devices.filter(|it| is_due && matches!(it.access, Access::Granted(_)));
+        let agents: Vec<_> = measured.map(|device| device.gpu.agent).collect();
+        if !agents.is_empty() {
+            self.surveyed_at = Some(Instant::now());
+        }
+        agents
+    }
+
+    pub fn note_shared_gpu(&mut self, process: &Process) {
+        self.remarks.add(process, Remark::SharedGpu);
+    }
+
+    /// Reports what ends soon enough, destroys our queues and releases the GPUs.
     pub fn finish(mut self, process: &Process) -> Remains {
         await_briefly(|| {
-            self.harvest(process);
+            self.tend_kernels(process);
             let mut is_done = true;
             for device in self.devices.values_mut() {
                 is_done &= device.brackets.is_idle();
@@ -253,9 +297,9 @@ impl Collection {
             }
             is_done
         });
-        let mut awaited = self.enabling;
-        for device in self.devices.into_values() {
-            awaited.extend(device.brackets.into_awaited());
+        let mut awaited = self.awaited;
+        for mut device in self.devices.into_values() {
+            awaited.extend(device.brackets.give_up(process, &mut self.program));
             if let Some(sampler) = device.sampler {
                 sampler.destroy(process);
             }

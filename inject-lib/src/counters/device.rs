@@ -8,44 +8,45 @@ use std::time::{Duration, Instant};
 use tracer_common::counters::{DEVICE, Gpu, Head, is_rdna3_or_later};
 
 use super::aqlprofile::Packets;
-use super::memory::Signal;
+use super::own_queue::OwnQueue;
 use super::program::Program;
-use super::ring::{Entry, PrivateQueue};
+use super::ring::Entry;
 use super::{lose, report};
 use crate::process::Process;
 
 pub struct Sampler {
     gpu: Gpu,
     interval: Duration,
-    queue: PrivateQueue,
+    queue: OwnQueue,
     /// The pass that is counting, and when it was started or last read; `None` once stopped.
     running: Option<(usize, Instant)>,
     pending: Option<Sample>,
     /// The output of the last read; empty if the counters were reset since.
     baseline: Vec<u64>,
-    has_read: Signal,
+    /// When the SQ block may last have been blind to one of the process's queues.
+    pub uncounted_at: Option<Instant>,
 }
 
 struct Sample {
     pass: usize,
+    since: Instant,
     elapsed: Duration,
     packets: Packets,
     stops: bool,
 }
 
 impl Sampler {
-    pub fn start(gpu: Gpu, interval: Duration, program: &mut Program) -> Option<Self> {
-        let has_read = program.take_signal()?;
-        let queue = PrivateQueue::create(gpu.agent)?;
-        let is_started = queue.submit(&[program.enable, program.start(0)].map(Entry::plain));
+    pub fn start(gpu: Gpu, interval: Duration, program: &Program) -> Option<Self> {
+        let queue = OwnQueue::create(gpu.agent)?;
+        queue.submit(&[Entry::in_turn(program.start(0))]);
         Some(Self {
             gpu,
             interval,
             queue,
-            running: is_started.then(|| (0, Instant::now())),
+            running: Some((0, Instant::now())),
             pending: None,
             baseline: Vec::new(),
-            has_read,
+            uncounted_at: None,
         })
     }
 
@@ -66,7 +67,6 @@ impl Sampler {
         self.running.is_none() && self.pending.is_none()
     }
 
-    /// The driver takes the queue off the GPU before this returns.
     pub fn destroy(self, process: &Process) {
         if self.running.is_some() || self.pending.is_some() {
             lose(process);
@@ -79,33 +79,29 @@ impl Sampler {
         let packets = program.take_packets(pass)?;
         let next = goes_on.then(|| ((pass + 1) % program.passes(), Instant::now()));
         let read_alone = packets.read.filter(|_| goes_on && program.passes() == 1);
+        let signal = self.queue.arm_signal();
         let entries = match read_alone {
-            Some(read) => vec![Entry::publishing(read, &self.has_read)],
+            Some(read) => vec![Entry::in_turn(read).publishing().signalling(signal)],
             None => {
-                let start = next.map(|(pass, _)| Entry::plain(program.start(pass)));
-                packets
-                    .read_and_stop(&self.has_read)
-                    .into_iter()
-                    .chain(start)
-                    .collect()
+                let mut entries = packets.read_and_stop(signal);
+                entries.extend(next.map(|(pass, _)| Entry::in_turn(program.start(pass))));
+                entries
             }
         };
-        if self.queue.submit(&entries) {
-            self.running = next;
-            self.pending = Some(Sample {
-                pass,
-                elapsed: since.elapsed(),
-                packets,
-                stops: read_alone.is_none(),
-            });
-        } else {
-            program.return_packets(pass, packets);
-        }
+        self.queue.submit(&entries);
+        self.running = next;
+        self.pending = Some(Sample {
+            pass,
+            since,
+            elapsed: since.elapsed(),
+            packets,
+            stops: read_alone.is_none(),
+        });
         Some(())
     }
 
     fn harvest(&mut self, process: &Process, program: &mut Program) {
-        let Some(sample) = self.pending.take_if(|_| self.has_read.has_fired()) else {
+        let Some(sample) = self.pending.take_if(|_| self.queue.has_signalled()) else {
             return;
         };
         let totals = sample.packets.output.values();
@@ -119,9 +115,10 @@ impl Sampler {
                 elapsed_ns: sample.elapsed.as_nanos() as u64,
                 ..Head::default()
             };
+            let with_sq = self.uncounted_at.is_none_or(|at| at < sample.since);
             report(
                 process,
-                &program.record(head, &self.gpu, sample.pass, &output),
+                &program.record(head, &self.gpu, sample.pass, &output, with_sq),
             );
         }
         self.baseline = if sample.stops { Vec::new() } else { totals };

@@ -1,14 +1,16 @@
 //! A GPU as the runtime and the driver describe it.
 
-#![expect(unsafe_code, reason = "asks the runtime and the driver")]
+#![expect(unsafe_code, reason = "asks the runtime")]
 
-use std::ffi::CString;
-use std::fs;
+use std::fs::{self, File};
 
 use tracer_common::counters::Gpu;
 use tracer_common::hsa::attribute::agent::*;
 
+use super::driver;
 use crate::agents::Agent;
+
+const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 
 /// Zero if this runtime does not know the attribute.
 fn attribute(agent: u64, attribute: u32) -> u32 {
@@ -19,6 +21,26 @@ fn attribute(agent: u64, attribute: u32) -> u32 {
 /// Its domain, and its bus, device and function.
 pub fn pci_address(agent: u64) -> [u32; 2] {
     [DOMAIN, BDFID].map(|which| attribute(agent, which))
+}
+
+/// The same for all partitions of one card, which the driver numbers as functions of its device.
+pub fn card(agent: u64) -> [u32; 2] {
+    let [domain, location] = pci_address(agent);
+    [domain, location >> 3]
+}
+
+/// Whether its card is divided into several GPUs.
+pub fn is_partition(agent: u64) -> bool {
+    let [domain, slot] = card(agent);
+    let (bus, device) = (slot >> 5, slot & 0x1f);
+    let card = format!("/sys/bus/pci/devices/{domain:04x}:{bus:02x}:{device:02x}.0");
+    driver::read(&format!("{card}/current_compute_partition"))
+        .is_some_and(|mode| mode.trim() != "SPX")
+}
+
+pub fn open_render_node(agent: u64) -> Option<File> {
+    let minor = property(agent, "drm_render_minor")?;
+    driver::open(&format!("/dev/dri/renderD{minor}"))
 }
 
 pub fn describe(agent: &Agent) -> Gpu {
@@ -46,37 +68,37 @@ pub fn gpu_id(agent: u64) -> Option<u32> {
 
 /// Before ROCm 5.5 the runtime gives the number of arrays as that of engines.
 fn shader_engines(agent: u64) -> Option<u64> {
-    let properties = topology(agent, "properties")?;
-    let property = |name: &str| {
-        properties.lines().find_map(|line| {
-            line.strip_prefix(name)?
-                .strip_prefix(' ')?
-                .parse::<u64>()
-                .ok()
-        })
-    };
-    property("array_count")?
-        .checked_div(property("simd_arrays_per_engine")?)
+    property(agent, "array_count")?
+        .checked_div(property(agent, "simd_arrays_per_engine")?)
         .filter(|&engines| engines > 0)
 }
 
-/// A file of the agent's node, opened as the runtime opens it, so that both see the same.
+fn property(agent: u64, name: &str) -> Option<u64> {
+    let value = |line: &str| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok();
+    topology(agent, "properties")?.lines().find_map(value)
+}
+
+/// A file of the agent's node.
 fn topology(agent: u64, name: &str) -> Option<String> {
     let node = attribute(agent, DRIVER_NODE_ID);
-    let path = CString::new(format!(
-        "/sys/devices/virtual/kfd/kfd/topology/nodes/{node}/{name}"
-    ))
-    .ok()?;
-    let mut page = vec![0_u8; 4096];
-    // SAFETY: the strings are C strings, and the page has room for what is read.
-    unsafe {
-        let file = libc::fopen(path.as_ptr(), c"re".as_ptr());
-        (!file.is_null()).then_some(())?;
-        let bytes = libc::fread(page.as_mut_ptr().cast(), 1, page.len(), file);
-        page.truncate(bytes);
-        libc::fclose(file);
-    }
-    String::from_utf8(page).ok()
+    driver::read(&format!("{KFD}/topology/nodes/{node}/{name}"))
+}
+
+/// Whether two or more processes have queues on the GPU.
+pub fn is_shared(agent: u64) -> bool {
+    let list = |directory: String| {
+        let entries = fs::read_dir(&directory).into_iter().flatten().flatten();
+        entries.map(move |entry| format!("{directory}/{}", entry.file_name().display()))
+    };
+    let Some(wanted) = gpu_id(agent) else {
+        return false;
+    };
+    let is_on_it = |queue: String| {
+        driver::read(&format!("{queue}/gpuid")).is_some_and(|id| id.trim().parse() == Ok(wanted))
+    };
+    let mut users = list(format!("{KFD}/proc"))
+        .filter(|process| list(format!("{process}/queues")).any(is_on_it));
+    users.nth(1).is_some()
 }
 
 /// Whether the process has ever made a queue on the GPU, even one that no hook has seen: the
@@ -93,6 +115,7 @@ pub fn has_doorbells(agent: u64) -> bool {
     let maps = fs::read("/proc/thread-self/maps").unwrap_or_default();
     String::from_utf8_lossy(&maps)
         .lines()
+        .filter(|line| line.contains("/dev/kfd"))
         .filter_map(tag)
         .any(|tag| Some(tag) == wanted)
 }

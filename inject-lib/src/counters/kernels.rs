@@ -1,24 +1,30 @@
-//! Brackets the application's batches: start goes in ahead of a reservation, and read and stop
-//! follow its doorbell.
+//! Brackets the application's batches: start goes ahead of one, and read and stop behind it.
+//!
+//! These packets wait for the kernels ahead of them and hold back those behind, which would
+//! deadlock two kernels that have to run together. So their slots are only reserved, as a *gap*
+//! ahead of the application's own, and filled once its packet is there to be seen. If that packet
+//! waits for the earlier ones anyway, or none is left, ours add no order that was not there.
+//! Otherwise the gap gets packets that do nothing. A batch that nothing follows is read once its
+//! queue has drained.
 //!
 //! Start resets the counters of the whole GPU, so one queue at a time has brackets in flight.
 //! Other queues are never held back for that: they go unmeasured, and their kernels mark the
 //! brackets that they may have run in.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use tracer_common::counters::{Gpu, Head, KERNEL};
-use tracer_common::hsa::packet::{Packet, PacketKind};
+use tracer_common::counters::{Gpu, Head};
+use tracer_common::hsa::packet::BARRIER_BIT;
 
 use super::aqlprofile::Packets;
-use super::lanes::Lanes;
+use super::lanes::{self, Lanes};
 use super::memory::Signal;
 use super::passes::Rotation;
 use super::program::Program;
 use super::ring::{Entry, Ring};
-use super::{IS_ON, report};
+use super::{PATIENCE, lose, report, tally};
 use crate::process::Process;
 use crate::queue::Queue;
 use crate::timing::Batch;
@@ -27,49 +33,36 @@ use crate::timing::Batch;
 const TURN: Duration = Duration::from_millis(50);
 /// How long it then leaves them to the other.
 const HANDOVER: Duration = Duration::from_millis(20);
+/// For read and stop.
+const CLOSING_SLOTS: u64 = 2;
 
-/// What counters need to know of a batch's dispatches.
-#[derive(Default)]
-pub struct Tally {
-    /// Its index and its kernel.
-    first: Option<(u64, u32)>,
-    is_mixed: bool,
-    pub is_unordered: bool,
-    max_waves: u64,
+/// Slots of ours that are not written yet. The queue cannot get past them.
+struct Gap {
+    ring: Ring,
+    slots: Range<u64>,
+    /// The last is for a start packet.
+    opens: bool,
+    overlapped: bool,
+    since: Instant,
 }
 
-impl Tally {
-    #[inline]
-    pub fn add(&mut self, index: u64, packet: &Packet, kernel: u32) {
-        if IS_ON.load(Relaxed) {
-            self.is_mixed |= self.first.get_or_insert((index, kernel)).1 != kernel;
-            // The header of a packet that the GPU has taken is gone.
-            self.is_unordered |= packet.kind() != PacketKind::Invalid && !packet.has_barrier_bit();
-            self.max_waves = self.max_waves.saturating_add(max_waves(packet));
-        }
+impl Gap {
+    fn is_due(&self) -> bool {
+        self.ring.header(self.slots.end).is_some() || self.since.elapsed() > PATIENCE
     }
-}
-
-fn max_waves(packet: &Packet) -> u64 {
-    let workgroup = packet.workgroup().map(u64::from);
-    let groups = packet
-        .grid()
-        .into_iter()
-        .zip(workgroup)
-        .map(|(all, size)| u64::from(all).div_ceil(size.max(1)));
-    groups.fold(
-        workgroup.into_iter().product::<u64>().div_ceil(32),
-        u64::saturating_mul,
-    )
 }
 
 struct Bracket {
     pass: usize,
-    /// The index that follows the start packet.
-    next: u64,
+    /// The index after the last packet that is known to be in it.
+    end: u64,
+    /// Its batch has been seen.
+    is_rung: bool,
+    /// `None` while it holds no kernel that is wanted.
+    head: Option<Head>,
     started: Signal,
     stopped: Option<Signal>,
-    reading: Option<(Head, Packets)>,
+    read: Option<Packets>,
     overlapped: bool,
     opened_at: Instant,
 }
@@ -77,6 +70,18 @@ struct Bracket {
 impl Bracket {
     fn last_signal(&self) -> &Signal {
         self.stopped.as_ref().unwrap_or(&self.started)
+    }
+
+    /// Takes note of the batch that comes next in its queue.
+    fn extend(&mut self, batch: &Batch, head: Option<Head>) {
+        if !self.is_rung {
+            (self.is_rung, self.head) = (true, head);
+        } else if batch.dispatches == 1 && batch.tally.is_unordered {
+            self.overlapped = true;
+        } else if batch.dispatches > 0 {
+            self.head = None;
+        }
+        self.end = batch.end;
     }
 }
 
@@ -88,10 +93,11 @@ pub struct Brackets {
     owner: (usize, Instant),
     /// When another queue last had a kernel.
     contested_at: Option<Instant>,
-    /// Its batch has not been rung yet.
+    gap: Option<Gap>,
+    /// Started, with nothing yet in the queue to end it.
     open: Option<Bracket>,
     closed: VecDeque<Bracket>,
-    /// When the oldest of `closed` was last seen not to have started.
+    /// When the oldest bracket was last seen not to have started.
     unstarted_at: Instant,
 }
 
@@ -103,6 +109,7 @@ impl Brackets {
             rotation: Rotation::new(passes),
             owner: (usize::MAX, now),
             contested_at: None,
+            gap: None,
             open: None,
             closed: VecDeque::new(),
             unstarted_at: now,
@@ -110,7 +117,7 @@ impl Brackets {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.closed.is_empty()
+        self.gap.is_none() && self.open.is_none() && self.closed.is_empty()
     }
 
     pub fn is_of(&self, queue: &Queue) -> bool {
@@ -124,7 +131,7 @@ impl Brackets {
             && self
                 .contested_at
                 .is_some_and(|at| !self.is_idle() || now - at < HANDOVER);
-        if self.open.is_some() || gives_way || !(is_owner || self.is_idle()) {
+        if gives_way || !(is_owner || self.is_idle()) {
             return false;
         }
         if !is_owner || (self.is_idle() && now - self.owner.1 > TURN) {
@@ -133,103 +140,194 @@ impl Brackets {
         true
     }
 
-    /// The application's own doorbell will cover what this appends.
-    pub fn open(&mut self, program: &mut Program, lanes: &mut Lanes, queue: &Queue, slots: u64) {
-        let opened_at = Instant::now();
-        let Some(started) = self
-            .may_open(queue, opened_at)
-            .then(|| program.take_signal())
-            .flatten()
+    /// Leaves a gap ahead of the slots that the application is about to reserve.
+    pub fn before_reserve(
+        &mut self,
+        lanes: &mut Lanes,
+        queue: &Queue,
+        slots: u64,
+        is_wanted: bool,
+    ) {
+        if self.gap.is_some() || lanes.of(queue).awaits_doorbell {
+            return;
+        }
+        let (ring, since) = (Ring(queue.address()), Instant::now());
+        let closing = match self.is_of(queue) && self.open.is_some() {
+            true => CLOSING_SLOTS,
+            false => 0,
+        };
+        let reserve = |count, spare| ring.reserve(ring.write_index(), count, spare);
+        // A bracket is opened only if there will be room to close it.
+        let spare = slots.saturating_add(CLOSING_SLOTS + 1);
+        let opening = (is_wanted && self.may_open(queue, since))
+            .then(|| reserve(closing + 1, spare))
+            .flatten();
+        let opens = opening.is_some();
+        let Some(slots) = opening.or_else(|| (closing > 0).then(|| reserve(closing, slots))?)
         else {
             return;
         };
-        let overlapped = lanes.is_another_busy(queue);
-        let (lane, pass) = (lanes.of(queue), self.rotation.pass());
-        let entries = [
-            Entry::plain(program.enable),
-            Entry::signalling(program.start(pass), &started),
-        ];
-        let entries = &entries[usize::from(lane.is_enabled)..];
-        let (index, count) = (lane.ring.write_index(), entries.len() as u64);
-        if !lane.ring.append(index, entries, slots.saturating_add(2)) {
-            return program.return_signal(started);
-        }
-        lane.is_enabled = true;
-        queue.note_appended(count);
-        self.open = Some(Bracket {
-            pass,
-            next: index + count,
-            started,
-            stopped: None,
-            reading: None,
-            overlapped,
-            opened_at,
+        self.gap = Some(Gap {
+            ring,
+            slots: slots.clone(),
+            opens,
+            overlapped: lanes.is_another_busy(queue),
+            since,
         });
+        queue.note_appended(slots.end - slots.start);
+        lanes.of(queue).awaits_doorbell = true;
     }
 
     /// After any doorbell on the GPU.
-    pub fn close(
+    pub fn after_doorbell(
         &mut self,
         process: &Process,
         program: &mut Program,
         lanes: &Lanes,
         queue: &Queue,
         batch: &Batch,
-        may_append: bool,
     ) {
         if !self.is_of(queue) {
             if batch.dispatches > 0 {
-                self.harvest(process, program);
+                self.tend(process, program);
                 self.contested_at = Some(Instant::now());
                 let in_flight = self.closed.iter_mut().chain(&mut self.open);
                 in_flight.for_each(|bracket| bracket.overlapped = true);
+                self.gap.iter_mut().for_each(|gap| gap.overlapped = true);
             }
             return;
         }
-        let Some(mut bracket) = self.open.take_if(|open| batch.end > open.next) else {
-            return;
-        };
-        bracket.overlapped |= lanes.is_another_busy(queue);
-        if let Some(stopped) = may_append.then(|| program.take_signal()).flatten() {
-            let ring = Ring(queue.address());
-            let head = head(process, queue, batch)
-                .filter(|_| batch.reserved && batch.first == bracket.next);
-            bracket.reading = head.and_then(|head| {
-                Some((
-                    head,
-                    read(program, bracket.pass, queue, batch.end, &stopped)?,
-                ))
-            });
-            let stop = [Entry::signalling(program.bare_stop(bracket.pass), &stopped)];
-            if bracket.reading.is_some() {
-                self.rotation.advance();
-                bracket.stopped = Some(stopped);
-            } else if ring.submit(ring.write_index(), &stop) {
-                queue.note_appended(1);
-                bracket.stopped = Some(stopped);
-            } else {
-                program.return_signal(stopped);
-            }
+        let head = tally::head(process, queue, batch);
+        if let Some(gap) = self.gap.as_mut().filter(|gap| gap.is_due()) {
+            gap.opens &= head.is_some() || gap.slots.end != batch.first;
+            self.fill_gap(program, batch.end);
         }
-        self.closed.push_back(bracket);
+        if let Some(open) = self.open.as_mut().filter(|open| open.end == batch.first) {
+            open.extend(batch, head);
+            open.overlapped |= lanes.is_another_busy(queue);
+        }
     }
 
-    pub fn harvest(&mut self, process: &Process, program: &mut Program) {
+    /// Rings for the packets before `written_until` too, which the application has rung for.
+    fn fill_gap(&mut self, program: &mut Program, written_until: u64) {
+        let Some(gap) = &self.gap else { return };
+        let (ring, slots) = (gap.ring, gap.slots.clone());
+        let (opens, overlapped) = (gap.opens, gap.overlapped);
+        let next_waits = ring
+            .header(slots.end)
+            .is_some_and(|it| it & BARRIER_BIT != 0);
+        let mut entries = Vec::new();
+        if next_waits || ring.read_index() == slots.start {
+            entries = self.close(program, slots.start);
+            if let Some(started) = opens.then(|| program.take_signal()).flatten() {
+                let pass = self.rotation.pass();
+                entries.push(Entry::in_turn(program.start(pass)).signalling(started.arm()));
+                self.open = Some(Bracket {
+                    pass,
+                    end: slots.end,
+                    is_rung: false,
+                    head: None,
+                    started,
+                    stopped: None,
+                    read: None,
+                    overlapped,
+                    opened_at: Instant::now(),
+                });
+            }
+        } else if let Some(open) = self.open.as_mut().filter(|open| open.end == slots.start) {
+            open.end = slots.end;
+        }
+        ring.write(slots.clone(), &entries);
+        // Only now, so that the end of the attach fills it should anything above panic.
+        self.gap = None;
+        ring.ring_doorbell(written_until.max(slots.end) - 1);
+    }
+
+    /// The packets that end the open bracket, if they are to go at `index`. They wait for its
+    /// kernels only if it is read, and it is not if an unknown packet has come between.
+    fn close(&mut self, program: &mut Program, index: u64) -> Vec<Entry> {
+        let Some(mut bracket) = self.open.take() else {
+            return Vec::new();
+        };
+        bracket.stopped = program.take_signal();
+        let mut entries = Vec::new();
+        if let Some(stopped) = &bracket.stopped {
+            let is_worth_reading = bracket.head.is_some() && bracket.end == index;
+            bracket.read = is_worth_reading
+                .then(|| program.take_packets(bracket.pass))
+                .flatten();
+            entries = match &bracket.read {
+                Some(packets) => packets.read_and_stop(stopped.arm()),
+                None => vec![program.stop_at_once(bracket.pass).signalling(stopped.arm())],
+            };
+        }
+        if bracket.read.is_some() {
+            self.rotation.advance();
+        }
+        self.closed.push_back(bracket);
+        entries
+    }
+
+    /// Ends the open bracket at the end of its queue. With `is_last`, it does not wait to be read.
+    fn close_at_end(&mut self, process: &Process, program: &mut Program, is_last: bool) {
+        let Some(open) = self.open.as_mut().filter(|_| self.gap.is_none()) else {
+            return;
+        };
+        let owner = process.queues.live().find(|it| it.number() == self.owner.0);
+        let Some(queue) = owner.filter(|queue| lanes::has_shared_ring(queue)) else {
+            return self.closed.extend(self.open.take());
+        };
+        let ring = Ring(queue.address());
+        let index = ring.write_index();
+        let has_batch = open.is_rung || open.opened_at.elapsed() > PATIENCE;
+        let is_over = index != open.end || ring.read_index() == index;
+        if is_last && open.head.take().is_some() {
+            lose(process);
+        }
+        if (is_last || has_batch && is_over)
+            && let Some(slots) = ring.reserve(index, CLOSING_SLOTS, 0)
+        {
+            queue.note_appended(CLOSING_SLOTS);
+            self.gap = Some(Gap {
+                ring,
+                slots: slots.clone(),
+                opens: false,
+                overlapped: false,
+                since: Instant::now(),
+            });
+            let entries = self.close(program, index);
+            ring.write(slots.clone(), &entries);
+            self.gap = None;
+            ring.ring_doorbell(slots.end - 1);
+        }
+    }
+
+    /// Does what no doorbell has done, and reports the brackets that have ended.
+    pub fn tend(&mut self, process: &Process, program: &mut Program) {
+        if self.gap.as_ref().is_some_and(Gap::is_due) {
+            self.fill_gap(program, 0);
+        }
+        self.close_at_end(process, program, false);
+        self.harvest(process, program);
+    }
+
+    fn harvest(&mut self, process: &Process, program: &mut Program) {
         let now = Instant::now();
         while let Some(bracket) = self
             .closed
             .pop_front_if(|bracket| bracket.last_signal().has_fired())
         {
-            if let Some((head, packets)) = bracket.reading {
+            if let Some((head, packets)) = bracket.head.zip(bracket.read) {
                 let elapsed = Instant::now() - bracket.opened_at.max(self.unstarted_at);
                 let head = Head {
                     elapsed_ns: elapsed.as_nanos() as u64,
                     overlapped: bracket.overlapped.into(),
                     ..head
                 };
+                let output = packets.output.values();
                 report(
                     process,
-                    &program.record(head, &self.gpu, bracket.pass, &packets.output.values()),
+                    &program.record(head, &self.gpu, bracket.pass, &output, true),
                 );
                 program.return_packets(bracket.pass, packets);
             }
@@ -239,63 +337,24 @@ impl Brackets {
                 .chain([bracket.started])
                 .for_each(|signal| program.return_signal(signal));
         }
-        if self
-            .closed
-            .front()
-            .is_some_and(|bracket| !bracket.started.has_fired())
-        {
+        let oldest = self.closed.front().or(self.open.as_ref());
+        if oldest.is_some_and(|bracket| !bracket.started.has_fired()) {
             self.unstarted_at = now;
         }
     }
 
-    /// The queue is about to be destroyed. What its packets refer to is not used again.
-    pub fn abandon(&mut self, queue: &Queue) {
-        if self.is_of(queue) {
-            self.open = None;
-            self.closed.clear();
+    /// Leaves the queue free to run, counts the readings that will not come, and gives the signal
+    /// of our last packet. What the packets refer to is not used again.
+    pub fn give_up(&mut self, process: &Process, program: &mut Program) -> Option<Signal> {
+        if let Some(gap) = self.gap.take() {
+            gap.ring.write(gap.slots.clone(), &[]);
+            gap.ring.ring_doorbell(gap.slots.end - 1);
         }
-    }
-
-    /// The signal of our last packet.
-    pub fn into_awaited(mut self) -> Option<Signal> {
-        let last = self.open.or(self.closed.pop_back())?;
+        self.close_at_end(process, program, true);
+        let brackets = self.closed.drain(..).chain(self.open.take());
+        let last = brackets
+            .inspect(|bracket| bracket.read.iter().for_each(|_| lose(process)))
+            .reduce(|_, later| later)?;
         Some(last.stopped.unwrap_or(last.started))
     }
-}
-
-/// `None` if the batch has no kernel that is wanted.
-fn head(process: &Process, queue: &Queue, batch: &Batch) -> Option<Head> {
-    let tally = &batch.tally;
-    let (first_dispatch, kernel) = tally.first?;
-    (tally.is_mixed || !process.header.settings.ignores(kernel)).then_some(Head {
-        kind: KERNEL,
-        queue: queue.id(),
-        first_dispatch,
-        dispatches: batch.dispatches.into(),
-        kernel: if tally.is_mixed {
-            u64::MAX
-        } else {
-            kernel.into()
-        },
-        max_waves: tally.max_waves,
-        ..Head::default()
-    })
-}
-
-/// Appends read and stop, unless something else has been put at `index`.
-fn read(
-    program: &mut Program,
-    pass: usize,
-    queue: &Queue,
-    index: u64,
-    stopped: &Signal,
-) -> Option<Packets> {
-    let packets = program.take_packets(pass)?;
-    let entries = packets.read_and_stop(stopped);
-    if Ring(queue.address()).submit(index, &entries) {
-        queue.note_appended(entries.len() as u64);
-        return Some(packets);
-    }
-    program.return_packets(pass, packets);
-    None
 }

@@ -15,10 +15,11 @@ pub struct Lane {
     pub gpu: Option<usize>,
     /// Whether its producer is known to share it; `None` until a reservation tells.
     pub shares: Option<bool>,
-    /// The enable packet has been appended.
-    pub is_enabled: bool,
-    /// A kernel of it had no barrier bit.
-    pub is_unordered: bool,
+    /// The index from which its kernels are counted, once an enable packet has been added.
+    pub counted_from: Option<u64>,
+    /// A gap has been left in it, and no doorbell seen since. A producer that writes its doorbell
+    /// directly so waits for the collector only once.
+    pub awaits_doorbell: bool,
     /// One past its last packet that is, or may be, a dispatch.
     pub busy_until: u64,
 }
@@ -34,8 +35,8 @@ impl Lanes {
             ring,
             gpu: queue.agent(),
             shares: None,
-            is_enabled: false,
-            is_unordered: false,
+            counted_from: None,
+            awaits_doorbell: false,
             busy_until: ring.write_index(),
         })
     }
@@ -52,26 +53,33 @@ impl Lanes {
             .filter(|&(&number, lane)| number != queue.number() && lane.gpu == queue.agent());
         others.any(|(_, lane)| lane.ring.read_index() < lane.busy_until)
     }
+
+    /// Whether enable packets have gone ahead of all that the process has on a GPU now. A GPU
+    /// with none may be running the kernels of a queue that no hook has seen.
+    pub fn count_all_on(&self, gpu: usize) -> bool {
+        let lanes = || self.0.values().filter(move |lane| lane.gpu == Some(gpu));
+        let has_uncounted = |lane: &Lane| {
+            lane.ring.read_index() < lane.busy_until.min(lane.counted_from.unwrap_or(u64::MAX))
+        };
+        lanes().any(|lane| lane.counted_from.is_some()) && !lanes().any(has_uncounted)
+    }
+}
+
+/// Whether the queue can take packets from a second producer, as far as is known of any queue.
+pub fn has_shared_ring(queue: &Queue) -> bool {
+    queue.may_write() && !queue.index_was_stored()
 }
 
 impl Lane {
-    /// Why nothing may be appended to the queue.
+    /// Why nothing may be added to the queue.
     pub fn objection(&self, queue: &Queue, any_queue: bool) -> Option<&'static str> {
         if !queue.may_write() {
-            Some("A queue has no counters, as packets cannot safely be added to its ring.")
+            Some("its ring is in GPU memory, or another tool stands between it and the GPU")
         } else if queue.index_was_stored() {
+            Some("its producer keeps its own write index and would hang")
+        } else if !any_queue && self.shares != Some(true) {
             Some(
-                "A queue has no counters, as its producer keeps its own write index and would hang on an added packet.",
-            )
-        } else if any_queue {
-            None
-        } else if self.shares != Some(true) {
-            Some(
-                "A queue has no counters, as it is not HIP's or OpenCL's; if its producer uses the index that it reserves, give --counters-any-queue.",
-            )
-        } else if self.is_unordered {
-            Some(
-                "A queue has no counters, as its kernels may overlap and reading would make them take turns; if none waits for another, give --counters-any-queue.",
+                "it is not HIP's or OpenCL's; if its producer uses the index that it reserves, give --counters-any-queue",
             )
         } else {
             None

@@ -1,93 +1,100 @@
-//! The driver's lock on a GPU's counters.
+//! Keeps two processes from programming one GPU's counters.
 
 #![expect(unsafe_code, reason = "asks the driver")]
 
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::fs::{File, TryLockError};
 
-use super::gpu::gpu_id;
+use super::driver::{self, READ, READ_WRITE};
+use super::gpu;
 
-/// `AMDKFD_IOC_PROFILER`'s hold on a GPU. The driver also drops it when the process ends.
-pub struct Lock {
-    driver: File,
-    number: u8,
-    gpu_id: u32,
-}
-
-pub enum NoLock {
-    /// The driver has none.
-    Absent,
-    /// The process lacks `CAP_PERFMON`.
-    Forbidden,
-    Held,
-}
-
+const KFD: u8 = b'K';
 const GET_VERSION: u8 = 0x01;
 const PROFILER_PMC: u32 = 0;
 const PROFILER_VERSION: u32 = 2;
 
-impl Lock {
-    /// With `all_queues`, the driver also enables counting on every queue of the GPU.
-    pub fn take(agent: u64, all_queues: bool) -> Result<Self, NoLock> {
-        let (driver, gpu_id) = open_driver().zip(gpu_id(agent)).ok_or(NoLock::Absent)?;
-        let version = ioctl(&driver, 2, GET_VERSION, [0; 2]).map_err(|_| NoLock::Absent)?;
-        // AMD's own module had it before it got its number in Linux.
-        let number = if version >= [1, 23] { 0x28 } else { 0x86 };
-        let outcome = ioctl(&driver, 3, number, [PROFILER_VERSION, 0, 0, 0]).and_then(|_| {
-            ioctl(
-                &driver,
-                3,
-                number,
-                [PROFILER_PMC, gpu_id, 1, all_queues.into()],
-            )
-        });
-        match outcome.map_err(|error| error.raw_os_error()) {
-            Ok(_) => Ok(Self {
-                driver,
-                number,
-                gpu_id,
-            }),
-            // The second means that another tool in this very process has it.
-            Err(Some(libc::EBUSY | libc::EALREADY)) => Err(NoLock::Held),
-            Err(Some(libc::EPERM | libc::EACCES)) => Err(NoLock::Forbidden),
-            Err(_) => Err(NoLock::Absent),
-        }
+/// The right to a GPU's counters, until it is dropped or the process ends.
+pub struct Claim {
+    /// Of the whole card. Few processes may take it, and few drivers have it.
+    card: Option<CardLock>,
+    /// Of this GPU or partition, among the processes that hsatop is attached to.
+    _node: Option<NodeLock>,
+}
+
+impl Claim {
+    /// `None` if another profiler has the counters. `has_card` says that a claim on another
+    /// partition of the same card has the driver's lock.
+    pub fn take(agent: u64, has_card: bool) -> Option<Self> {
+        let node = match gpu::open_render_node(agent).map(|node| (node.try_lock(), node)) {
+            Some((Ok(()), node)) => Some(NodeLock(node)),
+            Some((Err(TryLockError::WouldBlock), _)) => return None,
+            _ => None,
+        };
+        let card = match CardLock::take(agent) {
+            Ok(lock) => Some(lock),
+            Err(Some(libc::EALREADY)) if !has_card => return None,
+            // Each partition has counters of its own, so the holder may well be on another.
+            Err(Some(libc::EBUSY)) if !gpu::is_partition(agent) => return None,
+            Err(_) => None,
+        };
+        Some(Self { card, _node: node })
+    }
+
+    /// Then the driver has every queue of the GPU counted, in every process.
+    pub fn has_drivers_lock(&self) -> bool {
+        self.card.is_some()
     }
 }
 
-impl Drop for Lock {
+struct NodeLock(File);
+
+impl Drop for NodeLock {
+    /// Closing is not enough while a forked child has the descriptor.
     fn drop(&mut self) {
-        ioctl(
-            &self.driver,
-            3,
-            self.number,
-            [PROFILER_PMC, self.gpu_id, 0, 0],
-        )
-        .ok();
+        self.0.unlock().ok();
     }
 }
 
-/// The driver knows a process by its address space, so this is the runtime's own context.
-fn open_driver() -> Option<File> {
-    // SAFETY: the path is a C string, and a descriptor that `open` returns has no other owner.
-    unsafe {
-        let descriptor = libc::open(c"/dev/kfd".as_ptr(), libc::O_RDWR | libc::O_CLOEXEC);
-        (descriptor >= 0).then(|| File::from_raw_fd(descriptor))
-    }
-}
-
-/// `direction` is 2 for `_IOR` and 3 for `_IOWR`. KFD pads an argument to its own size with zeros.
-fn ioctl<const N: usize>(
-    driver: &File,
-    direction: u64,
+/// `AMDKFD_IOC_PROFILER`, which needs `CAP_PERFMON`.
+struct CardLock {
+    /// The driver knows a process by its address space, so this is the runtime's own context.
+    kfd: File,
     number: u8,
-    mut argument: [u32; N],
-) -> io::Result<[u32; N]> {
-    let request = direction << 30 | (4 * N as u64) << 16 | u64::from(b'K') << 8 | u64::from(number);
-    // SAFETY: the driver copies no more than the size in the request, and follows no pointer.
-    match unsafe { libc::ioctl(driver.as_raw_fd(), request, argument.as_mut_ptr()) } {
-        0 => Ok(argument),
-        _ => Err(io::Error::last_os_error()),
+    gpu_id: u32,
+}
+
+impl CardLock {
+    /// The error is the driver's answer to the request for the lock, if it came to that.
+    fn take(agent: u64) -> Result<Self, Option<i32>> {
+        let (kfd, gpu_id) = driver::open("/dev/kfd")
+            .zip(gpu::gpu_id(agent))
+            .ok_or(None)?;
+        // SAFETY: its argument holds no pointer.
+        let version = unsafe { driver::ioctl(&kfd, READ, KFD, GET_VERSION, [0; 2]) };
+        // AMD's own module had it before it got its number in Linux.
+        let number = if version.or(Err(None))? >= [1, 23] {
+            0x28
+        } else {
+            0x86
+        };
+        request(&kfd, number, [PROFILER_VERSION, 0, 0, 0]).or(Err(None))?;
+        request(&kfd, number, [PROFILER_PMC, gpu_id, 1, 1])?;
+        Ok(Self {
+            kfd,
+            number,
+            gpu_id,
+        })
     }
+}
+
+impl Drop for CardLock {
+    fn drop(&mut self) {
+        request(&self.kfd, self.number, [PROFILER_PMC, self.gpu_id, 0, 0]).ok();
+    }
+}
+
+/// The operation, the GPU, whether to lock, and whether to count on every queue.
+fn request(kfd: &File, number: u8, argument: [u32; 4]) -> Result<(), Option<i32>> {
+    // SAFETY: the argument holds no pointer, and KFD pads it to its own size with zeros.
+    let outcome = unsafe { driver::ioctl(kfd, READ_WRITE, KFD, number, argument) };
+    outcome.map(drop).map_err(|error| error.raw_os_error())
 }

@@ -162,12 +162,10 @@ impl Signal {
         Some(Self(buffer))
     }
 
-    pub fn handle(&self) -> u64 {
-        self.0.address
-    }
-
-    pub fn arm(&self) {
+    /// Gives its handle.
+    pub fn arm(&self) -> u64 {
         self.0.words()[signal::VALUE / 8].store(1, Ordering::Release);
+        self.0.address
     }
 
     pub fn has_fired(&self) -> bool {

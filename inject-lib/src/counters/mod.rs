@@ -6,30 +6,40 @@
 mod aqlprofile;
 mod collection;
 mod device;
+mod driver;
 mod gpu;
 mod kernels;
 mod lanes;
 mod lock;
 mod memory;
+mod own_queue;
 mod passes;
 mod program;
+mod remarks;
 mod request;
 mod ring;
 mod setup;
+mod tally;
+mod units;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tracer_common::counters::{NOTICE, TAG};
 
 use self::collection::{Collection, Remains};
-pub use self::kernels::Tally;
 use self::setup::Setup;
+pub use self::tally::Tally;
 use crate::process::Process;
 use crate::queue::Queue;
 use crate::runtime::Runtime;
 use crate::sys::KeptErrno;
 use crate::timing::Batch;
+
+/// How long a detach, an exit or the end of a queue waits for our last packets, and how long
+/// those wait for an application that has reserved a slot and not used it.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 struct State {
     /// Of the request that is being served.
@@ -58,33 +68,41 @@ pub fn are_on() -> bool {
     IS_ON.load(Relaxed)
 }
 
-#[inline]
+/// While counters are off, it takes none of the caller's stack.
+#[inline(always)]
 fn while_on<T>(work: impl FnOnce(&mut Collection) -> T) -> Option<T> {
-    are_on().then(|| {
+    #[inline(never)]
+    fn locked<T>(work: impl FnOnce(&mut Collection) -> T) -> Option<T> {
         let _errno = KeptErrno::new();
         state().collection.as_mut().map(work)
-    })?
+    }
+    if are_on() { locked(work) } else { None }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn before_reserve(process: &Process, queue: &Queue, slots: u64) {
-    if while_on(|collection| collection.before_reserve(process, queue, slots, None)) == Some(false)
-    {
-        // The producer is not known yet, and finding out waits for the dynamic loader.
-        let shares = lanes::producer_shares(queue);
-        while_on(|collection| collection.before_reserve(process, queue, slots, shares));
+    #[inline(never)]
+    fn prepare(process: &Process, queue: &Queue, slots: u64) {
+        let attempt = |shares| while_on(|it| it.before_reserve(process, queue, slots, shares));
+        if attempt(None) == Some(false) {
+            // The producer is not known yet, and finding out waits for the dynamic loader.
+            attempt(lanes::producer_shares(queue));
+        }
+    }
+    if are_on() && slots > 0 {
+        prepare(process, queue, slots);
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn after_doorbell(process: &Process, queue: &Queue, batch: &Batch) {
     while_on(|collection| collection.after_doorbell(process, queue, batch));
 }
 
 /// So that nothing is lost if the process is killed straight after its last wait.
-#[inline]
+#[inline(always)]
 pub fn after_wait(process: &Process) {
-    while_on(|collection| collection.harvest(process));
+    while_on(|collection| collection.tend_kernels(process));
 }
 
 pub fn forget_queue(process: &Process, _: &Runtime, queue: &Queue) {
@@ -92,7 +110,7 @@ pub fn forget_queue(process: &Process, _: &Runtime, queue: &Queue) {
     collection::await_briefly(|| {
         while_on(|collection| collection.has_left(process, queue)) != Some(false)
     });
-    while_on(|collection| collection.forget_queue(queue));
+    while_on(|collection| collection.forget_queue(process, queue));
 }
 
 /// One pass of the collector.
@@ -120,6 +138,11 @@ pub fn collect(process: &Process, runtime: &Runtime) {
         answer(process, generation, outcome);
     }
     while_on(|collection| collection.tend(process));
+    // This reads many files, so launches must not wait for it.
+    let measured = while_on(Collection::take_gpus_to_survey).unwrap_or_default();
+    if measured.into_iter().any(gpu::is_shared) {
+        while_on(|collection| collection.note_shared_gpu(process));
+    }
     state()
         .remains
         .extract_if(.., |remains| remains.is_idle())

@@ -1,33 +1,40 @@
 //! A request made ready for one model of GPU: its passes, their packets, and how to read them.
 
+use std::collections::BTreeMap;
+
 use tracer_common::counters::{Gpu, Head};
 use tracer_common::hsa::packet::Packet;
 
-use super::aqlprofile::{Block, Event, Layout, Library, Packets};
+use super::aqlprofile::{Block, Commands, Event, Layout, Library, Packets};
 use super::memory::{Arena, Signal};
 use super::passes::{Demand, plan};
 use super::request::{Counter, Section};
+use super::ring::Entry;
+use super::units::Units;
 
 /// gfx1201 claims 16, and its library aborts at the ninth.
 const MAX_SQ_COUNTERS: u32 = 8;
 /// Keeps a reading well within a record.
 const MAX_SAMPLES: usize = 16_384;
+const UNKNOWN_FORM: &str = "aqlprofile's packets are not of a form that hsatop knows";
 
 pub struct Program {
     request: u64,
     library: Library,
     arena: Arena,
     passes: Vec<Pass>,
-    pub enable: Packet,
+    enable: Packet,
+    /// By agent; empty if any GPU's are unknown.
+    units: BTreeMap<u64, Units>,
     idle_signals: Vec<Signal>,
 }
 
 struct Pass {
     events: Vec<Event>,
     counters: Vec<Placement>,
-    /// These two refer to no output, so all measurements share them.
+    /// These two refer to no output that is read, so all measurements share them.
     start: Packet,
-    bare_stop: Packet,
+    stop_at_once: Packet,
     idle: Vec<Packets>,
 }
 
@@ -36,6 +43,7 @@ struct Pass {
 struct Placement {
     /// In the request.
     place: usize,
+    is_of_sq: bool,
     extents: [usize; 5],
     /// Words of the output, in the order of a record.
     words: Vec<usize>,
@@ -49,14 +57,19 @@ impl Program {
         library: Library,
         mut arena: Arena,
         gpu: &Gpu,
+        units: BTreeMap<u64, Units>,
     ) -> Result<Self, String> {
-        let built = build_passes(section, &library, &mut arena, gpu).and_then(|passes| {
-            let enable = passes[0].idle[0].enable(&mut arena);
-            Ok((
-                enable.ok_or("aqlprofile's packets are not of a form that hsatop knows")?,
-                passes,
-            ))
-        });
+        let l2_channels = units.values().map(|it| it.l2_channels).max().unwrap_or(0);
+        let built =
+            build_passes(section, &library, &mut arena, gpu, l2_channels).and_then(|passes| {
+                let span = units.values().map(Units::wgp_span).max();
+                for counter in passes.iter().flat_map(|pass| &pass.counters) {
+                    counter.check(gpu, span)?;
+                }
+                let enable = Commands::of(passes[0].start, passes[0].idle[0].commands)
+                    .and_then(|start| start.only_enabling(&mut arena));
+                Ok((enable.ok_or(UNKNOWN_FORM)?, passes))
+            });
         match built {
             Ok((enable, passes)) => Ok(Self {
                 request,
@@ -64,6 +77,7 @@ impl Program {
                 arena,
                 passes,
                 enable,
+                units,
                 idle_signals: Vec::new(),
             }),
             Err(reason) => {
@@ -81,9 +95,14 @@ impl Program {
         self.passes[pass].start
     }
 
+    /// Has the SQ block count the kernels that follow it in a queue, as a start packet does.
+    pub fn enable(&self) -> Entry {
+        Entry::at_once(self.enable)
+    }
+
     /// For counters that nobody will read.
-    pub fn bare_stop(&self, pass: usize) -> Packet {
-        self.passes[pass].bare_stop
+    pub fn stop_at_once(&self, pass: usize) -> Entry {
+        Entry::at_once(self.passes[pass].stop_at_once)
     }
 
     /// `None` once too many are in flight.
@@ -112,7 +131,14 @@ impl Program {
     }
 
     /// The record of what a pass wrote to its output.
-    pub fn record(&self, head: Head, gpu: &Gpu, pass: usize, output: &[u64]) -> Vec<u64> {
+    pub fn record(
+        &self,
+        head: Head,
+        gpu: &Gpu,
+        pass: usize,
+        output: &[u64],
+        with_sq: bool,
+    ) -> Vec<u64> {
         let head = Head {
             request: self.request,
             pass: pass as u64,
@@ -120,11 +146,12 @@ impl Program {
             ..head
         };
         let mut record: Vec<_> = head.words().chain(gpu.words()).collect();
-
-        for counter in &self.passes[pass].counters {
+        let units = self.units.get(&gpu.agent);
+        let counters = self.passes[pass].counters.iter();
+        for counter in counters.filter(|counter| with_sq || !counter.is_of_sq) {
             record.push(counter.place as u64);
             record.extend(counter.extents.map(|extent| extent as u64));
-            record.extend(counter.words.iter().map(|&word| output[word]));
+            record.extend(counter.samples(output, units));
         }
         record
     }
@@ -140,6 +167,7 @@ fn build_passes(
     library: &Library,
     arena: &mut Arena,
     gpu: &Gpu,
+    l2_channels: u32,
 ) -> Result<Vec<Pass>, String> {
     if library.block("GRBM").is_none() {
         return Err(format!(
@@ -150,7 +178,7 @@ fn build_passes(
     let blocks = section
         .counters
         .iter()
-        .map(|counter| block_of(counter, library, gpu));
+        .map(|counter| block_of(counter, library, gpu, l2_channels));
     let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
     let counters: Vec<_> = section.counters.iter().zip(&blocks).collect();
     let demands: Vec<_> = counters
@@ -170,7 +198,13 @@ fn build_passes(
             block: block.id,
         }
     };
-    let mut build = |places: Vec<usize>| {
+    let unbuilt = || {
+        format!(
+            "aqlprofile could not build packets for these counters on {}",
+            gpu.gfx()
+        )
+    };
+    let build = |places: Vec<usize>| -> Result<Pass, String> {
         // Two names may stand for one event.
         let mut events = Vec::new();
         for &place in &places {
@@ -182,32 +216,44 @@ fn build_passes(
             }
         }
         let mut layout = Layout::new();
-        let packets = library.build(&events, arena, Some(&mut layout))?;
+        let packets = library
+            .build(&events, arena, Some(&mut layout))
+            .ok_or_else(unbuilt)?;
+        if layout.len() > MAX_SAMPLES {
+            return Err("these counters have too many samples: ask for fewer at a time".to_owned());
+        }
         let in_output = |&(_, word): &(_, usize)| word < packets.output.words().len();
-        (layout.len() <= MAX_SAMPLES && layout.iter().all(in_output)).then_some(())?;
-        let locate =
-            |place| Placement::new(place, event(place), blocks[place].instances, &layout, gpu);
-        let counters = places.into_iter().map(locate).collect::<Option<_>>()?;
+        let is_sound = packets.are_well_formed() && layout.iter().all(in_output);
+        let locate = |place| {
+            let placement =
+                Placement::new(place, event(place), blocks[place].instances, &layout, gpu);
+            let is_of_sq = section.counters[place].block.starts_with("SQ");
+            Some(Placement {
+                is_of_sq,
+                ..placement?
+            })
+        };
+        let counters: Option<_> = places.into_iter().map(locate).collect();
         // Where stopping also reads, it must not write to an output that is in use.
-        let bare_stop = library.build(&events, arena, None)?.stop;
-        Some(Pass {
+        let spare = library.build(&events, arena, None).ok_or_else(unbuilt)?;
+        let stop_at_once =
+            Commands::of(spare.stop, spare.commands).and_then(|stop| stop.without_waiting(arena));
+        let (counters, stop_at_once) = counters
+            .zip(stop_at_once)
+            .filter(|_| is_sound)
+            .ok_or(UNKNOWN_FORM)?;
+        Ok(Pass {
             events,
             counters,
             start: packets.start,
-            bare_stop,
+            stop_at_once,
             idle: vec![packets],
         })
     };
-    let passes = plan(&demands, &section.groups)
+    plan(&demands, &section.groups)
         .into_iter()
-        .map(&mut build)
-        .collect::<Option<_>>();
-    passes.ok_or_else(|| {
-        format!(
-            "aqlprofile could not build packets for these counters on {}",
-            gpu.gfx()
-        )
-    })
+        .map(build)
+        .collect()
 }
 
 /// An accumulated counter is counted in one register and added up in the next.
@@ -215,7 +261,12 @@ fn registers(counter: &Counter) -> u32 {
     if counter.accumulate == 0 { 1 } else { 2 }
 }
 
-fn block_of(counter: &Counter, library: &Library, gpu: &Gpu) -> Result<Block, String> {
+fn block_of(
+    counter: &Counter,
+    library: &Library,
+    gpu: &Gpu,
+    l2_channels: u32,
+) -> Result<Block, String> {
     if counter.accumulate != 0 && !library.can_accumulate() {
         return Err("accumulate() needs the aqlprofile of ROCm 6.2 or later".to_owned());
     }
@@ -229,8 +280,10 @@ fn block_of(counter: &Counter, library: &Library, gpu: &Gpu) -> Result<Block, St
             gpu.gfx()
         )
     })?;
-    if counter.block == "SQ" {
-        block.limit = block.limit.min(MAX_SQ_COUNTERS);
+    match counter.block.as_str() {
+        "SQ" => block.limit = block.limit.min(MAX_SQ_COUNTERS),
+        "GL2C" => block.instances = block.instances.max(l2_channels),
+        _ => {}
     }
     Ok(block)
 }
@@ -263,8 +316,38 @@ impl Placement {
             .collect();
         Some(Self {
             place,
+            is_of_sq: false,
             extents: [xccs, engines, arrays, rest, by_instance.len()],
             words,
+        })
+    }
+
+    /// Refuses samples that leave out a part of the GPU. The library may have been set up for
+    /// another model by another tool, and its older interface cannot be told of fused-off WGPs.
+    fn check(&self, gpu: &Gpu, wgp_span: Option<usize>) -> Result<(), String> {
+        let [xccs, engines, arrays, wgps, _] = self.extents;
+        let has_engines = (xccs * engines) as u64 == gpu.shader_engines;
+        let is_whole = match (arrays, wgps) {
+            (1, 1) => has_engines || !self.is_of_sq,
+            (_, 1) => has_engines,
+            _ => has_engines && arrays == 2 && wgp_span.is_some_and(|span| span <= wgps),
+        };
+        is_whole.then_some(()).ok_or_else(|| {
+            format!(
+                "this aqlprofile reads other units than this {} has, so its sums would be wrong; \
+                 a newer one may not",
+                gpu.gfx()
+            )
+        })
+    }
+
+    fn samples(&self, output: &[u64], units: Option<&Units>) -> impl Iterator<Item = u64> {
+        let [_, _, arrays, wgps, instances] = self.extents;
+        let units = units.filter(|_| wgps > 1);
+        self.words.iter().enumerate().map(move |(sample, &word)| {
+            let (array, wgp) = (sample / instances / wgps, sample / instances % wgps);
+            let is_live = units.is_none_or(|it| it.has_wgp(array / arrays, array % arrays, wgp));
+            if is_live { output[word] } else { 0 }
         })
     }
 }

@@ -1,45 +1,46 @@
-//! Appends packets to a queue, as one more of its producers.
+//! Adds packets to a queue, as one more of its producers.
 
 #![expect(unsafe_code, reason = "writes to a queue of the runtime")]
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tracer_common::hsa::packet::{self, Packet, SYSTEM_FENCES};
+use tracer_common::hsa::packet::{self, BARRIER_BIT, Packet, SYSTEM_FENCES};
 use tracer_common::hsa::queue;
 
-use super::memory::Signal;
+/// A packet to add, with its header.
+#[derive(Clone, Copy)]
+pub struct Entry(Packet);
 
-/// A packet to append. All wait for what precedes them in their queue.
-pub struct Entry<'a> {
-    packet: Packet,
-    signal: Option<&'a Signal>,
-    publishes: bool,
-}
+impl Entry {
+    /// A barrier with nothing to wait for.
+    const NOTHING: Self = Self(Packet([packet::BARRIER_AND as u64, 0, 0, 0, 0, 0, 0, 0]));
 
-impl<'a> Entry<'a> {
-    pub fn plain(packet: Packet) -> Self {
-        Self {
-            packet,
-            signal: None,
-            publishes: false,
-        }
+    /// Commands that run beside the kernels that are ahead of them.
+    pub fn at_once(Packet(mut words): Packet) -> Self {
+        words[0] = words[0] & !0xffff | u64::from(packet::VENDOR);
+        words[packet::SIGNAL_WORD] = 0;
+        Self(Packet(words))
     }
 
-    pub fn signalling(packet: Packet, signal: &'a Signal) -> Self {
-        Self {
-            packet,
-            signal: Some(signal),
-            publishes: false,
-        }
+    /// Commands that wait for all that is ahead of them, and hold back all that follows.
+    pub fn in_turn(packet: Packet) -> Self {
+        Self::at_once(packet).with(BARRIER_BIT)
     }
 
-    /// When the signal fires, what was read before it is in memory.
-    pub fn publishing(packet: Packet, signal: &'a Signal) -> Self {
-        Self {
-            packet,
-            signal: Some(signal),
-            publishes: true,
-        }
+    /// When its signal fires, what was read before it is in memory.
+    pub fn publishing(self) -> Self {
+        self.with(SYSTEM_FENCES)
+    }
+
+    pub fn signalling(mut self, armed_signal: u64) -> Self {
+        self.0.0[packet::SIGNAL_WORD] = armed_signal;
+        self
+    }
+
+    fn with(mut self, header_bits: u16) -> Self {
+        self.0.0[0] |= u64::from(header_bits);
+        self
     }
 }
 
@@ -71,95 +72,43 @@ impl Ring {
         unsafe { &*(ring as *const [AtomicU64; 8]).add((index % self.slots()) as usize) }
     }
 
-    /// Writes the entries at `index`, if that is the write index and `spare` more slots stay free.
+    /// `None` for a slot that is free, or reserved and not yet written.
+    pub fn header(self, index: u64) -> Option<u16> {
+        let header = self.slot(index)[0].load(Ordering::Acquire) as u16;
+        (header as u8 != packet::INVALID).then_some(header)
+    }
+
+    /// Takes `count` slots from `first`, if that is the write index and `spare` more stay free.
     /// The index is swapped and never added to, as an addition could not be undone.
-    pub fn append(self, index: u64, entries: &[Entry], spare: u64) -> bool {
-        let end = index + entries.len() as u64;
-        let is_free = |index| self.slot(index)[0].load(Ordering::Acquire) as u8 == packet::INVALID;
+    /// The queue stops at these slots until they are [written](Self::write).
+    pub fn reserve(self, first: u64, count: u64, spare: u64) -> Option<Range<u64>> {
+        let end = first + count;
         // HIP keeps one slot unused.
         let has_room = end.saturating_add(spare) < self.read_index().saturating_add(self.slots());
-        let swap = || {
-            self.field(queue::WRITE_INDEX).compare_exchange(
-                index,
-                end,
-                Ordering::AcqRel,
-                Ordering::Relaxed,
-            )
-        };
-        if !has_room || !(index..end).all(is_free) || swap().is_err() {
-            return false;
+        let are_free = has_room && (first..end).all(|index| self.header(index).is_none());
+        let write_index = self.field(queue::WRITE_INDEX);
+        let swap = || write_index.compare_exchange(first, end, Ordering::AcqRel, Ordering::Relaxed);
+        (are_free && swap().is_ok()).then_some(first..end)
+    }
+
+    /// Slots beyond the entries get a packet that does nothing.
+    pub fn write(self, reserved: Range<u64>, entries: &[Entry]) {
+        let entries = entries.iter().chain(std::iter::repeat(&Entry::NOTHING));
+        for (index, Entry(Packet(words))) in reserved.zip(entries) {
+            let slot = self.slot(index);
+            for (place, &word) in slot.iter().zip(words).skip(1) {
+                place.store(word, Ordering::Relaxed);
+            }
+            // SAFETY: a fence has no precondition. It orders the stores to a ring in GPU memory,
+            // which the CPU combines.
+            unsafe { std::arch::x86_64::_mm_sfence() };
+            slot[0].store(words[0], Ordering::Release);
         }
-        (index..)
-            .zip(entries)
-            .for_each(|(index, entry)| self.write(index, entry));
-        true
     }
 
-    fn write(self, index: u64, entry: &Entry) {
-        let (slot, Packet(mut words)) = (self.slot(index), entry.packet);
-        entry.signal.inspect(|signal| signal.arm());
-        words[packet::SIGNAL_WORD] = entry.signal.map_or(0, Signal::handle);
-        for (place, word) in slot.iter().zip(words).skip(1) {
-            place.store(word, Ordering::Relaxed);
-        }
-        let header = u16::from(packet::VENDOR)
-            | packet::BARRIER_BIT
-            | if entry.publishes { SYSTEM_FENCES } else { 0 };
-        slot[0].store(words[0] & !0xffff | u64::from(header), Ordering::Release);
-    }
-
-    /// Appends, and rings the doorbell.
-    pub fn submit(self, index: u64, entries: &[Entry]) -> bool {
-        let appended = self.append(index, entries, 0);
-        if appended {
-            let doorbell = self.field(queue::DOORBELL).load(Ordering::Relaxed);
-            // SAFETY: the signal is this queue's doorbell, and the value a packet that is written.
-            unsafe {
-                hsa!(hsa_signal_store_screlease(
-                    doorbell,
-                    index + entries.len() as u64 - 1
-                ))
-            };
-        }
-        appended
-    }
-}
-
-/// A queue of our own, for sampling a whole GPU.
-pub struct PrivateQueue(Ring);
-
-impl PrivateQueue {
-    pub fn create(agent: u64) -> Option<Self> {
-        const SLOTS: u32 = 64;
-        const MULTIPLE_PRODUCERS: u32 = 0;
-        const HIGH_PRIORITY: u32 = 2;
-        /// Without a callback, the runtime aborts the process on a queue's error.
-        extern "C" fn ignore(_status: u32, _queue: u64, _data: u64) {}
-        let mut queue = 0_u64;
-        // SAFETY: the arguments are as `hsa.h` declares them, and the queue is used only if made.
-        unsafe {
-            let status = hsa!(hsa_queue_create(
-                agent,
-                SLOTS,
-                MULTIPLE_PRODUCERS,
-                ignore as *const (),
-                0,
-                0,
-                0,
-                &raw mut queue
-            ));
-            (status == 0).then_some(())?;
-            hsa!(hsa_amd_queue_set_priority(queue, HIGH_PRIORITY));
-        }
-        Some(Self(Ring(queue)))
-    }
-
-    pub fn submit(&self, entries: &[Entry]) -> bool {
-        self.0.submit(self.0.write_index(), entries)
-    }
-
-    pub fn destroy(self) {
-        // SAFETY: the queue is ours alone, and its runtime is open.
-        unsafe { hsa!(hsa_queue_destroy(self.0.0)) };
+    pub fn ring_doorbell(self, written: u64) {
+        let doorbell = self.field(queue::DOORBELL).load(Ordering::Relaxed);
+        // SAFETY: the signal is this queue's doorbell, and the value a packet that is written.
+        unsafe { hsa!(hsa_signal_store_screlease(doorbell, written)) };
     }
 }

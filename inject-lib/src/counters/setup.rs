@@ -1,5 +1,6 @@
 //! From a request to a collection, or to the reason why there can be none.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
@@ -11,6 +12,7 @@ use super::gpu;
 use super::memory::Arena;
 use super::program::Program;
 use super::request::Request;
+use super::units::Units;
 use crate::process::Process;
 use crate::runtime::Runtime;
 
@@ -24,6 +26,8 @@ pub struct Setup {
     /// The GPU that packets are built for, and its PCI domain and location.
     gpu: Gpu,
     pci_address: [u32; 2],
+    /// Of the GPUs of that model, by agent.
+    units: BTreeMap<u64, Units>,
     library: Option<Result<Library, String>>,
 }
 
@@ -86,6 +90,10 @@ impl Setup {
                 runtime_path: runtime.path.clone(),
                 gpu,
                 pci_address: gpu::pci_address(gpu.agent),
+                units: gpus(runtime)
+                    .filter(|(_, other)| model_of(other) == model_of(&gpu))
+                    .filter_map(|(_, gpu)| Some((gpu.agent, Units::of(&gpu)?)))
+                    .collect(),
                 library: None,
             })),
         }
@@ -93,6 +101,16 @@ impl Setup {
 
     pub fn is_loaded(&self) -> bool {
         self.library.is_some()
+    }
+
+    /// As it would be with no WGP fused off, so that aqlprofile reads every one.
+    fn uncut_gpu(&self) -> Gpu {
+        let arrays = self.gpu.shader_engines * self.gpu.arrays_per_engine;
+        let span = self.units.values().map(Units::wgp_span).max();
+        Gpu {
+            compute_units: span.map_or(self.gpu.compute_units, |wgps| 2 * wgps as u64 * arrays),
+            ..self.gpu
+        }
     }
 
     /// It does not call the runtime.
@@ -104,7 +122,7 @@ impl Setup {
             None => Library::open(
                 self.request.library.as_deref(),
                 &self.runtime_path,
-                &self.gpu,
+                &self.uncut_gpu(),
                 self.pci_address,
             ),
         });
@@ -118,6 +136,7 @@ impl Setup {
             request,
             gpu,
             library,
+            units,
             ..
         } = self;
         let (library, section) = library
@@ -132,7 +151,9 @@ impl Setup {
             .filter(|(_, other)| model_of(other) == model_of(&gpu))
             .collect();
         let arena = Arena::new(runtime, alike.iter().map(|(_, gpu)| gpu.agent).collect());
-        let program = Program::new(request.id, section, library, arena, &gpu)?;
+        let is_mapped = alike.iter().all(|(_, gpu)| units.contains_key(&gpu.agent));
+        let units = if is_mapped { units } else { BTreeMap::new() };
+        let program = Program::new(request.id, section, library, arena, &gpu, units)?;
         Ok(Collection::new(&request, program, alike))
     }
 }

@@ -241,6 +241,10 @@ impl Formulas {
         if is_zero("GRBM_COUNT") || head.kind == KERNEL && head.max_waves > 0 && silent {
             return Some(Suspicion::Zero);
         }
+        let waves = grids.get("SQ_WAVES").map(Grid::total);
+        if waves.is_some_and(|waves| waves < head.min_waves as f64) {
+            return Some(Suspicion::Short);
+        }
         // No shader clock reaches 3.5 GHz.
         let cycles = grids
             .get("GRBM_GUI_ACTIVE")
@@ -297,7 +301,7 @@ mod tests {
         }
     }
 
-    /// Of a kernel of at most 100 waves on gfx1100; the counters are those of `occupancy_pct`
+    /// Of a kernel of 50 to 100 waves on gfx1100; the counters are those of `occupancy_pct`
     /// (wave cycles, active cycles) and `SQ_WAVES`.
     fn decode(body: &[u64]) -> Vec<Kind> {
         let request = request("occupancy_pct SQ_WAVES").unwrap().unwrap();
@@ -305,7 +309,7 @@ mod tests {
             kind: KERNEL,
             request: request.id(),
             dispatches: 1,
-
+            min_waves: 50,
             max_waves: 100,
             ..Head::default()
         };
@@ -361,6 +365,10 @@ mod tests {
     fn values_that_cannot_be_the_kernels_are_marked() {
         assert!(measured([1600, 100, 101]).overlapped);
         assert_eq!(measured([0, 100, 0]).reading.suspect, Some(Suspicion::Zero));
+        assert_eq!(
+            measured([800, 100, 49]).reading.suspect,
+            Some(Suspicion::Short)
+        );
         assert_eq!(
             measured([1600, 1 << 27, 100]).reading.suspect,
             Some(Suspicion::Wrapped)

@@ -9,6 +9,9 @@ pub fn explain(suspicion: Suspicion, level: Option<&str>) -> String {
         (Suspicion::Wrapped, _) => "Counters are suspect: a 32-bit SQ counter ran for long enough \
             to overflow, so it and its metrics may be too low."
             .to_owned(),
+        (Suspicion::Short, _) => "Counters are suspect: fewer waves were counted than a kernel \
+            launched, so its values are too low. Another profiler may be using them."
+            .to_owned(),
         (Suspicion::Zero, Some(level)) if level.starts_with("profile_") => {
             "Counters are suspect: they stayed at zero although the GPU was at work. Another \
              profiler may be using them."

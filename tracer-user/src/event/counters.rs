@@ -65,6 +65,8 @@ pub enum Suspicion {
     Zero,
     /// A 32-bit counter ran for long enough to overflow.
     Wrapped,
+    /// Fewer waves were counted than the kernels launched.
+    Short,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -83,7 +83,10 @@ fn open(path: &Path) -> Result<Loaded, String> {
 }
 
 /// As the process was started with it: `getenv` is not safe beside the application's `setenv`.
+/// Nothing in a set-user-ID process, whose caller must not choose what it loads.
 fn variable(name: &str) -> Option<PathBuf> {
+    // SAFETY: it only asks.
+    (unsafe { libc::getauxval(libc::AT_SECURE) } == 0).then_some(())?;
     let all = fs::read("/proc/self/environ").ok()?;
     let mut entries = all.split(|&byte| byte == 0);
     let value =
@@ -91,18 +94,13 @@ fn variable(name: &str) -> Option<PathBuf> {
     (!value.is_empty()).then(|| OsStr::from_bytes(value).into())
 }
 
-/// A rocprofiler tool in this process, which would program the same registers.
+/// A profiler in this process that may program the same registers. rocprofiler-sdk alone is none:
+/// PyTorch loads it, and only ever traces with it.
 pub fn other_profiler() -> Option<&'static str> {
     let maps = fs::read("/proc/thread-self/maps").unwrap_or_default();
     let maps = String::from_utf8_lossy(&maps);
     let mapped = ["librocprofiler-sdk-tool", "librocprofiler64"]
         .into_iter()
         .find(|name| maps.contains(name));
-    // SAFETY: the name is a C string.
-    let configures =
-        unsafe { !libc::dlsym(libc::RTLD_DEFAULT, c"rocprofiler_configure".as_ptr()).is_null() };
-    mapped.or_else(|| {
-        (configures || variable("ROCP_TOOL_LIBRARIES").is_some())
-            .then_some("a rocprofiler-sdk tool")
-    })
+    mapped.or_else(|| variable("ROCP_TOOL_LIBRARIES").map(|_| "a rocprofiler-sdk tool"))
 }

@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "loads a C library and calls it")]
 
+mod commands;
 mod find;
 mod v1;
 mod v2;
@@ -12,9 +13,10 @@ use std::sync::atomic::Ordering;
 use tracer_common::counters::Gpu;
 use tracer_common::hsa::packet::Packet;
 
+pub use self::commands::Commands;
 pub use self::find::other_profiler;
 pub use self::v1::runtime_closed;
-use super::memory::{Arena, Buffer, Signal};
+use super::memory::{Arena, Buffer};
 use super::ring::Entry;
 
 /// The attributes of `get_info` that both interfaces have.
@@ -161,37 +163,14 @@ fn locate(layout: &mut Layout, event: Event, number: u64) -> u32 {
 }
 
 impl Packets {
-    pub fn read_and_stop<'a>(&self, stopped: &'a Signal) -> Vec<Entry<'a>> {
-        let read = self.read.map(Entry::plain).into_iter();
-        read.chain([Entry::publishing(self.stop, stopped)])
-            .collect()
+    pub fn read_and_stop(&self, armed_signal: u64) -> Vec<Entry> {
+        let stop = Entry::in_turn(self.stop).publishing();
+        let read = self.read.map(Entry::in_turn).into_iter();
+        read.chain([stop.signalling(armed_signal)]).collect()
     }
 
-    /// The packet that enables counting on a queue: the one command of `start` that does so.
-    /// The library offers the same only through v1, whose first use can abort the process.
-    pub fn enable(&self, arena: &mut Arena) -> Option<Packet> {
-        const SET_SH_REG: u32 = 0x76;
-        const COMPUTE_PERFCOUNT_ENABLE: u32 = 0x20b;
-        const LENGTH: u64 = 0xf_ffff;
-        let Packet(mut words) = self.start;
-        let commands = self
-            .commands
-            .commands(words[1], (words[2] & LENGTH) as usize)?;
-        let mut rest = &commands[..];
-        let [header, register, value] = loop {
-            let header = *rest.first()?;
-            let command;
-            (command, rest) = rest.split_at_checked(2 + (header >> 16 & 0x3fff) as usize)?;
-            if let &[_, COMPUTE_PERFCOUNT_ENABLE, value] = command
-                && header >> 8 & 0xff == SET_SH_REG
-            {
-                break [header, COMPUTE_PERFCOUNT_ENABLE, value].map(u64::from);
-            }
-        };
-        let copy = arena.take(12)?;
-        copy.words()[0].store(register << 32 | header, Ordering::Relaxed);
-        copy.words()[1].store(value, Ordering::Relaxed);
-        (words[1], words[2]) = (copy.address(), words[2] & !LENGTH | 3);
-        Some(Packet(words))
+    pub fn are_well_formed(&self) -> bool {
+        let mut packets = [self.start, self.stop].into_iter().chain(self.read);
+        packets.all(|packet| Commands::of(packet, self.commands).is_some())
     }
 }
