@@ -2,118 +2,39 @@
 
 use std::fs;
 
-use e2e::{Launch, Machine, Recording, Rocm, Terminal, json, number};
+use e2e::{Launch, Recording, Terminal, json, number};
 
-use crate::{Measured, aqlprofile, install, length, machine, older_aqlprofile, record, running};
+use crate::{
+    ANY_QUEUE, Measured, aqlprofile, install, machine, record, running, without_aqlprofile,
+};
 
 const REDUCE: &str = "reduce(work)";
 
-/// `samples` are those of `SQ_WAVES` and of the L2 hits.
-fn check_late_attach(machine: &Machine, l2_hits: &str, lanes: u64, samples: [usize; 2]) {
-    let mut app = running(machine, "hip_basic");
-    let recorder = record(machine, &app, "--counters SQ_WAVES,l2_hit_pct");
-    app.step("single n=40 kernel=0 blocks=100 block=256");
-    app.step("single n=20 kernel=1 blocks=7 block=128 sync=1");
-    let recording = recorder.stop();
-    for (name, dispatches, items, hit_pct) in
-        [("scale", 40, 100 * 256, 95.0), (REDUCE, 20, 7 * 128, 20.0)]
-    {
-        let kernel = recording.kernel(name);
-        assert_eq!(
-            kernel["counters"]["SQ_WAVES"],
-            (dispatches * items / lanes) as f64,
-            "{kernel}\n{}",
-            recording.stderr
-        );
-        assert_eq!(kernel["counters"]["l2_hit_pct"], hit_pct);
-        let details = &kernel["counter_details"];
-        let marks = [
-            "dispatches",
-            "overlapped",
-            "per_submit",
-            "estimated",
-            "suspect",
-        ]
-        .map(|mark| &details[mark]);
-        assert_eq!(json!(marks), json!([dispatches, 0, 0, false, null]));
-        assert_eq!(
-            json!([kernel["count"], kernel["untimed"]]),
-            json!([dispatches, 0])
-        );
-    }
-    let events = recording.of_type("kernel_counters");
-    assert_eq!(events.len(), 60);
-    for event in events {
-        assert_eq!(
-            ["SQ_WAVES", l2_hits].map(|name| length(&event["samples"][name]["values"])),
-            samples
-        );
-    }
-}
-
-#[test]
-fn a_late_attach_counts_waves_and_l2_hits_on_gfx90a() {
-    for rocm in [Rocm::V5, Rocm::V6] {
-        check_late_attach(&machine(rocm, &["gfx90a"]), "TCC_HIT", 64, [8, 32]);
-    }
-}
-
-#[test]
-fn a_late_attach_counts_waves_and_l2_hits_on_gfx942() {
-    check_late_attach(&machine(Rocm::V6, &["gfx942"]), "TCC_HIT", 64, [32, 128]);
-}
-
-#[test]
-fn a_late_attach_counts_waves_and_l2_hits_on_gfx1030() {
-    for rocm in [Rocm::V5, Rocm::V6] {
-        check_late_attach(&machine(rocm, &["gfx1030"]), "GL2C_HIT", 32, [4, 32]);
-    }
-}
-
-#[test]
-fn a_late_attach_counts_waves_and_l2_hits_on_gfx1100() {
-    check_late_attach(&machine(Rocm::V6, &["gfx1100"]), "GL2C_HIT", 32, [48, 32]);
-}
-
-#[test]
-fn the_older_interface_gives_the_same_values() {
-    for (rocm, gfx, samples) in [
-        (Rocm::V5, "gfx90a", [8, 32]),
-        (Rocm::V6, "gfx942", [32, 128]),
-    ] {
-        let machine = Machine::new(rocm, &[gfx]);
-        install(&older_aqlprofile(), &machine.root().join("lib"));
-        check_late_attach(&machine, "TCC_HIT", 64, samples);
-    }
-}
-
 #[test]
 fn hip_is_recognised_under_another_watchers_probes() {
-    for rocm in [Rocm::V5, Rocm::V6] {
-        let machine = machine(rocm, &["gfx90a"]);
-        let mut app = running(&machine, "hip_basic");
-        let file = machine.file("calls.hsatop");
-        let mut watcher = machine
-            .hsatop([
-                "record",
-                "-o",
-                &file,
-                "--calls",
-                "all",
-                "-p",
-                &app.pid_text(),
-            ])
-            .start();
-        watcher.wait_for_stderr("recording");
-        let recorder = record(&machine, &app, "--counters SQ_WAVES");
-        app.step("single n=5 kernel=0");
-        assert_eq!(recorder.stop().kernel("scale")["counters"]["SQ_WAVES"], 5.0);
-    }
+    let machine = machine(&["gfx90a"]);
+    let mut app = running(&machine, "hip_basic");
+    let file = machine.file("calls.hsatop");
+    let mut watcher = machine
+        .hsatop([
+            "record",
+            "-o",
+            &file,
+            "--calls",
+            "all",
+            "-p",
+            &app.pid_text(),
+        ])
+        .start();
+    watcher.wait_for_stderr("recording");
+    let recorder = record(&machine, &app, "--counters SQ_WAVES");
+    app.step("single n=5 kernel=0");
+    assert_eq!(recorder.stop().kernel("scale")["counters"]["SQ_WAVES"], 5.0);
 }
 
 #[test]
 fn each_sample_keeps_its_coordinates() {
-    let machine = machine(Rocm::V6, &["gfx1100"]);
+    let machine = machine(&["gfx1100"]);
     let mut app = running(&machine, "hip_basic");
     let recorder = record(&machine, &app, "--counters sq_waves");
     // The simulator deals waves out in order, so these fill one SE and one SA of the next.
@@ -138,8 +59,8 @@ fn each_sample_keeps_its_coordinates() {
 
 #[test]
 fn a_set_too_large_for_one_pass_rotates_and_tells_what_limits_each_kernel() {
-    for gfx in ["gfx942", "gfx1100"] {
-        let machine = machine(Rocm::V6, &[gfx]);
+    for gfx in ["gfx942", "gfx950", "gfx1100", "gfx1201"] {
+        let machine = machine(&[gfx]);
         let mut app = running(&machine, "hip_basic");
         let recorder = record(&machine, &app, "--counters Limiter");
         for (kernel, block) in [256, 128, 64].into_iter().enumerate() {
@@ -188,7 +109,7 @@ fn a_set_too_large_for_one_pass_rotates_and_tells_what_limits_each_kernel() {
 
 #[test]
 fn a_ninth_sq_counter_on_gfx1201_goes_in_another_pass() {
-    let machine = machine(Rocm::V6, &["gfx1201"]);
+    let machine = machine(&["gfx1201"]);
     let own: String = (1..=8)
         .map(|n| format!("<metric name=E{n} block=SQ event={}/>", 100 + n))
         .collect();
@@ -212,26 +133,24 @@ fn a_ninth_sq_counter_on_gfx1201_goes_in_another_pass() {
 
 #[test]
 fn two_kernels_that_wait_for_each_other_finish_and_are_marked_as_overlapped() {
-    for rocm in [Rocm::V5, Rocm::V6] {
-        let machine = machine(rocm, &["gfx90a"]);
-        let mut app = machine.start("hip_rendezvous");
-        app.step("meet");
-        let recorder = record(&machine, &app, "--counters GRBM_GUI_ACTIVE");
-        assert_eq!(app.step("meet n=100")["arrivals"], 202);
-        let recording = recorder.stop();
-        assert_eq!(recording.process()["dispatches"], 200);
-        let events = recording.of_type("kernel_counters");
-        assert!(
-            !events.is_empty() && events.iter().all(|event| event["overlapped"] == true),
-            "{events:?}"
-        );
-        assert!(recording.text("report").contains("overlapped other work"));
-    }
+    let machine = machine(&["gfx90a"]);
+    let mut app = machine.start("hip_rendezvous");
+    app.step("meet");
+    let recorder = record(&machine, &app, "--counters GRBM_GUI_ACTIVE");
+    assert_eq!(app.step("meet n=100")["arrivals"], 202);
+    let recording = recorder.stop();
+    assert_eq!(recording.process()["dispatches"], 200);
+    let events = recording.of_type("kernel_counters");
+    assert!(
+        !events.is_empty() && events.iter().all(|event| event["overlapped"] == true),
+        "{events:?}"
+    );
+    assert!(recording.text("report").contains("overlapped other work"));
 }
 
 #[test]
 fn with_threads_and_graphs_every_unmarked_value_is_exact() {
-    let machine = machine(Rocm::V6, &["gfx90a", "gfx90a"]);
+    let machine = machine(&["gfx90a", "gfx90a"]);
     let mut app = running(&machine, "hip_basic");
     let recorder = record(&machine, &app, "--counters SQ_WAVES");
     for step in [
@@ -260,19 +179,17 @@ fn with_threads_and_graphs_every_unmarked_value_is_exact() {
             "{event}"
         );
     }
-    assert!(
-        events.len() >= 90 && events.iter().any(|event| event["gpu"] == 1),
-        "{}",
-        events.len()
-    );
+    let dispatches: u64 = events.iter().map(|it| number(&it["dispatches"])).sum();
+    assert!(dispatches >= 90, "{dispatches}");
+    assert!(events.iter().any(|event| event["gpu"] == 1));
     app.finish().success();
 }
 
 #[test]
 fn one_doorbell_for_several_kernels_gives_values_per_submit() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let mut app = running(&machine, "hsa_basic");
-    let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
+    let recorder = record(&machine, &app, ANY_QUEUE);
     app.step("batch n=2 size=5 kernel=0");
     app.step("batch n=3 size=6");
     // This waits for the whole queue, and so for the last read.
@@ -302,24 +219,42 @@ fn one_doorbell_for_several_kernels_gives_values_per_submit() {
 
 #[test]
 fn a_producer_that_reserves_by_compare_and_swap_is_measured() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
-    let mut app = machine.start("newer");
-    app.step("swapped n=1");
-    let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
+    let machine = machine(&["gfx90a"]);
+    let mut app = running(&machine, "launch_styles");
+    let recorder = record(&machine, &app, ANY_QUEUE);
     app.step("swapped n=20");
     let recording = recorder.stop();
     assert_eq!(recording.kernel("scale")["counters"]["SQ_WAVES"], 20.0);
 }
 
 #[test]
+fn a_dispatch_by_clusters_is_not_taken_for_overlap() {
+    let machine = machine(&["gfx950"]);
+    let mut app = running(&machine, "launch_styles");
+    let recorder = record(&machine, &app, ANY_QUEUE);
+    app.step("clustered n=3");
+    let recording = recorder.stop();
+    let scale = recording.kernel("scale");
+    let details = &scale["counter_details"];
+    assert_eq!(
+        json!([
+            scale["counters"]["SQ_WAVES"],
+            details["overlapped"],
+            details["suspect"]
+        ]),
+        json!([3.0 * 60.0, 0, null])
+    );
+}
+
+#[test]
 fn a_full_queue_loses_measurements_and_never_merges_them() {
-    let machine = machine(Rocm::V5, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let mut app = machine
         .workload("hsa_basic")
         .gpu_options("early-fetch")
         .ready();
     app.step("single n=1 slots=64");
-    let recorder = record(&machine, &app, "--counters SQ_WAVES --counters-any-queue");
+    let recorder = record(&machine, &app, ANY_QUEUE);
     app.step("single n=600 ns=200000 kernel=0");
     let recording = recorder.stop();
     let scale = recording.kernel("scale");
@@ -330,7 +265,7 @@ fn a_full_queue_loses_measurements_and_never_merges_them() {
 
 #[test]
 fn only_the_kernels_in_the_capture_window_have_counters() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let mut app = running(&machine, "hip_basic");
     let recorder = record(
         &machine,
@@ -359,7 +294,7 @@ fn only_the_kernels_in_the_capture_window_have_counters() {
 
 #[test]
 fn a_launched_command_has_counters_from_its_first_kernel_to_its_last() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let library = install(&aqlprofile(), &machine.root().join("out"));
     let file = machine.file("run.hsatop");
     let mut command = machine.hsatop([
@@ -372,17 +307,18 @@ fn a_launched_command_has_counters_from_its_first_kernel_to_its_last() {
         "--aqlprofile",
     ]);
     command
+        .in_root(machine.rocm.root().as_deref())
         .arg(library)
         .arg("--")
         .arg(machine.program("hip_basic"))
         .arg("single n=25 kernel=0 blocks=2");
-    let recording = Recording::left_by(command.run(), file);
+    let recording = Recording::left_by(without_aqlprofile(&command).run(), file);
     assert_eq!(recording.kernel("scale")["counters"]["SQ_WAVES"], 50.0);
 }
 
 #[test]
 fn packets_that_outlive_an_attach_still_run() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let mut app = running(&machine, "hip_basic");
     let mut recorder = record(&machine, &app, "--counters limiter");
     app.send("single n=40 ns=40000000");
@@ -398,7 +334,7 @@ fn packets_that_outlive_an_attach_still_run() {
 
 #[test]
 fn a_key_in_the_tui_tells_what_limits_a_running_kernel() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let mut app = machine.start("hip_basic");
     app.send("single n=-1 kernel=1 block=128 ns=64000 every=5000000");
     e2e::wait_until("the first kernel", || machine.kernel_count(app.pid()) > 0);

@@ -21,7 +21,7 @@ fn named<'a>(listing: &'a Value, name: &str) -> Vec<&'a Value> {
 
 #[test]
 fn it_lists_what_this_gpu_offers_with_units_and_formulas() {
-    let machine = Machine::new(Rocm::V6, &["gfx1100"]);
+    let machine = Machine::new(Rocm::V7, &["gfx1100"]);
     let listing = machine.hsatop(["counters", "--json"]).run().json();
     assert_eq!(named(&listing, "TCC_HIT").len(), 0);
     assert_eq!(named(&listing, "GL2C_HIT")[0]["event"], 42);
@@ -70,7 +70,7 @@ fn without_a_gpu_it_lists_every_family_or_the_model_asked_for() {
 
 #[test]
 fn the_definitions_installed_with_a_targets_runtime_are_listed_and_collected() {
-    let machine = crate::machine(Rocm::V6, &["gfx90a"]);
+    let machine = crate::machine(&["gfx90a"]);
     let directory = machine.root().join("share/rocprofiler-sdk");
     fs::create_dir_all(&directory).unwrap();
     fs::write(directory.join("counter_defs.yaml"), INSTALLED).unwrap();
@@ -98,7 +98,7 @@ fn the_definitions_installed_with_a_targets_runtime_are_listed_and_collected() {
 
 #[test]
 fn a_broken_installed_file_is_left_out_and_a_broken_own_one_is_an_error() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let file = machine.file("counter_defs.yaml");
     fs::write(&file, INSTALLED.replace("'}]", "")).unwrap();
     let listed = machine

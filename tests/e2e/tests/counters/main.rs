@@ -1,37 +1,38 @@
-//! Hardware counters, through a stand-in for aqlprofile. `AQLPROFILE` names a real one to use.
+//! Hardware counters, through the real aqlprofile of ROCm 7.2.4.
 
 mod device;
 mod doctor;
 mod kernels;
 mod listing;
+mod locks;
+mod order;
 mod refusals;
+mod values;
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::process::Command;
 
-use e2e::{Machine, Process, Recorder, Recording, Rocm, Value};
+use e2e::{Kind, Launch, Machine, Process, Recorder, Recording, Rocm, Value};
 
 const LIBRARY: &str = "libhsa-amd-aqlprofile64.so";
-
-fn stand_in() -> Vec<u8> {
-    let path = env::current_exe().map(|test| test.with_file_name("libaqlprofile_replay.so"));
-    path.and_then(fs::read).expect("the stand-in is built")
-}
+const ANY_QUEUE: &str = "--counters SQ_WAVES --counters-any-queue";
 
 fn aqlprofile() -> Vec<u8> {
-    env::var_os("AQLPROFILE").map_or_else(stand_in, |real| {
-        fs::read(real).expect("AQLPROFILE names a file")
-    })
+    fs::read(Rocm::V7.prefix().join("lib").join(LIBRARY)).expect("the root has aqlprofile")
 }
 
-/// As a library of before ROCm 6.2: the newer interface is renamed out of reach.
+/// As a library of before ROCm 6.2, which cannot be had: the newer interface is renamed out of
+/// reach, and the real older one is left.
 fn older_aqlprofile() -> Vec<u8> {
+    renamed(b"aqlprofile_pmc_create_packets\0")
+}
+
+fn renamed(name: &[u8]) -> Vec<u8> {
     let mut library = aqlprofile();
-    let name = b"aqlprofile_pmc_create_packets\0";
-    let at = library
-        .windows(name.len())
-        .position(|window| window == name);
-    library[at.expect("it has the newer interface")] = b'_';
+    let mut windows = library.windows(name.len());
+    let at = windows.position(|window| window == name);
+    library[at.expect("the library has that name")] = b'_';
     library
 }
 
@@ -41,16 +42,45 @@ fn install(library: &[u8], directory: &Path) -> PathBuf {
     path
 }
 
-/// With aqlprofile beside its runtime.
-fn machine(rocm: Rocm, gfx: &[&str]) -> Machine {
-    let machine = Machine::new(rocm, gfx);
-    install(&aqlprofile(), &machine.root().join("lib"));
-    machine
+/// The command, in a copy of its root from which aqlprofile cannot be loaded.
+fn without_aqlprofile(command: &Command) -> Command {
+    let hide = format!("mount --bind /dev/null /usr/lib/x86_64-linux-gnu/{LIBRARY}; exec \"$@\"");
+    command.under(&["unshare", "--mount", "sh", "-ec", &hide, "sh"])
 }
 
-/// A workload that has already made its queue and run a kernel.
+fn machine(gfx: &[&str]) -> Machine {
+    Machine::new(Rocm::V7, gfx)
+}
+
+/// Those of hsatop's and the runtime's that have run.
+fn vendor_packets(machine: &Machine, pid: u32) -> usize {
+    let packets = machine.packets(pid).into_iter();
+    packets.filter(|it| it.kind == Kind::Vendor).count()
+}
+
+/// Returns once a whole sample of the GPU has been taken since the call.
+fn await_samples(machine: &Machine, app: &Process) {
+    let before = vendor_packets(machine, app.pid());
+    e2e::wait_until("a few samples", || {
+        vendor_packets(machine, app.pid()) > before + 3
+    });
+}
+
+/// Over the samples of a GPU that have the counter; `None` if none has.
+fn sampled(recording: &Recording, gpu: u64, name: &str) -> Option<f64> {
+    let samples = recording.of_type("device_counters").into_iter();
+    let of_gpu = samples.filter(|sample| sample["gpu"] == gpu);
+    let values = of_gpu.filter_map(|sample| sample["counters"][name].as_f64());
+    values.reduce(|sum, value| sum + value)
+}
+
+/// A workload that has already made its queue and run a kernel. Whatever its runtime, it is in the
+/// root that has aqlprofile.
 fn running(machine: &Machine, workload: &str) -> Process {
-    let mut app = machine.start(workload);
+    let mut app = machine
+        .workload(workload)
+        .in_root(Rocm::V7.root().as_deref())
+        .ready();
     app.step("single n=1");
     app
 }

@@ -2,9 +2,12 @@
 
 use std::fs;
 
-use e2e::{Launch, Machine, Process, Rocm, json};
+use e2e::{Launch, Machine, Process, json};
 
-use crate::{Measured, install, machine, older_aqlprofile, record, running};
+use crate::{
+    ANY_QUEUE, Measured, install, machine, older_aqlprofile, record, renamed, running,
+    vendor_packets, without_aqlprofile,
+};
 
 #[track_caller]
 fn assert_refused(machine: &Machine, mut app: Process, options: &str, reason: &str) {
@@ -23,11 +26,15 @@ fn assert_refused(machine: &Machine, mut app: Process, options: &str, reason: &s
     app.finish().success();
 }
 
-const ANY_QUEUE: &str = "--counters SQ_WAVES --counters-any-queue";
+fn running_without_aqlprofile(machine: &Machine) -> Process {
+    let mut app = without_aqlprofile(&machine.workload("hsa_basic")).ready();
+    app.step("open");
+    app
+}
 
 #[test]
 fn a_missing_or_broken_library_is_named_and_timing_goes_on() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let broken = install(b"not a library", &machine.root().join("out"));
     let other = "/lib/x86_64-linux-gnu/libm.so.6";
     for (path, reason) in [
@@ -39,15 +46,20 @@ fn a_missing_or_broken_library_is_named_and_timing_goes_on() {
         let options = path.map_or(ANY_QUEUE.to_owned(), |path| {
             format!("{ANY_QUEUE} --aqlprofile {path}")
         });
-        assert_refused(&machine, running(&machine, "hsa_basic"), &options, reason);
+        assert_refused(
+            &machine,
+            running_without_aqlprofile(&machine),
+            &options,
+            reason,
+        );
     }
 }
 
 #[test]
 fn a_library_that_rejects_the_gpu_is_named_and_timing_goes_on() {
-    // The stand-in has no recording of this model.
-    let machine = Machine::new(Rocm::V6, &["gfx908"]);
-    install(&crate::stand_in(), &machine.root().join("lib"));
+    // Of a GPU that it does not know, it finds not even this block.
+    let machine = machine(&["gfx908"]);
+    install(&renamed(b"GRBM\0"), &machine.root().join("lib"));
     assert_refused(
         &machine,
         running(&machine, "hsa_basic"),
@@ -58,12 +70,12 @@ fn a_library_that_rejects_the_gpu_is_named_and_timing_goes_on() {
 
 #[test]
 fn an_older_library_that_would_abort_the_process_is_not_called() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let library = install(&older_aqlprofile(), &machine.root().join("out"));
     let options = format!("{ANY_QUEUE} --aqlprofile {}", library.display());
     assert_refused(
         &machine,
-        running(&machine, "hsa_basic"),
+        running_without_aqlprofile(&machine),
         &options,
         "needs the runtime to find it by name",
     );
@@ -71,7 +83,7 @@ fn an_older_library_that_would_abort_the_process_is_not_called() {
 
 #[test]
 fn another_profiler_in_the_process_keeps_the_counters() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let mut app = machine
         .workload("hsa_basic")
         .env("ROCP_TOOL_LIBRARIES", "libtool.so")
@@ -82,7 +94,7 @@ fn another_profiler_in_the_process_keeps_the_counters() {
 
 #[test]
 fn a_counter_or_block_that_the_gpu_lacks_is_refused_before_any_packet() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let file = machine.file("own.xml");
     fs::write(
         &file,
@@ -96,22 +108,15 @@ fn a_counter_or_block_that_the_gpu_lacks_is_refused_before_any_packet() {
     ] {
         let app = running(&machine, "hsa_basic");
         let pid = app.pid();
-        let vendor_packets = || {
-            machine
-                .packets(pid)
-                .iter()
-                .filter(|packet| packet.kind == e2e::Kind::Vendor)
-                .count()
-        };
-        let before = vendor_packets();
+        let before = vendor_packets(&machine, pid);
         assert_refused(&machine, app, options, reason);
-        assert_eq!(vendor_packets(), before);
+        assert_eq!(vendor_packets(&machine, pid), before);
     }
 }
 
 #[test]
 fn the_counters_that_the_gpu_has_are_collected_and_the_rest_named() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let mut app = running(&machine, "hsa_basic");
     let recorder = record(&machine, &app, &format!("{ANY_QUEUE} --counters GL2C_HIT"));
     app.step("single n=4 kernel=0");
@@ -125,7 +130,7 @@ fn the_counters_that_the_gpu_has_are_collected_and_the_rest_named() {
 
 #[test]
 fn an_unknown_producer_gets_no_packets_without_the_flag() {
-    let machine = machine(Rocm::V5, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     assert_refused(
         &machine,
         running(&machine, "hsa_basic"),
@@ -136,7 +141,7 @@ fn an_unknown_producer_gets_no_packets_without_the_flag() {
 
 #[test]
 fn a_producer_with_its_own_write_index_gets_none_even_with_the_flag() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     assert_refused(
         &machine,
         running(&machine, "hsa_own_index"),
@@ -146,8 +151,32 @@ fn a_producer_with_its_own_write_index_gets_none_even_with_the_flag() {
 }
 
 #[test]
+fn a_ring_in_gpu_memory_gets_no_packets_and_the_user_is_sent_to_the_whole_gpu() {
+    let machine = machine(&["gfx942"]);
+    let mut app = machine.workload("hip_basic");
+    let mut app = app.env("HSA_ALLOCATE_QUEUE_DEV_MEM", "1").ready();
+    app.step("single n=3");
+    let before = vendor_packets(&machine, app.pid());
+    let recorder = record(&machine, &app, ANY_QUEUE);
+    app.step("single n=12");
+    let recording = recorder.stop();
+    recording.assert_says("its ring is in GPU memory");
+    recording.assert_says("--device-counters still samples its GPU");
+    assert_eq!(recording.kernel("scale")["counters"], json!({}));
+    assert_eq!(vendor_packets(&machine, app.pid()), before);
+}
+
+#[test]
+fn an_older_library_that_would_miss_wgps_of_a_cut_down_card_is_refused() {
+    let machine = machine(&["gfx1101"]);
+    install(&older_aqlprofile(), &machine.root().join("lib"));
+    let app = running(&machine, "hsa_basic");
+    assert_refused(&machine, app, ANY_QUEUE, "its sums would be wrong");
+}
+
+#[test]
 fn a_second_model_of_gpu_gets_no_packets_of_the_first() {
-    let machine = machine(Rocm::V6, &["gfx1030", "gfx90a"]);
+    let machine = machine(&["gfx1030", "gfx90a"]);
     let mut app = running(&machine, "hsa_basic");
     let recorder = record(&machine, &app, ANY_QUEUE);
     app.step("single n=3 gpu=1");
@@ -164,7 +193,7 @@ fn a_second_model_of_gpu_gets_no_packets_of_the_first() {
 
 #[test]
 fn zeros_at_performance_level_auto_are_suspect_and_no_setting_is_changed() {
-    let machine = machine(Rocm::V6, &["gfx1201"]);
+    let machine = machine(&["gfx1201"]);
     let mut app = machine
         .workload("hip_basic")
         .gpu_options("gated-counters")
@@ -193,7 +222,7 @@ fn zeros_at_performance_level_auto_are_suspect_and_no_setting_is_changed() {
 
 #[test]
 fn a_misspelt_name_is_wrong_usage_and_gets_a_suggestion() {
-    let machine = machine(Rocm::V6, &["gfx90a"]);
+    let machine = machine(&["gfx90a"]);
     let (app, file) = (machine.start("hsa_basic"), machine.file("never"));
     let refused = machine
         .hsatop([
