@@ -21,6 +21,19 @@ static void fault() {
     launch((const void *)option("address", 0));
 }
 
+// On gfx90a ROCr refuses the engine that HIP 7 picks for a copy to the host.
+static void copy() {
+    choose_gpu();
+    size_t bytes = 1 << 20;
+    char *host = host_alloc<char>(bytes);
+    void *vram = vram_alloc(bytes);
+    for (int i = 0; i < 3; i++) {
+        CHECK(hipMemcpyAsync(vram, host, bytes, hipMemcpyHostToDevice, nullptr));
+        CHECK(hipMemcpyAsync(host, vram, bytes, hipMemcpyDeviceToHost, nullptr));
+        CHECK(hipDeviceSynchronize());
+    }
+}
+
 static void exhaust() {
     choose_gpu();
     void *memory;
@@ -28,7 +41,9 @@ static void exhaust() {
 }
 
 int main(int argc, char **argv) {
-    static const step steps[] = {{"open", open_step}, {"fault", fault}, {"exhaust", exhaust}};
+    static const step steps[] = {
+        {"open", open_step}, {"fault", fault}, {"copy", copy}, {"exhaust", exhaust},
+    };
     int gpu_count;
     CHECK(hipGetDeviceCount(&gpu_count));
     run_steps(argc, argv, steps, LENGTH(steps));

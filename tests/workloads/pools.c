@@ -38,9 +38,15 @@ static void move_ids(void) {
 
 static void queue(void) { new_queue(chosen_gpu(), 256); }
 
+static void copy_from_nowhere(void) {
+    void *vram = vram_alloc(0, 4096);
+    CHECK(hsa_amd_memory_async_copy, vram, gpus[0], NULL, cpu, 4096, 0, NULL, new_signal(1));
+}
+
 int main(int argc, char **argv) {
     static const struct step steps[] = {
-        {"allocate", allocate}, {"move_flags", move_flags}, {"move_ids", move_ids}, {"queue", queue},
+        {"allocate", allocate}, {"move_flags", move_flags}, {"move_ids", move_ids},
+        {"queue", queue},       {"copy_from_nowhere", copy_from_nowhere},
     };
     start_runtime();
     run_steps(argc, argv, steps, LENGTH(steps));

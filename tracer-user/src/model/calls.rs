@@ -7,7 +7,7 @@ use tracer_common::catalogue::{self, Class};
 
 use super::tally::{add, scale};
 use crate::event::{CallCounts, Wait};
-use crate::snapshot::CallStats;
+use crate::snapshot::{CallStats, FailureTimes};
 
 const MOST_FUNCTIONS: usize = 4096;
 const MOST_STATUSES: usize = 64;
@@ -59,6 +59,11 @@ impl Calls {
             stats.last_failure_ns = stats.last_failure_ns.max((count > 0).then_some(time_ns));
             if stats.failures.len() < MOST_STATUSES || stats.failures.contains_key(&status) {
                 add(stats.failures.entry(status).or_default(), count);
+                if count > 0 {
+                    let (first_ns, last_ns) = (time_ns, time_ns);
+                    let times = stats.failure_times.entry(status);
+                    times.or_insert(FailureTimes { first_ns, last_ns }).last_ns = time_ns;
+                }
             }
         }
 

@@ -116,8 +116,18 @@ pub struct CallStats {
     pub failures: BTreeMap<u32, u64>,
     /// When a failure was last reported, which is up to an interval after it.
     pub last_failure_ns: Option<u64>,
+    /// By status.
+    #[serde(skip)]
+    pub failure_times: BTreeMap<u32, FailureTimes>,
     /// Over the last interval.
     pub per_second: Option<f64>,
+}
+
+/// When the first and the last of a function's failures with one status were reported.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FailureTimes {
+    pub first_ns: u64,
+    pub last_ns: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

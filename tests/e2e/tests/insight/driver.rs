@@ -367,3 +367,20 @@ fn each_partition_has_its_own_load_and_clock() {
         &["memory, power and temperature"],
     );
 }
+
+#[test]
+fn an_eviction_that_does_not_end_is_named_while_it_lasts() {
+    let (machine, mut app, mut hsatop) = idle(1);
+    machine.status(app.pid(), |it| it.gpus[0].is_evicted.store(true, Relaxed));
+    machine.emit_smi(
+        0,
+        &format!("9 1 -{} {:x} 2", app.pid(), machine.gpus[0].id()),
+    );
+    let pid = app.pid();
+    app.send("run");
+    let (text, _) = await_finding(&mut hsatop, pid, "evicted");
+    assert_says(&text, &["has kept its queues evicted", "does not run"]);
+
+    machine.status(pid, |it| it.gpus[0].is_evicted.store(false, Relaxed));
+    hsatop.process_until(pid, "no alarm", |it| finding(it, "evicted").is_none());
+}

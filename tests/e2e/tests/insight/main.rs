@@ -1,6 +1,7 @@
 //! What hsatop makes of a job without attaching: its queues, threads, memory and GPU.
 
 mod agents;
+mod calls;
 mod driver;
 mod hangs;
 mod identity;

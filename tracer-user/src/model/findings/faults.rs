@@ -1,7 +1,5 @@
 //! What the GPU, the driver or the runtime has held against a process.
 
-use tracer_common::catalogue::status_name;
-
 use super::recent::Stretch;
 use super::words::{self, on_gpu, tense};
 use crate::clock::SECOND_NS;
@@ -13,20 +11,7 @@ const EVICTION_WINDOW_NS: u64 = 10 * SECOND_NS;
 /// Every process is evicted for some milliseconds now and then.
 const LEAST_EVICTED_SHARE: f64 = 0.02;
 const LEAST_EVICTED_NS: f64 = 50e6;
-
-/// A program that runs on for this long after a failure has dealt with it.
-const HANDLED_AFTER_NS: u64 = 60 * SECOND_NS;
-/// Parts of the names of functions that are asked questions, and answer no with a failure.
-const QUESTIONS: [&str; 8] = [
-    "_get",
-    "_can_",
-    "_info",
-    "_query",
-    "_supported",
-    "_iterate_",
-    "_from_name",
-    "engine_status",
-];
+const LASTING_NS: u64 = 2 * SECOND_NS;
 
 /// The first fault: later ones follow from it.
 pub(super) fn fault(process: &Process) -> Option<Finding> {
@@ -98,35 +83,27 @@ pub(super) fn evictions(process: &Process) -> Option<Finding> {
     )))
 }
 
-/// The commonest failure among the functions that failed lately, or just before the process ended.
-pub(super) fn failing_calls(process: &Process, now_ns: u64) -> Option<Finding> {
-    let since_ns = process
-        .ended_ns
-        .unwrap_or(now_ns)
-        .saturating_sub(HANDLED_AFTER_NS);
-    let orders = process
-        .calls
-        .iter()
-        .filter(|(_, stats)| stats.last_failure_ns >= Some(since_ns))
-        .filter(|(name, _)| !QUESTIONS.iter().any(|part| name.contains(part)));
-    let failures = orders.flat_map(|(name, stats)| {
-        stats
-            .failures
-            .iter()
-            .map(move |(&status, &count)| (count, name, status, stats))
-    });
-    let (count, name, status, stats) = failures
-        .max_by_key(|&(count, ..)| count)
-        .filter(|&(count, ..)| count != 0)?;
-    let status = status_name(status).map_or_else(|| format!("status {status:#x}"), str::to_owned);
-    let at_least = if stats.estimated { "at least " } else { "" };
-    let about = if stats.estimated { "about " } else { "" };
-    let text = format!(
-        "{name} failed with {status} in {at_least}{count} of {about}{}.",
-        counted(stats.count, "call")
-    );
-    Some(Finding {
-        past: stats.last_failure_ns < Some(now_ns.saturating_sub(HANDLED_AFTER_NS)),
-        ..FindingKind::FailingCalls.saying(text)
+/// The driver adds to the evicted time only when an eviction ends, so one that lasts is known by
+/// its event. Events can be lost, so the queues must have stood still since, too.
+pub(super) fn lasting_eviction(process: &Process, now_ns: u64) -> Option<Finding> {
+    let last_ns = |kind| Some(process.driver_events.get(&kind)?.last_ns);
+    let evicted_ns = last_ns(DriverEventKind::QueueEviction)?;
+    let age_ns = process.ended_ns.unwrap_or(now_ns).checked_sub(evicted_ns)?;
+    let mut busy = process.queues.iter().filter(|it| it.state.depth() != 0);
+    // Work may have been submitted a little after the eviction.
+    let least_stall_ns = age_ns.saturating_sub(EVICTION_WINDOW_NS).max(SECOND_NS);
+    let is_held = last_ns(DriverEventKind::QueueRestore) < Some(evicted_ns)
+        && age_ns >= LASTING_NS
+        && busy.clone().next().is_some()
+        && busy.all(|queue| queue.state.stalled_ns >= least_stall_ns)
+        && !(process.history.iter())
+            .any(|moment| moment.time_ns > evicted_ns && moment.rates.evicted > Some(0.0));
+    is_held.then(|| {
+        FindingKind::Evicted.saying(format!(
+            "The driver {} its queues evicted for {}, so its work {} not run.",
+            tense(process, "has kept", "kept"),
+            text::duration(age_ns),
+            tense(process, "does", "did"),
+        ))
     })
 }

@@ -1,5 +1,6 @@
 //! Draws conclusions from a snapshot. `docs/findings.md` gives each rule's thresholds.
 
+mod calls;
 mod faults;
 mod gpu;
 mod host;
@@ -19,10 +20,10 @@ pub fn assess(snapshot: &mut Snapshot) {
     let stall_after_ns = stall::threshold_ns(&snapshot.host);
     let mut stragglers = straggler::among(&snapshot.processes, stall_after_ns);
     for (place, process) in snapshot.processes.iter_mut().enumerate() {
-        process.findings = of_process(process, &snapshot.gpus, stall_after_ns);
+        process.findings = of_process(process, &snapshot.gpus, stall_after_ns, snapshot.time_ns);
         process
             .findings
-            .extend(faults::failing_calls(process, snapshot.time_ns));
+            .extend(calls::failing_calls(process, snapshot.time_ns));
         process.findings.extend(stragglers.remove(&place));
         process.findings.sort_by_key(|finding| finding.kind);
     }
@@ -35,19 +36,16 @@ pub fn assess(snapshot: &mut Snapshot) {
     snapshot.findings = findings;
 }
 
-fn of_process(process: &Process, gpus: &[Gpu], stall_after_ns: u64) -> Vec<Finding> {
+fn of_process(process: &Process, gpus: &[Gpu], stall_after_ns: u64, now_ns: u64) -> Vec<Finding> {
     let mut findings = stall::assess(process, stall_after_ns);
     findings.extend(faults::fault(process));
     // A GPU that is stuck is not one that limits the job.
     if findings.is_empty() {
         findings.extend(verdict::assess(process, gpus));
     }
-    let rules = [
-        leak::assess,
-        faults::evictions,
-        host::two_runtimes,
-        host::spinning,
-    ];
+    findings
+        .extend(faults::lasting_eviction(process, now_ns).or_else(|| faults::evictions(process)));
+    let rules = [leak::assess, host::two_runtimes, host::spinning];
     findings.extend(rules.iter().filter_map(|rule| rule(process)));
     // A fault has happened, and stays so. The rest describe a state, which ends with the process.
     for finding in &mut findings {

@@ -3,7 +3,7 @@
 use super::*;
 use crate::clock::SECOND_NS;
 use crate::event::{Ancestor, Exit, Identity, QueueState};
-use crate::snapshot::{AllocationGroup, CallStats, FindingKind, GpuMoment, Moment, Queue, Rates};
+use crate::snapshot::{AllocationGroup, FindingKind, GpuMoment, Moment, Queue, Rates};
 
 const MIB: u64 = 1 << 20;
 
@@ -314,26 +314,6 @@ fn a_stranger_is_nobodys_straggler() {
         stragglers(vec![rank(7, Some(0), Some("gemm")), rank(7, Some(0), None)]),
         [""; 0]
     );
-}
-
-#[test]
-fn a_question_answered_with_no_is_no_failing_call() {
-    let failing = |name: &str| {
-        let stats = CallStats {
-            count: 9,
-            failures: [(0x1001, 2)].into(),
-            last_failure_ns: Some(0),
-            ..CallStats::default()
-        };
-        kinds(Process {
-            calls: [(name.into(), stats)].into(),
-            ..Process::default()
-        })
-    };
-    assert_eq!(failing("hsa_agent_get_info"), []);
-    assert_eq!(failing("hsa_amd_svm_attributes_get"), []);
-    assert_eq!(failing("hsa_amd_memory_pool_can_migrate"), []);
-    assert_eq!(failing("hsa_queue_create"), [FindingKind::FailingCalls]);
 }
 
 #[test]
