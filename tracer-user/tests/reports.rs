@@ -518,6 +518,17 @@ fn a_secret_in_an_older_recording_is_masked_wherever_it_is_read() {
     }
 }
 
+#[test]
+fn the_dispatches_of_a_trimmed_recording_are_a_lower_bound() {
+    let mut node = Node::new("node", SECOND_NS);
+    for number in 0..20_000_u64 {
+        let name = format!("kernel_{:x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        node.run(1, &[(&name, MS)], 0);
+    }
+    let report = report_on(&node.events, Some(32_000));
+    assert_eq!(report["processes"][0]["dispatches_is_lower_bound"], true);
+}
+
 /// The report on processes that end in turn, each as `(exit, has_faulted)`, after a GPU's reset.
 fn report_on_endings(endings: &[(Exit, bool)], max_bytes: Option<u64>) -> Value {
     let mut events = Stream::opening();
@@ -539,6 +550,10 @@ fn report_on_endings(endings: &[(Exit, bool)], max_bytes: Option<u64>) -> Value 
     }
     let end_ns = START_NS + (endings.len() as u64 + 9) * SECOND_NS;
     events.push(Event::of_machine(end_ns, Kind::Tick(Tick::default())));
+    report_on(&events, max_bytes)
+}
+
+fn report_on(events: &[Event], max_bytes: Option<u64>) -> Value {
     let directory = tempfile::tempdir().expect("there is room");
     let path = directory.path().join("run");
     let options = Options {
@@ -547,7 +562,7 @@ fn report_on_endings(endings: &[(Exit, bool)], max_bytes: Option<u64>) -> Value 
     };
     let mut recorder = Recorder::create(&path, options).expect("the directory is ours");
     recorder
-        .write(&events)
+        .write(events)
         .and_then(|()| recorder.finish())
         .expect("there is room");
     let mut report = Command::new(env!("CARGO_BIN_EXE_hsatop"));

@@ -189,7 +189,8 @@ fn a_full_disk_is_reported_and_harms_neither_the_target_nor_the_file() {
     let (disk, kept) = (machine.file("disk"), machine.file("run"));
     fs::create_dir(&disk).unwrap();
     let script = format!(
-        r#"mount -t tmpfs -o size=64k small {disk}; "$@"; status=$?; cp {disk}/run {kept}; exit $status"#
+        r#"mount -t tmpfs -o size=64k small {disk}; "$@"; status=$?; cp {disk}/run {kept}
+        head -c 8000 /dev/zero > {disk}/checkpoint && exit $status; exit 99"#
     );
     let command = machine.hsatop([
         "record",

@@ -129,6 +129,13 @@ impl Model {
             losses: self.losses.totals(),
             own_cost: self.own_cost,
         };
+        // A recording says how many dispatches it lacks, but not whose they were.
+        let [trimmed, damaged] =
+            ["trimmed_dispatches", "damaged_dispatches"].map(|what| self.losses.of(what) > 0);
+        for process in &mut snapshot.processes {
+            let is_affected = damaged || trimmed && process.first_seen_ns <= snapshot.start_ns;
+            process.dispatches_is_lower_bound |= is_affected && process.dispatches.is_some();
+        }
         findings::assess(&mut snapshot);
         snapshot
     }

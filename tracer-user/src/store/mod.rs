@@ -8,6 +8,7 @@ mod chunk;
 mod chunker;
 mod codec;
 mod context;
+mod disk;
 mod index;
 mod missing;
 mod reader;

@@ -11,6 +11,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use super::chunk::Chunk;
 use super::chunker::Chunker;
+use super::disk::Disk;
 use super::ring::Ring;
 use crate::event::Event;
 use crate::output::create_file;
@@ -47,14 +48,19 @@ impl Recorder {
             text::bytes(capacity),
             Options::SMALLEST_MAX_BYTES
         );
-        let ring = Ring::new(create_file(path, options.overwrite)?, capacity)
+        let file = create_file(path, options.overwrite)?;
+        let disk = Disk::of(&file)?;
+        let ring = Ring::new(file, capacity)
             .with_context(|| format!("cannot record to {}", path.display()))?;
         let (sender, receiver) = mpsc::sync_channel(QUEUED_CHUNKS);
         let thread = thread::Builder::new().name("recorder".to_owned());
         Ok(Self {
             path: path.to_owned(),
             chunker: Chunker::new(capacity, MAX_AGE),
-            writer: Some((sender, thread.spawn(|| write_all(ring, receiver))?)),
+            writer: Some((
+                sender,
+                thread.spawn(move || write_all(ring, &disk, options, receiver))?,
+            )),
         })
     }
 
@@ -118,8 +124,20 @@ impl Drop for Recorder {
     }
 }
 
-fn write_all(mut ring: Ring, chunks: Receiver<Chunk>) -> io::Result<()> {
+fn write_all(
+    mut ring: Ring,
+    disk: &Disk,
+    options: Options,
+    chunks: Receiver<Chunk>,
+) -> io::Result<()> {
     // Past `ulimit -f`, a write then fails instead of killing hsatop.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
-    chunks.iter().try_for_each(|chunk| ring.write(&chunk))
+    for chunk in chunks {
+        // With a cap, the user has said how much it may take.
+        if options.max_bytes.is_none() {
+            disk.check_reserve()?;
+        }
+        ring.write(&chunk)?;
+    }
+    Ok(())
 }

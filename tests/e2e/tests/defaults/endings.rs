@@ -54,3 +54,12 @@ fn a_stall_is_past_once_its_process_is_killed() {
         );
     });
 }
+
+#[test]
+fn a_recording_reaches_the_disk_while_it_is_made() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let app = machine.start("hsa_basic");
+    let mut hsatop = machine.hsatop(["record", "-o", &machine.file("run"), "-p", &app.pid_text()]);
+    let hsatop = hsatop.env("LD_PRELOAD", machine.program("report_calls"));
+    hsatop.start().wait_for_stderr("syncs");
+}

@@ -56,7 +56,7 @@ fn a_stopped_hsatop_holds_nobody_up_and_misses_nothing() {
             "$0" "single n=30"; "$0" "single n=200" -"#;
         let (app, spy) = (
             program(machine, "hsa_basic"),
-            program(machine, "report_polls"),
+            program(machine, "report_calls"),
         );
         let mut recorder = Recorder::launch(machine, &[], &["sh", "-c", script, &app, &spy]);
         recorder.process.json();

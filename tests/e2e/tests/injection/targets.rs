@@ -164,7 +164,7 @@ fn the_library_loads_on_glibc_2_28() {
     let root = e2e::repository().join(".cache/sysroot-2.28/x86_64-conda-linux-gnu/sysroot");
     let root = root.display();
     // conda's libgcc_s is built for old glibc too.
-    let libraries = format!("{root}/lib64:{}/lib", Rocm::V7.prefix().display());
+    let libraries = format!("{root}/lib64:{}/lib", Rocm::V6.prefix().display());
     let flags = [
         &format!("--sysroot={root}"),
         &format!("-B{root}/usr/lib64"),

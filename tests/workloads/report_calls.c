@@ -1,4 +1,5 @@
-// Preloaded into a workload: says on stderr for how long hsatop's library is willing to wait.
+// When preloaded, says on stderr for how long hsatop's library is willing to wait, and when a
+// file is sent to the disk.
 // flags: -shared -fPIC
 
 #include <dlfcn.h>
@@ -12,4 +13,10 @@ int poll(struct pollfd *files, nfds_t count, int timeout_ms) {
         fprintf(stderr, "waits %d\n", timeout_ms);
     int (*next)(struct pollfd *, nfds_t, int) = dlsym(RTLD_NEXT, "poll");
     return next(files, count, timeout_ms);
+}
+
+int fdatasync(int file) {
+    fputs("syncs\n", stderr);
+    int (*next)(int) = dlsym(RTLD_NEXT, "fdatasync");
+    return next(file);
 }
