@@ -77,12 +77,18 @@ impl CardLock {
             0x86
         };
         request(&kfd, number, [PROFILER_VERSION, 0, 0, 0]).or(Err(None))?;
-        request(&kfd, number, [PROFILER_PMC, gpu_id, 1, 1])?;
-        Ok(Self {
-            kfd,
-            number,
-            gpu_id,
-        })
+        match request(&kfd, number, [PROFILER_PMC, gpu_id, 1, 1]) {
+            Err(refusal @ Some(libc::EBUSY | libc::EALREADY | libc::EPERM)) => Err(refusal),
+            outcome => {
+                // If it cannot switch the card's limiter off, the driver fails yet keeps the lock.
+                let lock = Self {
+                    kfd,
+                    number,
+                    gpu_id,
+                };
+                outcome.map(|()| lock)
+            }
+        }
     }
 }
 

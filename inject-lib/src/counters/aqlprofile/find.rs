@@ -28,10 +28,12 @@ impl Loaded {
 pub fn load(named: Option<&str>, runtime_path: &CStr) -> Result<Loaded, String> {
     let mut broken = None;
     for path in candidates(named.map(Path::new), runtime_path) {
-        match open(&path) {
-            Ok(library) => return Ok(library),
-            Err(error) if path.is_absolute() && path.exists() => broken = broken.or(Some(error)),
-            Err(_) => {}
+        if let Some(library) = open(&path) {
+            return Ok(library);
+        }
+        // Only then is the cause asked for, as translating it may read the environment.
+        if broken.is_none() && path.is_absolute() && path.exists() {
+            broken = last_error();
         }
     }
     Err(match (broken, named) {
@@ -65,21 +67,20 @@ fn candidates(named: Option<&Path>, runtime_path: &CStr) -> Vec<PathBuf> {
     directories.into_iter().flat_map(files).collect()
 }
 
-fn open(path: &Path) -> Result<Loaded, String> {
-    let name = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
-    // SAFETY: the name is a C string, and after a failure so is what `dlerror` returns.
-    unsafe {
-        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
-        if handle.is_null() {
-            return Err(CStr::from_ptr(libc::dlerror())
-                .to_string_lossy()
-                .into_owned());
-        }
-        Ok(Loaded {
-            handle,
-            path: path.display().to_string(),
-        })
-    }
+fn open(path: &Path) -> Option<Loaded> {
+    let name = CString::new(path.as_os_str().as_bytes()).ok()?;
+    // SAFETY: the name is a C string.
+    let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
+    (!handle.is_null()).then(|| Loaded {
+        handle,
+        path: path.display().to_string(),
+    })
+}
+
+fn last_error() -> Option<String> {
+    // SAFETY: `dlerror` gives null or a C string.
+    let error = unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text)) };
+    error.map(|text| text.to_string_lossy().into_owned())
 }
 
 /// As the process was started with it: `getenv` is not safe beside the application's `setenv`.

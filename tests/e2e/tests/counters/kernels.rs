@@ -247,6 +247,24 @@ fn a_dispatch_by_clusters_is_not_taken_for_overlap() {
 }
 
 #[test]
+fn only_aqlprofile_itself_reads_a_variable_that_the_job_could_be_setting() {
+    let machine = machine(&["gfx1100"]);
+    let mut app = running(&machine, "launch_styles");
+    let recorder = record(&machine, &app, ANY_QUEUE);
+    app.step("single n=3");
+    assert_eq!(recorder.stop().kernel("scale")["counters"]["SQ_WAVES"], 6.0);
+    let stderr = app.finish().success().stderr;
+    let calls = stderr.lines().filter(|line| line.starts_with("getenv"));
+    let calls = calls.filter(|call| !call.contains("libgpusim.so"));
+    let names: Vec<_> = calls.filter_map(|call| call.split(' ').nth(1)).collect();
+    assert_eq!(
+        names,
+        ["AQLPROFILE_READ_API", "ROCP_SPM_KFD_MODE"],
+        "{stderr}"
+    );
+}
+
+#[test]
 fn a_full_queue_loses_measurements_and_never_merges_them() {
     let machine = machine(&["gfx90a"]);
     let mut app = machine

@@ -87,3 +87,33 @@ fn a_producer_that_hides_its_doorbell_or_waits_for_its_slot_runs_on() {
     // Three for each of those that were measured, and a few for the first that was hidden.
     assert!(crate::vendor_packets(&machine, app.pid()) < 40);
 }
+
+#[test]
+fn threads_that_share_a_small_queue_run_on_whenever_an_attach_ends() {
+    for options in ["", "early-fetch"] {
+        let machine = machine(&["gfx90a"]);
+        let mut app = machine.workload("hsa_basic").gpu_options(options).ready();
+        app.step("open queues=3 shared=1 slots=64");
+        app.send("threads threads=3 shared=1 n=-1 sync=2 every=300000");
+        let advance = || {
+            let before = machine.kernel_count(app.pid());
+            e2e::wait_until("more kernels", || {
+                machine.kernel_count(app.pid()) > before + 300
+            });
+        };
+        let mut killed = record(&machine, &app, ANY_QUEUE);
+        advance();
+        killed.process.signal(libc::SIGKILL);
+        killed.process.wait();
+        let recorder = record(&machine, &app, ANY_QUEUE);
+        advance();
+        let recording = recorder.stop();
+        advance();
+        let events = recording.of_type("kernel_counters");
+        assert!(!events.is_empty(), "{}", recording.stderr);
+        for event in events {
+            assert_eq!(event["counters"]["SQ_WAVES"], 1.0, "{event}");
+        }
+        app.stop();
+    }
+}
