@@ -57,6 +57,8 @@ fn an_error_says_what_was_expected_and_where() {
         error("reduce(A,mean)"),
         "expected one of sum, avr, min, max at `mean)`"
     );
+    // Samples are not told apart by I/O die.
+    assert!(error("select(A,[DIMENSION_AID=[1]])").starts_with("expected one of DIMENSION_XCC"));
     assert_eq!(error(&"(".repeat(100_000)), "more than 64 nested brackets");
     assert_eq!(error(&"1+".repeat(100_000)), "more than 512 operands");
 }
