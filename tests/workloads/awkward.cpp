@@ -163,10 +163,6 @@ static void tool_step() {
 // Needs the other tool, whose wrapper throws or cancels for these attributes.
 static void unwind() {
     static int destroyed;
-    // Nothing unwinds through a return probe, and probes come off a moment after an attach.
-    const uint8_t breakpoint = 0xcc;
-    auto entry = (volatile uint8_t *)dlsym(RTLD_DEFAULT, "hsa_system_get_info");
-    while (*entry == breakpoint) usleep(1000);
     try {
         CALL(hsa_system_get_info, (hsa_system_info_t)-1, NULL);
     } catch (int thrown) {

@@ -77,7 +77,7 @@ impl Cookie {
     pub const STACK: u32 = 1 << 3;
     /// It is `hsa_init`: announce its entry, and send a record.
     pub const INIT: u32 = 1 << 4;
-    /// The return is probed too.
+    /// The function's exits are probed too.
     pub const RETURNS: u32 = 1 << 5;
     pub const STATUS: u32 = 1 << 6;
     /// inject-lib counts it where [`Control::inside`] is set.
@@ -103,6 +103,8 @@ impl Cookie {
     pub const TWIN: u32 = 1 << 16;
     /// It is called often and returns soon, so its frames are kept apart, and used again.
     pub const BRIEF: u32 = 1 << 17;
+    /// The probe is on a `ret` by which the function may return, and not on its entry.
+    pub const EXIT: u32 = 1 << 18;
 
     pub const fn has(self, flags: u32) -> bool {
         self.flags & flags != 0
@@ -165,6 +167,8 @@ pub struct Usage {
     pub announced_ns: [u64; ACCOUNTS],
     /// Written through the API, other than between [`BUSY`]'s windows.
     pub packets: u64,
+    /// Counted calls, of all functions.
+    pub calls: u64,
     /// Timed calls. With the cost, it tells whether any [`Stats`] have changed.
     pub returns: u64,
     /// Records for which the ring had no room.
@@ -191,6 +195,8 @@ pub struct Stats {
     pub count: u64,
     pub timed_ns: u64,
     pub failed: u64,
+    /// Hits of its exits that ended no call: the runtime calls the same code itself.
+    pub stray_exits: u64,
     pub histogram: [u64; HISTOGRAM_BUCKETS],
 }
 
@@ -206,14 +212,14 @@ pub struct FailureKey {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct FrameKey {
-    /// At entry. It tells nested calls apart.
+    /// 0 for the thread's latest call of the function. One that it interrupted is under its own.
     pub stack_pointer: u64,
     /// In the root pid namespace, where it is quickest to get.
     pub global_tid: u32,
     pub function: u32,
 }
 
-/// A call that has begun. Where the return is not probed, it stays until it is displaced.
+/// A call that has begun. If its end is not seen, it stays until it is displaced or swept.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Frame {
@@ -225,6 +231,12 @@ pub struct Frame {
     /// The cookie's flags, less what does not apply to this process.
     pub flags: u32,
     pub padding: u32,
+    /// At entry, when it points to the return address.
+    pub stack_pointer: u64,
+    pub return_address: u64,
+    pub frame_pointer: u64,
+    /// Where the kernel saves the thread's registers whenever it enters the kernel.
+    pub saved_registers: u64,
     pub arguments: [u64; MAX_ARGUMENTS],
 }
 
@@ -264,7 +276,7 @@ pub struct ExitRecord {
     pub comm: [u8; 16],
 }
 
-/// Its time is the call's end, or its start if the return is not probed.
+/// Its time is the call's end only if the frame has [`Cookie::RETURNS`].
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct CallRecord {
@@ -324,8 +336,8 @@ const _: () = {
     assert!(size_of::<Layout>() == 36 + 8);
     assert!(MAX_FUNCTIONS <= 4096);
     assert!(size_of::<Control>() == 72);
-    assert!(size_of::<Usage>() == 96 + MAX_FUNCTIONS);
-    assert!(size_of::<Frame>() == 32 + 8 * MAX_ARGUMENTS);
+    assert!(size_of::<Usage>() == 104 + MAX_FUNCTIONS);
+    assert!(size_of::<Frame>() == 64 + 8 * MAX_ARGUMENTS);
     assert!(size_of::<Header>() == 24);
     assert!(crate::catalogue::COUNT < MAX_FUNCTIONS);
 };

@@ -1,14 +1,17 @@
-//! The probes on the entry to each HSA function, and on its return.
+//! The probes on the entry to each HSA function, and on the `ret` instructions that end it.
+//!
+//! None is a return probe. That would replace the return address, on which exceptions and
+//! debuggers depend.
 
 use aya_ebpf::bindings::pt_regs;
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use aya_ebpf::macros::{uprobe, uretprobe};
-use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use aya_ebpf::macros::uprobe;
+use aya_ebpf::programs::ProbeContext;
 use aya_log_ebpf::warn;
 use tracer_common::catalogue::{MAX_ARGUMENTS, is_failure};
 use tracer_common::probe::{
     BUSY, CallRecord, Control, Cookie, FailureKey, Frame, FrameKey, HISTOGRAM_BUCKETS, HOT, Header,
-    RARE, STACK_CHUNK_BYTES, StackRecord, StatsKey, Usage,
+    RARE, STACK_CHUNK_BYTES, StackRecord, Stats, StatsKey, Usage,
 };
 
 use crate::kernel::{self, Thread, add, setting, user_word};
@@ -20,6 +23,8 @@ const WRITE_INDEX_OFFSET: u64 = 56;
 const MOST_PACKETS: u64 = 1 << 24;
 /// A frame that no return is sure to remove may be an earlier call's, once it is this old.
 const SAME_CALL_NS: u64 = 250_000_000;
+/// The most stack that the wrappers in a slot of the API table are taken to use.
+const WRAPPERS_BYTES: u64 = 64 << 10;
 /// In eighths of the ring. Stacks give way first, then calls, then allocations; what is left
 /// is for news of processes.
 const ROOM_FOR_STACKS: u64 = 4;
@@ -32,8 +37,8 @@ fn on_entry(context: ProbeContext) -> u32 {
     0
 }
 
-#[uretprobe]
-fn on_return(context: RetProbeContext) -> u32 {
+#[uprobe]
+fn on_return(context: ProbeContext) -> u32 {
     leave(&context);
     0
 }
@@ -41,7 +46,7 @@ fn on_return(context: RetProbeContext) -> u32 {
 #[inline(always)]
 fn enter(context: &ProbeContext) -> Option<()> {
     let (cookie, registers) = (kernel::cookie(context), kernel::entry_registers(context));
-    let thread = kernel::current_thread()?;
+    let thread = visible_thread(cookie)?;
     let Some(usage) = usage_of(thread, cookie) else {
         warn!(
             context,
@@ -49,28 +54,23 @@ fn enter(context: &ProbeContext) -> Option<()> {
         );
         return None;
     };
-    let control = match maps::find(&CONTROLS, &thread.pid) {
-        Some(control) => *control,
-        None => Control {
-            inside: setting!(inside),
-            ..Control::default()
-        },
-    };
-    charge(usage, &control, cookie, thread);
-    if !is_wanted(cookie, &control, registers) {
+    let control = &control_of(thread);
+    charge(usage, control, cookie, thread);
+    let return_address = user_word(registers.rsp);
+    if !is_wanted(cookie, control, return_address) {
         return None;
     }
-    let key = frame_key(cookie, registers.rsp);
+    let key = frame_key(cookie, 0);
     let (mut earlier, is_twin) = (maps::frame(cookie, &key), cookie.has(Cookie::TWIN));
     if !is_twin
         && earlier
             .as_mut()
-            .is_some_and(|frame| is_repeat(frame, cookie))
+            .is_some_and(|frame| frame.stack_pointer == registers.rsp && is_repeat(frame, cookie))
     {
         return None;
     }
     let mut flags = cookie.flags;
-    if cookie.has(Cookie::HOOKED) && is_counted_inside(&control) {
+    if cookie.has(Cookie::HOOKED) && is_counted_inside(control) {
         // A hook now stands between a twin's export and the code.
         (!is_twin).then_some(())?;
         flags &= !(Cookie::COUNT | Cookie::REPORT);
@@ -84,6 +84,9 @@ fn enter(context: &ProbeContext) -> Option<()> {
     if cookie.has(Cookie::INIT) {
         maps::announce(Urgency::Now, Header::ACTIVE, thread, 1);
     }
+    if let Some(earlier) = &mut earlier {
+        set_aside(earlier, usage, cookie, registers.rsp);
+    }
     let frame = Frame {
         arguments: arguments(cookie, registers),
         // With none, every link takes the call for one that another has seen.
@@ -92,6 +95,10 @@ fn enter(context: &ProbeContext) -> Option<()> {
         tid: thread.tid,
         flags,
         padding: 0,
+        stack_pointer: registers.rsp,
+        return_address,
+        frame_pointer: registers.rbp,
+        saved_registers: context.regs as u64,
         start_ns: kernel::now_ns(),
     };
     match earlier {
@@ -104,15 +111,71 @@ fn enter(context: &ProbeContext) -> Option<()> {
     None
 }
 
+/// Makes way for a new call of the same function by the same thread. The earlier one may still be
+/// under way, around a callback or a signal handler. Otherwise it ended unseen, as by an exception.
 #[inline(always)]
-fn leave(context: &RetProbeContext) -> Option<()> {
+fn set_aside(earlier: &mut Frame, usage: &mut Usage, cookie: Cookie, stack_pointer: u64) {
+    if earlier.flags & Cookie::RETURNS == 0 {
+        return;
+    }
+    if !cookie.has(Cookie::BRIEF) && earlier.stack_pointer != stack_pointer && is_on_stack(earlier)
+    {
+        let _ = FRAMES.insert(&frame_key(cookie, earlier.stack_pointer), &*earlier, 0);
+        return;
+    }
+    if earlier.flags & Cookie::MEMORY != 0 {
+        add(&mut usage.lost_memory, 1);
+    }
+    earlier.flags &= Cookie::REPORT;
+    if earlier.flags != 0 {
+        let (pid, tid) = (earlier.pid, earlier.tid);
+        let header = call_header(Thread { pid, tid }, cookie, kernel::now_ns());
+        report(earlier, header, 0, 0);
+    }
+}
+
+#[inline(always)]
+fn is_on_stack(frame: &Frame) -> bool {
+    user_word(frame.stack_pointer) == frame.return_address
+}
+
+/// The frame of the call that this `ret` ends, with `key` set to where it is.
+#[inline(always)]
+fn ending_frame(
+    key: &mut FrameKey,
+    cookie: Cookie,
+    control: &Control,
+    stack_pointer: u64,
+) -> Option<&'static mut Frame> {
+    let return_address = user_word(stack_pointer);
+    if let Some(latest) = maps::frame(cookie, key) {
+        let ends = match latest.stack_pointer.wrapping_sub(stack_pointer) {
+            0 => latest.return_address == return_address,
+            // A wrapper in the API table stands between the export and the function.
+            ..=WRAPPERS_BYTES => !is_in_runtime(control, return_address) && is_on_stack(latest),
+            _ => false,
+        };
+        if ends {
+            return Some(latest);
+        }
+    }
+    key.stack_pointer = stack_pointer;
+    maps::frame(cookie, key).filter(|outer| outer.return_address == return_address)
+}
+
+#[inline(always)]
+fn leave(context: &ProbeContext) -> Option<()> {
     let end_ns = kernel::now_ns();
-    let (cookie, registers) = (kernel::cookie(context), kernel::return_registers(context));
-    // The return address has been popped.
-    let key = frame_key(cookie, registers.rsp - 8);
-    let frame = maps::frame(cookie, &key)?;
-    let (pid, tid) = (frame.pid, frame.tid);
-    let thread = Thread { pid, tid };
+    let (cookie, registers) = (kernel::cookie(context), kernel::entry_registers(context));
+    let thread = visible_thread(cookie)?;
+    let usage = usage_of(thread, cookie)?;
+    let control = &control_of(thread);
+    charge(usage, control, cookie, thread);
+    let mut key = frame_key(cookie, 0);
+    let Some(frame) = ending_frame(&mut key, cookie, control, registers.rsp) else {
+        add(&mut stats_of(usage, thread, cookie)?.stray_exits, 1);
+        return None;
+    };
     // The frame may be left from an earlier window or link, whose end hid the return.
     let is_doubtful = cookie.has(Cookie::WINDOW)
         || cookie.has(Cookie::BRIEF) && end_ns - frame.start_ns >= SAME_CALL_NS;
@@ -124,6 +187,7 @@ fn leave(context: &RetProbeContext) -> Option<()> {
     let failed = cookie.has(Cookie::STATUS) && is_failure(status);
     if flags & Cookie::COUNT != 0 {
         time(
+            usage,
             thread,
             cookie,
             end_ns - frame.start_ns,
@@ -137,12 +201,12 @@ fn leave(context: &RetProbeContext) -> Option<()> {
             .filter(|_| flags & Cookie::MEMORY != 0)
             .map_or(0, |&at| user_word(at));
         let wants_stack = flags & Cookie::STACK != 0 && !failed;
-        if !(wants_stack && report_with_stack(frame, header, registers, output)) {
+        if !(wants_stack && report_with_stack(frame, header, registers.rax, output)) {
             report(frame, header, registers.rax, output);
         }
     }
     if cookie.has(Cookie::BRIEF) {
-        (frame.flags, frame.links) = (0, u64::MAX);
+        (frame.flags, frame.stack_pointer) = (0, 0);
     } else {
         let _ = FRAMES.remove(&key);
     }
@@ -150,15 +214,38 @@ fn leave(context: &RetProbeContext) -> Option<()> {
 }
 
 #[inline(always)]
+fn visible_thread(cookie: Cookie) -> Option<Thread> {
+    let thread = kernel::current_thread();
+    if thread.is_none() {
+        maps::charge_unseen(cookie);
+    }
+    thread
+}
+
+#[inline(always)]
 fn usage_of(thread: Thread, cookie: Cookie) -> Option<&'static mut Usage> {
     if let Some(usage) = maps::find(&USAGES, &thread.pid) {
         return Some(usage);
     }
-    let usage = maps::create(&USAGES, &thread.pid)?;
+    let Some(usage) = maps::create(&USAGES, &thread.pid) else {
+        maps::charge_unseen(cookie);
+        return None;
+    };
     if !cookie.has(Cookie::INIT) {
         maps::announce(Urgency::Now, Header::ACTIVE, thread, 0);
     }
     Some(usage)
+}
+
+#[inline(always)]
+fn control_of(thread: Thread) -> Control {
+    match maps::find(&CONTROLS, &thread.pid) {
+        Some(control) => *control,
+        None => Control {
+            inside: setting!(inside),
+            ..Control::default()
+        },
+    }
 }
 
 #[inline(always)]
@@ -182,13 +269,17 @@ fn charge(usage: &mut Usage, control: &Control, cookie: Cookie, thread: Thread) 
 }
 
 #[inline(always)]
-fn is_wanted(cookie: Cookie, control: &Control, registers: &pt_regs) -> bool {
+fn is_wanted(cookie: Cookie, control: &Control, return_address: u64) -> bool {
     let link = u32::from(cookie.link);
     if cookie.has(Cookie::WINDOW) && control.windows[HOT] != link && control.windows[BUSY] != link {
         return false;
     }
-    let runtime = control.code_start..control.code_end;
-    !(cookie.has(Cookie::BEHIND_TABLE) && runtime.contains(&user_word(registers.rsp)))
+    !(cookie.has(Cookie::BEHIND_TABLE) && is_in_runtime(control, return_address))
+}
+
+#[inline(always)]
+fn is_in_runtime(control: &Control, address: u64) -> bool {
+    (control.code_start..control.code_end).contains(&address)
 }
 
 #[inline(always)]
@@ -212,13 +303,17 @@ fn is_repeat(frame: &mut Frame, cookie: Cookie) -> bool {
 
 #[inline(always)]
 fn count(usage: &mut Usage, thread: Thread, cookie: Cookie) {
-    match maps::find_or_create(&STATS, &stats_key(thread, cookie)) {
+    add(&mut usage.calls, 1);
+    match stats_of(usage, thread, cookie) {
         Some(stats) => add(&mut stats.count, 1),
         None => add(&mut usage.uncounted, 1),
     }
-    if let Some(called) = usage.called.get_mut(index(cookie.function.into())) {
-        *called = 1;
-    }
+}
+
+#[inline(always)]
+fn stats_of(usage: &mut Usage, thread: Thread, cookie: Cookie) -> Option<&'static mut Stats> {
+    *usage.called.get_mut(index(cookie.function.into()))? = 1;
+    maps::find_or_create(&STATS, &stats_key(thread, cookie))
 }
 
 #[inline(always)]
@@ -239,7 +334,13 @@ fn count_packets(usage: &mut Usage, cookie: Cookie, registers: &pt_regs) {
 }
 
 #[inline(always)]
-fn time(thread: Thread, cookie: Cookie, latency_ns: u64, failure: Option<u32>) -> Option<()> {
+fn time(
+    usage: &mut Usage,
+    thread: Thread,
+    cookie: Cookie,
+    latency_ns: u64,
+    failure: Option<u32>,
+) -> Option<()> {
     let stats = maps::find(&STATS, &stats_key(thread, cookie))?;
     add(&mut stats.timed_ns, latency_ns);
     add(stats.histogram.get_mut(index(bucket(latency_ns)))?, 1);
@@ -252,7 +353,7 @@ fn time(thread: Thread, cookie: Cookie, latency_ns: u64, failure: Option<u32>) -
         add(maps::find_or_create(&FAILURES, &key)?, 1);
         add(&mut stats.failed, 1);
     }
-    add(&mut maps::find(&USAGES, &thread.pid)?.returns, 1);
+    add(&mut usage.returns, 1);
     None
 }
 
@@ -310,17 +411,19 @@ fn report(frame: &Frame, header: Header, result: u64, output: u64) {
 }
 
 #[inline(always)]
-fn report_with_stack(frame: &Frame, header: Header, registers: &pt_regs, output: u64) -> bool {
+fn report_with_stack(frame: &Frame, header: Header, result: u64, output: u64) -> bool {
+    // As the caller will find it, above any wrapper.
+    let stack_pointer = frame.stack_pointer + 8;
     let sent = maps::ring_fullness() < ROOM_FOR_STACKS
         && maps::send(Urgency::Later, |record: &mut StackRecord| {
-            fill(&mut record.call, frame, header, registers.rax, output);
-            record.instruction_pointer = registers.rip;
-            record.stack_pointer = registers.rsp;
-            record.frame_pointer = registers.rbp;
+            fill(&mut record.call, frame, header, result, output);
+            record.instruction_pointer = frame.return_address;
+            record.stack_pointer = stack_pointer;
+            record.frame_pointer = frame.frame_pointer;
             // In pieces, because the stack may end within the range.
             let mut copied = 0;
             for chunk in record.stack.as_chunks_mut::<STACK_CHUNK_BYTES>().0 {
-                if !kernel::user_bytes(registers.rsp + copied, chunk) {
+                if !kernel::user_bytes(stack_pointer + copied, chunk) {
                     break;
                 }
                 copied += STACK_CHUNK_BYTES as u64;

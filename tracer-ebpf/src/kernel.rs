@@ -7,7 +7,7 @@ use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
 use aya_ebpf::bindings::{bpf_pidns_info, pt_regs};
 use aya_ebpf::helpers::generated;
-use aya_ebpf::programs::{ProbeContext, RetProbeContext};
+use aya_ebpf::programs::ProbeContext;
 use aya_ebpf::{EbpfContext, Global, helpers};
 use tracer_common::probe::{Cookie, Layout, Settings};
 
@@ -50,12 +50,6 @@ pub fn cookie(context: &impl EbpfContext) -> Cookie {
 #[inline(always)]
 pub fn entry_registers(context: &ProbeContext) -> &pt_regs {
     // SAFETY: a uprobe's context is the registers, for as long as the program runs.
-    unsafe { &*context.regs }
-}
-
-#[inline(always)]
-pub fn return_registers(context: &RetProbeContext) -> &pt_regs {
-    // SAFETY: as above.
     unsafe { &*context.regs }
 }
 

@@ -1,6 +1,6 @@
 //! The eBPF programs: they count and time calls in maps, and send what is rare through a ring.
 //!
-//! Every program returns 0. On some kernels another value removes a uprobe from the process.
+//! Every probe returns 0. On some kernels another value removes a uprobe from the process.
 
 #![no_std]
 #![no_main]
@@ -16,6 +16,7 @@ mod faults;
 mod kernel;
 mod maps;
 mod processes;
+mod stacks;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {

@@ -34,6 +34,9 @@ pub static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
 /// Counts records about processes for which the ring had no room.
 #[map]
 static LOST_NEWS: Array<u64> = Array::with_max_entries(1, 0);
+/// What the probes have cost processes that hsatop cannot see, or has no room for.
+#[map]
+static UNSEEN_COST_NS: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
@@ -89,6 +92,14 @@ pub fn frame(cookie: Cookie, key: &FrameKey) -> Option<&'static mut Frame> {
     frames(cookie)
         .get_ptr_mut(key)
         .map(|frame| unsafe { &mut *frame })
+}
+
+#[inline(always)]
+pub fn charge_unseen(cookie: Cookie) {
+    if let Some(cost_ns) = UNSEEN_COST_NS.get_ptr_mut(0) {
+        // SAFETY: as in `find`.
+        crate::kernel::add(unsafe { &mut *cost_ns }, cookie.cost_ns.into());
+    }
 }
 
 /// Waking hsatop costs the target about as much as the probe does.

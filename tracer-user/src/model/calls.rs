@@ -81,6 +81,11 @@ impl Calls {
         ongoing.fold(self.waited_ns, u64::saturating_add)
     }
 
+    /// Whether a wait may have begun while its function was not probed.
+    pub fn may_miss_waits(&self) -> bool {
+        (self.functions.values()).any(|function| function.is_wait && function.stats.estimated)
+    }
+
     pub fn end_interval(&mut self, seconds: Option<f64>) {
         for function in self.functions.values_mut() {
             let calls = function.stats.count - function.count_at_interval_start;

@@ -227,7 +227,8 @@ impl ProcessModel {
         let reading = self.reading(time_ns);
         let rates = self.interval.end(reading, self.queues.longest_running_ns());
         // Until it makes a call, it may be in a wait that began before we looked.
-        let knows_waits = self.reported.coverage.from_start || self.calls.count > 0;
+        let knows_waits = (self.reported.coverage.from_start || self.calls.count > 0)
+            && !self.calls.may_miss_waits();
         self.reported.rates = Rates {
             cpu: self.cpu,
             waiting: rates.waiting.filter(|&share| knows_waits || share > 0.0),

@@ -108,3 +108,35 @@ fn a_busy_process_does_not_cost_its_neighbour_exactness() {
         );
     });
 }
+
+#[test]
+fn a_busy_process_outside_hsatop_s_pid_namespace_is_relieved_of_the_shared_probes() {
+    for rocm in Rocm::RECENT {
+        let machine = Machine::new(rocm, &["gfx90a"]);
+        let mut app = machine.start("host_calls");
+        let contained = ["unshare", "--pid", "--mount-proc", "--kill-child"];
+        let mut hsatop = machine.hsatop(["--json"]).under(&contained).start();
+        assert_eq!(processes(&hsatop.json()).len(), 0);
+        assert!(is_probed(&machine, app.pid(), "hsa_agent_get_info"));
+        app.send("query n=-1");
+        wait_until("the probes to come off", || {
+            !is_probed(&machine, app.pid(), "hsa_agent_get_info")
+        });
+    }
+}
+
+#[test]
+fn a_hang_in_a_sampled_wait_is_never_shown_as_no_waiting() {
+    let machine = machine();
+    let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
+    let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
+    app.send("single n=-1 ns=100 sync=1");
+    hsatop.process_until(app.pid(), "sampled waits", |entry| {
+        entry["calls"]["hsa_signal_wait_scacquire"]["estimated"] == true
+    });
+    app.send("hang");
+    let hung = hsatop.process_until(app.pid(), "the hang", |entry| {
+        entry["rates"]["calls_per_second"] == 0.0
+    });
+    assert_ne!(hung["rates"]["waiting"], 0.0);
+}

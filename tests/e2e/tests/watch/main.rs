@@ -7,8 +7,10 @@ mod discovery;
 mod governor;
 mod launch;
 mod memory;
+mod outages;
+mod unwinding;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
@@ -61,8 +63,12 @@ fn since(before: &Counts, mut after: Counts) -> Counts {
     after
 }
 
-/// How many bytes of the runtime's code differ, in the process, from the file.
 fn breakpoints(machine: &Machine, pid: u32) -> usize {
+    breakpoint_offsets(machine, pid).count()
+}
+
+/// Where in the file the runtime's code differs from what the process has.
+fn breakpoint_offsets(machine: &Machine, pid: u32) -> impl Iterator<Item = u64> + use<> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).expect("the process lives");
     let is_code = |line: &&str| line.contains("r-xp") && line.contains("libhsa-runtime64");
     let fields: Vec<&str> = maps
@@ -82,9 +88,17 @@ fn breakpoints(machine: &Machine, pid: u32) -> usize {
         read(format!("/proc/{pid}/mem").into(), start),
         read(machine.runtime(), offset),
     );
-    loaded
-        .iter()
-        .zip(stored)
-        .filter(|&(&loaded, stored)| loaded != stored)
-        .count()
+    let bytes = (offset..).zip(loaded.into_iter().zip(stored));
+    bytes.filter_map(|(offset, (loaded, stored))| (loaded != stored).then_some(offset))
+}
+
+/// Whether the function's export has a breakpoint.
+fn is_probed(machine: &Machine, pid: u32, function: &str) -> bool {
+    let mut nm = std::process::Command::new("nm");
+    nm.args(["-D", "--without-symbol-versions"]);
+    let symbols = nm.arg(machine.runtime()).run().success().stdout;
+    let suffix = format!(" T {function}");
+    let address = symbols.lines().find_map(|line| line.strip_suffix(&suffix));
+    let address = u64::from_str_radix(address.expect("it is exported"), 16).expect("it is hex");
+    breakpoint_offsets(machine, pid).any(|offset| offset == address)
 }

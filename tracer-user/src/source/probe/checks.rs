@@ -3,7 +3,6 @@
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::WatchConfig;
-use super::kernel::Quirks;
 use super::probes::Probes;
 
 #[derive(Clone, Debug)]
@@ -43,7 +42,7 @@ pub fn checks() -> Vec<Check> {
         }
     };
     let costs = probes.placement.costs;
-    let cost = |is_emulated| crate::text::duration(costs.of(is_emulated, true).into());
+    let cost = |is_emulated| crate::text::duration(costs.of_timed_call(is_emulated));
     let checks = vec![
         Check {
             name: "uprobes",
@@ -66,12 +65,6 @@ pub fn checks() -> Vec<Check> {
             probes.kernel.reports_mappings(),
             "a process is seen as it loads the runtime",
             "processes are found by scanning, so short-lived ones may be missed; perf_event_open was refused: see kernel.perf_event_paranoid and any seccomp filter",
-        ),
-        optional(
-            "return probes",
-            !Quirks::of_this_kernel().returns_can_kill(),
-            "safe under seccomp and with shadow stacks",
-            "a process under seccomp or with a shadow stack gets no latencies or allocations, and first calls may be missed; Linux 6.12.14 and 6.13.3 have the fixes",
         ),
     ];
     probes.unload();

@@ -11,6 +11,7 @@ const NO_STATS: Stats = Stats {
     count: 0,
     timed_ns: 0,
     failed: 0,
+    stray_exits: 0,
     histogram: [0; HISTOGRAM_BUCKETS],
 };
 

@@ -95,15 +95,11 @@ pub(super) fn follows_memory(filter: &CallFilter) -> bool {
     memory::functions().all(|function| filter.counts(function.name))
 }
 
-fn nature(function: &Function) -> u32 {
+pub(super) fn nature(function: &Function) -> u32 {
     let name = function.name;
-    // An exception from a callback cannot unwind through a return probe. This one only stores its
-    // callback, for the runtime's own thread to call.
-    let may_unwind = function.takes_callback() && name != "hsa_queue_create";
     let is_init = function.id.0 == INIT;
     let is_hooked = function.table != Table::Unlisted && function.is_wrappable();
     [
-        (Cookie::RETURNS, !may_unwind),
         (Cookie::STATUS, function.returns == Kind::Status),
         (Cookie::INIT, is_init),
         (Cookie::BRIEF, function.class == Class::Hot),
@@ -134,18 +130,6 @@ mod tests {
     fn flags(name: &str, filter: &str, sparing: bool) -> Option<u32> {
         let id = Functions::default().id(name).unwrap();
         cookie(id, name, &filter.parse().unwrap(), sparing).map(|cookie| cookie.flags)
-    }
-
-    #[test]
-    fn a_function_that_may_unwind_gets_no_return_probe() {
-        for name in [
-            "hsa_iterate_agents",
-            "hsa_amd_pointer_info",
-            "hsa_of_a_later_release",
-        ] {
-            let flags = flags(name, "all", false).unwrap();
-            assert_eq!(flags & (Cookie::RETURNS | Cookie::COUNT), Cookie::COUNT);
-        }
     }
 
     #[test]

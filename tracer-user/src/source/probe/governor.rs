@@ -101,6 +101,10 @@ impl Governor {
         self.phase = Phase::Window;
     }
 
+    pub(super) fn close_window(&mut self) {
+        self.phase = Phase::Gap;
+    }
+
     /// Fills the bucket, and gives what that took.
     pub(super) fn forgive(&mut self, now_ns: u64, spent_ns: u64) -> f64 {
         self.settle(now_ns, spent_ns);

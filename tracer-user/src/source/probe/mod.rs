@@ -11,6 +11,7 @@ mod filter;
 mod functions;
 mod governor;
 mod handover;
+mod health;
 mod kernel;
 mod memory;
 mod placement;

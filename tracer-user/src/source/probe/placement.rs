@@ -7,22 +7,25 @@
 //! A link is replaced by placing the new one before removing the old. The programs count a call
 //! once however many links see it.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
+use tracer_common::PAGE_BYTES;
 use tracer_common::probe::{Cookie, HOT};
 
 use super::CallFilter;
 use super::functions::{self, Functions};
-use super::kernel::{Costs, Link, Probe, Quirks, Uprobes};
+use super::kernel::{Costs, Link, Probe, Uprobes};
+use super::memory::effect_of;
 use super::sites::{self, Export};
 use super::subject::Subject;
 use crate::clock::{SECOND_NS, now_ns};
 use crate::event::Pid;
-use crate::source::process::RuntimeFile;
+use crate::source::process::{MappedRuntime, RuntimeFile};
 use crate::target::FileId;
 
 const SHARED_IDS: Range<u8> = 0..32;
@@ -46,11 +49,12 @@ struct ProbedFile {
 pub(super) struct Placement {
     pub(super) functions: Functions,
     pub(super) filter: CallFilter,
-    uprobes: Uprobes,
+    pub(super) uprobes: Uprobes,
     pub(super) costs: Costs,
-    quirks: Quirks,
     /// Whether there are links for all processes.
     pub(super) shares: bool,
+    /// Some process that can have no links of its own is too busy for the shared ones.
+    shares_only_essentials: bool,
     /// The most recently used last.
     files: Vec<ProbedFile>,
     last_shared_id: u8,
@@ -63,15 +67,13 @@ impl Placement {
         filter: CallFilter,
         whole_machine: bool,
     ) -> Self {
-        let quirks = Quirks::of_this_kernel();
         Self {
             functions: Functions::default(),
             filter,
             uprobes,
             costs,
-            quirks,
-            // A shared return probe would reach processes that it can kill.
-            shares: whole_machine && !quirks.returns_can_kill(),
+            shares: whole_machine,
+            shares_only_essentials: false,
             files: Vec::new(),
             last_shared_id: 0,
         }
@@ -82,21 +84,14 @@ impl Placement {
         !self.uprobes.has_multi_links()
     }
 
-    pub(super) fn allows_returns(&self, subject: &Subject) -> bool {
-        // Until it has loaded a runtime, a process may yet set a filter or get a shadow stack.
-        if self.quirks.returns_can_kill() && subject.runtimes.is_empty() {
-            return false;
-        }
-        self.shares
-            || subject
-                .process
-                .as_ref()
-                .is_some_and(|process| self.quirks.allow_return_probes(process))
-    }
-
-    /// Whether a process may be probed before it is known what it will run.
-    pub(super) fn can_anticipate(&self) -> bool {
-        !self.is_sparing() && !self.quirks.returns_can_kill()
+    /// Whether the ends of the subject's calls can be seen.
+    pub(super) fn sees_ends(&self, subject: &Subject) -> bool {
+        let mut files = subject.files().filter_map(|id| self.index(id));
+        files.all(|index| {
+            let exports = &self.files[index].exports;
+            let mut memory = exports.iter().filter(|it| effect_of(it.function).is_some());
+            memory.all(|export| !export.exits.is_empty())
+        })
     }
 
     /// The likeliest first.
@@ -105,6 +100,9 @@ impl Placement {
     }
 
     pub(super) fn add_file(&mut self, runtime: &Arc<RuntimeFile>, for_good: bool) -> Result<()> {
+        if !runtime.is_unchanged() {
+            return Ok(());
+        }
         if let Some(index) = self.index(runtime.id) {
             self.files[index..].rotate_left(1);
             return Ok(());
@@ -119,6 +117,9 @@ impl Placement {
             unshared: BTreeSet::new(),
             used_ns: (!for_good).then(now_ns),
         };
+        if self.shares_only_essentials {
+            file.unshare_inessentials();
+        }
         file.selected = self.select(&file);
         self.files.push(file);
         self.place_shared(self.files.len() - 1)
@@ -178,6 +179,18 @@ impl Placement {
         changed
     }
 
+    /// From now on, every function that could be sampled is only in the subjects' own links.
+    pub(super) fn share_only_essentials(
+        &mut self,
+        subjects: &mut FxHashMap<Pid, Subject>,
+    ) -> Result<()> {
+        self.shares_only_essentials = true;
+        self.files
+            .iter_mut()
+            .for_each(ProbedFile::unshare_inessentials);
+        self.place_all(subjects)
+    }
+
     pub(super) fn place_own(&mut self, subject: &mut Subject) -> Result<()> {
         let files: Vec<FileId> = subject.files().collect();
         subject.links.retain(|id, _| files.contains(id));
@@ -200,8 +213,8 @@ impl Placement {
             let before = subject
                 .links
                 .get(&id)
-                .map(|(link, placed_ns)| (&link.probes, *placed_ns));
-            if before.map_or(probes.is_empty(), |(placed, _)| *placed == probes) {
+                .map(|(link, placed_ns)| (link, *placed_ns));
+            if before.map_or(probes.is_empty(), |(link, _)| link.has(&probes)) {
                 continue;
             }
             let placed_ns = before.map(|(_, placed_ns)| placed_ns);
@@ -273,7 +286,8 @@ impl Placement {
                 .any(|id| id == file.runtime.id);
             if is_used {
                 file.used_ns = file.used_ns.map(|_| now_ns);
-            } else if !std::mem::take(&mut file.unshared).is_empty() {
+            } else if !self.shares_only_essentials && !std::mem::take(&mut file.unshared).is_empty()
+            {
                 self.place_shared(index)?;
             }
         }
@@ -284,10 +298,46 @@ impl Placement {
         Ok(())
     }
 
-    pub(super) fn into_links(self) -> impl Iterator<Item = Link> {
-        self.files
-            .into_iter()
-            .filter_map(|file| Some(file.shared?.0))
+    /// Has every shared link placed again by the next [`Self::place_all`].
+    pub(super) fn doubt_shared(&mut self) {
+        let shared = self
+            .files
+            .iter_mut()
+            .filter_map(|file| file.shared.as_mut());
+        shared.for_each(|(link, _)| link.is_stale = true);
+    }
+
+    /// For each page of the subject's code that should have a breakpoint: the address of one, and
+    /// the word that is there without it.
+    pub(super) fn breakpoints(&self, subject: &Subject) -> Vec<(u64, u64)> {
+        let mut pages = BTreeMap::new();
+        for MappedRuntime { file, code } in &subject.runtimes {
+            let shared = self
+                .index(file.id)
+                .and_then(|index| self.files[index].shared.as_ref());
+            let steady = shared.into_iter().chain(subject.links.get(&file.id));
+            let windows = subject.windows().filter(|_| subject.runtimes.len() == 1);
+            for (nth, link) in steady.map(|(link, _)| link).chain(windows).enumerate() {
+                for offset in link.probes.iter().map(|probe| probe.offset) {
+                    let address = code.start.wrapping_add(offset.wrapping_sub(code.offset));
+                    if let Entry::Vacant(page) = pages.entry((nth, address / PAGE_BYTES))
+                        && address % PAGE_BYTES <= PAGE_BYTES - 8
+                        && let Some(word) = sites::word_at(file, offset)
+                    {
+                        page.insert((address, word));
+                    }
+                }
+            }
+        }
+        pages.into_values().collect()
+    }
+
+    /// Lets go of the files that have been written to, where no offset holds any more.
+    pub(super) fn drop_rewritten(&mut self) -> Vec<FileId> {
+        let rewritten = self
+            .files
+            .extract_if(.., |file| !file.runtime.is_unchanged());
+        rewritten.map(|file| file.runtime.id).collect()
     }
 
     fn index(&self, id: FileId) -> Option<usize> {
@@ -299,36 +349,41 @@ impl Placement {
             let name = self.functions.name(export.function);
             let mut cookie =
                 functions::cookie(export.function, &name, &self.filter, self.is_sparing())?;
-            cookie.cost_ns = self.costs.of(false, cookie.has(Cookie::RETURNS));
-            Some(Probe {
-                offset: export.offset,
-                cookie,
-            })
+            cookie.cost_ns = self.costs.of(false);
+            match export.exits.is_empty() {
+                true => cookie.flags &= !(Cookie::MEMORY | Cookie::STACK),
+                false => cookie.flags |= Cookie::RETURNS,
+            }
+            let probe = move |offset, flag| Probe {
+                offset,
+                cookie: Cookie {
+                    flags: cookie.flags | flag,
+                    ..cookie
+                },
+            };
+            let exits = export.exits.iter().map(move |&at| probe(at, Cookie::EXIT));
+            Some(exits.chain([probe(export.offset, 0)]))
         });
         let faults = file
             .faults
             .iter()
             .copied()
             .filter(|_| !self.filter.is_none());
-        faults.chain(calls).collect()
+        faults.chain(calls.flatten()).collect()
     }
 
-    /// Moves costly probes behind the table, and drops return probes where they are unsafe.
+    /// Moves costly probes behind the table.
     fn adapt(&self, subject: &Subject, probes: impl Iterator<Item = Probe>) -> Vec<Probe> {
-        let allows_returns = self.allows_returns(subject);
         let mut adapted = Vec::new();
         for mut probe in probes {
             let cookie = &mut probe.cookie;
-            if !allows_returns {
-                cookie.flags &= !(Cookie::RETURNS | Cookie::MEMORY | Cookie::STACK);
-            }
             if !cookie.has(Cookie::FAULT) {
                 if subject.sampling.promoted.contains(&cookie.function) {
                     cookie.flags &= !Cookie::HOT;
                 }
                 let target = subject.table_target(cookie.function);
-                cookie.cost_ns = self.costs.of(target.is_some(), cookie.has(Cookie::RETURNS));
-                if let Some(target) = target {
+                if let Some(target) = target.filter(|_| !cookie.has(Cookie::EXIT)) {
+                    cookie.cost_ns = self.costs.of(true);
                     // These go first, so that no twin's call is taken for the function's.
                     adapted.extend(target.twins.iter().map(|&at| self.twin(at, *cookie)));
                     cookie.flags |= Cookie::BEHIND_TABLE;
@@ -344,7 +399,7 @@ impl Placement {
     fn twin(&self, offset: u64, of: Cookie) -> Probe {
         let cookie = Cookie {
             flags: Cookie::TWIN | of.flags & (Cookie::HOT | Cookie::HOOKED | Cookie::BRIEF),
-            cost_ns: self.costs.of(false, false),
+            cost_ns: self.costs.of(false),
             ..of
         };
         Probe { offset, cookie }
@@ -362,7 +417,7 @@ impl Placement {
             || file
                 .shared
                 .as_ref()
-                .is_some_and(|(link, _)| link.probes == probes)
+                .is_some_and(|(link, _)| link.has(&probes))
         {
             return Ok(());
         }
@@ -386,6 +441,12 @@ impl Placement {
 }
 
 impl ProbedFile {
+    fn unshare_inessentials(&mut self) {
+        let all = self.exports.iter().map(|export| export.function);
+        self.unshared
+            .extend(all.filter(|&id| !functions::is_essential(id)));
+    }
+
     fn shares(&self, probe: &Probe) -> bool {
         probe.cookie.has(Cookie::FAULT) || !self.unshared.contains(&probe.cookie.function)
     }

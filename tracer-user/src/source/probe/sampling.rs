@@ -11,7 +11,7 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
-use tracer_common::probe::{ACCOUNTS, BUSY, Control, HOT, RARE, Usage};
+use tracer_common::probe::{ACCOUNTS, BUSY, Control, HOT, RARE, Stats, Usage};
 
 use super::estimate::{Estimator, PacketHistory, Packets, Sample};
 use super::functions;
@@ -119,20 +119,22 @@ impl Sampling {
             })
     }
 
-    /// The ordinary functions that have made most of the calls since this was last asked.
+    /// The ordinary functions that have made most of the calls since this was last asked. The
+    /// runtime's own calls of their code count too, as they hit the probes on its exits.
     pub(super) fn noisy_functions(&mut self, account: usize, maps: &Maps, now_ns: u64) -> Vec<u16> {
-        let now = self.read(maps, now_ns, account, |function| {
-            !functions::is_essential(function)
+        let now = self.read(maps, now_ns, account, |function, stats| {
+            (!functions::is_essential(function)).then_some(stats.count + stats.stray_exits)
         });
-        let before = std::mem::replace(&mut self.at_blame, now);
-        let mut calls = self.at_blame.calls_since(&before);
+        let mut calls = now.calls_since(&self.at_blame);
         let all: u64 = calls.iter().map(|&(_, calls)| calls).sum();
         let fewest = FEWEST_NOISY_CALLS[account].max(all / NOISY_SHARE);
         calls.retain(|&(id, calls)| calls >= fewest && (account == RARE || functions::is_hot(id)));
-        let noisy = calls.into_iter().map(|(id, _)| id);
-        noisy
-            .filter(|&id| self.special_since(id).is_none())
-            .collect()
+        calls.retain(|&(id, _)| self.special_since(id).is_none());
+        // Where a probe is costly, one allowance pays for too few calls to tell by.
+        if account == RARE || !calls.is_empty() || all / NOISY_SHARE >= fewest {
+            self.at_blame = now;
+        }
+        calls.into_iter().map(|(id, _)| id).collect()
     }
 
     /// Puts the functions under windows, and gives the group.
@@ -170,6 +172,24 @@ impl Sampling {
         group
             .estimator
             .set_gap(now_ns, group.governor.phase() == Phase::Gap);
+    }
+
+    /// The probes have been off since `since_ns`. The sampled functions' calls are estimated as for
+    /// any gap. What a window overspent before that is forgiven, or the next might be minutes away.
+    pub(super) fn interrupt(&mut self, since_ns: u64, now_ns: u64, spent_ns: [u64; ACCOUNTS]) {
+        for (group, spent_ns) in self.groups.iter_mut().zip(spent_ns) {
+            group.governor.forgive(now_ns, spent_ns);
+            group.changed_ns = now_ns;
+            if !std::mem::take(&mut group.windows).is_empty() {
+                group.governor.close_window();
+                group.estimator.set_gap(since_ns, true);
+            }
+        }
+    }
+
+    /// Whether some function is between two windows.
+    pub(super) fn has_gap(&self) -> bool {
+        self.gates().contains(&Control::BETWEEN_WINDOWS)
     }
 
     /// `written` is the count of packets from outside.
@@ -216,8 +236,9 @@ impl Sampling {
     }
 
     fn read_group(&self, account: usize, maps: &Maps, now_ns: u64) -> Reading {
-        self.read(maps, now_ns, account, |function| {
-            self.groups[account].functions.contains(&function)
+        self.read(maps, now_ns, account, |function, stats| {
+            let is_member = self.groups[account].functions.contains(&function);
+            is_member.then_some(stats.count)
         })
     }
 
@@ -226,15 +247,14 @@ impl Sampling {
         maps: &Maps,
         time_ns: u64,
         account: usize,
-        is_of_interest: impl Fn(u16) -> bool,
+        calls: impl Fn(u16, Stats) -> Option<u64>,
     ) -> Reading {
         let reading = |usage: Usage| Reading {
             time_ns,
             packets: usage.packets,
             cost_ns: usage.cost_ns[account],
             calls: called(&usage)
-                .filter(|&function| is_of_interest(function))
-                .filter_map(|function| Some((function, maps.stats(self.pid, function)?.count)))
+                .filter_map(|id| Some((id, calls(id, maps.stats(self.pid, id)?)?)))
                 .collect(),
         };
         maps.usage(self.pid).map(reading).unwrap_or_default()

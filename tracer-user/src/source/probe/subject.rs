@@ -1,18 +1,24 @@
 //! One process under the probes, and what is wanted of it.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 use tracer_common::catalogue::Class;
-use tracer_common::probe::{Control, Cookie};
+use tracer_common::probe::{ACCOUNTS, Control, Cookie, Usage};
 
 use super::counts::Reported;
 use super::functions::{self, Functions};
 use super::handover::Counter;
-use super::kernel::{Link, Maps};
+use super::health::Health;
+use super::kernel::{Link, Maps, Outage, called};
 use super::sampling::Sampling;
 use super::sites::TableTarget;
+use crate::clock::now_ns;
 use crate::event::{Kind, Pid};
 use crate::source::process::MappedRuntime;
-use crate::target::{FileId, Target as Process};
+use crate::target::{Errand, FileId, Target as Process};
+
+const LONGEST_READ: Duration = Duration::from_millis(50);
 
 pub(super) struct Subject {
     pub(super) pid: Pid,
@@ -28,7 +34,10 @@ pub(super) struct Subject {
     pub(super) last_link_id: u8,
     /// No call that began earlier is sure to have its return seen.
     pub(super) since_ns: u64,
+    pub(super) health: Health,
     reported: Reported,
+    /// A read of its memory that has overrun.
+    stalled_read: Option<Errand<Option<Vec<u64>>>>,
 }
 
 impl Subject {
@@ -48,7 +57,9 @@ impl Subject {
             links: FxHashMap::default(),
             last_link_id: 0,
             since_ns: 0,
+            health: Health::default(),
             reported: Reported::default(),
+            stalled_read: None,
         }
     }
 
@@ -57,9 +68,28 @@ impl Subject {
         mapped.chain(self.expected.iter().copied())
     }
 
+    pub(super) fn windows(&self) -> impl Iterator<Item = &Link> {
+        self.sampling.groups.iter().flat_map(|group| &group.windows)
+    }
+
     pub(super) fn all_links(&self) -> impl Iterator<Item = &Link> {
-        let windows = self.sampling.groups.iter().flat_map(|group| &group.windows);
-        self.links.values().map(|(link, _)| link).chain(windows)
+        let steady = self.links.values().map(|(link, _)| link);
+        steady.chain(self.windows())
+    }
+
+    /// Has its own links placed again when they are next brought up to date.
+    pub(super) fn doubt_links(&mut self) {
+        for (link, _) in self.links.values_mut() {
+            link.is_stale = true;
+        }
+    }
+
+    /// Its counts until now may lack calls, and its waits may have ended.
+    pub(super) fn note_outage(&mut self, outage: Outage, usage: Option<&Usage>) {
+        self.since_ns = now_ns();
+        self.health.note_outage(outage, usage);
+        let spent_ns = usage.map_or([0; ACCOUNTS], |usage| usage.cost_ns);
+        self.sampling.interrupt(outage.since_ns, now_ns(), spent_ns);
     }
 
     /// Whether a probe that stays on is wanted.
@@ -95,6 +125,27 @@ impl Subject {
                 .max(self.sampling.special_since(function).unwrap_or(0))
     }
 
+    /// The words at these addresses, with 0 for one that is not mapped. `None` if the read is slow:
+    /// a hung driver can hold the address space locked, and other processes must still be served.
+    pub(super) fn words(&mut self, addresses: Vec<u64>) -> Option<Vec<u64>> {
+        self.stalled_read
+            .take_if(|read| read.ends_within(Duration::ZERO));
+        let process = self
+            .process
+            .clone()
+            .filter(|_| self.stalled_read.is_none())?;
+        let read = Errand::start(move || {
+            let memory = process.memory().ok()?;
+            let words = addresses.iter().map(|&at| memory.u64(at).unwrap_or(0));
+            Some(words.collect()).filter(|_| memory.is_current())
+        })?;
+        if read.ends_within(LONGEST_READ) {
+            return read.outcome()?;
+        }
+        self.stalled_read = Some(read);
+        None
+    }
+
     pub(super) fn write_control(&self, maps: &mut Maps) {
         let code = self.runtimes.first().map(|runtime| &runtime.code);
         let control = Control {
@@ -116,7 +167,18 @@ impl Subject {
         let Some(usage) = maps.usage(self.pid) else {
             return Vec::new();
         };
-        let missed = self.sampling.estimate(&usage, now_ns);
+        let mut missed = self.sampling.estimate(&usage, now_ns);
+        if let Some(outage) = self.health.take_outage() {
+            let is_hooked =
+                |id| functions::describe(id).map_or(0, functions::nature) & Cookie::HOOKED != 0;
+            let is_affected = |&id: &u16| {
+                (outage.is_total || !functions::is_essential(id))
+                    && !(self.counter.is_inside() && is_hooked(id))
+                    && maps.stats(self.pid, id).is_some_and(|it| it.count > 0)
+            };
+            // A function's estimate, if it has one, is earlier in the list.
+            missed.extend(called(&usage).filter(is_affected).map(|id| (id, 0)));
+        }
         self.reported
             .news((self.pid, &usage), &missed, maps, functions)
     }

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use object::elf::PF_W;
+use object::elf::{PF_W, PT_GNU_RELRO};
 use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use crate::event::{Pid, Runtime};
 use crate::target::{Elf, Errand, FileId, Mapping, Segment, Target as Process, with_deadline};
@@ -31,6 +32,25 @@ pub(crate) struct RuntimeFile {
     pub(crate) elf: Elf,
     /// Its code and constants. They are read with the rest, as any read of the file can stall.
     pub(crate) contents: Vec<(Segment, Vec<u8>)>,
+    /// From before they were read.
+    version: Option<Version>,
+}
+
+/// A file's size, and when it was last written.
+type Version = (u64, i64, u32);
+
+impl RuntimeFile {
+    /// False once it has been written over in place, as by `cp`.
+    pub(crate) fn is_unchanged(&self) -> bool {
+        version(&self.file) == self.version
+    }
+}
+
+/// As this machine last knew it, because asking a file server can stall.
+fn version(file: &File) -> Option<Version> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let it = statx(file, "", flags, StatxFlags::SIZE | StatxFlags::MTIME).ok()?;
+    Some((it.stx_size, it.stx_mtime.tv_sec, it.stx_mtime.tv_nsec))
 }
 
 /// A runtime in one process.
@@ -162,7 +182,8 @@ impl Recogniser {
     }
 
     pub(crate) fn known(&self, id: FileId) -> Option<Arc<RuntimeFile>> {
-        self.runtimes.get(&id)?.upgrade()
+        let runtime = self.runtimes.get(&id)?.upgrade();
+        runtime.filter(|runtime| runtime.is_unchanged())
     }
 
     fn share(&mut self, runtime: RuntimeFile) -> Arc<RuntimeFile> {
@@ -182,7 +203,8 @@ pub(crate) fn could_be_runtime(mapping: &Mapping) -> bool {
 }
 
 fn read_runtime(file: File) -> Option<RuntimeFile> {
-    let (elf, metadata) = (Elf::read(&file).ok()?, file.metadata().ok()?);
+    let (metadata, version) = (file.metadata().ok()?, version(&file));
+    let elf = Elf::read(&file).ok()?;
     let id = FileId {
         device: metadata.dev(),
         inode: metadata.ino(),
@@ -195,13 +217,15 @@ fn read_runtime(file: File) -> Option<RuntimeFile> {
         contents: read_only_segments(&file, &elf),
         file,
         elf,
+        version,
     })
 }
 
 fn read_only_segments(file: &File, elf: &Elf) -> Vec<(Segment, Vec<u8>)> {
     let mut room = RUNTIME_CODE_BYTES.end;
     let segments = elf.loads().filter(|segment| segment.flags & PF_W == 0);
-    let contents = segments.map_while(|segment| {
+    let relocated = elf.segments.iter().find(|it| it.kind == PT_GNU_RELRO);
+    let contents = segments.chain(relocated).map_while(|segment| {
         room = room.checked_sub(segment.file_bytes)?;
         let mut bytes = vec![0; segment.file_bytes as usize];
         file.read_exact_at(&mut bytes, segment.offset).ok()?;

@@ -9,14 +9,14 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use tracer_common::probe::Cookie;
 
-use super::{Maps, Probe, Quirks, Uprobes};
+use super::{Maps, Probe, Uprobes};
 use crate::target::{Mapping, Target as Process};
 
 const DEEPEST_PID_NAMESPACE: u32 = 32;
 const CALLS: u32 = 32;
 const ROUNDS: usize = 5;
 
-/// For a probe on the entry, and on the return unless said otherwise.
+/// Of one hit.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Costs {
     /// The kernel emulates the probed instruction.
@@ -30,15 +30,13 @@ impl Costs {
     pub(crate) fn measure(uprobes: &mut Uprobes, maps: &mut Maps) -> Result<Self> {
         let own = Process::open(std::process::id())?;
         let mappings = own.mappings()?;
-        // hsatop may itself be a process that a return probe would kill.
-        let returns = Quirks::of_this_kernel().allow_return_probes(&own);
         let functions: [extern "C" fn(); 2] = [emulated, stepped];
         let code =
             Mapping::at(&mappings, functions[0] as usize as u64).context("hsatop has no code")?;
         let probes = functions.map(|function| Probe {
             offset: function as usize as u64 - code.start + code.offset,
             cookie: Cookie {
-                flags: Cookie::COUNT | if returns { Cookie::RETURNS } else { 0 },
+                flags: Cookie::COUNT,
                 ..Cookie::default()
             },
         });
@@ -56,21 +54,22 @@ impl Costs {
         drop(link);
         maps.forget(own.pid());
         ensure!(is_counted, "a probe that was placed did not fire");
-        let unmeasured_return_ns = if returns { 0 } else { emulated_ns };
         Ok(Self {
-            emulated_ns: emulated_ns.saturating_add(unmeasured_return_ns),
-            stepped_ns: stepped_ns.saturating_add(unmeasured_return_ns),
+            emulated_ns,
+            stepped_ns,
         })
     }
 
-    pub(crate) fn of(self, is_emulated: bool, returns: bool) -> u16 {
-        let both = if is_emulated {
-            self.emulated_ns
-        } else {
-            self.stepped_ns
-        };
-        // An emulated entry and a return are one trap each.
-        both.saturating_sub(if returns { 0 } else { self.emulated_ns / 2 })
+    pub(crate) fn of(self, is_emulated: bool) -> u16 {
+        match is_emulated {
+            true => self.emulated_ns,
+            false => self.stepped_ns,
+        }
+    }
+
+    /// The kernel does not emulate the `ret` at its end.
+    pub(crate) fn of_timed_call(self, is_entry_emulated: bool) -> u64 {
+        u64::from(self.of(is_entry_emulated)) + u64::from(self.stepped_ns)
     }
 }
 

@@ -1,19 +1,18 @@
 //! Placing a set of probes on a file, for one process or for all.
 
-use std::ffi::CString;
 use std::fs::File;
-use std::num::NonZeroU32;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io;
+use std::sync::Arc;
 
 use anyhow::Result;
-use aya::Ebpf;
-use aya::programs::UProbe;
-use aya::programs::uprobe::{UProbeAttachPoint, UProbeLink, UProbeScope};
+use rustc_hash::FxHashSet;
 use tracer_common::probe::Cookie;
 
-use super::close::Closer;
-use super::{multi, program};
+use super::keeper::{Batch, Keeper};
+use super::programs::Programs;
+use crate::clock::now_ns;
 use crate::event::Pid;
+use crate::source::probe::functions::is_essential;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Probe {
@@ -43,28 +42,10 @@ impl Hook {
 
     fn takes(self, cookie: Cookie) -> bool {
         match self {
-            Self::Return => cookie.has(Cookie::RETURNS),
+            Self::Return => cookie.has(Cookie::EXIT),
             Self::Fault => cookie.has(Cookie::FAULT),
-            Self::Entry => !cookie.has(Cookie::FAULT),
+            Self::Entry => !cookie.has(Cookie::FAULT | Cookie::EXIT),
         }
-    }
-}
-
-pub(super) enum Programs {
-    Multi(multi::Programs),
-    /// One perf event a probe, through aya.
-    Single,
-}
-
-impl Programs {
-    pub(super) fn choose(multi: Result<multi::Programs>, ebpf: &mut Ebpf) -> Result<Self> {
-        if let Ok(programs) = multi {
-            return Ok(Self::Multi(programs));
-        }
-        for hook in Hook::ALL {
-            program::<UProbe>(ebpf, hook.program())?.load()?;
-        }
-        Ok(Self::Single)
     }
 }
 
@@ -72,48 +53,55 @@ impl Programs {
 pub(crate) struct Link {
     pub(crate) probes: Vec<Probe>,
     pub(crate) id: u8,
-    multi: Vec<OwnedFd>,
-    single: Vec<UProbeLink>,
+    /// Some of its probes may be gone, so it is to be placed again.
+    pub(crate) is_stale: bool,
+    key: u64,
+    keeper: Arc<Keeper>,
 }
 
 impl Link {
-    pub(super) fn is_slow_to_close(&self) -> bool {
-        !self.single.is_empty()
-    }
-
-    pub(super) fn close_here(mut self) {
-        self.single.clear();
+    pub(crate) fn has(&self, probes: &[Probe]) -> bool {
+        !self.is_stale && self.probes == probes
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
-        let mut closer = Closer::default();
-        closer.add(self.multi.drain(..));
-        // The kernel removes these one at a time, whoever asks.
-        closer.add(
-            self.is_slow_to_close()
-                .then(|| std::mem::take(&mut self.single)),
-        );
+        self.keeper.remove(self.key);
     }
+}
+
+/// A time in which probes were off, or could not fire.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outage {
+    pub(crate) since_ns: u64,
+    /// Otherwise those on the essential functions and on faults stayed on.
+    pub(crate) is_total: bool,
 }
 
 pub(crate) struct Uprobes {
     programs: Programs,
-    ebpf: Ebpf,
+    keeper: Arc<Keeper>,
+    last_key: u64,
+    answered_ns: u64,
 }
 
 impl Uprobes {
-    pub(super) fn new(programs: Programs, ebpf: Ebpf) -> Self {
-        Self { programs, ebpf }
+    pub(super) fn new(programs: Programs) -> io::Result<Self> {
+        Ok(Self {
+            keeper: Arc::new(Keeper::start(&programs)?),
+            programs,
+            last_key: 0,
+            answered_ns: now_ns(),
+        })
     }
 
     /// Whether probes are cheap to place and to remove.
     pub(crate) fn has_multi_links(&self) -> bool {
-        matches!(self.programs, Programs::Multi(_))
+        self.programs.has_multi_links()
     }
 
-    /// Probes are placed in the order given.
+    /// Probes are placed in the order given, those that outlast a stop after the others.
     pub(crate) fn place(
         &mut self,
         file: &File,
@@ -121,50 +109,56 @@ impl Uprobes {
         probes: Vec<Probe>,
         id: u8,
     ) -> Result<Link> {
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let mut link = Link {
+        self.last_key += 1;
+        let link = Link {
             probes,
             id,
-            multi: Vec::new(),
-            single: Vec::new(),
+            is_stale: false,
+            key: self.last_key,
+            keeper: self.keeper.clone(),
         };
-        for hook in Hook::ALL {
-            let mut chosen = link.probes.clone();
-            chosen.retain(|probe| hook.takes(probe.cookie));
-            chosen.iter_mut().for_each(|probe| probe.cookie.link = id);
-            match &self.programs {
-                _ if chosen.is_empty() => {}
-                Programs::Multi(programs) => {
-                    let path = CString::new(path.as_str())?;
-                    link.multi
-                        .push(programs.attach(hook, &path, &chosen, pid.unwrap_or(0))?);
-                }
-                Programs::Single => {
-                    for probe in chosen {
-                        link.single.push(self.place_one(hook, &path, probe, pid)?);
-                    }
-                }
+        let mut trapped = FxHashSet::default();
+        let mut pack = |&Probe { offset, mut cookie }: &Probe| {
+            cookie.link = id;
+            // Functions that share code share a breakpoint, which traps once.
+            if !trapped.insert(offset) {
+                cookie.cost_ns = 0;
+            }
+            [offset, cookie.pack()]
+        };
+        let lasts = |cookie: Cookie| cookie.has(Cookie::FAULT) || is_essential(cookie.function);
+        let mut batches = Vec::new();
+        for outlasts_stop in [false, true] {
+            for hook in Hook::ALL {
+                let is_in =
+                    |it: &&Probe| hook.takes(it.cookie) && lasts(it.cookie) == outlasts_stop;
+                batches.push(Batch {
+                    hook,
+                    outlasts_stop,
+                    probes: link.probes.iter().filter(is_in).map(&mut pack).collect(),
+                });
             }
         }
+        self.keeper
+            .place(link.key, file, pid.unwrap_or(0), &batches)?;
         Ok(link)
     }
 
-    fn place_one(
-        &mut self,
-        hook: Hook,
-        path: &str,
-        probe: Probe,
-        pid: Option<Pid>,
-    ) -> Result<UProbeLink> {
-        let program: &mut UProbe = program(&mut self.ebpf, hook.program())?;
-        let point = UProbeAttachPoint {
-            location: probe.offset.into(),
-            cookie: Some(probe.cookie.pack()),
+    /// Tells the keeper that hsatop runs. After an outage, every link is to be placed again.
+    pub(crate) fn check_in(&mut self) -> io::Result<Option<Outage>> {
+        let (since_ns, is_total) = match self.keeper.check_in() {
+            Ok(removed_ns) => (removed_ns, false),
+            Err(_) => {
+                self.keeper = Arc::new(Keeper::start(&self.programs)?);
+                (Some(self.answered_ns), true)
+            }
         };
-        let scope = pid
-            .and_then(NonZeroU32::new)
-            .map_or(UProbeScope::AllProcesses, UProbeScope::OneProcess);
-        let link = program.attach(point, path, scope)?;
-        Ok(program.take_link(link)?)
+        self.answered_ns = now_ns();
+        Ok(since_ns.map(|since_ns| Outage { since_ns, is_total }))
+    }
+
+    /// Removes every probe. Where the kernel takes a tenth of a second for each, it does not wait.
+    pub(crate) fn remove_all(&self) {
+        self.keeper.finish(self.has_multi_links());
     }
 }

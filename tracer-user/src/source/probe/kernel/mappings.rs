@@ -14,7 +14,7 @@ use std::{io, slice};
 
 use libbpf_rs::libbpf_sys as sys;
 
-use super::multi::descriptor;
+use super::programs::descriptor;
 use crate::event::Pid;
 use crate::source::process::could_be_runtime;
 use crate::target::{FileId, Mapping};

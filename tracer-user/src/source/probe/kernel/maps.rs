@@ -45,6 +45,7 @@ pub(crate) struct Maps {
 
     layout: Array<MapData, Plain<Layout>>,
     lost_news: Array<MapData, u64>,
+    unseen_cost_ns: Array<MapData, u64>,
     records: RingBuf<MapData>,
 }
 
@@ -65,6 +66,7 @@ impl Maps {
 
             layout: take(ebpf, "LAYOUT")?,
             lost_news: take(ebpf, "LOST_NEWS")?,
+            unseen_cost_ns: take(ebpf, "UNSEEN_COST_NS")?,
             records: take(ebpf, "RECORDS")?,
         })
     }
@@ -89,6 +91,10 @@ impl Maps {
 
     pub(super) fn lost_news(&self) -> u64 {
         self.lost_news.get(&0, 0).unwrap_or(0)
+    }
+
+    pub(crate) fn unseen_cost_ns(&self) -> u64 {
+        self.unseen_cost_ns.get(&0, 0).unwrap_or(0)
     }
 
     pub(super) fn set_layout(&mut self, layout: Layout) {
@@ -133,6 +139,10 @@ impl Maps {
         const MOST_STEPS: usize = 1 << 15;
         let frames = self.frames.iter().take(MOST_STEPS).map_while(Result::ok);
         frames.map(|(key, frame)| (key.0, frame.0)).collect()
+    }
+
+    pub(crate) fn frame(&self, key: FrameKey) -> Option<Frame> {
+        self.frames.get(&Plain(key), 0).ok().map(|frame| frame.0)
     }
 
     pub(crate) fn remove_frame(&mut self, key: FrameKey) {

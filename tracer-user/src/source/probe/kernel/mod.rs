@@ -3,15 +3,14 @@
 
 mod close;
 mod cost;
-mod heir;
+mod keeper;
 mod link;
 mod loader;
 mod mappings;
 mod maps;
-mod multi;
 mod offsets;
 mod plain;
-mod quirks;
+mod programs;
 
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
@@ -20,24 +19,24 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::programs::links::FdLink;
-use aya::programs::{Program, RawTracePoint};
+use aya::programs::{Program, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya_log::EbpfLogger;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracer_common::probe::{Layout, Settings};
+use tracer_common::probe::{Frame, Layout, Settings};
 
 use self::close::Closer;
 pub(super) use self::cost::Costs;
-pub(super) use self::link::{Link, Probe, Uprobes};
+pub(super) use self::link::{Link, Outage, Probe, Uprobes};
 pub(super) use self::mappings::Mapped;
 use self::mappings::Mappings;
 pub(super) use self::maps::{Maps, Record, called};
 use self::plain::Plain;
-pub(super) use self::quirks::Quirks;
 use crate::embedded::EBPF;
 
 /// `LOCAL_FREE_TARGET`
 const FRAMES_HOARDED: u32 = 128;
 const PID_NAMESPACE: &str = "/proc/self/ns/pid";
+const IS_ABOVE: &str = "is_above";
 const SCHEDULER_EVENTS: [&str; 3] = ["exit", "exec", "fork"];
 /// `PROC_PID_INIT_INO`
 const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -49,6 +48,8 @@ pub(super) struct Kernel {
     /// Taken from the ring, and waiting for earlier mappings.
     held: Option<Record>,
     hooks: Vec<FdLink>,
+    /// Holds the programs.
+    ebpf: Ebpf,
     logger: EbpfLogger<Diagnostics>,
     diagnostics: Diagnostics,
 }
@@ -86,10 +87,11 @@ impl Kernel {
             .map_max_entries("BRIEF_FRAMES", 2048 + hoarded)
             .override_global("SETTINGS", &settings, true)
             .load(EBPF)?;
-        let programs = link::Programs::choose(multi::Programs::load(&ebpf), &mut ebpf)?;
+        let uprobes = Uprobes::new(programs::Programs::load(&ebpf)?)?;
         for event in SCHEDULER_EVENTS {
             scheduler_program(&mut ebpf, event)?.load()?;
         }
+        program::<RawTracePoint>(&mut ebpf, IS_ABOVE)?.load()?;
         let mut maps = Maps::take(&mut ebpf)?;
         maps.set_layout(Layout {
             offsets: offsets.join().ok().context("cannot read BTF")??,
@@ -106,8 +108,9 @@ impl Kernel {
             held: None,
             hooks,
             diagnostics,
+            ebpf,
         };
-        Ok((kernel, Uprobes::new(programs, ebpf)))
+        Ok((kernel, uprobes))
     }
 
     pub(super) fn reports_mappings(&self) -> bool {
@@ -154,6 +157,14 @@ impl Kernel {
         Some(Record::Mapped(earlier))
     }
 
+    /// Whether the frame's thread, if it lives, now has its stack pointer above the frame.
+    pub(super) fn is_above(&mut self, frame: &Frame) -> bool {
+        let mut options = RawTracePointRunOptions::new();
+        options.args[..2].copy_from_slice(&[frame.saved_registers, frame.stack_pointer]);
+        program::<RawTracePoint>(&mut self.ebpf, IS_ABOVE)
+            .is_ok_and(|it| it.test_run(options).is_ok_and(|run| run.return_value != 0))
+    }
+
     /// How often news of a process has found no room.
     pub(super) fn lost_news(&mut self) -> u64 {
         self.maps.lost_news()
@@ -169,19 +180,11 @@ impl Kernel {
         self.diagnostics.0.lock().ok()?.take()
     }
 
-    /// Removes the hooks and `links` without waiting for the kernel to finish doing so.
-    pub(super) fn unload(self, links: Vec<Link>) {
+    /// Removes the hooks without waiting for the kernel to finish doing so.
+    pub(super) fn unload(self) {
         let mut closer = Closer::default();
         closer.add(self.hooks);
         closer.add(self.mappings);
-        let heir = links
-            .iter()
-            .any(Link::is_slow_to_close)
-            .then(heir::fork_heir);
-        match heir {
-            Some(Ok(_release_last)) => links.into_iter().for_each(Link::close_here),
-            _ => drop(links),
-        }
     }
 }
 

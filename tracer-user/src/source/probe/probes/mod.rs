@@ -1,5 +1,6 @@
 //! The probes on all processes: placing and reading them.
 
+mod repair;
 mod windows;
 
 use anyhow::{Context, Result, ensure};
@@ -8,6 +9,7 @@ use rustc_hash::FxHashMap;
 use tracer_common::probe::ACCOUNTS;
 
 use super::checks::is_unprivileged;
+use super::governor::Governor;
 use super::handover::{Counter, Sentinel};
 use super::kernel::{Costs, Kernel};
 use super::placement::Placement;
@@ -20,6 +22,8 @@ use crate::source::process::MappedRuntime;
 use crate::target::Target as Process;
 
 const MOST_EXPECTED_FILES: usize = 4;
+/// Enough for a few programs to start.
+const UNSEEN_SAVING_NS: f64 = 10e9;
 
 pub(super) struct Probes {
     pub(super) kernel: Kernel,
@@ -30,6 +34,8 @@ pub(super) struct Probes {
     /// Those that are counted inside already, until they are enrolled.
     attached: Vec<Pid>,
     no_window_before_ns: u64,
+    /// For all the processes that are outside hsatop's pid namespace, as one.
+    unseen: Governor,
 }
 
 impl Probes {
@@ -51,6 +57,7 @@ impl Probes {
             },
             attached: config.attached.clone(),
             no_window_before_ns: 0,
+            unseen: Governor::new(config.budget, UNSEEN_SAVING_NS, now_ns(), 0),
         })
     }
 
@@ -117,6 +124,8 @@ impl Probes {
             return Ok(());
         };
         subject.expected = subject.files().collect();
+        // A link is tied to the main thread, which an exec by another thread replaces.
+        subject.doubt_links();
         subject.runtimes.clear();
         self.set_counter(pid, self.first_counter)
     }
@@ -216,18 +225,8 @@ impl Probes {
     }
 
     pub(super) fn unload(self) {
-        let own = self.subjects.into_values().flat_map(|subject| {
-            let steady = subject.links.into_values().map(|(link, _)| link);
-            steady.chain(
-                subject
-                    .sampling
-                    .groups
-                    .into_iter()
-                    .flat_map(|group| group.windows),
-            )
-        });
-        self.kernel
-            .unload(own.chain(self.placement.into_links()).collect());
+        self.kernel.unload();
+        self.placement.uprobes.remove_all();
     }
 
     /// Brings the process's control and links up to date, and any others that this affects.

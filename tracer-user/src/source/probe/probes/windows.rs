@@ -54,6 +54,15 @@ impl Probes {
         all.try_for_each(|(pid, account)| self.review(pid, account))
     }
 
+    /// Shared probes also hit processes outside hsatop's pid namespace, which can have no windows.
+    pub(crate) fn review_unseen(&mut self) -> Result<()> {
+        let spent_ns = self.kernel.maps.unseen_cost_ns();
+        match self.unseen.review(now_ns(), spent_ns) {
+            Verdict::Overspent => self.placement.share_only_essentials(&mut self.subjects),
+            _ => Ok(()),
+        }
+    }
+
     /// Opens the window that has been due longest, if any is.
     pub(crate) fn open_due_window(&mut self) -> Result<()> {
         let due = self.accounts().filter_map(|(pid, account)| {
@@ -107,6 +116,10 @@ impl Probes {
         else {
             return Ok(());
         };
+        if placement.shares && subject.runtimes.is_empty() {
+            // It could not be looked at, so there is no telling which file to take probes off.
+            return self.placement.share_only_essentials(&mut self.subjects);
+        }
         let sampling = &mut subject.sampling;
         let noisy = match account {
             BUSY => Vec::new(),

@@ -1,5 +1,7 @@
 //! Where in a copy of the runtime probes can go.
 
+mod bodies;
+mod code;
 mod faults;
 mod table;
 
@@ -10,16 +12,19 @@ use object::elf::PF_X;
 use tracer_common::catalogue;
 use tracer_common::probe::MAX_FUNCTIONS;
 
+use self::code::Code;
 pub(super) use self::faults::fault_probes;
 pub(super) use self::table::{TableTarget, doorbell_slot, table_targets};
 use super::functions::{Functions, INIT};
 use crate::source::process::RuntimeFile;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Export {
     pub(super) function: u16,
     address: u64,
     pub(super) offset: u64,
+    /// The `ret` instructions by which a call may end, in the file. None if they are not known.
+    pub(super) exits: Vec<u64>,
 }
 
 /// Each exported HSA function once. `hsa_init` is last: whoever is seen calling it has all the
@@ -35,10 +40,16 @@ pub(super) fn exports(runtime: &RuntimeFile, functions: &mut Functions) -> Vec<E
             }
         }
     }
+    let code = Code::of(runtime);
+    let bodies = bodies::find(&code, |address| names.contains_key(&address));
     let export = |(address, name)| {
+        let function = functions.id(name)?;
+        let behind = bodies.get(&function).map_or(&[][..], Vec::as_slice);
+        let exits = code.exits(address, behind).into_iter();
         Some(Export {
             offset: code_offset(runtime, address)?,
-            function: functions.id(name)?,
+            exits: exits.filter_map(|at| code_offset(runtime, at)).collect(),
+            function,
             address,
         })
     };
@@ -60,6 +71,14 @@ fn code_offset(runtime: &RuntimeFile, address: u64) -> Option<u64> {
             .offset
             .checked_add(within)
             .filter(|_| within < segment.file_bytes)
+    })
+}
+
+/// What the file has at this offset in its code.
+pub(super) fn word_at(runtime: &RuntimeFile, offset: u64) -> Option<u64> {
+    runtime.contents.iter().find_map(|(segment, bytes)| {
+        let rest = bytes.get(offset.checked_sub(segment.offset)? as usize..)?;
+        rest.first_chunk().copied().map(u64::from_le_bytes)
     })
 }
 

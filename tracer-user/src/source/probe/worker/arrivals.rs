@@ -231,7 +231,7 @@ impl Worker {
         }
     }
 
-    fn inspect(&mut self, pid: Pid, appeared_ns: Option<u64>, time_ns: u64) {
+    pub(super) fn inspect(&mut self, pid: Pid, appeared_ns: Option<u64>, time_ns: u64) {
         if let Some((process, mappings)) = self.look(pid) {
             let runtimes = self.recogniser.among(&process, &mappings);
             if !runtimes.is_empty() || self.probes.is_none() {
@@ -268,6 +268,7 @@ impl Worker {
         if runtimes.is_empty() && !was_listed {
             return;
         }
+        self.follow_rewrites();
         // The process does not wait, so its probes come before all else.
         let covered = self.probes.as_mut().map_or(Ok(()), |probes| {
             probes.cover(process, &runtimes, appeared_ns.is_none())
@@ -308,7 +309,7 @@ impl Worker {
         let Some(probes) = self
             .probes
             .as_ref()
-            .filter(|probes| probes.placement.can_anticipate())
+            .filter(|probes| !probes.placement.is_sparing())
         else {
             return false;
         };

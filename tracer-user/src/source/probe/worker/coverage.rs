@@ -11,9 +11,7 @@ const WITHOUT_ROOT: &str = "not root: only your own processes are listed, withou
 const OLD_KERNEL: &str = "this kernel lacks the multi-uprobe links of Linux 6.10, so only lifecycle and memory calls are counted; name others with --calls, or attach";
 const NO_MAPPING_NEWS: &str = "perf events are refused, so libraries are not seen being loaded and a short-lived process may be missed";
 const LATE: &str = "it loaded the runtime before its probes were in place, so its first calls and allocations may be missing";
-const NO_RETURNS: &str = "a return probe could kill this process on this kernel, so its calls have no latency or status and its allocations are not traced";
-const NO_MAIN_THREAD: &str =
-    "its main thread has ended, so probes cannot be confined to it and its calls are missed";
+const NO_ENDS: &str = "the functions behind this runtime's API table were not found, so its calls have no latency or status and its allocations are not traced; attach to time its calls";
 
 /// Whether a process's probes came before its first call.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +57,9 @@ impl Worker {
             None => Start::Earlier,
         };
         self.set_start(pid, start, time_ns);
+        if let Some((outage, _)) = self.outage.filter(|&(_, end_ns)| time_ns < end_ns) {
+            self.note_keeper_outage(pid, outage);
+        }
         let Some(probes) = self
             .probes
             .as_ref()
@@ -66,17 +67,12 @@ impl Worker {
         else {
             return;
         };
-        let Some((subject, process)) = probes
+        if probes
             .subjects
             .get(&pid)
-            .and_then(|s| Some((s, s.process.as_ref()?)))
-        else {
-            return;
-        };
-        if !subject.links.is_empty() && process.live_thread().is_ok_and(|tid| tid != pid) {
-            self.notice(Some(pid), "placement", NO_MAIN_THREAD);
-        } else if !probes.placement.allows_returns(subject) {
-            self.notice(Some(pid), "return_probes", NO_RETURNS);
+            .is_some_and(|it| !probes.placement.sees_ends(it))
+        {
+            self.notice(Some(pid), "call_ends", NO_ENDS);
         }
     }
 
@@ -144,16 +140,17 @@ impl Worker {
         }
     }
 
-    fn state_coverage(&mut self, pid: Pid, start: Start, time_ns: u64) {
+    pub(super) fn state_coverage(&mut self, pid: Pid, start: Start, time_ns: u64) {
         let coverage = |probes: &Probes| {
             let (subject, placement) = (probes.subjects.get(&pid)?, &probes.placement);
             let calls = !placement.filter.is_none() && placement.placed_ns(subject).is_some();
             Some(Coverage {
-                calls,
+                calls: calls && subject.health.sees_calls(),
                 allocations: calls
+                    && !subject.health.is_blind()
                     && follows_memory(&placement.filter)
-                    && placement.allows_returns(subject),
-                from_start: calls && start == Start::Seen,
+                    && placement.sees_ends(subject),
+                from_start: calls && !subject.health.is_blind() && start == Start::Seen,
             })
         };
         let coverage = self.probes.as_ref().and_then(coverage).unwrap_or_default();

@@ -3,6 +3,8 @@
 mod arrivals;
 mod coverage;
 mod handovers;
+mod outages;
+mod unfinished;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::mpsc::{Sender, TryRecvError};
@@ -16,7 +18,7 @@ use self::coverage::Start;
 use super::faults::Faults;
 use super::functions::INIT;
 use super::handover::Counter;
-use super::kernel::Record;
+use super::kernel::{Outage, Record};
 use super::memory::Allocations;
 use super::probes::Probes;
 use super::{Inbox, Request, Shared, WatchConfig, records};
@@ -30,7 +32,7 @@ const SHORT_SLEEP_MS: u8 = 20;
 const RECORDS_AT_A_TIME: usize = 2048;
 /// Woken late, the thread would lose the race with a starting process, and let a busy one
 /// overspend. It has little to do.
-const NICENESS: i32 = -20;
+pub(super) const NICENESS: i32 = -20;
 
 pub(super) struct Worker {
     roster: Roster,
@@ -54,6 +56,9 @@ pub(super) struct Worker {
     anticipated_until_ns: u64,
     next_scan_ns: u64,
     next_audit_ns: u64,
+    next_check_in_ns: u64,
+    /// The last that concerned every process, and when it ended.
+    outage: Option<(Outage, u64)>,
     lost_news: u64,
     /// The one that now stands.
     stall_notice: Option<String>,
@@ -78,6 +83,8 @@ impl Worker {
             anticipated_until_ns: 0,
             next_scan_ns: 0,
             next_audit_ns: 0,
+            next_check_in_ns: 0,
+            outage: None,
             lost_news: 0,
             stall_notice: None,
             is_over: false,
@@ -90,6 +97,7 @@ impl Worker {
         worker.expect_runtimes(config);
         worker.scan(|pid| config.attached.contains(&pid).then_some(config.began_ns));
         worker.anticipate_roots();
+        worker.check_health();
         worker.publish();
         Ok(worker)
     }
@@ -120,6 +128,8 @@ impl Worker {
             epoll.add(bell, wake)?;
         }
         loop {
+            self.check_in();
+            self.follow_rewrites();
             let has_more = self.drain();
             self.keep_house();
             loop {
@@ -241,6 +251,7 @@ impl Worker {
 
     fn keep_house(&mut self) {
         self.with_probes(None, Probes::open_due_window);
+        self.with_probes(None, Probes::review_unseen);
         self.follow_handovers();
         self.look_at_forks();
         if let Some(probes) = &mut self.probes {
@@ -271,6 +282,7 @@ impl Worker {
             };
         self.follow_stalled_reads();
         self.allocations.bypass_if_stuck();
+        self.check_health();
         let ended = self.roster.ended();
         // An exit is in the ring before the process counts as ended.
         while !ended.is_empty() && self.drain() {}
@@ -303,10 +315,7 @@ impl Worker {
             self.report_counts(pid, now_ns());
         }
         self.events.extend(self.allocations.take_losses(now_ns()));
-        let Some(probes) = &mut self.probes else {
-            return;
-        };
-        let waits = records::waits(probes, now_ns());
+        let waits = self.sweep_frames();
         for pid in pids
             .into_iter()
             .filter(|pid| waits.get(pid) != self.waits.get(pid))
@@ -322,6 +331,8 @@ impl Worker {
     }
 
     fn report_counts(&mut self, pid: Pid, time_ns: u64) {
+        self.check_in();
+        self.note_calls(pid, time_ns);
         let packets = self.shared.lock().packets.get(&pid).copied();
         let news = self
             .probes

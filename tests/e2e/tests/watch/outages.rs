@@ -1,0 +1,267 @@
+//! Times in which the probes are off, or cannot fire.
+
+use e2e::{json, wait_for, wait_until};
+
+use super::*;
+
+const QUERY: &str = "hsa_agent_get_info";
+const DOORBELL: &str = "hsa_signal_store_screlease";
+
+fn on_recent(workload: &str, test: impl Fn(&Machine, Process)) {
+    for rocm in Rocm::RECENT {
+        let machine = Machine::new(rocm, &["gfx90a"]);
+        let app = machine.workload(workload).gpu_options("no-log").ready();
+        test(&machine, app);
+    }
+}
+
+fn is_probed_within(machine: &Machine, pid: u32, offsets: &BTreeSet<u64>) -> bool {
+    breakpoint_offsets(machine, pid).any(|offset| offsets.contains(&offset))
+}
+
+fn keeper_of(hsatop: &Process) -> u32 {
+    let threads = fs::read_dir(format!("/proc/{}/task", hsatop.pid())).unwrap();
+    let lists =
+        threads.filter_map(|it| fs::read_to_string(it.unwrap().path().join("children")).ok());
+    let children: String = lists.collect();
+    let is_keeper =
+        |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"probe-keeper\n");
+    children
+        .split(' ')
+        .find(is_keeper)
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+fn until_notice(hsatop: &mut Process, pid: u32, words: &str) -> Value {
+    hsatop.process_until(pid, words, |it| it["notices"].to_string().contains(words))
+}
+
+/// Makes 7 calls, and waits until just those have been added.
+fn assert_counts_again(hsatop: &mut Process, app: &mut Process, before: &Value) {
+    let count = |entry: &Value| entry["calls"][QUERY]["count"].as_u64().unwrap_or(0);
+    app.step("query n=7");
+    hsatop.process_until(app.pid(), "calls after the repair", |it| {
+        count(it) == count(before) + 7 && it["coverage"]["calls"] == true
+    });
+}
+
+#[test]
+fn a_stopped_hsatop_leaves_a_launch_loop_alone_and_then_resumes() {
+    for (signal, calls) in [(libc::SIGSTOP, "default"), (libc::SIGTSTP, "all")] {
+        on_recent("hsa_basic", |machine, mut app| {
+            let pid = app.pid();
+            app.step("open");
+            let mut hsatop = live(machine, &["--calls", calls, "-p", &app.pid_text()]);
+            app.step("single n=10");
+            hsatop.process_until(pid, "calls", |it| it["calls"][DOORBELL]["count"].is_u64());
+            let all = breakpoints(machine, pid);
+            assert!(is_probed(machine, pid, QUERY));
+
+            hsatop.signal_group(signal);
+            app.send("single n=-1 ns=100 sync=500");
+            wait_until("the probes to come off", || {
+                !is_probed(machine, pid, QUERY) && breakpoints(machine, pid) < all / 3
+            });
+            app.stop();
+            let before = counts(&app.step("calls"))[DOORBELL];
+            app.step("single n=5000 ns=100 sync=500");
+            assert!(is_probed(machine, pid, "hsa_amd_memory_pool_free"));
+
+            hsatop.signal_group(libc::SIGCONT);
+            until_notice(&mut hsatop, pid, "hsatop was stopped");
+            let traced = hsatop.process_until(pid, "the mark", |it| {
+                it["calls"][DOORBELL]["estimated"] == true
+            });
+            let timed = number(&traced["calls"][DOORBELL]["timed"]);
+            assert!(timed <= before, "{timed} of {before} hit a probe");
+            assert_eq!(traced["losses"]["probe_outages"], 1);
+            app.send("single n=-1 ns=100 sync=500");
+            hsatop.process_until(pid, "new calls", |it| {
+                number(&it["calls"][DOORBELL]["timed"]) > timed && it["coverage"]["calls"] == true
+            });
+        });
+    }
+}
+
+#[test]
+fn an_open_window_is_closed_by_a_stop_and_sampling_goes_on_after_it() {
+    on_recent("hsa_basic", |machine, mut app| {
+        let pid = app.pid();
+        let only_doorbell = live(machine, &["--calls", DOORBELL, "-p", &app.pid_text()]);
+        let mut store: BTreeSet<u64> = breakpoint_offsets(machine, pid).collect();
+        drop(only_doorbell);
+        wait_until("its probes to go", || breakpoints(machine, pid) == 0);
+        let only_query = live(machine, &["--calls", QUERY, "-p", &app.pid_text()]);
+        store = &store - &breakpoint_offsets(machine, pid).collect();
+        drop(only_query);
+        let mut hsatop = live(machine, &["-p", &app.pid_text()]);
+        app.send("single n=-1 ns=100 sync=500");
+        hsatop.process_until(pid, "sampling", |it| {
+            it["calls"][DOORBELL]["estimated"] == true
+        });
+        app.stop();
+        // With no calls to end it, the next window stays open.
+        wait_until("a window", || is_probed_within(machine, pid, &store));
+        hsatop.signal(libc::SIGSTOP);
+        wait_until("it to close", || !is_probed_within(machine, pid, &store));
+        hsatop.signal(libc::SIGCONT);
+        let traced = until_notice(&mut hsatop, pid, "hsatop was stopped");
+        let timed = |entry: &Value| number(&entry["calls"][DOORBELL]["timed"]);
+        app.send("single n=-1 ns=100 sync=500");
+        hsatop.process_until(pid, "a new window", |it| timed(it) > timed(&traced));
+        wait_until("a gap", || !is_probed_within(machine, pid, &store));
+    });
+}
+
+#[test]
+fn a_process_that_lives_within_a_stop_keeps_its_allocations_and_is_marked() {
+    e2e::isolated(|| {
+        let machine = machine();
+        let bystander = machine.start("host_calls");
+        let mut hsatop = live(&machine, &[]);
+        hsatop.signal(libc::SIGSTOP);
+        wait_until("the probes to come off", || {
+            !is_probed(&machine, bystander.pid(), QUERY)
+        });
+        let mut app = machine.start("host_calls");
+        app.step("allocate bytes=4096");
+        hsatop.signal(libc::SIGCONT);
+        until_notice(&mut hsatop, app.pid(), "hsatop was stopped");
+        let traced =
+            hsatop.process_until(app.pid(), "memory", |it| it["live_bytes"] == 4096 + 8192);
+        assert_eq!(traced["rates"]["waiting"], Value::Null);
+        assert_counts_again(&mut hsatop, &mut app, &traced);
+    });
+}
+
+#[test]
+fn a_killed_keeper_is_replaced_and_none_outlives_hsatop() {
+    let machine = machine();
+    let mut app = machine.start("host_calls");
+    let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
+    let kill = ["-KILL".to_owned(), keeper_of(&hsatop).to_string()];
+    std::process::Command::new("kill")
+        .args(kill)
+        .run()
+        .success();
+    let traced = until_notice(&mut hsatop, app.pid(), "have been put back");
+    assert_eq!(traced["losses"]["memory_records"], 1);
+    assert_counts_again(&mut hsatop, &mut app, &traced);
+    let keeper = format!("/proc/{}/exe", keeper_of(&hsatop));
+    hsatop.interrupt().success();
+    assert_eq!(breakpoints(&machine, app.pid()), 0);
+    wait_until("the keeper to end", || fs::read_link(&keeper).is_err());
+}
+
+#[test]
+fn breakpoints_that_went_with_their_pages_are_put_back() {
+    on_recent("elusive", |machine, mut app| {
+        let mut hsatop = live(machine, &["-p", &app.pid_text()]);
+        app.step("query n=3");
+        app.step("drop_pages");
+        app.send("launch n=-1 every=10000000");
+        until_notice(&mut hsatop, app.pid(), "have been put back");
+        let traced = hsatop.process_until(app.pid(), "launches", |it| {
+            it["calls"][DOORBELL].is_object()
+        });
+        assert_eq!(traced["calls"][QUERY]["estimated"], true);
+        app.stop();
+        assert_counts_again(&mut hsatop, &mut app, &traced);
+    });
+}
+
+#[test]
+fn calls_in_writable_code_are_unknown_until_it_is_protected_again() {
+    on_recent("elusive", |machine, mut app| {
+        app.step("protect writable=1");
+        let mut hsatop = live(machine, &["-p", &app.pid_text()]);
+        // From the first frame on, and with no work on any queue.
+        let traced = entry(&hsatop.json(), app.pid());
+        assert!(
+            traced["notices"]
+                .to_string()
+                .contains("does not put the probes"),
+            "{traced}"
+        );
+        assert_eq!(traced["coverage"]["calls"], false);
+        assert_eq!(traced["rates"]["calls_per_second"], Value::Null);
+        app.step("protect");
+        let traced = until_notice(&mut hsatop, app.pid(), "have been put back");
+        assert_counts_again(&mut hsatop, &mut app, &traced);
+    });
+}
+
+#[test]
+fn calls_are_unknown_once_windows_cannot_open_for_want_of_a_main_thread() {
+    on_recent("elusive", |machine, mut app| {
+        let mut hsatop = live(machine, &["-p", &app.pid_text()]);
+        app.step("launch n=1");
+        app.step("end_main");
+        app.send("launch n=-1");
+        until_notice(&mut hsatop, app.pid(), "main thread has ended");
+        hsatop.process_until(app.pid(), "an unknown rate", |it| {
+            it["rates"]["calls_per_second"].is_null() && it["coverage"]["calls"] == false
+        });
+    });
+}
+
+#[test]
+fn probes_follow_an_exec_by_another_thread_than_the_first() {
+    on_recent("elusive", |machine, mut app| {
+        let mut hsatop = live(machine, &["-p", &app.pid_text()]);
+        app.step("exec");
+        wait_until("its probes", || is_probed(machine, app.pid(), QUERY));
+        app.step("launch n=7");
+        let traced = hsatop.process_until(app.pid(), "launches", |it| {
+            it["calls"][DOORBELL].is_object()
+        });
+        assert_eq!(traced["losses"]["probe_outages"], Value::Null);
+    });
+}
+
+#[test]
+fn work_that_comes_by_no_export_does_not_read_as_no_calls() {
+    on_recent("elusive", |machine, mut app| {
+        app.step("launch n=1");
+        let mut hsatop = live(machine, &["-p", &app.pid_text()]);
+        app.send("launch n=-1 every=20000000 private=1");
+        until_notice(&mut hsatop, app.pid(), "no call reached the probes");
+        let traced = hsatop.process_until(app.pid(), "an unknown rate", |it| {
+            it["rates"]["calls_per_second"].is_null()
+        });
+        assert_eq!(traced["losses"], json!({"probe_outages": 1}));
+        app.stop();
+        assert_counts_again(&mut hsatop, &mut app, &traced);
+    });
+}
+
+#[test]
+fn a_runtime_that_is_written_over_in_place_gets_no_probe_at_the_old_offsets() {
+    e2e::isolated(|| {
+        let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+        let other = Machine::new(Rocm::V5, &["gfx90a"]);
+        let contents = fs::read(machine.runtime()).unwrap();
+        fs::copy(other.runtime(), machine.runtime()).unwrap();
+        let mut hsatop = live(&machine, &[]);
+        let links = format!("/proc/{}/fd", keeper_of(&hsatop));
+        let count = || fs::read_dir(&links).unwrap().count();
+        let before = count();
+        fs::write(machine.runtime(), contents).unwrap();
+        wait_until("its probes to come off", || count() < before);
+        let mut app = machine.start("host_calls");
+        wait_until("new probes", || is_probed(&machine, app.pid(), "hsa_init"));
+        app.step("fail n=3");
+        let failures = wait_for("the calls", || {
+            let traced = process_in(&hsatop.json(), app.pid())?.clone();
+            traced["calls"][QUERY]["failures"]
+                .as_object()?
+                .values()
+                .next()
+                .cloned()
+        });
+        assert!(number(&failures) > 0);
+        app.finish().success();
+    });
+}
