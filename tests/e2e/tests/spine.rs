@@ -43,8 +43,9 @@ fn attaching_late_times_kernels_on_queues_that_exist_already() {
         assert_eq!(process["attached"], true);
         assert_eq!(process["kernels"][0]["name"], GEMM);
         let timed = number(&process["dispatches"]) - number(&process["untimed"]);
+        assert!(timed >= 95, "on {:?}: {}", machine.rocm, process["notices"]);
         let mean_ns = number(&process["kernels"][0]["total_ns"]) / timed;
-        assert!(timed >= 95 && mean_ns.abs_diff(20_000) < 100, "{process}");
+        assert!(mean_ns.abs_diff(20_000) < 100, "{process}");
         hsatop.interrupt().success();
         app.finish().success();
     }
