@@ -2,6 +2,7 @@
 //!
 //! A secret is known by the name that introduces it, by its place in a URL, or by a vendor's
 //! prefix. An argument may be a whole script or a JSON document, so each is searched within too.
+//! The patterns keep to ASCII classes, as Unicode's are slow to compile.
 
 use std::sync::LazyLock;
 
@@ -27,12 +28,12 @@ const NOT_THE_VALUE: &str = "file path dir directory name env type mode stdin pr
 
 /// As `--api-key VALUE`, `NAME=VALUE`, `"name": "value"` or `Name: Bearer value`, up to the value.
 const INTRODUCTION: &str = r#"(?x)
-    (?:^|[\s'"]) (?<option>--?[A-Za-z][\w.-]*) \s+
-    | (?<name>[\w.-]+) (?:\\?["'])? (?: = | \s*:\s* (?:(?i:bearer|basic|token)\s+)? )"#;
+    (?:^|[\s'"]) (?<option>--?[A-Za-z][[:word:].-]*) \s+
+    | (?<name>[[:word:].-]+) (?:\\?["'])? (?: = | \s*:\s* (?:(?i:bearer|basic|token)\s+)? )"#;
 const VALUE: &str = r#"^(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|\\"[^"]*"?|\S+)"#;
 /// The user goes too: a token often stands there alone.
-const URL_CREDENTIALS: &str = r"://[^/\s]*@|://[^/\s:@\[]*:[^/\s@]*[^\d/\s@][^\s@]*@";
-const VENDOR_TOKEN: &str = r"(?x) \b (?:
+const URL_CREDENTIALS: &str = r"://[^/\s]*@|://[^/\s:@\[]*:[^/\s@]*[^0-9/\s@][^\s@]*@";
+const VENDOR_TOKEN: &str = r"(?x-u) \b (?:
     hf_[A-Za-z0-9]{30,} | sk-[\w-]{20,} | gh[opsur]_\w{30,} | github_pat_\w{30,} | glpat-[\w-]{20,}
     | xox[abps]-[\w-]{10,} | A[KS]IA[A-Z0-9]{16} | eyJ[\w-]{10,}\.[\w-]+\.[\w-]+ )";
 
@@ -50,7 +51,7 @@ pub fn mask_secrets(command: &[String]) -> Vec<String> {
     let mut before = "";
     for word in command {
         let is_value = is_secret_option(before) && !is_option(word)
-            || regex!(r"^(-u|--user|--proxy-user) [^\s:]*[^\d\s:][^\s:]*:")
+            || regex!(r"^(-u|--user|--proxy-user) [^\s:]*[^0-9\s:][^\s:]*:")
                 .is_match(&format!("{before} {word}"))
             // vLLM's `--api-key` takes several.
             || masked.last().is_some_and(|last| last == MASK) && looks_random(word);
@@ -73,7 +74,7 @@ pub(super) fn deserialize_command<'de, D: Deserializer<'de>>(
 
 fn mask_word(word: &str) -> String {
     // Here the value is all the rest, spaces and all.
-    if let Some(found) = regex!(r"(?s)^([\w.+-]+)=.").captures(word)
+    if let Some(found) = regex!(r"(?s)^([[:word:].+-]+)=.").captures(word)
         && is_secret_name(&found[1])
     {
         return format!("{}={MASK}", &found[1]);
@@ -112,7 +113,7 @@ fn is_option(text: &str) -> bool {
 }
 
 fn is_secret_option(word: &str) -> bool {
-    regex!(r"^--?[A-Za-z][\w.-]*$").is_match(word)
+    regex!(r"^--?[A-Za-z][[:word:].-]*$").is_match(word)
         && !word.starts_with("--no-")
         && is_secret_name(word)
 }
@@ -138,7 +139,8 @@ fn is_secret_name(name: &str) -> bool {
 }
 
 fn looks_random(word: &str) -> bool {
-    regex!(r"^\w[\w-]{15,}$").is_match(word) && word.contains(|c: char| c.is_ascii_digit())
+    regex!(r"^[[:word:]][[:word:]-]{15,}$").is_match(word)
+        && word.contains(|c: char| c.is_ascii_digit())
 }
 
 #[cfg(test)]
