@@ -136,10 +136,10 @@ fn a_filter_that_hsatop_has_too_is_tried_first() {
         let (harmless, pid) = under(libc::SYS_acct);
         assert_whole(machine, &finish(harmless), pid);
 
-        let end = under(libc::SYS_sendmsg).0.process.finish();
+        let end = under(libc::SYS_tgkill).0.process.finish();
         assert!(end.stdout.contains(r#""step":"exit""#), "{end:?}");
         assert!(
-            end.stderr.contains("would kill a job for calling sendmsg"),
+            end.stderr.contains("would kill a job for calling tgkill"),
             "{end:?}"
         );
     });
