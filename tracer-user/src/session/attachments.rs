@@ -10,7 +10,7 @@ use super::latecomers::Latecomers;
 use crate::clock::{SECOND_NS, now_ns};
 use crate::event::{Event, Kind, Notice, Pid};
 use crate::source::Round;
-use crate::source::inject::{AttachConfig, Attachment, NOT_INITIALISED, Preload};
+use crate::source::inject::{AttachConfig, Attachment, Preload};
 use crate::source::probe::{CallFilter, Watcher};
 use crate::target::Target;
 
@@ -182,12 +182,14 @@ impl Attachments {
         }
         if self.takes_newcomers && !expects_arrivals {
             self.take_newcomers(round);
-            self.latecomers.report_ended(events);
         }
         for (pid, state) in std::mem::take(&mut self.states) {
             if let Some(next) = self.advance(pid, state, round, watcher, events) {
                 self.states.insert(pid, next);
             }
+        }
+        if !expects_arrivals {
+            self.latecomers.report_ended(events);
         }
         self.counters.retain(|pid, _| self.states.contains_key(pid));
     }
@@ -269,10 +271,9 @@ impl Attachments {
                     self.ever_attached = true;
                     let before = events.len();
                     attachment.poll(round, events);
-                    match events[before..].iter().any(says_not_initialised) {
-                        true => self.latecomers.excuse(pid),
-                        false => self.latecomers.note_late_attach(round.now_ns, pid, events),
-                    }
+                    self.latecomers
+                        .note_attach(round.now_ns, pid, events, before);
+                    self.latecomers.follow_attach(pid, &events[before..]);
                     Some(State::Attached(Box::new(attachment)))
                 }
                 Err(error) => {
@@ -300,7 +301,9 @@ impl Attachments {
                 self.takes_newcomers.then(|| later(TRIES_FOR_A_NEWCOMER))
             }
             State::Attached(mut attachment) => {
+                let before = events.len();
                 attachment.poll(round, events);
+                self.latecomers.follow_attach(pid, &events[before..]);
                 Some(State::Attached(attachment))
             }
             unchanged => Some(unchanged),
@@ -359,13 +362,6 @@ impl State {
 fn failed_arrival(now_ns: u64, error: &anyhow::Error) -> Event {
     let notice = Notice::new(TOPIC, format!("{error:#}"));
     Event::of_machine(now_ns, Kind::Notice(notice))
-}
-
-fn says_not_initialised(event: &Event) -> bool {
-    let Kind::Notice(notice) = &event.kind else {
-        return false;
-    };
-    notice.topic == NOT_INITIALISED && !notice.text.is_empty()
 }
 
 /// Detaches, and gives the counting of calls back to the probes.

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::event::{Event, Kind, Notice, Pid};
-use crate::source::inject::Preload;
+use crate::source::inject::{NOT_INITIALISED, Preload};
 
 const SEEN_ONLY_LATER: &str = "hsatop finds a new process only once it runs; \
                                `hsatop record --attach -- COMMAND` attaches before its first call";
 
 enum Standing {
+    /// The probes came too late to tell whether it has used the runtime.
+    Unprobed,
     /// It has used the runtime with no attach, for this reason.
     Unattached(&'static str),
     /// It came in time, or the user asked for it later, or its notice has been given.
@@ -46,6 +48,9 @@ impl Latecomers {
         for event in events {
             match (&event.kind, event.pid) {
                 (Kind::CallCounts(_) | Kind::Memory(_), Some(pid)) => self.note_use(pid),
+                (Kind::Loss(loss), Some(pid)) if loss.what == "process_starts" => {
+                    self.standings.entry(pid).or_insert(Standing::Unprobed);
+                }
                 (Kind::ProcessExit(_), Some(pid)) => self.ended.push((pid, event.time_ns)),
                 _ => {}
             }
@@ -55,17 +60,39 @@ impl Latecomers {
     /// For when no attach of a process that has ended can still arrive.
     pub fn report_ended(&mut self, events: &mut Vec<Event>) {
         for (pid, time_ns) in self.ended.drain(..) {
-            if let Some(Standing::Unattached(cause)) = self.standings.remove(&pid) {
-                events.push(never_attached(time_ns, pid, cause));
-            }
+            let cause = match self.standings.remove(&pid) {
+                Some(Standing::Unattached(cause)) => cause,
+                Some(Standing::Unprobed) => cause(self.is_preloaded, pid),
+                Some(Standing::Settled) | None => continue,
+            };
+            events.push(never_attached(time_ns, pid, cause));
         }
     }
 
     /// The cause is looked up now, while the process may still be there.
     pub fn note_use(&mut self, pid: Pid) {
-        let is_preloaded = self.is_preloaded;
-        (self.standings.entry(pid))
-            .or_insert_with(|| Standing::Unattached(cause(is_preloaded, pid)));
+        if matches!(self.standings.get(&pid), None | Some(Standing::Unprobed)) {
+            let cause = cause(self.is_preloaded, pid);
+            self.standings.insert(pid, Standing::Unattached(cause));
+        }
+    }
+
+    /// Judges a new attach by the events from `from` on, which are its first.
+    pub fn note_attach(&mut self, now_ns: u64, pid: Pid, events: &mut Vec<Event>, from: usize) {
+        let has_worked = matches!(self.standings.get(&pid), Some(Standing::Unattached(_)));
+        if has_worked || !events[from..].iter().any(says_not_initialised) {
+            self.note_late_attach(now_ns, pid, events);
+        }
+    }
+
+    /// An attach that finds no runtime open may be early, or may come after its shutdown. It was
+    /// early if it goes on to describe one.
+    pub fn follow_attach(&mut self, pid: Pid, its_events: &[Event]) {
+        let is_agent = |event: &Event| matches!(event.kind, Kind::Agent(_));
+        let is_settled = matches!(self.standings.get(&pid), Some(Standing::Settled));
+        if !is_settled && its_events.iter().any(is_agent) {
+            self.excuse(pid);
+        }
     }
 
     /// For an attach that began after the process's `hsa_init`.
@@ -89,6 +116,13 @@ impl Latecomers {
     }
 }
 
+fn says_not_initialised(event: &Event) -> bool {
+    let Kind::Notice(notice) = &event.kind else {
+        return false;
+    };
+    notice.topic == NOT_INITIALISED && !notice.text.is_empty()
+}
+
 fn cause(is_preloaded: bool, pid: Pid) -> &'static str {
     match is_preloaded {
         true => Preload::why_missed(pid),
@@ -98,8 +132,8 @@ fn cause(is_preloaded: bool, pid: Pid) -> &'static str {
 
 fn never_attached(time_ns: u64, pid: Pid, cause: &str) -> Event {
     let text = format!(
-        "it used the runtime while not attached, so its dispatches and copies from then are \
-         unknown, and its counts of calls are lower bounds: {cause}"
+        "it ran with no attach, so any dispatches and copies from then are unknown, and its \
+         counts of calls are lower bounds: {cause}"
     );
     notice(time_ns, pid, text)
 }
