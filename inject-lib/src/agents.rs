@@ -31,11 +31,28 @@ pub fn list() -> Vec<Agent> {
     all.into_iter().map(describe).collect()
 }
 
-/// Zero if there is none.
-pub fn host_pool(agents: &[Agent]) -> u64 {
+impl Agent {
+    /// Whether it may keep pinned host memory in its cache, where the CPU would not see a signal
+    /// change. It does so on MI300A, MI350 and RDNA4, and so may any GPU that is newer.
+    pub fn caches_pinned_memory(&self) -> bool {
+        let properties = || attribute(self.handle, agent::MEMORY_PROPERTIES);
+        self.is_gpu
+            && match self.name.as_bytes() {
+                [b'g', b'f', b'x', b'9', b'4', _] => {
+                    properties().is_none_or(|bits| bits & agent::IS_APU != 0)
+                }
+                [b'g', b'f', b'x', b'9', b'0', _] => false,
+                [b'g', b'f', b'x', b'1', b'0' | b'1', _, _] => false,
+                _ => true,
+            }
+    }
+}
+
+/// The first pool of host memory with this flag, or zero.
+pub fn host_pool(agents: &[Agent], flag: u64) -> u64 {
     let is_cpu = |agent: &&Agent| attribute(agent.handle, agent::DEVICE) == Some(agent::DEVICE_CPU);
     let mut pools = agents.iter().filter(is_cpu).flat_map(global_pools);
-    let found = pools.find(|pool| pool.flags & pool::FINE_GRAINED != 0 && pool.bytes > 0);
+    let found = pools.find(|pool| pool.flags & flag != 0 && pool.bytes > 0);
     found.map_or(0, |pool| pool.handle)
 }
 

@@ -33,6 +33,7 @@ fn run(process: &'static Process) {
             if process.has_panicked() || (owner_check.is_due() && !process.memory.is_owned()) {
                 session::end(process);
             }
+            session::destroy_deferred_queues(process);
             process::active()?;
             session::collect(process);
             let before = std::mem::replace(&mut written, process.words_written());

@@ -10,8 +10,8 @@ use tracer_common::record::{Fault, NONE};
 
 use crate::hsa::{ERROR, call_address};
 use crate::process::{self, Process};
-use crate::queue::Queue;
-use crate::{guard, names, sys, table, timing};
+use crate::queue::{Object, Queue};
+use crate::{guard, names, sys, timing};
 
 const EVENT_MEMORY_FAULT: u32 = 0;
 const EVENT_HARDWARE_EXCEPTION: u32 = 1;
@@ -47,8 +47,9 @@ pub extern "C" fn on_system_event(event: &[u64; 4], _data: u64) -> u32 {
 }
 
 fn head(queue: &Queue) -> Option<Packet> {
-    let index = queue.read_index();
-    let packet = (index < queue.write_index()).then(|| timing::read_packet(queue, index))?;
+    let ring = queue.gpu_ring();
+    let index = ring.read_index();
+    let packet = (index < ring.write_index()).then(|| ring.packet(index))?;
     timing::has_dispatch_body(&packet).then_some(packet)
 }
 
@@ -79,39 +80,21 @@ impl ErrorCallback {
     }
 }
 
-/// From ROCr 5.2 on, a queue's object has these in a row: the error callback, its data, a flag
-/// that the newest runtimes lack, and a page for commands with its size. Gives the address and
-/// value of each word that begins such a row and is a function of a loaded object.
-fn callback_places(object: &[(u64, u64)]) -> impl Iterator<Item = (u64, u64)> {
-    object.windows(5).filter_map(|words| {
-        let &[(place, callback), _, (_, third), (_, fourth), (_, fifth)] = words else {
-            return None;
-        };
-        let is_page = |page: u64, bytes: u64| {
-            page != 0
-                && page.is_multiple_of(sys::PAGE_BYTES)
-                && bytes as u32 == sys::PAGE_BYTES as u32
-        };
-        let fits = is_page(third, fourth) || (third as u8 <= 1 && is_page(fourth, fifth));
-        (fits && table::is_code(callback)).then_some((place, callback))
-    })
-}
-
-/// No call reaches the error callback of a queue that exists. Unless exactly one place in its
-/// object looks like it, nothing is changed.
-pub fn wrap_error_callback(queue: &Queue, object: &[(u64, u64)]) {
+/// No call reaches the error callback of a queue that exists. False if it was not found.
+pub fn wrap_error_callback(queue: &Queue, object: &Object) -> bool {
     let ours = on_queue_error as *const () as u64;
-    let mut places = callback_places(object);
     let state = &queue.error_callback;
     state.reported.store(false, Relaxed);
     state.place.store(0, Relaxed);
-    if let (Some((place, callback)), None) = (places.next(), places.next()) {
-        if callback != ours {
-            state.original.store(callback, Relaxed);
-        }
-        state.place.store(place, Relaxed);
-        swap(place, callback, ours);
+    let Some((place, callback)) = object.error_callback() else {
+        return false;
+    };
+    if callback != ours {
+        state.original.store(callback, Relaxed);
     }
+    state.place.store(place, Relaxed);
+    swap(place, callback, ours);
+    true
 }
 
 pub fn unwrap_error_callback(queue: &Queue) {
@@ -159,27 +142,9 @@ fn report_queue_error(process: &Process, queue: &Queue, code: u64) {
 pub fn look_for_stopped_queues(process: &Process) {
     let is_unwrapped = |queue: &&Queue| queue.error_callback.place.load(Relaxed) == 0;
     for queue in process.queues.live().filter(is_unwrapped) {
-        let value = queue.field(INACTIVE_SIGNAL) + signal::VALUE as u64;
+        let value = queue.gpu_ring().field(INACTIVE_SIGNAL) + signal::VALUE as u64;
         if sys::holds(value, u32::MAX) == Some(true) {
             report_queue_error(process, queue, NONE);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_error_callback_is_found_with_or_without_the_flag() {
-        let callback = on_queue_error as *const () as u64;
-        for words in [
-            [9, callback, 0, 0, 0x7000, 4096, 0],
-            [9, callback, 0, 0x7000, 4096, 0, 0],
-        ] {
-            let object: Vec<(u64, u64)> = (0..).zip(words).collect();
-            let places: Vec<_> = callback_places(&object).collect();
-            assert_eq!(places, [(1, callback)]);
         }
     }
 }

@@ -5,8 +5,8 @@
 
 use std::ffi::CString;
 
-use tracer_common::hsa::attribute::system;
-use tracer_common::record::{Limit, NONE, Opened};
+use tracer_common::hsa::attribute::{pool, system};
+use tracer_common::record::Opened;
 
 use crate::agents::{self, Agent};
 use crate::clocks::Clocks;
@@ -14,7 +14,7 @@ use crate::hsa::SUCCESS;
 use crate::names::Symbols;
 use crate::process::Process;
 use crate::timing::{self, Harvest};
-use crate::{code_objects, counters, faults, queue, sys, table};
+use crate::{code_objects, counters, faults, hip, queue, stack, sys};
 
 const EXTENSION_LOADER: u32 = 0x201;
 
@@ -23,11 +23,16 @@ pub struct Runtime {
     pub agents: Vec<Agent>,
     /// Fine-grained host memory.
     pub host_pool: u64,
+    /// The part of it that no GPU caches, where ROCr keeps its own signals.
+    pub kernarg_pool: u64,
     /// `hsa_ven_amd_loader_1_03_pfn_t`, with zero for a function that is absent.
     pub loader: [usize; 7],
+    pub hip: hip::Tracer,
     pub symbols: Symbols,
     pub clocks: Clocks,
     pub harvest: Harvest,
+    /// Those that the application has destroyed, and the collector has yet to.
+    pub deferred_queues: Vec<u64>,
     /// An allocation of ours that only this life of the runtime knows.
     token: u64,
 }
@@ -42,7 +47,7 @@ impl Runtime {
 
     pub fn new(path: CString) -> Self {
         let agents = agents::list();
-        let host_pool = agents::host_pool(&agents);
+        let host_pool = agents::host_pool(&agents, pool::FINE_GRAINED);
         let (mut loader, mut token) = ([0_usize; 7], 0_u64);
         // SAFETY: each result has room for what is asked, and the handler is never unloaded.
         unsafe {
@@ -72,11 +77,14 @@ impl Runtime {
         Self {
             path,
             clocks: Clocks::default(),
+            kernarg_pool: agents::host_pool(&agents, pool::KERNARG),
             agents,
             host_pool,
+            hip: hip::Tracer::default(),
             loader,
             symbols: Symbols::default(),
             harvest: Harvest::default(),
+            deferred_queues: Vec::new(),
             token,
         }
     }
@@ -112,15 +120,16 @@ impl Runtime {
         agents::report(process, &self.agents);
         let ticks_per_second = system_info(system::TIMESTAMP_FREQUENCY).unwrap_or(0);
         process.emit_vital(Opened::TAG, &Opened { ticks_per_second }.words());
-        if table::next(id!(hsa_amd_memory_async_batch_copy)) != 0 {
-            process.report_limit(Limit::BatchCopies, NONE);
-        }
+        stack::prepare();
+        self.hip.find();
+        queue::choose_methods(process, self, None);
         queue::profiling::start_on_copies();
         code_objects::list(process, self);
     }
 
     pub fn collect(&mut self, process: &Process) {
         self.clocks.refresh(process, &self.agents);
+        queue::choose_methods(process, self, None);
         self.harvest.pass(process);
         timing::prepare_ahead(process, self);
         faults::look_for_stopped_queues(process);
@@ -144,6 +153,7 @@ impl Runtime {
 
     /// The attach ends.
     pub fn end(&mut self, process: &Process) {
+        self.hip.set(false);
         self.pause(process);
         for queue in process.queues.live() {
             faults::unwrap_error_callback(queue);
@@ -153,6 +163,7 @@ impl Runtime {
 
     /// The runtime has ended, and its queues and signals are unmapped.
     pub fn ended(self, process: &Process) {
+        self.hip.set(false);
         timing::give_up_on_all(process);
         queue::forget_all(process);
         process.copies.cells.release(process);

@@ -6,6 +6,7 @@
 #![expect(unsafe_code, reason = "takes a reference on the runtime")]
 
 use std::sync::atomic::Ordering::*;
+use std::time::{Duration, Instant};
 
 use tracer_common::record::{Begin, Limit, NONE};
 use tracer_common::shared::Refusal;
@@ -14,7 +15,10 @@ use crate::hsa::SUCCESS;
 use crate::process::{self, Process};
 use crate::runtime::Runtime;
 use crate::table::{self, Runtimes, Tables};
-use crate::{api_trace, counters, sys};
+use crate::{api_trace, counters, queue, sys};
+
+/// How long an exit waits for the collector to finish destroying a queue.
+const EXIT_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Session {
@@ -29,6 +33,8 @@ pub struct Session {
     closing: u32,
     /// The process has begun to run its destructors.
     exiting: bool,
+    /// The collector is in the runtime without our lock.
+    is_destroying: bool,
 }
 
 impl Session {
@@ -199,6 +205,32 @@ fn open_if_running(process: &'static Process) {
     }
 }
 
+/// For the collector, attached or not.
+pub fn destroy_deferred_queues(process: &'static Process) {
+    fn waiting(session: &mut Session) -> Option<&mut Vec<u64>> {
+        let is_steady = !session.exiting && session.closing == 0;
+        let runtime = session.runtime.as_mut().filter(|_| is_steady)?;
+        let is_due = !runtime.deferred_queues.is_empty() && runtime.is_running();
+        is_due.then_some(&mut runtime.deferred_queues)
+    }
+    let is_due = process.with_session(|session| waiting(session).is_some());
+    // SAFETY: it takes no argument.
+    if is_due != Some(true) || unsafe { hsa!(hsa_init()) } != SUCCESS {
+        return;
+    }
+    let queues = process.with_session(|session| {
+        let queues = waiting(session).map(std::mem::take);
+        session.is_destroying = true;
+        queues
+    });
+    for address in queues.flatten().unwrap_or_default() {
+        // SAFETY: it is this runtime's, on which we hold a reference.
+        unsafe { queue::destroy_deferred(process, address) };
+    }
+    shut_down(process);
+    process.with_session(|session| session.is_destroying = false);
+}
+
 /// After an `hsa_init` that succeeded.
 pub fn runtime_initialised(process: &'static Process) {
     process.with_session(|session| session.open(process));
@@ -246,6 +278,10 @@ pub fn exiting(process: &Process) {
         }
         session.exiting = true;
     });
+    let deadline = Instant::now() + EXIT_PATIENCE;
+    while process.with_session(|it| it.is_destroying) == Some(true) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
     if process::active().is_some() {
         crate::guard(|| api_trace::collect(process));
     }

@@ -1,20 +1,15 @@
-// Uses the runtime as releases after 6.3 do. Its extension tables are made longer, as theirs are,
+// Uses the runtime as releases after 7.2 do. Its extension tables are made longer, as theirs are,
 // and the few new functions that are called are built on the runtime's own.
 // rocm: 6
 // flags: -ldl
 #include <dlfcn.h>
+#include <hsa/amd_hsa_queue.h>
+#include <hsa/amd_hsa_signal.h>
 
 #include "hsa_app.h"
+#include "tables.h"
 
-// The tables' headers do not build outside ROCr in every release, so slots are given by number.
-enum { HEADER_WORDS = 2, ROOT_SLOTS = 6, MOST_SLOTS = 160 };
-enum { CORE, AMD, FINALIZER, IMAGE, TOOLS, PC_SAMPLING };
-enum { QUEUE_CREATE = 7, COUNTED_QUEUE_ACQUIRE = 76, AMD_QUEUE_CREATE = 86, NEWEST_SLOTS = 93 };
-
-struct table {
-    uint32_t major, bytes, step, reserved;
-    void *slots[MOST_SLOTS];
-};
+enum { QUEUE_CREATE = 7, COUNTED_QUEUE_ACQUIRE = 76, BATCH_COPY = 78, AMD_QUEUE_CREATE = 86, NEWEST_SLOTS = 93 };
 
 static struct table *root, longer[ROOT_SLOTS];
 static __typeof__(hsa_queue_create) *create_queue;
@@ -23,17 +18,6 @@ static hsa_signal_t done;
 static uint64_t kernel;
 
 static struct table *table(int which) { return root->slots[which]; }
-
-static uint32_t slots_of(const struct table *table) { return table->bytes / 8 - HEADER_WORDS; }
-
-// The variable that an export loads its table from.
-static struct table **variable_of(const void *export) {
-    int32_t distance;
-    memcpy(&distance, (const char *)export + 3, sizeof distance);
-    return (struct table **)((const char *)export + 7 + distance);
-}
-
-static hsa_status_t unsupported(void) { return HSA_STATUS_ERROR; }
 
 // Unlike `hsa_queue_create`, it passes no slot of the core table.
 static hsa_status_t amd_queue_create(hsa_agent_t agent, hsa_queue_t **made, uint32_t count) {
@@ -50,28 +34,33 @@ static hsa_status_t counted_queue_acquire(hsa_agent_t agent, uint32_t type, uint
     return status;
 }
 
-static void lengthen(int which, uint32_t slots) {
-    const struct table *old = table(which);
-    struct table *new = &longer[which];
-    for (uint32_t slot = 0; slot < MOST_SLOTS; slot++) new->slots[slot] = unsupported;
-    // An extension that is not installed has no version.
-    if (old->major) memcpy(new, old, old->bytes);
-    new->major = old->major ?: 1;
-    new->bytes = 8 * (HEADER_WORDS + slots);
-    root->slots[which] = new;
+// Its arguments are not those of any release. It stamps a signal as a copy by a kernel does.
+static hsa_status_t batch_copy(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f,
+                               uint64_t on_stack) {
+    if (a + 2 * b + 3 * c + 4 * d + 5 * e + 6 * f + 7 * on_stack != 140) FAIL("an argument was changed");
+    static hsa_queue_t *unseen;
+    if (!unseen) {
+        amd_queue_create(gpus[0], &unseen, 1);
+        hsa_amd_profiling_set_profiler_enabled(unseen, 1);
+    }
+    uint64_t index = ((amd_queue_t *)unseen)->write_dispatch_id++;
+    hsa_barrier_and_packet_t packet = barrier_packet(NO_SIGNAL, done);
+    publish(unseen, index, &packet);
+    *((amd_signal_t *)unseen->doorbell_signal.handle)->hardware_doorbell_ptr = index;
+    return HSA_STATUS_SUCCESS;
 }
 
 // grow amd=120: the AMD table gets that many slots, and the others some more than any release has.
 static void grow(void) {
-    lengthen(AMD, option("amd", 120));
-    lengthen(FINALIZER, 16);
-    lengthen(IMAGE, 32);
-    lengthen(PC_SAMPLING, 16);
+    lengthen(root, AMD, &longer[AMD], option("amd", 120));
+    lengthen(root, FINALIZER, &longer[FINALIZER], 16);
+    lengthen(root, IMAGE, &longer[IMAGE], 32);
+    lengthen(root, PC_SAMPLING, &longer[PC_SAMPLING], 16);
     // The runtime calls through this one where it is, so only its size can change.
     table(TOOLS)->bytes += 8 * 16;
     table(AMD)->slots[AMD_QUEUE_CREATE] = amd_queue_create;
     table(AMD)->slots[COUNTED_QUEUE_ACQUIRE] = counted_queue_acquire;
-    *variable_of(hsa_amd_memory_pool_free) = table(AMD);
+    table(AMD)->slots[BATCH_COPY] = batch_copy;
 }
 
 static uint64_t digest(int which, uint32_t from) {
@@ -108,7 +97,7 @@ static void counted_queue(void) {
 }
 
 static void load_hip(void) {
-    if (!dlopen("libamdhip64.so.6", RTLD_LAZY)) FAIL("%s", dlerror());
+    if (!dlopen("libamdhip64.so.7", RTLD_LAZY)) FAIL("%s", dlerror());
 }
 
 // batches n=20 size=1 acquire=2 release=2: rings each batch once, as a graph does, and then counts
@@ -156,6 +145,21 @@ static void signalled(void) {
     result("signal", done.handle);
 }
 
+// batch_copies n=20: each kernel's signal is polled and reset through a pointer, and then given to
+// a batch copy.
+static void batch_copies(void) {
+    volatile int64_t *value = &((amd_signal_t *)done.handle)->value;
+    struct work *work = new_work(50000);
+    for (struct loop loop = loop_of(option("n", 20)); next(&loop);) {
+        *value = 1;
+        dispatch(queue, kernel, work, done);
+        while (*value > 0) usleep(20);
+        *value = 1;
+        ((__typeof__(batch_copy) *)table(AMD)->slots[BATCH_COPY])(1, 2, 3, 4, 5, 6, 7);
+        wait_for(done);
+    }
+}
+
 // Allocates, and copies to the GPU.
 static void copy(void) {
     const size_t bytes = 1 << 20;
@@ -179,12 +183,13 @@ int main(int argc, char **argv) {
         {"swapped", swapped},
         {"signalled", signalled},
         {"copy", copy},
+        {"batch_copies", batch_copies},
         {"hang", hang},
     };
     start_runtime();
     // The root table is just before the core table.
     root = (struct table *)((void **)*variable_of(hsa_system_get_info) - HEADER_WORDS - ROOT_SLOTS);
-    if (slots_of(root) != ROOT_SLOTS) FAIL("this is not ROCr 6.3");
+    if (slots_of(root) != ROOT_SLOTS) FAIL("the root table is not as expected");
     create_queue = table(CORE)->slots[QUEUE_CREATE];
     kernel = find_kernel(load_kernels(0, "basic"), 0, "scale");
     queue = new_queue(0, 64);

@@ -3,13 +3,16 @@
 #include <hsa/amd_hsa_signal.h>
 #include <sys/mman.h>
 
+#include "fiber.h"
 #include "hsa_app.h"
+#include "tables.h"
 
 static hsa_executable_t executable;
 static hsa_queue_t *queue;
 static hsa_signal_t done;
 static uint64_t kernel, *sum, expected_sum;
 static struct work *work;
+static bool is_signalled;
 
 static void set_up(void) {
     start_runtime();
@@ -249,20 +252,42 @@ static void abandon_queue(void) {
 
 static void cu_mask(void) {
     uint32_t mask = option("set", 0);
-    if (mask) CHECK(hsa_amd_queue_cu_set_mask, queue, 32, &mask);
-    CHECK(hsa_amd_queue_cu_get_mask, queue, 32, &mask);
-    result("mask", mask);
+    CHECK(hsa_amd_queue_cu_set_mask, queue, 32, &mask);
 }
 
-// Only tools are given this call, so it is taken from the table that an export jumps through.
+static void priority(void) { CHECK(hsa_amd_queue_set_priority, queue, option("set", 1)); }
+
 static void intercept_queue(void) {
-    const char *export = (const char *)hsa_amd_memory_pool_free;
-    int32_t distance;
-    memcpy(&distance, export + 3, sizeof distance);
-    void **table = *(void ***)(export + 7 + distance);
-    bool is_old = (uint32_t)(uintptr_t)table[0] == 1;
-    __typeof__(hsa_queue_create) *create = table[2 + (is_old ? 35 : 37)];
-    if (create(gpus[0], 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue)) FAIL("no intercept queue");
+    const struct table *amd = *variable_of(hsa_amd_memory_pool_free);
+    if (intercept_create_in(amd)(gpus[0], 64, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue))
+        FAIL("no intercept queue");
+}
+
+// Each kernel has a signal, if `signals=1`.
+static void launch_from_fiber(void) {
+    static hsa_kernel_dispatch_packet_t packet;
+    for (int turn = 0; turn < 600; turn++) {
+        if (is_signalled) hsa_signal_store_relaxed(done, 1);
+        packet = next_packet(is_signalled ? done : NO_SIGNAL);
+        submit(queue, &packet);
+        while (is_signalled && hsa_signal_load_scacquire(done) > 0) usleep(20);
+    }
+}
+
+static void fiber(void) {
+    is_signalled = option("signals", 0);
+    on_fiber(launch_from_fiber);
+    check();
+}
+
+// Launches kernels that release only to their own GPU, as HIP's do, and never waits for them.
+static void unfenced(void) {
+    REPEAT {
+        hsa_kernel_dispatch_packet_t packet = next_packet(NO_SIGNAL);
+        packet.header &= ~SYSTEM_FENCES;
+        packet.header |= HSA_FENCE_SCOPE_AGENT << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
+        submit(queue, &packet);
+    }
 }
 
 // Code objects and the runtime.
@@ -335,6 +360,9 @@ int main(int argc, char **argv) {
         {"collective", collective},
         {"abandon_queue", abandon_queue},
         {"cu_mask", cu_mask},
+        {"priority", priority},
+        {"fiber", fiber},
+        {"unfenced", unfenced},
         {"intercept_queue", intercept_queue},
         {"reload", reload},
         {"long_names", long_names},

@@ -10,6 +10,7 @@
 //! Whoever closes a cell reads the stamps first and swaps the state second. Whoever is about to
 //! spoil the stamps closes the cell first. So the one that wins the swap has read good stamps.
 
+use crate::record::coded;
 use crate::sync::{AtomicU64, Ordering};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,38 @@ pub mod flags {
     pub const COPY: u16 = 1 << 8;
     /// Another packet in flight has the same signal, so the stamps may be either's.
     pub const CONTESTED: u16 = 1 << 9;
+    /// The packet passes through another tool, and has not been seen to keep its signal.
+    pub const UNCONFIRMED: u16 = 1 << 14;
+    /// The lent signal is not the cell's own, but in memory that ends with the target.
+    pub const ELSEWHERE: u16 = 1 << 15;
 }
+
+coded! {
+    /// Why work that ran has no stamps. A state has four bits for it.
+    pub enum Cause {
+        /// The GPU completed the signal and wrote none.
+        NotStamped,
+        /// The packet had no signal, and could not be lent one.
+        NoSignal,
+        /// The GPU fetched the packet before the hook came to it.
+        TakenEarly,
+        /// Other work in flight had the same signal.
+        SharedSignal,
+        /// ROCr did not make the signal, so it cannot be read safely.
+        ForeignSignal,
+        /// The signal was changed or destroyed before the work was seen to end.
+        SignalReused,
+        /// Another tool moved the signal to a packet of its own.
+        MovedByTool,
+        /// Its slot or its cell went to a later packet first.
+        Overtaken,
+        NoMemory,
+        /// The stamps were in memory that ended with the target.
+        ProcessEnded,
+    }
+}
+
+const CAUSE_SHIFT: u32 = 10;
 
 /// The low 48 bits of a packet's index, its [`flags`], and a phase.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +83,17 @@ impl State {
     #[inline]
     pub const fn new(index: u64, flags: u16, phase: Phase) -> Self {
         Self(index << 16 | flags as u64 | phase as u64)
+    }
+
+    /// The state of a packet that will get no stamps.
+    #[inline]
+    pub const fn watched(index: u64, flags: u16, cause: Cause) -> Self {
+        Self::new(index, flags | (cause as u16) << CAUSE_SHIFT, Phase::Watched)
+    }
+
+    /// Of a [`watched`](Self::watched) packet.
+    pub fn cause(self) -> Cause {
+        Cause::from_code(self.0 >> CAUSE_SHIFT & 0xf).unwrap_or(Cause::NotStamped)
     }
 
     #[inline]
@@ -101,7 +144,8 @@ pub struct Work {
     pub correlation: u64,
     pub kernel: u32,
     pub tid: u32,
-    /// A packet's first four words; or a copy's bytes, source agent and destination agent.
+    /// A packet's first four words; or a copy's bytes, source agent, destination agent, and the
+    /// DMA engine's end stamp that its signal had.
     pub detail: [u64; 4],
     /// The application's completion signal, or zero.
     pub signal: u64,
@@ -153,7 +197,7 @@ impl Signal {
             1 => None,
             0 => Some(Ending::Stamped(self.stamps())),
             // More than one packet completed it.
-            _ => Some(Ending::Untimed),
+            _ => Some(Ending::Untimed(Cause::SharedSignal)),
         }
     }
 
@@ -163,7 +207,7 @@ impl Signal {
         match self.value() {
             1.. => None,
             0 => Some(self.fresh_stamps(old_end)),
-            _ => Some(Ending::Untimed),
+            _ => Some(Ending::Untimed(Cause::SharedSignal)),
         }
     }
 
@@ -175,7 +219,7 @@ impl Signal {
             [start, end] if end != old_end || (end == 0 && start != 0) => {
                 Ending::Stamped([start, end])
             }
-            _ => Ending::Untimed,
+            _ => Ending::Untimed(Cause::NotStamped),
         }
     }
 }
@@ -184,7 +228,7 @@ impl Signal {
 pub enum Ending {
     /// As the GPU wrote them, unchecked.
     Stamped([u64; 2]),
-    Untimed,
+    Untimed(Cause),
     Unfinished,
 }
 
@@ -258,6 +302,11 @@ impl Cell {
             self.state.store(free.0, Ordering::Release);
         }
         won
+    }
+
+    /// Clears [`flags::UNCONFIRMED`], if the cell is still as it was `seen`.
+    pub fn confirm(&self, seen: State) {
+        self.swap(seen, State(seen.0 & !u64::from(flags::UNCONFIRMED)));
     }
 
     /// For a cell that goes to another queue.

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::cell::{Ending, State, Work};
+use crate::cell::{Cause, Ending, State, Work};
 
 pub const CALL_TAGS: Range<u8> = 64..80;
 pub const CODE_OBJECT_TAGS: Range<u8> = 80..96;
@@ -13,6 +13,25 @@ pub const UNKNOWN_KERNEL: u32 = 0;
 
 /// Stands for an agent, a queue, an index or a size that is not known.
 pub const NONE: u64 = u64::MAX;
+
+/// Defines an enum that crosses between processes as its place in the list.
+macro_rules! coded {
+    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$variant_doc])* $variant,)*
+        }
+
+        impl $name {
+            #[inline]
+            pub fn from_code(code: u64) -> Option<Self> {
+                [$(Self::$variant),*].get(code as usize).copied()
+            }
+        }
+    };
+}
+pub(crate) use coded;
 
 /// Defines records whose fields are all words. What follows the fields is the record's tail.
 macro_rules! records {
@@ -58,7 +77,8 @@ records! {
     /// One instant in an agent's ticks and in the runtime's.
     Clock = 5 { agent, tick, system_tick }
 
-    Queue = 6 { id, agent, slots, destroyed }
+    /// Sent again when its [`Method`] changes. `obstacle` is an [`Obstacle`], or [`NONE`].
+    Queue = 6 { id, agent, slots, destroyed, method, obstacle }
 
     /// The tail is the symbol. The other fields are from the kernel's descriptor.
     Kernel = 7 { id, has_descriptor, resources1, resources3, properties, agent }
@@ -89,38 +109,48 @@ impl Fault {
     pub const QUEUE: u64 = 2;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Limit {
-    /// An intercept, soft or DMA queue.
-    ForeignQueue,
-    DeviceMemoryRing,
-    MetadataRing,
-    UnknownAgent,
-    NoRemap,
-    NoCells,
-    TooManyQueues,
-    BatchCopies,
-    NotInitialised,
-    /// HIP reads some packets' signal fields back.
-    ReadBack,
+coded! {
+    /// Where the signals come from that time a queue's kernels.
+    pub enum Method {
+        /// A packet that has none is lent a cell's.
+        Lent,
+        /// HIP has been asked to give each kernel one.
+        Hip,
+        /// Only those that the application supplies anyway.
+        Application,
+    }
 }
 
-impl Limit {
-    pub fn from_word(word: u64) -> Option<Self> {
-        use Limit::*;
-        let all = [
-            ForeignQueue,
-            DeviceMemoryRing,
-            MetadataRing,
-            UnknownAgent,
-            NoRemap,
-            NoCells,
-            TooManyQueues,
-            BatchCopies,
-            NotInitialised,
-            ReadBack,
-        ];
-        all.into_iter().find(|&limit| limit as u64 == word)
+coded! {
+    /// Why nothing is written to a queue's ring.
+    pub enum Obstacle {
+        UnknownGpu,
+        InterceptQueue,
+        /// Another tool sees its packets, and would take a lent signal for one of ROCr's.
+        OtherTool,
+        DeviceMemoryRing,
+        MetadataRing,
+        /// HIP reads the signal field of every launch back.
+        ReadBack,
+    }
+}
+
+coded! {
+    pub enum Limit {
+        /// Neither a GPU's compute queue nor an intercept queue in front of one.
+        ForeignQueue,
+        NoRemap,
+        NoCells,
+        TooManyQueues,
+        /// Sent for each call.
+        BatchCopy,
+        NotInitialised,
+        /// HIP reads some packets' signal fields back.
+        ReadBack,
+        /// ROCr's object for the queue is not laid out as expected.
+        UnknownQueueLayout,
+        /// HIP's `hipRegisterTracerCallback` is not written as expected.
+        UnknownHip,
     }
 }
 
@@ -140,7 +170,7 @@ impl Closed {
     pub fn words(&self) -> [u64; 12] {
         let (ending, [start, end]) = match self.ending {
             Ending::Stamped(stamps) => (0, stamps),
-            Ending::Untimed => (1, [0, 0]),
+            Ending::Untimed(cause) => (1, [cause as u64, 0]),
             Ending::Unfinished => (2, [0, 0]),
         };
         let work = &self.work;
@@ -165,7 +195,7 @@ impl Closed {
         let words: &[u64; 12] = words.try_into().ok()?;
         let ending = match words[1] & 0xf {
             0 => Ending::Stamped([words[10], words[11]]),
-            1 => Ending::Untimed,
+            1 => Ending::Untimed(Cause::from_code(words[10])?),
             2 => Ending::Unfinished,
             _ => return None,
         };

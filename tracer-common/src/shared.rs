@@ -14,7 +14,7 @@ use crate::ring::Cursors;
 pub const MEMFD_NAME: &CStr = c"hsatop-shared";
 
 /// Raise this when the meaning of anything shared changes.
-const REVISION: u64 = 2;
+const REVISION: u64 = 3;
 
 /// Two builds understand each other if this is the same in both.
 pub const VERSION: u64 =
@@ -72,6 +72,9 @@ pub struct Control {
 pub struct Settings {
     /// Bits from [`mode`].
     pub mode: AtomicU32,
+    /// Nonzero once this file is exempt from NUMA balancing. Until then no GPU may use it: the
+    /// driver stops all of a process's queues each time that Linux unmaps such a page.
+    pub is_placed: AtomicU32,
     /// A bit for each kernel id that `--kernels` leaves out.
     ignored: [AtomicU64; 1 << 14],
 }

@@ -15,7 +15,7 @@ mod sync {
 use loom::sync::Arc;
 use loom::thread;
 
-use self::cell::{Cell, Ending, Phase, Signal, State, Work};
+use self::cell::{Cause, Cell, Ending, Phase, Signal, State, Work};
 use self::ring::{Cursors, Reader, Ring, Writers};
 use self::sync::{AtomicU64, Ordering::*};
 
@@ -112,7 +112,11 @@ fn a_lent_cell_is_reported_once_and_timed_only_if_the_gpu_took_it() {
 
         // Two laps later the hook needs the cell again.
         let truth = gpu.join().unwrap().map(|()| Ending::Stamped([5, 6]));
-        let by_hook = harvest(cell, || cell.signal.lent_ending().or(Some(Ending::Untimed)));
+        let by_hook = harvest(cell, || {
+            cell.signal
+                .lent_ending()
+                .or(Some(Ending::Untimed(Cause::Overtaken)))
+        });
         if cell.claim(cell.state(), 2) {
             cell.signal.lend(ADDRESS, &AtomicU64::new(0), 0);
             publish(cell, 2, Phase::Lent);
@@ -121,7 +125,10 @@ fn a_lent_cell_is_reported_once_and_timed_only_if_the_gpu_took_it() {
             .into_iter()
             .chain(collector.join().unwrap())
             .collect();
-        assert_eq!(reports, [(1, truth.unwrap_or(Ending::Untimed))]);
+        assert_eq!(
+            reports,
+            [(1, truth.unwrap_or(Ending::Untimed(Cause::Overtaken)))]
+        );
     });
 }
 
@@ -141,7 +148,11 @@ fn borrowed_stamps_are_never_those_of_the_signal_s_next_packet() {
 
         complete(signal, [5, 6]);
         // The application resets its signal, through our hook, and uses it again.
-        let by_hook = harvest(cell, || signal.borrowed_ending(0).or(Some(Ending::Untimed)));
+        let by_hook = harvest(cell, || {
+            signal
+                .borrowed_ending(0)
+                .or(Some(Ending::Untimed(Cause::Overtaken)))
+        });
         signal.value.store(1, Release);
         complete(signal, [7, 8]);
 

@@ -69,6 +69,7 @@ fn is_sampled(earlier: u64) -> bool {
     earlier < SAMPLE_PERIOD || (earlier as u32).is_multiple_of(SAMPLE_PERIOD as u32)
 }
 
+#[inline(always)]
 fn time(shared: &Shared, function: &Function, forward: impl Fn() -> u64) -> u64 {
     let start = Instant::now();
     let result = forward();
@@ -91,17 +92,27 @@ fn record(
     let start = process.now();
     let result = forward();
     let end = process.now();
-
     let who = u64::from(caller.tid) << 32 | u64::from(function.id.0);
+    let arguments = &arguments[..function.arguments.len()];
+    emit(
+        process,
+        &[who, correlation.id, start, end, result],
+        arguments,
+    );
+    result
+}
+
+/// Apart, so that the record is not on the application's stack during the call.
+#[inline(never)]
+fn emit(process: &Process, head: &[u64; RECORD_HEAD_WORDS], arguments: &[u64]) {
     let mut words = [0; RECORD_WORDS];
-    words[..RECORD_HEAD_WORDS].copy_from_slice(&[who, correlation.id, start, end, result]);
+    words[..RECORD_HEAD_WORDS].copy_from_slice(head);
     words[RECORD_HEAD_WORDS..][..arguments.len()].copy_from_slice(arguments);
-    let words = &words[..RECORD_HEAD_WORDS + function.arguments.len()];
+    let words = &words[..RECORD_HEAD_WORDS + arguments.len()];
     // A long call can outlast the attach, and a callback can fork.
     if process::active().is_some() && !process.emit(RECORD_TAG, words) {
         process.header.calls.lost_records.fetch_add(1, Relaxed);
     }
-    result
 }
 
 #[cold]

@@ -1,9 +1,11 @@
 //! Asynchronous copies.
 
+use tracer_common::record::{Limit, Limited, NONE};
+
 use super::{forward, while_timing};
 use crate::hsa::SUCCESS;
 use crate::timing::Transfer;
-use crate::{process, sys};
+use crate::{process, sys, table};
 
 /// Values of `hsa_amd_copy_direction_t` have a bit for each end that is a device.
 const TO_DEVICE: u64 = 1;
@@ -88,6 +90,41 @@ pub extern "C-unwind" fn copy_rectangle<const ID: u16>(
             signal,
         }
     })
+}
+
+/// Its arguments differ between releases, so this keeps the six registers, leaves the stack as it
+/// is, and jumps.
+#[unsafe(naked)]
+pub extern "C" fn batch_copy<const ID: u16>() {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+        "push \\register",
+        ".cfi_adjust_cfa_offset 8",
+        ".endr",
+        "call {before}",
+        "mov r11, rax",
+        ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+        "pop \\register",
+        ".cfi_adjust_cfa_offset -8",
+        ".endr",
+        "jmp r11",
+        ".cfi_endproc",
+        before = sym before_batch_copy,
+    )
+}
+
+/// Gives the function to go on to. We cannot tell which signals the copies will stamp, and HIP
+/// resets signals through pointers. So the stamps of all work that has ended are read first.
+extern "C" fn before_batch_copy() -> usize {
+    while_timing(|process| {
+        process.with_runtime(|runtime| runtime.harvest.catch_up(process));
+        if process.capturing() {
+            let (limit, queue) = (Limit::BatchCopy as u64, NONE);
+            process.report(Limited::TAG, &Limited { limit, queue }.words());
+        }
+    });
+    table::next(id!(hsa_amd_memory_async_batch_copy))
 }
 
 /// HIP 6 turns copy profiling off when it has no use for it.

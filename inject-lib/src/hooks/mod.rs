@@ -23,10 +23,11 @@ fn forward<const ID: u16, const N: usize>(arguments: [u64; N]) -> u64 {
     unsafe { crate::hsa::call(FunctionId(ID), arguments) }
 }
 
+/// It runs on a stack of ours, as the application's may have no room.
 #[inline(always)]
 fn while_timing<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
     let process = process::timing()?;
-    crate::guard(|| work(process))
+    crate::stack::run(move || work(process))
 }
 
 macro_rules! hooks {
@@ -85,6 +86,11 @@ hooks! {
     signals::load: hsa_signal_load_relaxed hsa_signal_load_scacquire;
     signals::wait: hsa_signal_wait_relaxed hsa_signal_wait_scacquire;
     signals::destroy: hsa_signal_destroy;
+    signals::adjust:
+        hsa_signal_add_relaxed hsa_signal_add_scacquire
+        hsa_signal_add_screlease hsa_signal_add_scacq_screl
+        hsa_signal_subtract_relaxed hsa_signal_subtract_scacquire
+        hsa_signal_subtract_screlease hsa_signal_subtract_scacq_screl;
     signals::change:
         hsa_signal_silent_store_relaxed hsa_signal_silent_store_screlease
         hsa_signal_and_relaxed hsa_signal_and_scacquire
@@ -95,14 +101,11 @@ hooks! {
         hsa_signal_xor_screlease hsa_signal_xor_scacq_screl
         hsa_signal_exchange_relaxed hsa_signal_exchange_scacquire
         hsa_signal_exchange_screlease hsa_signal_exchange_scacq_screl
-        hsa_signal_add_relaxed hsa_signal_add_scacquire
-        hsa_signal_add_screlease hsa_signal_add_scacq_screl
-        hsa_signal_subtract_relaxed hsa_signal_subtract_scacquire
-        hsa_signal_subtract_screlease hsa_signal_subtract_scacq_screl
         hsa_signal_cas_relaxed hsa_signal_cas_scacquire
         hsa_signal_cas_screlease hsa_signal_cas_scacq_screl;
 
     copies::copy: hsa_amd_memory_async_copy hsa_amd_memory_async_copy_on_engine;
     copies::copy_rectangle: hsa_amd_memory_async_copy_rect;
+    copies::batch_copy: hsa_amd_memory_async_batch_copy;
     copies::set_profiling: hsa_amd_profiling_async_copy_enable;
 }

@@ -37,6 +37,9 @@ pub extern "C-unwind" fn create<const ID: u16>(
 }
 
 pub extern "C-unwind" fn destroy<const ID: u16>(address: u64) -> u64 {
+    if while_timing(|process| queue::defer_destruction(process, address)) == Some(true) {
+        return SUCCESS.into();
+    }
     let entry = while_timing(|process| queue::destroying(process, address)).flatten();
     let status = forward::<ID, _>([address]);
     if let Some((queue, serial)) = entry {

@@ -3,20 +3,16 @@
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use tracer_common::hsa::{queue as layout, signal};
-use tracer_common::record::{self, Limit, NONE};
+use tracer_common::record::{Limit, NONE};
 
-use super::{Queue, profiling, read_back};
+use super::method::{self, report};
+use super::{Object, Queue, deferred, exists, gpu_queue_at, intercept, profiling};
 use crate::hsa::{SUCCESS, info};
 use crate::process::Process;
 use crate::runtime::Runtime;
-use crate::{counters, faults, sys, timing};
+use crate::{counters, faults, hip, sys, timing};
 
 const QUEUE_AGENT: u32 = 0;
-const FEATURE_KERNEL_DISPATCH: u64 = 1 << 32;
-/// The word of a ROCr signal that points to its C++ object.
-const SIGNAL_OBJECT: u64 = 72;
-/// More than the words of ROCr's `AqlQueue` that we look for.
-const OBJECT_WORDS: u64 = 96;
 
 #[cold]
 pub fn first_sight(process: &Process, address: u64) -> Option<&Queue> {
@@ -57,11 +53,10 @@ fn adopt<'a>(
     // SAFETY: the application has just named this queue in a call.
     let id = unsafe { sys::probe_word(address.wrapping_add(layout::ID as u64)) }?;
     let queue = entry_for(process, address, id)?;
-    let fields = hardware_queue(queue);
-    queue.is_foreign.store(fields.is_none(), Relaxed);
-    match fields {
-        Some(fields) => prepare(process, runtime, queue, &fields, agent),
-        None => process.report_limit(Limit::ForeignQueue, id),
+    let is_followed = prepare(process, runtime, queue, agent).is_some();
+    queue.is_foreign.store(!is_followed, Relaxed);
+    if !is_followed {
+        process.report_limit(Limit::ForeignQueue, id);
     }
     static SERIAL: AtomicU64 = AtomicU64::new(1);
     queue.serial.store(SERIAL.fetch_add(1, Relaxed), Relaxed);
@@ -81,109 +76,92 @@ fn entry_for(process: &Process, address: u64, id: u64) -> Option<&Queue> {
         process.report_limit(Limit::TooManyQueues, NONE);
         return None;
     };
-    queue.address.store(address, Relaxed);
+    queue.ring.address.store(address, Relaxed);
     queue.index_was_stored.store(false, Relaxed);
     queue.is_mixed.store(false, Relaxed);
-    queue.cells.assign(id, queue.field(layout::SLOTS) as u32);
+    queue
+        .cells
+        .assign(id, queue.ring.field(layout::SLOTS) as u32);
     queues.used.fetch_max(queue.number + 1, Release);
     Some(queue)
 }
 
-/// Only a queue that the GPU reads has a true doorbell, which points back at it.
-fn hardware_queue(queue: &Queue) -> Option<layout::Queue> {
-    // SAFETY: the runtime makes every kind of queue in this shape.
-    let bytes = unsafe { (queue.address() as *const [u8; layout::BYTES]).read_volatile() };
-    let fields = layout::Queue::from_bytes(&bytes)?;
-    // SAFETY: a queue's doorbell lives as long as the queue.
-    let word = |offset| unsafe { sys::probe_word(fields.doorbell + offset as u64) };
-    (signal::is_doorbell(word(signal::KIND)? as i64)
-        && word(signal::QUEUE)? == queue.address()
-        && queue.field(0) & FEATURE_KERNEL_DISPATCH != 0)
-        .then_some(fields)
-}
-
+/// `None` unless it is a GPU's compute queue, or an intercept queue in front of one.
 fn prepare(
     process: &Process,
     runtime: &mut Runtime,
     queue: &Queue,
-    fields: &layout::Queue,
     agent: Option<u64>,
-) {
-    queue.ring.store(fields.ring, Relaxed);
-    queue.slots.store(fields.slots.into(), Relaxed);
+) -> Option<()> {
+    let gpu_queue = assign_rings(runtime, queue)?;
     queue.packets.store(0, Relaxed);
     queue.regular_tid.store(0, Relaxed);
     queue.regular_packets.store(0, Relaxed);
     queue.rung_until.store(0, Relaxed);
 
-    let (object, is_new) = (object_words(fields.doorbell), agent.is_some());
+    let object = Object::after(gpu_queue.doorbell);
     let agent = agent_of(runtime, queue, agent, &object);
     (queue.agent).store(agent.map_or(NONE, |agent| agent as u64), Relaxed);
-    report(process, queue, false);
-
-    if let Some(limit) = restrict(runtime, queue, fields) {
-        process.report_limit(limit, fields.id);
+    if !faults::wrap_error_callback(queue, &object) {
+        process.report_limit(Limit::UnknownQueueLayout, queue.id());
     }
+    let creator = queue.error_callback.original();
+    (queue.is_hips).store(creator.map_or_else(hip::is_loaded, hip::contains), Relaxed);
+    if queue.is_hips.load(Relaxed) {
+        deferred::find_handler_thread();
+    }
+    runtime.hip.find();
+    method::restrict(process, runtime, queue);
+    method::choose_methods(process, runtime, Some(queue));
+
     if let Some(agent) = agent {
         runtime.clocks.follow(process, &runtime.agents, agent);
     }
-    if !fields.profiling && !profiling::start_on(queue.address(), is_new) && fields.write_index > 0
+    if !gpu_queue.profiling
+        && !profiling::start_on(queue.address(), &object)
+        && gpu_queue.write_index > 0
     {
-        process.report_limit(Limit::NoRemap, fields.id);
+        process.report_limit(Limit::NoRemap, queue.id());
     }
-    faults::wrap_error_callback(queue, &object);
-    queue.cells.prepare(process, runtime, fields.write_index);
+    queue.cells.prepare(process, runtime, queue.write_index());
     queue.first_index.store(queue.write_index(), Relaxed);
+    Some(())
 }
 
-/// The address and value of each word of ROCr's C++ object for the queue, which is also that of
-/// its doorbell. Two things are there that older runtimes tell in no other way.
-fn object_words(doorbell: u64) -> Vec<(u64, u64)> {
-    // SAFETY: the object lives as long as the queue, and what follows it is the heap.
-    let word = |address| unsafe { sys::probe_word(address) };
-    let object = word(doorbell + SIGNAL_OBJECT).unwrap_or(0);
-    let addresses = (0..OBJECT_WORDS).map(|index| object.wrapping_add(8 * index));
-    addresses
-        .map_while(|address| Some((address, word(address)?)))
-        .collect()
+/// Gives the fields of the queue that the GPU reads.
+fn assign_rings(runtime: &Runtime, queue: &Queue) -> Option<layout::Queue> {
+    let is_on_device = |fields: &layout::Queue| {
+        let owner = owner_of(fields.ring).and_then(|owner| runtime.agent_number(owner));
+        owner.is_some_and(|owner| runtime.agents[owner].is_gpu)
+    };
+    let (address, behind) = (queue.address(), &queue.behind);
+    behind.doorbell.store(0, Relaxed);
+    let fields = super::fields_at(address)?;
+    queue.ring.assign(address, &fields, is_on_device(&fields));
+    // Where its doorbell is marked as one, an intercept queue looks like any other.
+    let Some((address, gpu_queue)) = intercept::find_behind(address, &fields) else {
+        return gpu_queue_at(address);
+    };
+    (behind.ring).assign(address, &gpu_queue, is_on_device(&gpu_queue));
+    behind.unread.store(gpu_queue.write_index, Relaxed);
+    behind.doorbell.store(fields.doorbell, Relaxed);
+    Some(gpu_queue)
 }
 
 fn agent_of(
     runtime: &Runtime,
     queue: &Queue,
     given: Option<u64>,
-    object: &[(u64, u64)],
+    object: &Object,
 ) -> Option<usize> {
     // SAFETY: the queue is live, and an agent is a word.
     let ask = || unsafe { info(id!(hsa_amd_queue_get_info), queue.address(), QUEUE_AGENT) };
     // Before ROCr 6.2 there is no such query, but an agent's handle is the address of its object.
     let candidates = given.or_else(ask).into_iter();
     candidates
-        .chain(object.iter().map(|&(_, value)| value))
+        .chain(object.values())
         .filter_map(|handle| runtime.agent_number(handle))
         .find(|&number| runtime.agents[number].is_gpu)
-}
-
-/// Notes how the ring is read and which of its packets may be changed. Gives what that costs.
-fn restrict(runtime: &Runtime, queue: &Queue, fields: &layout::Queue) -> Option<Limit> {
-    let owner = owner_of(fields.ring).and_then(|owner| runtime.agent_number(owner));
-    let is_on_device = owner.is_some_and(|owner| runtime.agents[owner].is_gpu);
-    let reason_not_to_write = match queue.agent() {
-        None => Some(Limit::UnknownAgent),
-        Some(agent) if has_metadata_ring(&runtime.agents[agent].name) => Some(Limit::MetadataRing),
-        Some(_) => is_on_device.then_some(Limit::DeviceMemoryRing),
-    };
-    let fences = read_back::fences();
-    queue.is_on_device.store(is_on_device, Relaxed);
-    queue.read_back_fences.store(fences, Relaxed);
-    (queue.may_write).store(reason_not_to_write.is_none(), Relaxed);
-    reason_not_to_write.or((fences != 0).then_some(Limit::ReadBack))
-}
-
-/// From gfx12.5 a second ring repeats part of each packet's signal.
-fn has_metadata_ring(gfx: &str) -> bool {
-    let model = gfx.strip_prefix("gfx");
-    model.is_some_and(|model| model.len() == 4 && model >= "1250")
 }
 
 fn owner_of(address: u64) -> Option<u64> {
@@ -192,16 +170,6 @@ fn owner_of(address: u64) -> Option<u64> {
     // SAFETY: the runtime writes no more than the size given.
     let status = unsafe { hsa!(hsa_amd_pointer_info(address, &raw mut info, 0, 0, 0)) };
     (status == SUCCESS).then_some(info[5])
-}
-
-fn report(process: &Process, queue: &Queue, destroyed: bool) {
-    let record = record::Queue {
-        id: queue.id(),
-        agent: queue.agent.load(Relaxed),
-        slots: queue.slots(),
-        destroyed: destroyed.into(),
-    };
-    process.emit_vital(record::Queue::TAG, &record.words());
 }
 
 /// Before `hsa_queue_destroy`. Gives the entry, for [`destroyed`].
@@ -252,13 +220,11 @@ pub fn forget_all(process: &Process) {
 }
 
 fn still_exists(queue: &Queue) -> bool {
-    let holds = |offset, value| sys::holds(queue.address() + offset as u64, value) == Some(true);
-    holds(layout::READ_INDEX_OFFSET, layout::READ_INDEX as u32)
-        && holds(layout::ID, queue.id() as u32)
+    exists(queue.address(), queue.id())
 }
 
 fn release(process: &Process, queue: &Queue) {
     queue.live_address.store(0, Release);
     queue.cells.release(process);
-    queue.address.store(0, Relaxed);
+    queue.ring.address.store(0, Relaxed);
 }

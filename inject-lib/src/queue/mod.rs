@@ -3,16 +3,26 @@
 #![expect(unsafe_code, reason = "reads the runtime's queues")]
 
 mod adopt;
+mod deferred;
 mod device_ring;
+mod intercept;
+mod method;
+mod object;
 pub mod profiling;
 mod read_back;
+mod ring;
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 
-use tracer_common::hsa::queue as layout;
+use tracer_common::hsa::{queue as layout, signal};
 use tracer_common::record::NONE;
 
 pub use self::adopt::{created, destroyed, destroying, forget_all, set_aside_all};
+pub use self::deferred::{defer_destruction, destroy_deferred};
+pub use self::intercept::Behind;
+pub use self::method::choose_methods;
+pub use self::object::Object;
+use self::ring::Ring;
 use crate::faults::ErrorCallback;
 use crate::process::Process;
 use crate::sys;
@@ -20,6 +30,7 @@ use crate::timing::Cells;
 
 pub const MAX_QUEUES: usize = 1024;
 const HINT_BITS: u32 = 10;
+const FEATURE_KERNEL_DISPATCH: u64 = 1 << 32;
 
 /// An entry that is filled under the lock, before it goes live. The application's queue is
 /// mapped for as long as one of its calls names it, or the entry is live and the lock is held.
@@ -28,18 +39,19 @@ const HINT_BITS: u32 = 10;
 pub struct Queue {
     /// The address of the `amd_queue_t` while the entry is live, else zero.
     live_address: AtomicU64,
-    /// Zero for an unused entry. One that is in use but not live dates from an earlier attach,
-    /// or is being destroyed.
-    address: AtomicU64,
+    /// The one that the application writes. Its address is zero in an unused entry. One that is
+    /// in use but not live dates from an earlier attach, or is being destroyed.
+    pub ring: Ring,
     number: usize,
     /// Differs each time that an entry goes live.
     serial: AtomicU64,
-    ring: AtomicU64,
-    slots: AtomicU64,
     agent: AtomicU64,
+    /// An `Obstacle` to writing to its ring, or [`NONE`].
+    obstacle: AtomicU64,
+    /// The `Method` that was last reported.
+    method: AtomicU64,
     is_foreign: AtomicBool,
-    may_write: AtomicBool,
-    is_on_device: AtomicBool,
+    is_hips: AtomicBool,
     read_back_fences: AtomicU16,
     index_was_stored: AtomicBool,
     /// Whether anything but a dispatch has been seen in it.
@@ -55,6 +67,7 @@ pub struct Queue {
     pub rung_until: AtomicU64,
     pub cells: Cells,
     pub error_callback: ErrorCallback,
+    behind: Behind,
 }
 
 impl Queue {
@@ -64,7 +77,7 @@ impl Queue {
 
     #[inline]
     pub fn address(&self) -> u64 {
-        self.address.load(Relaxed)
+        self.ring.address.load(Relaxed)
     }
 
     #[inline(always)]
@@ -89,10 +102,10 @@ impl Queue {
 
     #[inline]
     pub fn slots(&self) -> u64 {
-        self.slots.load(Relaxed)
+        self.ring.slots()
     }
 
-    /// Another tool's intercept queue, a soft queue or a DMA queue: we leave it alone.
+    /// A soft queue or a DMA queue: we leave it alone.
     #[inline]
     pub fn is_foreign(&self) -> bool {
         self.is_foreign.load(Relaxed)
@@ -101,7 +114,18 @@ impl Queue {
     /// Whether its packets may be changed, or added to.
     #[inline]
     pub fn may_write(&self) -> bool {
-        self.may_write.load(Relaxed)
+        self.obstacle.load(Relaxed) == NONE
+    }
+
+    /// `None` unless it is an intercept queue.
+    #[inline]
+    pub fn behind(&self) -> Option<&Behind> {
+        (self.behind.doorbell.load(Relaxed) != 0).then_some(&self.behind)
+    }
+
+    /// The ring that the GPU reads.
+    pub fn gpu_ring(&self) -> &Ring {
+        self.behind().map_or(&self.ring, |behind| &behind.ring)
     }
 
     /// Whether the producer reads a packet with this header back if it is the last of a doorbell.
@@ -153,38 +177,49 @@ impl Queue {
         self.note_seen(packets);
     }
 
+    /// Of an intercept queue, this passes a packet when the tool takes it.
     #[inline]
     pub fn read_index(&self) -> u64 {
-        self.field(layout::READ_INDEX)
+        self.ring.read_index()
+    }
+
+    /// The GPU is done with the packets before this one. Behind an intercept queue, each that it has
+    /// yet to finish stands for at most one of the application's.
+    pub fn passed_index(&self) -> u64 {
+        let taken = self.read_index();
+        let pending = |it: &Behind| it.ring.write_index().saturating_sub(it.ring.read_index());
+        taken.saturating_sub(self.behind().map_or(0, pending))
     }
 
     #[inline]
     pub fn write_index(&self) -> u64 {
-        self.field(layout::WRITE_INDEX)
+        self.ring.write_index()
     }
+}
 
-    #[inline]
-    pub fn field(&self, offset: usize) -> u64 {
-        // SAFETY: the queue is mapped, as the type's comment says.
-        unsafe { sys::word(self.address() + offset as u64) }.load(Acquire)
-    }
+/// Whether the queue with this id is at an address that may have been unmapped.
+fn exists(address: u64, id: u64) -> bool {
+    let holds =
+        |offset, value| sys::holds(address.wrapping_add(offset as u64), value) == Some(true);
+    holds(layout::READ_INDEX_OFFSET, layout::READ_INDEX as u32) && holds(layout::ID, id as u32)
+}
 
-    #[inline]
-    pub fn slot(&self, index: u64) -> &[AtomicU64; 8] {
-        let ring = self.ring.load(Relaxed) as *const [AtomicU64; 8];
-        // SAFETY: the ring has that many slots, and lives as long as the queue.
-        unsafe { &*ring.add((index & self.slots().wrapping_sub(1)) as usize) }
-    }
+/// Of a queue that the application has just named, or one behind it.
+fn fields_at(address: u64) -> Option<layout::Queue> {
+    // SAFETY: the runtime makes every kind of queue in this shape.
+    let bytes = unsafe { (address as *const [u8; layout::BYTES]).read_volatile() };
+    layout::Queue::from_bytes(&bytes)
+}
 
-    #[inline]
-    pub fn read_slot(&self, index: u64) -> [u64; 8] {
-        let slot = self.slot(index);
-        if self.is_on_device.load(Relaxed) {
-            // SAFETY: a ring starts a page, and no CPU that ROCm runs on is without SSE4.1.
-            return unsafe { device_ring::read(slot) };
-        }
-        slot.each_ref().map(|word| word.load(Acquire))
-    }
+/// The same, if a GPU runs its kernels. Only then has it a true doorbell, which points back at it.
+fn gpu_queue_at(address: u64) -> Option<layout::Queue> {
+    let fields = fields_at(address)?;
+    // SAFETY: a queue's doorbell lives as long as the queue.
+    let word = |address| unsafe { sys::probe_word(address) };
+    (signal::is_doorbell(word(fields.doorbell + signal::KIND as u64)? as i64)
+        && word(fields.doorbell + signal::QUEUE as u64)? == address
+        && word(address)? & FEATURE_KERNEL_DISPATCH != 0)
+        .then_some(fields)
 }
 
 pub struct Queues {
@@ -218,6 +253,12 @@ impl Queues {
         used.iter().filter(|queue| queue.address() != 0)
     }
 
+    /// The intercept queue whose doorbell this is.
+    pub fn intercepted_at(&self, signal: u64) -> Option<&Queue> {
+        let is_it = |queue: &&Queue| queue.behind.doorbell.load(Relaxed) == signal;
+        self.live().find(is_it).filter(|_| signal != 0)
+    }
+
     /// The entry for an address, live or not.
     pub fn any_at(&self, address: u64) -> Option<&Queue> {
         self.in_use().find(|queue| queue.address() == address)
@@ -249,12 +290,15 @@ impl Queues {
     /// A live queue that is only these two pieces of memory.
     pub fn of_memory(&self, fields: &[AtomicU64], ring: &[AtomicU64]) -> &Queue {
         let (queue, slots) = (&self.entries[0], ring.len() / 8);
-        queue.address.store(fields.as_ptr() as u64, Relaxed);
-        queue.ring.store(ring.as_ptr() as u64, Relaxed);
-        queue.slots.store(slots as u64, Relaxed);
+        let described = layout::Queue {
+            ring: ring.as_ptr() as u64,
+            slots: slots as u32,
+            ..layout::Queue::default()
+        };
+        queue.ring.assign(fields.as_ptr() as u64, &described, false);
         queue.live_address.store(fields.as_ptr() as u64, Relaxed);
         queue.serial.store(1, Relaxed);
-        queue.may_write.store(true, Relaxed);
+        queue.obstacle.store(NONE, Relaxed);
         queue.cells.assign(0, slots as u32);
         queue
     }

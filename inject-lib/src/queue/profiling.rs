@@ -1,16 +1,24 @@
 //! Turning timestamps on for queues that are already in use.
 //!
-//! Firmware reads the profiling bit when it maps a queue. Setting the CU mask to what it is
-//! already has the driver map the queue again.
+//! Firmware reads the profiling bit when it maps a queue. Setting the queue's priority to what it
+//! is already has the driver map it again. The CU mask would do too, but ROCm 7 does not remember
+//! it, and may abort when asked for it.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use tracer_common::hsa::queue::{PROFILING, PROPERTIES, READ_INDEX, READ_INDEX_OFFSET, SLOTS};
+use tracer_common::hsa::queue::{
+    DOORBELL, PROFILING, PROPERTIES, READ_INDEX, READ_INDEX_OFFSET, SLOTS,
+};
 
+use super::Object;
 use crate::hsa::SUCCESS;
 use crate::sys::{self, PAGE_BYTES};
-use crate::table;
+
+/// Values of `hsa_amd_queue_priority_t`.
+const LOW: u32 = 0;
+const NORMAL: u32 = 1;
+const HIGH: u32 = 2;
 
 /// A queue's structure starts a mapping of its own, unless the kernel has merged a few.
 const LARGEST_MAPPING: u64 = 64 << 10;
@@ -18,19 +26,13 @@ const MOST_PAGES: usize = 8192;
 /// Of the queues that ROCr makes for itself.
 const INTERNAL_SLOTS: u32 = 64;
 
-/// False if the queue could not be mapped again. A new one has no CU mask of the application's.
-pub fn start_on(queue: u64, is_new: bool) -> bool {
+/// False if the queue could not be mapped again.
+pub fn start_on(queue: u64, object: &Object) -> bool {
     // SAFETY: the application has just named the queue.
     unsafe {
         hsa!(hsa_amd_profiling_set_profiler_enabled(queue, 1));
-        (is_new || remembers_masks()) && remap(queue)
+        remap(queue, object)
     }
-}
-
-/// In ROCm 7, `AqlQueue::SetCUMasking` may return without noting the mask. The getter then gives
-/// every CU, and setting that would undo the application's mask.
-fn remembers_masks() -> bool {
-    table::next(id!(hsa_amd_portable_export_dmabuf_v2)) == 0
 }
 
 /// It stays on afterwards: it has no getter, and HIP remembers having set it.
@@ -45,23 +47,31 @@ pub fn start_on_copies() {
     queues.retain(|&queue| is_profiling(queue) == Some(true));
     for queue in queues {
         // SAFETY: ROCr's own queues live as long as it does.
-        unsafe { remap(queue) };
+        unsafe {
+            let doorbell = sys::probe_word(queue + DOORBELL as u64);
+            remap(queue, &Object::after(doorbell.unwrap_or(0)));
+        }
     }
 }
 
+/// No call gives the priority, and releases store it by different numberings. So the likeliest is
+/// set first, and the others only if the object then holds another value than it did.
+///
 /// # Safety
 /// The queue must be live.
-unsafe fn remap(queue: u64) -> bool {
-    let mut mask = [0_u32; 64];
-    let bits = 8 * size_of_val(&mask);
-    // SAFETY: the caller's promise, and the mask has that many bits.
-    unsafe {
-        // Under this variable the runtime has no mask to give, and 5.2 aborts when asked.
-        libc::getenv(c"HSA_CU_MASK_SKIP_INIT".as_ptr()).is_null()
-            && hsa!(hsa_amd_queue_cu_get_mask(queue, bits, &raw mut mask)) == SUCCESS
-            && mask != [0; 64]
-            && hsa!(hsa_amd_queue_cu_set_mask(queue, bits, &raw const mask)) == SUCCESS
-    }
+unsafe fn remap(queue: u64, object: &Object) -> bool {
+    let Some(priority) = object.priority() else {
+        return false;
+    };
+    let [likeliest, second, third] = match priority.stored {
+        ..0 => [LOW, NORMAL, HIGH],
+        0 | 1 => [NORMAL, LOW, HIGH],
+        _ => [HIGH, NORMAL, LOW],
+    };
+    // SAFETY: the caller's promise.
+    let set = |level| unsafe { hsa!(hsa_amd_queue_set_priority(queue, level)) } == SUCCESS;
+    let restores = |level| set(level) && priority.is_unchanged();
+    restores(likeliest) || restores(second) || restores(third) || set(likeliest)
 }
 
 /// Any of these pages may be unmapped at any time, so fields are only ever compared.

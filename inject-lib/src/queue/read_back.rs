@@ -5,7 +5,7 @@
 //! barrier behind it, so a later synchronisation would return before the kernels end. A batch of
 //! one looks like any other launch, so every such packet that ends a doorbell is lent nothing.
 
-use crate::table;
+use crate::{hip, table};
 
 /// The header bits that say `HSA_FENCE_SCOPE_SYSTEM`.
 const SYSTEM_ACQUIRE: u16 = 1 << 10;
@@ -15,7 +15,7 @@ const SYSTEM_RELEASE: u16 = 1 << 12;
 /// gives its version only by initialising, so it is dated by the runtime's functions that it needs.
 pub fn fences() -> u16 {
     let has = |function| table::next(function) != 0;
-    if !has(id!(hsa_amd_memory_async_batch_copy)) || !table::is_loaded("amdhip64") {
+    if !has(id!(hsa_amd_memory_async_batch_copy)) || !hip::is_loaded() {
         0
     } else if has(id!(hsa_amd_queue_create)) {
         SYSTEM_RELEASE
@@ -23,4 +23,9 @@ pub fn fences() -> u16 {
         // Until then, a batch of one got only the first of the two fences that HIP counted on.
         SYSTEM_ACQUIRE | SYSTEM_RELEASE
     }
+}
+
+/// On RDNA4 HIP gives every dispatch a system-wide acquire.
+pub fn covers_every_launch(fences: u16, gfx: &str) -> bool {
+    fences & SYSTEM_ACQUIRE != 0 && gfx.starts_with("gfx120")
 }

@@ -10,6 +10,7 @@ use tracer_common::catalogue::{TABLE_HEADER_BYTES, Table};
 use tracer_common::shared::Refusal;
 
 use crate::hsa::{SUCCESS, call_address};
+use crate::loaded;
 use crate::sys::probe_word;
 
 /// Places in the root table, which lists the others.
@@ -73,8 +74,7 @@ impl Tables {
 
     /// Whether `address` is in the runtime's own library.
     pub fn owns(&self, address: u64) -> bool {
-        let base = |address| segment_at(address).map(|segment| segment.object);
-        base(address) == base(self.root)
+        loaded::any(|object| object.contains(address) && object.contains(self.root))
     }
 
     /// The extensions' tables are listed only while the runtime is open.
@@ -154,11 +154,10 @@ impl Runtimes {
 
     fn refresh(&mut self) {
         let (mut names, listed) = (Vec::new(), self.loads);
-        for_each_object(|object| {
-            self.loads = object.dlpi_adds;
+        loaded::for_each(|object| {
+            self.loads = object.loads();
             if self.loads != listed {
-                // SAFETY: the name of a loaded object is a C string.
-                names.push(unsafe { CStr::from_ptr(object.dlpi_name) }.to_owned());
+                names.push(object.path().to_owned());
             }
         });
         self.exports
@@ -198,60 +197,6 @@ fn keep_loaded(name: &CStr) -> Option<*mut c_void> {
     // SAFETY: with NOLOAD, no code runs.
     let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     (!library.is_null()).then_some(library)
-}
-
-/// Whether the path of any loaded object contains `name`.
-pub fn is_loaded(name: &str) -> bool {
-    let mut found = false;
-    for_each_object(|object| {
-        // SAFETY: the name of a loaded object is a C string.
-        let path = unsafe { CStr::from_ptr(object.dlpi_name) };
-        found |= path.to_string_lossy().contains(name);
-    });
-    found
-}
-
-/// Whether `address` is in an executable segment of a loaded object.
-pub fn is_code(address: u64) -> bool {
-    segment_at(address).is_some_and(|segment| segment.is_code)
-}
-
-struct Segment {
-    /// Where its object is loaded.
-    object: u64,
-    is_code: bool,
-}
-
-fn segment_at(address: u64) -> Option<Segment> {
-    let mut found = None;
-    for_each_object(|object| {
-        // SAFETY: the object has that many headers.
-        let all = unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
-        let within = address.wrapping_sub(object.dlpi_addr);
-        let mut loads = all.iter().filter(|it| it.p_type == libc::PT_LOAD);
-        if let Some(load) = loads.find(|it| within.wrapping_sub(it.p_vaddr) < it.p_memsz) {
-            found = Some(Segment {
-                object: object.dlpi_addr,
-                is_code: load.p_flags & libc::PF_X != 0,
-            });
-        }
-    });
-    found
-}
-
-/// Unlike `dladdr`, this does not wait for constructors that are running.
-fn for_each_object<F: FnMut(&libc::dl_phdr_info)>(mut visit: F) {
-    unsafe extern "C" fn call<F: FnMut(&libc::dl_phdr_info)>(
-        object: *mut libc::dl_phdr_info,
-        _: usize,
-        visit: *mut c_void,
-    ) -> i32 {
-        // SAFETY: libc passes a valid description, and `visit` as it was given below.
-        unsafe { (*visit.cast::<F>())(&*object) };
-        0
-    }
-    // SAFETY: the callback fits.
-    unsafe { libc::dl_iterate_phdr(Some(call::<F>), (&raw mut visit).cast()) };
 }
 
 fn object_of(address: u64) -> Option<libc::Dl_info> {

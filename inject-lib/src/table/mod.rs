@@ -6,12 +6,13 @@
 #![expect(unsafe_code, reason = "writes the runtime's tables")]
 
 mod find;
+pub mod tools;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
 
 use tracer_common::catalogue::{COUNT, FUNCTIONS, FunctionId, Table};
 
-pub use self::find::{Runtimes, Tables, is_code, is_loaded};
+pub use self::find::{Runtimes, Tables};
 use crate::{api_trace, hooks, sys};
 
 /// The slots of the tools table follow the catalogue's functions.
@@ -38,6 +39,16 @@ pub fn inner(function: FunctionId) -> usize {
     INNER[usize::from(function.0)].load(Acquire)
 }
 
+/// What the application calls first. Only for a function of the runtime's static tables.
+#[inline(always)]
+fn outermost(function: FunctionId) -> u64 {
+    match PLACES[usize::from(function.0)].load(Relaxed) {
+        0 => 0,
+        // SAFETY: we hold a reference on the runtime's library, whose data the slot is in.
+        place => unsafe { sys::word(place) }.load(Relaxed),
+    }
+}
+
 /// Zero unless another tool also wants this scratch event.
 pub fn next_scratch_hook(event: usize) -> usize {
     NEXT[COUNT + event].load(Acquire)
@@ -58,6 +69,7 @@ pub fn install(tables: &Tables) {
 pub fn install_extensions(tables: &Tables) {
     install_functions(tables, &EXTENSIONS, true);
     install_functions(tables, &[Table::Amd], true);
+    tools::survey(tables);
 }
 
 const EXTENSIONS: [Table; 3] = [Table::Image, Table::Finalizer, Table::PcSampling];

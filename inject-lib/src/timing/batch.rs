@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::*;
 
-use tracer_common::cell::{Ending, Phase, State, Work, flags};
+use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
 use tracer_common::hsa::packet::{INVALID, Packet, PacketKind, SIGNAL_WORD};
 use tracer_common::record::{Barrier, Closed, Submit, Submitted, UNKNOWN_KERNEL};
 use tracer_common::shared::mode;
@@ -30,28 +30,49 @@ pub struct Batch {
     pub tally: counters::Tally,
 }
 
+/// A store to a queue's doorbell.
+#[derive(Clone, Copy)]
+pub struct Doorbell {
+    pub index: u64,
+    /// It came to us through another tool, which has had its look at the packets.
+    pub is_relayed: bool,
+}
+
 /// Leaves the last batch in `batch`: a thread that reserved in several steps may have more.
 #[inline]
-pub fn before_doorbell(process: &Process, queue: &Queue, rung: u64, batch: &mut Batch) {
+pub fn before_doorbell(process: &Process, queue: &Queue, doorbell: Doorbell, batch: &mut Batch) {
     let held = reservations::ring_each(queue, |slots| {
-        let published = published(queue, &slots, rung);
+        let published = published(queue, &slots, doorbell.index);
         if !published.is_empty() {
-            take(process, queue, published.clone(), Some(slots.end), batch);
+            let reserved_until = Some(slots.end);
+            take(
+                process,
+                queue,
+                doorbell,
+                published.clone(),
+                reserved_until,
+                batch,
+            );
         }
         published.end
     });
-    if matches!(held, Held::Nothing) {
-        take_unreserved(process, queue, rung, batch);
+    // A tool in front of us may keep a write index of its own, and pass no reservation on.
+    if matches!(
+        (held, doorbell.is_relayed),
+        (Held::Nothing, _) | (Held::Spent, true)
+    ) {
+        take_unreserved(process, queue, doorbell, batch);
     }
 }
 
 /// The slots were reserved before we came, by another thread, or without the table.
-fn take_unreserved(process: &Process, queue: &Queue, rung: u64, batch: &mut Batch) {
+fn take_unreserved(process: &Process, queue: &Queue, doorbell: Doorbell, batch: &mut Batch) {
+    let rung = doorbell.index;
     let (rung_until, end) = (queue.rung_until.load(Relaxed), rung.wrapping_add(1));
     if rung_until <= rung && rung < queue.write_index() {
         let first = if rung_until == 0 { rung } else { rung_until };
         let first = first.max(end.saturating_sub(queue.slots()));
-        take(process, queue, first..end, None, batch);
+        take(process, queue, doorbell, first..end, None, batch);
     }
 }
 
@@ -61,32 +82,26 @@ fn take_unreserved(process: &Process, queue: &Queue, rung: u64, batch: &mut Batc
 fn published(queue: &Queue, slots: &Range<u64>, rung: u64) -> Range<u64> {
     let free_until = slots.end.min(queue.read_index() + queue.slots());
     let mut end = rung.saturating_add(1).min(free_until).max(slots.start);
-    while end < free_until && queue.slot(end)[0].load(Acquire) as u8 != INVALID {
+    while end < free_until && queue.ring.slot(end)[0].load(Acquire) as u8 != INVALID {
         end += 1;
     }
     // Anything earlier has been overwritten, and shows as a gap.
     slots.start.max(end.saturating_sub(queue.slots()))..end
 }
 
-#[inline]
-pub fn read_packet(queue: &Queue, index: u64) -> Packet {
-    Packet(queue.read_slot(index))
-}
-
 /// Whether a packet whose header the GPU has cleared could have been a dispatch. Barriers have
 /// zeros where a dispatch has its workgroup.
 #[inline]
 pub fn has_dispatch_body(packet: &Packet) -> bool {
-    matches!(
-        packet.kind(),
-        PacketKind::Dispatch | PacketKind::ExtendedDispatch | PacketKind::Invalid
-    ) && packet.workgroup()[0] != 0
+    (packet.is_dispatch() || packet.kind() == PacketKind::Invalid)
+        && packet.workgroup()[0] != 0
         && packet.kernel_object() >= sys::PAGE_BYTES
 }
 
 fn take(
     process: &Process,
     queue: &Queue,
+    doorbell: Doorbell,
     slots: Range<u64>,
     reserved_until: Option<u64>,
     batch: &mut Batch,
@@ -102,6 +117,7 @@ fn take(
         process,
         queue,
         mode: process.mode(),
+        may_lend: queue.may_write() && !doorbell.is_relayed,
         reserved_until: reserved_until.unwrap_or(0),
         bounds: bounds(queue, &slots),
         work: Work {
@@ -130,7 +146,7 @@ fn bounds(queue: &Queue, slots: &Range<u64>) -> [u64; 2] {
     }
     let is_known = |&index: &u64| {
         !matches!(
-            read_packet(queue, index).kind(),
+            queue.ring.packet(index).kind(),
             PacketKind::Pm4 | PacketKind::Unknown
         )
     };
@@ -138,10 +154,16 @@ fn bounds(queue: &Queue, slots: &Range<u64>) -> [u64; 2] {
         .map(|index| index.unwrap_or(slots.start))
 }
 
+#[inline(always)]
+fn flag(is_set: bool, flag: u16) -> u16 {
+    if is_set { flag } else { 0 }
+}
+
 struct Walk<'a> {
     process: &'a Process,
     queue: &'a Queue,
     mode: u32,
+    may_lend: bool,
     reserved_until: u64,
     bounds: [u64; 2],
     /// What all packets of the batch have in common.
@@ -156,7 +178,7 @@ impl Walk<'_> {
     #[inline]
     fn visit(&mut self, index: u64) {
         let (process, queue) = (self.process, self.queue);
-        let packet = read_packet(queue, index);
+        let packet = queue.ring.packet(index);
         if self.may_be_overwritten(index) {
             return self.visit_overwritten(index);
         }
@@ -175,7 +197,9 @@ impl Walk<'_> {
         let Some(flags) = self.flags(index, kernel) else {
             return;
         };
-        let flags = flags | if contested { flags::CONTESTED } else { 0 };
+        let flags = flags
+            | flag(contested, flags::CONTESTED)
+            | flag(queue.behind().is_some(), flags::UNCONFIRMED);
         let work = Work {
             kernel: kernel.unwrap_or(UNKNOWN_KERNEL),
             detail: packet.shape(),
@@ -205,7 +229,7 @@ impl Walk<'_> {
                 .unseen_packets
                 .fetch_add(1, Relaxed);
         } else if let Some(flags) = self.flags(index, Some(UNKNOWN_KERNEL)) {
-            self.report_untimed(index, flags, &self.work);
+            self.report_untimed(index, flags, &self.work, Cause::Overtaken);
         }
     }
 
@@ -299,7 +323,6 @@ impl Walk<'_> {
         let reported = wanted.is_some() && self.mode & mode::SUBMITS_ONLY == 0;
         let is_bound = self.bounds.contains(&index);
         self.members += u64::from(reported || is_bound);
-        let flag = |set, flag| if set { flag } else { 0 };
         (reported || is_bound).then_some(
             flag(reported, flags::DISPATCH)
                 | flag(is_bound, flags::BOUND)
@@ -310,10 +333,11 @@ impl Walk<'_> {
     #[inline]
     fn time(&self, index: u64, packet: &Packet, flags: u16, work: &Work) {
         let (process, cells) = (self.process, &self.queue.cells);
-        let taken = packet.kind() == PacketKind::Invalid;
-        let place = (!taken).then(|| cells.get_or_prepare(process, index));
-        let Some(place) = place.flatten() else {
-            return self.report_untimed(index, flags, work);
+        if packet.kind() == PacketKind::Invalid {
+            return self.report_untimed(index, flags, work, Cause::TakenEarly);
+        }
+        let Some(place) = cells.get_or_prepare(process, index) else {
+            return self.report_untimed(index, flags, work, Cause::NoMemory);
         };
         let mut seen = place.cell.state();
         if seen.has_reached(index) {
@@ -326,41 +350,43 @@ impl Walk<'_> {
             seen = place.cell.state();
         }
         if !place.cell.claim(seen, index) {
-            return self.report_untimed(index, flags, work);
+            return self.report_untimed(index, flags, work, Cause::Overtaken);
         }
-        let state = |phase| State::new(index, flags, phase);
         if work.signal != 0 {
-            borrowed::borrow(process, place, state, work);
+            borrowed::borrow(process, place, index, flags, work);
         } else {
-            let is_lent = is_clean && self.lend(index, packet, place);
-            let phase = if is_lent { Phase::Lent } else { Phase::Watched };
-            place.cell.publish(state(phase), work, 0);
+            let lent = is_clean.then(|| self.lend(index, packet, place));
+            let state = match lent.unwrap_or(Err(Cause::Overtaken)) {
+                Ok(more) => State::new(index, flags | more, Phase::Lent),
+                Err(cause) => State::watched(index, flags, cause),
+            };
+            place.cell.publish(state, work, 0);
         }
         place.prefetch_later();
     }
 
-    /// If this thread stalled before the swap, it may have hit a later packet. That one then
-    /// completes a cell that nobody reads.
+    /// Gives the flags that go with the signal. If this thread stalled before the swap, it may
+    /// have hit a later packet. That one then completes a cell that nobody reads.
     #[inline]
-    fn lend(&self, index: u64, packet: &Packet, place: Place) -> bool {
-        if self.queue.reads_back(packet.header()) && index + 1 == self.batch.end {
-            return false;
+    fn lend(&self, index: u64, packet: &Packet, place: Place) -> Result<u16, Cause> {
+        let is_read_back = self.queue.reads_back(packet.header()) && index + 1 == self.batch.end;
+        if !self.may_lend || is_read_back {
+            return Err(Cause::NoSignal);
         }
-        let field = &self.queue.slot(index)[SIGNAL_WORD];
-        let signal = place
-            .signal(self.process)
-            .filter(|_| self.queue.may_write());
-        signal.is_some_and(|(it, address)| it.lend(address, field, packet.completion_signal()))
-            && !self.may_be_overwritten(index)
+        let lent = place.signal(self.process).ok_or(Cause::NoMemory)?;
+        let field = &self.queue.ring.slot(index)[SIGNAL_WORD];
+        let is_lent = (lent.signal).lend(lent.address, field, packet.completion_signal())
+            && !self.may_be_overwritten(index);
+        is_lent.then_some(lent.flags).ok_or(Cause::Overtaken)
     }
 
     #[cold]
-    fn report_untimed(&self, index: u64, flags: u16, work: &Work) {
+    fn report_untimed(&self, index: u64, flags: u16, work: &Work, cause: Cause) {
         let closed = Closed {
             queue: self.queue.id(),
             state: State::new(index, flags, Phase::Free),
             work: *work,
-            ending: Ending::Untimed,
+            ending: Ending::Untimed(cause),
         };
         harvest::report(self.process, &closed);
     }

@@ -5,13 +5,15 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use tracer_common::cell::{Ending, Phase, Signal, State, Work, flags};
+use tracer_common::cell::{Cause, Ending, Phase, Signal, State, Work, flags};
 use tracer_common::hsa::signal::{ROCR_MAGIC, ROCR_MARK, SDMA_END_TICK};
 
 use super::cells::Place;
 use super::{copies, harvest};
 use crate::process::Process;
+use crate::queue::Behind;
 use crate::sys::{self, PAGE_BYTES};
+use crate::table::tools;
 
 const BUCKET_BITS: u32 = 14;
 /// One cache line.
@@ -80,6 +82,11 @@ impl Borrowed {
             .map(|entry| entry as u32 & ((1 << CELL_BITS) - 1))
     }
 
+    #[inline]
+    pub fn has(&self, signal: u64) -> bool {
+        self.cell_numbers(signal).next().is_some()
+    }
+
     /// False if the bucket has no such place.
     #[inline]
     fn replace(&self, signal: u64, old: u64, new: u64) -> bool {
@@ -136,20 +143,55 @@ unsafe fn view<'a>(signal: u64) -> &'a Signal {
     unsafe { &*(signal as *const Signal) }
 }
 
+/// Whether a signal with this value waits for one packet. With more it counts several, which
+/// overwrite each other's stamps. But rocprofiler-sdk adds one, and takes it away once it has read
+/// the stamps itself.
+#[inline]
+fn is_armed(value: i64) -> bool {
+    value == 1 || (value == 2 && tools::are_present())
+}
+
 /// Publishes a claimed cell for work that carries the application's signal.
 #[inline]
-pub fn borrow(process: &Process, place: Place, state: impl Fn(Phase) -> State, work: &Work) {
-    let borrowed = &process.borrowed;
-    let old_end = borrowed.readable(work.signal).and_then(|signal| {
-        let [_, old_end] = signal.stamps();
-        // With any other value it counts several packets, which overwrite each other's stamps.
-        (signal.value() == 1).then_some(old_end)
+pub fn borrow(process: &Process, place: Place, index: u64, flags: u16, work: &Work) {
+    let (borrowed, mut work) = (&process.borrowed, *work);
+    let watched = |cause| (State::watched(index, flags, cause), 0);
+    let (state, old_end) = match borrowed.readable(work.signal) {
+        None => watched(Cause::ForeignSignal),
+        Some(signal) => {
+            let [_, old_end] = signal.stamps();
+            if flags & flags::COPY != 0 {
+                // SAFETY: it is readable.
+                work.detail[3] = unsafe { copies::dma_end(work.signal) };
+            }
+            match signal.value() {
+                ..=0 => watched(Cause::TakenEarly),
+                value if !is_armed(value) => watched(Cause::SharedSignal),
+                // The entry comes first, so that whoever closes the cell finds it to remove.
+                _ if borrowed.replace(work.signal, 0, entry(work.signal, place)) => {
+                    (State::new(index, flags, Phase::Borrowed), old_end)
+                }
+                _ => watched(Cause::NoMemory),
+            }
+        }
+    };
+    place.cell.publish(state, &work, old_end);
+}
+
+/// Looks at what a tool has passed on from an intercept queue. While rocprofiler-sdk profiles, it
+/// moves a kernel's signal to a barrier of its own, whose stamps would pass for the kernel's.
+pub fn confirm(process: &Process, behind: &Behind) {
+    behind.new_packets(|packet| {
+        for number in process.borrowed.cell_numbers(packet.completion_signal()) {
+            let cell = Place::numbered(process, number).cell;
+            let state = cell.state();
+            // The GPU may have cleared the header, and a tool may set the barrier bit.
+            let is_same = cell.work().detail[1..] == packet.shape()[1..];
+            if state.phase() == Phase::Borrowed && state.has(flags::UNCONFIRMED) && is_same {
+                cell.confirm(state);
+            }
+        }
     });
-    // The entry comes first, so that whoever closes the cell finds it to remove.
-    match old_end.filter(|_| borrowed.replace(work.signal, 0, entry(work.signal, place))) {
-        Some(old_end) => place.cell.publish(state(Phase::Borrowed), work, old_end),
-        None => place.cell.publish(state(Phase::Watched), work, 0),
-    }
 }
 
 /// Closes the cell that borrows `signal`, if there is one and the time has come. The application
@@ -180,8 +222,18 @@ fn settle_cell(process: &Process, place: Place, signal: u64, occasion: Occasion)
     }
     // SAFETY: the application has just named it.
     let ending = unsafe { ending(place, state, signal, occasion) };
-    if ending.is_some() || occasion != Occasion::Seen {
-        harvest::close(process, place, state, ending.unwrap_or(Ending::Untimed));
+    let cause = match occasion {
+        // The collector may yet confirm it.
+        Occasion::Seen if state.has(flags::UNCONFIRMED) => return ending.is_none(),
+        Occasion::Seen => None,
+        Occasion::Reused => Some(Cause::SharedSignal),
+        Occasion::Changed | Occasion::Destroyed => Some(Cause::SignalReused),
+    };
+    if let Some(ending) = ending.or(cause.map(Ending::Untimed)) {
+        let is_closed = harvest::close(process, place, state, ending);
+        if !is_closed && state.has(flags::UNCONFIRMED) && place.cell.state() != state {
+            return settle_cell(process, place, signal, occasion);
+        }
     }
     ending.is_none()
 }
@@ -192,26 +244,29 @@ fn settle_cell(process: &Process, place: Place, signal: u64, occasion: Occasion)
 /// The signal must be live.
 unsafe fn ending(place: Place, state: State, address: u64, occasion: Occasion) -> Option<Ending> {
     // SAFETY: the caller's promise.
-    let (signal, old_end) = (unsafe { view(address) }, place.cell.old_end());
-    let ending = match (occasion, signal.value()) {
-        // A value of 1 with new stamps: it completed, and was reset through a pointer.
-        (Occasion::Reused, 1) if !state.has(flags::COPY) => match signal.fresh_stamps(old_end) {
-            stamped @ Ending::Stamped([start, end]) if 0 < start && start <= end => stamped,
-            _ => return None,
-        },
+    let signal = unsafe { view(address) };
+    let (value, old_end) = (signal.value(), place.cell.old_end());
+    // SAFETY: the caller's promise.
+    let of_copy = || unsafe { copies::ending(address, signal.fresh_stamps(old_end), place) };
+    let ending = match value {
         // The new packet may have run already, and the stamps be its own.
-        (Occasion::Reused, ..=0) => Ending::Untimed,
-        (_, ..=0) if state.has(flags::COPY) => {
-            // SAFETY: the caller's promise.
-            unsafe { copies::ending(address, signal.fresh_stamps(old_end)) }
-        }
-        _ => signal.borrowed_ending(old_end)?,
+        ..=0 if occasion == Occasion::Reused => Ending::Untimed(Cause::SignalReused),
+        ..=0 if state.has(flags::COPY) => of_copy().unwrap_or(Ending::Untimed(Cause::NotStamped)),
+        ..=0 => signal.borrowed_ending(old_end)?,
+        // Armed, with new stamps: it completed, and was reset through a pointer or is held by a tool.
+        _ if !is_armed(value) => return None,
+        _ if state.has(flags::COPY) => of_copy()?,
+        _ => Some(signal.fresh_stamps(old_end)).filter(is_whole)?,
     };
-    Some(if state.has(flags::CONTESTED) {
-        Ending::Untimed
-    } else {
-        ending
+    Some(match () {
+        () if state.has(flags::CONTESTED) => Ending::Untimed(Cause::SharedSignal),
+        () if state.has(flags::UNCONFIRMED) => Ending::Untimed(Cause::MovedByTool),
+        () => ending,
     })
+}
+
+pub fn is_whole(ending: &Ending) -> bool {
+    matches!(*ending, Ending::Stamped([start, end]) if 0 < start && start <= end)
 }
 
 /// The same for the holder of our lock, who has no call of the application's to keep the signal

@@ -7,10 +7,11 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::*};
 
-use tracer_common::cell::{Cell, Signal};
+use tracer_common::cell::{Cell, Signal, flags};
 use tracer_common::record::Limit;
 use tracer_common::shared::{CHUNK_BYTES, CHUNK_CELLS, MAX_CHUNKS};
 
+use crate::agents::Agent;
 use crate::hsa::SUCCESS;
 use crate::process::Process;
 use crate::runtime::Runtime;
@@ -27,7 +28,7 @@ struct Pin {
     in_use: AtomicBool,
     /// Zero until the chunk is pinned.
     gpu_address: AtomicU64,
-    /// Pinning failed, so the chunk's signals are in an allocation of the runtime's.
+    /// The chunk is not pinned, and its signals are in an allocation of the runtime's.
     elsewhere: AtomicBool,
 }
 
@@ -72,18 +73,31 @@ impl Place {
         process.header.chunk_queues[self.number as usize / CHUNK_CELLS].load(Relaxed)
     }
 
-    /// The signal to lend, and the GPU's address for it.
     #[inline(always)]
-    pub fn signal(self, process: &Process) -> Option<(&Signal, u64)> {
+    pub fn signal(self, process: &Process) -> Option<Lendable<'_>> {
         let pin = process.pins.0.get(self.number as usize / CHUNK_CELLS)?;
         let base = Some(pin.gpu_address.load(Acquire)).filter(|&base| base != 0)?;
         let address = base + u64::from(self.number) % CHUNK_CELLS as u64 * CELL_BYTES;
-        if pin.elsewhere.load(Relaxed) {
+        let (signal, flags) = match pin.elsewhere.load(Relaxed) {
             // SAFETY: the allocation lasts as long as the runtime, at one address for all.
-            return Some((unsafe { &*(address as *const Signal) }, address));
-        }
-        Some((&self.cell.signal, address))
+            true => (unsafe { &*(address as *const Signal) }, flags::ELSEWHERE),
+            false => (&self.cell.signal, 0),
+        };
+        Some(Lendable {
+            signal,
+            address,
+            flags,
+        })
     }
+}
+
+/// The signal that a cell has to lend.
+pub struct Lendable<'a> {
+    pub signal: &'a Signal,
+    /// As the GPU knows it.
+    pub address: u64,
+    /// For the cell's state.
+    pub flags: u16,
 }
 
 /// The cells of one queue, chosen by index. There are at least twice as many as slots, because
@@ -223,6 +237,16 @@ fn pin(process: &Process, runtime: &Runtime, chunk: usize) -> bool {
     if pin.gpu_address.load(Relaxed) != 0 {
         return true;
     }
+    let may_pin = process.header.settings.is_placed.load(Relaxed) != 0
+        && !runtime.agents.iter().any(Agent::caches_pinned_memory);
+    let pinned = may_pin.then(|| lock(process, runtime, chunk)).flatten();
+    let address = pinned.or_else(|| allocate(runtime));
+    pin.elsewhere.store(pinned.is_none(), Relaxed);
+    pin.gpu_address.store(address.unwrap_or(0), Release);
+    address.is_some()
+}
+
+fn lock(process: &Process, runtime: &Runtime, chunk: usize) -> Option<u64> {
     let (cells, pool) = (process.memory.chunk(chunk).as_ptr(), runtime.host_pool);
     let mut address = 0_u64;
     let result = &raw mut address;
@@ -238,18 +262,13 @@ fn pin(process: &Process, runtime: &Runtime, chunk: usize) -> bool {
             result
         ))
     };
-    if status != SUCCESS {
-        address = allocate(runtime).unwrap_or(0);
-    }
-    pin.elsewhere.store(status != SUCCESS, Relaxed);
-    pin.gpu_address.store(address, Release);
-    address != 0
+    (status == SUCCESS).then_some(address)
 }
 
 fn allocate(runtime: &Runtime) -> Option<u64> {
     let gpus = runtime.agents.iter().filter(|agent| agent.is_gpu);
     let gpus: Vec<u64> = gpus.map(|agent| agent.handle).collect();
-    let (pool, mut address) = (runtime.host_pool, 0_u64);
+    let (pool, mut address) = (runtime.kernarg_pool, 0_u64);
     // SAFETY: the result is a word, the agents are live, and the new memory is ours.
     unsafe {
         let allocated = hsa!(hsa_amd_memory_pool_allocate(

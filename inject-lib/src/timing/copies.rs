@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use tracer_common::cell::{Ending, Phase, State, Work, flags};
+use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
 use tracer_common::hsa::signal::SDMA_END_TICK;
 use tracer_common::record::{Closed, NONE};
 
@@ -64,22 +64,26 @@ impl Copies {
         };
         let index = self.next.fetch_add(1, Relaxed);
         let flags = flags::COPY | if contested { flags::CONTESTED } else { 0 };
-        let state = |phase| State::new(index, flags, phase);
         let place = self.cells.get_or_prepare(process, index).filter(|&place| {
-            harvest::close(process, place, place.cell.state(), Ending::Untimed);
+            harvest::close(
+                process,
+                place,
+                place.cell.state(),
+                Ending::Untimed(Cause::Overtaken),
+            );
             place.cell.claim(place.cell.state(), index)
         });
         let Some(place) = place else {
             let closed = Closed {
                 queue: NONE,
-                state: state(Phase::Free),
+                state: State::new(index, flags, Phase::Free),
                 work,
-                ending: Ending::Untimed,
+                ending: Ending::Untimed(Cause::NoMemory),
             };
             harvest::report(process, &closed);
             return None;
         };
-        borrowed::borrow(process, place, state, &work);
+        borrowed::borrow(process, place, index, flags, &work);
         Some(Begun(place, place.cell.state()))
     }
 }
@@ -92,26 +96,31 @@ impl Begun {
     }
 }
 
-/// A DMA engine writes stamps of its own, which the runtime clears before each copy. A copy by a
-/// kernel has the `ordinary` ones. Only the runtime knows which agent's clock they are on, and it
-/// converts stamps that were never written just as readily.
+/// The end stamp that a DMA engine wrote. The runtime clears it before each copy.
 ///
 /// # Safety
 /// The signal must be live, and ROCr's own.
-pub unsafe fn ending(signal: u64, ordinary: Ending) -> Ending {
+pub unsafe fn dma_end(signal: u64) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe { sys::word(signal + SDMA_END_TICK as u64) }.load(Acquire)
+}
+
+/// `None` unless the copy has written stamps: a DMA engine's or, if a kernel did it, the `ordinary`
+/// ones. Only the runtime knows which agent's clock they are on, and it converts stamps that were
+/// never written just as readily.
+///
+/// # Safety
+/// The signal must be live, and ROCr's own.
+pub unsafe fn ending(signal: u64, ordinary: Ending, place: Place) -> Option<Ending> {
     let mut stamps = [0_u64; 2];
     // SAFETY: the caller's promise, and the result is two words.
     let is_timed = unsafe {
-        let by_dma = sys::word(signal + SDMA_END_TICK as u64).load(Acquire) != 0;
-        (by_dma || matches!(ordinary, Ending::Stamped(it) if !it.contains(&0)))
+        let by_dma = ![0, place.cell.work().detail[3]].contains(&dma_end(signal));
+        (by_dma || borrowed::is_whole(&ordinary))
             && hsa!(hsa_amd_profiling_get_async_copy_time(
                 signal,
                 &raw mut stamps
             )) == SUCCESS
     };
-    if is_timed {
-        Ending::Stamped(stamps)
-    } else {
-        Ending::Untimed
-    }
+    is_timed.then_some(Ending::Stamped(stamps))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::*;
 
-use tracer_common::cell::{Ending, Phase, State, flags};
+use tracer_common::cell::{Cause, Ending, Phase, State, flags};
 use tracer_common::hsa::packet::SIGNAL_WORD;
 use tracer_common::record::Closed;
 use tracer_common::shared::CHUNK_CELLS;
@@ -32,9 +32,9 @@ pub fn report(process: &Process, closed: &Closed) {
     }
 }
 
-/// Does nothing unless the cell is in flight, and still in `state`.
+/// Does nothing, and says so, unless the cell is in flight and still in `state`.
 #[inline]
-pub fn close(process: &Process, place: Place, state: State, ending: Ending) {
+pub fn close(process: &Process, place: Place, state: State, ending: Ending) -> bool {
     place.cell.close(state, |work| {
         if state.phase() == Phase::Borrowed {
             process.borrowed.remove(work.signal, place);
@@ -49,18 +49,32 @@ pub fn close(process: &Process, place: Place, state: State, ending: Ending) {
                 ending,
             },
         );
-    });
+    })
+}
+
+/// For a packet that the GPU has passed without completing its signal.
+fn close_passed(process: &Process, place: Place, state: State) {
+    let cause = match state.phase() {
+        Phase::Lent => Cause::TakenEarly,
+        Phase::Watched => state.cause(),
+        _ if state.has(flags::UNCONFIRMED) => Cause::MovedByTool,
+        _ => Cause::SharedSignal,
+    };
+    close(process, place, state, Ending::Untimed(cause));
 }
 
 /// A lent cell's ending. Its stamps may be a later packet's if its slot has been through another
 /// lap with the cell's address still in it.
 #[inline]
 fn lent_ending(process: &Process, queue: &Queue, place: Place, state: State) -> Option<Ending> {
-    let (signal, address) = place.signal(process)?;
-    let ending = signal.lent_ending()?;
+    let lent = place.signal(process)?;
+    let ending = lent.signal.lent_ending()?;
     let resubmitted = queue.read_index() > state.index() + queue.slots()
-        && queue.slot(state.index())[SIGNAL_WORD].load(Acquire) == address;
-    Some(if resubmitted { Ending::Untimed } else { ending })
+        && queue.ring.slot(state.index())[SIGNAL_WORD].load(Acquire) == lent.address;
+    Some(match resubmitted {
+        true => Ending::Untimed(Cause::Overtaken),
+        false => ending,
+    })
 }
 
 /// For a hook that needs a cell which the collector has not come to. False if the GPU may yet
@@ -73,26 +87,80 @@ pub fn close_before_reuse(process: &Process, queue: &Queue, place: Place) -> boo
             let read = |_: &mut _| borrowed::ending_under_lock(process, place, state);
             process.with_runtime(read).flatten()
         }
+        Phase::Watched => Some(Ending::Untimed(state.cause())),
         _ => None,
     };
-    close(process, place, state, ending.unwrap_or(Ending::Untimed));
+    close(
+        process,
+        place,
+        state,
+        ending.unwrap_or(Ending::Untimed(Cause::Overtaken)),
+    );
     ending.is_some() || state.phase() != Phase::Lent
 }
 
-/// Closes the cell if its work has ended, and says whether it is still in flight.
-#[inline]
-fn try_close(process: &Process, queue: Option<&Queue>, place: Place, state: State) -> bool {
-    let ending = match (state.phase(), queue) {
-        (Phase::Lent, Some(queue)) => lent_ending(process, queue, place, state),
-        (Phase::Borrowed, _) => borrowed::ending_under_lock(process, place, state),
-        (Phase::Watched, Some(queue)) if queue.read_index() <= state.index() => None,
-        (Phase::Watched, _) => Some(Ending::Untimed),
-        (Phase::Arming, _) => None,
-        _ => return false,
-    };
-    ending
-        .inspect(|&ending| close(process, place, state, ending))
-        .is_none()
+/// The cells of a queue or of the copies, as one pass finds them.
+#[derive(Clone, Copy)]
+struct Scan<'a> {
+    process: &'a Process,
+    queue: Option<&'a Queue>,
+    cells: &'a Cells,
+    /// The GPU is done with the packets before this one.
+    passed: u64,
+}
+
+impl<'a> Scan<'a> {
+    fn of_copies(process: &'a Process, begun: u64) -> Self {
+        Self {
+            process,
+            queue: None,
+            cells: &process.copies.cells,
+            passed: begun,
+        }
+    }
+
+    fn of_queue(process: &'a Process, queue: &'a Queue) -> Self {
+        let passed = queue.passed_index();
+        if let Some(behind) = queue.behind() {
+            borrowed::confirm(process, behind);
+        }
+        Self {
+            process,
+            queue: Some(queue),
+            cells: &queue.cells,
+            passed,
+        }
+    }
+
+    /// Closes the cell if its work has ended, and says whether it is still in flight.
+    #[inline]
+    fn try_close(self, place: Place, state: State) -> bool {
+        let process = self.process;
+        let ending = match (state.phase(), self.queue) {
+            (Phase::Lent, Some(queue)) => lent_ending(process, queue, place, state),
+            (Phase::Borrowed, _) => borrowed::ending_under_lock(process, place, state),
+            (Phase::Watched, Some(_)) if self.passed <= state.index() => None,
+            (Phase::Watched, _) => Some(Ending::Untimed(state.cause())),
+            (Phase::Arming, _) => None,
+            _ => return false,
+        };
+        let Some(ending) = ending else { return true };
+        if state.has(flags::UNCONFIRMED)
+            && let Some(behind) = self.queue.and_then(Queue::behind)
+        {
+            // The packet may have been passed on, and run, since this pass began.
+            borrowed::confirm(process, behind);
+        }
+        !close(process, place, state, ending) && place.cell.state().is_in_flight()
+    }
+
+    /// The cell of this index, if it is still in flight after a try at closing it.
+    #[inline]
+    fn visit(self, index: u64) -> Option<(Place, State)> {
+        let place = self.cells.get(self.process, index)?;
+        let state = place.cell.state();
+        (state.index() == index && self.try_close(place, state)).then_some((place, state))
+    }
 }
 
 /// How far one queue has been harvested.
@@ -120,10 +188,11 @@ impl Harvest {
         let mut live = 0;
         for queue in process.queues.live() {
             let progress = self.progress(queue);
-            let passed = queue.read_index();
-            progress.advance(process, Some(queue), &queue.cells, passed, now);
-            for index in passed..queue.write_index().min(passed + LOOK_AHEAD) {
-                visit(process, Some(queue), &queue.cells, index);
+            let scan = Scan::of_queue(process, queue);
+            progress.advance(scan, now);
+            let cursor = progress.cursor;
+            for index in cursor..queue.write_index().min(cursor + LOOK_AHEAD) {
+                scan.visit(index);
             }
             progress.unseen.observe(process, queue, now);
             live += 1;
@@ -133,7 +202,7 @@ impl Harvest {
             self.queues.retain(|&serial, _| is_live(serial));
         }
         let counted = std::mem::replace(&mut self.copies_counted, process.copies.count());
-        (self.copies).advance(process, None, &process.copies.cells, counted, now);
+        self.copies.advance(Scan::of_copies(process, counted), now);
     }
 
     fn progress(&mut self, queue: &Queue) -> &mut Progress {
@@ -147,11 +216,15 @@ impl Harvest {
 
     /// Closes all of a queue's cells but those of packets that have yet to end.
     pub fn drain(&mut self, process: &Process, queue: &Queue) {
-        let passed = queue.read_index();
+        let scan = Scan::of_queue(process, queue);
         for place in queue.cells.all(process) {
             let state = place.cell.state();
-            if try_close(process, Some(queue), place, state) && state.index() < passed {
-                close(process, place, state, Ending::Untimed);
+            // A cell that has just been confirmed needs a second try.
+            if scan.try_close(place, state)
+                && scan.try_close(place, place.cell.state())
+                && state.index() < scan.passed
+            {
+                close_passed(process, place, state);
             }
         }
         self.progress(queue).unseen.conclude(process, queue);
@@ -159,48 +232,42 @@ impl Harvest {
 
     pub fn drain_copies(&mut self, process: &Process) {
         for place in process.copies.cells.all(process) {
-            try_close(process, None, place, place.cell.state());
+            Scan::of_copies(process, 0).try_close(place, place.cell.state());
         }
+    }
+
+    /// Closes the cell of all work that has ended, down to the latest copy.
+    pub fn catch_up(&mut self, process: &Process) {
+        self.copies_counted = process.copies.count();
+        self.pass(process);
     }
 }
 
-/// The cell of this index, if it is still in flight after a try at closing it.
-#[inline]
-fn visit(
-    process: &Process,
-    queue: Option<&Queue>,
-    cells: &Cells,
-    index: u64,
-) -> Option<(Place, State)> {
-    let place = cells.get(process, index)?;
-    let state = place.cell.state();
-    (state.index() == index && try_close(process, queue, place, state)).then_some((place, state))
-}
-
 impl Progress {
-    fn advance(
-        &mut self,
-        process: &Process,
-        queue: Option<&Queue>,
-        cells: &Cells,
-        to: u64,
-        now: u64,
-    ) {
+    fn advance(&mut self, scan: Scan, now: u64) {
+        // ROCr may hold the last packets of an intercept queue back for as long as the GPU is busy.
+        let is_patient = scan.queue.is_none_or(|queue| queue.behind().is_some());
         self.stragglers.retain(|&(index, since)| {
-            let Some((place, state)) = visit(process, queue, cells, index) else {
+            let Some((place, state)) = scan.visit(index) else {
                 return false;
             };
-            if queue.is_some() && now - since >= PATIENCE_NS {
-                close(process, place, state, Ending::Untimed);
+            if !is_patient && now - since >= PATIENCE_NS {
+                close_passed(scan.process, place, state);
             }
             true
         });
-        for index in self.cursor.max(to.saturating_sub(cells.count()))..to {
-            if visit(process, queue, cells, index).is_some() {
+        let to = scan.passed;
+        for index in self.cursor.max(to.saturating_sub(scan.cells.count()))..to {
+            if scan.visit(index).is_some() {
                 self.stragglers.push((index, now));
             }
         }
         self.cursor = self.cursor.max(to);
+        // `passed` lags where a tool adds packets, so those of its queue are followed as they end.
+        let taken = scan.queue.map_or(0, Queue::read_index);
+        while self.cursor < taken && is_patient && scan.visit(self.cursor).is_none() {
+            self.cursor += 1;
+        }
     }
 }
 

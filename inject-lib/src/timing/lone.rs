@@ -6,8 +6,8 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use tracer_common::cell::{Phase, State, Work, flags};
-use tracer_common::hsa::packet::{Packet, PacketKind, SIGNAL_WORD};
+use tracer_common::cell::{Cause, Phase, State, Work, flags};
+use tracer_common::hsa::packet::{Packet, SIGNAL_WORD};
 use tracer_common::shared::mode;
 
 use super::{cost, reservations};
@@ -31,10 +31,10 @@ pub fn time_lone_dispatch(process: &Process, queue: &Queue, index: u64) -> bool 
 fn lend(process: &Process, queue: &Queue, index: u64) -> Option<()> {
     let submit = process.now();
     // A ring that may be written is in host memory.
-    let slot = queue.slot(index);
+    let slot = queue.ring.slot(index);
     let packet = Packet(slot.each_ref().map(|word| word.load(Acquire)));
     let next_lap = index.wrapping_add(queue.slots());
-    let is_usual = packet.kind() == PacketKind::Dispatch
+    let is_usual = packet.is_dispatch()
         && packet.completion_signal() == 0
         && !queue.reads_back(packet.header())
         && index < queue.read_index().wrapping_add(queue.slots())
@@ -42,11 +42,11 @@ fn lend(process: &Process, queue: &Queue, index: u64) -> Option<()> {
     is_usual.then_some(())?;
     let kernel = process.kernels.get(packet.kernel_object())?;
     let place = queue.cells.get(process, index)?;
-    let (signal, address) = place.signal(process)?;
+    let lent = place.signal(process)?;
     let seen = place.cell.state();
     (!seen.has_reached(index) && place.cell.claim(seen, index)).then_some(())?;
 
-    let is_lent = signal.lend(address, &slot[SIGNAL_WORD], 0)
+    let is_lent = lent.signal.lend(lent.address, &slot[SIGNAL_WORD], 0)
         && (queue.write_index() <= next_lap || queue.read_index() <= index);
     let work = Work {
         submit,
@@ -56,8 +56,11 @@ fn lend(process: &Process, queue: &Queue, index: u64) -> Option<()> {
         detail: packet.shape(),
         signal: 0,
     };
-    let phase = if is_lent { Phase::Lent } else { Phase::Watched };
-    (place.cell).publish(State::new(index, FLAGS, phase), &work, 0);
+    let state = match is_lent {
+        true => State::new(index, FLAGS | lent.flags, Phase::Lent),
+        false => State::watched(index, FLAGS, Cause::Overtaken),
+    };
+    place.cell.publish(state, &work, 0);
     place.prefetch_later();
     reservations::spend_only();
     queue.rung_until.store(index.wrapping_add(1), Relaxed);

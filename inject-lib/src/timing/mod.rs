@@ -10,8 +10,8 @@ mod harvest;
 mod lone;
 mod reservations;
 
-pub use self::batch::{Batch, before_doorbell, has_dispatch_body, read_packet};
-pub use self::borrowed::{Borrowed, Occasion, settle};
+pub use self::batch::{Batch, Doorbell, before_doorbell, has_dispatch_body};
+pub use self::borrowed::{Borrowed, Occasion, confirm, settle};
 pub use self::cells::{Cells, Pins, prepare_ahead};
 pub use self::copies::{Copies, Transfer};
 pub use self::harvest::{Harvest, discard_all, give_up_on, give_up_on_all};

@@ -81,6 +81,7 @@ pub fn spend_only() {
 }
 
 /// What a thread has reserved on a queue.
+#[derive(Clone, Copy)]
 pub enum Held {
     Slots,
     /// It reserves through the table, and has rung all that it reserved.

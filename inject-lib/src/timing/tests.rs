@@ -62,7 +62,7 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
         fields[layout::READ_INDEX / 8].store(first, Relaxed);
         fields[layout::WRITE_INDEX / 8].store(first + SLOTS, Relaxed);
         for (index, packet) in (first..).zip(&packets) {
-            let words = queue.slot(index).iter().zip(packet.0);
+            let words = queue.ring.slot(index).iter().zip(packet.0);
             words.for_each(|(place, word)| place.store(word, Relaxed));
         }
         // The slots beyond `count` are another thread's.
@@ -72,12 +72,16 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
             lone_dispatches.update(|count| count + 1);
         }
         // This has nothing left to do if the short path has taken the packet.
-        before_doorbell(process, queue, rung, &mut Batch::default());
+        let doorbell = Doorbell {
+            index: rung,
+            is_relayed: false,
+        };
+        before_doorbell(process, queue, doorbell, &mut Batch::default());
         prop_assert_eq!(queue.packets() - seen_before, count);
 
         let mut dispatches = Vec::new();
         for (index, before) in (first..).zip(&packets) {
-            let (after, kind) = (read_packet(queue, index), before.kind());
+            let (after, kind) = (queue.ring.packet(index), before.kind());
             let is_ours = index < first + count;
             let is_dispatch = matches!(kind, PacketKind::Dispatch | PacketKind::ExtendedDispatch);
             // The GPU clears the header of a packet that it takes.

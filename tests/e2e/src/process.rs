@@ -375,6 +375,13 @@ pub struct Finished {
 }
 
 impl Finished {
+    /// Its errors, but for a warning that Debian's ROCr 7.2.4 gives at most exits, traced or not.
+    pub fn complaints(&self) -> Vec<&str> {
+        let is_usual =
+            |line: &&str| line.starts_with("Warning: Resource leak detected by SharedSignalPool");
+        self.stderr.lines().filter(|line| !is_usual(line)).collect()
+    }
+
     /// Asserts a status of zero.
     #[track_caller]
     pub fn success(self) -> Self {

@@ -178,6 +178,17 @@ impl Recording {
             "{} are missing, from {first:?}",
             expected.len()
         );
+        let mut reasons = BTreeMap::<_, u64>::new();
+        for reason in dispatches
+            .iter()
+            .filter_map(|it| it["untimed_reason"].as_str())
+        {
+            *reasons.entry(reason).or_default() += 1;
+        }
+        println!(
+            "of {} dispatches, these are untimed: {reasons:?}",
+            dispatches.len()
+        );
         let timed = dispatches.iter().filter(|it| !it["start_ns"].is_null());
         timed.count() as f64 / dispatches.len() as f64
     }

@@ -1,4 +1,4 @@
-//! What releases after 6.3 do, as far as ROCr 6.3 can be brought to do it.
+//! What releases after 7.2 do, as far as ROCr 7.2 can be brought to do it.
 
 use e2e::{Launch, Machine, Process, Recorder, Recording, Rocm, Value, number};
 
@@ -8,7 +8,7 @@ const SLOTS_OF_EARLY_2026: u32 = 82;
 const SLOTS_OF_THE_FUTURE: u32 = 120;
 
 fn start(amd_slots: u32) -> (Machine, Process) {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("newer");
     app.step(&format!("grow amd={amd_slots}"));
     (machine, app)
@@ -45,7 +45,7 @@ fn longer_tables_are_hooked_where_they_are_known_and_given_back() {
 
     assert!(recording.assert_true_to(&machine, app.pid(), 0) >= 0.9);
     assert!(recording.of_type("copy")[0]["start_ns"].is_u64());
-    assert!(has_notice(&recording, "batch_copies") && !has_notice(&recording, "read_back"));
+    assert!(!has_notice(&recording, "batch_copies") && !has_notice(&recording, "read_back"));
     let calls = &recording.report(app.pid())["calls"];
     for function in [
         "hsa_amd_memory_async_copy",
@@ -117,7 +117,7 @@ fn no_signal_is_lent_where_a_newer_hip_would_take_it_for_its_own() {
 fn a_signal_with_hints_is_borrowed_unless_they_forbid_stamps() {
     const NO_INTERRUPT_AND_STAMPS: u32 = 0x12;
     const NO_STAMPS: u32 = 0x20;
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("newer");
     let recorder = Recorder::attach(&machine, &app, &[]);
     let result = app.step(&format!("signalled n=5 hints={NO_INTERRUPT_AND_STAMPS}"));
@@ -129,8 +129,19 @@ fn a_signal_with_hints_is_borrowed_unless_they_forbid_stamps() {
 }
 
 #[test]
+fn a_batch_copy_is_counted_as_unseen_and_never_gives_a_kernel_its_times() {
+    let (machine, mut app) = start(SLOTS_OF_EARLY_2026);
+    let recorder = Recorder::attach(&machine, &app, &[]);
+    app.step("batch_copies n=50");
+    let recording = recorder.stop();
+    assert_eq!(recording.assert_true_to(&machine, app.pid(), 0), 1.0);
+    assert_eq!(recording.lost("batch_copies"), 50);
+    assert!(has_notice(&recording, "batch_copies"));
+}
+
+#[test]
 fn a_ring_in_gpu_memory_is_read_and_never_written() {
-    let machine = Machine::new(Rocm::V6, &["gfx90a"]);
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut command = machine.workload("newer");
     let mut app = command.env("HSA_ALLOCATE_QUEUE_DEV_MEM", "1").ready();
     let recorder = Recorder::attach(&machine, &app, &[]);

@@ -1,6 +1,6 @@
 //! GPU times of the ordinary ways to launch, held against the simulator's log.
 
-use e2e::{Kind, Launch, Machine, Process, Recorder, Recording, Rocm, assert_spans, number};
+use e2e::{Kind, Launch, Machine, Process, Recorder, Recording, Rocm, Value, assert_spans, number};
 
 const WORKLOADS: [&str; 2] = ["hsa_basic", "hip_basic"];
 
@@ -61,13 +61,17 @@ fn with_packets_taken_early_none_is_missed_and_no_time_is_wrong() {
     for_each_workload(|machine, workload| {
         let options = match (machine.rocm, workload) {
             (Rocm::V5, "hsa_basic") => "early-read-index",
-            (Rocm::V7, "hsa_basic") => "early-fetch,early-read-index",
+            (_, "hsa_basic") => "early-fetch,early-read-index",
             _ => "early-fetch",
         };
         let mut app = machine.workload(workload).gpu_options(options).ready();
         app.step("open queues=3");
         app.step("open gpu=1");
-        record(machine, &mut app, &launches(workload));
+        let (recording, timed) = record(machine, &mut app, &launches(workload));
+        assert!(timed >= 0.5, "only {timed} are timed");
+        let is_explained =
+            |it: &&Value| it["start_ns"].is_u64() || it["untimed_reason"].is_string();
+        assert!(recording.dispatches().iter().all(is_explained));
         app.finish().success();
     });
 }
@@ -237,7 +241,7 @@ fn a_kill_right_after_the_last_wait_loses_nothing() {
 
 #[test]
 fn what_was_in_flight_at_a_death_is_reported_as_unfinished() {
-    for_each_workload(|machine, workload| {
+    let test = |machine: &Machine, workload: &str| {
         let mut app = machine.start(workload);
         app.step("open");
         let recorder = Recorder::attach(machine, &app, &[]);
@@ -259,7 +263,10 @@ fn what_was_in_flight_at_a_death_is_reported_as_unfinished() {
             dispatches[10]["kernel"],
             "void blas::gemm<float, 128>(work)"
         );
-    });
+    };
+    for_each_workload(test);
+    // Its lent signals are in the runtime's memory, which hsatop cannot read afterwards.
+    test(&Machine::new(Rocm::V7, &["gfx950"]), "hip_basic");
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Timing under unusual producers, signals, packets, queues and code objects.
 
+use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
+
 use e2e::{Kind, Launch, Machine, Process, Recorder, Recording, Rocm, Terminal, Value, number};
 
 struct Run {
@@ -79,12 +82,10 @@ fn signals_reset_through_a_pointer_or_destroyed_at_once_give_their_times() {
 fn a_counting_or_unreadable_signal_leaves_its_dispatches_untimed_and_never_mistimed() {
     for run in Run::on_every_runtime(&[], &["counting_signal n=30", "unreadable_signal"]) {
         assert!(run.timed_share() <= 1.0 / 31.0);
-        assert!(
-            run.recording
-                .dispatches()
-                .iter()
-                .all(|it| it["timing"] != "unfinished")
-        );
+        let reasons = &run.report()["gpu_time"]["untimed_reasons"];
+        assert!(number(&reasons["shared_signal"]) >= 29, "{reasons}");
+        assert_eq!(reasons["foreign_signal"], 1);
+        assert_eq!(run.report()["gpu_time"]["unfinished"], 0);
     }
 }
 
@@ -103,7 +104,7 @@ fn a_producer_that_resubmits_our_signal_or_keeps_its_own_index_is_timed() {
         run.app.step("plain n=200");
     }
     for run in Run::with("producers", "early-fetch", &[], &steps) {
-        run.timed_share();
+        assert!(run.timed_share() > 0.0);
     }
 }
 
@@ -114,6 +115,7 @@ fn a_doorbell_that_comes_a_lap_late_takes_no_other_packet_s_name_or_time() {
         assert_eq!(dispatches.len(), 201);
         assert_eq!(dispatches[0]["kernel"], "(unknown kernel)");
         assert_eq!(dispatches[0]["timing"], "untimed");
+        assert_eq!(dispatches[0]["untimed_reason"], "overtaken");
         let kernels = run.machine.kernels(run.app.pid());
         let timed = dispatches
             .iter()
@@ -196,30 +198,120 @@ fn dispatches_outstanding_when_their_queue_is_destroyed_are_unfinished() {
     }
 }
 
+/// The priority and the CU mask that the driver has for each compute queue.
+fn queue_settings(machine: &Machine, pid: u32) -> Vec<[u32; 2]> {
+    machine.status(pid, |status| {
+        let queues = status.queues.iter();
+        let compute =
+            queues.filter(|it| it.gpu_id.load(Relaxed) != 0 && it.kind.load(Relaxed) == 0);
+        let settings = compute.map(|it| [&it.priority, &it.cu_mask].map(|it| it.load(Relaxed)));
+        settings.collect()
+    })
+}
+
 #[test]
-fn a_used_queue_gets_timestamps_and_keeps_its_cu_mask() {
-    for run in Run::on_every_runtime(
-        &["cu_mask set=0xf0f0", "plain n=5"],
-        &["plain n=100", "cu_mask"],
-    ) {
-        assert_eq!(run.result["mask"], 0xf0f0);
-        assert!(run.recording.assert_true_to(&run.machine, run.app.pid(), 5) >= 0.95);
+fn a_used_queue_gets_timestamps_and_keeps_its_priority_and_cu_mask() {
+    for (rocm, priority) in Rocm::ALL
+        .into_iter()
+        .flat_map(|rocm| [0, 1, 2].map(|it| (rocm, it)))
+    {
+        println!("priority {priority} on ROCm {}", rocm.version());
+        let machine = Machine::new(rocm, &["gfx90a"]);
+        let mut app = machine.start("producers");
+        for step in [
+            "cu_mask set=0xf0f0",
+            &format!("priority set={priority}"),
+            "plain n=5",
+        ] {
+            app.step(step);
+        }
+        let before = queue_settings(&machine, app.pid());
+        assert!(before.iter().any(|&[_, mask]| mask == 0xf0f0));
+        let run = Run::new(machine, app, &[], &["plain n=3000"]);
+        assert!(run.recording.assert_true_to(&run.machine, run.app.pid(), 5) >= 0.98);
+        assert_eq!(queue_settings(&run.machine, run.app.pid()), before);
     }
 }
 
 #[test]
-fn another_tool_s_intercept_queue_is_named_and_left_alone() {
-    for run in Run::on_every_runtime(&["intercept_queue"], &["plain n=20"]) {
-        assert!(run.recording.dispatches().is_empty());
-        assert!(run.has_notice("intercept queue"));
-        assert_eq!(run.machine.kernel_count(run.app.pid()), 20);
+fn a_command_that_is_confined_to_some_cus_lives_and_is_timed() {
+    for (rocm, workload) in Rocm::ALL
+        .into_iter()
+        .flat_map(|it| [(it, "hsa_basic"), (it, "hip_basic")])
+    {
+        for variable in ["HSA_CU_MASK=0:0-63", "HSA_CU_MASK_SKIP_INIT=1"] {
+            let machine = Machine::new(rocm, &["gfx90a"]);
+            let program = machine.program(workload).display().to_string();
+            let command = ["env", variable, &program, "single n=100", "copies"];
+            let recording = Recorder::launch(&machine, &[], &command).wait();
+            let pid = machine.pids().pop().unwrap();
+            assert_eq!(recording.report(pid)["exit"], e2e::json!({"code": 0}));
+            assert!(recording.assert_true_to(&machine, pid, 0) >= 0.98);
+        }
+    }
+}
+
+#[test]
+fn a_kernel_with_a_signal_on_an_intercept_queue_is_timed() {
+    for run in Run::on_every_runtime(&["intercept_queue"], &["fleeting_signals n=20"]) {
+        assert_eq!(run.timed_share(), 1.0);
+        assert!(run.has_notice("another profiler"));
+    }
+}
+
+#[test]
+fn lent_signals_are_seen_to_change_on_gpus_that_cache_pinned_memory() {
+    for gfx in ["gfx950", "gfx1201"] {
+        let machine = Machine::new(Rocm::V7, &[gfx]);
+        let mut app = machine.start("producers");
+        let recorder = Recorder::attach(&machine, &app, &[]);
+        app.step("unfenced n=50");
+        e2e::wait_until("the kernels", || machine.kernel_count(app.pid()) == 50);
+        assert_eq!(recorder.stop().assert_true_to(&machine, app.pid(), 0), 1.0);
+    }
+}
+
+#[test]
+fn shared_memory_is_exempt_from_numa_balancing() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let app = machine.start("producers");
+    let run = Run::new(machine, app, &[], &["plain n=20"]);
+    let policies = fs::read_to_string(format!("/proc/{}/numa_maps", run.app.pid())).unwrap();
+    let ours = policies.lines().filter(|it| it.contains("hsatop-shared"));
+    let mut ours: Vec<_> = ours.map(|it| it.split(' ').nth(1)).collect();
+    ours.dedup();
+    assert_eq!(ours, [Some("local")]);
+}
+
+#[test]
+fn the_hooks_add_at_most_512_bytes_to_the_stack_of_a_launch() {
+    let cases = [
+        ("producers", "fiber", "default"),
+        ("producers", "fiber thread=1", "default"),
+        ("producers", "fiber signals=1 thread=1", "default"),
+        ("producers", "fiber signals=1", "all"),
+        ("hip_streams", "fiber thread=1", "default"),
+    ];
+    for rocm in Rocm::RECENT {
+        for (workload, step, calls) in cases {
+            let machine = Machine::new(rocm, &["gfx90a"]);
+            let mut app = machine.workload(workload).env("LD_BIND_NOW", "1").ready();
+            app.step(step);
+            let alone = number(&app.step(step)["stack_bytes"]);
+            // The hooks first see the thread, the queue and the kernel on the fiber.
+            let recorder = Recorder::attach(&machine, &app, &["--calls", calls]);
+            let attached = number(&app.step(step)["stack_bytes"]);
+            assert!(recorder.stop().assert_true_to(&machine, app.pid(), 1200) >= 0.98);
+            println!("{workload} {step}, {calls} calls: {alone} and {attached} bytes");
+            assert!(attached <= alone + 512);
+        }
     }
 }
 
 #[test]
 fn a_kernel_loaded_where_another_was_has_its_own_name() {
     for run in Run::on_every_runtime(&[], &["reload"]) {
-        run.timed_share();
+        assert!(run.timed_share() >= 0.9);
         assert_eq!(run.result["same_address"], 1);
         let dispatches = run.recording.dispatches();
         let [.., before, after, other] = dispatches[..] else {
@@ -236,7 +328,7 @@ fn a_kernel_loaded_where_another_was_has_its_own_name() {
 #[test]
 fn long_and_awkward_names_are_kept_whole_and_printed_safely() {
     for run in Run::on_every_runtime(&[], &["long_names"]) {
-        run.timed_share();
+        assert!(run.timed_share() >= 0.9);
         let dispatches = run.recording.dispatches();
         let mut names: Vec<_> = dispatches
             .iter()
@@ -304,7 +396,7 @@ fn a_wait_for_scratch_shows_as_time_before_the_start() {
         let dispatch = run.recording.dispatches()[0];
         assert!(number(&dispatch["start_ns"]) - number(&dispatch["submit_ns"]) >= 4_900_000);
         assert_eq!(dispatch["scratch_bytes"], 256);
-        if run.machine.rocm == Rocm::V7 {
+        if run.machine.rocm != Rocm::V5 {
             let scratch = run.recording.of_type("scratch")[0];
             assert_eq!(scratch["operation"], "allocate");
             assert!(scratch["index"] == dispatch["index"] && number(&scratch["bytes"]) > 0);

@@ -82,6 +82,10 @@ impl<'a> Bus<'a> {
         Ok(unsafe { &*cell })
     }
 
+    pub fn is_cacheable(&self, address: u64) -> bool {
+        self.memory.is_cacheable(address, self.gpu)
+    }
+
     /// The doorbell in one slot of this GPU's page.
     pub fn doorbell(&self, slot: u8) -> &'a AtomicU64 {
         // SAFETY: `memory` keeps the page mapped, and it has more than 256 slots.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{env, fs, io, process, ptr};
 
@@ -26,6 +26,8 @@ pub struct Driver {
     pub files: DeviceFiles,
     pub status: StatusFile,
     pub events: Events,
+    /// The runtime has asked for its queues' errors to come as exceptions.
+    pub is_runtime_enabled: AtomicBool,
     state: Mutex<State>,
     /// Threads waiting for `state`, which a busy engine would otherwise starve.
     callers: AtomicUsize,
@@ -84,6 +86,7 @@ impl Driver {
             files,
             status,
             events: Events::default(),
+            is_runtime_enabled: AtomicBool::new(false),
             state: Mutex::new(state),
             callers: AtomicUsize::new(0),
         })

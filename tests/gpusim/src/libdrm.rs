@@ -3,7 +3,10 @@
 
 #![expect(unsafe_code, reason = "stands in for libdrm")]
 
-use std::ffi::{CString, c_char, c_int, c_ulong};
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char, c_int, c_ulong, c_void};
+use std::ptr;
+use std::sync::{Mutex, PoisonError};
 
 use gpusim_machine::gpu::Gpu;
 
@@ -15,6 +18,7 @@ use crate::interpose::or_errno;
 /// `struct amdgpu_gpu_info`, by dword.
 type GpuInfo = [u32; 104];
 const INFO_FAMILY: usize = 3;
+const INFO_IS_APU: usize = 4;
 const INFO_COUNTER_KHZ: usize = 18;
 const VA_OP_MAP: u32 = 1;
 const GEM_MMAP: c_ulong = 1;
@@ -78,6 +82,7 @@ extern "C" fn amdgpu_get_marketing_name(device: usize) -> *const c_char {
 extern "C" fn amdgpu_query_gpu_info(device: usize, info: &mut GpuInfo) -> c_int {
     info.fill(0);
     info[INFO_FAMILY] = gpu_of(device).model.family;
+    info[INFO_IS_APU] = gpu_of(device).model.is_apu().into();
     info[INFO_COUNTER_KHZ] = (1_000_000 / TICK_NS) as u32;
     0
 }
@@ -115,6 +120,56 @@ extern "C" fn amdgpu_bo_free(_object: Option<Box<BufferObject>>) -> c_int {
 extern "C" fn amdgpu_bo_export(object: &BufferObject, _kind: c_int, gem_handle: &mut u32) -> c_int {
     *gem_handle = object.handle as u32;
     0
+}
+
+/// `struct amdgpu_bo_metadata`, which belongs to the buffer and not to who imports it.
+type Metadata = [u64; 35];
+static METADATA: Mutex<BTreeMap<u64, Metadata>> = Mutex::new(BTreeMap::new());
+
+#[repr(C)]
+struct BufferInfo {
+    size_and_placement: [u64; 4],
+    metadata: Metadata,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amdgpu_bo_set_metadata(object: &BufferObject, metadata: &Metadata) -> c_int {
+    let mut all = METADATA.lock().unwrap_or_else(PoisonError::into_inner);
+    all.insert(object.handle, *metadata);
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amdgpu_bo_query_info(object: &BufferObject, info: &mut BufferInfo) -> c_int {
+    let Ok(buffer) = Driver::get().lock().memory.buffer(object.handle) else {
+        return -libc::EINVAL;
+    };
+    let all = METADATA.lock().unwrap_or_else(PoisonError::into_inner);
+    *info = BufferInfo {
+        size_and_placement: [buffer.size, 0, 0, 0],
+        metadata: all.get(&object.handle).copied().unwrap_or([0; _]),
+    };
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn amdgpu_bo_cpu_map(object: &BufferObject, address: &mut *mut c_void) -> c_int {
+    let driver = Driver::get();
+    let Ok(buffer) = driver.lock().memory.buffer(object.handle) else {
+        return -libc::EINVAL;
+    };
+    let (fd, offset) = (
+        driver.files.shared_render_node(object.gpu),
+        buffer.mmap_offset as i64,
+    );
+    let (bytes, access) = (buffer.size as usize, libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: a new mapping, where the kernel chooses.
+    *address = unsafe { libc::mmap(ptr::null_mut(), bytes, access, libc::MAP_SHARED, fd, offset) };
+    if *address == libc::MAP_FAILED {
+        -libc::ENOMEM
+    } else {
+        0
+    }
 }
 
 #[unsafe(no_mangle)]

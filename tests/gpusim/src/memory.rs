@@ -33,6 +33,8 @@ pub struct Buffer {
     pub address: u64,
     pub size: u64,
     pub mmap_offset: u64,
+    /// No GPU may keep it in its cache.
+    pub is_uncached: bool,
     /// Where the simulator sees it: the process's own mapping of VRAM may be inaccessible.
     host: u64,
 }
@@ -127,10 +129,25 @@ impl Memory {
             address,
             size,
             mmap_offset,
+            is_uncached: false,
             host,
         };
         self.buffers.insert(self.last_handle, buffer);
         Ok(self.last_handle)
+    }
+
+    pub fn set_uncached(&mut self, handle: u64) {
+        self.buffers
+            .entry(handle)
+            .and_modify(|it| it.is_uncached = true);
+    }
+
+    /// Whether an address is in the process's own pages, and they were pinned as cacheable.
+    pub fn is_cacheable(&self, address: u64, gpu: usize) -> bool {
+        let buffer = self
+            .range_at(address, gpu)
+            .and_then(|it| self.buffers.get(&it.handle));
+        buffer.is_some_and(|it| matches!(it.backing, Backing::User(_)) && !it.is_uncached)
     }
 
     fn take_pages(&mut self, size: u64) -> io::Result<u64> {

@@ -28,10 +28,14 @@ pub mod agent {
     pub const DOMAIN: u32 = 0xA00F;
     pub const NUM_XCC: u32 = 0xA111;
     pub const DRIVER_UID: u32 = 0xA112;
+    pub const MEMORY_PROPERTIES: u32 = 0xA114;
 
     /// Answers to [`DEVICE`].
     pub const DEVICE_CPU: u64 = 0;
     pub const DEVICE_GPU: u64 = 1;
+
+    /// A bit of the answer to [`MEMORY_PROPERTIES`]. The header's value, 1, is the bit's number.
+    pub const IS_APU: u64 = 1 << 1;
 }
 
 /// `hsa_amd_memory_pool_info_t`.

@@ -69,6 +69,14 @@ impl Packet {
         }
     }
 
+    #[inline]
+    pub const fn is_dispatch(&self) -> bool {
+        matches!(
+            self.kind(),
+            PacketKind::Dispatch | PacketKind::ExtendedDispatch
+        )
+    }
+
     /// The words that hold a dispatch's header, sizes and segments.
     #[inline]
     pub const fn shape(&self) -> [u64; 4] {

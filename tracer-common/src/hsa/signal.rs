@@ -16,7 +16,8 @@ pub const QUEUE: usize = 48;
 pub const BYTES: usize = 64;
 
 /// Byte offsets that only the signals made by ROCr have.
-pub const SDMA_START_TICK: usize = 64;
+/// The address of the C++ object, which for a doorbell is part of its queue's.
+pub const ROCR_OBJECT: usize = 72;
 pub const ROCR_MARK: usize = 80;
 pub const SDMA_END_TICK: usize = 96;
 

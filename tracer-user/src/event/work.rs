@@ -92,6 +92,9 @@ pub struct Dispatch {
     pub start_ns: Option<u64>,
     pub end_ns: Option<u64>,
     pub timing: Timing,
+    /// Set if `timing` is `untimed`, except in recordings of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untimed_reason: Option<UntimedReason>,
 }
 
 impl Dispatch {
@@ -132,7 +135,78 @@ pub enum Timing {
     Unfinished,
 }
 
-/// A queue was registered or destroyed.
+/// Why a dispatch that ran has no times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UntimedReason {
+    NoSignal,
+    NotStamped,
+    TakenEarly,
+    SharedSignal,
+    ForeignSignal,
+    SignalReused,
+    MovedByTool,
+    Overtaken,
+    NoMemory,
+    ProcessEnded,
+    UnknownGpu,
+    /// Of another release's recording.
+    #[serde(other)]
+    Unknown,
+}
+
+impl UntimedReason {
+    /// Completes "Some are untimed because".
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::NoSignal => "they had no completion signal, and none could be added safely",
+            Self::NotStamped => "the GPU wrote no timestamps for them",
+            Self::TakenEarly => "the GPU took them before hsatop saw them",
+            Self::SharedSignal => "they shared a completion signal with other work",
+            Self::ForeignSignal => "their completion signals are not laid out as ROCr's",
+            Self::SignalReused => "their completion signals were reused before they were read",
+            Self::MovedByTool => "another profiler was tracing them",
+            Self::Overtaken => "later kernels took their places before their times were read",
+            Self::NoMemory => "there was no memory for their timestamps",
+            Self::ProcessEnded => "the process ended before their times were read",
+            Self::UnknownGpu => "their GPU's clock is not known",
+            Self::Unknown => "of a cause that this recording does not give",
+        }
+    }
+}
+
+/// Where the completion signals come from that time a queue's kernels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimedBy {
+    /// hsatop lends one to each kernel that has none.
+    LentSignals,
+    /// HIP has been asked to give each kernel one.
+    Hip,
+    /// Only the kernels that carry one anyway are timed.
+    ApplicationSignals,
+}
+
+/// Why hsatop lends a queue nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NotLent {
+    UnknownGpu,
+    InterceptQueue,
+    OtherTool,
+    DeviceMemoryRing,
+    MetadataRing,
+    ReadBack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QueueTiming {
+    pub timed_by: Option<TimedBy>,
+    pub not_lent_because: Option<NotLent>,
+}
+
+/// A queue was registered or destroyed, or is now timed in another way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueueInfo {
@@ -141,6 +215,8 @@ pub struct QueueInfo {
     pub engine: Engine,
     pub slots: u32,
     pub destroyed: bool,
+    #[serde(flatten)]
+    pub timing: QueueTiming,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -52,7 +52,10 @@ fn describe(kind: &Kind) -> String {
             it.shape.workgroup,
             between(Some(it.submit_ns), it.start_ns),
             between(it.start_ns, it.end_ns),
-            Cell::variant(it.timing),
+            it.untimed_reason
+                .map_or(Cell::variant(it.timing), |reason| {
+                    Cell::text(format!("untimed: {}", Cell::variant(reason)))
+                }),
             it.kernel.name,
         ),
         Kind::KernelCounters(it) => {

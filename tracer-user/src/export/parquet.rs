@@ -28,7 +28,7 @@ macro_rules! columns {
 
 columns! { Text, TEXTS:
     Type "type" Host "host" Comm "comm" Kernel "kernel" Symbol "symbol" Timing "timing"
-    Function "function" Direction "direction" Details "details"
+    Function "function" Direction "direction" Details "details" UntimedReason "untimed_reason"
 }
 
 columns! { Number, NUMBERS:
@@ -155,6 +155,9 @@ impl Parquet {
                 self.text(Text::Kernel, &it.kernel.name);
                 self.text(Text::Symbol, &it.kernel.symbol);
                 self.variant(Text::Timing, it.timing)?;
+                if let Some(reason) = it.untimed_reason {
+                    self.variant(Text::UntimedReason, reason)?;
+                }
                 self.packet(it.gpu, it.queue, it.index);
                 self.times(it.tid, Some(it.submit_ns), it.start_ns, it.end_ns);
                 self.number(Correlation, it.correlation);

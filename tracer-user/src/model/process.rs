@@ -148,6 +148,7 @@ impl ProcessModel {
             }
             Kind::Queue(info) => {
                 self.queues.register(&info);
+                self.work.queue(&info);
                 self.note_gpus(info.gpu);
             }
             Kind::Fault(fault) => {

@@ -6,7 +6,7 @@ use super::tally::add;
 use crate::event::{GpuIndex, QueueInfo, QueueState};
 use crate::snapshot::Queue;
 
-const MOST_QUEUES: usize = 4096;
+pub const MOST_QUEUES: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct QueueSet {

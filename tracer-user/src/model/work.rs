@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use super::distribution::Distribution;
 use super::kernels::MeasuredKernels;
+use super::queues::MOST_QUEUES;
 use super::tally::add;
 use super::union::Union;
-use crate::event::{Attach, Direction, Dispatch, MemoryCopy, Scratch, Submit, Timing};
-use crate::snapshot::{CopyTotals, GpuTime};
+use crate::event::{
+    Attach, Direction, Dispatch, MemoryCopy, QueueInfo, Scratch, Submit, Timing, UntimedReason,
+};
+use crate::snapshot::{CopyTotals, GpuTime, TimedQueue};
 
 const SHORT_KERNEL_NS: u64 = 10_000;
 
@@ -28,6 +31,7 @@ pub struct Work {
     /// Only its counts and sums are kept up; the rest comes from the above.
     totals: GpuTime,
     copies: BTreeMap<Direction, Copies>,
+    queues: BTreeMap<u64, TimedQueue>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -78,7 +82,11 @@ impl Work {
         self.dispatches += 1;
         self.kernels.fold(dispatch);
         match dispatch.timing {
-            Timing::Timed | Timing::Untimed => {}
+            Timing::Timed => {}
+            Timing::Untimed => {
+                let reason = dispatch.untimed_reason.unwrap_or(UntimedReason::Unknown);
+                *self.totals.untimed_reasons.entry(reason).or_default() += 1;
+            }
             Timing::Repaired => self.totals.repaired += 1,
             Timing::BadStamps => self.totals.bad_stamps += 1,
             Timing::Unfinished => self.totals.unfinished += 1,
@@ -102,6 +110,18 @@ impl Work {
         match submit.start_ns.zip(submit.end_ns) {
             Some((start, end)) => add(&mut self.totals.submit_total_ns, end.saturating_sub(start)),
             None => self.totals.plain_submits += 1,
+        }
+    }
+
+    pub fn queue(&mut self, info: &QueueInfo) {
+        let queue = TimedQueue {
+            queue: info.queue,
+            gpu: info.gpu,
+            timing: info.timing,
+        };
+        self.queues.insert(info.queue, queue);
+        if self.queues.len() > MOST_QUEUES {
+            self.queues.pop_first();
         }
     }
 
@@ -158,6 +178,7 @@ impl Work {
             queued_ns: idle_ns - starved_ns,
             gaps: self.running.gaps().spread(),
             submit_to_start: self.submit_to_start.spread(),
+            queues: self.queues.values().cloned().collect(),
             ..self.totals.clone()
         })
     }

@@ -1,9 +1,11 @@
 //! Totals of GPU work.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{KernelCounterSummary, Spread};
-use crate::event::{Direction, Registers, Shape};
+use crate::event::{Direction, GpuIndex, QueueTiming, Registers, Shape, UntimedReason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct KernelStats {
@@ -55,6 +57,10 @@ pub struct GpuTime {
     pub repaired: u64,
     pub bad_stamps: u64,
     pub unfinished: u64,
+    /// The rest of `untimed`.
+    pub untimed_reasons: BTreeMap<UntimedReason, u64>,
+    /// Each queue that was seen from inside, destroyed ones too.
+    pub queues: Vec<TimedQueue>,
     pub submits: u64,
     /// Submits with no GPU times.
     pub plain_submits: u64,
@@ -62,6 +68,14 @@ pub struct GpuTime {
     pub barriers: u64,
     pub scratch_events: u64,
     pub scratch_total_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TimedQueue {
+    pub queue: u64,
+    pub gpu: Option<GpuIndex>,
+    #[serde(flatten)]
+    pub timing: QueueTiming,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -77,6 +77,7 @@ fn the_launches_of_version_1_are_read_whole() {
             start_ns: span.map(|span| span.0),
             end_ns: span.map(|span| span.1),
             timing: span.map_or(Timing::Untimed, |_| Timing::Timed),
+            untimed_reason: span.is_none().then_some(UntimedReason::NoSignal),
             ..Dispatch::default()
         };
         let event = Event::of_process(1000 * index, PID, Kind::Dispatch(dispatch));
@@ -146,6 +147,7 @@ prop_compose! {
                 shape: Shape { grid: [tid, 1, 2], workgroup: [index as u16, 3, 4], lds_bytes: 5, scratch_bytes: 6 },
                 correlation: link,
                 timing: Timing::Repaired,
+                untimed_reason: [None, Some(UntimedReason::NoSignal), Some(UntimedReason::Unknown)][index as usize % 3],
             }),
             1 => Kind::Submit(Submit { gpu, queue, first_index: index, packets: tid, tid, submit_ns, start_ns, end_ns, signal: link }),
             2 => Kind::Barrier(Barrier { queue, index, submit_ns, any: tid > 2, waits_for: operands, signal: link }),

@@ -32,7 +32,7 @@ fn start_with_other_tool(machine: &Machine) -> Process {
 #[track_caller]
 fn assert_ends_well(mut app: Process) -> Value {
     let end = app.finish();
-    assert_eq!(end.stderr, "");
+    assert_eq!(end.complaints(), [""; 0]);
     end.json()
 }
 

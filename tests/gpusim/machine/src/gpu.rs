@@ -46,6 +46,11 @@ impl Model {
         self.gfx == "gfx1151"
     }
 
+    /// Whether it keeps host memory in its cache, unless that was allocated as uncached.
+    pub fn caches_host_memory(&self) -> bool {
+        matches!(self.gfx, "gfx950" | "gfx1201")
+    }
+
     pub fn arrays_per_engine(&self) -> u32 {
         if self.is_rdna() { 2 } else { 1 }
     }

@@ -53,6 +53,10 @@ pub struct QueueStatus {
     /// KFD's `enum kfd_queue_type`: 0 compute, 1 SDMA.
     pub kind: AtomicU32,
     pub ring_bytes: AtomicU32,
+    /// KFD's, from 0 to 15.
+    pub priority: AtomicU32,
+    /// Its first 32 bits; zero until one is set.
+    pub cu_mask: AtomicU32,
 }
 
 /// The process holds a POSIX lock on its file: no child inherits that, it goes however the

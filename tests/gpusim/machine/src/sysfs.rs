@@ -127,7 +127,8 @@ fn gpu_node(node: &Path, gpu: &Gpu) -> io::Result<()> {
             ("local_mem_size", 0),
             ("fw_version", 600),
             // Bits 12 and 13 select plain 64-bit doorbells.
-            ("capability", 0x2280),
+            // Plain doorbells, and firmware that supports the debugger.
+            ("capability", 0x2000_2280),
             ("sdma_fw_version", 600),
             ("unique_id", 0x51de_0000_0000_0000 + u64::from(gpu.id())),
             ("num_xcc", model.xccs.into()),

@@ -1,7 +1,7 @@
 //! `amd_queue_t`, through which the firmware and the runtime talk about a queue.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::signal;
 use crate::bus::{Bus, Fault};
@@ -12,6 +12,9 @@ const READ_INDEX: u64 = 128;
 const SCRATCH_BYTES_PER_WAVE64_LANE: u64 = 176;
 const PROPERTIES: u64 = 180;
 const INACTIVE_SIGNAL: u64 = 192;
+/// In the header of the save area.
+const EXCEPTION_PAYLOAD: u64 = 24;
+const EXCEPTION_EVENT: u64 = 32;
 const PROFILING: u32 = 1 << 3;
 const USE_SCRATCH_ONCE: u32 = 1 << 4;
 
@@ -24,6 +27,30 @@ pub enum Stop {
     BadVendorPacket = 256,
     ReturnsScratch = 512,
     NeedsScratchWave32 = 1024,
+}
+
+impl Stop {
+    /// KFD's `EC_QUEUE_PACKET_*`, for an error.
+    pub fn exception_code(self) -> Option<u32> {
+        match self {
+            Self::NullKernel => Some(18),
+            Self::BadPacket => Some(20),
+            Self::BadVendorPacket => Some(23),
+            _ => None,
+        }
+    }
+}
+
+/// As `kfd_send_exception_to_runtime` does, for a runtime that has enabled that.
+pub fn raise_exception(save_area: u64, code: u32, turn: &Turn) -> Result<(), Fault> {
+    let payload = turn.bus.read(save_area + EXCEPTION_PAYLOAD)?;
+    turn.bus
+        .cell::<AtomicU64>(payload)?
+        .fetch_or(1 << (code - 1), Release);
+    turn.driver
+        .events
+        .set(turn.bus.read(save_area + EXCEPTION_EVENT)?);
+    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +89,8 @@ impl Descriptor {
     /// Whether the runtime has dealt with `stop`. After an error it never does.
     pub fn may_resume(self, stop: Stop, bus: Bus) -> Result<bool, Fault> {
         let is_returning = stop == Stop::ReturnsScratch && self.uses_scratch_once(bus)?;
-        Ok(!is_returning && signal::value(bus, bus.read(self.0 + INACTIVE_SIGNAL)?)? == 0)
+        Ok(stop.exception_code().is_none()
+            && !is_returning
+            && signal::value(bus, bus.read(self.0 + INACTIVE_SIGNAL)?)? == 0)
     }
 }

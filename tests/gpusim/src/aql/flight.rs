@@ -6,7 +6,7 @@ use gpusim_machine::log::{self, Kind, NameId};
 
 use super::kernel::{Kernel, Work};
 use super::packet::{Format, Packet};
-use super::signal;
+use super::signal::Cache;
 use crate::bus::Fault;
 use crate::clock::{self, TICK_NS};
 use crate::engine::Turn;
@@ -109,7 +109,12 @@ impl Flight {
             .then_some(self.record.end_ns))
     }
 
-    pub fn finish(&self, is_profiling: bool, turn: &mut Turn) -> Result<(), Fault> {
+    pub fn finish(
+        &self,
+        is_profiling: bool,
+        cache: &mut Cache,
+        turn: &mut Turn,
+    ) -> Result<(), Fault> {
         let log::Packet {
             kind,
             queue,
@@ -141,12 +146,8 @@ impl Flight {
                 stamps[1] = 0;
             }
         }
-        if signal == 0 {
-            return Ok(());
-        }
-        if self.packet.is_stamped(is_profiling) {
-            signal::stamp(turn.bus, signal, stamps)?;
-        }
-        signal::decrement(turn, signal)
+        let stamps = self.packet.is_stamped(is_profiling).then_some(stamps);
+        let is_released = self.packet.releases_to_system();
+        cache.complete(signal, stamps, is_released, turn)
     }
 }

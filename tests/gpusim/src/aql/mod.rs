@@ -11,7 +11,7 @@ mod symbol;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use self::descriptor::{Descriptor, Stop};
+use self::descriptor::{Descriptor, Stop, raise_exception};
 use self::flight::Flight;
 pub use self::kernel::Kernels;
 use self::packet::Format;
@@ -28,9 +28,12 @@ const MAX_IN_FLIGHT: usize = 16;
 pub struct AqlQueue {
     ring: Ring,
     descriptor: Descriptor,
+    /// Where its waves are saved. It begins with how to tell the runtime of an exception.
+    save_area: u64,
     /// Firmware reads the bit when it maps the queue: at the first packet, and at a remap.
     is_profiling: Option<bool>,
     in_flight: Vec<Flight>,
+    cache: signal::Cache,
     stopped: Option<Stop>,
     /// The earliest start of the next packet, and of the next that has the barrier bit.
     open_at_ns: u64,
@@ -38,12 +41,14 @@ pub struct AqlQueue {
 }
 
 impl AqlQueue {
-    pub fn new(base: u64, bytes: u64, read_index_address: u64) -> Self {
+    pub fn new(base: u64, bytes: u64, read_index_address: u64, save_area: u64) -> Self {
         Self {
             ring: Ring::new(base, bytes, read_index_address),
             descriptor: Descriptor::around(read_index_address),
+            save_area,
             is_profiling: None,
             in_flight: Vec::new(),
+            cache: signal::Cache::default(),
             stopped: None,
             open_at_ns: 0,
             drained_at_ns: 0,
@@ -97,7 +102,7 @@ impl AqlQueue {
         if !flight.is_kernel() || self.in_flight.len() + 1 == MAX_IN_FLIGHT {
             self.open_at_ns = self.open_at_ns.max(end_ns + TICK_NS);
         }
-        flight.finish(self.is_profiling == Some(true), turn)?;
+        flight.finish(self.is_profiling == Some(true), &mut self.cache, turn)?;
         if flight.uses_scratch() && self.descriptor.uses_scratch_once(turn.bus)? {
             self.stop(Stop::ReturnsScratch, turn)?;
         }
@@ -181,7 +186,12 @@ impl AqlQueue {
     fn stop(&mut self, stop: Stop, turn: &mut Turn) -> Result<(), Fault> {
         self.stopped = Some(stop);
         turn.note_progress();
-        self.descriptor.report(stop, turn)
+        match stop.exception_code() {
+            Some(code) if turn.driver.is_runtime_enabled.load(Relaxed) => {
+                raise_exception(self.save_area, code, turn)
+            }
+            _ => self.descriptor.report(stop, turn),
+        }
     }
 
     fn is_stopped(&mut self, bus: Bus) -> Result<bool, Fault> {

@@ -41,6 +41,11 @@ impl Packet {
         self.0[0] & 0x100 != 0
     }
 
+    /// Whether it ends by writing the GPU's cache back, for the host to see.
+    pub fn releases_to_system(&self) -> bool {
+        self.0[0] >> 11 & 3 == 2
+    }
+
     pub fn u64_at(&self, byte: usize) -> u64 {
         u64::from(self.0[byte / 4]) | u64::from(self.0[byte / 4 + 1]) << 32
     }

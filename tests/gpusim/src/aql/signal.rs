@@ -15,11 +15,39 @@ pub fn value(bus: Bus, signal: u64) -> Result<u64, Fault> {
     Ok(bus.cell::<AtomicU64>(signal + VALUE)?.load(Acquire))
 }
 
-pub fn stamp(bus: Bus, signal: u64, start_and_end: [u64; 2]) -> Result<(), Fault> {
-    bus.write(signal + STAMPS, start_and_end)
+/// Completions that the GPU has written only to its cache. On some GPUs a signal in pinned host
+/// memory is cached like any other data, until a packet releases to the whole system.
+#[derive(Default)]
+pub struct Cache(Vec<(u64, Option<[u64; 2]>)>);
+
+impl Cache {
+    /// A `signal` of zero is none.
+    pub fn complete(
+        &mut self,
+        signal: u64,
+        stamps: Option<[u64; 2]>,
+        is_released: bool,
+        turn: &Turn,
+    ) -> Result<(), Fault> {
+        if is_released {
+            let mut cached = self.0.drain(..);
+            cached.try_for_each(|(signal, stamps)| complete(signal, stamps, turn))?;
+        } else if turn.gpu.model.caches_host_memory() && turn.bus.is_cacheable(signal) {
+            self.0.push((signal, stamps));
+            return Ok(());
+        }
+        if signal == 0 {
+            Ok(())
+        } else {
+            complete(signal, stamps, turn)
+        }
+    }
 }
 
-pub fn decrement(turn: &Turn, signal: u64) -> Result<(), Fault> {
+fn complete(signal: u64, stamps: Option<[u64; 2]>, turn: &Turn) -> Result<(), Fault> {
+    if let Some(stamps) = stamps {
+        turn.bus.write(signal + STAMPS, stamps)?;
+    }
     change(turn, signal, |value| _ = value.fetch_sub(1, AcqRel))
 }
 

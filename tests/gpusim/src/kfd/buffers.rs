@@ -11,6 +11,8 @@ use crate::device_files;
 use crate::driver::{Driver, errno};
 use crate::memory::Backing;
 
+const UNCACHED: u32 = 1 << 25;
+
 #[repr(C)]
 pub struct Allocate {
     address: u64,
@@ -37,6 +39,9 @@ pub fn allocate(driver: &Driver, request: &mut Allocate) -> io::Result<()> {
     }
     let memory = &mut driver.lock().memory;
     request.handle = memory.allocate(backing, gpu, request.address, request.size)?;
+    if request.flags & UNCACHED != 0 {
+        memory.set_uncached(request.handle);
+    }
     let buffer = memory.buffer(request.handle)?;
     request.mmap_offset = buffer.mmap_offset;
     if let Some(total) = total_of(driver, backing, gpu) {
@@ -121,6 +126,43 @@ pub struct ExportDmabuf {
 
 pub fn export_dmabuf(_: &Driver, request: &mut ExportDmabuf) -> io::Result<()> {
     request.fd = device_files::dmabuf(request.handle)?;
+    Ok(())
+}
+
+#[repr(C)]
+pub struct DescribeDmabuf {
+    size: u64,
+    metadata: u64,
+    metadata_bytes: u32,
+    gpu_id: u32,
+    flags: u32,
+    fd: i32,
+}
+
+pub fn describe_dmabuf(driver: &Driver, request: &mut DescribeDmabuf) -> io::Result<()> {
+    let buffer = (driver.lock().memory).buffer(device_files::tag_of(request.fd))?;
+    (request.size, request.metadata_bytes) = (buffer.size, 0);
+    request.gpu_id = buffer.gpu.id();
+    request.flags = if buffer.backing == Backing::Vram {
+        1
+    } else {
+        2
+    };
+    Ok(())
+}
+
+#[repr(C)]
+pub struct ImportDmabuf {
+    address: u64,
+    handle: u64,
+    gpu_id: u32,
+    fd: i32,
+}
+
+pub fn import_dmabuf(driver: &Driver, request: &mut ImportDmabuf) -> io::Result<()> {
+    let (memory, handle) = (&mut driver.lock().memory, device_files::tag_of(request.fd));
+    let (gpu, size) = (driver.gpu(request.gpu_id)?, memory.buffer(handle)?.size);
+    request.handle = memory.allocate(Backing::Imported(handle), gpu, request.address, size)?;
     Ok(())
 }
 

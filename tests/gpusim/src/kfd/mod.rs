@@ -64,11 +64,14 @@ pub unsafe fn ioctl(number: u8, argument: *mut c_void) -> io::Result<()> {
         0x18 => call!(buffers::map),
         0x19 => call!(buffers::unmap),
         0x1a => call!(queues::set_cu_mask),
+        0x1c => call!(buffers::describe_dmabuf),
+        0x1d => call!(buffers::import_dmabuf),
         // SAFETY: as above. A monitor that asks only for events needs no GPU.
         0x1f => smi::subscribe(unsafe { &mut *argument.cast() }),
         0x21 => call!(set_xnack_mode),
         0x23 => call!(buffers::available),
         0x24 => call!(buffers::export_dmabuf),
+        0x25 => call!(enable_runtime),
         0x80 => call!(buffers::import_ipc),
         0x81 => call!(buffers::export_ipc),
         0x86 => call!(profiler::control),
@@ -94,6 +97,19 @@ fn set_xnack_mode(_: &Driver, enabled: &mut i32) -> io::Result<()> {
         return Err(errno(libc::EPERM));
     }
     *enabled = 0;
+    Ok(())
+}
+
+#[repr(C)]
+struct EnableRuntime {
+    debugger_list: u64,
+    mode: u32,
+    capabilities: u32,
+}
+
+fn enable_runtime(driver: &Driver, request: &mut EnableRuntime) -> io::Result<()> {
+    (driver.is_runtime_enabled).store(request.mode & 1 != 0, Relaxed);
+    request.capabilities = 0;
     Ok(())
 }
 

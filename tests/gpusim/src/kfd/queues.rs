@@ -22,6 +22,8 @@ pub struct Create {
     percentage: u32,
     priority: u32,
     id: u32,
+    end_of_pipe: [u64; 2],
+    save_area: u64,
 }
 
 pub fn create(driver: &Driver, request: &mut Create) -> io::Result<()> {
@@ -32,7 +34,12 @@ pub fn create(driver: &Driver, request: &mut Create) -> io::Result<()> {
         .ok_or_else(|| errno(libc::ENOMEM))?;
     let bytes = request.ring_bytes.into();
     let ring = match request.kind {
-        2 => Ring::Aql(AqlQueue::new(request.ring, bytes, request.read_pointer)),
+        2 => Ring::Aql(AqlQueue::new(
+            request.ring,
+            bytes,
+            request.read_pointer,
+            request.save_area,
+        )),
         1 | 3 | 4 => Ring::Sdma(SdmaQueue::new(
             id,
             request.ring,
@@ -46,6 +53,8 @@ pub fn create(driver: &Driver, request: &mut Create) -> io::Result<()> {
         .kind
         .store(matches!(ring, Ring::Sdma(_)).into(), Relaxed);
     status.ring_bytes.store(request.ring_bytes, Relaxed);
+    status.priority.store(request.priority, Relaxed);
+    status.cu_mask.store(0, Relaxed);
     status.gpu_id.store(gpu.id(), Release);
     driver.status.queues_created.fetch_add(1, Relaxed);
 
@@ -81,15 +90,29 @@ pub struct Update {
     id: u32,
     ring_bytes: u32,
     percentage: u32,
+    priority: u32,
 }
 
 pub fn update(driver: &Driver, request: &mut Update) -> io::Result<()> {
     // The upper bits choose an XCC.
-    remap(driver, request.id, Some(request.percentage & 0xff == 0))
+    remap(driver, request.id, Some(request.percentage & 0xff == 0))?;
+    let status = &driver.status.queues[request.id as usize];
+    status.priority.store(request.priority, Relaxed);
+    Ok(())
 }
 
-pub fn set_cu_mask(driver: &Driver, id: &mut u32) -> io::Result<()> {
-    remap(driver, *id, None)
+#[repr(C)]
+pub struct SetCuMask<'a> {
+    id: u32,
+    bits: u32,
+    mask: &'a u32,
+}
+
+pub fn set_cu_mask(driver: &Driver, request: &mut SetCuMask) -> io::Result<()> {
+    remap(driver, request.id, None)?;
+    let status = &driver.status.queues[request.id as usize];
+    status.cu_mask.store(*request.mask, Relaxed);
+    Ok(())
 }
 
 fn remap(driver: &Driver, id: u32, suspend: Option<bool>) -> io::Result<()> {

@@ -56,7 +56,29 @@ impl Link {
         let base = base.context("cannot map the library's memory")? as usize;
         let link = Self { file, base };
         link.lock()?;
+        let is_placed = link.exempt_from_numa_balancing();
+        (link.header().settings.is_placed).store(is_placed.into(), Relaxed);
         Ok(link)
+    }
+
+    /// Linux balances only memory that has no policy of its own. A policy on shared memory belongs
+    /// to the file, so the target has it too, without a call that its seccomp filter might forbid.
+    fn exempt_from_numa_balancing(&self) -> bool {
+        let (policy, none) = (libc::MPOL_LOCAL, 0_usize);
+        // SAFETY: the range is our mapping, and a policy changes none of its content.
+        let result = unsafe {
+            libc::syscall(
+                libc::SYS_mbind,
+                self.base,
+                FILE_BYTES,
+                policy,
+                none,
+                none,
+                none,
+            )
+        };
+        let balancing = || std::fs::read_to_string("/proc/sys/kernel/numa_balancing");
+        result == 0 || !balancing().is_ok_and(|setting| setting.trim() != "0")
     }
 
     fn lock(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use tracer_common::cell::{Cell, Ending, Phase, flags};
+use tracer_common::cell::{Cause, Cell, Ending, Phase, State, flags};
 use tracer_common::record::Closed;
 
 use super::link::Link;
@@ -34,22 +34,35 @@ pub fn sweep(link: &Link) -> Vec<Closed> {
     for closed in &mut left {
         let is_passed = ended.get(&closed.queue) > Some(&closed.state.index());
         if closed.ending == Ending::Unfinished && is_passed && !closed.state.has(flags::COPY) {
-            closed.ending = Ending::Untimed;
+            closed.ending = untimed(closed.state);
         }
     }
 
     left
 }
 
-/// A borrowed signal's stamps died with the process.
+/// Of work that is known to have ended.
+fn untimed(state: State) -> Ending {
+    Ending::Untimed(match state.phase() {
+        Phase::Watched => state.cause(),
+        Phase::Lent if !state.has(flags::ELSEWHERE) => Cause::TakenEarly,
+        _ => Cause::ProcessEnded,
+    })
+}
+
+/// The stamps of any signal but the cell's own died with the process.
 fn ending(cell: &Cell) -> Option<Ending> {
-    match cell.state().phase() {
+    let state = cell.state();
+    let is_own = cell.application_signal() == 0 && !state.has(flags::ELSEWHERE);
+    let own = is_own.then(|| cell.signal.lent_ending()).flatten();
+    match state.phase() {
         Phase::New | Phase::Free | Phase::Arming => None,
-        Phase::Lent => Some(cell.signal.lent_ending().unwrap_or(Ending::Unfinished)),
+        Phase::Lent => Some(own.unwrap_or(Ending::Unfinished)),
         Phase::Borrowed | Phase::Watched => Some(Ending::Unfinished),
-        Phase::Closing if cell.application_signal() == 0 => {
-            Some(cell.signal.lent_ending().unwrap_or(Ending::Untimed))
+        // The cell of a packet that was lent nothing still has an earlier packet's stamps.
+        Phase::Closing if state.cause() != Cause::NotStamped => {
+            Some(Ending::Untimed(state.cause()))
         }
-        Phase::Closing => Some(Ending::Untimed),
+        Phase::Closing => Some(own.unwrap_or(untimed(state))),
     }
 }

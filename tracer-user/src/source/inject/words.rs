@@ -1,10 +1,11 @@
 //! The library's codes, in words.
 
 use tracer_common::catalogue::status_name;
-use tracer_common::record::{Fault, Limit, NONE};
+use tracer_common::cell::Cause;
+use tracer_common::record::{self, Fault, Limit, Method, NONE, Obstacle};
 use tracer_common::shared::Refusal;
 
-use crate::event::{FaultKind, Notice};
+use crate::event::{FaultKind, NotLent, Notice, QueueTiming, TimedBy, UntimedReason};
 
 pub const NOT_INITIALISED: &str = "runtime_not_initialised";
 
@@ -24,22 +25,81 @@ pub fn refusal(refusal: Refusal) -> String {
     }
 }
 
+pub fn untimed_reason(cause: Cause) -> UntimedReason {
+    match cause {
+        Cause::NotStamped => UntimedReason::NotStamped,
+        Cause::NoSignal => UntimedReason::NoSignal,
+        Cause::TakenEarly => UntimedReason::TakenEarly,
+        Cause::SharedSignal => UntimedReason::SharedSignal,
+        Cause::ForeignSignal => UntimedReason::ForeignSignal,
+        Cause::SignalReused => UntimedReason::SignalReused,
+        Cause::MovedByTool => UntimedReason::MovedByTool,
+        Cause::Overtaken => UntimedReason::Overtaken,
+        Cause::NoMemory => UntimedReason::NoMemory,
+        Cause::ProcessEnded => UntimedReason::ProcessEnded,
+    }
+}
+
+pub fn queue_timing(queue: &record::Queue) -> Option<QueueTiming> {
+    let timed_by = match Method::from_code(queue.method)? {
+        Method::Lent => TimedBy::LentSignals,
+        Method::Hip => TimedBy::Hip,
+        Method::Application => TimedBy::ApplicationSignals,
+    };
+    let not_lent_because = Obstacle::from_code(queue.obstacle).map(|obstacle| match obstacle {
+        Obstacle::UnknownGpu => NotLent::UnknownGpu,
+        Obstacle::InterceptQueue => NotLent::InterceptQueue,
+        Obstacle::OtherTool => NotLent::OtherTool,
+        Obstacle::DeviceMemoryRing => NotLent::DeviceMemoryRing,
+        Obstacle::MetadataRing => NotLent::MetadataRing,
+        Obstacle::ReadBack => NotLent::ReadBack,
+    });
+    Some(QueueTiming {
+        timed_by: Some(timed_by),
+        not_lent_because,
+    })
+}
+
+/// What a user should know of a queue that is lent nothing.
+pub fn about_timing(timing: QueueTiming) -> Option<Notice> {
+    let (topic, fact) = match timing.not_lent_because? {
+        NotLent::UnknownGpu => {
+            let text =
+                "the GPU of one of its queues is not known, so that one's kernels are untimed";
+            return Some(Notice::new("unknown_agent", text));
+        }
+        NotLent::InterceptQueue => (
+            "intercept_queue",
+            "passes its packets through another profiler",
+        ),
+        NotLent::OtherTool => ("other_tool", "is open to another profiler"),
+        NotLent::DeviceMemoryRing => ("device_memory_ring", "has its ring in GPU memory"),
+        NotLent::MetadataRing => (
+            "metadata_ring",
+            "is on a GPU that prefetches packets' metadata",
+        ),
+        NotLent::ReadBack => ("read_back", "has its packets read back by HIP"),
+    };
+    let outcome = match timing.timed_by? {
+        TimedBy::Hip => {
+            "its kernels are timed through HIP's own profiling. That adds a few microseconds to \
+             each launch, which the overhead figure leaves out"
+        }
+        _ => {
+            "its kernels are timed only if they carry a completion signal already. hsatop has HIP \
+             add one, except while another tracer has that job or before HIP 5.3"
+        }
+    };
+    Some(Notice::new(topic, format!("a queue {fact}, so {outcome}")))
+}
+
 pub fn limit(limit: Limit, queue: u64) -> Notice {
-    let untimed = "so its dispatches are timed only if they carry the application's signal";
     let (topic, text) = match limit {
         Limit::ForeignQueue => (
             "foreign_queue",
             format!(
-                "queue {queue} is another tool's intercept queue, or no GPU compute queue, so it \
-                 is left alone and its dispatches are not seen; run without the other profiler"
-            ),
-        ),
-        Limit::DeviceMemoryRing => (
-            "device_memory_ring",
-            format!(
-                "queue {queue} has its ring in GPU memory, {untimed}; start the job with \
-                 DEBUG_CLR_AQL_DEV_QUEUE=0, and without HSA_ALLOCATE_QUEUE_DEV_MEM, to time the \
-                 others"
+                "queue {queue} is no GPU's compute queue, or is not laid out as one is known to \
+                 be, so it is left alone and its dispatches are not seen"
             ),
         ),
         Limit::ReadBack => (
@@ -48,20 +108,23 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
              fence, as the first after a copy has, is untimed if it ends a submit"
                 .to_owned(),
         ),
-        Limit::MetadataRing => (
-            "metadata_ring",
-            format!("queue {queue} is on a GPU that prefetches packets' metadata, {untimed}"),
+        Limit::UnknownQueueLayout => (
+            "unknown_queue_layout",
+            "this ROCr lays its queues out in a way that is not known, so a queue's error may go \
+             unseen; a newer hsatop may know it"
+                .to_owned(),
         ),
-        Limit::UnknownAgent => (
-            "unknown_agent",
-            format!("the GPU of queue {queue} is not known, so its dispatches are untimed"),
+        Limit::UnknownHip => (
+            "unknown_hip",
+            "this HIP takes a tracer in a way that is not known, so it cannot be asked to time its \
+             kernels; a newer hsatop may know it"
+                .to_owned(),
         ),
         Limit::NoRemap => (
             "no_remap",
             format!(
-                "queue {queue} could not be remapped to turn timestamps on, so its dispatches \
-                 may be untimed; use `record --attach -- COMMAND`, or before ROCm 7 unset \
-                 HSA_CU_MASK_SKIP_INIT"
+                "timestamps could not be turned on for queue {queue}, which was in use, so its \
+                 dispatches may be untimed; `record --attach -- COMMAND` has them from the start"
             ),
         ),
         Limit::NoCells => (
@@ -72,7 +135,7 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
             "too_many_queues",
             "the process has over 1024 queues, and the later ones are not seen".to_owned(),
         ),
-        Limit::BatchCopies => (
+        Limit::BatchCopy => (
             "batch_copies",
             "copies made with hsa_amd_memory_async_batch_copy are not seen".to_owned(),
         ),

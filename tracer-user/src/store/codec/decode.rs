@@ -130,6 +130,7 @@ impl<'a> Decoder<'a> {
             false => predictor.dispatch(source, form, lane, duration_ns, unknown),
         };
         (it.gpu, it.queue, it.tid, it.timing) = (form.gpu, form.queue, form.tid, timing);
+        it.untimed_reason = form.untimed_reason;
         (it.index, it.submit_ns) = (numbers.index, numbers.begin_ns);
         (it.start_ns, it.end_ns, it.correlation) = optional(form, &numbers);
         (!self.source.overrun).then(|| {

@@ -291,6 +291,10 @@ fn split(event: &Event) -> Option<(Form, Numbers)> {
         linked: link.is_some(),
         own_time: event.time_ns != numbers.usual_time_ns(timed),
         of,
+        untimed_reason: match &event.kind {
+            Kind::Dispatch(it) => it.untimed_reason,
+            _ => None,
+        },
     };
     (start_ns.is_some() == timed).then_some((form, numbers))
 }

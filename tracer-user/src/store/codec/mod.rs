@@ -18,7 +18,7 @@ pub use self::{
     decode::{Decoder, KernelCache},
     encode::Encoder,
 };
-use crate::event::{Direction, GpuIndex, Pid, Timing};
+use crate::event::{Direction, GpuIndex, Pid, Timing, UntimedReason};
 
 /// In the form column, an event that is a line of JSON. Forms count from 1.
 const JSON_EVENT: u64 = 0;
@@ -38,6 +38,8 @@ struct Form {
     /// Its `time_ns` is neither its end nor, lacking one, its beginning.
     own_time: bool,
     of: Subject,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    untimed_reason: Option<UntimedReason>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,10 +75,11 @@ impl Form {
             Subject::Launch(timing) => 3 | (timing as u64) << 2,
             _ => return None,
         };
+        let reason = self.untimed_reason.map_or(0, |reason| reason as u64 + 1);
         let flags = [self.timed, self.linked, self.own_time, self.gpu.is_some()];
-        let flags = flags
-            .into_iter()
-            .fold(subject, |all, flag| all << 1 | u64::from(flag));
+        let flags = flags.into_iter().fold(reason << 8 | subject, |all, flag| {
+            all << 1 | u64::from(flag)
+        });
         let ids = u64::from(self.pid) << 32 | u64::from(self.tid);
         Some([
             ids,

@@ -177,6 +177,9 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
         (time.bad_stamps, "with impossible stamps"),
         (time.unfinished, "unfinished"),
     ];
+    let untimed = time.untimed_reasons.iter().map(|(reason, &count)| {
+        format!("{}, because {}", Cell::exact(count), reason.explanation())
+    });
     let filtered = "Some dispatches were left out on request, so gaps need not be idle time.";
     vec![
         ("Note", Cell::or_blank(time.filtered.then_some(filtered))),
@@ -186,6 +189,10 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
         ("Submit to start", percentiles(time.submit_to_start)),
         ("Kernels", Cell::text(kernels)),
         ("Flagged", nonzero(&doubts)),
+        (
+            "Untimed",
+            Cell::text(untimed.collect::<Vec<_>>().join("; ")),
+        ),
     ]
 }
 

@@ -39,7 +39,9 @@ pub fn dispatches(
     .number(Always, "RAN", "", |d| elapsed(d.start_ns, d.end_ns))
     .text(High, "TIMING", "", |d| match d.timing {
         Timing::Timed => Cell::blank(),
-        timing => Cell::variant(timing).tone(Tone::Warning),
+        timing => (d.untimed_reason)
+            .map_or(Cell::variant(timing), Cell::variant)
+            .tone(Tone::Warning),
     })
     .number(Low, "CAUSE", "shared with the call that caused it", |d| {
         d.correlation.map_or_else(Cell::blank, Cell::exact)

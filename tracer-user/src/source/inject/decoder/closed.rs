@@ -6,9 +6,12 @@ use tracer_common::record::Closed;
 
 use super::super::agents::AgentInfo;
 use super::super::submits::{Member, Open};
+use super::super::words;
 use super::{Decoder, RECENT, nonzero};
 use crate::clock::SECOND_NS;
-use crate::event::{Direction, Dispatch, Event, Kind, MemoryCopy, Shape, Submit, Timing};
+use crate::event::{
+    Direction, Dispatch, Event, Kind, MemoryCopy, Shape, Submit, Timing, UntimedReason,
+};
 
 /// The two clocks agree to about this, so a start so little before its submit needs no remark.
 const CLOCK_ERROR_NS: u64 = 1_000;
@@ -21,6 +24,7 @@ pub struct Times {
     pub submit_ns: u64,
     pub span: Option<(u64, u64)>,
     pub timing: Timing,
+    pub untimed_reason: Option<UntimedReason>,
 }
 
 impl Times {
@@ -35,15 +39,21 @@ impl Times {
             submit_ns,
             span: None,
             timing,
+            untimed_reason: None,
+        };
+        let untimed = |reason| Self {
+            untimed_reason: Some(reason),
+            ..without(Timing::Untimed)
         };
         let [first, second] = match ending {
-            Ending::Untimed | Ending::Stamped([0, 0]) => return without(Timing::Untimed),
+            Ending::Untimed(cause) => return untimed(words::untimed_reason(cause)),
+            Ending::Stamped([0, 0]) => return untimed(UntimedReason::NotStamped),
             Ending::Unfinished => return without(Timing::Unfinished),
             Ending::Stamped([0, _] | [_, 0]) => return without(Timing::BadStamps),
             Ending::Stamped(stamps) => stamps,
         };
         let Some((a, b)) = convert(first).zip(convert(second)) else {
-            return without(Timing::Untimed);
+            return untimed(UntimedReason::UnknownGpu);
         };
         let (start, end) = (a.min(b), a.max(b));
         let possible = submit_ns.saturating_sub(GREATEST_SKEW_NS)..=now_ns + GREATEST_SKEW_NS;
@@ -59,6 +69,7 @@ impl Times {
             } else {
                 Timing::Timed
             },
+            untimed_reason: None,
         }
     }
 
@@ -140,6 +151,7 @@ impl Decoder {
                 start_ns: times.start_ns(),
                 end_ns: times.end_ns(),
                 timing: times.timing,
+                untimed_reason: times.untimed_reason,
             };
             push_with(out, || {
                 self.event(times.latest_ns(), Kind::Dispatch(dispatch()))

@@ -15,7 +15,7 @@ use super::submits::Submits;
 use super::{Context, registers, words};
 use crate::clock::SECOND_NS;
 use crate::counters::Lookup;
-use crate::event::{Barrier, Engine, Event, Fault, Kernel, Kind, Notice, QueueInfo, Scratch};
+use crate::event::{Barrier, Engine, Event, Fault, Kernel, Kind, Loss, Notice, QueueInfo, Scratch};
 
 const MOST_QUEUES: usize = 1 << 16;
 /// A record that is both in the ring and in its cell is among the last in the ring.
@@ -31,6 +31,8 @@ pub struct Decoder {
     queues: FxHashMap<u64, u64>,
     submits: Submits,
     system_ticks_per_second: u64,
+    /// The text that stands for each topic.
+    notices: BTreeMap<String, String>,
     /// The queue and index of the latest cells closed.
     recent: Box<[(u64, u64); RECENT]>,
     closed: usize,
@@ -47,6 +49,7 @@ impl Decoder {
             queues: FxHashMap::default(),
             submits: Submits::default(),
             system_ticks_per_second: SECOND_NS,
+            notices: BTreeMap::new(),
             recent: Box::new([(NONE, NONE); RECENT]),
             closed: 0,
             swept: BTreeMap::new(),
@@ -96,13 +99,12 @@ impl Decoder {
             }
             record::Pool::TAG => self.context.agents.add_pool(record::Pool::parse(words)?.0),
             record::Opened::TAG => self.opened(record::Opened::parse(words)?.0, out),
-            record::Queue::TAG => self.queue(record::Queue::parse(words)?.0, out),
+            record::Queue::TAG => self.queue(record::Queue::parse(words)?.0, out)?,
             record::Scratch::TAG => self.scratch(record::Scratch::parse(words)?.0, out)?,
             record::Fault::TAG => self.fault(record::Fault::parse(words)?.0, out),
             record::Limited::TAG => {
                 let (limited, _) = record::Limited::parse(words)?;
-                let notice = words::limit(Limit::from_word(limited.limit)?, limited.queue);
-                out.push(self.event(self.now_ns, Kind::Notice(notice)));
+                self.limited(Limit::from_code(limited.limit)?, limited.queue, out);
             }
             _ => return None,
         }
@@ -121,6 +123,7 @@ impl Decoder {
 
     fn opened(&mut self, opened: record::Opened, out: &mut Vec<Event>) {
         self.system_ticks_per_second = opened.ticks_per_second.max(1);
+        self.notices.remove(words::NOT_INITIALISED);
         let withdrawn = Kind::Notice(Notice::new(words::NOT_INITIALISED, ""));
         for kind in self
             .context
@@ -149,7 +152,28 @@ impl Decoder {
         Some(())
     }
 
-    fn queue(&mut self, queue: record::Queue, out: &mut Vec<Event>) {
+    fn limited(&mut self, limit: Limit, queue: u64, out: &mut Vec<Event>) {
+        if limit == Limit::BatchCopy {
+            out.push(self.event(self.now_ns, Kind::Loss(Loss::new("batch_copies", 1))));
+        }
+        self.post(words::limit(limit, queue), out);
+    }
+
+    /// Unless it stands already: many queues have the same to say.
+    fn post(&mut self, notice: Notice, out: &mut Vec<Event>) {
+        let earlier = self
+            .notices
+            .insert(notice.topic.clone(), notice.text.clone());
+        if earlier.as_ref() != Some(&notice.text) {
+            out.push(self.event(self.now_ns, Kind::Notice(notice)));
+        }
+    }
+
+    fn queue(&mut self, queue: record::Queue, out: &mut Vec<Event>) -> Option<()> {
+        let timing = words::queue_timing(&queue)?;
+        if let Some(notice) = words::about_timing(timing).filter(|_| queue.destroyed == 0) {
+            self.post(notice, out);
+        }
         if queue.destroyed != 0 {
             self.queues.remove(&queue.id);
         } else if self.queues.len() < MOST_QUEUES {
@@ -161,8 +185,10 @@ impl Decoder {
             engine: Engine::Compute,
             slots: queue.slots as u32,
             destroyed: queue.destroyed != 0,
+            timing,
         };
         out.push(self.event(self.now_ns, Kind::Queue(info)));
+        Some(())
     }
 
     fn barrier(&mut self, words: &[u64], out: &mut Vec<Event>) -> Option<()> {

@@ -1,6 +1,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use tracer_common::cell::{Ending, Phase, State, Work, flags};
+use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
 use tracer_common::ring::text_words;
 
 use super::*;
@@ -31,7 +31,7 @@ impl Stream {
         let agent = [0, 77, 1, 0, 0, 0].into_iter().chain(text_words(b"gfx90a"));
         stream.feed(record::Agent::TAG, &agent.collect::<Vec<_>>());
         stream.feed(record::Opened::TAG, &[SECOND_NS]);
-        stream.feed(record::Queue::TAG, &[QUEUE, 0, 64, 0]);
+        stream.feed(record::Queue::TAG, &[QUEUE, 0, 64, 0, 0, NONE]);
         stream.feed(record::Clock::TAG, &[0, 0, EPOCH_NS]);
         stream.feed(record::Clock::TAG, &[0, 1000, EPOCH_NS + 10_000]);
         stream.events.clear();
@@ -93,7 +93,10 @@ fn stamps_are_checked_and_put_in_order() {
 #[test]
 fn a_submit_whose_last_packet_is_untimed_is_a_plain_one() {
     let mut stream = Stream::new();
-    for (index, ending) in [(0, Ending::Stamped([600, 700])), (1, Ending::Untimed)] {
+    for (index, ending) in [
+        (0, Ending::Stamped([600, 700])),
+        (1, Ending::Untimed(Cause::NoSignal)),
+    ] {
         let record = closed(index, flags::MEMBER | flags::BOUND, Phase::Lent, ending);
         stream.feed(Closed::TAG, &record.words());
     }
@@ -109,8 +112,14 @@ fn a_submit_whose_last_packet_is_untimed_is_a_plain_one() {
 #[test]
 fn a_death_between_a_record_and_the_freeing_of_its_cell_doubles_nothing() {
     let mut stream = Stream::new();
-    let cells =
-        [0, 1, 2].map(|index| closed(index, flags::DISPATCH, Phase::Closing, Ending::Untimed));
+    let cells = [0, 1, 2].map(|index| {
+        closed(
+            index,
+            flags::DISPATCH,
+            Phase::Closing,
+            Ending::Untimed(Cause::NoSignal),
+        )
+    });
     stream.feed(Closed::TAG, &cells[0].words());
     stream.decoder.expect_swept(cells.to_vec());
     stream.feed(Closed::TAG, &cells[1].words());
