@@ -7,10 +7,10 @@ use crate::{setup, test};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Attach and detach this many times, on each runtime
+    /// Attach and detach this many times, on each of ROCm 7.2.4 and 6.3.3
     #[arg(long, default_value_t = 1000)]
     cycles: u32,
-    /// Kill hsatop this many times, on each runtime
+    /// Kill hsatop this many times, on each of ROCm 7.2.4 and 6.3.3
     #[arg(long, default_value_t = 200)]
     kills: u32,
     /// Chooses the moments of the kills

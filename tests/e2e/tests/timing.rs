@@ -172,11 +172,15 @@ fn hip_copies_are_timed_though_hip_turns_their_profiling_off() {
         let machine = Machine::new(rocm, &["gfx90a"]);
         let mut app = machine.start("hip_basic");
         app.step("copies n=1");
+        let earlier = machine.packets(app.pid()).len();
         let recorder = Recorder::attach(&machine, &app, &[]);
         app.step("copies n=3 bytes=4000000");
         let recording = recorder.stop();
         let copies = recording.of_type("copy");
-        assert!(copies.len() >= 6, "{copies:?}");
+        // HIP 7 does the other two of each three with kernels.
+        let packets = machine.packets(app.pid()).split_off(earlier);
+        let by_dma = packets.iter().filter(|it| it.kind == Kind::Sdma).count();
+        assert!(by_dma >= 3 && copies.len() >= by_dma, "{copies:?}");
         assert!(
             copies.iter().all(|copy| copy["end_ns"].is_u64()),
             "{copies:?}"

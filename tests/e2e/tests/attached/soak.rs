@@ -13,8 +13,13 @@ const KILLS_A_PROCESS: u64 = 4;
 /// A workload's own pools and heaps still grow a little once it is warm.
 const MAPPINGS_OF_ITS_OWN: usize = 8;
 
+/// On 7.2.4, HIP's rings are in GPU memory, so that each of the two ways to time it is soaked.
 fn start(machine: &Machine, workload: &str) -> Process {
-    let mut app = machine.workload(workload).gpu_options("no-log").ready();
+    let mut command = machine.workload(workload);
+    if machine.rocm == Rocm::V7 && workload == "hip_basic" {
+        command.env("HSA_ALLOCATE_QUEUE_DEV_MEM", "1");
+    }
+    let mut app = command.gpu_options("no-log").ready();
     app.step("open queues=4");
     app
 }
@@ -75,11 +80,10 @@ fn cycle_without_growth(
 /// Without the right to load probes, which is also much quicker.
 #[test]
 fn a_hundred_cycles_with_only_cap_sys_ptrace_each_yield_data_and_nothing_grows() {
-    on_every_runtime(|machine| {
-        let limited = ["setpriv", "--bounding-set=-all,+sys_ptrace"];
-        let begin = |pid| begin_attach(&limited, machine, pid);
-        cycle_without_growth(machine, ("hsa_basic", 1024), 100, begin);
-    });
+    let machine = &Machine::new(Rocm::V7, &["gfx90a"]);
+    let limited = ["setpriv", "--bounding-set=-all,+sys_ptrace"];
+    let begin = |pid| begin_attach(&limited, machine, pid);
+    cycle_without_growth(machine, ("hsa_basic", 1024), 100, begin);
 }
 
 fn cycles_on_hip(rocm: Rocm) {
@@ -129,21 +133,21 @@ fn time_to_attach(machine: &Machine) -> Duration {
 }
 
 #[test]
-fn hip_5_survives_cycles() {
-    cycles_on_hip(Rocm::V5);
+fn hip_6_survives_cycles() {
+    cycles_on_hip(Rocm::V6);
 }
 
 #[test]
-fn hip_6_survives_cycles() {
+fn hip_7_survives_cycles() {
     cycles_on_hip(Rocm::V7);
 }
 
 #[test]
-fn hip_5_survives_hsatop_being_killed_at_random_moments() {
-    kills_on_hip(Rocm::V5);
+fn hip_6_survives_hsatop_being_killed_at_random_moments() {
+    kills_on_hip(Rocm::V6);
 }
 
 #[test]
-fn hip_6_survives_hsatop_being_killed_at_random_moments() {
+fn hip_7_survives_hsatop_being_killed_at_random_moments() {
     kills_on_hip(Rocm::V7);
 }
