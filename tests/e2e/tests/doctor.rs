@@ -47,10 +47,10 @@ fn the_self_test_passes_on_each_runtime_and_family() {
 fn hip_is_timed_with_its_rings_in_gpu_memory() {
     let machine = Machine::new(Rocm::V7, &["gfx942"]);
     let mut doctor = machine.hsatop(["doctor", "--self-test", "--json"]);
-    let ran = doctor.env("HSA_ALLOCATE_QUEUE_DEV_MEM", "1").run();
-    let summary = serde_json::from_str(&ran.stdout).unwrap();
-    for name in HIP_TESTS {
-        assert_eq!(check(&summary, name)["status"], "ok", "{summary}");
+    let summary = doctor.env("HSA_ALLOCATE_QUEUE_DEV_MEM", "1").run().json();
+    for name in ["test HIP launches", "test HIP graph"] {
+        let detail = check(&summary, name)["detail"].as_str().unwrap();
+        assert!(detail.ends_with("with signals that HIP added"), "{detail}");
     }
 }
 

@@ -184,6 +184,14 @@ fn assert_whole(recording: &Recording, job: &Process, kernel: &str) {
     println!("{text}");
     assert!(text.contains(kernel), "the report does not name {kernel}");
     assert_eq!(seen["lost"], 0);
+    let settings = std::fs::read_to_string(format!("/proc/{}/environ", job.pid())).unwrap();
+    let queues = list(&seen["gpu_time"]["queues"]);
+    let is_on_gpu = |queue: &Value| queue["not_lent_because"] == "device_memory_ring";
+    assert_eq!(
+        queues.iter().any(is_on_gpu),
+        settings.contains(crate::RINGS_ON_GPU.0),
+        "{queues:?}"
+    );
     // On a loaded machine, a short attach can end before a large program's code has been hashed.
     for loss in recording.of_type("loss") {
         assert_eq!(loss["what"], "code_objects");

@@ -25,12 +25,12 @@ pub struct Subject {
 
 impl Subject {
     pub fn start(program: &Program) -> Result<Self> {
-        let mut child = Command::new(std::env::current_exe()?)
+        let mut command = Command::new(std::env::current_exe()?);
+        for variable in program.unwanted_variables() {
+            command.env_remove(variable);
+        }
+        let mut child = command
             .arg(SUBCOMMAND)
-            // HIP is to take the GPU that the HSA workload had, which these would not have chosen.
-            .env_remove("HIP_VISIBLE_DEVICES")
-            .env_remove("CUDA_VISIBLE_DEVICES")
-            .env_remove("GPU_DEVICE_ORDINAL")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::code_object::KERNEL;
 use super::subject::Subject;
 use super::workload::Program;
-use crate::event::Dispatch;
+use crate::event::{Dispatch, TimedBy};
 use crate::model::Model;
 use crate::session::{Collector, ScopeArgs, SourceArgs};
 use crate::snapshot::Process;
@@ -102,10 +102,22 @@ pub fn judge_times(
     if timed > 0 {
         summary += &format!(", within {} of {reference}", text::duration(error_ns));
     }
+    summary += signals_used(seen, dispatches).unwrap_or_default();
     let is_whole = reported == launched && named == launched;
     let is_right = timed >= launched * 9 / 10 && error_ns <= TOLERANCE_NS;
     ensure!(is_whole && is_right, "{summary}{}", notices(seen));
     Ok(summary)
+}
+
+/// With a leading comma. A bug report needs to say which way of timing was tested.
+fn signals_used(seen: &Process, dispatches: &[Dispatch]) -> Option<&'static str> {
+    let (queues, used) = (&seen.gpu_time.as_ref()?.queues, dispatches.first()?.queue);
+    let queue = queues.iter().find(|it| it.queue == used)?;
+    Some(match queue.timing.timed_by? {
+        TimedBy::LentSignals => ", with signals that hsatop lent",
+        TimedBy::Hip => ", with signals that HIP added",
+        TimedBy::ApplicationSignals => ", with only the workload's own signals",
+    })
 }
 
 pub fn notices(seen: &Process) -> String {

@@ -28,6 +28,21 @@ pub enum Program {
     },
 }
 
+impl Program {
+    pub fn unwanted_variables(&self) -> &'static [&'static str] {
+        match self {
+            // It tests lent signals and counters, which no machine has for a ring in GPU memory.
+            Self::Hsa => &["HSA_ALLOCATE_QUEUE_DEV_MEM"],
+            // HIP is to take the GPU that the other program had, which does not heed these.
+            Self::Hip { .. } => &[
+                "HIP_VISIBLE_DEVICES",
+                "CUDA_VISIBLE_DEVICES",
+                "GPU_DEVICE_ORDINAL",
+            ],
+        }
+    }
+}
+
 pub fn run() -> Result<()> {
     let mut choice = String::new();
     io::stdin().read_line(&mut choice)?;
