@@ -27,6 +27,7 @@ use super::ring::{Entry, Ring};
 use super::{PATIENCE, lose, report, tally};
 use crate::process::Process;
 use crate::queue::Queue;
+use crate::table::tools;
 use crate::timing::Batch;
 
 /// How long a queue keeps the counters while another has kernels too.
@@ -274,7 +275,9 @@ impl Brackets {
             return;
         };
         let owner = process.queues.live().find(|it| it.number() == self.owner.0);
-        let Some(queue) = owner.filter(|queue| lanes::has_shared_ring(queue)) else {
+        // A tool that has only just wrapped the table may already keep a write index of its own.
+        let is_wrapped = tools::is_in_front(id!(hsa_queue_add_write_index_screlease));
+        let Some(queue) = owner.filter(|queue| lanes::has_shared_ring(queue) && !is_wrapped) else {
             return self.closed.extend(self.open.take());
         };
         let ring = Ring(queue.address());

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use e2e::{Launch, Terminal, wait_until};
 
-use crate::{Measured, await_samples, machine, record, running, sampled};
+use crate::{Measured, await_samples, machine, record, running, sampled, vendor_packets};
 
 #[test]
 fn watching_creates_no_queue_and_counters_leave_none_behind() {
@@ -103,6 +103,31 @@ fn a_gpu_is_sampled_in_a_process_that_only_traces_with_rocprofiler_sdk() {
     app.step("single n=7");
     await_samples(&machine, &app);
     assert_eq!(sampled(&recorder.stop(), 0, "SQ_WAVES"), Some(7.0));
+}
+
+#[test]
+fn under_another_tool_kernels_have_no_counters_but_the_gpu_is_sampled() {
+    for behaviour in ["intercept", "doorbell"] {
+        let machine = machine(&["gfx942"]);
+        let mut app = machine.workload("hip_basic");
+        app.env("HSA_TOOLS_LIB", machine.program("profiler"));
+        let mut app = app.env("PROFILER", behaviour).ready();
+        app.step("open");
+
+        let before = vendor_packets(&machine, app.pid());
+        let recorder = record(&machine, &app, "--counters SQ_WAVES");
+        app.step("single n=9");
+        let recording = recorder.stop();
+        recording.assert_says("another tool stands between it and the GPU");
+        assert_eq!(vendor_packets(&machine, app.pid()), before);
+
+        let recorder = record(&machine, &app, "--device-counters --counters SQ_WAVES");
+        await_samples(&machine, &app);
+        app.step("single n=9");
+        await_samples(&machine, &app);
+        assert_eq!(sampled(&recorder.stop(), 0, "SQ_WAVES"), Some(9.0));
+        app.finish().success();
+    }
 }
 
 #[test]

@@ -82,13 +82,18 @@ fn one_process_has_counters_on_two_partitions_of_a_card() {
 
     // The driver has the queues counted only on the partition that took its lock.
     let recorder = record(&machine, &app, "--device-counters --counters SQ_WAVES");
-    await_samples(&machine, &app);
-    app.step("single n=4 gpu=0");
-    app.step("single n=5 gpu=1");
-    await_samples(&machine, &app);
+    for steps in [["n=1 gpu=0", "n=1 gpu=1"], ["n=40 gpu=0", "n=50 gpu=1"]] {
+        for options in steps {
+            app.step(&format!("single {options}"));
+        }
+        for _ in &machine.gpus {
+            await_samples(&machine, &app);
+        }
+    }
     let recording = recorder.stop();
-    let waves = [0, 1].map(|gpu| sampled(&recording, gpu, "SQ_WAVES"));
-    assert_eq!(waves, [Some(4.0), Some(5.0)]);
+    // The first kernel may come before the first sample, or in one that is left out.
+    let tens = |gpu| sampled(&recording, gpu, "SQ_WAVES").map(|waves| waves as u64 / 10);
+    assert_eq!([0, 1].map(tens), [Some(4), Some(5)]);
 }
 
 #[test]
