@@ -51,7 +51,8 @@ impl PacketHistory {
         let before = self.written();
         if before < Some(written) {
             self.0.drain(..self.0.len().saturating_sub(Self::LENGTH));
-            self.0.push_back((now_ns, written));
+            // The first count is no sign of work, so it is put before any span.
+            self.0.push_back((before.map_or(0, |_| now_ns), written));
         }
         written.saturating_sub(before.unwrap_or(written))
     }
@@ -205,6 +206,11 @@ mod tests {
         ];
         let new = seen.map(|(ms, written)| history.note(ms * 1_000_000, written));
         assert_eq!(new, [0, 0, 100, 1_000, 1_000]);
+        assert_eq!(history.rate_since(9_190_000_000, 9_200_000_000), 1e-5);
+        let mut history = PacketHistory::default();
+        for (ms, written) in [(8_850, 5), (9_100, 105), (9_200, 1_105)] {
+            history.note(ms * 1_000_000, written);
+        }
         assert_eq!(history.rate_since(9_190_000_000, 9_200_000_000), 1e-5);
     }
 
