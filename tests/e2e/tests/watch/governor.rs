@@ -47,7 +47,10 @@ fn sampled_counts_are_marked_and_within_five_percent() {
             assert!(number(&calls["timed"]) < made[name] / 2, "{calls}");
             assert_eq!(calls["estimated"], true);
         }
-        let waits = &entry(&hsatop.json(), app.pid())["calls"]["hsa_signal_wait_scacquire"];
+        let calls = &entry(&hsatop.json(), app.pid())["calls"];
+        let with_the_doorbell_s_code = &calls["hsa_signal_silent_store_screlease"];
+        assert_eq!(with_the_doorbell_s_code, &Value::Null);
+        let waits = &calls["hsa_signal_wait_scacquire"];
         assert_eq!(
             number(&waits["count"]),
             made["hsa_signal_wait_scacquire"],

@@ -372,12 +372,18 @@ impl Placement {
         faults.chain(calls.flatten()).collect()
     }
 
-    /// Moves costly probes behind the table.
+    /// Moves costly probes behind the table, and leaves out the exits that were given up.
     fn adapt(&self, subject: &Subject, probes: impl Iterator<Item = Probe>) -> Vec<Probe> {
         let mut adapted = Vec::new();
         for mut probe in probes {
             let cookie = &mut probe.cookie;
             if !cookie.has(Cookie::FAULT) {
+                if subject.sampling.untimed.contains(&cookie.function) {
+                    if cookie.has(Cookie::EXIT) {
+                        continue;
+                    }
+                    cookie.flags &= !Cookie::RETURNS;
+                }
                 if subject.sampling.promoted.contains(&cookie.function) {
                     cookie.flags &= !Cookie::HOT;
                 }

@@ -11,6 +11,7 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
+use tracer_common::catalogue::Class;
 use tracer_common::probe::{ACCOUNTS, BUSY, Control, HOT, RARE, Stats, Usage};
 
 use super::estimate::{Estimator, PacketHistory, Packets, Sample};
@@ -27,6 +28,10 @@ const TERMS: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.35, 0.9e9), (0.35, 0.0)];
 /// A function is to blame for a cost if it made one call in this many, and no fewer than these.
 const NOISY_SHARE: u64 = 20;
 const FEWEST_NOISY_CALLS: [u64; ACCOUNTS] = [500, 50, u64::MAX];
+/// Once a process has proved busy, waiting for that many of each function would cost too much.
+const FEWEST_WHEN_BUSY: u64 = 12;
+/// A function's exits are given up if more than this many of their hits are stray, for each call.
+const MOST_STRAYS: u64 = 8;
 
 /// A process's totals at one moment.
 #[derive(Default)]
@@ -55,6 +60,8 @@ pub(super) struct Sampling {
     pub(super) groups: [Group; ACCOUNTS],
     /// Named, so always probed, but behind the table.
     pub(super) promoted: BTreeSet<u16>,
+    /// Counted, but with no probes on their exits, which mostly other calls would hit.
+    pub(super) untimed: BTreeSet<u16>,
     pub(super) table: Option<FxHashMap<u16, TableTarget>>,
     /// Functions have moved to `BUSY`, which has yet to take over what they cost before that.
     pub(super) busy_owes: bool,
@@ -82,6 +89,7 @@ impl Sampling {
             pid,
             groups: std::array::from_fn(group),
             promoted: BTreeSet::new(),
+            untimed: BTreeSet::new(),
             table: None,
             busy_owes: false,
             history: PacketHistory::default(),
@@ -127,7 +135,11 @@ impl Sampling {
         });
         let mut calls = now.calls_since(&self.at_blame);
         let all: u64 = calls.iter().map(|&(_, calls)| calls).sum();
-        let fewest = FEWEST_NOISY_CALLS[account].max(all / NOISY_SHARE);
+        let fewest = match account == HOT && !self.groups[BUSY].functions.is_empty() {
+            true => FEWEST_WHEN_BUSY,
+            false => FEWEST_NOISY_CALLS[account],
+        };
+        let fewest = fewest.max(all / NOISY_SHARE);
         calls.retain(|&(id, calls)| calls >= fewest && (account == RARE || functions::is_hot(id)));
         calls.retain(|&(id, _)| self.special_since(id).is_none());
         // Where a probe is costly, one allowance pays for too few calls to tell by.
@@ -135,6 +147,18 @@ impl Sampling {
             self.at_blame = now;
         }
         calls.into_iter().map(|(id, _)| id).collect()
+    }
+
+    /// Takes from the noisy functions those that are so by stray hits. True if any is new.
+    pub(super) fn give_up_exits(&mut self, noisy: &mut Vec<u16>, maps: &Maps) -> bool {
+        let is_stray = |&mut id: &mut u16| {
+            functions::class(id) != Class::Wait
+                && (maps.stats(self.pid, id))
+                    .is_some_and(|it| it.stray_exits > MOST_STRAYS * it.count)
+        };
+        let before = self.untimed.len();
+        self.untimed.extend(noisy.extract_if(.., is_stray));
+        self.untimed.len() > before
     }
 
     /// Puts the functions under windows, and gives the group.

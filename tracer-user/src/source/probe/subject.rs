@@ -101,6 +101,10 @@ impl Subject {
 
     /// Whether it cannot bear a probe on the function that is shared by all processes.
     pub(super) fn shuns(&self, function: u16) -> bool {
+        self.sampling.untimed.contains(&function) || self.is_costly(function)
+    }
+
+    fn is_costly(&self, function: u16) -> bool {
         self.sampling.special_since(function).is_some()
             || functions::is_hot(function) && self.counter.is_inside()
     }
@@ -114,7 +118,7 @@ impl Subject {
         let table = self.sampling.table.as_ref()?;
         table
             .get(&function)
-            .filter(|_| self.shuns(function) && !must_stay)
+            .filter(|_| self.is_costly(function) && !must_stay)
     }
 
     /// Whether a call that began at `start_ns` will be seen to return.

@@ -126,7 +126,8 @@ impl Probes {
             _ => sampling.noisy_functions(account, &self.kernel.maps, now_ns()),
         };
         let is_named = |id: &u16| placement.filter.names(&placement.functions.name(*id));
-        let (named, unnamed): (Vec<u16>, Vec<u16>) = noisy.into_iter().partition(is_named);
+        let (named, mut unnamed): (Vec<u16>, Vec<u16>) = noisy.into_iter().partition(is_named);
+        let has_given_up = sampling.give_up_exits(&mut unnamed, &self.kernel.maps);
         sampling.groups[RARE].governor.cancel_debt();
         let group = &sampling.groups[account];
         let was_continuous =
@@ -144,7 +145,7 @@ impl Probes {
                     .governor
                     .forgive(now_ns(), usage.cost_ns[HOT]);
             }
-        } else if window.is_none() {
+        } else if window.is_none() && !has_given_up {
             return Ok(());
         }
         if subject.sampling.table.is_none() {

@@ -269,12 +269,20 @@ impl Worker {
             return;
         }
         self.follow_rewrites();
-        // The process does not wait, so its probes come before all else.
-        let covered = self.probes.as_mut().map_or(Ok(()), |probes| {
-            probes.cover(process, &runtimes, appeared_ns.is_none())
+        let mut describe =
+            || (self.roster).update(process, runtimes.clone(), time_ns, &mut self.events);
+        // One that is starting does not wait, so its probes come before all else. One that runs
+        // already may overspend at once, so nothing slow comes after them.
+        let is_running = appeared_ns.is_none();
+        if is_running {
+            describe();
+        }
+        let covered = (self.probes.as_mut()).map_or(Ok(()), |probes| {
+            probes.cover(process, &runtimes, is_running)
         });
-        self.roster
-            .update(process, runtimes, time_ns, &mut self.events);
+        if !is_running {
+            describe();
+        }
         self.roster_changed = true;
         if !was_listed {
             self.begin_coverage(pid, appeared_ns, time_ns);

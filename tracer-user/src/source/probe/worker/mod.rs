@@ -23,8 +23,9 @@ use super::memory::Allocations;
 use super::probes::Probes;
 use super::{Inbox, Request, Shared, WatchConfig, records};
 use crate::clock::{SECOND_NS, now_ns};
-use crate::event::{Event, Exit, Kind, Loss, Notice, Pid, Wait, Waits};
+use crate::event::{Event, Exit, Kind, Loss, Notice, Pid, Wait, Waits, mask_secrets};
 use crate::source::process::{Recogniser, Roster};
+use crate::target::Errand;
 
 /// Records that do not wake the thread wait no longer than this.
 const LONG_SLEEP_MS: u8 = 50;
@@ -89,7 +90,11 @@ impl Worker {
             stall_notice: None,
             is_over: false,
         };
-        match Probes::load(config) {
+        // Its patterns are compiled on first use, which must not be while probes go ungoverned.
+        let masking = Errand::start(|| mask_secrets(&["--token=x".into(), "x".into()]));
+        let loaded = Probes::load(config);
+        masking.map(Errand::outcome);
+        match loaded {
             Ok(probes) => worker.probes = Some(probes),
             Err(error) => worker.notice(None, "probes", coverage::why_no_probes(&error)),
         }
