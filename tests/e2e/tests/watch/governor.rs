@@ -47,14 +47,16 @@ fn sampled_counts_are_marked_and_within_five_percent() {
             assert!(number(&calls["timed"]) < made[name] / 2, "{calls}");
             assert_eq!(calls["estimated"], true);
         }
-        let calls = &entry(&hsatop.json(), app.pid())["calls"];
+        app.finish().success();
+        let ended = hsatop.process_until(app.pid(), "its end", |entry| entry["exit"].is_object());
+        let calls = &ended["calls"];
         let with_the_doorbell_s_code = &calls["hsa_signal_silent_store_screlease"];
         assert_eq!(with_the_doorbell_s_code, &Value::Null);
         let waits = &calls["hsa_signal_wait_scacquire"];
         assert_eq!(
             number(&waits["count"]),
             made["hsa_signal_wait_scacquire"],
-            "rare calls stay exact"
+            "rare calls stay exact: {waits}"
         );
     }
 }

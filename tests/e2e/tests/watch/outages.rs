@@ -93,9 +93,11 @@ fn an_open_window_is_closed_by_a_stop_and_sampling_goes_on_after_it() {
         let mut store: BTreeSet<u64> = breakpoint_offsets(machine, pid).collect();
         drop(only_doorbell);
         wait_until("its probes to go", || breakpoints(machine, pid) == 0);
-        let only_query = live(machine, &["--calls", QUERY, "-p", &app.pid_text()]);
+        // That leaves the probe behind the table, which only a window has.
+        let silent = "hsa_signal_silent_store_screlease";
+        let only_silent = live(machine, &["--calls", silent, "-p", &app.pid_text()]);
         store = &store - &breakpoint_offsets(machine, pid).collect();
-        drop(only_query);
+        drop(only_silent);
         let mut hsatop = live(machine, &["-p", &app.pid_text()]);
         app.send("single n=-1 ns=100 sync=500");
         hsatop.process_until(pid, "sampling", |it| {
@@ -151,7 +153,7 @@ fn a_killed_keeper_is_replaced_and_none_outlives_hsatop() {
     assert_counts_again(&mut hsatop, &mut app, &traced);
     let keeper = format!("/proc/{}/exe", keeper_of(&hsatop));
     hsatop.interrupt().success();
-    assert_eq!(breakpoints(&machine, app.pid()), 0);
+    wait_until("no probe", || breakpoints(&machine, app.pid()) == 0);
     wait_until("the keeper to end", || fs::read_link(&keeper).is_err());
 }
 

@@ -29,6 +29,7 @@ const TERMS: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.35, 0.9e9), (0.35, 0.0)];
 const NOISY_SHARE: u64 = 20;
 const FEWEST_NOISY_CALLS: [u64; ACCOUNTS] = [500, 50, u64::MAX];
 /// Once a process has proved busy, waiting for that many of each function would cost too much.
+/// A wait is still given the benefit of the doubt, as a sampled one may hang unseen.
 const FEWEST_WHEN_BUSY: u64 = 12;
 /// A function's exits are given up if more than this many of their hits are stray, for each call.
 const MOST_STRAYS: u64 = 8;
@@ -135,15 +136,16 @@ impl Sampling {
         });
         let mut calls = now.calls_since(&self.at_blame);
         let all: u64 = calls.iter().map(|&(_, calls)| calls).sum();
-        let fewest = match account == HOT && !self.groups[BUSY].functions.is_empty() {
+        let is_busy = account == HOT && !self.groups[BUSY].functions.is_empty();
+        let fewest = |id| match is_busy && functions::class(id) != Class::Wait {
             true => FEWEST_WHEN_BUSY,
             false => FEWEST_NOISY_CALLS[account],
         };
-        let fewest = fewest.max(all / NOISY_SHARE);
-        calls.retain(|&(id, calls)| calls >= fewest && (account == RARE || functions::is_hot(id)));
+        calls.retain(|&(id, calls)| calls >= fewest(id).max(all / NOISY_SHARE));
+        calls.retain(|&(id, _)| account == RARE || functions::is_hot(id));
         calls.retain(|&(id, _)| self.special_since(id).is_none());
         // Where a probe is costly, one allowance pays for too few calls to tell by.
-        if account == RARE || !calls.is_empty() || all / NOISY_SHARE >= fewest {
+        if account == RARE || !calls.is_empty() || all / NOISY_SHARE >= FEWEST_NOISY_CALLS[HOT] {
             self.at_blame = now;
         }
         calls.into_iter().map(|(id, _)| id).collect()

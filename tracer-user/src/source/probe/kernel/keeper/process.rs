@@ -50,11 +50,16 @@ pub(super) fn spawn(programs: &Programs, socket: OwnedFd) -> io::Result<Pid> {
             removed_ns: 0,
         };
         keeper.serve();
-        for link in keeper.links {
-            close_aside(link.descriptor);
+        let links = keeper.links.drain(..);
+        let closing = Vec::from_iter(links.filter_map(|link| close_aside(link.descriptor)));
+        // hsatop takes the socket's closing to mean that the probes are gone.
+        for thread in closing {
+            // SAFETY: it is neither detached nor joined.
+            unsafe { libc::pthread_join(thread, ptr::null_mut()) };
         }
+        std::mem::forget(keeper);
     }));
-    // SAFETY: it takes only a status. Exiting waits for the threads that are closing links.
+    // SAFETY: it takes only a status.
     unsafe { libc::_exit(0) }
 }
 
@@ -175,7 +180,10 @@ impl Keeper<'_> {
 
     fn remove(&mut self, is_unwanted: impl FnMut(&mut Link) -> bool) -> usize {
         let unwanted = self.links.extract_if(.., is_unwanted);
-        unwanted.map(|link| close_aside(link.descriptor)).count()
+        let closing = unwanted.map(|link| close_aside(link.descriptor));
+        // SAFETY: each is neither detached nor joined.
+        let detach = |thread| unsafe { libc::pthread_detach(thread) };
+        closing.map(|thread| thread.map(detach)).count()
     }
 
     /// `None` once it has ended, though some child of its may still hold the socket.
@@ -189,20 +197,19 @@ impl Keeper<'_> {
 
 /// The kernel removes a link's probes at once, and then keeps the closing thread for tens of
 /// milliseconds. So each link has a thread, and not one of Rust's, whose start takes locks.
-fn close_aside(link: OwnedFd) {
+fn close_aside(link: OwnedFd) -> Option<libc::pthread_t> {
     extern "C" fn close(link: *mut c_void) -> *mut c_void {
         // SAFETY: the descriptor was given up for this.
         unsafe { libc::close(link as c_int) };
         ptr::null_mut()
     }
     let (link, mut thread) = (link.into_raw_fd() as *mut c_void, 0);
-    // SAFETY: the thread is given a number, and is detached only if it was made.
-    unsafe {
-        match libc::pthread_create(&mut thread, ptr::null(), close, link) {
-            0 => drop(libc::pthread_detach(thread)),
-            _ => drop(close(link)),
-        }
+    // SAFETY: the thread is given only a number.
+    if unsafe { libc::pthread_create(&mut thread, ptr::null(), close, link) } != 0 {
+        close(link);
+        return None;
     }
+    Some(thread)
 }
 
 fn close_all_but(kept: impl Iterator<Item = RawFd>) {
