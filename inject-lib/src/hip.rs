@@ -17,6 +17,10 @@ use crate::sys;
 const LIBRARY: &str = "libamdhip64";
 /// It only stores its argument. There is no getter, so calling it could displace another tracer.
 const SETTER: &CStr = c"hipRegisterTracerCallback";
+/// A function that came with HIP 7.1. HIP 6 leaves the signals in a graph's stored packets after
+/// the answer has turned to no. Each replay then completes signals that have since gone to other
+/// work, and the job hangs or runs out of order. So an older HIP is never asked.
+const SAFE_RELEASE_MARK: &CStr = c"hipStreamGetId";
 
 const DOMAIN_GPU_OPERATIONS: u32 = 2;
 const OPERATION_DISPATCH: u32 = 0;
@@ -54,10 +58,12 @@ impl Tracer {
         loaded::for_each(|object| self.0.extend(variable_of(object)));
     }
 
-    /// Says why HIP cannot be asked, if it could be but for a change in its code.
+    /// Says why HIP cannot be asked, if it takes a tracer at all.
     pub fn report_unknown(&self, process: &Process) {
         let has_setter = |it: &Object| it.is_named(LIBRARY) && it.symbol(SETTER).is_some();
-        if self.0.is_empty() && loaded::any(has_setter) {
+        if loaded::any(|it| has_setter(it) && it.symbol(SAFE_RELEASE_MARK).is_none()) {
+            process.report_limit(Limit::OldHip, NONE);
+        } else if self.0.is_empty() && loaded::any(has_setter) {
             process.report_limit(Limit::UnknownHip, NONE);
         }
     }
@@ -83,6 +89,7 @@ impl Tracer {
 
 fn variable_of(object: &Object) -> Option<u64> {
     object.is_named(LIBRARY).then_some(())?;
+    object.symbol(SAFE_RELEASE_MARK)?;
     let setter = object.symbol(SETTER)?;
     let read_word = |address| object.read(address).map(u64::from_le_bytes);
     let variable = stored_to(&object.read::<32>(setter)?, setter, read_word)?;

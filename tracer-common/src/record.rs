@@ -151,6 +151,8 @@ coded! {
         UnknownQueueLayout,
         /// HIP's `hipRegisterTracerCallback` is not written as expected.
         UnknownHip,
+        /// HIP is too old to be asked for signals safely.
+        OldHip,
     }
 }
 

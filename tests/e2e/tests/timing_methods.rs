@@ -81,7 +81,6 @@ fn hip_s_launches_and_graphs_are_timed_with_rings_in_gpu_memory() {
         (Rocm::V7, "gfx942"),
         (Rocm::V7, "gfx950"),
         (Rocm::V7, "gfx1201"),
-        (Rocm::V6, "gfx942"),
     ];
     for (rocm, gfx) in machines {
         let machine = Machine::new(rocm, &[gfx]);
@@ -98,6 +97,37 @@ fn hip_s_launches_and_graphs_are_timed_with_rings_in_gpu_memory() {
         let later = machine.kernels(app.pid()).split_off(earlier);
         assert!(later.iter().all(|kernel| kernel.signal == 0));
         app.finish().success();
+    }
+}
+
+#[test]
+fn a_graph_that_was_replayed_while_attached_keeps_no_signals() {
+    for rocm in Rocm::RECENT {
+        for rings_on_gpu in ["0", "1"] {
+            let machine = Machine::new(rocm, &["gfx942"]);
+            let mut command = machine.workload("hip_basic");
+            let mut app = command.env(DEVICE_RINGS.0, rings_on_gpu).ready();
+            let await_replays = |pid| {
+                let earlier = machine.kernel_count(pid);
+                e2e::wait_until("replays", || machine.kernel_count(pid) > earlier + 300);
+            };
+            // One graph, whose launch is the first command that HIP could ask about.
+            app.send("graph n=-1 size=30 every=5000000");
+            await_replays(app.pid());
+            let recorder = Recorder::attach(&machine, &app, &[]);
+            await_replays(app.pid());
+            let recording = recorder.stop();
+            await_replays(app.pid());
+            app.stop();
+            let kernels = machine.kernels(app.pid());
+            let last_replay = &kernels[kernels.len() - 30..];
+            assert!(last_replay.iter().all(|it| it.signal == 0), "{rocm:?}");
+            assert_eq!(
+                recording.text("report").contains("HIP before 7.1"),
+                (rocm, rings_on_gpu) == (Rocm::V6, "1")
+            );
+            app.finish().success();
+        }
     }
 }
 
@@ -182,18 +212,16 @@ fn another_tracer_of_hip_is_never_displaced_and_its_place_is_taken_when_it_leave
 
 #[test]
 fn streams_with_cu_masks_come_and_go_while_hip_adds_signals() {
-    for rocm in Rocm::RECENT {
-        let machine = Machine::new(rocm, &["gfx942"]);
-        let mut app = with_device_rings(&machine, "hip_streams");
-        app.step("single n=1");
-        let queues = machine.queue_count(app.pid());
-        // Left to itself, HIP 7.2.4 hangs within a few hundred.
-        assert_timed(&machine, &mut app, &["masked n=400"]);
-        e2e::wait_until("their queues to go", || {
-            machine.queue_count(app.pid()) == queues
-        });
-        app.finish().success();
-    }
+    let machine = Machine::new(Rocm::V7, &["gfx942"]);
+    let mut app = with_device_rings(&machine, "hip_streams");
+    app.step("single n=1");
+    let queues = machine.queue_count(app.pid());
+    // Left to itself, HIP 7.2.4 hangs within a few hundred.
+    assert_timed(&machine, &mut app, &["masked n=400"]);
+    e2e::wait_until("their queues to go", || {
+        machine.queue_count(app.pid()) == queues
+    });
+    app.finish().success();
 }
 
 #[test]
@@ -249,16 +277,14 @@ fn beside_a_profiler_a_raw_queue_s_kernels_are_timed_only_by_their_own_signals()
 
 #[test]
 fn kernels_on_intercept_queues_are_named_and_timed() {
-    for rocm in Rocm::RECENT {
-        for rings in [None, Some(DEVICE_RINGS)] {
-            let machine = Machine::new(rocm, &["gfx942"]);
-            let mut command = with_profiler(&machine, "hip_basic", "intercept");
-            let mut app = command.envs(rings).ready();
-            app.step("open");
-            let recording = assert_timed(&machine, &mut app, &LAUNCHES);
-            assert_method(&recording, &app, "hip", json!("intercept_queue"));
-            app.finish().success();
-        }
+    for rings in [None, Some(DEVICE_RINGS)] {
+        let machine = Machine::new(Rocm::V7, &["gfx942"]);
+        let mut command = with_profiler(&machine, "hip_basic", "intercept");
+        let mut app = command.envs(rings).ready();
+        app.step("open");
+        let recording = assert_timed(&machine, &mut app, &LAUNCHES);
+        assert_method(&recording, &app, "hip", json!("intercept_queue"));
+        app.finish().success();
     }
 }
 

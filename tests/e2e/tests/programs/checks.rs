@@ -29,7 +29,11 @@ pub fn stepped_job(machine: &Machine, mut job: Process, kernel: &str) {
 /// For a job that launches kernels all the while.
 pub fn busy_job(machine: &Machine, job: &Process, kernel: &str) {
     watched(machine, job);
-    recorded(machine, job, kernel);
+    let recording = recorded(machine, job, kernel);
+    let dispatches = recording.dispatches();
+    let ended = dispatches.iter().filter(|it| it["timing"] != "unfinished");
+    let timed = ended.clone().filter(|it| !it["start_ns"].is_null()).count();
+    assert_timed(timed as u64, ended.count() as u64);
     shown_live(machine, job);
 }
 
@@ -87,7 +91,7 @@ fn watched(machine: &Machine, job: &Process) {
 
 /// The attach and the detach fall amid the job's launches, so each queue's dispatches must be an
 /// unbroken run of those that it ran.
-fn recorded(machine: &Machine, job: &Process, kernel: &str) {
+pub fn recorded(machine: &Machine, job: &Process, kernel: &str) -> Recording {
     let recorder = Recorder::attach(machine, job, &[]);
     // These were submitted after the attach, as no job here is that far ahead of its GPU.
     await_kernels(machine, job);
@@ -120,10 +124,8 @@ fn recorded(machine: &Machine, job: &Process, kernel: &str) {
             "{packet:?}"
         );
     }
-    let ended = dispatches.iter().filter(|it| it["timing"] != "unfinished");
-    let timed = ended.clone().filter(|it| !it["start_ns"].is_null()).count();
-    assert_timed(timed as u64, ended.count() as u64);
     assert_whole(&recording, job, kernel);
+    recording
 }
 
 fn shown_live(machine: &Machine, job: &Process) {

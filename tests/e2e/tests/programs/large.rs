@@ -84,11 +84,14 @@ fn llama_cpp_is_watched_and_timed_on_one_and_two_gpus_with_and_without_graphs() 
 
 #[test]
 #[ignore = "`cargo xtask large-programs` runs it"]
-fn llama_cpp_is_timed_with_its_rings_in_gpu_memory() {
+fn llama_cpp_with_its_rings_in_gpu_memory_is_named_and_runs_on() {
     for gpus in [1, 2] {
-        for settings in [&[RINGS_ON_GPU][..], &[RINGS_ON_GPU, NO_GRAPHS]] {
-            println!("{gpus} GPUs, {settings:?}");
-            check_llama(&machine(gpus), settings);
+        let machine = machine(gpus);
+        let llama = start_llama(&machine, &[RINGS_ON_GPU]);
+        // Asking its HIP for signals would hang it once hsatop had left.
+        for _ in 0..2 {
+            let report = checks::recorded(&machine, &llama, "rms_norm").text("report");
+            assert!(report.contains("HIP before 7.1"));
         }
     }
 }

@@ -120,6 +120,12 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
              kernels; a newer hsatop may know it"
                 .to_owned(),
         ),
+        Limit::OldHip => (
+            "old_hip",
+            "a HIP before 7.1 is not asked to time its kernels, as its graphs could hang afterwards; \
+             a newer ROCm has no such limit"
+                .to_owned(),
+        ),
         Limit::NoRemap => (
             "no_remap",
             format!(
