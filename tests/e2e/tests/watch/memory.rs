@@ -224,3 +224,21 @@ fn a_fault_is_seen_once_on_the_hosts_gpu_whether_or_not_hip_takes_it() {
         assert!(report.contains("0x123456000"), "{report}");
     }
 }
+
+#[test]
+fn an_error_that_stops_a_hip_queue_is_a_fault_too() {
+    for rocm in Rocm::ALL {
+        let machine = Machine::new(rocm, &["gfx90a"]);
+        let mut app = machine.start("hip_errors");
+        app.step("open");
+        let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
+        app.send("fault address=0x1234000000000000");
+        let faults = &recorder.wait().report(app.pid())["faults"];
+        let reason = "HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION";
+        assert_eq!(
+            json!([faults[0]["fault"], faults[0]["reason"], faults[1]]),
+            json!(["queue_error", reason, null]),
+            "{rocm:?}"
+        );
+    }
+}

@@ -27,12 +27,15 @@ pub enum Stop {
     BadVendorPacket = 256,
     ReturnsScratch = 512,
     NeedsScratchWave32 = 1024,
+    /// A kernel used an address beyond the 48 bits that a page table has.
+    ApertureViolation = 0x2000_0000,
 }
 
 impl Stop {
-    /// KFD's `EC_QUEUE_PACKET_*`, for an error.
+    /// KFD's `EC_QUEUE_*`, for an error.
     pub fn exception_code(self) -> Option<u32> {
         match self {
+            Self::ApertureViolation => Some(6),
             Self::NullKernel => Some(18),
             Self::BadPacket => Some(20),
             Self::BadVendorPacket => Some(23),

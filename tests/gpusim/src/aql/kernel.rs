@@ -77,6 +77,19 @@ pub struct Work {
 }
 
 impl Kernel {
+    /// Such an address is no page fault: it stops the wave, and with it the queue.
+    pub fn leaves_aperture(&self, packet: &Packet, bus: Bus) -> Result<bool, Fault> {
+        let [magic, .., touch] = self.arguments(packet, bus)?;
+        Ok(magic == WORK_MAGIC && touch >> 48 != 0)
+    }
+
+    fn arguments(&self, packet: &Packet, bus: Bus) -> Result<[u64; 8], Fault> {
+        match self.kernarg_bytes >= 64 && self.blit.is_none() {
+            true => bus.read(packet.kernarg()),
+            false => Ok([0; 8]),
+        }
+    }
+
     pub fn start(&self, packet: &Packet, bus: Bus) -> Result<Work, Fault> {
         if let Some(blit) = self.blit {
             let copied_bytes = blit.run(packet, bus)?;
@@ -87,11 +100,6 @@ impl Kernel {
                 ..Work::default()
             });
         }
-        let arguments: [u64; 8] = if self.kernarg_bytes >= 64 {
-            bus.read(packet.kernarg())?
-        } else {
-            [0; 8]
-        };
         let [
             WORK_MAGIC,
             duration_ns,
@@ -101,7 +109,7 @@ impl Kernel {
             flag,
             until,
             touch,
-        ] = arguments
+        ] = self.arguments(packet, bus)?
         else {
             return Ok(Work {
                 duration_ns: DEFAULT_NS,

@@ -167,10 +167,14 @@ impl AqlQueue {
     }
 
     fn obstacle(&self, packet: &Packet, turn: &mut Turn) -> Result<Option<Stop>, Fault> {
+        let bus = turn.bus;
         Ok(match packet.format() {
             Format::Unknown => Some(Stop::BadPacket),
             Format::UnknownVendor => Some(Stop::BadVendorPacket),
             Format::Dispatch if packet.kernel_object() == 0 => Some(Stop::NullKernel),
+            Format::Dispatch if turn.kernel(packet)?.leaves_aperture(packet, bus)? => {
+                Some(Stop::ApertureViolation)
+            }
             Format::Dispatch if packet.uses_scratch() => {
                 let (lanes, stop) = match turn.kernel(packet)?.is_wave32 {
                     true => (32, Stop::NeedsScratchWave32),

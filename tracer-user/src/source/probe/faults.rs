@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
-use tracer_common::probe::{FaultMessage, FaultRecord};
+use tracer_common::catalogue::{self, FunctionId};
+use tracer_common::probe::{CallRecord, FaultMessage, FaultRecord};
 use tracer_common::record;
 
 use super::{Shared, records};
 use crate::clock::SECOND_NS;
-use crate::event::{Fault, Pid};
+use crate::event::{Fault, FaultKind, Pid};
 use crate::source::inject::describe_fault;
 use crate::target::rocr::GpuAgent;
 
@@ -54,4 +55,22 @@ impl Faults {
             ..Fault::default()
         })
     }
+}
+
+/// A kernel's trap, or a bad packet, goes to the queue's callback and not to those handlers. HIP's
+/// callback asks for the text of the status, on the runtime's own thread, and only a queue gives
+/// these statuses.
+pub(super) fn queue_error(record: &CallRecord) -> Option<Fault> {
+    const STATUS_STRING: FunctionId = catalogue::named("hsa_status_string").id;
+    // A bad address or instruction, too many registers, a bad packet, and a trap.
+    const STATUSES: [u32; 5] = [41, 42, 45, 0x1009, 0x1016];
+    let status = record.frame.arguments[0] as u32;
+    let is_queue_error = record.header.detail == u32::from(STATUS_STRING.0)
+        && record.header.tid != record.header.pid
+        && STATUSES.contains(&status);
+    is_queue_error.then(|| Fault {
+        fault: FaultKind::QueueError,
+        reason: catalogue::status_name(status).map(Into::into),
+        ..Fault::default()
+    })
 }

@@ -15,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::probe::{CallRecord, Cookie, FaultRecord, Header, StackRecord};
 
 use self::coverage::Start;
-use super::faults::Faults;
+use super::faults::{self, Faults};
 use super::functions::INIT;
 use super::handover::Counter;
 use super::kernel::{Outage, Record};
@@ -23,7 +23,7 @@ use super::memory::Allocations;
 use super::probes::Probes;
 use super::{Inbox, Request, Shared, WatchConfig, records};
 use crate::clock::{SECOND_NS, now_ns};
-use crate::event::{Event, Exit, Kind, Loss, Notice, Pid, Wait, Waits, mask_secrets};
+use crate::event::{Event, Exit, Fault, Kind, Loss, Notice, Pid, Wait, Waits, mask_secrets};
 use crate::source::process::{Recogniser, Roster};
 use crate::target::Errand;
 
@@ -234,6 +234,9 @@ impl Worker {
             self.events
                 .push(Event::of_process(time_ns, pid, Kind::Call(call.into())));
         }
+        if let Some(fault) = faults::queue_error(record) {
+            self.report_fault(record.header, fault);
+        }
         if flags & Cookie::MEMORY != 0 {
             // The process's announcement goes first.
             self.publish();
@@ -242,15 +245,16 @@ impl Worker {
     }
 
     fn on_fault(&mut self, record: &FaultRecord) {
-        let Header { time_ns, pid, .. } = record.header;
-        if !self.counter(pid).is_some_and(Counter::is_inside)
-            && let Some(fault) = self.faults.event(record, &self.shared)
-        {
-            self.events.push(Event::of_process(
-                time_ns,
-                pid,
-                Kind::Fault(Box::new(fault)),
-            ));
+        if let Some(fault) = self.faults.event(record, &self.shared) {
+            self.report_fault(record.header, fault);
+        }
+    }
+
+    /// The injected library reports those of its own process.
+    fn report_fault(&mut self, Header { time_ns, pid, .. }: Header, fault: Fault) {
+        if !self.counter(pid).is_some_and(Counter::is_inside) {
+            let kind = Kind::Fault(Box::new(fault));
+            self.events.push(Event::of_process(time_ns, pid, kind));
         }
     }
 
