@@ -3,7 +3,6 @@
 //! An entry of that table is a program, and its expressions can loop. Both have a limit here, so
 //! that a step takes a bounded time whatever the table holds.
 
-use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use gimli::{
@@ -67,23 +66,12 @@ impl<'a> UnwindIndex<'a> {
         })
     }
 
-    /// From the start of the function at `address` to that of the next.
-    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
-        let (before, after) = self.split_at(address);
-        let function = self.resolve(before.last()?)[0]..self.resolve(after.first()?)[0];
-        function.contains(&address).then_some(function)
-    }
-
     /// The offset in `.eh_frame` of the only entry that could cover `address`.
     fn entry_for(&self, address: u64) -> Option<usize> {
-        let [_, entry] = self.resolve(self.split_at(address).0.last()?);
-        Some(entry.wrapping_sub(self.entries_address) as usize)
-    }
-
-    fn split_at(&self, address: u64) -> (&[[u8; 8]], &[[u8; 8]]) {
         let is_before = |function: &[u8; 8]| self.resolve(function)[0] <= address;
-        let functions = self.functions;
-        functions.split_at(functions.partition_point(is_before))
+        let before = &self.functions[..self.functions.partition_point(is_before)];
+        let [_, entry] = self.resolve(before.last()?);
+        Some(entry.wrapping_sub(self.entries_address) as usize)
     }
 
     fn resolve(&self, function: &[u8; 8]) -> [u64; 2] {

@@ -84,6 +84,8 @@ pub(crate) struct Uprobes {
     keeper: Arc<Keeper>,
     last_key: u64,
     answered_ns: u64,
+    /// The processor time that the keeper has spent on placing.
+    pub(crate) placing_ns: u64,
 }
 
 impl Uprobes {
@@ -93,6 +95,7 @@ impl Uprobes {
             programs,
             last_key: 0,
             answered_ns: now_ns(),
+            placing_ns: 0,
         })
     }
 
@@ -139,7 +142,8 @@ impl Uprobes {
                 });
             }
         }
-        self.keeper
+        self.placing_ns += self
+            .keeper
             .place(link.key, file, pid.unwrap_or(0), &batches)?;
         Ok(link)
     }

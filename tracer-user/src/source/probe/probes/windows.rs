@@ -74,9 +74,11 @@ impl Probes {
         let Some((_, pid, account)) = due.min().filter(is_due) else {
             return Ok(());
         };
-        let began_ns = read_ns(ClockId::ThreadCPUTime);
+        let spent_ns =
+            |it: &Self| read_ns(ClockId::ThreadCPUTime) + it.placement.uprobes.placing_ns;
+        let began_ns = spent_ns(self);
         let opened = self.open_window(pid, account);
-        let took_ns = read_ns(ClockId::ThreadCPUTime) - began_ns;
+        let took_ns = spent_ns(self) - began_ns;
         self.no_window_before_ns = now_ns() + took_ns * WINDOW_SPACING;
         opened
     }

@@ -257,3 +257,67 @@ fn whole(register: Register) -> Register {
         .or_else(|| renamed(Register::ZMM0, Register::ZMM31, Register::XMM0))
         .unwrap_or(register)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::process::Command;
+
+    use super::*;
+    use crate::source::process::Recogniser;
+
+    /// Fills two tables as ROCr does, with `f0` to `f124` and `f125` to `f200`, less slot 27.
+    fn source() -> String {
+        let mut source = "struct table { long version[2]; void *slots[125]; };
+            struct root { struct table core, amd; };
+            void hsa_init(void) {} void hsa_isa_from_name(void) {}
+            void hsa_signal_group_create(void) {}"
+            .to_owned();
+        let mut fill = String::new();
+        for number in (0..201).filter(|&number| number != CORE_SLOTS + 27) {
+            let table = ["core", "amd"][number / CORE_SLOTS];
+            source += &format!("int f{number}(void) {{ return {number}; }}\n");
+            fill += &format!(
+                "root->{table}.slots[{}] = f{number};\n",
+                number % CORE_SLOTS
+            );
+        }
+        source + &format!("void fill(struct root *root) {{ if (!root) return; {fill} }}")
+    }
+
+    #[test]
+    fn the_slots_are_found_however_the_runtime_was_compiled() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("runtime.c"), source()).unwrap();
+        let compiler = std::env::var("CC").unwrap_or("cc".into());
+        for flags in [
+            "-O0",
+            "-O2",
+            "-O3 -march=znver3",
+            "-O3 -march=icelake-server",
+        ] {
+            let mut compile = Command::new(&compiler);
+            compile.args("runtime.c -o runtime -shared -fPIC -Wl,-Bsymbolic,-z,now".split(' '));
+            let compiled = compile.args(flags.split(' ')).current_dir(&folder).status();
+            assert!(compiled.unwrap().success());
+            let file = File::open(folder.path().join("runtime")).unwrap();
+            let runtime = Recogniser::default().opened(|| vec![file]).remove(0);
+            let bodies = find(&Code::of(&runtime), |_| false);
+            let slots = [
+                ("hsa_init", "f0"),
+                ("hsa_signal_wait_scacquire", "f44"),
+                ("hsa_amd_memory_pool_free", "f139"),
+                ("hsa_amd_vmem_map", "f184"),
+            ];
+            for (function, body) in slots {
+                let expected = Vec::from_iter(runtime.elf.symbol(body));
+                assert_eq!(
+                    bodies.get(&named(function).id.0),
+                    Some(&expected),
+                    "{flags}"
+                );
+            }
+            assert_eq!(bodies.len(), 200, "{flags}");
+        }
+    }
+}

@@ -76,6 +76,15 @@ impl<'a> Code<'a> {
         self.relocations.get(&address).copied().or_else(in_place)
     }
 
+    /// Those of the part that has this address, as far as they are valid.
+    pub(super) fn instructions_around(&self, address: u64) -> Vec<Instruction> {
+        let all = self
+            .part(address)
+            .into_iter()
+            .flat_map(|part| self.instructions(part));
+        all.take_while(|it| !it.is_invalid()).collect()
+    }
+
     pub(super) fn instructions(&self, part: &Range<u64>) -> impl Iterator<Item = Instruction> {
         let bytes = self.bytes(part.start, part.end - part.start);
         let bytes = bytes.unwrap_or_default();

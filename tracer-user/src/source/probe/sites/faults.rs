@@ -4,17 +4,15 @@
 //! The driver gives a fault's address to the faulting process alone. The function that reports it
 //! has no symbol in a stripped library, but its message leads to it.
 
-use std::ops::Range;
-
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
+use iced_x86::{Instruction, Mnemonic, OpKind};
 use memchr::memmem;
-use object::elf::{PF_X, PT_GNU_EH_FRAME};
+use object::elf::PF_X;
 use tracer_common::probe::{Cookie, FaultMessage};
 
+use super::code::Code;
 use super::{code_offset, decode, is_conditional_jump};
 use crate::source::probe::kernel::Probe;
 use crate::source::process::RuntimeFile;
-use crate::target::UnwindIndex;
 
 const MESSAGES: [(u16, &str); 2] = [
     (
@@ -34,17 +32,18 @@ const LOADS: [(u8, &[u8; 3]); 2] = [
 ];
 const LOAD_BYTES: usize = 7;
 
-const MOST_FUNCTION_BYTES: u64 = 32 << 10;
 const MOST_POINTER_CALLS: usize = 16;
 
 pub(crate) fn fault_probes(runtime: &RuntimeFile) -> Vec<Probe> {
-    let mut probes = Vec::new();
+    let (code, mut probes) = (Code::of(runtime), Vec::new());
     for (message, register, after) in loads_of_messages(runtime) {
+        let function = code.instructions_around(after);
+        // The load was found by its bytes. A probe within an instruction would change it.
+        if function.iter().all(|it| it.ip() != after) {
+            continue;
+        }
         let print = next_call(runtime, after).map(|call| (call, register));
-        let handlers = pointer_calls(runtime, after).unwrap_or_default();
-        let handlers = handlers
-            .into_iter()
-            .map(|call| (call, FaultMessage::EVENT_IN_RDI));
+        let handlers = pointer_calls(&function).map(|call| (call, FaultMessage::EVENT_IN_RDI));
         for (call, output) in print.into_iter().chain(handlers) {
             let cookie = Cookie {
                 function: message,
@@ -83,41 +82,14 @@ fn loads_of_messages(runtime: &RuntimeFile) -> Vec<(u16, u8, u64)> {
     loads
 }
 
-/// The calls through a pointer in the function that has an instruction at `within`. The probe
-/// tells a handler's from the others by its argument.
-fn pointer_calls(runtime: &RuntimeFile, within: u64) -> Option<Vec<u64>> {
-    let function = function_around(runtime, within)?;
-    let length = (function.end - function.start).min(MOST_FUNCTION_BYTES);
-    let code = constant_bytes(runtime, function.start)?.get(..length as usize)?;
-    let decoder = Decoder::with_ip(64, code, function.start, DecoderOptions::NONE);
-    let instructions: Vec<_> = decoder
-        .into_iter()
-        .take_while(|instruction| !instruction.is_invalid())
-        .collect();
-    // A probe in the middle of an instruction would change it.
-    instructions.iter().find(|it| it.ip() == within)?;
+/// The probe tells a handler's call from the others by its argument.
+fn pointer_calls(instructions: &[Instruction]) -> impl Iterator<Item = u64> {
     let calls = instructions.iter().filter(|it| {
         it.mnemonic() == Mnemonic::Call
             && matches!(it.op0_kind(), OpKind::Register | OpKind::Memory)
             && !it.is_ip_rel_memory_operand()
     });
-    Some(calls.map(|it| it.ip()).take(MOST_POINTER_CALLS).collect())
-}
-
-/// From its start to that of the next, by the sorted index of the unwind tables.
-fn function_around(runtime: &RuntimeFile, address: u64) -> Option<Range<u64>> {
-    let mut segments = runtime.elf.segments.iter();
-    let index = segments.find(|segment| segment.kind == PT_GNU_EH_FRAME)?;
-    let bytes = constant_bytes(runtime, index.address)?.get(..index.file_bytes as usize)?;
-    UnwindIndex::parse(index.address, bytes)?.function_at(address)
-}
-
-/// From `address` to the end of its segment.
-fn constant_bytes(runtime: &RuntimeFile, address: u64) -> Option<&[u8]> {
-    runtime.contents.iter().find_map(|(segment, bytes)| {
-        let rest = bytes.get(address.checked_sub(segment.address)? as usize..);
-        rest.filter(|rest| !rest.is_empty())
-    })
+    calls.map(|it| it.ip()).take(MOST_POINTER_CALLS)
 }
 
 fn address_of(text: &str, runtime: &RuntimeFile) -> Option<u64> {

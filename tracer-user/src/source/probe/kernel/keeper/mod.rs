@@ -42,7 +42,7 @@ struct Request {
 }
 
 impl Request {
-    /// The answer is 0 or an error's number.
+    /// The answer is the processor time that it took, or an error's number negated.
     const PLACE: u16 = 0;
     /// It has no answer.
     const REMOVE: u16 = 1;
@@ -70,13 +70,14 @@ impl Keeper {
         Ok(Self { socket, pid })
     }
 
+    /// Gives the processor time that it took the keeper.
     pub(super) fn place(
         &self,
         key: u64,
         file: &File,
         pid: Pid,
         batches: &[Batch],
-    ) -> io::Result<()> {
+    ) -> io::Result<u64> {
         let mut sent = 0;
         for batch in batches {
             let request = Request {
@@ -92,10 +93,11 @@ impl Keeper {
             }
         }
         let answers: Vec<u64> = (0..sent).map(|_| self.answer()).collect::<Result<_, _>>()?;
-        let failure = answers.into_iter().find(|&answer| answer != 0);
-        failure.map_or(Ok(()), |code| {
-            Err(io::Error::from_raw_os_error(code as i32))
-        })
+        let took_ns = answers.into_iter().map(|answer| match answer as i64 {
+            0.. => Ok(answer),
+            code => Err(io::Error::from_raw_os_error(-code as i32)),
+        });
+        took_ns.sum()
     }
 
     pub(super) fn remove(&self, key: u64) {

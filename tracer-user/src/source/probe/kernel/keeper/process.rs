@@ -17,9 +17,10 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, send};
 use nix::unistd::{ForkResult, Pid, fork, setsid};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify;
+use rustix::time::ClockId;
 
 use super::{MOST_PROBES, PATIENCE, Request};
-use crate::clock::{SECOND_NS, now_ns};
+use crate::clock::{SECOND_NS, now_ns, read_ns};
 use crate::source::probe::kernel::link::Hook;
 use crate::source::probe::kernel::programs::Programs;
 use crate::source::probe::worker::NICENESS;
@@ -131,8 +132,11 @@ impl Keeper<'_> {
         let request: Request = bytemuck::cast(request);
         let answer = match request.kind {
             Request::PLACE => {
-                let failure = self.place(request, file, probes).err();
-                failure.map_or(0, |error| error.raw_os_error().unwrap_or(libc::EIO) as u64)
+                let began_ns = read_ns(ClockId::ThreadCPUTime);
+                match self.place(request, file, probes) {
+                    Ok(()) => read_ns(ClockId::ThreadCPUTime) - began_ns,
+                    Err(error) => -i64::from(error.raw_os_error().unwrap_or(libc::EIO)) as u64,
+                }
             }
             Request::CHECK_IN => std::mem::take(&mut self.removed_ns),
             _ => {
