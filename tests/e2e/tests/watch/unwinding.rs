@@ -81,6 +81,18 @@ fn another_tool_s_wrappers_may_throw_and_hide_no_result() {
 }
 
 #[test]
+fn allocations_are_followed_through_the_injected_library_s_wrappers() {
+    on_recent(|machine, mut app| {
+        let recorder = Recorder::attach(machine, &app, &[]);
+        app.step("allocate");
+        assert_eq!(app.step("free_throws")["caught"], 1);
+        let traced = recorder.stop().report(app.pid());
+        assert_eq!(traced["live_bytes"], (1 << 20) + 4096);
+        assert!(traced.to_string().contains("allocate_here"), "{traced}");
+    });
+}
+
+#[test]
 fn a_wait_that_began_while_watched_has_its_whole_stack_everywhere() {
     on_recent(|machine, mut app| {
         let mut hsatop = watch_a_wait(machine, &mut app, "await");
