@@ -40,6 +40,7 @@ pub struct Layout {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Offsets {
+    pub task_comm: u32,
     pub task_exit_code: u32,
     pub task_group_leader: u32,
     pub task_signal: u32,
@@ -333,7 +334,7 @@ impl FaultMessage {
 }
 
 const _: () = {
-    assert!(size_of::<Layout>() == 36 + 8);
+    assert!(size_of::<Layout>() == 40 + 8);
     assert!(MAX_FUNCTIONS <= 4096);
     assert!(size_of::<Control>() == 72);
     assert!(size_of::<Usage>() == 104 + MAX_FUNCTIONS);

@@ -1,6 +1,5 @@
 //! News of processes: forks, execs and exits.
 
-use aya_ebpf::helpers::bpf_get_current_comm;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
@@ -66,7 +65,9 @@ fn exit() -> Option<()> {
     };
     let _ = CONTROLS.remove(&thread.pid);
     let header = maps::header(Header::EXIT, thread, status);
-    let comm = bpf_get_current_comm().unwrap_or_default();
+    // The last thread to end may have a name of its own.
+    let leader = field(task, layout.offsets.task_group_leader);
+    let comm = field(leader, layout.offsets.task_comm);
     maps::send_news(Urgency::Later, |record| {
         *record = ExitRecord { header, comm }
     });

@@ -30,6 +30,7 @@ pub(super) fn read() -> Result<Offsets> {
             .with_context(|| format!("the kernel has no {structure}.{path}"))
     };
     Ok(Offsets {
+        task_comm: offset("task_struct", "comm")?,
         task_exit_code: offset("task_struct", "exit_code")?,
         task_group_leader: offset("task_struct", "group_leader")?,
         task_signal: offset("task_struct", "signal")?,

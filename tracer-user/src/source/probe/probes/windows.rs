@@ -7,7 +7,7 @@ use tracer_common::catalogue::FUNCTIONS;
 use tracer_common::probe::{ACCOUNTS, BUSY, HOT, RARE};
 
 use super::Probes;
-use crate::clock::{now_ns, read_ns};
+use crate::clock::{SECOND_NS, now_ns, read_ns};
 use crate::event::Pid;
 use crate::source::probe::governor::{Phase, Verdict};
 use crate::source::probe::placement::Placement;
@@ -118,8 +118,10 @@ impl Probes {
         else {
             return Ok(());
         };
-        if placement.shares && subject.runtimes.is_empty() {
-            // It could not be looked at, so there is no telling which file to take probes off.
+        // One that could not be looked at has most often ended. If it has not, there is no telling
+        // which file to take probes off.
+        let age_ns = now_ns() - subject.sampling.groups[RARE].changed_ns;
+        if placement.shares && subject.process.is_none() && age_ns > SECOND_NS / 2 {
             return self.placement.share_only_essentials(&mut self.subjects);
         }
         let sampling = &mut subject.sampling;
