@@ -195,7 +195,8 @@ fn assert_whole(recording: &Recording, job: &Process, kernel: &str) {
         "{queues:?}"
     );
     // On a loaded machine, a short attach can end before a large program's code has been hashed.
-    for loss in recording.of_type("loss") {
+    let losses = recording.of_type("loss").into_iter();
+    for loss in losses.filter(|it| it["pid"] == job.pid()) {
         assert_eq!(loss["what"], "code_objects");
     }
     assert_no_alarm(&seen);
