@@ -68,6 +68,23 @@ impl Object<'_> {
         })
     }
 
+    /// Whether these bytes are writable and start as zeros, as `.bss` does.
+    pub fn is_zero_filled(&self, address: u64, bytes: u64) -> bool {
+        let start = address.wrapping_sub(self.0.dlpi_addr);
+        let is_in_file = |it: &libc::Elf64_Phdr| start.wrapping_sub(it.p_vaddr) < it.p_filesz;
+        self.has(libc::PF_W, address, bytes) && !self.headers(libc::PT_LOAD).any(is_in_file)
+    }
+
+    /// Its largest segment of readable code.
+    pub fn code(&self) -> Option<&[u8]> {
+        let is_code = |it: &&libc::Elf64_Phdr| it.p_flags == libc::PF_R | libc::PF_X;
+        let segments = self.headers(libc::PT_LOAD).filter(is_code);
+        let segment = segments.max_by_key(|it| it.p_filesz)?;
+        let start = self.0.dlpi_addr.wrapping_add(segment.p_vaddr) as *const u8;
+        // SAFETY: the segment is mapped and read-only for as long as the object is borrowed.
+        Some(unsafe { std::slice::from_raw_parts(start, segment.p_filesz as usize) })
+    }
+
     pub fn read<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         // SAFETY: the bytes are in a readable segment.
         (self.has(libc::PF_R, address, N as u64))

@@ -27,7 +27,7 @@ pub struct Runtime {
     pub kernarg_pool: u64,
     /// `hsa_ven_amd_loader_1_03_pfn_t`, with zero for a function that is absent.
     pub loader: [usize; 7],
-    pub hip: hip::Tracer,
+    pub hip: hip::Profiling,
     pub symbols: Symbols,
     pub clocks: Clocks,
     pub harvest: Harvest,
@@ -80,7 +80,7 @@ impl Runtime {
             kernarg_pool: agents::host_pool(&agents, pool::KERNARG),
             agents,
             host_pool,
-            hip: hip::Tracer::default(),
+            hip: hip::Profiling::default(),
             loader,
             symbols: Symbols::default(),
             harvest: Harvest::default(),

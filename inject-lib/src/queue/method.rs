@@ -44,11 +44,12 @@ pub fn choose_methods(process: &Process, runtime: &Runtime, new: Option<&Queue>)
     for queue in queues().filter(|queue| queue.may_write() && tools::are_present()) {
         queue.obstacle.store(Obstacle::OtherTool as u64, Relaxed);
     }
-    // HIP asks before it touches a queue, and its first command may be a whole graph. So until
-    // one of its queues has been seen, the answer is yes.
+    // HIP decides before it touches a queue, and its first command may be a whole graph. So it
+    // profiles until one of its queues has been seen.
     let hips = || queues().filter(|queue| queue.is_hips.load(Relaxed));
     let is_needed = hips().next().is_none() || hips().any(|queue| !queue.may_write());
-    let is_asked = runtime.hip.set(is_needed);
+    let is_asked = is_needed && runtime.hip.is_available();
+    runtime.hip.set(is_asked && process.capturing());
     for queue in queues() {
         let method = match queue.may_write() {
             true => Method::Lent,

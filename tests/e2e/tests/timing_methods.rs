@@ -101,6 +101,15 @@ fn hip_s_launches_and_graphs_are_timed_with_rings_in_gpu_memory() {
 }
 
 #[test]
+fn graphs_that_are_destroyed_as_soon_as_they_end_are_timed_and_the_job_lives() {
+    let machine = Machine::new(Rocm::V7, &["gfx950"]);
+    let mut app = with_device_rings(&machine, "hip_basic");
+    app.step("open");
+    assert_timed(&machine, &mut app, &["graph n=2"; 100]);
+    app.finish().success();
+}
+
+#[test]
 fn a_graph_that_was_replayed_while_attached_keeps_no_signals() {
     for rocm in Rocm::RECENT {
         for rings_on_gpu in ["0", "1"] {

@@ -116,8 +116,8 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
         ),
         Limit::UnknownHip => (
             "unknown_hip",
-            "this HIP takes a tracer in a way that is not known, so it cannot be asked to time its \
-             kernels; a newer hsatop may know it"
+            "the switch for this HIP's own profiling was not found, so it cannot be asked to time \
+             its kernels; a newer hsatop may know it"
                 .to_owned(),
         ),
         Limit::OldHip => (
