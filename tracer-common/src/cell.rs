@@ -10,7 +10,7 @@
 //! Whoever closes a cell reads the stamps first and swaps the state second. Whoever is about to
 //! spoil the stamps closes the cell first. So the one that wins the swap has read good stamps.
 
-use crate::record::coded;
+use crate::coded::coded;
 use crate::sync::{AtomicU64, Ordering};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,8 @@ pub mod catalogue;
 pub mod cell;
 pub mod code;
 #[cfg(not(target_arch = "bpf"))]
+mod coded;
+#[cfg(not(target_arch = "bpf"))]
 pub mod counters;
 pub mod hsa;
 #[cfg(not(target_arch = "bpf"))]

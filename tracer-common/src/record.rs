@@ -1,5 +1,6 @@
 //! The records of the ring, but for those of calls, code objects and counters.
 
+use crate::coded::coded;
 use core::ops::Range;
 
 use crate::cell::{Cause, Ending, State, Work};
@@ -13,25 +14,6 @@ pub const UNKNOWN_KERNEL: u32 = 0;
 
 /// Stands for an agent, a queue, an index or a size that is not known.
 pub const NONE: u64 = u64::MAX;
-
-/// Defines an enum that crosses between processes as its place in the list.
-macro_rules! coded {
-    ($(#[$doc:meta])* pub enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name {
-            $($(#[$variant_doc])* $variant,)*
-        }
-
-        impl $name {
-            #[inline]
-            pub fn from_code(code: u64) -> Option<Self> {
-                [$(Self::$variant),*].get(code as usize).copied()
-            }
-        }
-    };
-}
-pub(crate) use coded;
 
 /// Defines records whose fields are all words. What follows the fields is the record's tail.
 macro_rules! records {

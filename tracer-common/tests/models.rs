@@ -4,6 +4,8 @@
 #[expect(dead_code, reason = "only the protocol is modelled")]
 #[path = "../src/cell.rs"]
 mod cell;
+#[path = "../src/coded.rs"]
+mod coded;
 #[expect(dead_code, reason = "only the protocol is modelled")]
 #[path = "../src/ring.rs"]
 mod ring;
