@@ -350,7 +350,8 @@ fn rocpd_has_the_views_that_scripts_query() {
         one("SELECT count(*) AS n FROM hsatop_untimed_dispatch"),
         json!({"n": 2})
     );
-    assert_eq!(sqlite(&out.path, "PRAGMA foreign_key_check"), [json!(0); 0]);
+    let violations = sqlite(&out.path, "PRAGMA foreign_key_check");
+    assert!(violations.is_empty(), "{violations:?}");
     assert_eq!(
         one(
             "SELECT count(*) AS n FROM sqlite_schema, pragma_foreign_key_list(name) WHERE type = 'table'"

@@ -10,7 +10,8 @@ use crate::{ANY_QUEUE, Measured, await_samples, machine, record, running, sample
 fn partitioned() -> Machine {
     let machine = machine(&["gfx942", "gfx942"]);
     let node = machine.kfd_file("topology/nodes/2/properties");
-    let properties = fs::read_to_string(machine.root().join("sys").join(&node)).unwrap();
+    let properties =
+        fs::read_to_string(machine.root().join("sys").join(&node)).expect("the node exists");
     let location = |gpu: usize, function| {
         format!(
             "location_id {}",

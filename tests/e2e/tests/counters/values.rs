@@ -11,12 +11,12 @@ use crate::{ANY_QUEUE, Measured, install, length, machine, older_aqlprofile, rec
 const WANTED: &str = "occupancy_pct,valu_busy_pct,l2_hit_pct,fetch_bytes";
 
 fn truth(machine: &Machine, app: &Process) -> BTreeMap<Place, Counts> {
-    let processes = fs::read_dir(machine.root().join("processes")).unwrap();
-    let mut processes = processes.map(|entry| entry.unwrap().path());
+    let processes = fs::read_dir(machine.root().join("processes")).expect("a process has run");
+    let mut processes = processes.map(|entry| entry.expect("the folder is readable").path());
     let suffix = format!("-{}", app.pid());
     let process = processes.find(|path| path.to_string_lossy().ends_with(&suffix));
-    counted::read(&process.unwrap())
-        .unwrap()
+    counted::read(&process.expect("the process has a log"))
+        .expect("its counts are readable")
         .into_iter()
         .collect()
 }
@@ -31,7 +31,7 @@ fn assert_true(machine: &Machine, app: &Process, recording: &Recording) {
         let marks = json!([event["dispatches"], event["overlapped"], event["suspect"]]);
         assert_eq!(marks, json!([1, false, null]), "{event}");
         let done = truth[&(number(&event["queue"]), number(&event["index"]))];
-        for (name, value) in event["counters"].as_object().unwrap() {
+        for (name, value) in event["counters"].as_object().expect("it is a reading") {
             let expected = match name.as_str() {
                 "SQ_WAVES" => done.waves,
                 // Each XCC counts the same cycles.

@@ -21,9 +21,12 @@ const REPEATS_WITHIN_NS: u64 = 10 * SECOND_NS;
 /// a record, and only the first is an event.
 #[derive(Default)]
 pub(super) struct Faults {
-    /// The time of each of the latest, with its thread, kind and address.
-    seen: VecDeque<(u64, (Pid, u32, Option<u64>))>,
+    /// The latest, each with its time.
+    seen: VecDeque<(u64, FaultKey)>,
 }
+
+/// A fault's thread, kind and address.
+type FaultKey = (Pid, u32, Option<u64>);
 
 impl Faults {
     pub(super) fn event(&mut self, record: &FaultRecord, shared: &Shared) -> Option<Fault> {

@@ -121,8 +121,8 @@ impl Keeper<'_> {
             .into_iter()
             .flatten()
             .find_map(|it| match it {
-                // SAFETY: the kernel has just opened it for us.
                 ControlMessageOwned::ScmRights(files) => {
+                    // SAFETY: the kernel has just opened it for us.
                     Some(unsafe { OwnedFd::from_raw_fd(*files.first()?) })
                 }
                 _ => None,
@@ -183,11 +183,13 @@ impl Keeper<'_> {
     }
 
     fn remove(&mut self, is_unwanted: impl FnMut(&mut Link) -> bool) -> usize {
+        let before = self.links.len();
         let unwanted = self.links.extract_if(.., is_unwanted);
-        let closing = unwanted.map(|link| close_aside(link.descriptor));
-        // SAFETY: each is neither detached nor joined.
-        let detach = |thread| unsafe { libc::pthread_detach(thread) };
-        closing.map(|thread| thread.map(detach)).count()
+        for thread in unwanted.filter_map(|link| close_aside(link.descriptor)) {
+            // SAFETY: it is neither detached nor joined.
+            unsafe { libc::pthread_detach(thread) };
+        }
+        before - self.links.len()
     }
 
     /// `None` once it has ended, though some child of its may still hold the socket.
