@@ -152,7 +152,7 @@ fn ending_frame(
         let ends = match latest.stack_pointer.wrapping_sub(stack_pointer) {
             0 => latest.return_address == return_address,
             // A wrapper in the API table stands between the export and the function.
-            ..=WRAPPERS_BYTES => !is_in_runtime(control, return_address) && is_on_stack(latest),
+            1..=WRAPPERS_BYTES => !is_in_runtime(control, return_address) && is_on_stack(latest),
             _ => false,
         };
         if ends {
