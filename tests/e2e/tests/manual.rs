@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use e2e::{Launch, Machine, Rocm, Value, repository};
 
 /// What the packages install of it.
-const MANUAL: [&str; 3] = ["README.md", "LICENSE", "docs"];
+const MANUAL: [&str; 4] = ["README.md", "CHANGELOG.md", "LICENSE", "docs"];
 /// Objects whose keys are data.
 const MAPS: [&str; 3] = ["failures", "losses", "properties"];
 

@@ -20,7 +20,7 @@ pub fn lay_out(sh: &Shell, binary: &Path) -> Result<TempDir> {
         .quiet()
         .run()?;
     let manual = sh.create_dir(share.join("doc/hsatop"))?;
-    cmd!(sh, "cp -r README.md LICENSE docs {manual}")
+    cmd!(sh, "cp -r README.md CHANGELOG.md LICENSE docs {manual}")
         .quiet()
         .run()?;
     notices::write(sh, &manual)?;
