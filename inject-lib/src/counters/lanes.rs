@@ -95,7 +95,7 @@ pub fn producer_shares(queue: &Queue) -> Option<bool> {
     Some(name.contains("libamdhip64") || name.contains("libamdocl"))
 }
 
-/// The library that called this hook. `None` under a return probe, which hides the caller.
+/// The library that called this hook. `None` if the stack cannot be unwound that far.
 fn caller() -> Option<String> {
     let mut frames = [ptr::null_mut(); 32];
     // SAFETY: the array has room for as many frames as is said.
