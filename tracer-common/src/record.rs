@@ -131,7 +131,7 @@ coded! {
         ReadBack,
         /// ROCr's object for the queue is not laid out as expected.
         UnknownQueueLayout,
-        /// HIP's `hipRegisterTracerCallback` is not written as expected.
+        /// HIP's profiling bit was not found.
         UnknownHip,
         /// HIP is too old to be asked for signals safely.
         OldHip,
