@@ -17,7 +17,9 @@ while [[ $directory != / ]]; do
     directory=$(dirname "$directory")
 done
 export TMPDIR=/tmp
-((${#closed[@]})) || exec "$@"
+# A shell starts background jobs with SIGINT ignored, and some tests press Ctrl-C.
+test=(env --default-signal=INT)
+((${#closed[@]})) || exec "${test[@]}" "$@"
 [[ $1 == --unshared ]] || exec unshare --mount "$0" --unshared "$@"
 shift
 
@@ -37,4 +39,4 @@ for directory in "${closed[@]}"; do
     rmdir "$view"
 done
 cd "$PWD"
-exec "$@"
+exec "${test[@]}" "$@"

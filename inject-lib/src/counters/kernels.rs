@@ -13,6 +13,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tracer_common::counters::{Gpu, Head};
@@ -123,6 +124,10 @@ impl Brackets {
 
     pub fn is_of(&self, queue: &Queue) -> bool {
         self.owner.0 == queue.number()
+    }
+
+    fn owner<'a>(&self, process: &'a Process) -> Option<&'a Queue> {
+        process.queues.live().find(|queue| self.is_of(queue))
     }
 
     fn may_open(&mut self, queue: &Queue, now: Instant) -> bool {
@@ -271,10 +276,10 @@ impl Brackets {
 
     /// Ends the open bracket at the end of its queue. With `is_last`, it does not wait to be read.
     fn close_at_end(&mut self, process: &Process, program: &mut Program, is_last: bool) {
+        let owner = self.owner(process);
         let Some(open) = self.open.as_mut().filter(|_| self.gap.is_none()) else {
             return;
         };
-        let owner = process.queues.live().find(|it| it.number() == self.owner.0);
         // A tool that has only just wrapped the table may already keep a write index of its own.
         let is_wrapped = tools::is_in_front(id!(hsa_queue_add_write_index_screlease));
         let Some(queue) = owner.filter(|queue| lanes::has_shared_ring(queue) && !is_wrapped) else {
@@ -307,7 +312,11 @@ impl Brackets {
 
     /// Does what no doorbell has done, and reports the brackets that have ended.
     pub fn tend(&mut self, process: &Process, program: &mut Program) {
-        if self.gap.as_ref().is_some_and(Gap::is_due) {
+        // Until its doorbell, a written packet has been lent no signal and must not be let through.
+        let rung_until = self.owner(process).map(|it| it.rung_until.load(Relaxed));
+        let is_rung = |gap: &Gap| rung_until > Some(gap.slots.end);
+        let is_due = |gap: &Gap| gap.is_due() && is_rung(gap) || gap.since.elapsed() > PATIENCE;
+        if self.gap.as_ref().is_some_and(is_due) {
             self.fill_gap(program, 0);
         }
         self.close_at_end(process, program, false);

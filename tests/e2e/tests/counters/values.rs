@@ -78,7 +78,12 @@ fn check_late_attach(machine: &Machine, samples: usize) {
         let measured = &kernel["counter_details"]["dispatches"];
         assert_eq!(
             json!([measured, kernel["count"], kernel["untimed"]]),
-            json!([dispatches, dispatches, 0])
+            json!([dispatches, dispatches, 0]),
+            "{:?}",
+            recording
+                .dispatches()
+                .iter()
+                .find(|it| it["timing"] != "timed")
         );
     }
 }
