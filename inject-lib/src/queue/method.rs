@@ -30,6 +30,13 @@ pub fn restrict(process: &Process, runtime: &Runtime, queue: &Queue) {
     }
 }
 
+impl Queue {
+    #[inline]
+    pub fn is_timed_by_hip(&self) -> bool {
+        self.method.load(Relaxed) == Method::Hip as u64
+    }
+}
+
 /// From gfx12.5 a second ring repeats part of each packet's signal.
 fn has_metadata_ring(gfx: &str) -> bool {
     let model = gfx.strip_prefix("gfx");

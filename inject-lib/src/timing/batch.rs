@@ -76,13 +76,15 @@ fn take_unreserved(process: &Process, queue: &Queue, doorbell: Doorbell, batch: 
     }
 }
 
-/// The reserved slots that are written: up to the one rung, and on while headers are valid, as
-/// HIP has been known to ring a batch's first index. A slot that is not free holds an older packet.
+/// The reserved slots that are written: up to the one rung, and on while they are valid or have
+/// been read, as HIP 7.2 rings a batch's first index. A slot that is not free holds an older
+/// packet.
 #[inline]
 fn published(queue: &Queue, slots: &Range<u64>, rung: u64) -> Range<u64> {
     let free_until = slots.end.min(queue.read_index() + queue.slots());
     let mut end = rung.saturating_add(1).min(free_until).max(slots.start);
-    while end < free_until && queue.ring.slot(end)[0].load(Acquire) as u8 != INVALID {
+    let is_valid = |index| queue.ring.slot(index)[0].load(Acquire) as u8 != INVALID;
+    while end < free_until && (is_valid(end) || end < queue.read_index()) {
         end += 1;
     }
     // Anything earlier has been overwritten, and shows as a gap.
@@ -118,6 +120,7 @@ fn take(
         queue,
         mode: process.mode(),
         may_lend: queue.may_write() && !doorbell.is_relayed,
+        rung: doorbell.index,
         reserved_until: reserved_until.unwrap_or(0),
         bounds: bounds(queue, &slots),
         work: Work {
@@ -164,6 +167,7 @@ struct Walk<'a> {
     queue: &'a Queue,
     mode: u32,
     may_lend: bool,
+    rung: u64,
     reserved_until: u64,
     bounds: [u64; 2],
     /// What all packets of the batch have in common.
@@ -333,7 +337,11 @@ impl Walk<'_> {
     #[inline]
     fn time(&self, index: u64, packet: &Packet, flags: u16, work: &Work) {
         let (process, cells) = (self.process, &self.queue.cells);
-        if packet.kind() == PacketKind::Invalid {
+        if self.has_own_signal(index, flags, work.signal) {
+            if let Some(ending) = borrowed::completed(process, work.signal) {
+                return self.report(index, flags, work, ending);
+            }
+        } else if packet.kind() == PacketKind::Invalid {
             return self.report_untimed(index, flags, work, Cause::TakenEarly);
         }
         let Some(place) = cells.get_or_prepare(process, index) else {
@@ -380,13 +388,28 @@ impl Walk<'_> {
         is_lent.then_some(lent.flags).ok_or(Cause::Overtaken)
     }
 
+    /// Whether the signal cannot have gone to other work, even if the GPU has run the packet already.
+    /// So it is with one that HIP wrote for this doorbell, as HIP holds its stream's lock until then.
+    #[inline]
+    fn has_own_signal(&self, index: u64, flags: u16, signal: u64) -> bool {
+        signal != 0
+            && self.queue.is_timed_by_hip()
+            && (self.rung..self.reserved_until).contains(&index)
+            && flags & (flags::CONTESTED | flags::UNCONFIRMED) == 0
+    }
+
     #[cold]
     fn report_untimed(&self, index: u64, flags: u16, work: &Work, cause: Cause) {
+        self.report(index, flags, work, Ending::Untimed(cause));
+    }
+
+    #[cold]
+    fn report(&self, index: u64, flags: u16, work: &Work, ending: Ending) {
         let closed = Closed {
             queue: self.queue.id(),
             state: State::new(index, flags, Phase::Free),
             work: *work,
-            ending: Ending::Untimed(cause),
+            ending,
         };
         harvest::report(self.process, &closed);
     }

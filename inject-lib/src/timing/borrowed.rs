@@ -178,6 +178,14 @@ pub fn borrow(process: &Process, place: Place, index: u64, flags: u16, work: &Wo
     place.cell.publish(state, &work, old_end);
 }
 
+/// The stamps of a live signal that has been completed once.
+pub fn completed(process: &Process, signal: u64) -> Option<Ending> {
+    let signal = process.borrowed.readable(signal)?;
+    (signal.value() == 0)
+        .then(|| Ending::Stamped(signal.stamps()))
+        .filter(is_whole)
+}
+
 /// Looks at what a tool has passed on from an intercept queue. While rocprofiler-sdk profiles, it
 /// moves a kernel's signal to a barrier of its own, whose stamps would pass for the kernel's.
 pub fn confirm(process: &Process, behind: &Behind) {

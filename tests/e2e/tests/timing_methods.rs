@@ -101,6 +101,15 @@ fn hip_s_launches_and_graphs_are_timed_with_rings_in_gpu_memory() {
 }
 
 #[test]
+fn kernels_with_hip_s_signals_are_timed_though_the_gpu_fetches_them_before_the_doorbell() {
+    let machine = Machine::new(Rocm::V7, &["gfx942"]);
+    let mut command = machine.workload("hip_basic");
+    let mut app = (command.envs([DEVICE_RINGS]).gpu_options("early-fetch")).ready();
+    app.step("open");
+    assert_timed(&machine, &mut app, &LAUNCHES);
+}
+
+#[test]
 fn graphs_that_are_destroyed_as_soon_as_they_end_are_timed_and_the_job_lives() {
     let machine = Machine::new(Rocm::V7, &["gfx950"]);
     let mut app = with_device_rings(&machine, "hip_basic");

@@ -77,7 +77,6 @@ fn the_launches_of_version_1_are_read_whole() {
             start_ns: span.map(|span| span.0),
             end_ns: span.map(|span| span.1),
             timing: span.map_or(Timing::Untimed, |_| Timing::Timed),
-            untimed_reason: span.is_none().then_some(UntimedReason::NoSignal),
             ..Dispatch::default()
         };
         let event = Event::of_process(1000 * index, PID, Kind::Dispatch(dispatch));

@@ -136,14 +136,17 @@ impl Sampling {
         });
         let mut calls = now.calls_since(&self.at_blame);
         let all: u64 = calls.iter().map(|&(_, calls)| calls).sum();
-        let is_busy = account == HOT && !self.groups[BUSY].functions.is_empty();
+        calls.retain(|&(id, _)| account == RARE || functions::is_hot(id));
+        calls.retain(|&(id, _)| self.special_since(id).is_none());
+        // The functions of a launch belong in one group, though only one may have made enough calls.
+        let proves_busy = |&(_, calls): &(u16, u64)| calls >= FEWEST_NOISY_CALLS[HOT];
+        let is_busy = account == HOT
+            && (!self.groups[BUSY].functions.is_empty() || calls.iter().any(proves_busy));
         let fewest = |id| match is_busy && functions::class(id) != Class::Wait {
             true => FEWEST_WHEN_BUSY,
             false => FEWEST_NOISY_CALLS[account],
         };
         calls.retain(|&(id, calls)| calls >= fewest(id).max(all / NOISY_SHARE));
-        calls.retain(|&(id, _)| account == RARE || functions::is_hot(id));
-        calls.retain(|&(id, _)| self.special_since(id).is_none());
         // Where a probe is costly, one allowance pays for too few calls to tell by.
         if account == RARE || !calls.is_empty() || all / NOISY_SHARE >= FEWEST_NOISY_CALLS[HOT] {
             self.at_blame = now;
