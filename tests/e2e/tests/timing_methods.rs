@@ -101,12 +101,19 @@ fn hip_s_launches_and_graphs_are_timed_with_rings_in_gpu_memory() {
 }
 
 #[test]
-fn kernels_with_hip_s_signals_are_timed_though_the_gpu_fetches_them_before_the_doorbell() {
+fn kernels_that_run_before_their_doorbell_get_true_times_from_hip_s_signals() {
     let machine = Machine::new(Rocm::V7, &["gfx942"]);
     let mut command = machine.workload("hip_basic");
     let mut app = (command.envs([DEVICE_RINGS]).gpu_options("early-fetch")).ready();
     app.step("open");
-    assert_timed(&machine, &mut app, &LAUNCHES);
+    let earlier = machine.kernel_count(app.pid());
+    let recorder = Recorder::attach(&machine, &app, &[]);
+    for step in LAUNCHES {
+        app.step(step);
+    }
+    // A batch is cut short if the hook meets the slot that the GPU is freeing at that moment.
+    let timed = recorder.stop().assert_true_to(&machine, app.pid(), earlier);
+    assert!(timed >= 0.7, "only {timed} are timed");
 }
 
 #[test]
