@@ -22,12 +22,14 @@ pub fn demo(sh: &Shell, args: &Args) -> Result<()> {
 
 pub fn bench(sh: &Shell, args: &Args) -> Result<()> {
     setup::for_tests(sh)?;
-    cmd!(
-        sh,
-        "cargo build --release --package hsatop --bins --example recording"
-    )
-    .run()?;
+    build_for_measuring(sh)?;
     run(sh, "bench", args)
+}
+
+/// The benchmarks and the soak share it, as a build without the example compiles all anew.
+pub fn build_for_measuring(sh: &Shell) -> Result<()> {
+    let targets = ["--bins", "--example", "recording"];
+    Ok(cmd!(sh, "cargo build --locked --release -p hsatop {targets...}").run()?)
 }
 
 fn run(sh: &Shell, task: &str, args: &Args) -> Result<()> {

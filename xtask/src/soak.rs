@@ -1,9 +1,9 @@
 //! The tests of attaching and of recording, with the long ones at full length.
 
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-use crate::{setup, test};
+use crate::{rig, setup, test};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     setup::for_workloads(sh)?;
-    cmd!(sh, "cargo build --locked --release --package hsatop").run()?;
+    rig::build_for_measuring(sh)?;
     sh.set_var("HSATOP_BIN", "target/release/hsatop");
     sh.set_var("SOAK_CYCLES", args.cycles.to_string());
     sh.set_var("SOAK_KILLS", args.kills.to_string());
