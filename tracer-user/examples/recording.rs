@@ -5,9 +5,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use hsatop::testing::{
-    Folded, Model, Options, Playback, Recorder, Recording, Stream, Verdict, Window, now_ns, read_ns,
-};
+use hsatop_model::Model;
+use hsatop_store::synthetic::Stream;
+use hsatop_store::{Options, Playback, Recorder, Recording, Window};
+use hsatop_system::clock::{now_ns, read_ns};
+use hsatop_view::postmortem::{Folded, Verdict};
 use rustix::time::ClockId;
 
 /// About what one round of the collector holds at a high rate.

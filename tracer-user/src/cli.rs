@@ -11,8 +11,10 @@ use crate::command::{
     replay, report, serve,
 };
 use crate::doctor::self_test::workload;
-use crate::text::printable;
-use crate::{loader, warn};
+use hsatop_collect::embedded::INJECT_LIB;
+use hsatop_event::text::printable;
+use hsatop_system::warn;
+use hsatop_target::injector;
 
 /// Shows, live, every process that uses an AMD GPU through the HSA runtime, with no restart.
 ///
@@ -68,8 +70,12 @@ enum Command {
     Completions(generate::CompletionArgs),
     #[command(hide = true)]
     ManPages(generate::ManArgs),
-    #[command(name = loader::helper::SUBCOMMAND, hide = true)]
-    InjectHelper(loader::helper::Args),
+    #[command(name = injector::helper::SUBCOMMAND, hide = true)]
+    InjectHelper {
+        pid: u32,
+        #[arg(long)]
+        start_ticks: Option<u64>,
+    },
     #[command(name = workload::SUBCOMMAND, hide = true)]
     SelfTestWorkload,
 }
@@ -108,7 +114,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Some(Command::Library(args)) => generate::library(&args),
         Some(Command::Completions(args)) => generate::completions(&args, &Cli::command()),
         Some(Command::ManPages(args)) => generate::man_pages(&args, Cli::command()),
-        Some(Command::InjectHelper(args)) => loader::helper::run(&args),
+        Some(Command::InjectHelper { pid, start_ticks }) => {
+            injector::helper::run(pid, start_ticks, INJECT_LIB)
+        }
     };
     done.map(|()| ExitCode::SUCCESS)
 }

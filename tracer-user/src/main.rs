@@ -1,5 +1,14 @@
-//! The `hsatop` program.
+//! The `hsatop` program: the command line, and what joins the other crates for each command.
+//! `docs/architecture.md` is the map.
+
+mod cli;
+mod command;
+mod doctor;
+mod interrupt;
+mod live;
+mod options;
+mod runtime;
 
 fn main() -> std::process::ExitCode {
-    hsatop::main()
+    cli::main()
 }

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::sync::Arc;
 
-use hsatop::testing::*;
+use hsatop_event::*;
+use hsatop_store::synthetic::{PID, START_NS, Stream};
+use hsatop_store::{Options, Recorder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

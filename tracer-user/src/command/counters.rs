@@ -8,14 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use tracer_common::counters::family;
 
-use crate::counters::definitions::{Definitions, Meaning};
-use crate::counters::presets::{PRESETS, Preset};
-use crate::counters::selection::Selection;
-use crate::event::Pid;
-use crate::source::driver::{Roots, topology};
-use crate::target::Target;
-use crate::text::printable;
-use crate::view::json;
+use crate::options::RootArgs;
+use hsatop_collect::counters::definitions::{Definitions, Meaning};
+use hsatop_collect::counters::presets::{PRESETS, Preset};
+use hsatop_collect::counters::selection::Selection;
+use hsatop_collect::source::driver::topology;
+use hsatop_event::Pid;
+use hsatop_event::text::printable;
+use hsatop_target::Target;
+use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,7 +41,7 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
-    roots: Roots,
+    roots: RootArgs,
 }
 
 #[derive(Serialize)]
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> Result<()> {
         .map(|pid| Target::open(pid).with_context(|| format!("cannot open process {pid}")));
     let definitions = Definitions::load(&args.counter_defs, target.transpose()?.as_ref())?;
     for warning in &definitions.warnings {
-        crate::warn!("warning: {}", printable(warning));
+        hsatop_system::warn!("warning: {}", printable(warning));
     }
     let models = models(&args, &definitions)?;
     let words: Vec<_> = args.search.iter().map(|word| word.to_lowercase()).collect();
@@ -135,12 +136,12 @@ fn models(args: &Args, definitions: &Definitions) -> Result<BTreeSet<String>> {
     if !asked.is_empty() {
         return Ok(asked);
     }
-    let present: BTreeSet<_> = topology(&args.roots)
+    let present: BTreeSet<_> = topology(&args.roots.roots())
         .into_iter()
         .map(|gpu| gpu.gfx)
         .collect();
     if present.is_empty() {
-        crate::warn!(
+        hsatop_system::warn!(
             "no AMD GPU is visible, so this lists every family; choose a model with --gfx"
         );
         return Ok(definitions.gpus().into_iter().map(str::to_owned).collect());

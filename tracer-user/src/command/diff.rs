@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::report::Style;
-use crate::moment::Moment;
-use crate::postmortem::{Folded, diff::Diff};
-use crate::store::{Recording, WindowArgs};
-use crate::view::json;
+use hsatop_store::Recording;
+use hsatop_store::TimeRange;
+use hsatop_store::moment::Moment;
+use hsatop_view::json;
+use hsatop_view::postmortem::{Folded, diff::Diff};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -49,7 +50,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn fold(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Folded> {
     let recording = Recording::open(path)?;
-    let folded = Folded::new(&recording, WindowArgs { from, to }.of(&recording)?);
+    let folded = Folded::new(&recording, TimeRange { from, to }.of(&recording)?);
     folded.reader.warn();
     Ok(folded)
 }

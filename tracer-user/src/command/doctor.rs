@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::doctor::{Check, Status, machine, self_test};
-use crate::source::driver::Roots;
-use crate::text::printable;
-use crate::view::json;
+use crate::options::RootArgs;
+use hsatop_event::text::printable;
+use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    roots: Roots,
+    roots: RootArgs,
 }
 
 #[derive(Serialize)]
@@ -31,9 +31,9 @@ struct Summary {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut checks = machine::checks(&args.roots);
+    let mut checks = machine::checks(&args.roots.roots());
     if args.self_test {
-        checks.extend(self_test::checks(&args.roots));
+        checks.extend(self_test::checks(&args.roots.roots()));
     }
     let failures = checks
         .iter()

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::export::lines;
-use crate::store::{Recording, WindowArgs};
-use crate::view::json;
+use crate::options::WindowArgs;
+use hsatop_store::Recording;
+use hsatop_view::export::lines;
+use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,7 +23,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let recording = Recording::open(&args.file)?;
-    let mut reader = recording.read(args.window.of(&recording)?);
+    let mut reader = recording.read(args.window.range().of(&recording)?);
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let start_ns = recording.span().0;
     let print = |event| match args.json {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::event::Pid;
-use crate::export::{Format, Request, export};
-use crate::store::{Recording, WindowArgs};
+use crate::options::WindowArgs;
+use hsatop_event::Pid;
+use hsatop_store::Recording;
+use hsatop_view::export::{self, Request, export};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -29,6 +30,38 @@ pub struct Args {
     window: WindowArgs,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    /// Protobuf for ui.perfetto.dev
+    Perfetto,
+    /// Chrome's trace-event JSON
+    Chrome,
+    /// A directory of rocprofv3's CSV files, a set for each process
+    Rocprofv3Csv,
+    /// rocprofv3's JSON
+    Rocprofv3Json,
+    /// rocprofv3's SQLite database
+    Rocpd,
+    /// One table of all events
+    Parquet,
+    /// One event a line
+    Jsonl,
+}
+
+impl From<Format> for export::Format {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Perfetto => Self::Perfetto,
+            Format::Chrome => Self::Chrome,
+            Format::Rocprofv3Csv => Self::Rocprofv3Csv,
+            Format::Rocprofv3Json => Self::Rocprofv3Json,
+            Format::Rocpd => Self::Rocpd,
+            Format::Parquet => Self::Parquet,
+            Format::Jsonl => Self::Jsonl,
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
     let recording = Recording::open(&args.file)?;
     let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
@@ -38,10 +71,10 @@ pub fn run(args: Args) -> Result<()> {
         args.output.display()
     );
     let request = Request {
-        format: args.format,
+        format: args.format.into(),
         output: &args.output,
         overwrite: args.force,
-        window: args.window.of(&recording)?,
+        window: args.window.range().of(&recording)?,
         pids: &args.pids,
     };
     export(&recording, &request)

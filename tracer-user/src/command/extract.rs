@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::event::{Event, Kind};
-use crate::output::{create_directory, create_file};
-use crate::store::{Recording, Window};
-use crate::text::printable;
+use hsatop_event::text::printable;
+use hsatop_event::{Event, Kind};
+use hsatop_store::{Recording, Window};
+use hsatop_system::output::{create_directory, create_file};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Result<()> {
         args.file.display()
     );
     for (_, uri) in uris.iter().filter(|(hash, _)| !written.contains(*hash)) {
-        crate::warn!("the binary of {} is not in the recording", printable(uri));
+        hsatop_system::warn!("the binary of {} is not in the recording", printable(uri));
     }
     Ok(())
 }

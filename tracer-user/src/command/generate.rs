@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::source::inject::tool_environment;
+use hsatop_collect::source::inject::tool_environment;
 
 #[derive(Debug, clap::Args)]
 pub struct LibraryArgs {
@@ -32,7 +32,7 @@ pub fn library(args: &LibraryArgs) -> Result<()> {
     // Whoever could write to it could run code in the job.
     let mut options = File::options();
     (options.write(true).create_new(true).mode(0o755).open(&path))
-        .and_then(|mut file| file.write_all(crate::embedded::INJECT_LIB))
+        .and_then(|mut file| file.write_all(hsatop_collect::embedded::INJECT_LIB))
         .with_context(|| {
             format!(
                 "cannot write {}: give -o a new name in a directory that you may write to",

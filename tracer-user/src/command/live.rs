@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::value_parser;
 
-use crate::event::Pid;
-use crate::session::{Collector, Link, Live, ScopeArgs, SourceArgs, parse_seconds};
-use crate::store::RecentEvents;
-use crate::view;
+use crate::live::{Link, Live};
+use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
+use hsatop_collect::session::Collector;
+use hsatop_event::Pid;
+use hsatop_store::RecentEvents;
+use hsatop_view::{json, text, tui};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -63,7 +65,7 @@ pub fn run(
         sources,
     }: Args,
 ) -> Result<()> {
-    super::check_capture(&scope, &sources)?;
+    let (scope, sources) = super::settings(scope, sources)?;
     if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {
         let collector = Collector::start(&scope, &sources, frames.delay, None)?;
         let live = Live {
@@ -79,9 +81,7 @@ pub fn run(
         recent: Some(RecentEvents::default()),
         ..Live::default()
     };
-    live.run(collector, |link| {
-        view::tui::run(link.snapshots, link.controls)
-    })
+    live.run(collector, |link| tui::run(link.snapshots, link.controls))
 }
 
 async fn print_frames(mut link: Link, args: FrameArgs) -> Result<()> {
@@ -92,9 +92,9 @@ async fn print_frames(mut link: Link, args: FrameArgs) -> Result<()> {
         let snapshot = link.snapshots.borrow_and_update().clone();
         let mut out = io::BufWriter::new(io::stdout().lock());
         if args.json {
-            view::json::write(&mut out, &snapshot)?;
+            json::write(&mut out, &snapshot)?;
         } else {
-            view::text::write(&mut out, &snapshot)?;
+            text::write(&mut out, &snapshot)?;
         }
         out.flush()?;
     }

@@ -14,7 +14,9 @@ pub mod replay;
 pub mod report;
 pub mod serve;
 
-use crate::session::{ScopeArgs, SourceArgs};
+use crate::options::{ScopeArgs, SourceArgs};
+use hsatop_collect::counters::Request;
+use hsatop_collect::session::{Scope, SourceConfig};
 
 /// A mistake on the command line that parsing alone cannot find. It gives status 2.
 #[derive(Debug, thiserror::Error)]
@@ -22,8 +24,9 @@ use crate::session::{ScopeArgs, SourceArgs};
 pub struct WrongUsage(pub String);
 
 /// Refuses a misspelt counter before any process is touched.
-fn check_capture(scope: &ScopeArgs, args: &SourceArgs) -> Result<(), WrongUsage> {
-    crate::counters::Request::for_process(&args.capture.counters, scope.pids.first().copied())
-        .map(drop)
-        .map_err(|error| WrongUsage(format!("{error:#}")))
+fn settings(scope: ScopeArgs, sources: SourceArgs) -> Result<(Scope, SourceConfig), WrongUsage> {
+    let (scope, sources) = (Scope::from(scope), SourceConfig::from(sources));
+    Request::for_process(&sources.capture.counters, scope.pids.first().copied())
+        .map_err(|error| WrongUsage(format!("{error:#}")))?;
+    Ok((scope, sources))
 }

@@ -10,16 +10,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::event::{Event, Kind};
-use crate::privileges;
-use crate::session::{
-    Collector, Interrupt, Launched, ScopeArgs, SourceArgs, echo_notices, parse_seconds,
-};
-use crate::source::inject::Preload;
-use crate::source::launch::Held;
-use crate::store::{Options, Recorder};
-use crate::text::{self, printable};
-use crate::warn;
+use crate::interrupt::Interrupt;
+use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
+use hsatop_collect::session::{Collector, Launched, Scope, SourceConfig, echo_notices};
+use hsatop_collect::source::inject::Preload;
+use hsatop_collect::source::launch::Held;
+use hsatop_event::text::{self, printable};
+use hsatop_event::{Event, Kind};
+use hsatop_store::{Options, Recorder};
+use hsatop_system::privileges;
+use hsatop_system::warn;
 
 /// Counts reach the file once an interval, and a killed recorder may lose only a second.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -64,21 +64,21 @@ impl FileArgs {
     }
 }
 
-pub fn run(mut args: Args) -> Result<ExitCode> {
-    super::check_capture(&args.scope, &args.sources)?;
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (mut scope, sources) = super::settings(args.scope, args.sources)?;
     // The file is made last, so that a failure leaves it alone; but this need not wait.
     ensure!(
         args.file.force || args.output.symlink_metadata().is_err(),
         "{} exists: choose another name, or overwrite it with --force",
         args.output.display()
     );
-    if !args.scope.attaches(&args.sources) {
+    if !scope.attaches(&sources) {
         privileges::check().context("cannot record")?;
     }
-    let (held, launched) = hold_command(&args)?.unzip();
-    args.scope.pids.extend(held.as_ref().map(Held::pid));
+    let (held, launched) = hold_command(&args.command, &scope, &sources)?.unzip();
+    scope.pids.extend(held.as_ref().map(Held::pid));
     let interrupt = Interrupt::catch()?;
-    let collector = Collector::start(&args.scope, &args.sources, INTERVAL, launched)?;
+    let collector = Collector::start(&scope, &sources, INTERVAL, launched)?;
     let recorder = Recorder::create(&args.output, args.file.options())?;
     let name = args.output.to_string_lossy();
     writeln!(
@@ -104,20 +104,23 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     Ok(failure.map_or(fallback, as_a_shell_would))
 }
 
-fn hold_command(args: &Args) -> Result<Option<(Held, Launched)>> {
-    if args.command.is_empty() {
+fn hold_command(
+    command: &[OsString],
+    scope: &Scope,
+    sources: &SourceConfig,
+) -> Result<Option<(Held, Launched)>> {
+    if command.is_empty() {
         return Ok(None);
     }
-    let preload = args
-        .scope
-        .attaches(&args.sources)
-        .then(|| Preload::new(&Collector::attach_config(&args.sources)));
+    let preload = scope
+        .attaches(sources)
+        .then(|| Preload::new(&Collector::attach_config(sources)));
     let preload = preload.transpose().unwrap_or_else(|error| {
         warn!("attaching with ptrace, which can miss a process's first kernels: {error:#}");
         None
     });
     let environment = preload.as_ref().map_or(&[][..], |it| &it.environment);
-    let held = Held::start(&args.command, environment)?;
+    let held = Held::start(command, environment)?;
     let launched = Launched {
         expected_runtimes: held.expected_runtimes(),
         preload,

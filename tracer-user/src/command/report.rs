@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::postmortem::{Folded, Verdict, render};
-use crate::store::{Recording, WindowArgs};
-use crate::view::json;
-use crate::view::text::Extent;
+use crate::options::WindowArgs;
+use hsatop_store::Recording;
+use hsatop_view::json;
+use hsatop_view::postmortem::{Folded, Verdict, render};
+use hsatop_view::text::Extent;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -50,14 +51,14 @@ pub fn run(args: Args) -> Result<()> {
         .iter()
         .map(|path| Recording::open(path))
         .collect::<Result<Vec<_>>>()?;
-    let windows = args.window.across(&recordings)?;
+    let windows = args.window.range().across(&recordings)?;
     let fold = |(recording, window)| Folded::new(recording, window);
     let mut files: Vec<_> = recordings.iter().zip(windows).map(fold).collect();
     for file in &files {
         file.reader.warn();
         if files.len() > 1 && !file.clock.is_known() {
             let path = file.recording.path().display();
-            crate::warn!(
+            hsatop_system::warn!(
                 "warning: {path} has no wall-clock times, so its place among the others is unknown"
             );
         }

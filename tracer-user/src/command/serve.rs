@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::record::FileArgs;
-use crate::session::{Collector, Live, ScopeArgs, SourceArgs, parse_seconds};
-use crate::store::Recorder;
-use crate::{view, warn};
+use crate::live::Live;
+use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
+use hsatop_collect::session::Collector;
+use hsatop_store::Recorder;
+use hsatop_system::warn;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -31,7 +33,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    super::check_capture(&args.scope, &args.sources)?;
+    let (scope, sources) = super::settings(args.scope, args.sources)?;
     let listener = TcpListener::bind(&args.listen).with_context(|| {
         format!(
             "cannot listen on {}: give --listen a free ADDRESS:PORT",
@@ -40,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
     })?;
     listener.set_nonblocking(true)?;
     let address: SocketAddr = listener.local_addr()?;
-    let collector = Collector::start(&args.scope, &args.sources, args.delay, None)?;
+    let collector = Collector::start(&scope, &sources, args.delay, None)?;
     let create = |path| Recorder::create(path, args.file.options());
     let live = Live {
         echoes_notices: true,
@@ -55,7 +57,7 @@ pub fn run(args: Args) -> Result<()> {
         warn!("serving http://{address}/metrics");
         let listener = tokio::net::TcpListener::from_std(listener)?;
         tokio::select! {
-            served = view::prometheus::serve(listener, link.snapshots) => served,
+            served = hsatop_view::prometheus::serve(listener, link.snapshots) => served,
             () = link.controls.closed() => Ok(()),
         }
     })

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use tracer_common::hsa::aqlprofile::{NAMES, PLACES, Place};
 
 use super::{Check, Status};
-use crate::privileges;
-use crate::source::driver::{self, Roots};
-use crate::source::{probe, process};
+use hsatop_collect::source::driver::{self, Roots};
+use hsatop_collect::source::probe;
+use hsatop_system::privileges;
+use hsatop_target::discovery;
 
 pub fn checks(roots: &Roots) -> Vec<Check> {
-    let runtimes = process::installed_runtimes();
+    let runtimes = discovery::installed_runtimes();
     let enough = |()| "enough to probe and to read other processes".to_owned();
     let mut checks = vec![
         Check::required("privileges", privileges::check().map(enough)),
@@ -119,7 +120,7 @@ pub(super) fn aqlprofile(runtimes: &[PathBuf]) -> Result<String> {
     let directories = |place| -> Vec<PathBuf> {
         match place {
             Place::BesideRuntime => Vec::from_iter(runtimes.iter().map(|it| it.with_file_name(""))),
-            Place::LibraryPath => process::library_path().collect(),
+            Place::LibraryPath => discovery::library_path().collect(),
             Place::Prefix(name) => {
                 Vec::from_iter(env::var_os(name).map(|it| Path::new(&it).join("lib")))
             }

@@ -1,4 +1,4 @@
-//! What tracer-user's build script needs to build for BPF and for old glibc.
+//! What hsatop-collect's build script needs to build for BPF and for old glibc.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};

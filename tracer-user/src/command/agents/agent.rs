@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use tracer_common::hsa::attribute;
 
-use crate::event::GpuIndex;
 use crate::runtime::{self, Hsa};
-use crate::source::driver::Node;
-use crate::text::pci_address;
+use hsatop_collect::source::driver::Node;
+use hsatop_event::GpuIndex;
+use hsatop_event::text::pci_address;
 
 pub const GPU: &str = "gpu";
 const CPU: &str = "cpu";

@@ -7,12 +7,13 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 
 use self::agent::Agent;
+use crate::options::RootArgs;
 use crate::runtime::Hsa;
-use crate::source::driver::{self, Roots};
-use crate::source::process::installed_runtimes;
-use crate::text::{self, printable};
-use crate::view::json;
-use crate::warn;
+use hsatop_collect::source::driver;
+use hsatop_event::text::{self, printable};
+use hsatop_system::warn;
+use hsatop_target::discovery::installed_runtimes;
+use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -20,11 +21,11 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    roots: Roots,
+    roots: RootArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let nodes = driver::nodes(&args.roots);
+    let nodes = driver::nodes(&args.roots.roots());
     let (source, agents) = match Hsa::start(installed_runtimes()) {
         Ok(hsa) => ("runtime", agent::of_runtime(hsa, &nodes)?),
         // A host may have ROCm only inside its containers.

@@ -9,8 +9,8 @@ use anyhow::Result;
 use tokio::sync::watch;
 
 use self::player::Player;
-use crate::source::file::Playback;
-use crate::view::tui::{self, Transport};
+use hsatop_store::Playback;
+use hsatop_view::tui::{self, Transport};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use crate::clock::SECOND_NS;
-use crate::event::Event;
-use crate::model::Model;
-use crate::snapshot::Snapshot;
-use crate::source::file::Playback;
-use crate::view::tui::Transport;
+use hsatop_event::Event;
+use hsatop_event::SECOND_NS;
+use hsatop_model::Model;
+use hsatop_model::snapshot::Snapshot;
+use hsatop_store::Playback;
+use hsatop_view::tui::Transport;
 
 const FRAME: Duration = Duration::from_millis(100);
 const IDLE: Duration = Duration::from_millis(15);
@@ -187,9 +187,9 @@ impl Player {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::Kind;
-    use crate::store::synthetic::Stream;
-    use crate::store::{Options, Recorder};
+    use hsatop_event::Kind;
+    use hsatop_store::synthetic::Stream;
+    use hsatop_store::{Options, Recorder};
 
     #[test]
     fn any_moment_comes_by_index_and_then_with_whole_totals() {

@@ -8,10 +8,10 @@ use super::trial::{Trial, judge_times};
 use super::workload::Program;
 use super::workload::hip::{Events, KERNELS_PER_ROUND, Launching, ROUNDS};
 use crate::doctor::Check;
-use crate::event::Dispatch;
-use crate::snapshot::Process;
-use crate::source::driver::Roots;
-use crate::source::process;
+use hsatop_collect::source::driver::Roots;
+use hsatop_event::Dispatch;
+use hsatop_model::snapshot::Process;
+use hsatop_target::discovery;
 
 const DISPATCHES: u64 = (ROUNDS * KERNELS_PER_ROUND) as u64;
 const LIBRARY: &str = "libamdhip64.so";
@@ -43,7 +43,7 @@ pub fn checks(roots: &Roots, gfx: &str, runtimes: &[PathBuf]) -> Vec<Check> {
 /// The HIP beside a runtime is the one that was made for it.
 fn find_library(runtimes: &[PathBuf]) -> Result<PathBuf> {
     let beside = runtimes.iter().map(|runtime| runtime.with_file_name(""));
-    let mut directories = beside.chain(process::library_path());
+    let mut directories = beside.chain(discovery::library_path());
     directories.find_map(|it| newest_in(&it)).with_context(|| {
         format!(
             "not run: HIP is not installed, as there is no {LIBRARY} beside the runtime or on the \
@@ -64,7 +64,7 @@ fn newest_in(directory: &Path) -> Option<PathBuf> {
 
 fn timing(trial: &mut Trial, launching: Launching) -> Result<String> {
     let is_complete = |seen: &Process| seen.dispatches >= Some(DISPATCHES);
-    let (seen, events) = trial.observe(&launching, true, &[], is_complete)?;
+    let (seen, events) = trial.observe(&launching, true, None, is_complete)?;
     let mut dispatches = Vec::from(seen.recent.dispatches.clone());
     dispatches.sort_by_key(|dispatch| (dispatch.submit_ns, dispatch.index));
     let spans: Vec<_> = dispatches.iter().map(Dispatch::span).collect();

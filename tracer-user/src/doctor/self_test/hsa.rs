@@ -1,5 +1,7 @@
 //! The tests on the HSA runtime alone.
 
+use std::env;
+
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::code_object;
@@ -7,8 +9,9 @@ use super::trial::{Trial, judge_times, notices};
 use super::workload::hsa::{PAIRS, Signalled};
 use super::workload::{GROUP_SIZE, GROUPS};
 use crate::doctor::{Check, machine};
-use crate::event::Dispatch;
-use crate::snapshot::Process;
+use hsatop_collect::counters::CounterConfig;
+use hsatop_event::Dispatch;
+use hsatop_model::snapshot::Process;
 
 const DISPATCHES: u64 = 2 * PAIRS;
 
@@ -31,7 +34,7 @@ pub fn checks(trial: &mut Trial) -> Vec<Check> {
 fn watching(trial: &mut Trial) -> Result<String> {
     let calls = |seen: &Process| seen.calls.get("hsa_signal_create").map_or(0, |c| c.count);
     let is_whole = |seen: &Process| calls(seen) == PAIRS && seen.packets == Some(DISPATCHES);
-    let (seen, _): Observed = trial.observe(&(), false, &[], is_whole)?;
+    let (seen, _): Observed = trial.observe(&(), false, None, is_whole)?;
     let summary = format!(
         "{} of {PAIRS} calls seen by probes, {} of {DISPATCHES} packets seen from outside",
         calls(&seen),
@@ -43,7 +46,7 @@ fn watching(trial: &mut Trial) -> Result<String> {
 
 fn timing(trial: &mut Trial) -> Result<String> {
     let (seen, truth): Observed =
-        trial.observe(&(), true, &[], |seen| seen.dispatches >= Some(DISPATCHES))?;
+        trial.observe(&(), true, None, |seen| seen.dispatches >= Some(DISPATCHES))?;
     let dispatches = Vec::from(seen.recent.dispatches.clone());
     let error_ns = worst_error_ns(&dispatches, &truth);
     judge_times(
@@ -66,8 +69,13 @@ fn counters(trial: &mut Trial) -> Result<String> {
     };
     let wave_size = code_object::wave_size(trial.greeting());
     let launched = DISPATCHES * u64::from(GROUPS * u32::from(GROUP_SIZE) / wave_size);
-    let options = ["--counters=SQ_WAVES", "--counters-any-queue"];
-    let (seen, _): Observed = trial.observe(&(), true, &options, |seen| {
+    let counters = CounterConfig {
+        counters: vec!["SQ_WAVES".to_owned()],
+        counters_any_queue: true,
+        aqlprofile: env::var_os("HSATOP_AQLPROFILE").map(Into::into),
+        ..CounterConfig::default()
+    };
+    let (seen, _): Observed = trial.observe(&(), true, Some(counters), |seen| {
         waves(seen) >= Some(launched as f64)
     })?;
     let counted = waves(&seen).with_context(|| format!("no values{}", notices(&seen)))?;

@@ -11,7 +11,7 @@ pub mod workload;
 use self::trial::Trial;
 use self::workload::Program;
 use super::Check;
-use crate::source::driver::Roots;
+use hsatop_collect::source::driver::Roots;
 
 pub fn checks(roots: &Roots) -> Vec<Check> {
     let mut trial = match Trial::start(roots, &Program::Hsa) {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::workload::{Program, SUBCOMMAND};
-use crate::event::Pid;
+use hsatop_event::Pid;
 
 /// HIP compiles its own kernels when it starts.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -4,19 +4,20 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use clap::Parser;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::code_object::KERNEL;
 use super::subject::Subject;
 use super::workload::Program;
-use crate::event::{Dispatch, TimedBy};
-use crate::model::Model;
-use crate::session::{Collector, ScopeArgs, SourceArgs};
-use crate::snapshot::Process;
-use crate::source::driver::Roots;
-use crate::text;
+use hsatop_collect::counters::CounterConfig;
+use hsatop_collect::session::Collector;
+use hsatop_collect::session::{Scope, SourceConfig};
+use hsatop_collect::source::driver::Roots;
+use hsatop_event::text;
+use hsatop_event::{Dispatch, TimedBy};
+use hsatop_model::Model;
+use hsatop_model::snapshot::Process;
 
 /// The runtime keeps correcting its idea of the GPU's clock, so two conversions differ a little.
 const TOLERANCE_NS: u64 = 10_000;
@@ -54,14 +55,17 @@ impl<'a> Trial<'a> {
         &mut self,
         request: &impl Serialize,
         attach: bool,
-        options: &[&str],
+        counters: Option<CounterConfig>,
         is_complete: impl Fn(&Process) -> bool,
     ) -> Result<(Process, Truth)> {
         let pids = vec![self.subject.pid()];
-        let mut args = SourceArgs::try_parse_from(["hsatop"].iter().chain(options))?;
-        args.roots = self.roots.clone();
+        let mut sources = SourceConfig {
+            roots: self.roots.clone(),
+            ..SourceConfig::default()
+        };
+        sources.capture.counters = counters.unwrap_or_default();
         let interval = Duration::from_millis(50);
-        let mut collector = Collector::start(&ScopeArgs { pids, attach }, &args, interval, None)?;
+        let mut collector = Collector::start(&Scope { pids, attach }, &sources, interval, None)?;
         let (mut model, mut batch) = (Model::default(), Vec::new());
         let mut step = || {
             collector.next_round(&mut batch);

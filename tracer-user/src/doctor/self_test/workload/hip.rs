@@ -8,9 +8,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{GROUP_SIZE, GROUPS, serve};
-use crate::clock::now_ns;
 use crate::doctor::self_test::code_object::{self, KERNEL};
 use crate::runtime::hip::Hip;
+use hsatop_system::clock::now_ns;
 
 /// A batch has this many rounds, with an event before and after each.
 pub const ROUNDS: usize = 8;

@@ -9,7 +9,7 @@ use tracer_common::hsa::attribute::{agent, pool};
 use super::{GROUP_SIZE, GROUPS, serve};
 use crate::doctor::self_test::code_object::{self, KERNEL};
 use crate::runtime::{Agent, Hsa, Pool, Queue};
-use crate::source::process;
+use hsatop_target::discovery;
 
 /// A batch has this many dispatches with a signal, each behind one that has none.
 pub const PAIRS: u64 = 32;
@@ -23,7 +23,7 @@ pub struct Signalled {
 }
 
 pub fn run() -> Result<()> {
-    let hsa = Hsa::start(process::installed_runtimes())?;
+    let hsa = Hsa::start(discovery::installed_runtimes())?;
     let agents = hsa.agents()?;
     let gpu = first_gpu(hsa, &agents)?;
     let gfx = hsa.agent_text(gpu, agent::NAME)?;

@@ -1,0 +1,50 @@
+//! What a live session is to collect, and from whom.
+
+use std::time::Duration;
+
+use crate::source::driver::Roots;
+use crate::source::inject::CaptureConfig;
+use crate::source::probe::CallFilter;
+use hsatop_event::Pid;
+
+/// Which processes, and how deeply.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// These and their descendants; with none, the whole machine.
+    pub pids: Vec<Pid>,
+    pub attach: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceConfig {
+    pub calls: CallFilter,
+    /// The share of a process's time that probes on frequent calls may take.
+    pub budget: f64,
+    pub stall_after: Duration,
+    pub title: Option<String>,
+    pub roots: Roots,
+    pub capture: CaptureConfig,
+}
+
+impl Default for SourceConfig {
+    fn default() -> Self {
+        Self {
+            calls: CallFilter::default(),
+            budget: 0.01,
+            stall_after: Duration::from_secs(5),
+            title: None,
+            roots: Roots::default(),
+            capture: CaptureConfig::default(),
+        }
+    }
+}
+
+impl Scope {
+    /// By being told to, or because something is asked for that only the inside can give.
+    pub fn attaches(&self, sources: &SourceConfig) -> bool {
+        let mut asked = sources.capture.clone();
+        // This one may come from the environment, and asks for nothing by itself.
+        asked.counters.aqlprofile = None;
+        self.attach || asked != CaptureConfig::default()
+    }
+}

@@ -1,0 +1,434 @@
+//! One attach to one process, from the handshake to the last record.
+
+use std::fs::File;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use tracer_common::launch::FIRST_REQUEST;
+use tracer_common::record::{self, CALL_TAGS, CODE_OBJECT_TAGS, COUNTER_TAGS};
+use tracer_common::ring::{Corrupt, MAX_PAYLOAD_WORDS, Reader, Writers};
+use tracer_common::shared::{Refusal, mode};
+
+use super::calls::Calls;
+use super::correlation::HostClock;
+use super::decoder::Decoder;
+use super::link::Link;
+use super::sweep::sweep;
+use super::totals::{Totals, UNSEEN_PACKETS};
+use super::{AttachConfig, Context, resident, words};
+use crate::counters;
+use crate::source::Round;
+use crate::source::code_objects::CodeObjects;
+use hsatop_event::SECOND_NS;
+use hsatop_event::{Attach, Event, Kind, Loss, Notice, Overhead, Pid};
+use hsatop_system::clock;
+use hsatop_target::Target;
+
+const ATTACH_PATIENCE: Duration = Duration::from_secs(10);
+const DETACH_PATIENCE: Duration = Duration::from_millis(200);
+const EXEC_CHECK_NS: u64 = SECOND_NS / 4;
+/// Under `--timing submits`, how long the window's last submits are given to end.
+const LAST_SUBMITS_NS: u64 = SECOND_NS / 4;
+
+/// About a thousand dispatches, whose events stay in the cache on their way to the file.
+const PORTION_WORDS: u64 = 12 << 10;
+
+const CORRUPT: &str = "the process has overwritten the memory that it shares with hsatop";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Over {
+    /// The process has died, or runs another program.
+    Gone,
+    /// The library has ended the attach by itself.
+    Left,
+    Corrupt,
+}
+
+pub struct Attachment {
+    target: Target,
+    link: Link,
+    reader: Reader,
+    buffer: Vec<u64>,
+    /// Ours. Records count from the one that answers it.
+    request: u32,
+    has_begun: bool,
+    /// The request to end, and how long its answer is awaited.
+    leaving: Option<(u32, Instant)>,
+    over: Option<Over>,
+    paused: bool,
+    decoder: Decoder,
+    calls: Calls,
+    code_objects: CodeObjects,
+    counters: Option<counters::Decoder>,
+    counter_args: counters::CounterConfig,
+    /// For the next poll.
+    waiting: Vec<Event>,
+    totals: Totals,
+    exec_checked_ns: u64,
+    window_full_ns: Option<u64>,
+}
+
+impl Attachment {
+    /// Loads the library if it is not there yet, and waits until its hooks are in place.
+    pub fn attach(pid: Pid, config: &AttachConfig) -> Result<Self> {
+        let target = Target::open(pid).context("there is no such process")?;
+        let memory = resident::memory(&target)?;
+        let attachment = Self::begin(target, memory, config)?;
+        let Self { link, target, .. } = &attachment;
+        if !link.await_answer(attachment.request, target, Instant::now() + ATTACH_PATIENCE) {
+            match target.is_alive() {
+                true => bail!("the library in it does not answer: is it stopped, or exiting?"),
+                false => bail!("it has ended"),
+            }
+        }
+        attachment.await_counters();
+        attachment
+            .refusal()
+            .map_or(Ok(attachment), |why| Err(anyhow!(why)))
+    }
+
+    /// So that they too cover the first kernel after the attach.
+    fn await_counters(&self) {
+        let deadline = Instant::now() + ATTACH_PATIENCE;
+        while self.counters.is_some()
+            && !self.link.header().counters.is_answered()
+            && self.refusal().is_none()
+            && self.target.is_alive()
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Makes the request, and does not wait for its answer.
+    fn begin(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
+        let mut attachment = Self::claim(target, memory, config)?;
+        let Self {
+            link,
+            reader,
+            buffer,
+            ..
+        } = &mut attachment;
+        let discarded = reader.read(&link.ring(), Writers::Alive, buffer, |_, _| ());
+        discarded.ok().context(CORRUPT)?;
+        let link = &attachment.link;
+        attachment.calls = Calls::from_now(&link.header().calls);
+        attachment.totals = Totals::of(link.header());
+        attachment.request = link.request(true);
+        Ok(attachment)
+    }
+
+    /// Takes over the attach that a library began by itself, with all that it has recorded since.
+    /// `clock` has readings from before then.
+    pub(super) fn adopt(
+        target: Target,
+        memory: File,
+        config: &AttachConfig,
+        clock: HostClock,
+    ) -> Result<Self> {
+        let mut attachment = Self::claim(target, memory, config)?;
+        attachment.request = FIRST_REQUEST;
+        attachment.decoder.context.clock = clock;
+        if attachment.counters.is_some() && attachment.link.is_answered(FIRST_REQUEST) {
+            let text = "it went on before hsatop could ask for counters, so its first kernels may \
+                        have none";
+            attachment.post(Kind::Notice(Notice::new("counters_late", text)));
+        }
+        Ok(attachment)
+    }
+
+    /// Takes the lock, and says what is to be captured.
+    fn claim(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
+        let (pid, args) = (target.pid(), &config.args);
+        let counters = counters::Request::for_process(&args.counters, Some(pid))?;
+        let link = Link::claim(memory)?;
+        let reader = Reader::resume(&link.ring()).ok().context(CORRUPT)?;
+        let buffer = vec![0; MAX_PAYLOAD_WORDS];
+        link.header().settings.ignore_none();
+        let mut attachment = Self {
+            reader,
+            buffer,
+            request: 0,
+            has_begun: false,
+            leaving: None,
+            over: None,
+            paused: false,
+            decoder: Decoder::new(Context::new(&target, args), args),
+            calls: Calls::from_the_start(),
+            code_objects: CodeObjects::new(&target, args.code_objects),
+            counters: None,
+            counter_args: args.counters.clone(),
+            waiting: Vec::new(),
+            totals: Totals::default(),
+            exec_checked_ns: clock::now_ns(),
+            window_full_ns: None,
+            target,
+            link,
+        };
+        attachment
+            .calls
+            .configure(&attachment.link.header().calls, &config.calls);
+        attachment.ask_for_counters(counters);
+        attachment.set_paused(false);
+        Ok(attachment)
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.target.pid()
+    }
+
+    /// Once it is, [`detach`](Self::detach) gives the last events.
+    pub fn is_over(&self) -> bool {
+        self.over.is_some()
+    }
+
+    /// Whether `--count` dispatches have been reported.
+    pub fn window_is_complete(&self) -> bool {
+        self.window_full_ns
+            .is_some_and(|full_ns| match self.decoder.submits_only {
+                true => self.decoder.now_ns >= full_ns + LAST_SUBMITS_NS,
+                false => self.decoder.context.window.outstanding() == 0,
+            })
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        self.set_mode();
+        self.announce(true);
+    }
+
+    /// Takes up the calls and the counters. The capture window stays as it began.
+    pub fn reconfigure(&mut self, config: &AttachConfig) {
+        self.calls
+            .configure(&self.link.header().calls, &config.calls);
+        if self.counter_args != config.args.counters {
+            self.counter_args = config.args.counters.clone();
+            self.post(Kind::Notice(Notice::new("counters", "")));
+            match counters::Request::for_process(&self.counter_args, Some(self.pid())) {
+                Ok(request) => self.ask_for_counters(request),
+                Err(error) => {
+                    self.post(Kind::Notice(Notice::new("counters", format!("{error:#}"))))
+                }
+            }
+        }
+    }
+
+    fn ask_for_counters(&mut self, request: Option<counters::Request>) {
+        let bytes = request.as_ref().map(counters::Request::bytes);
+        self.link.header().counters.ask(bytes.unwrap_or_default());
+        self.counters = request.map(counters::Decoder::new);
+    }
+
+    fn set_mode(&self) {
+        let mode = mode_of(&self.decoder, self.paused || self.leaving.is_some());
+        // The hooks read it for every packet, and keep it in their cache while it is not written.
+        let shared = &self.link.header().settings.mode;
+        if shared.load(Relaxed) != mode {
+            shared.store(mode, Relaxed);
+        }
+    }
+
+    fn announce(&mut self, attached: bool) {
+        self.post(Kind::Attach(Attach {
+            attached,
+            paused: attached && self.paused,
+            submits_only: self.decoder.submits_only,
+            filtered: self.decoder.is_filtered,
+        }));
+    }
+
+    fn post(&mut self, kind: Kind) {
+        let event = Event::of_process(clock::now_ns(), self.pid(), kind);
+        self.waiting.push(event);
+    }
+
+    /// Why the library is not recording, once it has answered.
+    fn refusal(&self) -> Option<String> {
+        let control = &self.link.header().control;
+        (self.link.is_answered(self.request) && control.active.load(Acquire) == 0).then(|| {
+            let refusal = Refusal::from_word(control.refusal.load(Relaxed));
+            refusal.map_or(
+                "it has closed the library's descriptor".to_owned(),
+                words::refusal,
+            )
+        })
+    }
+
+    pub fn poll(&mut self, round: &Round, events: &mut Vec<Event>) {
+        let topology = &mut self.decoder.context.agents.topology;
+        if topology.as_ref().is_none_or(Vec::is_empty) {
+            *topology = Some(round.gpus.to_vec());
+        }
+        self.look_for_the_end(round.now_ns);
+        self.read(u64::MAX, events);
+        self.code_objects.poll(events);
+        if self.decoder.context.window.is_full() {
+            self.window_full_ns.get_or_insert(round.now_ns);
+        }
+        self.set_mode();
+        self.report_losses(events);
+        if round.ends_interval {
+            self.report_calls(events);
+        }
+    }
+
+    /// Reads a portion of the ring, if it holds more than that. False if it read nothing.
+    pub fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
+        let before = events.len();
+        if self.has_begun && self.reader.backlog(&self.link.ring()) > PORTION_WORDS {
+            self.read(PORTION_WORDS, events);
+        }
+        events.len() > before
+    }
+
+    fn look_for_the_end(&mut self, now_ns: u64) {
+        let checks_exec = now_ns >= self.exec_checked_ns + EXEC_CHECK_NS;
+        if checks_exec {
+            self.exec_checked_ns = now_ns;
+        }
+        if self.over.is_some() {
+            return;
+        }
+        if !self.target.is_alive() || (checks_exec && !self.link.is_held_by(&self.target)) {
+            self.over = Some(Over::Gone);
+        } else if let Some(why) = self.refusal() {
+            self.give_up(Over::Left, &why);
+        }
+    }
+
+    fn give_up(&mut self, over: Over, why: &str) {
+        self.over = Some(over);
+        self.post(Kind::Notice(Notice::new(
+            "detached",
+            format!("detached: {why}"),
+        )));
+    }
+
+    fn read(&mut self, most_words: u64, out: &mut Vec<Event>) {
+        out.append(&mut self.waiting);
+        let writers = match self.over {
+            Some(Over::Corrupt) => return,
+            Some(Over::Gone) => Writers::Dead,
+            _ => Writers::Alive,
+        };
+        let (ring, settings) = (self.link.ring(), &self.link.header().settings);
+        let (decoder, mut senseless) = (&mut self.decoder, 0);
+        decoder.context.next_round();
+        let mut records = 0_u32;
+        let result = self.reader.read_some(
+            most_words,
+            &ring,
+            writers,
+            &mut self.buffer,
+            |tag, words| {
+                // Reading the clock only now keeps it ahead of every record.
+                if records == 0 {
+                    decoder.now_ns = clock::now_ns();
+                }
+                records = records.saturating_add(1);
+                let context = &mut decoder.context;
+                if !self.has_begun {
+                    self.has_begun =
+                        tag == record::Begin::TAG && words == [u64::from(self.request)];
+                } else if CALL_TAGS.contains(&tag) {
+                    self.calls.decode(tag, words, context, out);
+                } else if CODE_OBJECT_TAGS.contains(&tag) {
+                    self.code_objects.decode(tag, words, context);
+                } else if !COUNTER_TAGS.contains(&tag) {
+                    let ignore = |kernel| settings.ignore(kernel);
+                    senseless += u64::from(decoder.decode(tag, words, ignore, out).is_none());
+                } else if let Some(counters) = &mut self.counters {
+                    counters.decode(decoder.now_ns, context.pid, words, context, out);
+                }
+            },
+        );
+        decoder.now_ns = clock::now_ns();
+        if senseless > 0 {
+            self.post(Kind::Loss(Loss::new("corrupt_records", senseless)));
+        }
+        if result == Err(Corrupt) {
+            self.give_up(Over::Corrupt, CORRUPT);
+        }
+    }
+
+    fn report_losses(&mut self, out: &mut Vec<Event>) {
+        for loss in self.totals.new_losses(self.link.header()) {
+            if loss.what == Loss::DISPATCHES {
+                self.decoder.context.window.reported(loss.count);
+            } else if loss.what == UNSEEN_PACKETS {
+                self.post(Kind::Notice(Notice::new(
+                    UNSEEN_PACKETS,
+                    words::UNSEEN_PACKETS,
+                )));
+            }
+            self.post(Kind::Loss(loss));
+        }
+        out.append(&mut self.waiting);
+    }
+
+    fn report_calls(&mut self, out: &mut Vec<Event>) {
+        let (header, decoder) = (self.link.header(), &mut self.decoder);
+        let now_ns = decoder.now_ns;
+        let for_calls_ns = self
+            .calls
+            .report(&header.calls, now_ns, &mut decoder.context, out);
+        let ticks = self.totals.new_added_ticks(header);
+        let added_ns = for_calls_ns.saturating_add(decoder.context.clock.duration_ns(ticks));
+        out.push(decoder.event(now_ns, Kind::Overhead(Overhead { added_ns })));
+    }
+
+    /// Lets several detaches overlap.
+    pub fn begin_detach(&mut self) {
+        if self.leaving.is_none() {
+            let deadline = Instant::now() + DETACH_PATIENCE;
+            self.leaving = Some((0, deadline));
+            self.set_mode();
+            self.leaving = Some((self.link.request(false), deadline));
+        }
+    }
+
+    /// A library that does not answer in time ends the attach when it next runs.
+    pub fn detach(mut self, events: &mut Vec<Event>) {
+        self.begin_detach();
+        if !self.target.is_alive() || !self.link.is_held_by(&self.target) {
+            self.over.get_or_insert(Over::Gone);
+        }
+        let answered = self.over != Some(Over::Gone)
+            && (self.leaving).is_some_and(|(request, deadline)| {
+                self.link.await_answer(request, &self.target, deadline)
+            });
+        if !self.target.is_alive() {
+            self.over.get_or_insert(Over::Gone);
+        }
+        let has_begun = self.has_begun || self.link.is_answered(self.request);
+        if !answered && has_begun && self.over != Some(Over::Corrupt) {
+            self.decoder.expect_swept(sweep(&self.link));
+        }
+        self.read(u64::MAX, events);
+        self.decoder.finish(events);
+        self.code_objects.finish(events);
+        self.report_calls(events);
+        self.announce(false);
+        self.report_losses(events);
+    }
+}
+
+/// What the hooks are to do for `decoder`.
+pub(super) fn mode_of(decoder: &Decoder, is_paused: bool) -> u32 {
+    let context = &decoder.context;
+    let bits = [
+        (is_paused || context.window.is_full(), mode::PAUSED),
+        (decoder.submits_only, mode::SUBMITS_ONLY),
+        (context.window.is_counting(), mode::ANNOUNCE),
+        (context.clock.is_tsc(), mode::TSC),
+        (context.filters_kernels(), mode::FILTERED),
+    ];
+    bits.iter().filter(|it| it.0).map(|it| it.1).sum()
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.begin_detach();
+    }
+}

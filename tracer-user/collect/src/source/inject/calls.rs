@@ -1,0 +1,252 @@
+//! The calls that inject-lib counted and recorded.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, LazyLock};
+
+use tracer_common::calls::{
+    BUCKETS, FAILURE_KINDS, LANES, Lane, RECORD_TAG, Shared, bucket, depth,
+};
+use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, Kind as Type};
+
+use super::Context;
+use crate::source::probe::CallFilter;
+use hsatop_event::{Call, CallCounts, Event, Kind, Loss, Wait, Waits};
+
+/// What a wrapper adds to a call, and what timing or recording it adds to that.
+const COUNTED_NS: u64 = 4;
+const TIMED_NS: u64 = 55;
+const RECORDED_NS: u64 = 45;
+
+static NAMES: LazyLock<Vec<Arc<str>>> =
+    LazyLock::new(|| FUNCTIONS.iter().map(|f| f.name.into()).collect());
+
+pub struct Calls {
+    /// The totals at the last report. The library never resets them.
+    reported: Vec<Totals>,
+    reported_losses: [u64; 2],
+    /// The latencies of the records since then, by function.
+    recorded: Vec<Latencies>,
+    was_waiting: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Latencies {
+    total_ns: u64,
+    histogram: [u64; BUCKETS],
+}
+
+const NO_LATENCIES: Latencies = Latencies {
+    total_ns: 0,
+    histogram: [0; BUCKETS],
+};
+
+struct Totals {
+    count: u64,
+    latencies: Latencies,
+    failures: [u64; FAILURE_KINDS],
+}
+
+impl Calls {
+    /// Leaves out what earlier attaches counted.
+    pub fn from_now(shared: &Shared) -> Self {
+        Self {
+            reported: (0..COUNT).map(|id| Totals::read(shared, id)).collect(),
+            reported_losses: losses(shared),
+            ..Self::from_the_start()
+        }
+    }
+
+    pub fn from_the_start() -> Self {
+        let none = || Totals {
+            count: 0,
+            latencies: NO_LATENCIES,
+            failures: [0; FAILURE_KINDS],
+        };
+        Self {
+            reported: std::iter::repeat_with(none).take(COUNT).collect(),
+            reported_losses: [0; 2],
+            recorded: vec![NO_LATENCIES; COUNT],
+            was_waiting: false,
+        }
+    }
+
+    pub fn configure(&self, shared: &Shared, filter: &CallFilter) {
+        for (function, setting) in FUNCTIONS.iter().zip(&shared.depths) {
+            setting.store(depth_of(function, filter), Relaxed);
+        }
+    }
+
+    pub fn decode(&mut self, tag: u8, words: &[u64], context: &mut Context, out: &mut Vec<Event>) {
+        let (RECORD_TAG, Some((&[who, correlation, start, end, result], arguments))) =
+            (tag, words.split_first_chunk())
+        else {
+            return;
+        };
+        let Some(function) = FunctionId(who as u16).function() else {
+            return;
+        };
+        let id = usize::from(function.id.0);
+        let start_ns = context.host_ns(start);
+        let end_ns = context.host_ns(end).max(start_ns);
+        if let Some(latencies) = self.recorded.get_mut(id) {
+            latencies.total_ns = latencies.total_ns.saturating_add(end_ns - start_ns);
+            latencies.histogram[bucket(end_ns - start_ns)] += 1;
+        }
+        let kinds = function.arguments.iter().map(|argument| argument.kind);
+        let call = Call {
+            tid: context.tid((who >> 32) as u32),
+            function: NAMES[id].clone(),
+            start_ns,
+            end_ns: Some(end_ns),
+            status: (function.returns == Type::Status).then_some(result as u32),
+            result: (!matches!(function.returns, Type::Status | Type::Void))
+                .then(|| function.returns.value(result)),
+            arguments: kinds
+                .zip(arguments)
+                .map(|(kind, &raw)| kind.value(raw))
+                .collect(),
+            correlation: Some(correlation),
+        };
+        out.push(Event::of_process(
+            end_ns,
+            context.pid,
+            Kind::Call(call.into()),
+        ));
+    }
+
+    /// Reports all that is new since the last time, and returns an estimate of what it cost the
+    /// target in nanoseconds.
+    pub fn report(
+        &mut self,
+        shared: &Shared,
+        now_ns: u64,
+        context: &mut Context,
+        out: &mut Vec<Event>,
+    ) -> u64 {
+        let waits = waits(shared, context);
+        let mut emit = |kind| out.push(Event::of_process(now_ns, context.pid, kind));
+        let mut added_ns = 0_u64;
+        for id in 0..self.reported.len() {
+            if let Some((counts, cost_ns)) = self.counts(shared, id) {
+                added_ns = added_ns.saturating_add(cost_ns);
+                emit(Kind::CallCounts(counts.into()));
+            }
+        }
+        let before = std::mem::replace(&mut self.reported_losses, losses(shared));
+        let lost = growth(&self.reported_losses, &before);
+        for (what, count) in ["call_records", "call_statuses"].into_iter().zip(lost) {
+            if count > 0 {
+                emit(Kind::Loss(Loss::new(what, count)));
+            }
+        }
+        let is_waiting = !waits.is_empty();
+        if std::mem::replace(&mut self.was_waiting, is_waiting) || is_waiting {
+            emit(Kind::Waits(Waits { waits }));
+        }
+        added_ns
+    }
+
+    /// What is new of one function, if anything, and its cost.
+    fn counts(&mut self, shared: &Shared, id: usize) -> Option<(CallCounts, u64)> {
+        let now = Totals::read(shared, id);
+        let before = &self.reported[id];
+        let count = now.count.saturating_sub(before.count);
+        let sampled = growth(&now.latencies.histogram, &before.latencies.histogram);
+        let sampled_ns = (now.latencies.total_ns).saturating_sub(before.latencies.total_ns);
+        let failures = growth(&now.failures, &before.failures);
+        let recorded = std::mem::replace(&mut self.recorded[id], NO_LATENCIES);
+        self.reported[id] = now;
+
+        let mut histogram: Vec<u64> = (sampled.iter().zip(recorded.histogram))
+            .map(|(sampled, recorded)| sampled.saturating_add(recorded))
+            .collect();
+        while histogram.pop_if(|calls| *calls == 0).is_some() {}
+        let statuses = shared.outcomes[id].statuses.iter().map(|s| s.load(Relaxed));
+        let failures: Vec<_> = statuses.zip(failures).filter(|&(_, n)| n > 0).collect();
+        if count == 0 && histogram.is_empty() && failures.is_empty() {
+            return None;
+        }
+        let cost_ns = sum([
+            count.saturating_mul(COUNTED_NS),
+            sum(sampled).saturating_mul(TIMED_NS),
+            sum(recorded.histogram).saturating_mul(RECORDED_NS),
+        ]);
+        let counts = CallCounts {
+            function: NAMES[id].clone(),
+            count,
+            estimated: false,
+            timed: sum(histogram.iter().copied()),
+            timed_ns: sampled_ns.saturating_add(recorded.total_ns),
+            histogram,
+            failures,
+        };
+        Some((counts, cost_ns))
+    }
+}
+
+/// Hot calls become single events only when they are asked for by name.
+pub fn depth_of(function: &Function, filter: &CallFilter) -> u8 {
+    if !filter.counts(function.name) {
+        depth::IGNORED
+    } else if filter.names(function.name) || !function.is_hot() {
+        depth::RECORDED
+    } else {
+        depth::COUNTED
+    }
+}
+
+impl Totals {
+    fn read(shared: &Shared, id: usize) -> Self {
+        let outcomes = &shared.outcomes[id];
+        Self {
+            count: sum(lanes(shared)
+                .iter()
+                .map(|lane| lane.counts[id].load(Relaxed))),
+            latencies: Latencies {
+                total_ns: outcomes.timed_ns.load(Relaxed),
+                histogram: load(&outcomes.histogram),
+            },
+            failures: load(&outcomes.failures),
+        }
+    }
+}
+
+/// Only those in use: reading any other would give its pages memory.
+fn lanes(shared: &Shared) -> &[Lane] {
+    &shared.lanes[..LANES.min(shared.lanes_used.load(Relaxed) as usize)]
+}
+
+fn waits(shared: &Shared, context: &mut Context) -> Vec<Wait> {
+    let owned = lanes(shared).iter().zip(&shared.owners);
+    let waits = owned.filter_map(|(lane, owner)| {
+        let since = lane.wait_since.load(Acquire);
+        let function = NAMES.get(lane.wait_function.load(Acquire) as usize)?;
+        let signal = lane.wait_signal.load(Acquire);
+        (since != 0 && since == lane.wait_since.load(Relaxed)).then(|| Wait {
+            tid: context.tid(owner.load(Relaxed)),
+            function: function.clone(),
+            since_ns: context.host_ns(since),
+            signal: (signal != 0).then_some(signal),
+        })
+    });
+    waits.collect()
+}
+
+fn losses(shared: &Shared) -> [u64; 2] {
+    [&shared.lost_records, &shared.lost_failures].map(|count| count.load(Relaxed))
+}
+
+fn load<const N: usize>(counters: &[AtomicU64; N]) -> [u64; N] {
+    counters.each_ref().map(|counter| counter.load(Relaxed))
+}
+
+// The target can write anything into its counters, so none of this may overflow.
+
+fn growth<const N: usize>(now: &[u64; N], before: &[u64; N]) -> [u64; N] {
+    std::array::from_fn(|index| now[index].saturating_sub(before[index]))
+}
+
+fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}

@@ -1,0 +1,52 @@
+//! What an attach is to capture.
+
+use std::str::FromStr;
+
+use regex::Regex;
+
+use crate::counters::CounterConfig;
+use crate::source::probe::CallFilter;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CaptureConfig {
+    pub timing: TimingLevel,
+    /// Only the kernels whose name or symbol matches.
+    pub kernels: Option<Pattern>,
+    /// How many of each process's matching dispatches to leave out, and how many to capture then.
+    pub skip: Option<u64>,
+    pub count: Option<u64>,
+    /// Keep each code object's binary.
+    pub code_objects: bool,
+    pub counters: CounterConfig,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pattern(pub Regex);
+
+impl FromStr for Pattern {
+    type Err = regex::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TimingLevel {
+    /// Every dispatch, and every batch of packets.
+    #[default]
+    Dispatches,
+    Submits,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AttachConfig {
+    pub args: CaptureConfig,
+    pub calls: CallFilter,
+}

@@ -1,0 +1,129 @@
+//! What a record means depends on those before it: clocks, names, agents and threads.
+
+use std::sync::Arc;
+
+use regex::Regex;
+use rustc_hash::FxHashMap;
+
+use super::CaptureConfig;
+use super::agents::Agents;
+use super::correlation::HostClock;
+use super::threads::Threads;
+use super::window::Window;
+use crate::counters::Lookup;
+use hsatop_event::{GpuIndex, Kernel, Pid};
+use hsatop_target::Target;
+
+/// Far more than any program has. Kernels beyond it are reported as unknown.
+const MOST_NAME_BYTES: usize = 512 << 20;
+
+pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";
+
+struct Named {
+    kernel: Arc<Kernel>,
+    is_captured: bool,
+}
+
+pub struct Context {
+    pub pid: Pid,
+    pub(super) clock: HostClock,
+    pub(super) agents: Agents,
+    pub(super) window: Window,
+    filter: Option<Regex>,
+    kernels: FxHashMap<u32, Named>,
+    unknown: Named,
+    name_bytes: usize,
+    /// For a target in another pid namespace.
+    threads: Option<Threads>,
+}
+
+impl Context {
+    pub(super) fn new(target: &Target, args: &CaptureConfig) -> Self {
+        Self {
+            pid: target.pid(),
+            clock: HostClock::new(),
+            agents: Agents::default(),
+            window: Window::new(args.skip, args.count),
+            filter: args.kernels.clone().map(|pattern| pattern.0),
+            kernels: FxHashMap::default(),
+            unknown: Named {
+                kernel: Arc::new(Kernel::from_symbol(UNKNOWN_KERNEL, None)),
+                is_captured: args.kernels.is_none(),
+            },
+            name_bytes: 0,
+            threads: Threads::of_nested(target),
+        }
+    }
+
+    #[inline]
+    pub fn host_ns(&self, ticks: u64) -> u64 {
+        self.clock.ns(ticks)
+    }
+
+    /// Our id for one of the target's threads: zero if it ended before we could look.
+    #[inline]
+    pub fn tid(&mut self, inner: u32) -> Pid {
+        (self.threads.as_mut()).map_or(inner, |threads| threads.outer(inner))
+    }
+
+    pub(super) fn next_round(&mut self) {
+        self.clock.refresh();
+        if let Some(threads) = &mut self.threads {
+            threads.next_round();
+        }
+    }
+
+    pub fn gpu_of_handle(&self, agent: u64) -> Option<GpuIndex> {
+        self.agents.with_handle(agent)?.gpu
+    }
+
+    pub(super) fn name(&mut self, id: u32, kernel: impl FnOnce() -> Kernel) {
+        if self.name_bytes < MOST_NAME_BYTES {
+            let kernel = Arc::new(kernel());
+            self.name_bytes += kernel.name.len() + kernel.symbol.len() + 256;
+            let is_captured = self.matches(&kernel);
+            self.kernels.insert(
+                id,
+                Named {
+                    kernel,
+                    is_captured,
+                },
+            );
+        }
+    }
+
+    pub(super) fn filters_kernels(&self) -> bool {
+        self.filter.is_some()
+    }
+
+    fn matches(&self, kernel: &Kernel) -> bool {
+        let matches = |it: &Regex| it.is_match(&kernel.name) || it.is_match(&kernel.symbol);
+        self.filter.as_ref().is_none_or(matches)
+    }
+
+    #[inline]
+    fn named(&self, id: u32) -> &Named {
+        self.kernels.get(&id).unwrap_or(&self.unknown)
+    }
+
+    /// The kernel, if `--kernels` lets it through.
+    #[inline]
+    pub(super) fn captured(&self, id: u32) -> Option<&Arc<Kernel>> {
+        let named = self.named(id);
+        named.is_captured.then_some(&named.kernel)
+    }
+}
+
+impl Lookup for Context {
+    fn kernel(&self, id: u32) -> Arc<Kernel> {
+        self.named(id).kernel.clone()
+    }
+
+    fn gpu_by_handle(&self, agent: u64) -> Option<GpuIndex> {
+        self.gpu_of_handle(agent)
+    }
+
+    fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool {
+        self.window.contains(queue, index) && kernel.is_none_or(|kernel| self.matches(kernel))
+    }
+}

@@ -1,0 +1,252 @@
+//! From the records of GPU work to events. Any word of a record may be a lie.
+
+mod closed;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use tracer_common::record::{self, Closed, Limit, NONE, SCRATCH_OPERATIONS};
+use tracer_common::ring::text_bytes;
+
+use super::config::{CaptureConfig, TimingLevel};
+use super::submits::Submits;
+use super::{Context, registers, words};
+use crate::counters::Lookup;
+use hsatop_event::SECOND_NS;
+use hsatop_event::{Barrier, Engine, Event, Fault, Kernel, Kind, Loss, Notice, QueueInfo, Scratch};
+
+const MOST_QUEUES: usize = 1 << 16;
+/// A record that is both in the ring and in its cell is among the last in the ring.
+const RECENT: usize = 1024;
+
+pub struct Decoder {
+    pub context: Context,
+    /// No event is later than this.
+    pub now_ns: u64,
+    pub submits_only: bool,
+    pub is_filtered: bool,
+    /// Each queue's agent.
+    queues: FxHashMap<u64, u64>,
+    submits: Submits,
+    system_ticks_per_second: u64,
+    /// The text that stands for each topic.
+    notices: BTreeMap<String, String>,
+    /// The queue and index of the latest cells closed.
+    recent: Box<[(u64, u64); RECENT]>,
+    closed: usize,
+    swept: BTreeMap<(u64, u64), Closed>,
+}
+
+impl Decoder {
+    pub fn new(context: Context, args: &CaptureConfig) -> Self {
+        Self {
+            context,
+            now_ns: 0,
+            submits_only: args.timing == TimingLevel::Submits,
+            is_filtered: args.kernels.is_some() || args.skip > Some(0) || args.count.is_some(),
+            queues: FxHashMap::default(),
+            submits: Submits::default(),
+            system_ticks_per_second: SECOND_NS,
+            notices: BTreeMap::new(),
+            recent: Box::new([(NONE, NONE); RECENT]),
+            closed: 0,
+            swept: BTreeMap::new(),
+        }
+    }
+
+    /// `None` for a record that makes no sense. `ignore` is told of kernels that are not wanted.
+    #[inline]
+    pub fn decode(
+        &mut self,
+        tag: u8,
+        words: &[u64],
+        ignore: impl FnOnce(u32),
+        out: &mut Vec<Event>,
+    ) -> Option<()> {
+        match tag {
+            Closed::TAG => self.closed(&Closed::parse(words)?, out),
+            record::Submit::TAG => {
+                let whole = self.submits.add_record(record::Submit::parse(words)?.0);
+                self.submit(whole, out);
+            }
+            record::Submitted::TAG => {
+                let (record, _) = record::Submitted::parse(words)?;
+                if self.context.captured(record.kernel as u32).is_some() {
+                    self.context.window.submitted(record.queue, record.index);
+                }
+            }
+            record::Barrier::TAG => self.barrier(words, out)?,
+            record::Kernel::TAG => self.kernel(words, ignore)?,
+            _ => self.decode_rare(tag, words, out)?,
+        }
+        Some(())
+    }
+
+    fn decode_rare(&mut self, tag: u8, words: &[u64], out: &mut Vec<Event>) -> Option<()> {
+        match tag {
+            record::Clock::TAG => {
+                let (pair, _) = record::Clock::parse(words)?;
+                let ns = self.system_ns(pair.system_tick);
+                let agent = self.context.agents.get_mut(pair.agent)?;
+                agent.clock.add(pair.tick, ns);
+            }
+            record::Agent::TAG => {
+                let (agent, name) = record::Agent::parse(words)?;
+                let name = text(name).filter(|name| name.len() <= 256)?;
+                self.context.agents.add(agent, name);
+            }
+            record::Pool::TAG => self.context.agents.add_pool(record::Pool::parse(words)?.0),
+            record::Opened::TAG => self.opened(record::Opened::parse(words)?.0, out),
+            record::Queue::TAG => self.queue(record::Queue::parse(words)?.0, out)?,
+            record::Scratch::TAG => self.scratch(record::Scratch::parse(words)?.0, out)?,
+            record::Fault::TAG => self.fault(record::Fault::parse(words)?.0, out),
+            record::Limited::TAG => {
+                let (limited, _) = record::Limited::parse(words)?;
+                self.limited(Limit::from_code(limited.limit)?, limited.queue, out);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub fn event(&self, time_ns: u64, kind: Kind) -> Event {
+        Event::of_process(time_ns.min(self.now_ns), self.context.pid, kind)
+    }
+
+    fn system_ns(&self, ticks: u64) -> u64 {
+        let scaled = u128::from(ticks) * u128::from(SECOND_NS);
+        (scaled / u128::from(self.system_ticks_per_second)) as u64
+    }
+
+    fn opened(&mut self, opened: record::Opened, out: &mut Vec<Event>) {
+        self.system_ticks_per_second = opened.ticks_per_second.max(1);
+        self.notices.remove(words::NOT_INITIALISED);
+        let withdrawn = Kind::Notice(Notice::new(words::NOT_INITIALISED, ""));
+        for kind in self
+            .context
+            .agents
+            .describe()
+            .into_iter()
+            .chain([withdrawn])
+        {
+            out.push(match kind {
+                Kind::Gpu(_) => Event::of_machine(self.now_ns, kind),
+                _ => self.event(self.now_ns, kind),
+            });
+        }
+    }
+
+    fn kernel(&mut self, words: &[u64], ignore: impl FnOnce(u32)) -> Option<()> {
+        let (record, symbol) = record::Kernel::parse(words)?;
+        let (id, symbol) = (u32::try_from(record.id).ok()?, text(symbol)?);
+        let agent = self.context.agents.get(record.agent);
+        let registers = agent.and_then(|agent| registers::decode(&record, &agent.name));
+        self.context
+            .name(id, || Kernel::from_symbol(&symbol, registers));
+        if self.context.captured(id).is_none() {
+            ignore(id);
+        }
+        Some(())
+    }
+
+    fn limited(&mut self, limit: Limit, queue: u64, out: &mut Vec<Event>) {
+        if limit == Limit::BatchCopy {
+            out.push(self.event(self.now_ns, Kind::Loss(Loss::new("batch_copies", 1))));
+        }
+        self.post(words::limit(limit, queue), out);
+    }
+
+    /// Unless it stands already: many queues have the same to say.
+    fn post(&mut self, notice: Notice, out: &mut Vec<Event>) {
+        let earlier = self
+            .notices
+            .insert(notice.topic.clone(), notice.text.clone());
+        if earlier.as_ref() != Some(&notice.text) {
+            out.push(self.event(self.now_ns, Kind::Notice(notice)));
+        }
+    }
+
+    fn queue(&mut self, queue: record::Queue, out: &mut Vec<Event>) -> Option<()> {
+        let timing = words::queue_timing(&queue)?;
+        if let Some(notice) = words::about_timing(timing).filter(|_| queue.destroyed == 0) {
+            self.post(notice, out);
+        }
+        if queue.destroyed != 0 {
+            self.queues.remove(&queue.id);
+        } else if self.queues.len() < MOST_QUEUES {
+            self.queues.insert(queue.id, queue.agent);
+        }
+        let info = QueueInfo {
+            queue: queue.id,
+            gpu: self.context.agents.gpu(queue.agent),
+            engine: Engine::Compute,
+            slots: queue.slots as u32,
+            destroyed: queue.destroyed != 0,
+            timing,
+        };
+        out.push(self.event(self.now_ns, Kind::Queue(info)));
+        Some(())
+    }
+
+    fn barrier(&mut self, words: &[u64], out: &mut Vec<Event>) -> Option<()> {
+        let (record, waits_for) = record::Barrier::parse(words).filter(|it| it.1.len() <= 5)?;
+        if self.context.window.contains(record.queue, record.index) {
+            let barrier = Barrier {
+                queue: record.queue,
+                index: record.index,
+                submit_ns: self.context.host_ns(record.submit),
+                any: record.any != 0,
+                waits_for: waits_for.to_vec(),
+                signal: nonzero(record.signal),
+            };
+            out.push(self.event(barrier.submit_ns, Kind::Barrier(barrier)));
+        }
+        Some(())
+    }
+
+    fn scratch(&self, record: record::Scratch, out: &mut Vec<Event>) -> Option<()> {
+        let start_ns = self.context.host_ns(record.start);
+        let scratch = Scratch {
+            queue: record.queue,
+            operation: (*SCRATCH_OPERATIONS.get(record.operation as usize)?).to_owned(),
+            index: known(record.index),
+            bytes: known(record.bytes),
+            start_ns,
+            end_ns: self.context.host_ns(record.end).max(start_ns),
+        };
+        out.push(self.event(scratch.end_ns, Kind::Scratch(scratch)));
+        Some(())
+    }
+
+    fn fault(&self, record: record::Fault, out: &mut Vec<Event>) {
+        let (kind, reason) = words::fault(&record);
+        let name = |id| self.context.kernel(id as u32).name.clone();
+        let fault = Fault {
+            fault: kind,
+            gpu: self.context.agents.gpu(record.agent),
+            address: known(record.address),
+            reason,
+            queue: known(record.queue),
+            kernel: known(record.kernel).map(name),
+            scratch_bytes: known(record.scratch_bytes).map(|bytes| bytes as u32),
+        };
+        let time_ns = self.context.host_ns(record.time);
+        out.push(self.event(time_ns, Kind::Fault(fault.into())));
+    }
+}
+
+fn text(words: &[u64]) -> Option<String> {
+    let bytes: Vec<u8> = text_bytes(words)?.collect();
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn known(word: u64) -> Option<u64> {
+    (word != NONE).then_some(word)
+}
+
+fn nonzero(word: u64) -> Option<u64> {
+    (word != 0).then_some(word)
+}

@@ -1,0 +1,46 @@
+//! The library's counts only grow, from one attach to the next. These are the ones last reported.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracer_common::shared::Header;
+
+use hsatop_event::Loss;
+
+pub const UNSEEN_PACKETS: &str = "unseen_packets";
+
+#[derive(Default)]
+pub struct Totals {
+    losses: [(&'static str, u64); 6],
+    added_ticks: u64,
+}
+
+impl Totals {
+    pub fn of(header: &Header) -> Self {
+        let totals = &header.totals;
+        let losses = [
+            (Loss::DISPATCHES, &totals.lost_dispatches),
+            ("gpu_records", &totals.lost_records),
+            ("code_objects", &totals.lost_code_objects),
+            ("undecoded_packets", &totals.undecoded_packets),
+            (UNSEEN_PACKETS, &totals.unseen_packets),
+            ("counter_readings", &header.counters.lost),
+        ];
+        Self {
+            losses: losses.map(|(what, total)| (what, total.load(Relaxed))),
+            added_ticks: totals.added_ticks.load(Relaxed),
+        }
+    }
+
+    pub fn new_losses(&mut self, header: &Header) -> impl Iterator<Item = Loss> + use<> {
+        let before = std::mem::replace(&mut self.losses, Self::of(header).losses);
+        let pairs = self.losses.into_iter().zip(before);
+        pairs
+            .filter(|(now, before)| now.1 > before.1)
+            .map(|(now, before)| Loss::new(now.0, now.1 - before.1))
+    }
+
+    pub fn new_added_ticks(&mut self, header: &Header) -> u64 {
+        let now = header.totals.added_ticks.load(Relaxed);
+        now.saturating_sub(std::mem::replace(&mut self.added_ticks, now))
+    }
+}

@@ -1,0 +1,116 @@
+//! Turns a process's totals in the maps into increments.
+
+use rustc_hash::FxHashMap;
+use tracer_common::probe::{FailureKey, HISTOGRAM_BUCKETS, Stats, Usage};
+
+use super::functions::Functions;
+use super::kernel::{Maps, called};
+use hsatop_event::{CallCounts, Kind, Loss, Overhead, Pid};
+
+const NO_STATS: Stats = Stats {
+    count: 0,
+    timed_ns: 0,
+    failed: 0,
+    stray_exits: 0,
+    histogram: [0; HISTOGRAM_BUCKETS],
+};
+
+/// What has been reported so far.
+#[derive(Default)]
+pub(super) struct Reported {
+    stats: FxHashMap<u16, Stats>,
+    failures: FxHashMap<FailureKey, u64>,
+    cost_ns: u64,
+    returns: u64,
+    losses: [u64; 4],
+}
+
+impl Reported {
+    /// `missed` are estimates to add to what was counted.
+    pub(super) fn news(
+        &mut self,
+        (pid, usage): (Pid, &Usage),
+        missed: &[(u16, u64)],
+        maps: &Maps,
+        functions: &Functions,
+    ) -> Vec<Kind> {
+        let cost_ns: u64 = usage.cost_ns.iter().sum();
+        let added_ns = cost_ns.saturating_sub(std::mem::replace(&mut self.cost_ns, cost_ns));
+        let mut news = Vec::new();
+        let returns = std::mem::replace(&mut self.returns, usage.returns);
+        if added_ns == 0 && missed.is_empty() && returns == usage.returns {
+            return news;
+        }
+        for function in called(usage) {
+            let Some(now) = maps.stats(pid, function) else {
+                continue;
+            };
+            let before = self.stats.insert(function, now).unwrap_or(NO_STATS);
+            let mut counts = difference(&now, &before);
+            if now.failed != before.failed {
+                counts.failures = self.new_failures(maps, pid, function);
+            }
+            if let Some((_, estimate)) = missed.iter().find(|&&(id, _)| id == function) {
+                counts.count = counts.count.saturating_add(*estimate);
+                counts.estimated = true;
+            }
+            if counts != CallCounts::default() {
+                counts.function = functions.name(function);
+                news.push(Kind::CallCounts(Box::new(counts)));
+            }
+        }
+        news.extend(self.new_losses(usage).map(Kind::Loss));
+        news.extend((added_ns > 0).then_some(Kind::Overhead(Overhead { added_ns })));
+        news
+    }
+
+    fn new_failures(&mut self, maps: &Maps, pid: Pid, function: u16) -> Vec<(u32, u64)> {
+        let totals = maps
+            .failures(pid)
+            .into_iter()
+            .filter(|(key, _)| key.function == u32::from(function));
+        let new = totals.map(|(key, total)| {
+            (
+                key.status,
+                total.saturating_sub(self.failures.insert(key, total).unwrap_or(0)),
+            )
+        });
+        new.filter(|&(_, count)| count > 0).collect()
+    }
+
+    fn new_losses(&mut self, usage: &Usage) -> impl Iterator<Item = Loss> {
+        let totals = [
+            ("call_records", usage.lost_calls),
+            ("memory_records", usage.lost_memory),
+            ("allocation_stacks", usage.lost_stacks),
+            ("uncounted_calls", usage.uncounted),
+        ];
+        totals
+            .into_iter()
+            .zip(&mut self.losses)
+            .filter_map(|((what, total), before)| {
+                let count = total.saturating_sub(std::mem::replace(before, total));
+                (count > 0).then(|| Loss::new(what, count))
+            })
+    }
+}
+
+fn difference(now: &Stats, before: &Stats) -> CallCounts {
+    let buckets = now.histogram.iter().zip(before.histogram);
+    let mut histogram: Vec<u64> = buckets
+        .map(|(now, before)| now.saturating_sub(before))
+        .collect();
+    histogram.truncate(
+        histogram
+            .iter()
+            .rposition(|&calls| calls > 0)
+            .map_or(0, |last| last + 1),
+    );
+    CallCounts {
+        count: now.count.saturating_sub(before.count),
+        timed: histogram.iter().sum(),
+        timed_ns: now.timed_ns.saturating_sub(before.timed_ns),
+        histogram,
+        ..CallCounts::default()
+    }
+}

@@ -1,0 +1,135 @@
+//! What each memory function does, in terms of its arguments.
+
+use tracer_common::catalogue::{Function, named};
+use tracer_common::probe::CallRecord;
+
+use hsatop_event::MemoryChange;
+use hsatop_event::MemoryOp::{self, Acquire, Release};
+use hsatop_event::MemorySpace::{self, Allocated, Handle, Mapped, Reserved};
+
+#[derive(Clone, Copy)]
+enum Address {
+    /// This argument is the address.
+    Given(u8),
+    /// The address is stored through this argument.
+    Output(u8),
+}
+use Address::{Given, Output};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Effect {
+    function: &'static Function,
+    op: MemoryOp,
+    space: MemorySpace,
+    address: Address,
+    has_size: bool,
+}
+
+const fn effect(
+    name: &str,
+    op: MemoryOp,
+    space: MemorySpace,
+    address: Address,
+    has_size: bool,
+) -> Effect {
+    Effect {
+        function: named(name),
+        op,
+        space,
+        address,
+        has_size,
+    }
+}
+
+/// A size is always the second argument, and a pool the first. Pinning, and attaching to another
+/// process's memory, allocate nothing.
+#[rustfmt::skip]
+const EFFECTS: [Effect; 11] = [
+    effect("hsa_memory_allocate",                Acquire, Allocated, Output(2), true),
+    effect("hsa_memory_free",                    Release, Allocated, Given(0),  false),
+    effect("hsa_amd_memory_pool_allocate",       Acquire, Allocated, Output(3), true),
+    effect("hsa_amd_memory_pool_free",           Release, Allocated, Given(0),  false),
+    effect("hsa_amd_vmem_address_reserve",       Acquire, Reserved,  Output(0), true),
+    effect("hsa_amd_vmem_address_reserve_align", Acquire, Reserved,  Output(0), true),
+    effect("hsa_amd_vmem_address_free",          Release, Reserved,  Given(0),  true),
+    effect("hsa_amd_vmem_handle_create",         Acquire, Handle,    Output(4), true),
+    effect("hsa_amd_vmem_handle_release",        Release, Handle,    Given(0),  false),
+    effect("hsa_amd_vmem_map",                   Acquire, Mapped,    Given(0),  true),
+    effect("hsa_amd_vmem_unmap",                 Release, Mapped,    Given(0),  true),
+];
+
+pub(crate) fn functions() -> impl Iterator<Item = &'static Function> {
+    EFFECTS.into_iter().map(|effect| effect.function)
+}
+
+pub(crate) fn effect_of(function: u16) -> Option<Effect> {
+    EFFECTS
+        .into_iter()
+        .find(|effect| effect.function.id.0 == function)
+}
+
+impl Effect {
+    pub(crate) fn acquires(self) -> bool {
+        self.op == Acquire
+    }
+
+    pub(crate) fn output(self) -> Option<u8> {
+        match self.address {
+            Output(argument) => Some(argument),
+            Given(_) => None,
+        }
+    }
+
+    pub(super) fn pool(self, call: &CallRecord) -> Option<u64> {
+        (self.acquires() && matches!(self.space, Allocated | Handle) && call.result as u32 == 0)
+            .then_some(call.frame.arguments[0])
+    }
+
+    /// `None` for a call that failed, or that freed a null pointer.
+    pub(super) fn change(self, call: &CallRecord) -> Option<MemoryChange> {
+        let address = match self.address {
+            Given(argument) => call.frame.arguments[usize::from(argument)],
+            Output(_) => call.output,
+        };
+        (call.result as u32 == 0 && address != 0).then(|| MemoryChange {
+            op: self.op,
+            space: self.space,
+            address,
+            bytes: self.has_size.then_some(call.frame.arguments[1]),
+            tid: call.header.tid,
+            ..MemoryChange::default()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracer_common::catalogue::Kind;
+
+    use super::*;
+
+    #[test]
+    fn effects_agree_with_the_catalogue() {
+        for effect in EFFECTS {
+            let kind = |argument: u8| {
+                effect
+                    .function
+                    .arguments
+                    .get(usize::from(argument))
+                    .map(|a| a.kind)
+            };
+            assert_eq!(
+                kind(1) == Some(Kind::Size),
+                effect.has_size,
+                "{}",
+                effect.function.name
+            );
+            assert!(
+                effect
+                    .output()
+                    .is_none_or(|argument| kind(argument) == Some(Kind::Pointer))
+            );
+            assert!(!effect.function.takes_callback());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A process's calls, by function.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tracer_common::catalogue::{self, Class};
+
+use super::tally::{add, scale};
+use crate::snapshot::{CallStats, FailureTimes};
+use hsatop_event::{CallCounts, Wait};
+
+const MOST_FUNCTIONS: usize = 4096;
+const MOST_STATUSES: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Calls {
+    functions: BTreeMap<Arc<str>, Function>,
+    pub waits: Vec<Wait>,
+    pub count: u64,
+    /// How many reports were estimates.
+    pub estimates: u64,
+    /// In calls of the wait functions that have returned; scaled up from samples.
+    waited_ns: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Function {
+    stats: CallStats,
+    timed_ns: u64,
+    count_at_interval_start: u64,
+    is_wait: bool,
+}
+
+impl Calls {
+    pub fn fold(&mut self, time_ns: u64, counts: CallCounts) {
+        if self.functions.len() >= MOST_FUNCTIONS && !self.functions.contains_key(&counts.function)
+        {
+            return;
+        }
+        let function = self.functions.entry(counts.function);
+        let function = function.or_insert_with_key(|name| Function {
+            is_wait: catalogue::find(name).is_some_and(|known| known.class == Class::Wait),
+            ..Function::default()
+        });
+        let stats = &mut function.stats;
+        let total_before_ns = stats.total_ns.unwrap_or(0);
+        add(&mut stats.count, counts.count);
+        add(&mut stats.timed, counts.timed);
+        add(&mut function.timed_ns, counts.timed_ns);
+        stats.estimated |= counts.estimated;
+        let calls = stats.count.max(stats.timed);
+        stats.total_ns = scale(function.timed_ns, calls, stats.timed);
+        let powers = counts.histogram.len().min(u64::BITS as usize);
+        stats.histogram.resize(powers.max(stats.histogram.len()), 0);
+        for (total, count) in stats.histogram.iter_mut().zip(counts.histogram) {
+            add(total, count);
+        }
+        for (status, count) in counts.failures {
+            stats.last_failure_ns = stats.last_failure_ns.max((count > 0).then_some(time_ns));
+            if stats.failures.len() < MOST_STATUSES || stats.failures.contains_key(&status) {
+                add(stats.failures.entry(status).or_default(), count);
+                if count > 0 {
+                    let (first_ns, last_ns) = (time_ns, time_ns);
+                    let times = stats.failure_times.entry(status);
+                    times.or_insert(FailureTimes { first_ns, last_ns }).last_ns = time_ns;
+                }
+            }
+        }
+
+        add(&mut self.count, counts.count);
+        self.estimates += u64::from(counts.estimated);
+        if function.is_wait {
+            self.waited_ns = self.waited_ns.saturating_sub(total_before_ns);
+            add(&mut self.waited_ns, stats.total_ns.unwrap_or(0));
+        }
+    }
+
+    /// The waits still in progress included, so that a long one shows while it lasts.
+    pub fn waited_ns(&self, now_ns: u64) -> u64 {
+        let ongoing = self.waits.iter().map(|w| now_ns.saturating_sub(w.since_ns));
+        ongoing.fold(self.waited_ns, u64::saturating_add)
+    }
+
+    /// Whether a wait may have begun while its function was not probed.
+    pub fn may_miss_waits(&self) -> bool {
+        (self.functions.values()).any(|function| function.is_wait && function.stats.estimated)
+    }
+
+    pub fn end_interval(&mut self, seconds: Option<f64>) {
+        for function in self.functions.values_mut() {
+            let calls = function.stats.count - function.count_at_interval_start;
+            function.stats.per_second = seconds.map(|seconds| calls as f64 / seconds);
+            function.count_at_interval_start = function.stats.count;
+        }
+    }
+
+    pub fn by_function(&self) -> BTreeMap<Arc<str>, CallStats> {
+        let functions = self.functions.iter();
+        functions
+            .map(|(name, function)| (Arc::clone(name), function.stats.clone()))
+            .collect()
+    }
+}

@@ -1,0 +1,109 @@
+//! What the GPU, the driver or the runtime has held against a process.
+
+use super::recent::Stretch;
+use super::words::{self, on_gpu, tense};
+use crate::snapshot::{Finding, FindingKind, Process};
+use hsatop_event::SECOND_NS;
+use hsatop_event::text::{self, counted};
+use hsatop_event::{DriverEventKind, FaultKind};
+
+const EVICTION_WINDOW_NS: u64 = 10 * SECOND_NS;
+/// Every process is evicted for some milliseconds now and then.
+const LEAST_EVICTED_SHARE: f64 = 0.02;
+const LEAST_EVICTED_NS: f64 = 50e6;
+const LASTING_NS: u64 = 2 * SECOND_NS;
+
+/// The first fault: later ones follow from it.
+pub(super) fn fault(process: &Process) -> Option<Finding> {
+    let Some(first) = process.faults.iter().min_by_key(|fault| fault.time_ns) else {
+        let faults = counted(
+            process.driver_events.get(&DriverEventKind::VmFault)?.count,
+            "GPU memory fault",
+        );
+        return Some(FindingKind::Fault.saying(format!(
+            "The driver reported {faults}, and gave no address."
+        )));
+    };
+    // The probes and inject-lib may each report one fault, with different details.
+    let same = process.faults.iter().map(|timed| &timed.fault);
+    let mut same = same
+        .filter(|fault| (fault.fault, fault.address) == (first.fault.fault, first.fault.address));
+    let fault = same
+        .find(|fault| fault.kernel.is_some())
+        .unwrap_or(&first.fault);
+    let what = match fault.fault {
+        FaultKind::Memory => "A memory fault",
+        FaultKind::HardwareException => "A hardware exception",
+        FaultKind::QueueError => "A queue error",
+    };
+    let details = [
+        fault
+            .address
+            .map(|address| format!(" at address {address:#x}")),
+        fault
+            .kernel
+            .as_deref()
+            .map(|kernel| format!(" in kernel {}", words::name(kernel))),
+        fault
+            .scratch_bytes
+            .filter(|&bytes| bytes != 0)
+            .map(|bytes| format!(" ({bytes} bytes of scratch a work-item)")),
+        fault
+            .reason
+            .as_deref()
+            .map(|reason| format!(": {}", words::name(reason.trim_end_matches('.')))),
+    ];
+    let details: String = details.into_iter().flatten().collect();
+    Some(FindingKind::Fault.saying(format!("{what} occurred{}{details}.", on_gpu(fault.gpu))))
+}
+
+pub(super) fn evictions(process: &Process) -> Option<Finding> {
+    let stretch = Stretch::last(process, EVICTION_WINDOW_NS);
+    let share = stretch.mean(|rates| rates.evicted)?;
+    if share < LEAST_EVICTED_SHARE || share * (stretch.length_ns() as f64) < LEAST_EVICTED_NS {
+        return None;
+    }
+    let total_ms = process
+        .driver
+        .iter()
+        .filter_map(|on_gpu| on_gpu.evicted_ms)
+        .max();
+    let total = total_ms.map(|ms| {
+        format!(
+            " ({} since it began)",
+            text::duration(ms.saturating_mul(1_000_000))
+        )
+    });
+    Some(FindingKind::Evicted.saying(format!(
+        "The driver {} its queues evicted for {} of the last {}{}.",
+        tense(process, "has kept", "kept"),
+        text::percent(share),
+        text::duration(stretch.length_ns()),
+        total.unwrap_or_default()
+    )))
+}
+
+/// The driver adds to the evicted time only when an eviction ends, so one that lasts is known by
+/// its event. Events can be lost, so the queues must have stood still since, too.
+pub(super) fn lasting_eviction(process: &Process, now_ns: u64) -> Option<Finding> {
+    let last_ns = |kind| Some(process.driver_events.get(&kind)?.last_ns);
+    let evicted_ns = last_ns(DriverEventKind::QueueEviction)?;
+    let age_ns = process.ended_ns.unwrap_or(now_ns).checked_sub(evicted_ns)?;
+    let mut busy = process.queues.iter().filter(|it| it.state.depth() != 0);
+    // Work may have been submitted a little after the eviction.
+    let least_stall_ns = age_ns.saturating_sub(EVICTION_WINDOW_NS).max(SECOND_NS);
+    let is_held = last_ns(DriverEventKind::QueueRestore) < Some(evicted_ns)
+        && age_ns >= LASTING_NS
+        && busy.clone().next().is_some()
+        && busy.all(|queue| queue.state.stalled_ns >= least_stall_ns)
+        && !(process.history.iter())
+            .any(|moment| moment.time_ns > evicted_ns && moment.rates.evicted > Some(0.0));
+    is_held.then(|| {
+        FindingKind::Evicted.saying(format!(
+            "The driver {} its queues evicted for {}, so its work {} not run.",
+            tense(process, "has kept", "kept"),
+            text::duration(age_ns),
+            tense(process, "does", "did"),
+        ))
+    })
+}

@@ -1,0 +1,208 @@
+//! Folds events into a snapshot. No I/O, no clock.
+//!
+//! Events may come from a damaged or trimmed file, so nothing here relies on their order or on
+//! an earlier event, sums saturate, and every collection has a bound.
+
+mod calls;
+mod counter_limit;
+pub mod counters;
+mod distribution;
+pub mod findings;
+mod gpu;
+mod kernels;
+mod memory;
+mod process;
+mod queues;
+mod rates;
+pub mod snapshot;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod union;
+mod work;
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use self::counters::DeviceSums;
+use self::gpu::GpuModel;
+use self::process::ProcessModel;
+use self::tally::{Losses, Notices};
+use crate::snapshot::Snapshot;
+use hsatop_event::SECOND_NS;
+use hsatop_event::{
+    Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, Submit, Tick,
+    order_of_forgetting,
+};
+
+/// Beyond these, ended processes are forgotten, failures last, and counted as a loss.
+const MOST_ENDED_PROCESSES: usize = 1024;
+/// Events may follow a process's exit for this long, and would bring a forgotten one back to life.
+const LAST_EVENTS_NS: u64 = SECOND_NS;
+const MOST_GPUS: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    start_ns: Option<u64>,
+    time_ns: u64,
+    host: Host,
+    clocks: Option<Clocks>,
+    own_cost: Tick,
+    notices: Notices,
+    losses: Losses,
+    gpus: BTreeMap<GpuIndex, GpuModel>,
+    device_counters: DeviceSums,
+    processes: Vec<ProcessModel>,
+    /// The latest process to have each pid.
+    places: FxHashMap<Pid, usize>,
+}
+
+impl Model {
+    pub fn fold(&mut self, event: Event) {
+        let Event { time_ns, pid, kind } = event;
+        self.start_ns.get_or_insert(time_ns);
+        self.time_ns = self.time_ns.max(time_ns);
+        match (kind, pid) {
+            (Kind::Host(host), _) => self.host = *host,
+            (Kind::Clocks(clocks), _) => self.clocks = Some(clocks),
+            (Kind::Tick(tick), _) => self.end_interval(time_ns, tick),
+            (Kind::Gpu(info), _) => self.on_gpu(info.index, |gpu| gpu.describe(*info)),
+            (Kind::GpuSample(sample), _) => self.on_gpu(sample.gpu, |gpu| gpu.sample(*sample)),
+            (Kind::DeviceCounters(counters), _) => self.device_counters.fold(time_ns, *counters),
+            (Kind::Driver(event), pid) => {
+                self.on_gpu(event.gpu, |gpu| gpu.count(time_ns, event.event));
+                // The driver also speaks of processes that are not being watched.
+                if let Some(&place) = pid.and_then(|pid| self.places.get(&pid)) {
+                    self.processes[place].fold(time_ns, Kind::Driver(event));
+                }
+            }
+            (Kind::KernelCounters(counters), Some(pid)) => {
+                let place = self.place_of(pid, time_ns);
+                let sample_of = |gpu| self.gpus.get(&gpu).map(GpuModel::latest);
+                self.processes[place].counters.fold(*counters, sample_of);
+            }
+            (Kind::Notice(notice), None) => self.notices.post(notice),
+            (Kind::Loss(loss), None) => self.losses.add(&loss.what, loss.count),
+            (kind, Some(pid)) => {
+                if let Kind::ProcessStart(start) = &kind {
+                    self.release_if_reused(pid, &start.identity);
+                }
+                let place = self.place_of(pid, time_ns);
+                self.processes[place].fold(time_ns, kind);
+            }
+            (_, None) => {}
+        }
+    }
+
+    /// As [`Model::fold`], but borrowed and not kept among the recent ones: a report reads millions.
+    #[inline]
+    pub fn tally_dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
+        self.work_of(time_ns, pid).dispatch(dispatch);
+    }
+
+    #[inline]
+    pub fn tally_submit(&mut self, time_ns: u64, pid: Pid, submit: &Submit) {
+        self.work_of(time_ns, pid).submit(submit);
+    }
+
+    #[inline(always)]
+    fn work_of(&mut self, time_ns: u64, pid: Pid) -> &mut work::Work {
+        self.start_ns.get_or_insert(time_ns);
+        self.time_ns = self.time_ns.max(time_ns);
+        let place = self.place_of(pid, time_ns);
+        &mut self.processes[place].work
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let gpus = self.gpus.iter();
+        let processes = self.processes.iter();
+        let mut snapshot = Snapshot {
+            time_ns: self.time_ns,
+            start_ns: self.start_ns.unwrap_or_default(),
+            host: self.host.clone(),
+            clocks: self.clocks,
+            gpus: gpus
+                .map(|(&index, gpu)| gpu.snapshot(self.device_counters.summary(index)))
+                .collect(),
+            processes: processes.map(|p| p.snapshot(self.time_ns)).collect(),
+            findings: Vec::new(),
+            notices: self.notices.list(),
+            losses: self.losses.totals(),
+            own_cost: self.own_cost,
+        };
+        // A recording says how many dispatches it lacks, but not whose they were.
+        let [trimmed, damaged] =
+            ["trimmed_dispatches", "damaged_dispatches"].map(|what| self.losses.of(what) > 0);
+        for process in &mut snapshot.processes {
+            let is_affected = damaged || trimmed && process.first_seen_ns <= snapshot.start_ns;
+            process.dispatches_is_lower_bound |= is_affected && process.dispatches.is_some();
+        }
+        findings::assess(&mut snapshot);
+        snapshot
+    }
+
+    fn on_gpu(&mut self, index: GpuIndex, change: impl FnOnce(&mut GpuModel)) {
+        if (index as usize) < MOST_GPUS {
+            let unknown = || GpuModel::new(index);
+            change(self.gpus.entry(index).or_insert_with(unknown));
+        }
+    }
+
+    #[inline]
+    fn place_of(&mut self, pid: Pid, time_ns: u64) -> usize {
+        let known = self.places.get(&pid).copied();
+        known.unwrap_or_else(|| self.admit(pid, time_ns))
+    }
+
+    #[cold]
+    fn admit(&mut self, pid: Pid, time_ns: u64) -> usize {
+        self.places.insert(pid, self.processes.len());
+        self.processes.push(ProcessModel::new(pid, time_ns));
+        self.processes.len() - 1
+    }
+
+    fn release_if_reused(&mut self, pid: Pid, identity: &Identity) {
+        let holder = self.places.get(&pid).map(|&place| &self.processes[place]);
+        if holder.is_some_and(|holder| holder.is_succeeded_by(identity)) {
+            self.places.remove(&pid);
+        }
+    }
+
+    fn end_interval(&mut self, time_ns: u64, tick: Tick) {
+        self.own_cost = tick;
+        for gpu in self.gpus.values_mut() {
+            gpu.end_interval(time_ns);
+        }
+        for process in &mut self.processes {
+            process.end_interval(time_ns);
+        }
+        self.forget_old_processes();
+    }
+
+    fn forget_old_processes(&mut self) {
+        let places = self.processes.iter().enumerate();
+        let mut ended: Vec<_> = places
+            .filter_map(|(place, process)| Some((process.ended_ns()?, place, process.gravity())))
+            .collect();
+        let Some(excess @ 1..) = ended.len().checked_sub(MOST_ENDED_PROCESSES) else {
+            return;
+        };
+        ended.sort_unstable();
+        let gravities: Vec<_> = ended.iter().map(|&(.., gravity)| gravity).collect();
+        let mut is_kept = vec![true; self.processes.len()];
+        for chosen in order_of_forgetting(&gravities).into_iter().take(excess) {
+            let (ended_ns, place, gravity) = ended[chosen];
+            // Going on to graver ones would forget a failure in its stead.
+            if self.time_ns.saturating_sub(ended_ns) < LAST_EVENTS_NS {
+                break;
+            }
+            is_kept[place] = false;
+            self.losses.add(Loss::ENDED_PROCESSES, 1);
+            (self.losses).add(Loss::FAILED_PROCESSES, gravity.is_failure().into());
+        }
+        let mut is_kept = is_kept.into_iter();
+        self.processes.retain(|_| is_kept.next() == Some(true));
+        self.places = self.processes.iter().map(|p| p.pid()).zip(0..).collect();
+    }
+}

@@ -1,0 +1,164 @@
+//! A process's live allocations.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::tally::add;
+use crate::snapshot::{AllocationGroup, Memory, Moment};
+use hsatop_event::SECOND_NS;
+use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace};
+
+const MOST_ALLOCATIONS: usize = 1 << 20;
+const MOST_GROUPS_SHOWN: usize = 100;
+const TREND_NS: u64 = 60 * SECOND_NS;
+
+#[derive(Clone, Debug, Default)]
+pub struct Allocations {
+    /// Whether allocations are, or ever were, traced.
+    pub traced: bool,
+    live: FxHashMap<(MemorySpace, u64), Allocation>,
+    live_bytes: u64,
+    peak_bytes: u64,
+    lowest_bytes_this_interval: u64,
+    untraced_releases: u64,
+    reserved_bytes: u64,
+    mapped_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Allocation {
+    time_ns: u64,
+    bytes: u64,
+    pool: Option<Arc<str>>,
+    gpu: Option<GpuIndex>,
+    stack: Arc<[String]>,
+    /// A hash of the four fields above.
+    group: u64,
+}
+
+/// Whether a space holds memory, rather than addresses.
+fn holds_memory(space: MemorySpace) -> bool {
+    matches!(space, MemorySpace::Allocated | MemorySpace::Handle)
+}
+
+impl Allocations {
+    /// False if there was no room to follow it.
+    pub fn fold(&mut self, time_ns: u64, change: MemoryChange) -> bool {
+        self.traced = true;
+        let key = (change.space, change.address);
+        // An address that is acquired again was released, even if that was missed.
+        let earlier = self.live.remove(&key);
+        let total = self.total_of(change.space);
+        *total = total.saturating_sub(earlier.as_ref().map_or(0, |earlier| earlier.bytes));
+        self.lowest_bytes_this_interval = self.lowest_bytes_this_interval.min(self.live_bytes);
+        if change.op == MemoryOp::Release {
+            self.untraced_releases += u64::from(earlier.is_none());
+            return true;
+        }
+        if self.live.len() >= MOST_ALLOCATIONS {
+            return false;
+        }
+        let bytes = change.bytes.unwrap_or(0);
+        add(self.total_of(change.space), bytes);
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        let allocation = Allocation {
+            time_ns,
+            bytes,
+            group: FxBuildHasher.hash_one((bytes, &change.pool, change.gpu, &change.stack)),
+            pool: change.pool,
+            gpu: change.gpu,
+            stack: change.stack,
+        };
+        self.live.insert(key, allocation);
+        true
+    }
+
+    fn total_of(&mut self, space: MemorySpace) -> &mut u64 {
+        match space {
+            MemorySpace::Allocated | MemorySpace::Handle => &mut self.live_bytes,
+            MemorySpace::Reserved => &mut self.reserved_bytes,
+            MemorySpace::Mapped => &mut self.mapped_bytes,
+        }
+    }
+
+    pub fn live_bytes(&self) -> Option<u64> {
+        self.traced.then_some(self.live_bytes)
+    }
+
+    /// A moment with only the traced memory filled in.
+    pub fn end_interval(&mut self) -> Moment {
+        let lowest = std::mem::replace(&mut self.lowest_bytes_this_interval, self.live_bytes);
+        Moment {
+            live_bytes: self.live_bytes(),
+            lowest_live_bytes: self.traced.then_some(lowest),
+            live_allocations: self.live.len() as u64,
+            untraced_releases: self.untraced_releases,
+            ..Moment::default()
+        }
+    }
+
+    pub fn summary(&self, driver_bytes: Option<u64>, history: &VecDeque<Moment>) -> Memory {
+        let mut groups = self.groups();
+        let live_allocations = groups.iter().map(|group| group.count).sum();
+        groups.truncate(MOST_GROUPS_SHOWN);
+        let traced = |value| self.traced.then_some(value);
+        Memory {
+            live_allocations: traced(live_allocations),
+            peak_bytes: traced(self.peak_bytes),
+            reserved_bytes: traced(self.reserved_bytes),
+            mapped_bytes: traced(self.mapped_bytes),
+            driver_bytes,
+            untraced_bytes: driver_bytes
+                .and_then(|all| traced(all.saturating_sub(self.live_bytes))),
+            growth_bytes_per_minute: trend(history, |moment| moment.live_bytes)
+                .or_else(|| trend(history, |moment| moment.driver_bytes)),
+            groups,
+        }
+    }
+
+    fn groups(&self) -> Vec<AllocationGroup> {
+        let mut groups = FxHashMap::default();
+        let with_memory = self
+            .live
+            .iter()
+            .filter(|((space, _), _)| holds_memory(*space));
+        for (_, allocation) in with_memory {
+            let group = groups.entry(allocation.group);
+            let group = group.or_insert_with(|| AllocationGroup {
+                pool: allocation.pool.clone(),
+                gpu: allocation.gpu,
+                each_bytes: allocation.bytes,
+                count: 0,
+                oldest_ns: u64::MAX,
+                newest_ns: 0,
+                stack: Arc::clone(&allocation.stack),
+            });
+            group.count += 1;
+            group.oldest_ns = group.oldest_ns.min(allocation.time_ns);
+            group.newest_ns = group.newest_ns.max(allocation.time_ns);
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|g| (Reverse(g.each_bytes.saturating_mul(g.count)), g.oldest_ns));
+        groups
+    }
+}
+
+/// The least-squares slope over the last minute, in bytes a minute.
+fn trend(history: &VecDeque<Moment>, bytes: impl Fn(&Moment) -> Option<u64>) -> Option<i64> {
+    let latest_ns = history.back()?.time_ns;
+    let points: Vec<(f64, f64)> = history
+        .iter()
+        .filter_map(|moment| Some((latest_ns.checked_sub(moment.time_ns)?, bytes(moment)?)))
+        .filter(|&(age_ns, _)| age_ns <= TREND_NS)
+        .map(|(age_ns, bytes)| (-(age_ns as f64) / TREND_NS as f64, bytes as f64))
+        .collect();
+    let mean =
+        |of: &dyn Fn(&(f64, f64)) -> f64| points.iter().map(of).sum::<f64>() / points.len() as f64;
+    let (mean_x, mean_y) = (mean(&|p| p.0), mean(&|p| p.1));
+    let slope = mean(&|p| (p.0 - mean_x) * (p.1 - mean_y)) / mean(&|p| (p.0 - mean_x).powi(2));
+    slope.is_finite().then_some(slope.round() as i64)
+}

@@ -1,0 +1,338 @@
+//! One process.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::calls::Calls;
+use super::counters::KernelSums;
+use super::kernels::SampledKernels;
+use super::memory::Allocations;
+use super::queues::QueueSet;
+use super::rates::{Interval, Reading};
+use super::tally::{DriverEvents, HISTORY_LENGTH, Losses, Notices, add, keep_latest};
+use super::work::Work;
+use crate::snapshot::{Moment, Process, Rates, TimedFault};
+use hsatop_event::SECOND_NS;
+use hsatop_event::{
+    Attach, CodeObject, DriverEventKind, GpuIndex, GpuUse, Gravity, Identity, Kind, Loss, Notice,
+    Pid,
+};
+
+/// How many single events of each kind are kept for the timeline and the logs.
+const MOST_RECENT: usize = 4096;
+const MOST_LISTED: usize = 4096;
+
+/// With any of these, a process's count of dispatches is a lower bound.
+const LOSSES_OF_DISPATCHES: [&str; 3] = [Loss::DISPATCHES, "unseen_packets", "corrupt_records"];
+const NOTICES_OF_UNSEEN_WORK: [&str; 4] = [
+    Notice::MISSED_START,
+    "detached",
+    "foreign_queue",
+    "too_many_queues",
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct ProcessModel {
+    /// Holds the fields that are shown as they were reported.
+    reported: Process,
+    gpus: BTreeSet<GpuIndex>,
+    cpu: Option<f64>,
+    calls: Calls,
+    pub work: Work,
+    pub counters: KernelSums,
+    sampled: SampledKernels,
+    queues: QueueSet,
+    allocations: Allocations,
+    driver_events: DriverEvents,
+    losses: Losses,
+    notices: Notices,
+    interval: Interval,
+    history: VecDeque<Moment>,
+}
+
+impl ProcessModel {
+    pub fn new(pid: Pid, time_ns: u64) -> Self {
+        Self {
+            reported: Process {
+                pid,
+                first_seen_ns: time_ns,
+                ..Process::default()
+            },
+            interval: Interval::starting(time_ns),
+            ..Self::default()
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.reported.pid
+    }
+
+    pub fn ended_ns(&self) -> Option<u64> {
+        self.reported.ended_ns
+    }
+
+    pub fn gravity(&self) -> Gravity {
+        let has_faulted =
+            !self.reported.faults.is_empty() || self.driver_events.has(DriverEventKind::VmFault);
+        Gravity::of(self.reported.exit, has_faulted)
+    }
+
+    /// Whether `identity` is of a later process with the same pid.
+    pub fn is_succeeded_by(&self, identity: &Identity) -> bool {
+        let starts = self.reported.identity.started_ns.zip(identity.started_ns);
+        starts.map_or(self.ended_ns().is_some(), |(ours, theirs)| ours != theirs)
+    }
+
+    pub fn fold(&mut self, time_ns: u64, kind: Kind) {
+        let recent = &mut self.reported.recent;
+        match kind {
+            Kind::Dispatch(dispatch) => {
+                self.work.dispatch(&dispatch);
+                keep_latest(&mut recent.dispatches, MOST_RECENT, dispatch);
+            }
+            Kind::Submit(submit) => {
+                self.work.submit(&submit);
+                keep_latest(&mut recent.submits, MOST_RECENT, submit);
+            }
+            Kind::Barrier(barrier) => {
+                self.work.barrier();
+                keep_latest(&mut recent.barriers, MOST_RECENT, barrier);
+            }
+            Kind::Copy(copy) => {
+                self.work.copy(&copy);
+                keep_latest(&mut recent.copies, MOST_RECENT, copy);
+            }
+            Kind::Scratch(scratch) => {
+                self.work.scratch(&scratch);
+                keep_latest(&mut recent.scratch, MOST_RECENT, scratch);
+            }
+            Kind::Call(call) => keep_latest(&mut recent.calls, MOST_RECENT, call),
+            other => self.fold_rare(time_ns, other),
+        }
+    }
+
+    #[inline(never)]
+    fn fold_rare(&mut self, time_ns: u64, kind: Kind) {
+        let reported = &mut self.reported;
+        match kind {
+            Kind::ProcessStart(start) => reported.identity = start.identity,
+            Kind::ProcessExit(exit) => {
+                reported.exit = exit.status.or(reported.exit);
+                reported.ended_ns.get_or_insert(time_ns);
+                self.work.stop_observing(time_ns);
+            }
+            Kind::Runtime(runtime) => {
+                let file = (runtime.device, runtime.inode);
+                upsert(&mut reported.runtimes, *runtime, |r| {
+                    (r.device, r.inode) == file
+                });
+            }
+            Kind::Coverage(coverage) => {
+                self.allocations.traced |= coverage.allocations;
+                reported.coverage = coverage;
+            }
+            Kind::Attach(attach) => self.set_attach(time_ns, attach),
+            Kind::Overhead(overhead) => add(&mut reported.overhead_ns, overhead.added_ns),
+            Kind::Notice(notice) => self.notices.post(notice),
+            Kind::Loss(loss) => self.losses.add(&loss.what, loss.count),
+
+            Kind::CallCounts(counts) => self.calls.fold(time_ns, *counts),
+            Kind::Waits(waits) => self.calls.waits = waits.waits,
+            Kind::Memory(change) => {
+                let followed = self.allocations.fold(time_ns, *change);
+                self.losses.add("allocations", u64::from(!followed));
+            }
+
+            Kind::Agent(agent) => {
+                let handle = agent.handle;
+                upsert(&mut reported.agents, *agent, |a| a.handle == handle);
+            }
+            Kind::Queue(info) => {
+                self.queues.register(&info);
+                self.work.queue(&info);
+                self.note_gpus(info.gpu);
+            }
+            Kind::Fault(fault) => {
+                let fault = TimedFault {
+                    time_ns,
+                    fault: *fault,
+                };
+                // The first are the cause, so a full list takes no more.
+                if reported.faults.len() == MOST_LISTED {
+                    self.losses.add("faults", 1);
+                } else if !reported.faults.contains(&fault) {
+                    reported.faults.push(fault);
+                }
+            }
+            Kind::CodeObject(object) => {
+                let base = object.load_base;
+                let same = |o: &CodeObject| o.load_base == base && !o.unloaded;
+                upsert(&mut reported.code_objects, *object, same);
+            }
+
+            Kind::Queues(queues) => {
+                reported.packets_is_lower_bound |= queues.incomplete;
+                self.interval.packets_since_ns = queues.since_ns.or(self.interval.packets_since_ns);
+                let own = queues.queues.iter().filter(|queue| !queue.internal);
+                self.note_gpus(own.filter_map(|queue| queue.gpu));
+                self.queues.replace(queues.queues);
+            }
+            Kind::HeadSamples(heads) => self.sampled.fold(&heads),
+            Kind::Threads(threads) => {
+                self.cpu = threads.cpu;
+                reported.rss_bytes = threads.rss_bytes;
+                reported.threads = threads.threads;
+            }
+            Kind::GpuUse(driver) => {
+                self.note_gpus(driver.uses.iter().filter(|u| is_in_use(u)).map(|u| u.gpu));
+                self.reported.driver = driver.uses;
+            }
+            Kind::Driver(event) => self.driver_events.count(time_ns, event.event),
+            _ => {}
+        }
+    }
+
+    /// A process that has ended stays as it was then.
+    fn set_attach(&mut self, time_ns: u64, attach: Attach) {
+        // Attached ahead of the probes, it was announced before anything of it was counted.
+        if attach.attached && self.history.is_empty() && self.calls.count == 0 {
+            self.interval = Interval::starting(time_ns);
+        }
+        match self.ended_ns() {
+            None => self.work.set_attach(time_ns, attach),
+            Some(ended_ns) if attach.attached => {
+                self.work.set_attach(ended_ns, attach);
+                self.work.stop_observing(ended_ns);
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn note_gpus(&mut self, gpus: impl IntoIterator<Item = GpuIndex>) {
+        let room = MOST_LISTED.saturating_sub(self.gpus.len());
+        self.gpus.extend(gpus.into_iter().take(room));
+    }
+
+    pub fn end_interval(&mut self, time_ns: u64) {
+        if self.ended_ns().is_some() {
+            self.calls.end_interval(None);
+            self.queues.end_interval(None);
+            self.reported.rates = Rates::default();
+            return;
+        }
+        let Some(length_ns) = self.interval.length_ns(time_ns) else {
+            return;
+        };
+        let seconds = Some(length_ns as f64 / SECOND_NS as f64);
+        self.calls.end_interval(seconds);
+        (self.queues).end_interval(self.interval.packet_seconds(time_ns));
+        let reading = self.reading(time_ns);
+        let rates = self.interval.end(reading, self.queues.longest_running_ns());
+        // Until it makes a call, it may be in a wait that began before we looked.
+        let knows_waits = (self.reported.coverage.from_start || self.calls.count > 0)
+            && !self.calls.may_miss_waits();
+        self.reported.rates = Rates {
+            cpu: self.cpu,
+            waiting: rates.waiting.filter(|&share| knows_waits || share > 0.0),
+            ..rates
+        };
+        let moment = Moment {
+            time_ns,
+            rates: self.reported.rates,
+            driver_bytes: self.driver_bytes(),
+            ..self.allocations.end_interval()
+        };
+        keep_latest(&mut self.history, HISTORY_LENGTH, moment);
+    }
+
+    fn reading(&self, time_ns: u64) -> Reading {
+        let counts_calls = self.reported.coverage.calls || self.work.attach.attached;
+        let sees_all_work = self.work.is_complete();
+        let evicted_ms = self
+            .reported
+            .driver
+            .iter()
+            .filter_map(|u| u.evicted_ms)
+            .max();
+        Reading {
+            time_ns,
+            calls: counts_calls.then_some(self.calls.count),
+            call_estimates: self.calls.estimates,
+            waited_ns: counts_calls.then(|| self.calls.waited_ns(time_ns)),
+            packets: self.queues.packets,
+            dispatches: self.work.dispatches().filter(|_| sees_all_work),
+            busy_ns: self.work.busy_ns().filter(|_| sees_all_work),
+            untimed: self
+                .work
+                .untimed()
+                .unwrap_or(0)
+                .saturating_add(self.losses.of(Loss::DISPATCHES)),
+            sampled_ns: self.sampled.period_ns,
+            sampled_busy_ns: self.sampled.busy_ns,
+            evicted_ns: evicted_ms.map(|ms| ms.saturating_mul(1_000_000)),
+            overhead_ns: self.reported.overhead_ns,
+        }
+    }
+
+    fn driver_bytes(&self) -> Option<u64> {
+        let uses = self.reported.driver.iter();
+        let amounts = uses.flat_map(|on_gpu| [on_gpu.vram_bytes, on_gpu.gtt_bytes]);
+        amounts.flatten().reduce(u64::saturating_add)
+    }
+
+    fn has_missed_dispatches(&self) -> bool {
+        let is_lost = |what: &&str| self.losses.of(what) > 0;
+        LOSSES_OF_DISPATCHES.iter().any(is_lost)
+            || NOTICES_OF_UNSEEN_WORK
+                .iter()
+                .any(|topic| self.notices.has(topic))
+    }
+
+    pub fn snapshot(&self, now_ns: u64) -> Process {
+        let dispatches = self.work.dispatches();
+        let lost = self.losses.of(Loss::DISPATCHES);
+        Process {
+            attached: self.work.attach.attached,
+            paused: self.work.attach.paused,
+            gpus: self.gpus.iter().copied().collect(),
+            calls: self.calls.by_function(),
+            waits: self.calls.waits.clone(),
+            kernels: self.work.kernels.ranked(&self.counters),
+            submit_counters: self.counters.submits(),
+            sampled_kernels: self.sampled.ranked(),
+            queues: self.queues.list(),
+            packets: self.queues.packets,
+            dispatches,
+            dispatches_is_lower_bound: dispatches.is_some() && self.has_missed_dispatches(),
+            untimed: self.work.untimed(),
+            lost: (dispatches.is_some() || lost > 0).then_some(lost),
+            busy_ns: self.work.busy_ns(),
+            gpu_time: self.work.gpu_time(now_ns),
+            sampled_busy_ns: (self.sampled.period_ns > 0).then_some(self.sampled.busy_ns),
+            sampled_ns: self.sampled.period_ns,
+            copies: self.work.copies(),
+            live_bytes: self.allocations.live_bytes(),
+            memory: self.allocations.summary(self.driver_bytes(), &self.history),
+            driver_events: self.driver_events.totals(),
+            losses: self.losses.totals(),
+            notices: self.notices.list(),
+            history: self.history.clone().into(),
+            ..self.reported.clone()
+        }
+    }
+}
+
+/// The driver has files for every GPU that a process can see, used or not.
+fn is_in_use(on_gpu: &GpuUse) -> bool {
+    on_gpu.vram_bytes > Some(0) || on_gpu.compute_queues > Some(0)
+}
+
+/// Replaces the entry that `is_same` picks, or appends. A full list loses its oldest entry.
+fn upsert<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) {
+    match list.iter().position(is_same) {
+        Some(place) => list[place] = item,
+        None => {
+            list.drain(..(list.len() + 1).saturating_sub(MOST_LISTED));
+            list.push(item);
+        }
+    }
+}

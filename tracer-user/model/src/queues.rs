@@ -1,0 +1,74 @@
+//! A process's queues.
+
+use std::collections::BTreeMap;
+
+use super::tally::add;
+use crate::snapshot::Queue;
+use hsatop_event::{GpuIndex, QueueInfo, QueueState};
+
+pub const MOST_QUEUES: usize = 4096;
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueSet {
+    queues: BTreeMap<u64, Tracked>,
+    /// As inject-lib reports them, for where the outside cannot tell.
+    gpus: BTreeMap<u64, GpuIndex>,
+    /// Written to the application's queues; `None` until those have been looked for.
+    pub packets: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Tracked {
+    queue: Queue,
+    packets_this_interval: u64,
+}
+
+impl QueueSet {
+    pub fn replace(&mut self, states: Vec<QueueState>) {
+        let packets = self.packets.get_or_insert(0);
+        let mut earlier = std::mem::take(&mut self.queues);
+        for state in states.into_iter().take(MOST_QUEUES) {
+            let mut tracked = earlier.remove(&state.id).unwrap_or_default();
+            add(&mut tracked.packets_this_interval, state.new_packets);
+            if !state.internal {
+                add(packets, state.new_packets);
+            }
+            if !state.destroyed {
+                tracked.queue.state = state;
+                self.queues.insert(tracked.queue.state.id, tracked);
+            }
+        }
+    }
+
+    pub fn register(&mut self, info: &QueueInfo) {
+        match info.gpu {
+            Some(gpu) if !info.destroyed && self.gpus.len() < MOST_QUEUES => {
+                self.gpus.insert(info.queue, gpu);
+            }
+            _ => drop(self.gpus.remove(&info.queue)),
+        }
+    }
+
+    pub fn end_interval(&mut self, seconds: Option<f64>) {
+        for tracked in self.queues.values_mut() {
+            let packets = std::mem::take(&mut tracked.packets_this_interval);
+            tracked.queue.packets_per_second = seconds.map(|seconds| packets as f64 / seconds);
+        }
+    }
+
+    /// How long the kernel that has stood longest at a head has been there.
+    pub fn longest_running_ns(&self) -> u64 {
+        let states = self.queues.values().map(|tracked| &tracked.queue.state);
+        let running = states.filter(|state| state.head_kernel.is_some());
+        running.map(|state| state.stalled_ns).max().unwrap_or(0)
+    }
+
+    pub fn list(&self) -> Vec<Queue> {
+        let with_gpu = |(id, tracked): (&u64, &Tracked)| {
+            let mut queue = tracked.queue.clone();
+            queue.state.gpu = queue.state.gpu.or(self.gpus.get(id).copied());
+            queue
+        };
+        self.queues.iter().map(with_gpu).collect()
+    }
+}

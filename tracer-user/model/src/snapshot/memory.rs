@@ -1,0 +1,42 @@
+//! A process's memory: what was traced, beside what the driver says.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use hsatop_event::GpuIndex;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Memory {
+    pub live_allocations: Option<u64>,
+    pub peak_bytes: Option<u64>,
+    /// Of the virtual-memory calls.
+    pub reserved_bytes: Option<u64>,
+    pub mapped_bytes: Option<u64>,
+    /// VRAM and GTT, by the driver's account.
+    pub driver_bytes: Option<u64>,
+    /// What the driver counts beyond `live_bytes`: older than observation, the runtime's own,
+    /// or not yet given back.
+    pub untraced_bytes: Option<u64>,
+    /// The trend over the last minute of `live_bytes`, or else of `driver_bytes`.
+    pub growth_bytes_per_minute: Option<i64>,
+    /// Live allocations of one pool, size and caller; the largest totals first.
+    pub groups: Vec<AllocationGroup>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct AllocationGroup {
+    pub pool: Option<Arc<str>>,
+    pub gpu: Option<GpuIndex>,
+    pub each_bytes: u64,
+    pub count: u64,
+    pub oldest_ns: u64,
+    pub newest_ns: u64,
+    pub stack: Arc<[String]>,
+}
+
+impl AllocationGroup {
+    pub fn total_bytes(&self) -> u64 {
+        self.each_bytes.saturating_mul(self.count)
+    }
+}

@@ -1,0 +1,103 @@
+//! The options that say what an attach captures.
+
+use std::path::PathBuf;
+
+use hsatop_collect::counters::CounterConfig;
+use hsatop_collect::source::inject::{CaptureConfig, Pattern, TimingLevel};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "capture")]
+pub struct CaptureArgs {
+    /// What gets GPU times
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    timing: Timing,
+
+    /// Capture only the kernels whose name or symbol matches
+    #[arg(long, value_name = "REGEX")]
+    kernels: Option<Pattern>,
+
+    /// Leave out each process's first N dispatches, of those that --kernels matches
+    #[arg(long, value_name = "N")]
+    skip: Option<u64>,
+
+    /// Capture N dispatches in each process, and no more
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+
+    /// Keep each code object's binary in the recording, for `hsatop extract`
+    #[arg(long)]
+    code_objects: bool,
+
+    #[command(flatten)]
+    counters: CounterArgs,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Timing {
+    /// Every dispatch, and every batch of packets
+    #[default]
+    #[value(alias = "kernels")]
+    Dispatches,
+    /// Only the batches, which is cheaper for large graphs
+    Submits,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "counter_args")]
+#[command(next_help_heading = "Counters (collecting them implies --attach)")]
+struct CounterArgs {
+    /// Hardware counters, metrics or presets to collect for each kernel (see `hsatop counters`)
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    counters: Vec<String>,
+
+    /// Sample the counters for the whole GPU at an interval, rather than for each kernel
+    #[arg(long)]
+    device_counters: bool,
+
+    /// Milliseconds between samples of a whole GPU [default: 100]
+    #[arg(requires = "device_counters")]
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(10..=60_000))]
+    counter_interval: Option<u32>,
+
+    /// Add counter packets to any queue, not only to those of HIP and OpenCL. A program that
+    /// keeps its own copy of a queue's write index will hang
+    #[arg(long)]
+    counters_any_queue: bool,
+
+    /// The aqlprofile library or its directory, as the target sees it
+    #[arg(long, value_name = "PATH", env = "HSATOP_AQLPROFILE")]
+    aqlprofile: Option<PathBuf>,
+
+    /// Your own counter definitions, in ROCm's YAML or XML; may be repeated
+    #[arg(long, value_name = "FILE")]
+    counter_defs: Vec<PathBuf>,
+}
+
+impl From<CaptureArgs> for CaptureConfig {
+    fn from(args: CaptureArgs) -> Self {
+        Self {
+            timing: match args.timing {
+                Timing::Dispatches => TimingLevel::Dispatches,
+                Timing::Submits => TimingLevel::Submits,
+            },
+            kernels: args.kernels,
+            skip: args.skip,
+            count: args.count,
+            code_objects: args.code_objects,
+            counters: args.counters.into(),
+        }
+    }
+}
+
+impl From<CounterArgs> for CounterConfig {
+    fn from(args: CounterArgs) -> Self {
+        Self {
+            counters: args.counters,
+            device_counters: args.device_counters,
+            counter_interval: args.counter_interval,
+            counters_any_queue: args.counters_any_queue,
+            aqlprofile: args.aqlprofile,
+            counter_defs: args.counter_defs,
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The options that several commands take, and the settings that they stand for.
+
+mod capture;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::value_parser;
+
+use self::capture::CaptureArgs;
+use hsatop_collect::session::{Scope, SourceConfig};
+use hsatop_collect::source::driver::Roots;
+use hsatop_collect::source::probe::CallFilter;
+use hsatop_event::Pid;
+use hsatop_store::TimeRange;
+use hsatop_store::moment::Moment;
+
+/// Which processes, and how deeply.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct ScopeArgs {
+    /// Only this process and its descendants; may be repeated
+    #[arg(short = 'p', long = "pid", value_name = "PID", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(Pid).range(1..=i64::from(i32::MAX)))]
+    pub pids: Vec<Pid>,
+
+    /// Load a library into each process, for the GPU times of its kernels and copies
+    #[arg(long)]
+    pub attach: bool,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct SourceArgs {
+    /// Which calls to follow: default, all, none, or globs such as 'hsa_amd_memory_*'
+    #[arg(long, value_name = "WHICH", default_value = "default")]
+    pub calls: CallFilter,
+
+    /// The share of a process's time that probes on frequent calls may take
+    #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = parse_percent)]
+    pub budget: f64,
+
+    /// Call a queue stalled when it has work and makes no progress for this long
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_seconds)]
+    pub stall_after: Duration,
+
+    /// A caption for the screen and the recording
+    #[arg(long, value_name = "TEXT")]
+    pub title: Option<String>,
+
+    #[command(flatten)]
+    pub roots: RootArgs,
+
+    #[command(flatten, next_help_heading = "Capture (each implies --attach)")]
+    pub capture: CaptureArgs,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct RootArgs {
+    /// Where sysfs is mounted; in a container, that may be elsewhere than /sys
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "HSATOP_SYSFS_ROOT",
+        default_value = "/sys"
+    )]
+    pub sysfs_root: PathBuf,
+    /// The directory that holds the driver's `kfd` device
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "HSATOP_DEV_ROOT",
+        default_value = "/dev"
+    )]
+    pub dev_root: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct WindowArgs {
+    /// Begin at this time: after the start (90, 1.5s, 2h10m), before the end (-30s), on the clock
+    /// (03:15, 2026-01-31T03:15:00Z), or a time_ns (@NANOSECONDS)
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    from: Option<Moment>,
+    /// End at this time, given as for --from
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    to: Option<Moment>,
+}
+
+impl From<ScopeArgs> for Scope {
+    fn from(ScopeArgs { pids, attach }: ScopeArgs) -> Self {
+        Self { pids, attach }
+    }
+}
+
+impl From<SourceArgs> for SourceConfig {
+    fn from(args: SourceArgs) -> Self {
+        Self {
+            calls: args.calls,
+            budget: args.budget,
+            stall_after: args.stall_after,
+            title: args.title,
+            roots: args.roots.roots(),
+            capture: args.capture.into(),
+        }
+    }
+}
+
+impl RootArgs {
+    pub fn roots(&self) -> Roots {
+        Roots {
+            sysfs_root: self.sysfs_root.clone(),
+            dev_root: self.dev_root.clone(),
+        }
+    }
+}
+
+impl WindowArgs {
+    pub fn range(self) -> TimeRange {
+        TimeRange {
+            from: self.from,
+            to: self.to,
+        }
+    }
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|s| (0.01..=1e9).contains(s));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("give a number of seconds from 0.01 to 1e9, such as 2.5")
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse::<f64>().ok();
+    let valid = percent.filter(|percent| (0.0..=100.0).contains(percent));
+    Ok(valid.ok_or("give a percentage from 0 to 100")? / 100.0)
+}

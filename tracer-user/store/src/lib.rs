@@ -1,0 +1,38 @@
+//! Recordings. `docs/format.md` describes the file.
+//!
+//! Events are packed by the [`codec`] into chunks, each of which is compressed, checksummed and
+//! readable alone. Every so often a [`context`] chunk repeats the state that earlier events set up,
+//! so that reading can begin there: after a seek, after damage, or after trimming.
+
+mod chunk;
+mod chunker;
+mod codec;
+mod context;
+mod disk;
+mod index;
+mod missing;
+pub mod moment;
+mod playback;
+mod progress;
+mod reader;
+mod recent;
+mod recorder;
+mod recording;
+mod ring;
+mod sink;
+pub mod synthetic;
+#[cfg(test)]
+mod tests;
+mod window;
+
+pub use self::{
+    missing::{Cause, Missing},
+    playback::Playback,
+    progress::Progress,
+    reader::Reader,
+    recent::RecentEvents,
+    recorder::{Options, Recorder},
+    recording::{Recording, Window},
+    sink::Sink,
+    window::TimeRange,
+};

@@ -1,0 +1,284 @@
+//! Reads a recording, whole or in part. It yields only events that were written, unchanged.
+
+use std::ops::Range;
+
+use super::chunk::{Content, Header};
+use super::codec::{Decoder, KernelCache};
+use super::context::Context;
+use super::missing::{Cause, Missing};
+use super::recording::{Recording, Window};
+use super::sink::Sink;
+use hsatop_event::{Dispatch, Event, Pid, Submit};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Opening,
+    Reading,
+    Done,
+}
+
+/// A position in a recording, which is cheap to copy.
+#[derive(Clone)]
+pub struct Reader {
+    recording: Recording,
+    window: Window,
+    chunks: Range<usize>,
+    next: usize,
+    stage: Stage,
+    /// The last chunk that was read or passed over on purpose.
+    reached: Header,
+    kernels: KernelCache,
+    missing: Vec<Missing>,
+}
+
+impl Reader {
+    pub(super) fn new(recording: Recording, window: Window, chunks: Range<usize>) -> Self {
+        Self {
+            recording,
+            window,
+            next: chunks.start,
+            chunks,
+            stage: Stage::Opening,
+            reached: Header::default(),
+            kernels: KernelCache::default(),
+            missing: Vec::new(),
+        }
+    }
+
+    /// Gives `sink` the next batch of events, which may be empty. False once there is no more.
+    pub fn next_chunk(&mut self, mut sink: impl FnMut(Event)) -> bool {
+        self.next_chunk_into(&mut sink)
+    }
+
+    pub fn next_chunk_into(&mut self, sink: &mut impl Sink) -> bool {
+        match self.stage {
+            Stage::Opening => self.open(sink),
+            Stage::Reading if self.next < self.chunks.end => self.read_chunk(sink),
+            Stage::Reading => self.close(),
+            Stage::Done => return false,
+        }
+        true
+    }
+
+    /// Gives `sink` all remaining events, stopping at its first error. `progress` is called now
+    /// and then.
+    pub fn drain<E>(
+        &mut self,
+        mut sink: impl FnMut(Event) -> Result<(), E>,
+        mut progress: impl FnMut(&Self),
+    ) -> Result<(), E> {
+        let mut outcome = Ok(());
+        while outcome.is_ok()
+            && self.next_chunk(|event| {
+                if outcome.is_ok() {
+                    outcome = sink(event);
+                }
+            })
+        {
+            progress(self);
+        }
+        outcome
+    }
+
+    /// Says on stderr what has been found to be missing.
+    pub fn warn(&self) {
+        const MOST: usize = 10;
+        let path = self.recording.path().display();
+        for missing in self.missing.iter().take(MOST) {
+            hsatop_system::warn!(
+                "warning: {path}: {}",
+                missing.describe(self.recording.span().0)
+            );
+        }
+        if let Some(more @ 1..) = self.missing.len().checked_sub(MOST) {
+            hsatop_system::warn!("warning: {path}: {more} more parts are missing");
+        }
+    }
+
+    /// What has been found to be missing so far.
+    pub fn missing(&self) -> &[Missing] {
+        &self.missing
+    }
+
+    /// The chunks read, and the chunks to read in all.
+    pub fn progress(&self) -> (u64, u64) {
+        (
+            (self.next - self.chunks.start) as u64,
+            self.chunks.len() as u64,
+        )
+    }
+
+    fn open(&mut self, sink: &mut impl Sink) {
+        self.stage = Stage::Reading;
+        let (recording, first) = (self.recording.clone(), self.chunks.start);
+        if let Some(before) = first.checked_sub(1) {
+            self.reached = recording.chunks()[before].header;
+        } else if recording.0.is_trimmed {
+            let oldest = recording.chunks()[0].header;
+            self.reached = Header {
+                events: 0,
+                dispatches: 0,
+                ..oldest
+            };
+            self.missing.push(Missing {
+                events: Some(oldest.events_before),
+                dispatches: Some(oldest.dispatches_before),
+                to_ns: Some(oldest.first_ns),
+                ..Missing::new(Cause::Trimmed)
+            });
+        } else if self.window.from_ns <= recording.span().0 {
+            return;
+        }
+        let context = recording.state_before(first, self.window.from_ns);
+        if context.is_partial {
+            self.missing.push(Missing::new(Cause::PartialContext));
+        }
+        context
+            .entries()
+            .into_iter()
+            .for_each(|(_, event)| sink.event(event.clone()));
+    }
+
+    fn read_chunk(&mut self, sink: &mut impl Sink) {
+        let chunk = self.recording.chunks()[self.next];
+        self.next += 1;
+        let Some(body) = self.recording.body(&chunk) else {
+            return self.note_flaw(chunk.header);
+        };
+        self.bridge_gap(&chunk.header, sink);
+        self.reached = chunk.header;
+        if !chunk.header.holds(Content::Events) {
+            return;
+        }
+        let mut within = Within {
+            window: self.window.from_ns..self.window.to_ns,
+            takes_old_state: self.next - 1 > self.chunks.start,
+            sink,
+        };
+        let (mut left, mut unknown) = (chunk.header.events, 0);
+        if let Some(mut decoder) = Decoder::new(&body, &mut self.kernels) {
+            while left > 0
+                && let Some(events) = decoder.next(&mut within)
+            {
+                left = left.saturating_sub(events);
+            }
+            unknown = decoder.unknown;
+        }
+        self.count(Cause::Damaged, left.into());
+        self.count(Cause::Unknown, unknown);
+    }
+
+    fn count(&mut self, cause: Cause, events: u64) {
+        match self.missing.last_mut() {
+            _ if events == 0 => {}
+            Some(last) if last.cause == cause && last.dispatches.is_none() => {
+                *last.events.get_or_insert(0) += events;
+            }
+            _ => self.missing.push(Missing {
+                events: Some(events),
+                ..Missing::new(cause)
+            }),
+        }
+    }
+
+    /// The events of an unreadable chunk show as a gap before the next; other content does not.
+    fn note_flaw(&mut self, header: Header) {
+        let is_last = self.next == self.recording.chunks().len();
+        if header.events == 0 && (!is_last || header.flags & Header::LAST != 0) {
+            let content = if header.holds(Content::Binary) {
+                "a code object"
+            } else {
+                "a copy of its state"
+            };
+            self.missing.push(Missing {
+                detail: Some(format!("{content} is unreadable")),
+                ..Missing::new(if is_last { Cause::Cut } else { Cause::Damaged })
+            });
+        }
+    }
+
+    /// Accounts for the events between the last chunk and `header`'s. Those that set up lasting
+    /// state are recovered from the next context.
+    fn bridge_gap(&mut self, header: &Header, sink: &mut impl Sink) {
+        let reached = &self.reached;
+        let gap = reached.events_before.saturating_add(reached.events.into())..header.events_before;
+        if gap.is_empty() {
+            return;
+        }
+        let dispatches_read = reached
+            .dispatches_before
+            .saturating_add(reached.dispatches.into());
+        let mut missing = Missing {
+            events: Some(gap.end - gap.start),
+            dispatches: Some(header.dispatches_before.saturating_sub(dispatches_read)),
+            from_ns: Some(reached.last_ns),
+            to_ns: Some(header.first_ns.max(reached.last_ns)),
+            ..Missing::new(Cause::Damaged)
+        };
+        let mut later = self.next - 1..self.recording.chunks().len();
+        let context = later
+            .find_map(|at| self.recording.context(at))
+            .unwrap_or_default();
+        for (position, event) in context.entries() {
+            if gap.contains(position) && event.time_ns < self.window.to_ns {
+                missing.events = missing.events.map(|events| events.saturating_sub(1));
+                sink.event(event.clone());
+            }
+        }
+        self.missing.push(missing);
+    }
+
+    fn close(&mut self) {
+        self.stage = Stage::Done;
+        let (index, reached) = (&self.recording.0.index, self.reached);
+        let has = |cause| self.missing.iter().any(|missing| missing.cause == cause);
+        let is_cut = self.chunks.end == index.chunks.len()
+            && reached.flags & Header::LAST == 0
+            && !has(Cause::Cut);
+        let stray = (index.stray_bytes > 0 && !has(Cause::Damaged))
+            .then(|| format!("{} bytes belong to no chunk", index.stray_bytes));
+        if let Some(detail) = index.absurd.clone().or(stray) {
+            self.missing.push(Missing {
+                detail: Some(detail),
+                ..Missing::new(Cause::Damaged)
+            });
+        }
+        if is_cut {
+            self.missing.push(Missing {
+                from_ns: Some(reached.last_ns),
+                ..Missing::new(Cause::Cut)
+            });
+        }
+    }
+}
+
+/// Passes on the events of a window.
+struct Within<'a, S> {
+    window: Range<u64>,
+    /// State from before the window came with the opening, unless it was reported late.
+    takes_old_state: bool,
+    sink: &'a mut S,
+}
+
+impl<S: Sink> Sink for Within<'_, S> {
+    fn event(&mut self, event: Event) {
+        let is_old_state = event.time_ns < self.window.start && Context::is_state(&event.kind);
+        if self.window.contains(&event.time_ns) || self.takes_old_state && is_old_state {
+            self.sink.event(event);
+        }
+    }
+
+    #[inline(always)]
+    fn dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
+        if self.window.contains(&time_ns) {
+            self.sink.dispatch(time_ns, pid, dispatch);
+        }
+    }
+
+    #[inline(always)]
+    fn submit(&mut self, time_ns: u64, pid: Pid, submit: &Submit) {
+        if self.window.contains(&time_ns) {
+            self.sink.submit(time_ns, pid, submit);
+        }
+    }
+}

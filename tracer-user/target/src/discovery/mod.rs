@@ -1,0 +1,23 @@
+//! Finding the processes that have the runtime mapped. All of this works without root, for
+//! one's own processes.
+
+mod installed;
+mod roster;
+mod runtime;
+mod tree;
+
+pub use self::installed::{RUNTIME_NAME, is_runtime_name, runtimes_in};
+pub use self::installed::{installed_runtimes, library_path};
+pub use self::roster::{GpuProcess, Roster};
+pub use self::runtime::{MappedRuntime, Recogniser, RuntimeFile, could_be_runtime};
+pub use self::tree::exit_of;
+use crate::Target;
+use hsatop_event::Pid;
+
+/// Whether the process has a runtime mapped.
+pub fn has_runtime(pid: Pid) -> bool {
+    Target::open(pid).is_ok_and(|process| {
+        let mappings = process.mappings().unwrap_or_default();
+        !Recogniser::default().among(&process, &mappings).is_empty()
+    })
+}

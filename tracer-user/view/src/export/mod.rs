@@ -1,0 +1,135 @@
+//! Recordings in other tools' formats. Each exporter streams: its memory does not grow with the
+//! length of the recording.
+
+mod jsonl;
+pub mod lines;
+mod parquet;
+mod rocprof;
+mod scene;
+mod timeline;
+
+use std::fs;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use self::scene::Scene;
+use self::timeline::{Chrome, Perfetto, Timeline};
+use hsatop_event::{Event, Pid};
+use hsatop_store::Progress;
+use hsatop_store::{Recording, Window};
+use hsatop_system::output::create_file;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Perfetto,
+    Chrome,
+    Rocprofv3Csv,
+    Rocprofv3Json,
+    Rocpd,
+    Parquet,
+    Jsonl,
+}
+
+pub struct Request<'a> {
+    pub format: Format,
+    pub output: &'a Path,
+    pub overwrite: bool,
+    pub window: Window,
+    /// Empty for all.
+    pub pids: &'a [Pid],
+}
+
+trait Exporter {
+    /// The scene already includes the event.
+    fn event(&mut self, event: &Event, scene: &Scene) -> Result<()>;
+    /// Returns a sentence on each kind of thing that the format had no proper place for.
+    fn finish(self: Box<Self>, scene: &Scene) -> Result<Vec<String>>;
+}
+
+type Output = BufWriter<Box<dyn Write + Send>>;
+
+impl Request<'_> {
+    fn is_to_stdout(&self) -> bool {
+        self.output == Path::new("-") || self.output == Path::new("/dev/stdout")
+    }
+
+    fn stream(&self) -> Result<Output> {
+        let is_binary = matches!(self.format, Format::Perfetto | Format::Parquet);
+        let sink: Box<dyn Write + Send> = if self.is_to_stdout() {
+            ensure!(
+                !is_binary || !io::stdout().is_terminal(),
+                "this format is binary: give -o a file, or use a pipe"
+            );
+            Box::new(io::stdout())
+        } else {
+            Box::new(create_file(self.output, self.overwrite)?)
+        };
+        Ok(BufWriter::with_capacity(1 << 16, sink))
+    }
+
+    fn exporter(&self) -> Result<Box<dyn Exporter>> {
+        Ok(match self.format {
+            Format::Perfetto => Box::new(Timeline::new(Perfetto::new(self.stream()?)?)),
+            Format::Chrome => Box::new(Timeline::new(Chrome::new(self.stream()?)?)),
+            Format::Rocprofv3Json => rocprof::json(self.stream()?)?,
+            Format::Parquet => Box::new(parquet::Parquet::new(self.stream()?)?),
+            Format::Jsonl => Box::new(jsonl::Jsonl(self.stream()?)),
+            _ if self.is_to_stdout() => {
+                anyhow::bail!("this format cannot go to a pipe: give -o a path")
+            }
+            Format::Rocprofv3Csv => rocprof::csv(self.output, self.overwrite)?,
+            Format::Rocpd => rocprof::rocpd(self.output, self.overwrite)?,
+        })
+    }
+}
+
+/// Says on stderr what the export lacks.
+pub fn export(recording: &Recording, request: &Request) -> Result<()> {
+    check_pids(recording, request)?;
+    let exporter = request.exporter()?;
+    let outcome = stream(recording, request, exporter);
+    // Half a file would pass for a whole one.
+    if outcome.is_err() && !request.is_to_stdout() && request.output.is_file() {
+        fs::remove_file(request.output)?;
+    }
+    outcome.with_context(|| format!("cannot export to {}", request.output.display()))
+}
+
+/// Before an earlier output is replaced.
+fn check_pids(recording: &Recording, request: &Request) -> Result<()> {
+    let mut unseen = request.pids.to_vec();
+    let mut reader = recording.read(request.window);
+    while !unseen.is_empty() && reader.next_chunk(|e| unseen.retain(|&pid| e.pid != Some(pid))) {}
+    match unseen.first() {
+        Some(pid) => anyhow::bail!(
+            "there is no process {pid} in the recording: `hsatop report` lists those that there are"
+        ),
+        None => Ok(()),
+    }
+}
+
+fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Exporter>) -> Result<()> {
+    let mut scene = Scene::new(recording, request.window);
+    let mut reader = recording.read(request.window);
+    let progress = Progress::start();
+    let take = |event: Event| {
+        if event
+            .pid
+            .is_some_and(|pid| !request.pids.is_empty() && !request.pids.contains(&pid))
+        {
+            return Ok(());
+        }
+        scene.observe(&event);
+        exporter.event(&event, &scene)
+    };
+    reader.drain(take, |reader| progress.show(reader))?;
+    let remarks = exporter.finish(&scene)?;
+    drop(progress);
+    reader.warn();
+    for remark in scene.losses().chain(remarks) {
+        hsatop_system::warn!("{remark}");
+    }
+    Ok(())
+}

@@ -1,0 +1,372 @@
+//! The three formats of AMD's rocprofv3, which share their ids and their vocabulary.
+//!
+//! Each needs a start and an end for all that it lists. An untimed dispatch is kept apart from the
+//! timed ones, as a duration of zero would mislead.
+
+mod csv;
+mod json;
+mod rocpd;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use tracer_common::catalogue::{self, Table};
+
+use super::{Exporter, Output, Scene};
+use hsatop_event::{
+    Call, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
+    KernelCounters, Kind, MemoryCopy, Pid, Registers,
+};
+
+/// How far apart a dispatch and its counters may lie in a queue's stream and still be joined.
+const JOIN_DEPTH: usize = 1 << 12;
+
+pub fn csv(directory: &Path, overwrite: bool) -> Result<Box<dyn Exporter>> {
+    Ok(Rocprof::boxed(csv::Csv::new(directory, overwrite)?))
+}
+
+pub fn json(out: Output) -> Result<Box<dyn Exporter>> {
+    Ok(Rocprof::boxed(json::Json::new(out)?))
+}
+
+pub fn rocpd(path: &Path, overwrite: bool) -> Result<Box<dyn Exporter>> {
+    Ok(Rocprof::boxed(rocpd::Rocpd::new(path, overwrite)?))
+}
+
+/// A dispatch with rocprofv3's ids.
+struct Launch {
+    id: u64,
+    kernel_id: u64,
+    agent: Agent,
+    pid: Pid,
+    dispatch: Dispatch,
+}
+
+/// A node of the driver's topology.
+type Agent = i64;
+const HOST: Agent = 0;
+const UNKNOWN_GPU: Agent = -1;
+
+fn agent(gpu: Option<GpuIndex>, scene: &Scene) -> Agent {
+    let node = |gpu| {
+        scene
+            .gpus
+            .get(&gpu)
+            .map(|info| info.node)
+            .filter(|&node| node > 0)
+    };
+    // Without the topology, one CPU node is taken to precede the GPUs.
+    gpu.map_or(UNKNOWN_GPU, |gpu| {
+        node(gpu).map_or(Agent::from(gpu) + 1, Agent::from)
+    })
+}
+
+/// The agents that events have named, each with its GPU.
+type Agents = BTreeMap<Agent, Option<GpuIndex>>;
+
+struct AgentInfo<'a> {
+    id: Agent,
+    kind: &'static str,
+    /// Among the agents of its kind.
+    index: Option<GpuIndex>,
+    name: &'a str,
+    product: &'a str,
+    gpu: Option<&'a GpuInfo>,
+}
+
+/// A timed copy.
+struct Transfer<'a> {
+    pid: Pid,
+    copy: &'a MemoryCopy,
+    source: Agent,
+    destination: Agent,
+    span: (u64, u64),
+}
+
+/// The operations of rocprofv3's `MEMORY_COPY` kind, by their numbers.
+const COPY_OPERATIONS: [&str; 5] = [
+    "MEMORY_COPY_NONE",
+    "MEMORY_COPY_HOST_TO_HOST",
+    "MEMORY_COPY_HOST_TO_DEVICE",
+    "MEMORY_COPY_DEVICE_TO_HOST",
+    "MEMORY_COPY_DEVICE_TO_DEVICE",
+];
+
+impl Transfer<'_> {
+    fn operation(&self) -> usize {
+        match self.copy.direction {
+            Direction::Unknown => 0,
+            Direction::HostToHost => 1,
+            Direction::HostToDevice => 2,
+            Direction::DeviceToHost => 3,
+            Direction::DeviceToDevice => 4,
+        }
+    }
+}
+
+const CALL_DOMAINS: [&str; 4] = [
+    "HSA_CORE_API",
+    "HSA_AMD_EXT_API",
+    "HSA_IMAGE_EXT_API",
+    "HSA_FINALIZE_EXT_API",
+];
+
+/// An index into [`CALL_DOMAINS`].
+fn domain(function: &str) -> usize {
+    match catalogue::find(function).map(|function| function.table) {
+        Some(Table::Core) => 0,
+        Some(Table::Image) => 2,
+        Some(Table::Finalizer) => 3,
+        _ => 1,
+    }
+}
+
+trait Dialect {
+    /// Where it keeps untimed dispatches.
+    const UNTIMED_PLACE: &str;
+
+    /// Called before the first launch of each kernel.
+    fn kernel(&mut self, _first: &Launch) -> Result<()> {
+        Ok(())
+    }
+    fn launch(&mut self, launch: &Launch, span: (u64, u64)) -> Result<()>;
+    fn untimed(&mut self, launch: &Launch) -> Result<()>;
+    fn counters(
+        &mut self,
+        launch: &Launch,
+        span: (u64, u64),
+        reading: &CounterReading,
+    ) -> Result<()>;
+    fn copy(&mut self, transfer: &Transfer) -> Result<()>;
+    fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()>;
+    fn other(&mut self, _pid: Pid, _event: &Event, _scene: &Scene) -> Result<()> {
+        Ok(())
+    }
+    fn finish(self, agents: &[AgentInfo], scene: &Scene) -> Result<()>;
+}
+
+/// Dispatches and counters come in either order.
+#[derive(Default)]
+struct Join {
+    launches: VecDeque<Launch>,
+    counters: VecDeque<KernelCounters>,
+}
+
+#[derive(Default)]
+struct LeftOut {
+    untimed: u64,
+    copies: u64,
+    calls: u64,
+    readings: u64,
+    device_readings: u64,
+    /// Of readings that are written: their marks.
+    doubts: u64,
+}
+
+struct Rocprof<D> {
+    dialect: D,
+    launches: u64,
+    kernel_ids: FxHashMap<(Pid, u64, Option<Registers>), u64>,
+    domains: FxHashMap<Arc<str>, usize>,
+    agents: Agents,
+    joins: FxHashMap<(Pid, u64), Join>,
+    left_out: LeftOut,
+}
+
+impl<D: Dialect + 'static> Rocprof<D> {
+    fn boxed(dialect: D) -> Box<dyn Exporter> {
+        Box::new(Self {
+            dialect,
+            launches: 0,
+            kernel_ids: FxHashMap::default(),
+            domains: FxHashMap::default(),
+            agents: Agents::from([(HOST, None)]),
+            joins: FxHashMap::default(),
+            left_out: LeftOut::default(),
+        })
+    }
+
+    fn agent(&mut self, gpu: Option<GpuIndex>, scene: &Scene) -> Agent {
+        let agent = agent(gpu, scene);
+        self.agents.insert(agent, gpu);
+        agent
+    }
+
+    fn dispatch(&mut self, pid: Pid, dispatch: &Dispatch, scene: &Scene) -> Result<()> {
+        self.launches += 1;
+        let agent = self.agent(dispatch.gpu, scene);
+        let new_id = self.kernel_ids.len() as u64 + 1;
+        let key = (pid, dispatch.kernel.key(), dispatch.kernel.registers);
+        let kernel_id = *self.kernel_ids.entry(key).or_insert(new_id);
+        let launch = Launch {
+            id: self.launches,
+            kernel_id,
+            agent,
+            pid,
+            dispatch: dispatch.clone(),
+        };
+        if kernel_id == new_id {
+            self.dialect.kernel(&launch)?;
+        }
+        let Some(span) = dispatch.span() else {
+            self.left_out.untimed += 1;
+            return self.dialect.untimed(&launch);
+        };
+        self.dialect.launch(&launch, span)?;
+
+        let join = self.joins.entry((pid, dispatch.queue)).or_default();
+        while let Some(early) = join.counters.pop_front_if(|it| it.index <= dispatch.index) {
+            if early.index == dispatch.index {
+                self.left_out.readings -= 1;
+                self.left_out.doubts += u64::from(is_doubtful(&early));
+                self.dialect.counters(&launch, span, &early.reading)?;
+            }
+        }
+        push_bounded(&mut join.launches, launch);
+        Ok(())
+    }
+
+    fn counters(&mut self, pid: Pid, counters: &KernelCounters) -> Result<()> {
+        let is_of_one = counters.scope == CounterScope::Dispatch || counters.dispatches == 1;
+        let join = self.joins.entry((pid, counters.queue)).or_default();
+        let launch = join
+            .launches
+            .iter()
+            .rfind(|it| is_of_one && it.dispatch.index == counters.index);
+        if let Some((launch, span)) = launch.and_then(|it| Some((it, it.dispatch.span()?))) {
+            self.left_out.doubts += u64::from(is_doubtful(counters));
+            return self.dialect.counters(launch, span, &counters.reading);
+        }
+        self.left_out.readings += 1;
+        if is_of_one {
+            push_bounded(&mut join.counters, counters.clone());
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, pid: Pid, copy: &MemoryCopy, scene: &Scene) -> Result<()> {
+        let Some(span) = copy.start_ns.zip(copy.end_ns) else {
+            self.left_out.copies += 1;
+            return Ok(());
+        };
+        let [source, destination] = [copy.source_gpu, copy.destination_gpu]
+            .map(|gpu| gpu.map_or(HOST, |_| self.agent(gpu, scene)));
+        self.dialect.copy(&Transfer {
+            pid,
+            copy,
+            source,
+            destination,
+            span,
+        })
+    }
+
+    fn call(&mut self, pid: Pid, call: &Call) -> Result<()> {
+        let Some(end_ns) = call.end_ns else {
+            self.left_out.calls += 1;
+            return Ok(());
+        };
+        let domain = *self
+            .domains
+            .entry(call.function.clone())
+            .or_insert_with(|| domain(&call.function));
+        self.dialect.call(pid, call, domain, end_ns)
+    }
+}
+
+fn is_doubtful(counters: &KernelCounters) -> bool {
+    counters.overlapped || counters.reading.suspect.is_some()
+}
+
+fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
+    if queue.len() == JOIN_DEPTH {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}
+
+impl<D: Dialect + 'static> Exporter for Rocprof<D> {
+    fn event(&mut self, event: &Event, scene: &Scene) -> Result<()> {
+        match (&event.kind, event.pid) {
+            (Kind::Dispatch(dispatch), Some(pid)) => self.dispatch(pid, dispatch, scene)?,
+            (Kind::KernelCounters(counters), Some(pid)) => self.counters(pid, counters)?,
+            (Kind::Copy(copy), Some(pid)) => self.copy(pid, copy, scene)?,
+            (Kind::Call(call), Some(pid)) => self.call(pid, call)?,
+            (Kind::DeviceCounters(_), _) => self.left_out.device_readings += 1,
+            (Kind::Gpu(gpu), _) => drop(self.agent(Some(gpu.index), scene)),
+            (Kind::ProcessExit(_), Some(pid)) => self.joins.retain(|(owner, _), _| *owner != pid),
+            (kind, Some(pid)) => {
+                if let Kind::Memory(change) = kind
+                    && change.gpu.is_some()
+                {
+                    self.agent(change.gpu, scene);
+                }
+                self.dialect.other(pid, event, scene)?
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, scene: &Scene) -> Result<Vec<String>> {
+        let describe = |(&id, &gpu): (&Agent, &Option<GpuIndex>)| {
+            let info = gpu.and_then(|gpu| scene.gpus.get(&gpu));
+            AgentInfo {
+                id,
+                kind: if id == HOST { "CPU" } else { "GPU" },
+                index: gpu.or((id == HOST).then_some(0)),
+                name: info.map_or(if id == HOST { "host" } else { "unknown" }, |info| {
+                    &info.gfx
+                }),
+                product: info
+                    .and_then(|info| info.name.as_deref())
+                    .unwrap_or_default(),
+                gpu: info,
+            }
+        };
+        self.dialect
+            .finish(&self.agents.iter().map(describe).collect::<Vec<_>>(), scene)?;
+        let left_out = self.left_out;
+        let apart = format!(
+            "dispatches have no GPU times, and are listed apart in {}",
+            D::UNTIMED_PLACE
+        );
+        let remarks = [
+            (left_out.untimed, apart.as_str()),
+            (
+                left_out.copies,
+                "copies have no GPU times, and are left out",
+            ),
+            (left_out.calls, "calls have no end time, and are left out"),
+            (
+                left_out.readings,
+                "counter readings belong to no single timed dispatch, and are left out",
+            ),
+            (
+                left_out.doubts,
+                "counter readings overlapped other work or are suspect, which this format cannot mark; `hsatop dump` shows which",
+            ),
+            (
+                left_out.device_readings,
+                "counter readings of whole GPUs have no place in this format; perfetto has them",
+            ),
+        ];
+        let remarks = remarks.iter().filter(|(count, _)| *count > 0);
+        Ok(remarks
+            .map(|(count, words)| format!("{count} {words}"))
+            .collect())
+    }
+}
+
+/// A kernel's name without its return type, scopes, template arguments and parameters.
+fn truncated_name(name: &str) -> String {
+    let name = name.replace("(anonymous namespace)::", "");
+    let head = name.split(['<', '(']).next().unwrap_or_default();
+    let last = head
+        .rsplit([' ', ':'])
+        .next()
+        .filter(|last| !last.is_empty());
+    last.unwrap_or(&name).to_owned()
+}

@@ -1,0 +1,386 @@
+//! rocprofv3's SQLite database, with the tables, views and columns of its schema version 3.0.0.
+
+mod extdata;
+mod schema;
+
+use std::path::Path;
+
+use anyhow::Result;
+use rusqlite::{Connection, OpenFlags, Params, params};
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::json;
+use tracer_common::catalogue;
+
+use self::schema::Schema;
+use super::{
+    Agent, AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer, agent,
+    truncated_name,
+};
+use crate::export::Scene;
+use crate::table::Cell;
+use hsatop_event::{
+    Call, CodeObject, CounterReading, Event, Kind, MemoryChange, MemoryOp, MemorySpace, Pid,
+    Scratch,
+};
+use hsatop_system::output::create_file;
+
+/// The event of a dispatch has the dispatch's id. All other events count from here.
+const FIRST_OTHER_EVENT: i64 = 1 << 40;
+
+pub struct Rocpd {
+    database: Connection,
+    schema: Schema,
+    other_events: i64,
+    strings: FxHashMap<String, i64>,
+    threads: FxHashSet<Pid>,
+    queues: FxHashMap<(Pid, u64), i64>,
+    counters: FxHashMap<(Agent, String), i64>,
+}
+
+/// SQLite's integers are signed.
+fn signed(value: u64) -> i64 {
+    value.cast_signed()
+}
+
+/// rocpd allows no null here, and has 0 for a free. The views give that as null.
+fn size(bytes: Option<u64>) -> i64 {
+    bytes.map_or(0, signed)
+}
+
+impl Rocpd {
+    pub fn new(path: &Path, overwrite: bool) -> Result<Self> {
+        create_file(path, overwrite)?;
+        // An absolute path is never taken for a URI or for `:memory:`. SQLite opens the file again,
+        // and must not follow a link that has been put in its place meanwhile.
+        let path = std::path::absolute(path)?;
+        let directory = path.with_file_name("").canonicalize()?;
+        let database = Connection::open_with_flags(
+            directory.join(path.file_name().unwrap_or_default()),
+            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NOFOLLOW,
+        )?;
+        // Rows refer to processes and agents that are written last.
+        database.execute_batch(
+            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
+        )?;
+        database.set_prepared_statement_cache_capacity(32);
+        Ok(Self {
+            schema: Schema::create_tables(&database)?,
+            database,
+            other_events: 0,
+            strings: FxHashMap::from_iter([(String::new(), 0)]),
+            threads: FxHashSet::default(),
+            queues: FxHashMap::default(),
+            counters: FxHashMap::default(),
+        })
+    }
+
+    /// `into` is a table and its columns. Returns the new row's id.
+    fn insert(&self, into: &str, values: impl Params) -> Result<i64> {
+        let (table, columns) = into.split_once(" (").unwrap_or_default();
+        let (columns, more) = (
+            columns.trim_end_matches(')'),
+            ",?".repeat(into.matches(',').count()),
+        );
+        let (constants, their_values) = schema::constant_columns(table);
+        let statement =
+            format!("INSERT INTO {table} ({columns}{constants}) VALUES (?{more}{their_values})");
+        Ok(self.database.prepare_cached(&statement)?.insert(values)?)
+    }
+
+    fn string(&mut self, text: &str) -> Result<i64> {
+        if let Some(&id) = self.strings.get(text) {
+            return Ok(id);
+        }
+        let id = self.insert("rocpd_string (string)", [text])?;
+        self.strings.insert(text.to_owned(), id);
+        Ok(id)
+    }
+
+    fn thread(&mut self, pid: Pid, tid: Pid) -> Result<Pid> {
+        if self.threads.insert(tid) {
+            self.insert("rocpd_info_thread (id, pid, tid)", [tid, pid, tid])?;
+        }
+        Ok(tid)
+    }
+
+    fn queue(&mut self, pid: Pid, queue: u64) -> Result<i64> {
+        if let Some(&id) = self.queues.get(&(pid, queue)) {
+            return Ok(id);
+        }
+        let id = self.insert(
+            "rocpd_info_queue (pid, name)",
+            params![pid, format!("Queue {queue}")],
+        )?;
+        self.queues.insert((pid, queue), id);
+        Ok(id)
+    }
+
+    /// rocpd joins a call to the work that it caused by `stack_id`.
+    fn event(
+        &mut self,
+        dispatch_id: Option<u64>,
+        category: &str,
+        correlation: Option<u64>,
+    ) -> Result<i64> {
+        self.other_events += i64::from(dispatch_id.is_none());
+        let id = dispatch_id.map_or(FIRST_OTHER_EVENT + self.other_events, signed);
+        let (category, correlation) = (self.string(category)?, signed(correlation.unwrap_or(0)));
+        self.insert(
+            "rocpd_event (id, category_id, stack_id, correlation_id)",
+            [id, category, correlation, correlation],
+        )
+    }
+
+    fn memory(&mut self, pid: Pid, time_ns: u64, it: &MemoryChange, scene: &Scene) -> Result<i64> {
+        let (tid, event) = (
+            self.thread(pid, it.tid)?,
+            self.event(None, "MEMORY_ALLOCATION", None)?,
+        );
+        let operation = if it.op == MemoryOp::Acquire {
+            "ALLOC"
+        } else {
+            "FREE"
+        };
+        let level = if it.space == MemorySpace::Allocated {
+            "REAL"
+        } else {
+            "VIRTUAL"
+        };
+        let (agent, time_ns) = (it.gpu.map(|_| agent(it.gpu, scene)), signed(time_ns));
+        self.insert(
+            "rocpd_memory_allocate (pid, tid, agent_id, type, level, start, end, address, size, event_id)",
+            params![pid, tid, agent, operation, level, time_ns, time_ns, signed(it.address), size(it.bytes), event],
+        )
+    }
+
+    fn scratch(&mut self, pid: Pid, it: &Scratch) -> Result<i64> {
+        let (queue, event) = (
+            self.queue(pid, it.queue)?,
+            self.event(None, "SCRATCH_MEMORY", None)?,
+        );
+        let operation = match it.operation.as_str() {
+            "allocate" => "ALLOC",
+            "free" => "FREE",
+            _ => "RECLAIM",
+        };
+        self.insert(
+            "rocpd_memory_allocate (pid, type, level, start, end, size, queue_id, event_id)",
+            params![
+                pid,
+                operation,
+                "SCRATCH",
+                signed(it.start_ns),
+                signed(it.end_ns),
+                size(it.bytes),
+                queue,
+                event
+            ],
+        )
+    }
+
+    fn code_object(&mut self, pid: Pid, it: &CodeObject, scene: &Scene) -> Result<i64> {
+        let storage = if it.uri.starts_with("file:") {
+            "FILE"
+        } else {
+            "MEMORY"
+        };
+        self.insert(
+            "rocpd_info_code_object (pid, agent_id, uri, load_base, load_size, storage_type)",
+            params![
+                pid,
+                it.gpu.map(|_| agent(it.gpu, scene)),
+                it.uri,
+                signed(it.load_base),
+                signed(it.load_bytes),
+                storage
+            ],
+        )
+    }
+
+    fn counter(&mut self, launch: &Launch, name: &str, reading: &CounterReading) -> Result<i64> {
+        let key = (launch.agent, name.to_owned());
+        if let Some(&id) = self.counters.get(&key) {
+            return Ok(id);
+        }
+        let metric = reading.metrics.iter().find(|metric| &*metric.name == name);
+        let (formula, unit) = metric.map(|metric| (&metric.formula, &metric.unit)).unzip();
+        let id = self.insert(
+            "rocpd_info_pmc (pid, agent_id, name, symbol, units, expression, is_derived)",
+            params![
+                launch.pid,
+                launch.agent,
+                name,
+                name,
+                unit,
+                formula,
+                metric.is_some()
+            ],
+        )?;
+        self.counters.insert(key, id);
+        Ok(id)
+    }
+}
+
+impl Dialect for Rocpd {
+    const UNTIMED_PLACE: &str = "the table hsatop_untimed_dispatch";
+
+    fn kernel(&mut self, first: &Launch) -> Result<()> {
+        let (kernel, shape) = (&first.dispatch.kernel, first.dispatch.shape);
+        let more = json!({"truncated_kernel_name": truncated_name(&kernel.name)}).to_string();
+        self.insert(
+            "rocpd_info_kernel_symbol (id, pid, kernel_name, display_name, group_segment_size, \
+             private_segment_size, sgpr_count, arch_vgpr_count, accum_vgpr_count, extdata)",
+            params![
+                signed(first.kernel_id),
+                first.pid,
+                format!("{}.kd", kernel.symbol),
+                kernel.name,
+                shape.lds_bytes,
+                shape.scratch_bytes,
+                kernel.registers.map(|it| it.sgprs),
+                kernel.registers.map(|it| it.vgprs),
+                kernel.registers.map(|it| it.accum_vgprs),
+                more,
+            ],
+        )?;
+        Ok(())
+    }
+
+    fn launch(&mut self, launch: &Launch, (start_ns, end_ns): (u64, u64)) -> Result<()> {
+        let (it, shape) = (&launch.dispatch, launch.dispatch.shape);
+        let (tid, queue) = (
+            self.thread(launch.pid, it.tid)?,
+            self.queue(launch.pid, it.queue)?,
+        );
+        let id = self.event(Some(launch.id), "KERNEL_DISPATCH", it.correlation)?;
+        let ([x, y, z], [grid_x, grid_y, grid_z]) = (shape.workgroup, shape.grid);
+        self.insert(
+            "rocpd_kernel_dispatch (id, dispatch_id, event_id, pid, tid, agent_id, kernel_id, queue_id, start, end, \
+             private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, workgroup_size_z, \
+             grid_size_x, grid_size_y, grid_size_z)",
+            params![
+                id, id, id, launch.pid, tid, launch.agent, signed(launch.kernel_id), queue, signed(start_ns),
+                signed(end_ns), shape.scratch_bytes, shape.lds_bytes, x, y, z, grid_x, grid_y, grid_z,
+            ],
+        )?;
+        Ok(())
+    }
+
+    fn untimed(&mut self, launch: &Launch) -> Result<()> {
+        let it = &launch.dispatch;
+        let (tid, queue) = (
+            self.thread(launch.pid, it.tid)?,
+            self.queue(launch.pid, it.queue)?,
+        );
+        let reason = Cell::variant(it.timing).to_string();
+        self.insert(
+            "hsatop_untimed_dispatch (dispatch_id, pid, tid, agent_id, kernel_id, queue_id, submitted, reason)",
+            params![signed(launch.id), launch.pid, tid, launch.agent, signed(launch.kernel_id), queue, signed(it.submit_ns), reason],
+        )?;
+        Ok(())
+    }
+
+    fn counters(&mut self, launch: &Launch, _: (u64, u64), reading: &CounterReading) -> Result<()> {
+        for (name, value) in &reading.counters {
+            let counter = self.counter(launch, name, reading)?;
+            self.insert(
+                "rocpd_pmc_event (event_id, pmc_id, value)",
+                params![signed(launch.id), counter, value],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, it: &Transfer) -> Result<()> {
+        let (tid, name) = (
+            self.thread(it.pid, it.copy.tid)?,
+            self.string(COPY_OPERATIONS[it.operation()])?,
+        );
+        let event = self.event(None, "MEMORY_COPY", it.copy.correlation)?;
+        self.insert(
+            "rocpd_memory_copy (pid, tid, start, end, name_id, dst_agent_id, src_agent_id, size, event_id)",
+            params![it.pid, tid, signed(it.span.0), signed(it.span.1), name, it.destination, it.source, signed(it.copy.bytes), event],
+        )?;
+        Ok(())
+    }
+
+    fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()> {
+        let (tid, name) = (self.thread(pid, call.tid)?, self.string(&call.function)?);
+        let event = self.event(None, CALL_DOMAINS[domain], call.correlation)?;
+        self.insert(
+            "rocpd_region (pid, tid, start, end, name_id, event_id)",
+            params![pid, tid, signed(call.start_ns), signed(end_ns), name, event],
+        )?;
+        let declared =
+            catalogue::find(&call.function).map_or(&[][..], |function| function.arguments);
+        for (position, (argument, &raw)) in (0..).zip(declared.iter().zip(&call.arguments)) {
+            let (kind, value) = (
+                format!("{:?}", argument.kind),
+                format!("{:#x}", argument.kind.value(raw)),
+            );
+            self.insert(
+                "rocpd_arg (event_id, position, type, name, value)",
+                params![event, position, kind, argument.name, value],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn other(&mut self, pid: Pid, event: &Event, scene: &Scene) -> Result<()> {
+        match &event.kind {
+            Kind::Memory(change) => self.memory(pid, event.time_ns, change, scene)?,
+            Kind::Scratch(scratch) => self.scratch(pid, scratch)?,
+            Kind::CodeObject(object) if !object.unloaded => self.code_object(pid, object, scene)?,
+            _ => 0,
+        };
+        Ok(())
+    }
+
+    fn finish(self, agents: &[AgentInfo], scene: &Scene) -> Result<()> {
+        let host = &scene.host;
+        self.insert(
+            "rocpd_info_node (id, hash, machine_id, system_name, hostname, release)",
+            params![
+                1,
+                crc32fast::hash(host.hostname.as_bytes()),
+                host.hostname,
+                "Linux",
+                host.hostname,
+                host.kernel_release
+            ],
+        )?;
+        let (start_ns, end_ns) = (signed(scene.start_ns), signed(scene.end_ns));
+        for (pid, identity) in &scene.processes {
+            let parent = identity.ancestors.first().map(|parent| parent.pid);
+            self.insert(
+                "rocpd_info_process (id, pid, ppid, init, fini, start, end, command)",
+                params![
+                    pid,
+                    pid,
+                    parent,
+                    start_ns,
+                    end_ns,
+                    start_ns,
+                    end_ns,
+                    identity.command.join(" ")
+                ],
+            )?;
+        }
+        // What is the machine's must name a process.
+        let pid = scene.processes.keys().next().copied().unwrap_or(0);
+        for it in agents {
+            self.insert(
+                "rocpd_info_agent (id, pid, type, absolute_index, logical_index, type_index, name, product_name, extdata)",
+                params![it.id, pid, it.kind, it.id, it.id, it.index, it.name, it.product, extdata::of_agent(it).to_string()],
+            )?;
+        }
+        self.insert("rocpd_string (id, string)", params![0, ""])?;
+        self.insert(
+            "rocpd_info_stream (id, pid, name)",
+            params![0, pid, "Default Stream"],
+        )?;
+        self.insert("rocpd_info_code_object (id, pid)", [0, pid])?;
+        self.schema.create_views(&self.database)?;
+        Ok(self.database.execute_batch("COMMIT")?)
+    }
+}

@@ -1,0 +1,10 @@
+//! Views of a [`hsatop_model::snapshot::Snapshot`]. The TUI and plain text draw the same [`tables`].
+
+pub mod export;
+pub mod json;
+pub mod postmortem;
+pub mod prometheus;
+pub mod table;
+pub mod tables;
+pub mod text;
+pub mod tui;

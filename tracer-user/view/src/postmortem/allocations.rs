@@ -1,0 +1,138 @@
+//! The allocations at and beside a faulting address.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use serde::Serialize;
+use tracer_common::PAGE_BYTES;
+
+use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace};
+
+/// Anything further from the fault says nothing about it.
+pub const NEARBY_BYTES: u64 = 64 << 20;
+const MOST_FREED: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    Inside,
+    PastEnd,
+    BeforeStart,
+    /// The allocation is older than the recording, so its end is unknown.
+    AfterStart,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Neighbour {
+    /// Where the faulting address lies.
+    pub relation: Relation,
+    /// From the allocation's end if the fault is past that, else from its start.
+    pub distance_bytes: u64,
+    pub address: u64,
+    pub bytes: Option<u64>,
+    pub space: MemorySpace,
+    pub pool: Option<Arc<str>>,
+    pub gpu: Option<GpuIndex>,
+    pub allocated_ns: Option<u64>,
+    /// `None` if it was live at the fault.
+    pub freed_ns: Option<u64>,
+    pub allocated_by: Arc<[String]>,
+    pub freed_by: Arc<[String]>,
+}
+
+impl Neighbour {
+    fn new(change: &MemoryChange, fault: u64) -> Option<Self> {
+        let (relation, distance_bytes) = match (fault.checked_sub(change.address), change.bytes) {
+            // The GPU reports the page of a fault, not its byte.
+            (None, _) if change.address / PAGE_BYTES == fault / PAGE_BYTES => (Relation::Inside, 0),
+            (None, _) => (Relation::BeforeStart, change.address - fault),
+            (Some(offset), Some(bytes)) if offset < bytes => (Relation::Inside, offset),
+            (Some(offset), Some(bytes)) => (Relation::PastEnd, offset - bytes),
+            (Some(offset), None) => (Relation::AfterStart, offset),
+        };
+        let is_near = relation == Relation::Inside || distance_bytes <= NEARBY_BYTES;
+        (is_near && change.space != MemorySpace::Handle).then(|| Self {
+            relation,
+            distance_bytes,
+            address: change.address,
+            bytes: change.bytes,
+            space: change.space,
+            pool: change.pool.clone(),
+            gpu: change.gpu,
+            allocated_ns: None,
+            freed_ns: None,
+            allocated_by: Arc::default(),
+            freed_by: Arc::default(),
+        })
+    }
+
+    /// Sorts the most telling first.
+    fn rank(&self) -> impl Ord + use<> {
+        let is_outside = self.relation != Relation::Inside;
+        let distance = if is_outside { self.distance_bytes } else { 0 };
+        let is_bare = self.space == MemorySpace::Reserved;
+        (
+            distance,
+            is_bare,
+            is_outside,
+            self.freed_ns.map(std::cmp::Reverse),
+        )
+    }
+}
+
+pub struct Neighbourhood {
+    fault: u64,
+    live: BTreeMap<(MemorySpace, u64), Neighbour>,
+    freed: VecDeque<Neighbour>,
+}
+
+impl Neighbourhood {
+    pub fn of(fault: u64) -> Self {
+        Self {
+            fault,
+            live: BTreeMap::new(),
+            freed: VecDeque::new(),
+        }
+    }
+
+    pub fn observe(&mut self, time_ns: u64, change: &MemoryChange) {
+        let key = (change.space, change.address);
+        match change.op {
+            MemoryOp::Acquire => {
+                if let Some(mut new) = Neighbour::new(change, self.fault) {
+                    (new.allocated_ns, new.allocated_by) = (Some(time_ns), change.stack.clone());
+                    self.live.insert(key, new);
+                }
+            }
+            MemoryOp::Release => {
+                if let Some(mut old) = self
+                    .live
+                    .remove(&key)
+                    .or_else(|| Neighbour::new(change, self.fault))
+                {
+                    (old.freed_ns, old.freed_by) = (Some(time_ns), change.stack.clone());
+                    self.freed.push_back(old);
+                }
+                if self.freed.len() > MOST_FREED {
+                    self.freed.make_contiguous().sort_by_key(Neighbour::rank);
+                    self.freed.truncate(MOST_FREED / 2);
+                }
+            }
+        }
+    }
+
+    /// The most telling first: the nearest live one on each side, and the nearest freed one.
+    pub fn nearest(self) -> Vec<Neighbour> {
+        let live = |relation| {
+            let on_side = self.live.values().filter(|it| it.relation == relation);
+            on_side.min_by_key(|it| it.rank()).cloned()
+        };
+        let mut nearest: Vec<_> = [Relation::Inside, Relation::PastEnd, Relation::BeforeStart]
+            .into_iter()
+            .filter_map(live)
+            .chain(self.freed.iter().min_by_key(|it| it.rank()).cloned())
+            .collect();
+        nearest.sort_by_key(Neighbour::rank);
+        nearest
+    }
+}

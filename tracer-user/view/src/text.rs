@@ -1,0 +1,166 @@
+//! A Snapshot as plain text: `--batch`, `report` and the file that the TUI saves.
+
+use std::io::{self, Write};
+
+use super::table::fit::Fit;
+use super::table::{Cell, Table};
+use super::tables::{self, calls, counters, findings, gpus, identity, kernels};
+use super::tables::{memory, processes, queues, work};
+use hsatop_model::snapshot::{Process, Snapshot};
+
+/// How much of a table is written.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub rows: usize,
+    /// Longer names are shortened, and stay distinct.
+    pub name_width: usize,
+}
+
+impl Extent {
+    pub const WHOLE: Self = Self {
+        rows: usize::MAX,
+        name_width: usize::MAX,
+    };
+
+    pub const fn top(rows: usize) -> Self {
+        Self {
+            rows,
+            name_width: 100,
+        }
+    }
+}
+
+/// One frame of `--batch`.
+pub fn write(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
+    let mut frame = Vec::new();
+    write_machine(&mut frame, snapshot)?;
+    for process in processes::in_order(snapshot) {
+        let mut tables = vec![queues::queues(snapshot, process), kernels::kernels(process)];
+        tables.extend(counters::of_process(process));
+        tables.extend([work::copy_totals(process), calls::calls(process)]);
+        write_section(&mut frame, process, &tables, Extent::top(10))?;
+    }
+    writeln!(frame)?;
+    out.write_all(&frame)?;
+    out.flush()
+}
+
+/// The heading, and the tables that span all processes.
+pub fn write_machine(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
+    write_heading(out, snapshot)?;
+    let listed = processes::processes(&processes::in_order(snapshot), false);
+    let is_empty = listed.rows.is_empty().then(|| listed.when_empty.clone());
+    let tables = [
+        findings::findings(snapshot, |_, _| true),
+        findings::faults(snapshot),
+        findings::notices(snapshot),
+        findings::losses(snapshot),
+        gpus::gpus(snapshot, &snapshot.gpus),
+        gpus::events(snapshot),
+    ];
+    for table in tables
+        .iter()
+        .chain(&counters::of_gpus(snapshot))
+        .chain([&listed])
+    {
+        write_table(out, table, Extent::top(usize::MAX))?;
+    }
+    is_empty.map_or(Ok(()), |why| writeln!(out, "\n{why}"))
+}
+
+fn write_heading(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
+    let watched = Cell::duration(snapshot.time_ns.saturating_sub(snapshot.start_ns));
+    let parts = [
+        Some(format!("hsatop on {}", snapshot.host.hostname)),
+        snapshot.host.title.clone(),
+        Some(tables::moment(snapshot, snapshot.time_ns, "%F %T %Z")),
+        Some(format!("{watched} watched")),
+        Some(format!("own {}", tables::own_cost(snapshot))),
+        Some(format!("lost {}", tables::total_lost(snapshot))),
+    ];
+    writeln!(out, "{}", Cell::list(parts.into_iter().flatten(), " | "))?;
+    writeln!(out, "(- is unknown, ~ is an estimate, ≥ is a lower bound)")
+}
+
+/// All the totals of one process.
+pub fn write_process(
+    out: &mut impl Write,
+    snapshot: &Snapshot,
+    process: &Process,
+    extent: Extent,
+) -> io::Result<()> {
+    let mut tables = vec![
+        identity::identity(snapshot, process),
+        kernels::kernels(process),
+    ];
+    tables.extend(
+        process
+            .gpu_time
+            .is_some()
+            .then(|| kernels::gpu_time(snapshot, process)),
+    );
+    tables.extend(counters::of_process(process));
+    tables.extend([
+        calls::calls(process),
+        work::copy_totals(process),
+        memory::by_process(&[process]),
+        memory::allocations(snapshot, process),
+        gpus::uses(process),
+        queues::queues(snapshot, process),
+        queues::pending(process),
+        queues::threads(snapshot, process),
+        identity::agents(process),
+        identity::code_objects(process),
+    ]);
+    write_section(out, process, &tables, extent)
+}
+
+fn write_section(
+    out: &mut impl Write,
+    process: &Process,
+    tables: &[Table],
+    extent: Extent,
+) -> io::Result<()> {
+    if tables.iter().any(|table| !table.rows.is_empty()) {
+        writeln!(out, "\n== {} ==", processes::caption(process))?;
+    }
+    tables
+        .iter()
+        .try_for_each(|table| write_table(out, table, extent))
+}
+
+/// Writes nothing for a table without rows.
+pub fn write_table(out: &mut impl Write, table: &Table, extent: Extent) -> io::Result<()> {
+    if table.rows.is_empty() {
+        return Ok(());
+    }
+    let fit = Fit::unlimited(table, extent.name_width);
+    let mut write_line = |texts: &[String]| writeln!(out, "{}", texts.join("  ").trim_end());
+    write_line(&[format!("\n{}", table.title)])?;
+    if table.has_headings() {
+        let slots = fit.slots.iter();
+        write_line(
+            &slots
+                .map(|slot| slot.pad(&table.columns[slot.column].heading))
+                .collect::<Vec<_>>(),
+        )?;
+    }
+    // Facts are not a ranking, so none of them is left out.
+    let limit = if table.has_headings() {
+        extent.rows
+    } else {
+        usize::MAX
+    };
+    let (shown, rest) = table.rows.split_at(limit.min(table.rows.len()));
+    // Each row is padded to the longest name. Only names that are shortened need their rivals.
+    let is_whole = extent.name_width == usize::MAX;
+    for rows in shown.chunks(if is_whole { 1 } else { usize::MAX }) {
+        for line in fit.lines(rows).into_iter().flatten() {
+            write_line(&line)?;
+        }
+    }
+    if !rest.is_empty() {
+        write_line(&[format!("… and {} more", rest.len())])?;
+    }
+    Ok(())
+}

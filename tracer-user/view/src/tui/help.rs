@@ -1,0 +1,81 @@
+//! Pages that open over a screen: the keys, and one row in whole.
+
+use crate::table::{Cell, Format, Need, Row, Table, Tone};
+
+const LIVE: &[(&str, &str)] = &[
+    (
+        "a A",
+        "attach to the process, or to its whole job, for GPU times",
+    ),
+    ("d D", "detach from it, or from its job"),
+    (
+        "p  C  l",
+        "pause the capture; choose counters; log every call",
+    ),
+    (
+        "s  w",
+        "save the last minutes as a recording; write the view as text",
+    ),
+    ("Space", "freeze the display; collecting goes on"),
+];
+
+const REPLAY: &[(&str, &str)] = &[
+    ("Space", "play or pause"),
+    (", .  ( )", "back or forward by a second; by a minute"),
+    ("^ $  g", "to the start or the end; go to a time"),
+    ("{ }", "half or twice the speed"),
+    ("w", "write the view as text"),
+];
+
+const ALWAYS: &[(&str, &str)] = &[
+    ("1-9 0 f ← →", "change screen"),
+    (
+        "↑ ↓  [ ]",
+        "move (also j k PgUp PgDn Home End); previous or next process",
+    ),
+    ("Tab  z", "next table; give it the whole screen"),
+    (
+        "Enter",
+        "the row in whole, explained; on a finding, its evidence",
+    ),
+    ("< >  R", "sort by another column; reverse"),
+    ("T P M N", "sort processes by GPU busy, CPU, memory or pid"),
+    ("o  /  n", "filter the table; search it; next match"),
+    ("t  c  i", "tree; whole command lines; hide ended processes"),
+    ("+ -  ← →", "on the timeline: zoom; pan"),
+    ("Esc  q", "back; quit"),
+    (
+        "Mouse",
+        "click a tab, a heading or a row; scroll. Shift selects text",
+    ),
+    ("-  ~  ≥", "marks: unknown; an estimate; a lower bound"),
+    (
+        "Where",
+        "slow or launch-bound: 3, hung: 2, leaking: 5, died: f",
+    ),
+];
+
+pub fn keys(is_replay: bool) -> Table {
+    let particular = if is_replay { REPLAY } else { LIVE };
+    Table::of("Keys", particular.iter().chain(ALWAYS))
+        .text(Need::Always, "", "", |key| {
+            Cell::text(key.0).tone(Tone::Accent)
+        })
+        .prose("", |key| Cell::text(key.1))
+        .or_else("")
+}
+
+/// Every column of a row, shown or not, with what it means. Names come first.
+pub fn details(table: &Table, row: &Row) -> Table {
+    let mut fields: Vec<_> = table.columns.iter().zip(&row.cells).collect();
+    fields.retain(|(column, cell)| column.format != Format::Picture && !cell.is_blank());
+    fields.sort_by_key(|(column, _)| !matches!(column.format, Format::Name | Format::Line));
+    let facts = fields.into_iter().map(|(column, cell)| {
+        let value = match column.meaning.as_str() {
+            "" => cell.clone(),
+            meaning => Cell::text(format!("{cell:9} ({meaning})")),
+        };
+        (column.heading.as_str(), value)
+    });
+    Table::facts(&table.title, facts)
+}
