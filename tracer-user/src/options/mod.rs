@@ -8,9 +8,9 @@ use std::time::Duration;
 use clap::value_parser;
 
 use self::capture::CaptureArgs;
+use hsatop_collect::CallFilter;
 use hsatop_collect::session::{Scope, SourceConfig};
 use hsatop_collect::source::driver::Roots;
-use hsatop_collect::source::probe::CallFilter;
 use hsatop_event::Pid;
 use hsatop_store::TimeRange;
 use hsatop_store::moment::Moment;

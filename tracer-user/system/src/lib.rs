@@ -1,5 +1,6 @@
 //! What hsatop needs of the machine for itself: the clock, its privileges, and its user's files.
 
+pub mod accounts;
 pub mod clock;
 pub mod output;
 pub mod privileges;

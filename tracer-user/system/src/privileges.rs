@@ -3,8 +3,10 @@
 use std::env;
 
 use anyhow::{Result, ensure};
-use nix::unistd::{Gid, Uid, User, geteuid};
+use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::accounts::Account;
 
 /// Fails unless hsatop may place probes and read other processes.
 pub fn check() -> Result<()> {
@@ -25,15 +27,22 @@ pub fn check() -> Result<()> {
 }
 
 /// Who ran sudo, if hsatop runs under it.
-pub fn invoking_user() -> Option<User> {
-    User::from_uid(invoking_ids()?.0).ok()?
+pub fn invoking_user() -> Option<Account> {
+    Account::of(invoking_ids()?.0)
 }
 
 /// Known even for a user whom the password file lacks.
 pub fn invoking_ids() -> Option<(Uid, Gid)> {
-    let number = |name| env::var(name).ok()?.parse::<u32>().ok();
+    // To Linux, the highest number means no id at all.
+    let number = |name| {
+        env::var(name)
+            .ok()?
+            .parse()
+            .ok()
+            .filter(|&id| id != u32::MAX)
+    };
     let uid = Uid::from_raw(number("SUDO_UID").filter(|_| geteuid().is_root())?);
     let gid = number("SUDO_GID").map(Gid::from_raw);
-    let gid = gid.or_else(|| Some(User::from_uid(uid).ok()??.gid));
+    let gid = gid.or_else(|| Some(Account::of(uid)?.gid));
     Some((uid, gid.unwrap_or(Gid::from_raw(uid.as_raw()))))
 }

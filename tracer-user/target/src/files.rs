@@ -134,7 +134,7 @@ mod tests {
     fn a_fifo_is_refused_without_blocking() {
         let directory = tempfile::tempdir().unwrap();
         let fifo = directory.path().join("library.so");
-        nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        rustix::fs::mkfifoat(rustix::fs::CWD, &fifo, Mode::RWXU).unwrap();
         let error = this_process().open_path(&fifo).unwrap_err();
         assert_eq!(error.to_string(), "not a regular file");
     }

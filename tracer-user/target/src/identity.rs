@@ -5,12 +5,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
-use nix::unistd::{Uid, User};
 use procfs::process::Stat;
+use rustix::process::Uid;
 
 use crate::Target;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Ancestor, Identity, mask_secrets};
+use hsatop_system::accounts::Account;
 
 const MAX_ANCESTORS: usize = 32;
 const MAX_COMMAND_BYTES: usize = 16 << 10;
@@ -99,13 +100,14 @@ fn command(cmdline: &str) -> Vec<String> {
 /// Cached, as a lookup may go to a directory server.
 fn user_name(uid: u32) -> Option<String> {
     static NAMES: Mutex<BTreeMap<u32, Option<String>>> = Mutex::new(BTreeMap::new());
-    let look_up = || Some(User::from_uid(Uid::from_raw(uid)).ok()??.name);
-    NAMES
-        .lock()
-        .ok()?
-        .entry(uid)
-        .or_insert_with(look_up)
-        .clone()
+    if let Some(known) = NAMES.lock().ok()?.get(&uid) {
+        return known.clone();
+    }
+    // Not under the lock, so that a look-up that hangs holds up no other thread.
+    let account = Account::of(Uid::from_raw_unchecked(uid));
+    let name = account.map(|account| account.name.to_string_lossy().into_owned());
+    NAMES.lock().ok()?.insert(uid, name.clone());
+    name
 }
 
 fn ancestors(mut pid: u32) -> Vec<Ancestor> {
@@ -214,7 +216,7 @@ mod tests {
     fn identifies_this_process() {
         let identity = identify(&Target::open(std::process::id()).unwrap());
         assert_eq!(identity.command, std::env::args().collect::<Vec<_>>());
-        assert_eq!(identity.uid, Some(Uid::current().as_raw()));
+        assert_eq!(identity.uid, Some(rustix::process::getuid().as_raw()));
         let parent = std::os::unix::process::parent_id();
         assert_eq!(identity.ancestors[0].pid, parent);
         assert!(identity.started_ns.unwrap() <= hsatop_system::clock::now_ns());

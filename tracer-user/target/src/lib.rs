@@ -3,7 +3,6 @@
 //! hsatop is root and the process chooses its own memory, names and files. So every read here has
 //! a bound, no path is followed out of the process's root, and nothing of it is mapped.
 
-mod deadline;
 pub mod discovery;
 mod elf;
 mod files;
@@ -16,6 +15,7 @@ pub mod rocr;
 mod status;
 mod syscall;
 mod unwind;
+mod worker;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -28,7 +28,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Dir, Mode, OFlags, open, openat};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-pub use self::deadline::{Errand, with_deadline};
 pub use self::elf::{Elf, Segment};
 pub use self::files::reopen_memfd;
 pub use self::listing::PageMap;
@@ -37,6 +36,7 @@ pub use self::memory::{Link, Memory, link_map};
 pub use self::status::Status;
 pub use self::syscall::{Parked, Syscall};
 pub use self::unwind::{Registers, Step, UnwindIndex, UnwindTables};
+pub use self::worker::{Service, Task, Worker, with_deadline};
 
 /// Room for the `maps` of a process with half a million mappings.
 const MAX_PROC_FILE_BYTES: u64 = 64 << 20;

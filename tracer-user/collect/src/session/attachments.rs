@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 
 use super::latecomers::Latecomers;
+use crate::CallFilter;
 use crate::source::Round;
 use crate::source::inject::{AttachConfig, Attachment, Preload};
-use crate::source::probe::{CallFilter, Watcher};
+use crate::source::probe::Watcher;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Event, Kind, Notice, Pid};
 use hsatop_system::clock::now_ns;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::CallFilter;
 use crate::source::driver::Roots;
 use crate::source::inject::CaptureConfig;
-use crate::source::probe::CallFilter;
 use hsatop_event::Pid;
 
 /// Which processes, and how deeply.

@@ -13,7 +13,7 @@ use object::elf::{PF_W, PT_GNU_RELRO};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
-use crate::{Elf, Errand, FileId, Mapping, Segment, Target, with_deadline};
+use crate::{Elf, FileId, Mapping, Segment, Target, Task, with_deadline};
 use hsatop_event::{Pid, Runtime};
 
 /// The size of ROCr's code lies well within this, so no other mapping is looked at.
@@ -73,11 +73,11 @@ impl MappedRuntime {
     }
 }
 
-/// The read of a mapped file. Once one has overrun, no other is begun on its file system.
-struct Reading {
-    read: Errand<io::Result<Option<RuntimeFile>>>,
+/// A read of a mapped file that is taking too long. No other is begun on its file system.
+struct StalledRead {
+    read: Task<io::Result<Option<RuntimeFile>>>,
     mapping: Mapping,
-    /// Those with a file there that is still unknown.
+    /// The processes that map a file of that file system which has not been read.
     pids: BTreeSet<Pid>,
 }
 
@@ -87,8 +87,8 @@ pub struct Recogniser {
     runtimes: FxHashMap<FileId, Weak<RuntimeFile>>,
     /// With the name, because the inode of a file that we do not hold open can be used again.
     others: FxHashSet<(FileId, PathBuf)>,
-    /// Those that have overrun, by device.
-    stalls: FxHashMap<u64, Reading>,
+    /// By device.
+    stalls: FxHashMap<u64, StalledRead>,
     /// What the reads that ended late have found, until their processes have been looked at.
     late: Vec<Arc<RuntimeFile>>,
 }
@@ -130,23 +130,29 @@ impl Recogniser {
             return None;
         }
         let (pid, process, code) = (process.pid(), process.clone(), mapping.clone());
-        let read = Errand::start(move || process.open_mapped(&code).map(read_runtime))?;
-        let reading = Reading {
-            read,
-            mapping: mapping.clone(),
-            pids: [pid].into(),
-        };
-        if reading.read.ends_within(LONGEST_READ) {
-            return self.learn(reading);
+        let mut read = Task::spawn(move || process.open_mapped(&code).map(read_runtime));
+        let outcome = read.answer_within(LONGEST_READ);
+        if read.pending() > 0 {
+            let (mapping, pids) = (mapping.clone(), [pid].into());
+            let device = mapping.file.device;
+            let stall = StalledRead {
+                read,
+                mapping,
+                pids,
+            };
+            self.stalls.insert(device, stall);
         }
-        self.stalls.insert(mapping.file.device, reading);
-        None
+        // An error may mean that the process has gone, which says nothing about the file.
+        self.learn(mapping, outcome?.ok()?)
     }
 
-    fn learn(&mut self, Reading { read, mapping, .. }: Reading) -> Option<Arc<RuntimeFile>> {
-        // The process may have gone, which says nothing about the file.
-        let Some(runtime) = read.outcome()?.ok()? else {
-            self.note_other(&mapping);
+    fn learn(
+        &mut self,
+        mapping: &Mapping,
+        runtime: Option<RuntimeFile>,
+    ) -> Option<Arc<RuntimeFile>> {
+        let Some(runtime) = runtime else {
+            self.note_other(mapping);
             return None;
         };
         let runtime = self.share(runtime);
@@ -161,12 +167,18 @@ impl Recogniser {
 
     /// The processes to look at again, now that such a read has ended.
     pub fn catch_up(&mut self) -> BTreeSet<Pid> {
-        let has_ended = |_: &u64, stall: &mut Reading| stall.read.ends_within(Duration::ZERO);
-        let ended: Vec<_> = self.stalls.extract_if(has_ended).collect();
-        let pids = ended.iter().flat_map(|(_, stall)| &stall.pids);
-        let pids = pids.copied().collect();
-        let found = ended.into_iter().filter_map(|(_, stall)| self.learn(stall));
-        self.late = found.collect();
+        let mut pids = BTreeSet::new();
+        self.late.clear();
+        for (device, mut stall) in std::mem::take(&mut self.stalls) {
+            if let Some(Ok(runtime)) = stall.read.try_answer() {
+                let runtime = self.learn(&stall.mapping, runtime);
+                self.late.extend(runtime);
+            }
+            match stall.read.pending() {
+                0 => pids.extend(stall.pids),
+                _ => drop(self.stalls.insert(device, stall)),
+            }
+        }
         pids
     }
 

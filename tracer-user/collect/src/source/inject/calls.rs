@@ -10,7 +10,7 @@ use tracer_common::calls::{
 use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, Kind as Type};
 
 use super::Context;
-use crate::source::probe::CallFilter;
+use crate::CallFilter;
 use hsatop_event::{Call, CallCounts, Event, Kind, Loss, Wait, Waits};
 
 /// What a wrapper adds to a call, and what timing or recording it adds to that.

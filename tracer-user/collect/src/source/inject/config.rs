@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use regex::Regex;
 
+use crate::CallFilter;
 use crate::counters::CounterConfig;
-use crate::source::probe::CallFilter;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CaptureConfig {

@@ -23,7 +23,6 @@ pub use self::config::{AttachConfig, CaptureConfig, Pattern, TimingLevel};
 pub use self::context::Context;
 pub use self::preload::{Preload, tool_environment};
 pub use self::words::NOT_INITIALISED;
-pub(super) use self::words::fault as describe_fault;
 
 #[cfg(test)]
 use test_support::seeded;

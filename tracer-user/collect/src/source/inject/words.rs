@@ -1,11 +1,10 @@
 //! The library's codes, in words.
 
-use tracer_common::catalogue::status_name;
 use tracer_common::cell::Cause;
-use tracer_common::record::{self, Fault, Limit, Method, NONE, Obstacle};
+use tracer_common::record::{self, Limit, Method, Obstacle};
 use tracer_common::shared::Refusal;
 
-use hsatop_event::{FaultKind, NotLent, Notice, QueueTiming, TimedBy, UntimedReason};
+use hsatop_event::{NotLent, Notice, QueueTiming, TimedBy, UntimedReason};
 
 pub const NOT_INITIALISED: &str = "runtime_not_initialised";
 
@@ -156,40 +155,3 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
 pub const UNSEEN_PACKETS: &str = "some packets ran without passing the runtime's doorbell call, \
                                   and are not in the counts; under HIP, unset \
                                   DEBUG_CLR_DIRECT_DOORBELL";
-
-pub fn fault(fault: &Fault) -> (FaultKind, Option<String>) {
-    match fault.kind {
-        Fault::MEMORY => (FaultKind::Memory, reasons(fault.code, &MEMORY_REASONS)),
-        Fault::HARDWARE => (
-            FaultKind::HardwareException,
-            reasons(fault.code, &RESET_CAUSES),
-        ),
-        _ => {
-            let name =
-                |code| status_name(code as u32).map_or(format!("status {code:#x}"), Into::into);
-            (
-                FaultKind::QueueError,
-                Some(fault.code).filter(|&code| code != NONE).map(name),
-            )
-        }
-    }
-}
-
-const MEMORY_REASONS: [(u32, &str); 8] = [
-    (0, "page not present"),
-    (1, "write to a read-only page"),
-    (2, "execution of a no-execute page"),
-    (3, "host access only"),
-    (4, "DRAM ECC failure"),
-    (5, "address may be imprecise"),
-    (6, "SRAM ECC failure"),
-    (31, "GPU hang"),
-];
-
-const RESET_CAUSES: [(u32, &str); 2] = [(0, "GPU hang"), (1, "ECC failure")];
-
-fn reasons(mask: u64, names: &[(u32, &str)]) -> Option<String> {
-    let set = names.iter().filter(|(bit, _)| mask >> bit & 1 != 0);
-    let set: Vec<&str> = set.map(|&(_, name)| name).collect();
-    (!set.is_empty()).then(|| set.join(", "))
-}

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
+use rustix::thread::{Gid, Uid, set_thread_gid, set_thread_groups, set_thread_uid};
 
 #[derive(Clone)]
 pub(super) struct Credentials {
@@ -21,9 +21,10 @@ pub(super) fn become_user(command: &mut Command, credentials: Option<Credentials
     let change = move || {
         rustix::thread::clear_ambient_capability_set()?;
         if let Some(Credentials { uid, gid, groups }) = &credentials {
-            setgroups(groups)?;
-            setgid(*gid)?;
-            setuid(*uid)?;
+            // After a fork, this thread is the whole process.
+            set_thread_groups(groups)?;
+            set_thread_gid(*gid)?;
+            set_thread_uid(*uid)?;
         }
         Ok(())
     };

@@ -3,7 +3,7 @@
 mod gate;
 
 use std::env;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,10 +11,10 @@ use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, anyhow};
-use nix::unistd::{User, getgrouplist};
 
 use self::gate::Credentials;
 use hsatop_event::Pid;
+use hsatop_system::accounts::Account;
 use hsatop_system::privileges::{invoking_ids, invoking_user};
 use hsatop_target::discovery::{is_runtime_name, runtimes_in};
 
@@ -42,7 +42,7 @@ impl Held {
         let user = invoking_user();
         if let Some(user) = &user {
             child
-                .env("HOME", &user.dir)
+                .env("HOME", &user.home)
                 .env("USER", &user.name)
                 .env("LOGNAME", &user.name);
         }
@@ -129,14 +129,15 @@ fn find_program(word: &OsStr) -> Option<PathBuf> {
         .find(is_program)
 }
 
-fn invoking_credentials(user: Option<&User>) -> Result<Option<Credentials>> {
+fn invoking_credentials(user: Option<&Account>) -> Result<Option<Credentials>> {
     let Some((uid, gid)) = invoking_ids() else {
         return Ok(None);
     };
     // The GPU's devices belong to the groups `render` and `video`.
     let groups = match user {
-        Some(user) => getgrouplist(&CString::new(user.name.as_str())?, gid)
-            .with_context(|| format!("cannot list the groups of {}", user.name))?,
+        Some(user) => user
+            .groups(gid)
+            .with_context(|| format!("cannot list the groups of {}", user.name.display()))?,
         None => vec![gid],
     };
     Ok(Some(Credentials { uid, gid, groups }))

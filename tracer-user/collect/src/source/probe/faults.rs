@@ -7,7 +7,7 @@ use tracer_common::probe::{CallRecord, FaultMessage, FaultRecord};
 use tracer_common::record;
 
 use super::{Shared, records};
-use crate::source::inject::describe_fault;
+use crate::fault_reasons::describe_fault;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Fault, FaultKind, Pid};
 use hsatop_target::rocr::GpuAgent;

@@ -16,7 +16,7 @@ use super::sites::TableTarget;
 use hsatop_event::{Kind, Pid};
 use hsatop_system::clock::now_ns;
 use hsatop_target::discovery::MappedRuntime;
-use hsatop_target::{Errand, FileId, Target};
+use hsatop_target::{FileId, Target, Task};
 
 const LONGEST_READ: Duration = Duration::from_millis(50);
 
@@ -37,7 +37,7 @@ pub(super) struct Subject {
     pub(super) health: Health,
     reported: Reported,
     /// A read of its memory that has overrun.
-    stalled_read: Option<Errand<Option<Vec<u64>>>>,
+    stalled_read: Option<Task<Option<Vec<u64>>>>,
 }
 
 impl Subject {
@@ -133,21 +133,19 @@ impl Subject {
     /// a hung driver can hold the address space locked, and other processes must still be served.
     pub(super) fn words(&mut self, addresses: Vec<u64>) -> Option<Vec<u64>> {
         self.stalled_read
-            .take_if(|read| read.ends_within(Duration::ZERO));
+            .take_if(|read| read.try_answer().is_some() || read.pending() == 0);
         let process = self
             .process
             .clone()
             .filter(|_| self.stalled_read.is_none())?;
-        let read = Errand::start(move || {
+        let mut read = Task::spawn(move || {
             let memory = process.memory().ok()?;
             let words = addresses.iter().map(|&at| memory.u64(at).unwrap_or(0));
             Some(words.collect()).filter(|_| memory.is_current())
-        })?;
-        if read.ends_within(LONGEST_READ) {
-            return read.outcome()?;
-        }
-        self.stalled_read = Some(read);
-        None
+        });
+        let words = read.answer_within(LONGEST_READ);
+        self.stalled_read = (read.pending() > 0).then_some(read);
+        words?
     }
 
     pub(super) fn write_control(&self, maps: &mut Maps) {

@@ -222,7 +222,7 @@ impl Decoder {
     }
 
     fn fault(&self, record: record::Fault, out: &mut Vec<Event>) {
-        let (kind, reason) = words::fault(&record);
+        let (kind, reason) = crate::fault_reasons::describe_fault(&record);
         let name = |id| self.context.kernel(id as u32).name.clone();
         let fault = Fault {
             fault: kind,

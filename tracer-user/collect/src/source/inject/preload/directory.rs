@@ -11,12 +11,13 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, iter};
 
-use nix::unistd::{User, geteuid};
 use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::geteuid;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use crate::embedded::INJECT_LIB;
+use hsatop_system::accounts::Account;
 use hsatop_system::privileges::invoking_ids;
 
 const NAME: &str = "hsatop";
@@ -27,7 +28,7 @@ const SEARCHABLE_BY_ALL: u32 = 0o001;
 pub fn candidates() -> impl Iterator<Item = PathBuf> {
     let uid = geteuid();
     let variable = |name| env::var_os(name).map(PathBuf::from);
-    let of_account = move || Some(User::from_uid(uid).ok()??.dir.join(".cache"));
+    let of_account = move || Some(Account::of(uid)?.home.join(".cache"));
     let lasting = [
         Some("/var/cache".into()),
         variable("XDG_CACHE_HOME"),

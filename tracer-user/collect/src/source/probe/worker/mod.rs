@@ -25,7 +25,7 @@ use super::{Inbox, Request, Shared, WatchConfig, records};
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Event, Exit, Fault, Kind, Loss, Notice, Pid, Wait, Waits, mask_secrets};
 use hsatop_system::clock::now_ns;
-use hsatop_target::Errand;
+use hsatop_target::Task;
 use hsatop_target::discovery::{Recogniser, Roster};
 
 /// Records that do not wake the thread wait no longer than this.
@@ -92,9 +92,9 @@ impl Worker {
             is_over: false,
         };
         // Its patterns are compiled on first use, which must not be while probes go ungoverned.
-        let masking = Errand::start(|| mask_secrets(&["--token=x".into(), "x".into()]));
+        let mut masking = Task::spawn(|| mask_secrets(&["--token=x".into(), "x".into()]));
         let loaded = Probes::load(config);
-        masking.map(Errand::outcome);
+        masking.answer_within(std::time::Duration::MAX);
         match loaded {
             Ok(probes) => worker.probes = Some(probes),
             Err(error) => worker.notice(None, "probes", coverage::why_no_probes(&error)),

@@ -38,7 +38,7 @@ impl CallFilter {
         self.others || self.names(function)
     }
 
-    pub(super) fn has_default(&self) -> bool {
+    pub(crate) fn has_default(&self) -> bool {
         self.others
     }
 
