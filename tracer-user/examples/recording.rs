@@ -9,7 +9,7 @@ use hsatop_model::Model;
 use hsatop_store::synthetic::Stream;
 use hsatop_store::{Options, Playback, Recorder, Recording, Window};
 use hsatop_system::clock::{now_ns, read_ns};
-use hsatop_view::postmortem::{Folded, Verdict};
+use hsatop_view::report::Report;
 use rustix::time::ClockId;
 
 /// About what one round of the collector holds at a high rate.
@@ -74,9 +74,8 @@ fn write(path: &Path, batches: usize) -> Result<u64> {
 }
 
 fn report(path: &Path) -> Result<Option<u64>> {
-    let files = [Folded::new(&Recording::open(path)?, Window::ALL)];
-    std::hint::black_box(Verdict::of(&files));
-    Ok(files[0]
+    let report = Report::of(&[Recording::open(path)?], &[Window::ALL]);
+    Ok(report.fleet.hosts[0]
         .snapshot
         .processes
         .first()

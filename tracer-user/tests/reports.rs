@@ -7,6 +7,7 @@ use std::process::{Command, Output};
 use std::sync::Arc;
 
 use hsatop_event::*;
+use hsatop_model::Model;
 use hsatop_store::synthetic::{PID, START_NS, Stream};
 use hsatop_store::{Options, Recorder};
 use serde_json::{Value, json};
@@ -243,6 +244,89 @@ fn a_fault_names_a_buffer_that_was_freed_long_before_however_much_came_between()
         assert_eq!(each(near, "freed_ns"), json!([START_NS + 2 * MS]));
         assert_eq!(ending["last_dispatches"].as_array().unwrap().len(), 32);
     }
+}
+
+#[test]
+fn a_fault_is_the_same_sentence_live_and_in_a_report() {
+    const BUFFER: u64 = 1 << 40;
+    let change = |op| {
+        Kind::Memory(Box::new(MemoryChange {
+            op,
+            address: BUFFER,
+            bytes: Some(8192),
+            ..MemoryChange::default()
+        }))
+    };
+    let unfinished = |name, queue| {
+        Kind::Dispatch(Dispatch {
+            kernel: Arc::new(Kernel::from_symbol(name, None)),
+            queue,
+            submit_ns: START_NS + 20 * MS + queue,
+            timing: Timing::Unfinished,
+            ..Dispatch::default()
+        })
+    };
+    let fault = Kind::Fault(Box::new(Fault {
+        gpu: Some(0),
+        address: Some(BUFFER + 4096),
+        ..Fault::default()
+    }));
+    // Sources are not in step, so the fault can come before or after the rest.
+    for place_of_fault in 0..4 {
+        let mut late = vec![
+            (15 * MS, change(MemoryOp::Release)),
+            (20 * MS, unfinished("earlier", 1)),
+            (20 * MS, unfinished("later", 2)),
+        ];
+        late.insert(place_of_fault, (25 * MS, fault.clone()));
+        let mut node = Node::new("node", START_NS);
+        node.add(0, change(MemoryOp::Acquire))
+            .run(10, &[("step", MS)], 0);
+        for (after_ns, kind) in late {
+            node.add(after_ns, kind);
+        }
+        node.exit(30 * MS, Exit::Signal(6));
+
+        let mut live = Model::default();
+        node.events.iter().for_each(|it| live.fold(it.clone()));
+        let sentence = &live.snapshot().processes[0].findings[0].text;
+        assert_eq!(
+            sentence,
+            "A memory fault occurred on GPU 0 at address 0x10000001000 probably in kernel later, \
+             4.0 KiB into the allocation of 8.0 KiB at 0x10000000000 that was freed 10.0 ms earlier."
+        );
+        for options in [&[][..], &["--from", "18ms"]] {
+            let report = json("report", &[&node], options);
+            assert_eq!(report["processes"][0]["findings"][0]["text"], *sentence);
+        }
+    }
+}
+
+#[test]
+fn a_report_finds_a_freed_buffer_that_the_live_model_had_no_room_for() {
+    const BUFFER: u64 = 1 << 40;
+    let mut node = Node::new("node", START_NS);
+    for (after_ns, address) in (0..).zip([BUFFER].into_iter().chain(1..10_000)) {
+        for op in [MemoryOp::Acquire, MemoryOp::Release] {
+            let change = MemoryChange {
+                op,
+                address,
+                bytes: Some(1),
+                ..MemoryChange::default()
+            };
+            node.add(after_ns, Kind::Memory(Box::new(change)));
+        }
+    }
+    let fault = Fault {
+        address: Some(BUFFER),
+        ..Fault::default()
+    };
+    node.add(60 * SECOND_NS, Kind::Fault(Box::new(fault)));
+    let ending = &json("report", &[&node], &[])["verdict"]["processes"][0];
+    assert_eq!(
+        each(&ending["fault"]["allocations"], "address"),
+        json!([BUFFER])
+    );
 }
 
 #[test]

@@ -1,10 +1,15 @@
 //! Calls of the HSA API.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, Pid};
+use super::{Pid, text};
+use crate::description::{
+    Activity, Argument, Described, Description, Lasts, NumberColumn, Occurrence, Packed, Pattern,
+    Role, Row, Shown, State, TextColumn, Track,
+};
 
 /// The calls of one function since its last report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +27,10 @@ pub struct CallCounts {
     pub histogram: Vec<u64>,
     /// Failing statuses, each with its count.
     pub failures: Vec<(u32, u64)>,
+}
+
+impl Described for CallCounts {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(Lasts::No, Shown::Nowhere);
 }
 
 /// One call. It is also in a [`CallCounts`], so it adds to no total.
@@ -44,10 +53,94 @@ pub struct Call {
     pub correlation: Option<u64>,
 }
 
+impl Call {
+    fn pack(&self) -> Packed<'_> {
+        Packed {
+            pattern: Pattern::Call {
+                function: self.function.clone(),
+                arguments: self.arguments.len() as u8,
+                status: self.status,
+                has_result: self.result.is_some(),
+            },
+            tid: self.tid,
+            amount: self.result.unwrap_or(0),
+            link: self.correlation,
+            begin_ns: self.start_ns,
+            start_ns: self.end_ns.and(Some(self.start_ns)),
+            end_ns: self.end_ns,
+            operands: &self.arguments,
+            ..Packed::default()
+        }
+    }
+
+    fn fill(&self, row: &mut dyn Row) {
+        row.text(TextColumn::Function, &self.function);
+        row.times(self.tid, None, Some(self.start_ns), self.end_ns);
+        row.optional(NumberColumn::Correlation, self.correlation);
+        row.optional(NumberColumn::Status, self.status);
+    }
+
+    fn line(&self) -> String {
+        let outcome = self.outcome().map(|outcome| format!(" = {outcome}"));
+        format!(
+            "tid={} {}{} <{}>",
+            self.tid,
+            self.invocation(),
+            outcome.unwrap_or_default(),
+            text::elapsed(Some(self.start_ns), self.end_ns)
+        )
+    }
+}
+
+impl Described for Call {
+    const DESCRIPTION: Description<Self> =
+        Description::<Self>::new(Lasts::No, Shown::Activity(|it| it))
+            .packed(Self::pack)
+            .columns(Self::fill)
+            .line(Self::line);
+}
+
+impl Activity for Call {
+    fn occurrence(&self) -> Occurrence {
+        Occurrence {
+            track: Track::Thread(self.tid),
+            begin_ns: self.start_ns,
+            span: self.end_ns.map(|end_ns| (self.start_ns, end_ns)),
+            submitter: None,
+        }
+    }
+
+    fn category(&self) -> &'static str {
+        "hsa"
+    }
+
+    fn name(&self) -> Cow<'_, str> {
+        Cow::from(&*self.function)
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Argument)> {
+        vec![
+            ("call", Argument::Text(self.invocation())),
+            ("result", Argument::Text(self.outcome().unwrap_or_default())),
+        ]
+    }
+
+    fn label(&self) -> Cow<'_, str> {
+        self.function.trim_start_matches("hsa_").into()
+    }
+}
+
 /// All waits now in progress in a process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Waits {
     pub waits: Vec<Wait>,
+}
+
+impl Described for Waits {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|it| Some(State::single(Role::Live).holding(!it.waits.is_empty()))),
+        Shown::Nowhere,
+    );
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,46 +151,4 @@ pub struct Wait {
     pub function: Arc<str>,
     pub since_ns: u64,
     pub signal: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct MemoryChange {
-    pub op: MemoryOp,
-    pub space: MemorySpace,
-    /// The handle, in [`MemorySpace::Handle`].
-    pub address: u64,
-    /// `None` on a release that gives no size.
-    pub bytes: Option<u64>,
-    /// A label for the pool or region.
-    pub pool: Option<Arc<str>>,
-    pub gpu: Option<GpuIndex>,
-    #[serde(with = "super::thread_id")]
-    pub tid: Pid,
-    /// Symbolised, the runtime's caller first.
-    pub stack: Arc<[String]>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MemoryOp {
-    #[default]
-    Acquire,
-    Release,
-}
-
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum MemorySpace {
-    /// From a pool or a region: memory and its address at once.
-    #[default]
-    Allocated,
-    /// Physical memory of the virtual-memory calls.
-    Handle,
-    /// Addresses with no memory behind them.
-    Reserved,
-    /// A handle's memory, mapped at reserved addresses.
-    Mapped,
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, Kernel};
+use super::{GpuIndex, Kernel, counter_text};
+use crate::description::{Described, Description, Gauges, Lasts, Shown};
 
 /// Counters over one dispatch, or over all the dispatches of one doorbell.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +26,26 @@ pub struct KernelCounters {
     pub reading: CounterReading,
 }
 
+impl KernelCounters {
+    fn line(&self) -> String {
+        let kernel = self.kernel.as_ref().map_or("", |kernel| &kernel.name);
+        let values = counter_text::line(&self.reading);
+        let overlap = if self.overlapped { " (overlapped)" } else { "" };
+        format!(
+            "queue={} index={} dispatches={} {values}{overlap} {kernel}",
+            self.queue, self.index, self.dispatches
+        )
+    }
+}
+
+impl Described for KernelCounters {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::No,
+        Shown::Gauges(|it| it.reading.gauges(&format!("queue {}", it.queue))),
+    )
+    .line(Self::line);
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CounterScope {
@@ -42,6 +63,22 @@ pub struct DeviceCounters {
     pub reading: CounterReading,
 }
 
+impl DeviceCounters {
+    fn gauges(&self) -> Gauges {
+        Gauges {
+            of_machine: true,
+            duration_ns: self.duration_ns,
+            ..self.reading.gauges(&format!("GPU {}", self.gpu))
+        }
+    }
+}
+
+impl Described for DeviceCounters {
+    const DESCRIPTION: Description<Self> =
+        Description::<Self>::new(Lasts::No, Shown::Gauges(Self::gauges))
+            .line(|it| format!("gpu={} {}", it.gpu, counter_text::line(&it.reading)));
+}
+
 /// One pass of a counter set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -55,6 +92,13 @@ pub struct CounterReading {
     pub suspect: Option<Suspicion>,
     /// All that the set derives, so that a recording's sums can be derived from too.
     pub metrics: Arc<[Metric]>,
+}
+
+impl CounterReading {
+    fn gauges(&self, prefix: &str) -> Gauges {
+        let gauge = |(name, &value)| (format!("{prefix} {name}"), Some(value));
+        self.counters.iter().map(gauge).collect()
+    }
 }
 
 /// Why values may be wrong.

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::GpuIndex;
+use super::{GpuIndex, text};
+use crate::description::{Described, Description, Gauges, Lasts, Role, Shown, State};
 
 /// What does not change about a GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +21,13 @@ pub struct GpuInfo {
     pub location_id: u32,
     /// The topology's properties, by their own names.
     pub properties: std::collections::BTreeMap<String, u64>,
+}
+
+impl Described for GpuInfo {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|it| Some(State::keyed(Role::Machine, [it.index.into(), 0]))),
+        Shown::Nowhere,
+    );
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,6 +54,25 @@ pub struct GpuSample {
     pub performance_level: Option<String>,
 }
 
+impl GpuSample {
+    fn gauges(&self) -> Gauges {
+        let values = [
+            ("busy (%)", self.busy_percent.map(f64::from)),
+            ("VRAM (bytes)", self.vram_used_bytes.map(|it| it as f64)),
+            ("clock (MHz)", self.shader_clock_mhz.map(f64::from)),
+            ("power (W)", self.power_watts),
+            ("temperature (°C)", self.temperature_celsius),
+        ];
+        let gauge = |(name, value)| (format!("GPU {} {name}", self.gpu), value);
+        values.into_iter().map(gauge).collect()
+    }
+}
+
+impl Described for GpuSample {
+    const DESCRIPTION: Description<Self> =
+        Description::<Self>::new(Lasts::No, Shown::Gauges(Self::gauges));
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ThrottleCause {
@@ -58,6 +85,25 @@ pub enum ThrottleCause {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuUses {
     pub uses: Vec<GpuUse>,
+}
+
+impl GpuUses {
+    fn gauges(&self) -> Gauges {
+        let gauges = |on: &GpuUse| {
+            [("VRAM", on.vram_bytes), ("GTT", on.gtt_bytes)].map(|(name, bytes)| {
+                let name = format!("GPU {} {name} (bytes)", on.gpu);
+                (name, bytes.map(|bytes| bytes as f64))
+            })
+        };
+        self.uses.iter().flat_map(gauges).collect()
+    }
+}
+
+impl Described for GpuUses {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(State::single(Role::Live))),
+        Shown::Gauges(Self::gauges),
+    );
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +127,25 @@ pub struct DriverEvent {
     pub gpu: GpuIndex,
     pub event: DriverEventKind,
     pub detail: String,
+}
+
+impl DriverEvent {
+    fn state(&self) -> Option<State> {
+        use DriverEventKind::*;
+        let role = match self.event {
+            VmFault => Role::DriverFault,
+            Reset => Role::Reset,
+            ThermalThrottle | QueueEviction | QueueRestore | Other => return None,
+        };
+        Some(State::keyed(role, [self.gpu.into(), 0]))
+    }
+}
+
+impl Described for DriverEvent {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(Self::state),
+        Shown::Incident(|it| text::in_words(it.event)),
+    );
 }
 
 #[derive(

@@ -4,30 +4,37 @@
 //! recording makes sense. The serde form is both `dump --json` and part of the file format:
 //! add fields with defaults, and rename nothing. Times are CLOCK_BOOTTIME nanoseconds.
 
+mod agent;
 mod call;
+mod call_text;
 mod code;
 mod control;
+mod copy;
 pub mod counter_text;
 mod counters;
+pub mod description;
+mod dispatch;
 mod driver;
+mod fault;
 pub mod formula;
-mod gravity;
+mod kind;
 mod lifecycle;
+mod memory;
 mod observer;
-mod peek;
+mod queue;
+mod sampled;
 mod secrets;
+mod severity;
 pub mod text;
 mod thread_id;
 mod wall_clock;
-mod work;
-
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    call::*, code::*, control::Control, counters::*, driver::*, gravity::*, lifecycle::*,
-    observer::*, peek::*, secrets::mask_secrets, wall_clock::WallClock, work::*,
+    agent::*, call::*, call_text::status_text, code::*, control::Control, copy::*, counters::*,
+    dispatch::*, driver::*, fault::*, kind::*, lifecycle::*, memory::*, observer::*, queue::*,
+    sampled::*, secrets::mask_secrets, severity::*, wall_clock::WallClock,
 };
 
 pub const SECOND_NS: u64 = 1_000_000_000;
@@ -65,56 +72,4 @@ impl Event {
             kind,
         }
     }
-}
-
-/// Large or rare kinds are boxed, so that a batch of dispatches stays compact.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Kind {
-    // The observer.
-    Host(Box<Host>),
-    Clocks(Clocks),
-    /// Ends an interval: rates and history are computed from one tick to the next.
-    Tick(Tick),
-    Notice(Notice),
-    Loss(Loss),
-
-    // Processes.
-    ProcessStart(Box<ProcessStart>),
-    ProcessExit(ProcessExit),
-    Runtime(Box<Runtime>),
-    Coverage(Coverage),
-    Overhead(Overhead),
-    Attach(Attach),
-
-    // Calls.
-    CallCounts(Box<CallCounts>),
-    Call(Arc<Call>),
-    Waits(Waits),
-    Memory(Box<MemoryChange>),
-
-    // GPU work, seen from inside.
-    Agent(Box<Agent>),
-    Queue(QueueInfo),
-    Dispatch(Dispatch),
-    Submit(Submit),
-    Barrier(Barrier),
-    Copy(MemoryCopy),
-    Scratch(Scratch),
-    Fault(Box<Fault>),
-    CodeObject(Box<CodeObject>),
-    CodeObjectBinary(Arc<CodeObjectBinary>),
-    KernelCounters(Box<KernelCounters>),
-    DeviceCounters(Box<DeviceCounters>),
-
-    // The target's memory and threads, seen from outside.
-    Queues(Queues),
-    HeadSamples(HeadSamples),
-    Threads(Threads),
-
-    // The driver.
-    Gpu(Box<GpuInfo>),
-    GpuSample(Box<GpuSample>),
-    GpuUse(GpuUses),
-    Driver(DriverEvent),
 }

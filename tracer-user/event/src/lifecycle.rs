@@ -3,12 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+use crate::description::{Described, Description, Lasts, Role, Shown, State};
 
 /// A process came into view. Sent again for a live process, it updates the identity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProcessStart {
     #[serde(flatten)]
     pub identity: Identity,
+}
+
+impl Described for ProcessStart {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(State::single(Role::Identity))),
+        Shown::Nowhere,
+    );
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +51,13 @@ pub struct ProcessExit {
     pub status: Option<Exit>,
 }
 
+impl Described for ProcessExit {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(State::single(Role::Exit))),
+        Shown::Incident(|_| "exit".to_owned()),
+    );
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
@@ -61,6 +76,13 @@ pub struct Runtime {
     pub deleted: bool,
 }
 
+impl Described for Runtime {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|it| Some(State::keyed(Role::Live, [it.device, it.inode]))),
+        Shown::Nowhere,
+    );
+}
+
 /// What the probes see of a process from now on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -69,6 +91,13 @@ pub struct Coverage {
     pub allocations: bool,
     /// The probes were in place before the process's first call.
     pub from_start: bool,
+}
+
+impl Described for Coverage {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(State::single(Role::Observation))),
+        Shown::Nowhere,
+    );
 }
 
 /// inject-lib became active in the process, paused its capture, or left.
@@ -81,4 +110,11 @@ pub struct Attach {
     pub submits_only: bool,
     /// A capture window or a kernel filter leaves dispatches out.
     pub filtered: bool,
+}
+
+impl Described for Attach {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(State::single(Role::Observation))),
+        Shown::Nowhere,
+    );
 }

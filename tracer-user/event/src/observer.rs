@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::description::{Described, Description, Lasts, Role, Shown, State};
+
 /// The first event of every stream.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -15,6 +17,13 @@ pub struct Host {
     pub stall_after_ns: u64,
 }
 
+impl Described for Host {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(State::single(Role::Machine))),
+        Shown::Nowhere,
+    );
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Clocks {
     pub realtime: ClockPair,
@@ -22,6 +31,13 @@ pub struct Clocks {
     pub monotonic: ClockPair,
     pub monotonic_coarse: ClockPair,
     pub monotonic_raw: ClockPair,
+}
+
+impl Described for Clocks {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(State::single(Role::Machine))),
+        Shown::Nowhere,
+    );
 }
 
 /// One instant on CLOCK_BOOTTIME and on another clock.
@@ -50,6 +66,10 @@ pub struct Tick {
     pub own_rss_bytes: Option<u64>,
 }
 
+impl Described for Tick {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(Lasts::No, Shown::Nowhere);
+}
+
 /// Why something is absent or reduced, and the cure. A later notice replaces an earlier one
 /// with the same topic and process.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +77,13 @@ pub struct Notice {
     pub topic: String,
     /// Empty to withdraw the notice.
     pub text: String,
+}
+
+impl Described for Notice {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|it| Some(State::named(Role::Live, &it.topic).holding(!it.text.is_empty()))),
+        Shown::Nowhere,
+    );
 }
 
 impl Notice {
@@ -79,6 +106,13 @@ pub struct Loss {
     pub count: u64,
 }
 
+impl Described for Loss {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(Self::state),
+        Shown::Incident(|_| "loss".to_owned()),
+    );
+}
+
 impl Loss {
     /// Dispatches whose record was dropped: the Snapshot's `lost`.
     pub const DISPATCHES: &str = "dispatches";
@@ -92,10 +126,20 @@ impl Loss {
             count,
         }
     }
+
+    /// Other losses are increments, which count only in the window that they fall in.
+    fn state(&self) -> Option<State> {
+        let is_total = [Self::ENDED_PROCESSES, Self::FAILED_PROCESSES].contains(&&*self.what);
+        is_total.then(|| State::named(Role::Forgotten, &self.what))
+    }
 }
 
 /// The estimated time that one source has added to a process's threads since its last report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Overhead {
     pub added_ns: u64,
+}
+
+impl Described for Overhead {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(Lasts::No, Shown::Nowhere);
 }

@@ -2,6 +2,11 @@
 
 use std::borrow::Cow;
 
+use serde::Serialize;
+
+/// What stands for a value that is not known.
+pub const UNKNOWN: &str = "-";
+
 /// Longer symbols are left mangled, as demangling one can take far more than linear time.
 const LONGEST_DEMANGLED_SYMBOL: usize = 64 << 10;
 const LONGEST_NAME: usize = 256 << 10;
@@ -78,6 +83,44 @@ pub fn duration(ns: u64) -> String {
     }
 }
 
+/// `+12.3 µs`, `-4.00 s`.
+pub fn signed_duration(ns: i64) -> String {
+    format!(
+        "{}{}",
+        if ns < 0 { '-' } else { '+' },
+        duration(ns.unsigned_abs())
+    )
+}
+
+/// The time from one moment to another, if both are known.
+pub fn elapsed(from_ns: Option<u64>, to_ns: Option<u64>) -> String {
+    let span = from_ns.zip(to_ns);
+    or_unknown(span.map(|(from_ns, to_ns)| duration(to_ns.saturating_sub(from_ns))))
+}
+
+pub fn or_unknown(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| UNKNOWN.to_owned(), |value| value.to_string())
+}
+
+/// A unit variant's name in JSON, such as `host_to_device`.
+pub fn json_name(variant: impl Serialize) -> String {
+    let name = serde_json::to_value(variant).unwrap_or_default();
+    name.as_str().unwrap_or(UNKNOWN).to_owned()
+}
+
+/// A unit variant's name as words, such as `host to device`.
+pub fn in_words(variant: impl Serialize) -> String {
+    json_name(variant).replace('_', " ")
+}
+
+/// `SIGKILL`. The numbers are those of x86-64 Linux, wherever a recording is read.
+pub fn signal_name(number: i32) -> Option<String> {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
+        STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+    let place = usize::try_from(number).ok()?.checked_sub(1)?;
+    Some(format!("SIG{}", NAMES.split(' ').nth(place)?))
+}
+
 /// `512 B`, `1.5 MiB`.
 pub fn bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
@@ -132,6 +175,20 @@ mod tests {
             printable("a\x1b[2J\u{9b}\u{202e}é\n"),
             r"a\u{1b}[2J\u{9b}\u{202e}é\n"
         );
+    }
+
+    #[test]
+    fn signals_have_their_names_on_linux() {
+        let names = [0, 1, 9, 16, 31, 32].map(signal_name);
+        let expected = [
+            None,
+            Some("SIGHUP"),
+            Some("SIGKILL"),
+            Some("SIGSTKFLT"),
+            Some("SIGSYS"),
+            None,
+        ];
+        assert_eq!(names.each_ref().map(Option::as_deref), expected);
     }
 
     #[test]

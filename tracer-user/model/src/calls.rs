@@ -9,8 +9,8 @@ use super::tally::{add, scale};
 use crate::snapshot::{CallStats, FailureTimes};
 use hsatop_event::{CallCounts, Wait};
 
-const MOST_FUNCTIONS: usize = 4096;
-const MOST_STATUSES: usize = 64;
+const MAX_FUNCTIONS: usize = 4096;
+const MAX_STATUSES: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Calls {
@@ -33,8 +33,7 @@ struct Function {
 
 impl Calls {
     pub fn fold(&mut self, time_ns: u64, counts: CallCounts) {
-        if self.functions.len() >= MOST_FUNCTIONS && !self.functions.contains_key(&counts.function)
-        {
+        if self.functions.len() >= MAX_FUNCTIONS && !self.functions.contains_key(&counts.function) {
             return;
         }
         let function = self.functions.entry(counts.function);
@@ -57,7 +56,7 @@ impl Calls {
         }
         for (status, count) in counts.failures {
             stats.last_failure_ns = stats.last_failure_ns.max((count > 0).then_some(time_ns));
-            if stats.failures.len() < MOST_STATUSES || stats.failures.contains_key(&status) {
+            if stats.failures.len() < MAX_STATUSES || stats.failures.contains_key(&status) {
                 add(stats.failures.entry(status).or_default(), count);
                 if count > 0 {
                     let (first_ns, last_ns) = (time_ns, time_ns);

@@ -11,7 +11,7 @@ use super::tally::{add, scale};
 use crate::snapshot::{KernelStats, SampledKernel};
 use hsatop_event::{Dispatch, HeadSamples, Kernel, Shape};
 
-const MOST_KERNELS: usize = 1 << 16;
+const MAX_KERNELS: usize = 1 << 16;
 
 /// Takes the kernels beyond the bound, so that totals stay whole.
 static OTHERS: LazyLock<Arc<Kernel>> =
@@ -33,7 +33,7 @@ impl<T: Default> ByKernel<T> {
 
     #[cold]
     fn admit(&mut self, kernel: &Arc<Kernel>) -> usize {
-        let kernel = if self.entries.len() < MOST_KERNELS {
+        let kernel = if self.entries.len() < MAX_KERNELS {
             kernel
         } else {
             &OTHERS

@@ -5,12 +5,16 @@
 
 mod calls;
 mod counter_limit;
-pub mod counters;
+mod counters;
+pub mod diff;
 mod distribution;
-pub mod findings;
+mod findings;
+pub mod fleet;
 mod gpu;
+mod jobs;
 mod kernels;
 mod memory;
+pub mod postmortem;
 mod process;
 mod queues;
 mod rates;
@@ -37,10 +41,10 @@ use hsatop_event::{
 };
 
 /// Beyond these, ended processes are forgotten, failures last, and counted as a loss.
-const MOST_ENDED_PROCESSES: usize = 1024;
+const MAX_ENDED_PROCESSES: usize = 1024;
 /// Events may follow a process's exit for this long, and would bring a forgotten one back to life.
 const LAST_EVENTS_NS: u64 = SECOND_NS;
-const MOST_GPUS: usize = 1024;
+const MAX_GPUS: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
@@ -74,7 +78,7 @@ impl Model {
                 self.on_gpu(event.gpu, |gpu| gpu.count(time_ns, event.event));
                 // The driver also speaks of processes that are not being watched.
                 if let Some(&place) = pid.and_then(|pid| self.places.get(&pid)) {
-                    self.processes[place].fold(time_ns, Kind::Driver(event));
+                    self.processes[place].fold(time_ns, Kind::Driver(event), self.time_ns);
                 }
             }
             (Kind::KernelCounters(counters), Some(pid)) => {
@@ -89,13 +93,14 @@ impl Model {
                     self.release_if_reused(pid, &start.identity);
                 }
                 let place = self.place_of(pid, time_ns);
-                self.processes[place].fold(time_ns, kind);
+                self.processes[place].fold(time_ns, kind, self.time_ns);
             }
+            // No hsatop writes a process's event without its pid.
             (_, None) => {}
         }
     }
 
-    /// As [`Model::fold`], but borrowed and not kept among the recent ones: a report reads millions.
+    /// As [`Model::fold`], but it is not kept among the recent ones, as a report reads millions.
     #[inline]
     pub fn tally_dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
         self.work_of(time_ns, pid).dispatch(dispatch);
@@ -126,6 +131,7 @@ impl Model {
                 .map(|(&index, gpu)| gpu.snapshot(self.device_counters.summary(index)))
                 .collect(),
             processes: processes.map(|p| p.snapshot(self.time_ns)).collect(),
+            jobs: Vec::new(),
             findings: Vec::new(),
             notices: self.notices.list(),
             losses: self.losses.totals(),
@@ -143,7 +149,7 @@ impl Model {
     }
 
     fn on_gpu(&mut self, index: GpuIndex, change: impl FnOnce(&mut GpuModel)) {
-        if (index as usize) < MOST_GPUS {
+        if (index as usize) < MAX_GPUS {
             let unknown = || GpuModel::new(index);
             change(self.gpus.entry(index).or_insert_with(unknown));
         }
@@ -183,23 +189,23 @@ impl Model {
     fn forget_old_processes(&mut self) {
         let places = self.processes.iter().enumerate();
         let mut ended: Vec<_> = places
-            .filter_map(|(place, process)| Some((process.ended_ns()?, place, process.gravity())))
+            .filter_map(|(place, process)| Some((process.ended_ns()?, place, process.severity())))
             .collect();
-        let Some(excess @ 1..) = ended.len().checked_sub(MOST_ENDED_PROCESSES) else {
+        let Some(excess @ 1..) = ended.len().checked_sub(MAX_ENDED_PROCESSES) else {
             return;
         };
         ended.sort_unstable();
-        let gravities: Vec<_> = ended.iter().map(|&(.., gravity)| gravity).collect();
+        let severities: Vec<_> = ended.iter().map(|&(.., severity)| severity).collect();
         let mut is_kept = vec![true; self.processes.len()];
-        for chosen in order_of_forgetting(&gravities).into_iter().take(excess) {
-            let (ended_ns, place, gravity) = ended[chosen];
+        for chosen in order_of_forgetting(&severities).into_iter().take(excess) {
+            let (ended_ns, place, severity) = ended[chosen];
             // Going on to graver ones would forget a failure in its stead.
             if self.time_ns.saturating_sub(ended_ns) < LAST_EVENTS_NS {
                 break;
             }
             is_kept[place] = false;
             self.losses.add(Loss::ENDED_PROCESSES, 1);
-            (self.losses).add(Loss::FAILED_PROCESSES, gravity.is_failure().into());
+            (self.losses).add(Loss::FAILED_PROCESSES, severity.is_failure().into());
         }
         let mut is_kept = is_kept.into_iter();
         self.processes.retain(|_| is_kept.next() == Some(true));

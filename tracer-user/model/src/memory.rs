@@ -12,8 +12,10 @@ use crate::snapshot::{AllocationGroup, Memory, Moment};
 use hsatop_event::SECOND_NS;
 use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace};
 
-const MOST_ALLOCATIONS: usize = 1 << 20;
-const MOST_GROUPS_SHOWN: usize = 100;
+const MAX_ALLOCATIONS: usize = 1 << 20;
+/// Of distinct addresses and sizes, the latest of which are kept to explain a use after free.
+const MAX_FREED: usize = 4096;
+const MAX_GROUPS_SHOWN: usize = 100;
 const TREND_NS: u64 = 60 * SECOND_NS;
 
 #[derive(Clone, Debug, Default)]
@@ -21,6 +23,10 @@ pub struct Allocations {
     /// Whether allocations are, or ever were, traced.
     pub traced: bool,
     live: FxHashMap<(MemorySpace, u64), Allocation>,
+    /// By space, address and size.
+    freed: FxHashMap<(MemorySpace, u64, Option<u64>), Freed>,
+    /// [`Self::changes`] lacks some.
+    pub has_forgotten_some: bool,
     live_bytes: u64,
     peak_bytes: u64,
     lowest_bytes_this_interval: u64,
@@ -32,12 +38,36 @@ pub struct Allocations {
 #[derive(Clone, Debug)]
 struct Allocation {
     time_ns: u64,
-    bytes: u64,
+    bytes: Option<u64>,
     pool: Option<Arc<str>>,
     gpu: Option<GpuIndex>,
     stack: Arc<[String]>,
     /// A hash of the four fields above.
     group: u64,
+}
+
+impl Allocation {
+    fn acquisition(&self, (space, address): (MemorySpace, u64)) -> (u64, MemoryChange) {
+        let change = MemoryChange {
+            op: MemoryOp::Acquire,
+            space,
+            address,
+            bytes: self.bytes,
+            pool: self.pool.clone(),
+            gpu: self.gpu,
+            tid: 0,
+            stack: self.stack.clone(),
+        };
+        (self.time_ns, change)
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Freed {
+    /// `None` if it is older than observation.
+    allocation: Option<Allocation>,
+    time_ns: u64,
+    release: MemoryChange,
 }
 
 /// Whether a space holds memory, rather than addresses.
@@ -53,13 +83,19 @@ impl Allocations {
         // An address that is acquired again was released, even if that was missed.
         let earlier = self.live.remove(&key);
         let total = self.total_of(change.space);
-        *total = total.saturating_sub(earlier.as_ref().map_or(0, |earlier| earlier.bytes));
+        *total = total.saturating_sub(earlier.as_ref().and_then(|it| it.bytes).unwrap_or(0));
         self.lowest_bytes_this_interval = self.lowest_bytes_this_interval.min(self.live_bytes);
         if change.op == MemoryOp::Release {
             self.untraced_releases += u64::from(earlier.is_none());
+            self.remember(Freed {
+                allocation: earlier,
+                time_ns,
+                release: change,
+            });
             return true;
         }
-        if self.live.len() >= MOST_ALLOCATIONS {
+        if self.live.len() >= MAX_ALLOCATIONS {
+            self.has_forgotten_some = true;
             return false;
         }
         let bytes = change.bytes.unwrap_or(0);
@@ -67,7 +103,7 @@ impl Allocations {
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         let allocation = Allocation {
             time_ns,
-            bytes,
+            bytes: change.bytes,
             group: FxBuildHasher.hash_one((bytes, &change.pool, change.gpu, &change.stack)),
             pool: change.pool,
             gpu: change.gpu,
@@ -75,6 +111,33 @@ impl Allocations {
         };
         self.live.insert(key, allocation);
         true
+    }
+
+    fn remember(&mut self, freed: Freed) {
+        let release = &freed.release;
+        let bytes = (freed.allocation.as_ref()).map_or(release.bytes, |it| it.bytes);
+        self.freed
+            .insert((release.space, release.address, bytes), freed);
+        if self.freed.len() > MAX_FREED {
+            let mut times: Vec<_> = self.freed.values().map(|it| it.time_ns).collect();
+            let middle_ns = *times.select_nth_unstable(MAX_FREED / 2).1;
+            self.freed.retain(|_, it| it.time_ns > middle_ns);
+            self.has_forgotten_some = true;
+        }
+    }
+
+    /// The acquisitions and releases that are still known; those of one address are in order.
+    pub fn changes(&self) -> impl Iterator<Item = (u64, MemoryChange)> {
+        let mut freed: Vec<_> = self.freed.values().collect();
+        freed.sort_by_key(|it| it.time_ns);
+        let freed = freed.into_iter().flat_map(|it| {
+            let key = (it.release.space, it.release.address);
+            let acquisition = it.allocation.as_ref().map(|it| it.acquisition(key));
+            acquisition
+                .into_iter()
+                .chain([(it.time_ns, it.release.clone())])
+        });
+        freed.chain(self.live.iter().map(|(&key, it)| it.acquisition(key)))
     }
 
     fn total_of(&mut self, space: MemorySpace) -> &mut u64 {
@@ -104,7 +167,7 @@ impl Allocations {
     pub fn summary(&self, driver_bytes: Option<u64>, history: &VecDeque<Moment>) -> Memory {
         let mut groups = self.groups();
         let live_allocations = groups.iter().map(|group| group.count).sum();
-        groups.truncate(MOST_GROUPS_SHOWN);
+        groups.truncate(MAX_GROUPS_SHOWN);
         let traced = |value| self.traced.then_some(value);
         Memory {
             live_allocations: traced(live_allocations),
@@ -131,7 +194,7 @@ impl Allocations {
             let group = group.or_insert_with(|| AllocationGroup {
                 pool: allocation.pool.clone(),
                 gpu: allocation.gpu,
-                each_bytes: allocation.bytes,
+                each_bytes: allocation.bytes.unwrap_or(0),
                 count: 0,
                 oldest_ns: u64::MAX,
                 newest_ns: 0,

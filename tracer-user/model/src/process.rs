@@ -10,16 +10,14 @@ use super::queues::QueueSet;
 use super::rates::{Interval, Reading};
 use super::tally::{DriverEvents, HISTORY_LENGTH, Losses, Notices, add, keep_latest};
 use super::work::Work;
+use crate::postmortem::{LiveEvidence, first_fault};
 use crate::snapshot::{Moment, Process, Rates, TimedFault};
 use hsatop_event::SECOND_NS;
 use hsatop_event::{
-    Attach, CodeObject, DriverEventKind, GpuIndex, GpuUse, Gravity, Identity, Kind, Loss, Notice,
-    Pid,
+    Attach, CodeObject, GpuIndex, GpuUse, Identity, Kind, Loss, Notice, Pid, Severity,
 };
 
-/// How many single events of each kind are kept for the timeline and the logs.
-const MOST_RECENT: usize = 4096;
-const MOST_LISTED: usize = 4096;
+const MAX_LISTED: usize = 4096;
 
 /// With any of these, a process's count of dispatches is a lower bound.
 const LOSSES_OF_DISPATCHES: [&str; 3] = [Loss::DISPATCHES, "unseen_packets", "corrupt_records"];
@@ -43,6 +41,7 @@ pub struct ProcessModel {
     queues: QueueSet,
     allocations: Allocations,
     driver_events: DriverEvents,
+    live_evidence: LiveEvidence,
     losses: Losses,
     notices: Notices,
     interval: Interval,
@@ -70,10 +69,8 @@ impl ProcessModel {
         self.reported.ended_ns
     }
 
-    pub fn gravity(&self) -> Gravity {
-        let has_faulted =
-            !self.reported.faults.is_empty() || self.driver_events.has(DriverEventKind::VmFault);
-        Gravity::of(self.reported.exit, has_faulted)
+    pub fn severity(&self) -> Severity {
+        self.reported.severity()
     }
 
     /// Whether `identity` is of a later process with the same pid.
@@ -82,38 +79,33 @@ impl ProcessModel {
         starts.map_or(self.ended_ns().is_some(), |(ours, theirs)| ours != theirs)
     }
 
-    pub fn fold(&mut self, time_ns: u64, kind: Kind) {
-        let recent = &mut self.reported.recent;
-        match kind {
-            Kind::Dispatch(dispatch) => {
-                self.work.dispatch(&dispatch);
-                keep_latest(&mut recent.dispatches, MOST_RECENT, dispatch);
-            }
-            Kind::Submit(submit) => {
-                self.work.submit(&submit);
-                keep_latest(&mut recent.submits, MOST_RECENT, submit);
-            }
-            Kind::Barrier(barrier) => {
-                self.work.barrier();
-                keep_latest(&mut recent.barriers, MOST_RECENT, barrier);
-            }
-            Kind::Copy(copy) => {
-                self.work.copy(&copy);
-                keep_latest(&mut recent.copies, MOST_RECENT, copy);
-            }
-            Kind::Scratch(scratch) => {
-                self.work.scratch(&scratch);
-                keep_latest(&mut recent.scratch, MOST_RECENT, scratch);
-            }
-            Kind::Call(call) => keep_latest(&mut recent.calls, MOST_RECENT, call),
-            other => self.fold_rare(time_ns, other),
-        }
-    }
-
-    #[inline(never)]
-    fn fold_rare(&mut self, time_ns: u64, kind: Kind) {
+    /// `now_ns` is the latest time in the stream so far.
+    pub fn fold(&mut self, time_ns: u64, kind: Kind, now_ns: u64) {
+        self.live_evidence.observe(time_ns, &kind, now_ns);
         let reported = &mut self.reported;
         match kind {
+            Kind::Dispatch(ref dispatch) => {
+                self.work.dispatch(dispatch);
+                reported.recent.push(kind);
+            }
+            Kind::Submit(ref submit) => {
+                self.work.submit(submit);
+                reported.recent.push(kind);
+            }
+            Kind::Barrier(_) => {
+                self.work.barrier();
+                reported.recent.push(kind);
+            }
+            Kind::Copy(ref copy) => {
+                self.work.copy(copy);
+                reported.recent.push(kind);
+            }
+            Kind::Scratch(ref scratch) => {
+                self.work.scratch(scratch);
+                reported.recent.push(kind);
+            }
+            Kind::Call(_) => reported.recent.push(kind),
+
             Kind::ProcessStart(start) => reported.identity = start.identity,
             Kind::ProcessExit(exit) => {
                 reported.exit = exit.status.or(reported.exit);
@@ -157,10 +149,11 @@ impl ProcessModel {
                     fault: *fault,
                 };
                 // The first are the cause, so a full list takes no more.
-                if reported.faults.len() == MOST_LISTED {
+                if reported.faults.len() == MAX_LISTED {
                     self.losses.add("faults", 1);
                 } else if !reported.faults.contains(&fault) {
                     reported.faults.push(fault);
+                    self.note_fault();
                 }
             }
             Kind::CodeObject(object) => {
@@ -186,8 +179,29 @@ impl ProcessModel {
                 self.note_gpus(driver.uses.iter().filter(|u| is_in_use(u)).map(|u| u.gpu));
                 self.reported.driver = driver.uses;
             }
-            Kind::Driver(event) => self.driver_events.count(time_ns, event.event),
-            _ => {}
+            Kind::Driver(event) => {
+                self.driver_events.count(time_ns, event.event);
+                reported.driver_events = self.driver_events.totals();
+                self.note_fault();
+            }
+
+            // Only `extract` has a use for it.
+            Kind::CodeObjectBinary(_) => {}
+            // `Model::fold` has dealt with these.
+            Kind::Host(_)
+            | Kind::Clocks(_)
+            | Kind::Tick(_)
+            | Kind::Gpu(_)
+            | Kind::GpuSample(_)
+            | Kind::KernelCounters(_)
+            | Kind::DeviceCounters(_) => {}
+        }
+    }
+
+    fn note_fault(&mut self) {
+        if let Some((time_ns, fault)) = first_fault(&self.reported) {
+            let (recent, allocations) = (&self.reported.recent, &self.allocations);
+            (self.live_evidence).note_fault((time_ns, fault.address), recent, allocations);
         }
     }
 
@@ -208,7 +222,7 @@ impl ProcessModel {
     }
 
     fn note_gpus(&mut self, gpus: impl IntoIterator<Item = GpuIndex>) {
-        let room = MOST_LISTED.saturating_sub(self.gpus.len());
+        let room = MAX_LISTED.saturating_sub(self.gpus.len());
         self.gpus.extend(gpus.into_iter().take(room));
     }
 
@@ -312,7 +326,7 @@ impl ProcessModel {
             copies: self.work.copies(),
             live_bytes: self.allocations.live_bytes(),
             memory: self.allocations.summary(self.driver_bytes(), &self.history),
-            driver_events: self.driver_events.totals(),
+            evidence: self.live_evidence.evidence(),
             losses: self.losses.totals(),
             notices: self.notices.list(),
             history: self.history.clone().into(),
@@ -331,7 +345,7 @@ fn upsert<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) {
     match list.iter().position(is_same) {
         Some(place) => list[place] = item,
         None => {
-            list.drain(..(list.len() + 1).saturating_sub(MOST_LISTED));
+            list.drain(..(list.len() + 1).saturating_sub(MAX_LISTED));
             list.push(item);
         }
     }

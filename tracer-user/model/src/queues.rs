@@ -6,7 +6,7 @@ use super::tally::add;
 use crate::snapshot::Queue;
 use hsatop_event::{GpuIndex, QueueInfo, QueueState};
 
-pub const MOST_QUEUES: usize = 4096;
+pub const MAX_QUEUES: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
 pub struct QueueSet {
@@ -27,7 +27,7 @@ impl QueueSet {
     pub fn replace(&mut self, states: Vec<QueueState>) {
         let packets = self.packets.get_or_insert(0);
         let mut earlier = std::mem::take(&mut self.queues);
-        for state in states.into_iter().take(MOST_QUEUES) {
+        for state in states.into_iter().take(MAX_QUEUES) {
             let mut tracked = earlier.remove(&state.id).unwrap_or_default();
             add(&mut tracked.packets_this_interval, state.new_packets);
             if !state.internal {
@@ -42,7 +42,7 @@ impl QueueSet {
 
     pub fn register(&mut self, info: &QueueInfo) {
         match info.gpu {
-            Some(gpu) if !info.destroyed && self.gpus.len() < MOST_QUEUES => {
+            Some(gpu) if !info.destroyed && self.gpus.len() < MAX_QUEUES => {
                 self.gpus.insert(info.queue, gpu);
             }
             _ => drop(self.gpus.remove(&info.queue)),

@@ -6,7 +6,7 @@ use crate::snapshot::Occurrences;
 use hsatop_event::{DriverEventKind, Notice};
 
 /// hsatop has far fewer topics and kinds of loss; a file may claim any number.
-const MOST_TOPICS: usize = 256;
+const MAX_TOPICS: usize = 256;
 
 /// How many intervals a history holds.
 pub const HISTORY_LENGTH: usize = 300;
@@ -35,7 +35,7 @@ pub struct Notices(Vec<Notice>);
 impl Notices {
     pub fn post(&mut self, notice: Notice) {
         self.0.retain(|earlier| earlier.topic != notice.topic);
-        if !notice.text.is_empty() && self.0.len() < MOST_TOPICS {
+        if !notice.text.is_empty() && self.0.len() < MAX_TOPICS {
             self.0.push(notice);
         }
     }
@@ -57,7 +57,7 @@ impl Losses {
     pub fn add(&mut self, what: &str, count: u64) {
         if let Some(total) = self.0.get_mut(what) {
             add(total, count);
-        } else if count > 0 && self.0.len() < MOST_TOPICS {
+        } else if count > 0 && self.0.len() < MAX_TOPICS {
             self.0.insert(what.to_owned(), count);
         }
     }
@@ -82,10 +82,6 @@ impl DriverEvents {
         });
         seen.count += 1;
         seen.last_ns = time_ns;
-    }
-
-    pub fn has(&self, kind: DriverEventKind) -> bool {
-        self.0.contains_key(&kind)
     }
 
     pub fn totals(&self) -> BTreeMap<DriverEventKind, Occurrences> {

@@ -8,7 +8,7 @@
 use super::distribution::Distribution;
 use super::tally::scale;
 
-const MOST_STRETCHES: usize = 4096;
+const MAX_STRETCHES: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 struct Stretch {
@@ -72,7 +72,7 @@ impl Union {
             }
         };
         self.covered_ns = self.covered_ns.saturating_add(added_ns);
-        if self.stretches.len() >= MOST_STRETCHES {
+        if self.stretches.len() >= MAX_STRETCHES {
             self.coarsen();
         }
     }
@@ -103,7 +103,7 @@ impl Union {
 
     /// Joins the older half in pairs.
     fn coarsen(&mut self) {
-        const PAIRS: usize = MOST_STRETCHES / 4;
+        const PAIRS: usize = MAX_STRETCHES / 4;
         for pair in 0..PAIRS {
             let (first, second) = (self.stretches[2 * pair], self.stretches[2 * pair + 1]);
             self.settled_gaps.record(second.start_ns - first.end_ns);
@@ -156,7 +156,7 @@ mod tests {
         (0..100_000).for_each(|n| union.insert(100 + n * 10, 101 + n * 10));
         assert_eq!(union.covered_ns(), 100_000);
         assert_eq!(union.gaps().count(), 99_999);
-        assert!(union.stretches.len() < MOST_STRETCHES);
+        assert!(union.stretches.len() < MAX_STRETCHES);
         union.insert(50, 2_000_050);
         assert_eq!(union.covered_ns(), 2_000_000);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::distribution::Distribution;
 use super::kernels::MeasuredKernels;
-use super::queues::MOST_QUEUES;
+use super::queues::MAX_QUEUES;
 use super::tally::add;
 use super::union::Union;
 use crate::snapshot::{CopyTotals, GpuTime, TimedQueue};
@@ -120,7 +120,7 @@ impl Work {
             timing: info.timing,
         };
         self.queues.insert(info.queue, queue);
-        if self.queues.len() > MOST_QUEUES {
+        if self.queues.len() > MAX_QUEUES {
             self.queues.pop_first();
         }
     }

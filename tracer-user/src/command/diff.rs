@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::report::Style;
+use hsatop_model::diff::Diff;
+use hsatop_model::fleet::RecordedHost;
 use hsatop_store::Recording;
 use hsatop_store::TimeRange;
 use hsatop_store::moment::Moment;
 use hsatop_view::json;
-use hsatop_view::postmortem::{Folded, diff::Diff};
+use hsatop_view::report;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -43,14 +45,13 @@ pub fn run(args: Args) -> Result<()> {
     if args.style.json {
         json::write(&mut out, &diff)?;
     } else {
-        diff.write(&mut out, args.style.extent())?;
+        report::write_diff(&mut out, &diff, args.style.extent())?;
     }
     Ok(out.flush()?)
 }
 
-fn fold(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<Folded> {
+fn fold(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<RecordedHost> {
     let recording = Recording::open(path)?;
-    let folded = Folded::new(&recording, TimeRange { from, to }.of(&recording)?);
-    folded.reader.warn();
-    Ok(folded)
+    let window = TimeRange { from, to }.of(&recording)?;
+    Ok(report::fold(&recording, window).0)
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 
 use hsatop_event::text::printable;
-use hsatop_event::{Event, Kind};
+use hsatop_event::{CodeObjectBinary, Event, Kind};
 use hsatop_store::{Recording, Window};
 use hsatop_system::output::{create_directory, create_file};
 
@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Result<()> {
     let recording = Recording::open(&args.file)?;
     let uris = uris_by_hash(&recording);
     let mut written = BTreeSet::new();
-    recording.code_objects(|hash, bytes| {
+    recording.bulk(CodeObjectBinary::BULK, |hash, bytes| {
         // The hash becomes a file name, and a recording may come from anywhere.
         let is_hash =
             (1..=128).contains(&hash.len()) && hash.bytes().all(|byte| byte.is_ascii_hexdigit());

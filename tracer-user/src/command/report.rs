@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use crate::options::WindowArgs;
 use hsatop_store::Recording;
-use hsatop_view::json;
-use hsatop_view::postmortem::{Folded, Verdict, render};
+use hsatop_system::warn;
+use hsatop_view::report::{Report, write_json, write_text};
 use hsatop_view::text::Extent;
 
 #[derive(Debug, clap::Args)]
@@ -52,25 +52,21 @@ pub fn run(args: Args) -> Result<()> {
         .map(|path| Recording::open(path))
         .collect::<Result<Vec<_>>>()?;
     let windows = args.window.range().across(&recordings)?;
-    let fold = |(recording, window)| Folded::new(recording, window);
-    let mut files: Vec<_> = recordings.iter().zip(windows).map(fold).collect();
-    for file in &files {
-        file.reader.warn();
-        if files.len() > 1 && !file.clock.is_known() {
-            let path = file.recording.path().display();
-            hsatop_system::warn!(
-                "warning: {path} has no wall-clock times, so its place among the others is unknown"
-            );
-        }
+    let report = Report::of(&recordings, &windows);
+    let hosts = &report.fleet.hosts;
+    for host in hosts
+        .iter()
+        .filter(|it| hosts.len() > 1 && !it.clock.is_known())
+    {
+        let path = &host.path;
+        warn!("warning: {path} has no wall-clock times, so its place among the others is unknown");
     }
 
-    let verdict = Verdict::of(&files);
-    verdict.complete_findings(&mut files);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.style.json {
-        json::write(&mut out, &render::json(&files, &verdict)?)?;
+        write_json(&mut out, &report)?;
     } else {
-        render::write(&mut out, &files, &verdict, args.style.extent())?;
+        write_text(&mut out, &report.fleet, args.style.extent())?;
     }
     Ok(out.flush()?)
 }

@@ -6,6 +6,8 @@ use std::mem::offset_of;
 
 use bytemuck::{Pod, Zeroable};
 
+use hsatop_event::description::BulkKind;
+
 const _: () = assert!(cfg!(target_endian = "little"));
 
 pub const VERSION: u32 = 1;
@@ -28,12 +30,22 @@ pub fn file_header() -> Vec<u8> {
     [FILE_MAGIC.as_slice(), &VERSION.to_le_bytes()].concat()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub enum Content {
-    Events = 1,
-    Context = 2,
-    /// A piece of a code object.
-    Binary = 3,
+    Events,
+    Context,
+    /// A piece of an event's bulk data.
+    Bulk(BulkKind),
+}
+
+impl Content {
+    fn number(self) -> u16 {
+        match self {
+            Self::Events => 1,
+            Self::Context => 2,
+            Self::Bulk(kind) => kind.content,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
@@ -82,7 +94,7 @@ impl Header {
     }
 
     pub fn holds(&self, content: Content) -> bool {
-        self.content == content as u16
+        self.content == content.number()
     }
 
     pub fn is_within_limits(&self) -> bool {
@@ -110,7 +122,7 @@ impl Chunk {
         // Higher levels gain little on columns of differences, and cost several times as much.
         let stored = zstd::bulk::compress(body, 1)?;
         let header = Header {
-            content: content as u16,
+            content: content.number(),
             raw_bytes: body.len() as u32,
             stored_bytes: stored.len() as u32,
             body_crc: crc32fast::hash(&stored),

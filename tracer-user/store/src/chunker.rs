@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use super::chunk::{Chunk, Content, Header, MAX_BODY_BYTES, MAX_EVENTS};
 use super::codec::Encoder;
 use super::context::Context;
-use hsatop_event::{CodeObjectBinary, Event, Kind, Loss};
+use hsatop_event::description::{Bulk, Stored};
+use hsatop_event::{Event, Kind, Loss};
 
 /// Raw bytes at which a chunk is closed.
 const CHUNK_BYTES: u64 = 2 << 20;
@@ -58,13 +59,15 @@ impl Chunker {
                 self.opened = Instant::now();
             }
             let submit = events.next_if(|next| self.encoder.push_launch(event, next));
-            match &event.kind {
-                _ if submit.is_some() => self.count(event, 2),
-                Kind::CodeObjectBinary(binary) => self.add_binary(event, binary, chunk_bytes)?,
-                _ => self.add(event),
+            let is_small = matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_));
+            if submit.is_some() {
+                self.count(event, 2);
+            } else if !is_small && let Stored::Bulk(bulk) = event.kind.stored() {
+                self.add_bulk(event, &bulk, chunk_bytes)?;
+            } else {
+                self.add(event);
             }
             // Adding up the columns is too slow to do for every dispatch.
-            let is_small = matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_));
             unweighed = if is_small && events.peek().is_some() {
                 (unweighed + 1) % 8
             } else {
@@ -108,26 +111,21 @@ impl Chunker {
         open.last_ns = open.last_ns.max(event.time_ns);
     }
 
-    /// Each piece is a line of JSON, `[hash, offset, total]`, and then its bytes.
-    fn add_binary(
-        &mut self,
-        event: &Event,
-        binary: &CodeObjectBinary,
-        piece_bytes: usize,
-    ) -> io::Result<()> {
-        let total = binary.bytes.len();
+    /// Each piece is a line of JSON, `[name, offset, total]`, and then its bytes.
+    fn add_bulk(&mut self, event: &Event, bulk: &Bulk, piece_bytes: usize) -> io::Result<()> {
+        let total = bulk.bytes.len();
         if total as u64 > self.capacity / 4 {
-            let kind = Kind::Loss(Loss::new("code_object_binaries", 1));
+            let kind = Kind::Loss(Loss::new(bulk.kind.loss, 1));
             self.add(&Event { kind, ..*event });
             return Ok(());
         }
         self.add(event);
         self.close_chunk()?;
-        for (number, piece) in binary.bytes.chunks(piece_bytes).enumerate() {
-            let mut body = serde_json::to_vec(&(&binary.hash, number * piece_bytes, total))?;
+        for (number, piece) in bulk.bytes.chunks(piece_bytes).enumerate() {
+            let mut body = serde_json::to_vec(&(&bulk.name, number * piece_bytes, total))?;
             body.push(b'\n');
             body.extend_from_slice(piece);
-            self.emit(Chunk::pack(Content::Binary, &body)?);
+            self.emit(Chunk::pack(Content::Bulk(bulk.kind), &body)?);
             self.repeat_context_if_due()?;
         }
         Ok(())

@@ -5,87 +5,15 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use hsatop_event::description::{Role, StateKey};
 use hsatop_event::{
-    DriverEventKind, Event, GpuIndex, Gravity, Kind, Loss, MemoryOp, MemorySpace, Pid,
+    Event, Fault, Kind, Loss, MemoryChange, Payload, Pid, ProcessExit, Severity,
     order_of_forgetting,
 };
 
 const MAX_ALLOCATIONS: usize = 1 << 15;
 const MAX_ENDED_PROCESSES: usize = 256;
 const FORGOTTEN: [&str; 2] = [Loss::ENDED_PROCESSES, Loss::FAILED_PROCESSES];
-
-/// A later event replaces an earlier one with the same key. Among entries of one [`Need`], the
-/// variants that come first get room first.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Key {
-    Host,
-    Clocks,
-    Gpu(GpuIndex),
-    /// How many ended processes there was no room for: all, or those that had failed.
-    Forgotten(&'static str),
-    Exit,
-    Fault,
-    /// The first reset of a GPU, or the first fault on it.
-    Driver(GpuIndex, DriverEventKind),
-    Start,
-    Coverage,
-    Attach,
-    Runtime(u64, u64),
-    Agent(u64),
-    Queue(u64),
-    Notice(String),
-    Waits,
-    GpuUse,
-    CodeObject(Option<GpuIndex>, u64),
-    Allocation(MemorySpace, u64),
-}
-
-impl Key {
-    /// The key, and whether the event sets it rather than clears it.
-    #[inline]
-    fn of(kind: &Kind) -> Option<(Self, bool)> {
-        Some(match kind {
-            Kind::Host(_) => (Self::Host, true),
-            Kind::Clocks(_) => (Self::Clocks, true),
-            Kind::Gpu(gpu) => (Self::Gpu(gpu.index), true),
-            Kind::ProcessStart(_) => (Self::Start, true),
-            Kind::ProcessExit(_) => (Self::Exit, true),
-            Kind::Fault(_) => (Self::Fault, true),
-            Kind::Driver(it)
-                if matches!(it.event, DriverEventKind::Reset | DriverEventKind::VmFault) =>
-            {
-                (Self::Driver(it.gpu, it.event), true)
-            }
-            Kind::Loss(it) => (
-                Self::Forgotten(FORGOTTEN.into_iter().find(|what| *what == it.what)?),
-                true,
-            ),
-            Kind::Coverage(_) => (Self::Coverage, true),
-            Kind::Attach(_) => (Self::Attach, true),
-            Kind::Runtime(it) => (Self::Runtime(it.device, it.inode), true),
-            Kind::Agent(it) => (Self::Agent(it.handle), true),
-            Kind::Queue(it) => (Self::Queue(it.queue), !it.destroyed),
-            Kind::Notice(it) => (Self::Notice(it.topic.clone()), !it.text.is_empty()),
-            Kind::Waits(it) => (Self::Waits, !it.waits.is_empty()),
-            Kind::GpuUse(_) => (Self::GpuUse, true),
-            Kind::CodeObject(it) => (Self::CodeObject(it.gpu, it.load_base), !it.unloaded),
-            Kind::Memory(it) => (
-                Self::Allocation(it.space, it.address),
-                it.op == MemoryOp::Acquire,
-            ),
-            _ => return None,
-        })
-    }
-
-    fn outlives_its_process(&self) -> bool {
-        use Key::*;
-        matches!(self, Start | Exit | Fault | Driver(..) | Coverage | Attach)
-    }
-
-    fn is_allocation(&self) -> bool {
-        matches!(self, Self::Allocation(..))
-    }
-}
 
 /// The order in which entries get room in a context that has to be cut short.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,13 +24,13 @@ enum Need {
     Failure,
     WhoFailed,
     Live,
-    Ended(Reverse<Gravity>),
+    Ended(Reverse<Severity>),
     Allocation(Reverse<Option<(u64, u64)>>),
 }
 
 /// An event, after its position in the stream.
 pub type Entry = (u64, Event);
-type Scope = FxHashMap<Key, Entry>;
+type Scope = FxHashMap<StateKey, Entry>;
 
 #[derive(Clone, Default)]
 pub struct Context {
@@ -115,64 +43,43 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn is_state(kind: &Kind) -> bool {
-        Key::of(kind).is_some()
-    }
-
-    /// False for the JSON of the bulkiest events that are no state, which a seek need not parse.
-    pub fn may_be_state(line: &[u8]) -> bool {
-        const BULKY: [&str; 6] = [
-            "call_counts",
-            "queues",
-            "threads",
-            "head_samples",
-            "gpu_sample",
-            "kernel_counters",
-        ];
-        let start = String::from_utf8_lossy(&line[..line.len().min(80)]);
-        let kind = start
-            .split_once(r#""type":""#)
-            .and_then(|(_, rest)| rest.split_once('"'));
-        kind.is_none_or(|(kind, _)| !BULKY.contains(&kind))
-    }
-
     #[inline(always)]
     pub fn observe(&mut self, position: u64, event: &Event) {
-        if !matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_))
-            && let Some((key, sets)) = Key::of(&event.kind)
-        {
+        if let Some((key, sets)) = event.kind.state() {
             self.change(key, sets, position, event);
         }
     }
 
-    fn change(&mut self, key: Key, sets: bool, position: u64, event: &Event) {
-        let is_live = key == Key::Start || self.scopes.contains_key(&event.pid);
+    fn change(&mut self, key: StateKey, sets: bool, position: u64, event: &Event) {
+        let is_live = key.role == Role::Identity || self.scopes.contains_key(&event.pid);
         let ended = self.ended.iter_mut().rev();
         let scope = match ended
             .take_while(|_| !is_live)
             .find(|(pid, _)| Some(*pid) == event.pid)
         {
-            Some(_) if !key.outlives_its_process() => return,
+            Some(_) if !key.role.outlives_its_process() => return,
             Some((_, scope)) => scope,
             // The driver also speaks of processes that are not being recorded, and never end here.
-            None if !is_live && matches!(key, Key::Driver(..)) => {
-                self.scopes.entry(None).or_default()
-            }
+            None if !is_live && key.role.is_from_driver() => self.scopes.entry(None).or_default(),
             None => self.scopes.entry(event.pid).or_default(),
         };
-        let (is_allocation, is_exit, before) = (key.is_allocation(), key == Key::Exit, scope.len());
+        let (is_allocation, is_exit, before) = (
+            key.role == Role::Allocation,
+            key.role == Role::Exit,
+            scope.len(),
+        );
         match scope.get_mut(&key) {
             _ if !sets => drop(scope.remove(&key)),
             // The first fault is the cause, and the rest are its consequences.
-            Some((_, first)) if key == Key::Fault => {
+            Some((_, first)) if key.role == Role::Fault => {
                 // The runtime may tell of the same fault again, with its address.
                 if !has_address(first) && has_address(event) {
                     first.kind = event.kind.clone();
                 }
             }
-            Some(_) if matches!(key, Key::Driver(..)) => {}
+            Some(_) if key.role.is_from_driver() => {}
             // A new identity keeps the place of the old, ahead of the process's other events.
-            Some((_, start)) if key == Key::Start => start.kind = event.kind.clone(),
+            Some((_, start)) if key.role == Role::Identity => start.kind = event.kind.clone(),
             _ => drop(scope.insert(key, (position, event.clone()))),
         }
         if is_allocation {
@@ -190,35 +97,38 @@ impl Context {
         let Some(mut scope) = self.scopes.remove(&Some(pid)) else {
             return;
         };
-        self.allocations -= scope.keys().filter(|key| key.is_allocation()).count();
-        scope.retain(|key, _| key.outlives_its_process());
+        self.allocations -= scope
+            .keys()
+            .filter(|key| key.role == Role::Allocation)
+            .count();
+        scope.retain(|key, _| key.role.outlives_its_process());
         scope.shrink_to_fit();
         self.ended.push_back((pid, scope));
         if self.ended.len() > MAX_ENDED_PROCESSES {
-            let gravities: Vec<_> = self.ended.iter().map(|(_, scope)| gravity(scope)).collect();
-            let least_needed = order_of_forgetting(&gravities)[0];
+            let severities: Vec<_> = self
+                .ended
+                .iter()
+                .map(|(_, scope)| severity(scope))
+                .collect();
+            let least_needed = order_of_forgetting(&severities)[0];
             self.ended.remove(least_needed);
-            for entry in self.forgotten_with(&[gravities[least_needed]]) {
+            for entry in self.forgotten_with(&[severities[least_needed]]) {
                 self.observe(entry.0, &entry.1);
             }
         }
     }
 
     /// The counts of forgotten processes, with these added. They stand last in any stream.
-    fn forgotten_with(&self, more: &[Gravity]) -> Vec<Entry> {
-        let failed = more.iter().filter(|gravity| gravity.is_failure()).count();
-        let exits = self.ended.iter().filter_map(|(_, it)| it.get(&Key::Exit));
+    fn forgotten_with(&self, more: &[Severity]) -> Vec<Entry> {
+        let failed = more.iter().filter(|severity| severity.is_failure()).count();
+        let exits = self.ended.iter().filter_map(|(_, it)| exit(it));
         let time_ns = exits.map(|(_, exit)| exit.time_ns).max().unwrap_or(0);
         let counts = FORGOTTEN.into_iter().zip([more.len(), failed]);
         let total = |(what, more): (&'static str, usize)| {
-            let known = self
-                .scopes
-                .get(&None)
-                .and_then(|it| it.get(&Key::Forgotten(what)));
-            let count = match known.map(|(_, event)| &event.kind) {
-                Some(Kind::Loss(known)) => known.count.saturating_add(more as u64),
-                _ => more as u64,
-            };
+            let machine = self.scopes.get(&None).into_iter().flat_map(Scope::values);
+            let mut known = machine.filter_map(|(_, event)| Loss::of(&event.kind));
+            let known = known.find(|it| it.what == what).map_or(0, |it| it.count);
+            let count = known.saturating_add(more as u64);
             let event = Event::of_machine(time_ns, Kind::Loss(Loss::new(what, count)));
             (count > 0).then_some((u64::MAX, event))
         };
@@ -243,7 +153,7 @@ impl Context {
     pub fn forget_ended_processes(&mut self) {
         self.ended.clear();
         if let Some(machine) = self.scopes.get_mut(&None) {
-            machine.retain(|key, _| !matches!(key, Key::Forgotten(_) | Key::Driver(..)));
+            machine.retain(|key, _| key.role != Role::Forgotten && !key.role.is_from_driver());
         }
     }
 
@@ -253,32 +163,42 @@ impl Context {
     }
 
     /// The most needed first, each with how its process ended, or will end at best.
-    fn ranked(&self) -> Vec<(&Key, &Entry, Gravity)> {
-        let failed = self.ended.iter().filter(|(_, it)| gravity(it).is_failure());
+    fn ranked(&self) -> Vec<(&StateKey, &Entry, Severity)> {
+        let failed = self
+            .ended
+            .iter()
+            .filter(|(_, it)| severity(it).is_failure());
         let first_failure = failed.map(|(_, scope)| scope).next();
         let mut ranked = Vec::new();
         for scope in self.all_scopes() {
-            let (gravity, has_ended) = (gravity(scope), scope.contains_key(&Key::Exit));
+            let (severity, has_ended) = (severity(scope), exit(scope).is_some());
             let is_first = first_failure.is_some_and(|first| std::ptr::eq(first, scope));
             for (key, entry) in scope {
-                let need = match key {
-                    Key::Host | Key::Clocks | Key::Gpu(_) | Key::Driver(..) => Need::Machine,
+                let need = match key.role {
+                    Role::Machine | Role::DriverFault | Role::Reset => Need::Machine,
                     // How it failed comes before who it was, which can take 16 KiB.
-                    Key::Exit | Key::Fault if is_first => Need::FirstFailure,
-                    Key::Exit | Key::Fault if gravity == Gravity::Faulted => Need::Fault,
-                    Key::Exit if gravity.is_failure() => Need::Failure,
-                    Key::Start if gravity.is_failure() => Need::WhoFailed,
-                    Key::Allocation(..) => Need::Allocation(Reverse(allocation_rank(entry))),
-                    _ if has_ended => Need::Ended(Reverse(gravity)),
-                    _ => Need::Live,
+                    Role::Exit | Role::Fault if is_first => Need::FirstFailure,
+                    Role::Exit | Role::Fault if severity == Severity::Faulted => Need::Fault,
+                    Role::Exit if severity.is_failure() => Need::Failure,
+                    Role::Identity if severity.is_failure() => Need::WhoFailed,
+                    Role::Allocation => Need::Allocation(Reverse(allocation_rank(entry))),
+                    Role::Forgotten
+                    | Role::Exit
+                    | Role::Fault
+                    | Role::Identity
+                    | Role::Observation
+                    | Role::Live => match has_ended {
+                        true => Need::Ended(Reverse(severity)),
+                        false => Need::Live,
+                    },
                 };
-                ranked.push((need, key, entry, gravity));
+                ranked.push((need, key, entry, severity));
             }
         }
         ranked.sort_by_key(|&(need, key, entry, _)| (need, key, entry.0));
         let ranked = ranked.into_iter();
         ranked
-            .map(|(_, key, entry, gravity)| (key, entry, gravity))
+            .map(|(_, key, entry, severity)| (key, entry, severity))
             .collect()
     }
 
@@ -303,15 +223,15 @@ impl Context {
             fits
         };
         let mut ranked = self.ranked();
-        ranked.retain(|(key, ..)| !matches!(key, Key::Forgotten(_)));
+        ranked.retain(|(key, ..)| key.role != Role::Forgotten);
         let written = ranked
             .iter()
             .take_while(|(_, entry, _)| write(entry, max_bytes))
             .count();
         let exits = ranked[written..]
             .iter()
-            .filter(|(key, ..)| **key == Key::Exit);
-        let left_out: Vec<_> = exits.map(|&(.., gravity)| gravity).collect();
+            .filter(|(key, ..)| key.role == Role::Exit);
+        let left_out: Vec<_> = exits.map(|&(.., severity)| severity).collect();
         for entry in self.forgotten_with(&left_out) {
             write(&entry, usize::MAX);
         }
@@ -338,21 +258,23 @@ impl Context {
 }
 
 fn has_address(event: &Event) -> bool {
-    matches!(&event.kind, Kind::Fault(fault) if fault.address.is_some())
+    Fault::of(&event.kind).is_some_and(|fault| fault.address.is_some())
 }
 
 fn allocation_rank((position, event): &Entry) -> Option<(u64, u64)> {
-    match &event.kind {
-        Kind::Memory(change) => Some((change.bytes.unwrap_or(0), *position)),
-        _ => None,
-    }
+    Some((MemoryChange::of(&event.kind)?.bytes.unwrap_or(0), *position))
 }
 
-fn gravity(scope: &Scope) -> Gravity {
-    let exit = match scope.get(&Key::Exit).map(|(_, event)| &event.kind) {
-        Some(Kind::ProcessExit(exit)) => exit.status,
-        _ => None,
-    };
-    let is_fault = |key: &Key| matches!(key, Key::Fault | Key::Driver(_, DriverEventKind::VmFault));
-    Gravity::of(exit, scope.keys().any(is_fault))
+fn exit(scope: &Scope) -> Option<&Entry> {
+    scope.get(&StateKey {
+        role: Role::Exit,
+        kind: ProcessExit::KIND,
+        id: [0, 0],
+    })
+}
+
+fn severity(scope: &Scope) -> Severity {
+    let status = exit(scope).and_then(|(_, event)| ProcessExit::of(&event.kind)?.status);
+    let is_fault = |key: &StateKey| matches!(key.role, Role::Fault | Role::DriverFault);
+    Severity::of(status, scope.keys().any(is_fault))
 }

@@ -81,12 +81,13 @@ impl Playback {
 
 /// Earlier state, as if first seen at `start_ns`. What has an age keeps its time.
 fn restated(mut event: Event, start_ns: u64) -> Event {
-    match &mut event.kind {
-        Kind::Memory(_) | Kind::Fault(_) | Kind::Driver(_) | Kind::ProcessExit(_) => return event,
-        Kind::Coverage(coverage) => coverage.from_start = false,
-        _ => {}
+    if let Kind::Coverage(coverage) = &mut event.kind {
+        coverage.from_start = false;
     }
-    event.time_ns = start_ns;
+    let state = event.kind.state();
+    if !state.is_some_and(|(key, _)| key.role.has_an_age()) {
+        event.time_ns = start_ns;
+    }
     event
 }
 

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::chunk::{Content, Header};
 use super::codec::{Decoder, KernelCache};
-use super::context::Context;
 use super::missing::{Cause, Missing};
 use super::recording::{Recording, Window};
 use super::sink::Sink;
@@ -82,15 +81,15 @@ impl Reader {
 
     /// Says on stderr what has been found to be missing.
     pub fn warn(&self) {
-        const MOST: usize = 10;
+        const MAX_WARNINGS: usize = 10;
         let path = self.recording.path().display();
-        for missing in self.missing.iter().take(MOST) {
+        for missing in self.missing.iter().take(MAX_WARNINGS) {
             hsatop_system::warn!(
                 "warning: {path}: {}",
                 missing.describe(self.recording.span().0)
             );
         }
-        if let Some(more @ 1..) = self.missing.len().checked_sub(MOST) {
+        if let Some(more @ 1..) = self.missing.len().checked_sub(MAX_WARNINGS) {
             hsatop_system::warn!("warning: {path}: {more} more parts are missing");
         }
     }
@@ -185,10 +184,10 @@ impl Reader {
     fn note_flaw(&mut self, header: Header) {
         let is_last = self.next == self.recording.chunks().len();
         if header.events == 0 && (!is_last || header.flags & Header::LAST != 0) {
-            let content = if header.holds(Content::Binary) {
-                "a code object"
-            } else {
+            let content = if header.holds(Content::Context) {
                 "a copy of its state"
+            } else {
+                "a code object or other bulk data"
             };
             self.missing.push(Missing {
                 detail: Some(format!("{content} is unreadable")),
@@ -262,7 +261,7 @@ struct Within<'a, S> {
 
 impl<S: Sink> Sink for Within<'_, S> {
     fn event(&mut self, event: Event) {
-        let is_old_state = event.time_ns < self.window.start && Context::is_state(&event.kind);
+        let is_old_state = event.time_ns < self.window.start && event.kind.state().is_some();
         if self.window.contains(&event.time_ns) || self.takes_old_state && is_old_state {
             self.sink.event(event);
         }

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use nix::sys::signal::{SigSet, Signal};
+use signal_hook::consts::SIGXFSZ;
 
 use super::chunk::Chunk;
 use super::chunker::Chunker;
@@ -131,7 +132,7 @@ fn write_all(
     chunks: Receiver<Chunk>,
 ) -> io::Result<()> {
     // Past `ulimit -f`, a write then fails instead of killing hsatop.
-    SigSet::from(Signal::SIGXFSZ).thread_block()?;
+    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     for chunk in chunks {
         // With a cap, the user has said how much it may take.
         if options.max_bytes.is_none() {

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use serde::Deserialize;
 
 use super::chunk::{Content, Header};
 use super::codec::{Decoder, KernelCache};
 use super::context::Context;
 use super::index::{Index, Located, read_at};
 use super::reader::Reader;
-use hsatop_event::WallClock;
-use hsatop_event::{Event, Kind};
+use hsatop_event::description::BulkKind;
+use hsatop_event::{Clocks, Event, KindId, Payload, WallClock};
 
 /// The events whose `time_ns` is at least `from_ns` and less than `to_ns`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,10 +109,7 @@ impl Recording {
         let clocks = state
             .entries()
             .into_iter()
-            .find_map(|(_, event)| match event.kind {
-                Kind::Clocks(clocks) => Some(clocks),
-                _ => None,
-            });
+            .find_map(|(_, event)| Clocks::of(&event.kind));
         WallClock(clocks.map(|clocks| clocks.realtime.convert(0) as i64))
     }
 
@@ -130,30 +128,34 @@ impl Recording {
         Reader::new(self.clone(), window, first..end)
     }
 
-    /// Calls `found` with the hash and the bytes of each code object that the file holds whole.
-    pub fn code_objects(&self, mut found: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
+    /// Calls `found` with the name and the bytes of each item of a kind that the file holds whole.
+    pub fn bulk(
+        &self,
+        kind: BulkKind,
+        mut found: impl FnMut(&str, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut partial: BTreeMap<String, Vec<u8>> = BTreeMap::new();
         let pieces = self
             .chunks()
             .iter()
-            .filter(|chunk| chunk.header.holds(Content::Binary));
+            .filter(|chunk| chunk.header.holds(Content::Bulk(kind)));
         for body in pieces.filter_map(|chunk| self.body(chunk)) {
             let mut parts = body.splitn(2, |&byte| byte == b'\n');
             let label =
                 serde_json::from_slice::<(String, usize, usize)>(parts.next().unwrap_or_default());
-            let Ok((hash, offset, total)) = label else {
+            let Ok((name, offset, total)) = label else {
                 continue;
             };
             let mut bytes = partial
-                .remove(&hash)
+                .remove(&name)
                 .filter(|_| offset > 0)
                 .unwrap_or_default();
             if bytes.len() == offset {
                 bytes.extend_from_slice(parts.next().unwrap_or_default());
                 if bytes.len() == total {
-                    found(&hash, &bytes)?;
+                    found(&name, &bytes)?;
                 } else {
-                    partial = BTreeMap::from([(hash, bytes)]);
+                    partial = BTreeMap::from([(name, bytes)]);
                 }
             }
         }
@@ -199,10 +201,7 @@ impl Recording {
                 .as_deref()
                 .and_then(|body| Decoder::new(body, &mut cache));
             let lines = decoder.into_iter().flat_map(Decoder::rare_lines);
-            for (number, line) in lines
-                .enumerate()
-                .filter(|(_, line)| Context::may_be_state(line))
-            {
+            for (number, line) in lines.enumerate().filter(|(_, line)| may_last(line)) {
                 if let Ok(event) = serde_json::from_slice::<Event>(line)
                     && event.time_ns < time_ns
                 {
@@ -218,4 +217,13 @@ impl Recording {
         }
         context
     }
+}
+
+/// Whether a line of JSON is worth parsing for state. Most bytes are in kinds that are none.
+fn may_last(line: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Tagged {
+        r#type: KindId,
+    }
+    serde_json::from_slice(line).is_ok_and(|event: Tagged| event.r#type.may_last())
 }

@@ -2,7 +2,7 @@
 
 use hsatop_event::{Dispatch, Event, Kind, Pid, Submit};
 
-/// Dispatches and submits are lent, as making an [`Event`] of each costs more than decoding it.
+/// Dispatches and submits come by reference, as making an [`Event`] of each costs more than decoding it.
 pub trait Sink {
     fn event(&mut self, event: Event);
 

@@ -58,11 +58,11 @@ fn dispatches(events: &[Event]) -> Vec<&Event> {
         .collect()
 }
 
-fn lone_submit(event: &Event) -> Option<Event> {
+fn own_submit(event: &Event) -> Option<Event> {
     let Kind::Dispatch(dispatch) = &event.kind else {
         return None;
     };
-    let kind = Kind::Submit(dispatch.lone_submit());
+    let kind = Kind::Submit(dispatch.own_submit());
     Some(Event { kind, ..*event })
 }
 
@@ -80,7 +80,7 @@ fn the_launches_of_version_1_are_read_whole() {
             ..Dispatch::default()
         };
         let event = Event::of_process(1000 * index, PID, Kind::Dispatch(dispatch));
-        [lone_submit(&event).unwrap(), event].into_iter().rev()
+        [own_submit(&event).unwrap(), event].into_iter().rev()
     };
     let spans = [
         Some((400, 1000)),
@@ -175,7 +175,7 @@ proptest! {
         events in proptest::collection::vec((frequent_event(), 0..3u64), 1..40),
     ) {
         let with_submit = |(event, later_ns): &(Event, u64)| {
-            let submit = lone_submit(event).map(|it| Event { time_ns: it.time_ns ^ later_ns & 1, ..it });
+            let submit = own_submit(event).map(|it| Event { time_ns: it.time_ns ^ later_ns & 1, ..it });
             [event.clone()].into_iter().chain(submit)
         };
         let events: Vec<Event> = events.iter().flat_map(with_submit).collect();
@@ -419,6 +419,56 @@ fn a_code_object_larger_than_a_chunk_comes_back_whole() {
         found.push((hash.to_owned(), bytes.to_vec()));
         Ok(())
     };
-    Recording::open(&path).unwrap().code_objects(keep).unwrap();
+    Recording::open(&path)
+        .unwrap()
+        .bulk(CodeObjectBinary::BULK, keep)
+        .unwrap();
     assert!(found == [("ab".to_owned(), bytes)]);
+}
+
+#[test]
+fn what_a_later_hsatop_added_is_skipped_and_counted() {
+    let barrier = |index| Barrier {
+        index,
+        submit_ns: START_NS + index,
+        waits_for: vec![index, 7],
+        ..Barrier::default()
+    };
+    let known = stream(20);
+    let mut encoder = Encoder::default();
+    for (event, index) in known.iter().zip(0..) {
+        encoder.push(event);
+        let later = match index % 2 {
+            0 => Kind::Barrier(barrier(index)),
+            _ => Kind::Overhead(Overhead::default()),
+        };
+        encoder.push(&Event::of_process(START_NS, PID, later));
+    }
+    // Names of the same length turn these into a frequent and a rare kind that no one knows.
+    let mut body = encoder.take();
+    for (old, new) in [
+        (
+            r#""barrier":{"any":false,"signals":2}"#,
+            r#""sample":{"any":false,"operands":2}"#,
+        ),
+        (r#""type":"overhead""#, r#""type":"overtime""#),
+    ] {
+        while let Some(at) = body.windows(old.len()).position(|it| it == old.as_bytes()) {
+            body[at..][..old.len()].copy_from_slice(new.as_bytes());
+        }
+    }
+    let mut events = Chunk::pack(Content::Events, &body).unwrap();
+    events.header.events = 2 * known.len() as u32;
+    let later_bulk = description::BulkKind {
+        content: 99,
+        loss: "",
+    };
+    let mut bulk = Chunk::pack(Content::Bulk(later_bulk), b"[\"x\",0,1]\nx").unwrap();
+    (bulk.header.sequence, bulk.header.flags) = (1, Header::LAST);
+    bulk.header.events_before = events.header.events.into();
+
+    let (read, missing) = read_bytes(&file_of(&[events, bulk])).unwrap();
+    assert_eq!(read, known);
+    let missing: Vec<_> = missing.iter().map(|it| (it.cause, it.events)).collect();
+    assert_eq!(missing, [(Cause::Unknown, Some(known.len() as u64))]);
 }

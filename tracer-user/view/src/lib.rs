@@ -2,8 +2,8 @@
 
 pub mod export;
 pub mod json;
-pub mod postmortem;
 pub mod prometheus;
+pub mod report;
 pub mod table;
 pub mod tables;
 pub mod text;

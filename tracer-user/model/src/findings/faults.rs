@@ -1,7 +1,8 @@
 //! What the GPU, the driver or the runtime has held against a process.
 
-use super::recent::Stretch;
+use super::history::Stretch;
 use super::words::{self, on_gpu, tense};
+use crate::postmortem::FaultStory;
 use crate::snapshot::{Finding, FindingKind, Process};
 use hsatop_event::SECOND_NS;
 use hsatop_event::text::{self, counted};
@@ -15,22 +16,15 @@ const LASTING_NS: u64 = 2 * SECOND_NS;
 
 /// The first fault: later ones follow from it.
 pub(super) fn fault(process: &Process) -> Option<Finding> {
-    let Some(first) = process.faults.iter().min_by_key(|fault| fault.time_ns) else {
-        let faults = counted(
-            process.driver_events.get(&DriverEventKind::VmFault)?.count,
-            "GPU memory fault",
-        );
+    let story = FaultStory::of(process)?;
+    let fault = &story.fault;
+    if process.faults.is_empty() && fault.kernel.is_none() {
+        let reported = process.driver_events.get(&DriverEventKind::VmFault)?;
+        let faults = counted(reported.count, "GPU memory fault");
         return Some(FindingKind::Fault.saying(format!(
             "The driver reported {faults}, and gave no address."
         )));
-    };
-    // The probes and inject-lib may each report one fault, with different details.
-    let same = process.faults.iter().map(|timed| &timed.fault);
-    let mut same = same
-        .filter(|fault| (fault.fault, fault.address) == (first.fault.fault, first.fault.address));
-    let fault = same
-        .find(|fault| fault.kernel.is_some())
-        .unwrap_or(&first.fault);
+    }
     let what = match fault.fault {
         FaultKind::Memory => "A memory fault",
         FaultKind::HardwareException => "A hardware exception",
@@ -40,14 +34,18 @@ pub(super) fn fault(process: &Process) -> Option<Finding> {
         fault
             .address
             .map(|address| format!(" at address {address:#x}")),
-        fault
-            .kernel
-            .as_deref()
-            .map(|kernel| format!(" in kernel {}", words::name(kernel))),
+        fault.kernel.as_deref().map(|kernel| {
+            format!(
+                " {} kernel {}",
+                story.in_or_probably_in(),
+                words::name(kernel)
+            )
+        }),
         fault
             .scratch_bytes
             .filter(|&bytes| bytes != 0)
             .map(|bytes| format!(" ({bytes} bytes of scratch a work-item)")),
+        story.place().map(|place| format!(", {place}")),
         fault
             .reason
             .as_deref()

@@ -1,6 +1,6 @@
 //! Findings about a GPU, rather than about one of its processes.
 
-use super::recent::{Stretch, has_been_idle, is_active};
+use super::history::{Stretch, has_been_idle, is_active};
 use super::words;
 use crate::snapshot::{Finding, FindingKind, Gpu, Process, Snapshot};
 use hsatop_event::SECOND_NS;

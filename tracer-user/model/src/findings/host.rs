@@ -1,6 +1,6 @@
 //! What is amiss on the host's side of a process.
 
-use super::recent::has_been_idle;
+use super::history::has_been_idle;
 use super::words;
 use crate::snapshot::{Finding, FindingKind, Process};
 use hsatop_event::SECOND_NS;

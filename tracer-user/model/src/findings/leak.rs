@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::recent::is_active;
+use super::history::is_active;
 use super::words::{self, tense};
 use crate::snapshot::{AllocationGroup, Finding, FindingKind, Moment, Process};
 use hsatop_event::SECOND_NS;
@@ -26,7 +26,7 @@ const LEAST_GROWTH_BYTES: u64 = 1 << 20;
 /// The last rise must be this share of the mean one, or the growth is levelling off.
 const LEAST_LAST_RISE: f64 = 0.4;
 const TOLERATED_PAUSE_NS: u64 = 3 * SECOND_NS;
-const MOST_FRAMES_NAMED: usize = 2;
+const MAX_FRAMES_NAMED: usize = 2;
 
 struct Growth<'a> {
     bytes: u64,
@@ -207,7 +207,7 @@ fn from(stack: &[String]) -> String {
     let frames = stack
         .iter()
         .filter(|frame| !is_plumbing(frame))
-        .take(MOST_FRAMES_NAMED);
+        .take(MAX_FRAMES_NAMED);
     let frames: Vec<_> = frames.map(|frame| words::name(frame)).collect();
     if frames.is_empty() {
         String::new()

@@ -1,24 +1,26 @@
 //! Draws conclusions from a snapshot. `docs/findings.md` gives each rule's thresholds.
 
+mod bound;
 mod calls;
 mod faults;
 mod gpu;
+mod history;
 mod host;
 mod leak;
-mod recent;
 mod stall;
 mod straggler;
 #[cfg(test)]
 mod tests;
-mod verdict;
 mod words;
 
+use crate::jobs;
 use crate::snapshot::{Finding, FindingKind, Gpu, Process, Snapshot};
 
-/// Fills in the findings of the machine and of each process, the gravest first.
+/// Fills in the jobs, and the findings of the machine and of each process, the gravest first.
 pub fn assess(snapshot: &mut Snapshot) {
+    snapshot.jobs = jobs::among(&snapshot.processes);
     let stall_after_ns = stall::threshold_ns(&snapshot.host);
-    let mut stragglers = straggler::among(&snapshot.processes, stall_after_ns);
+    let mut stragglers = straggler::among(snapshot, stall_after_ns);
     for (place, process) in snapshot.processes.iter_mut().enumerate() {
         process.findings = of_process(process, &snapshot.gpus, stall_after_ns, snapshot.time_ns);
         process
@@ -41,7 +43,7 @@ fn of_process(process: &Process, gpus: &[Gpu], stall_after_ns: u64, now_ns: u64)
     findings.extend(faults::fault(process));
     // A GPU that is stuck is not one that limits the job.
     if findings.is_empty() {
-        findings.extend(verdict::assess(process, gpus));
+        findings.extend(bound::assess(process, gpus));
     }
     findings
         .extend(faults::lasting_eviction(process, now_ns).or_else(|| faults::evictions(process)));

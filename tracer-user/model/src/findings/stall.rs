@@ -7,7 +7,7 @@ use hsatop_event::text::{self, counted};
 use hsatop_event::{AwaitedSignal, Exit, Host, PendingPacket, QueueState};
 
 const DEFAULT_THRESHOLD_NS: u64 = 5 * SECOND_NS;
-const MOST_NAMED: usize = 4;
+const MAX_NAMED: usize = 4;
 
 pub(super) fn threshold_ns(host: &Host) -> u64 {
     if host.stall_after_ns == 0 {
@@ -20,7 +20,7 @@ pub(super) fn threshold_ns(host: &Host) -> u64 {
 pub(super) fn assess(process: &Process, threshold_ns: u64) -> Vec<Finding> {
     let mut named: Vec<&QueueState> = Vec::new();
     for queue in culprits(process, threshold_ns) {
-        if named.len() < MOST_NAMED
+        if named.len() < MAX_NAMED
             && named
                 .iter()
                 .all(|other| other.head_kernel != queue.head_kernel)

@@ -2,66 +2,24 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::recent::{Stretch, has_been_idle, is_active};
+use super::history::{Stretch, has_been_idle, is_active};
 use super::stall;
 use super::words;
-use crate::snapshot::{Finding, FindingKind, Process};
+use crate::snapshot::{Finding, FindingKind, Job, Process, Snapshot};
 use hsatop_event::text::{self, counted};
-use hsatop_event::{Exit, Pid, QueueState};
+use hsatop_event::{Exit, QueueState};
 
 /// A process, and its place in the snapshot.
 type Member<'a> = (usize, &'a Process);
 
-/// By place in `processes`.
-pub(super) fn among(processes: &[Process], threshold_ns: u64) -> HashMap<usize, Finding> {
-    if processes
-        .iter()
-        .all(|process| stuck_in(process, threshold_ns).is_none())
-    {
-        return HashMap::new();
-    }
-    let jobs = jobs(processes).into_iter();
-    jobs.flat_map(|job| of_job(&job, threshold_ns)).collect()
-}
-
-/// Peers have the same nearest launcher, and either ranks or the same program.
-fn jobs(processes: &[Process]) -> Vec<Vec<Member<'_>>> {
-    fn kin(process: &Process) -> (Option<&str>, Option<&str>) {
-        let identity = &process.identity;
-        (
-            identity.slurm_job.as_deref(),
-            identity.rank.is_none().then_some(&identity.comm),
-        )
-    }
-    let members = || {
-        processes
-            .iter()
-            .enumerate()
-            .filter(|(_, process)| uses_a_gpu(process))
+/// By place in the snapshot's processes.
+pub(super) fn among(snapshot: &Snapshot, threshold_ns: u64) -> HashMap<usize, Finding> {
+    let of_job = |job: &Job| {
+        let member = |&place: &usize| (place, &snapshot.processes[place]);
+        let members: Vec<_> = job.members.iter().map(member).collect();
+        of_job(&members, threshold_ns)
     };
-    let mut descendants = HashMap::<_, u32>::new();
-    for (_, process) in members() {
-        for ancestor in &process.identity.ancestors {
-            *descendants.entry((ancestor.pid, kin(process))).or_default() += 1;
-        }
-    }
-    let mut jobs = BTreeMap::<(Pid, _), Vec<_>>::new();
-    for (place, process) in members() {
-        let mut keys = process
-            .identity
-            .ancestors
-            .iter()
-            .map(|ancestor| (ancestor.pid, kin(process)));
-        if let Some(key) = keys.find(|key| descendants[key] > 1) {
-            jobs.entry(key).or_default().push((place, process));
-        }
-    }
-    jobs.into_values().collect()
-}
-
-/// A launcher or a data loader has the runtime mapped too, and is nobody's peer.
-fn uses_a_gpu(process: &Process) -> bool {
-    !process.queues.is_empty() || process.packets > Some(0)
+    snapshot.jobs.iter().flat_map(of_job).collect()
 }
 
 fn stuck_in(process: &Process, threshold_ns: u64) -> Option<(&str, &QueueState)> {

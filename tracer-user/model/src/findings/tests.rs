@@ -185,7 +185,7 @@ fn the_gpus_own_figure_overrules_an_estimate_far_above_it() {
             gpus: vec![0],
             ..process(5, |_| load(10_000.0, 1.0))
         };
-        verdict::assess(&process, &[gpu]).unwrap().kind
+        bound::assess(&process, &[gpu]).unwrap().kind
     };
     let expected = [
         FindingKind::LaunchBound,

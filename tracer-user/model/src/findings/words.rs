@@ -6,7 +6,7 @@ use crate::snapshot::Process;
 use hsatop_event::GpuIndex;
 
 const LONGEST_NAME_CHARS: usize = 160;
-const MOST_LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 /// Cut in the middle, as templates often differ only at the end.
 pub(super) fn name(whole: &str) -> Cow<'_, str> {
@@ -22,8 +22,8 @@ pub(super) fn name(whole: &str) -> Cow<'_, str> {
 /// `a`, `a and b`, `a, b and c`; a long list ends in `and 3 more`.
 pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
     let mut items: Vec<_> = items.into_iter().collect();
-    if items.len() > MOST_LISTED + 1 {
-        let rest = items.drain(MOST_LISTED..).count();
+    if items.len() > MAX_LISTED + 1 {
+        let rest = items.drain(MAX_LISTED..).count();
         items.push(format!("{rest} more"));
     }
     match items.split_last() {

@@ -4,18 +4,21 @@
 //! a target is raw here: pass it through [`hsatop_event::text::printable`] before it meets a terminal.
 
 mod counters;
+mod evidence;
 mod finding;
 mod memory;
 mod process;
+mod recent;
 mod work;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use self::{counters::*, finding::*, memory::*, process::*, work::*};
-use hsatop_event::{Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Tick};
+pub use self::{counters::*, evidence::*, finding::*, memory::*, process::*, recent::*, work::*};
+use hsatop_event::{Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Pid, Tick};
 
+/// One host at one time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Snapshot {
     pub time_ns: u64,
@@ -26,6 +29,8 @@ pub struct Snapshot {
     pub gpus: Vec<Gpu>,
     /// In the order in which they came into view, the ended ones too.
     pub processes: Vec<Process>,
+    #[serde(skip)]
+    pub jobs: Vec<Job>,
     /// Those about the machine or a GPU; a process has its own.
     pub findings: Vec<Finding>,
     pub notices: Vec<Notice>,
@@ -33,6 +38,15 @@ pub struct Snapshot {
     pub losses: BTreeMap<String, u64>,
     #[serde(flatten)]
     pub own_cost: Tick,
+}
+
+/// Two or more processes that were started together, and use GPUs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    /// Their nearest common ancestor.
+    pub launcher: Pid,
+    /// Places in [`Snapshot::processes`].
+    pub members: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

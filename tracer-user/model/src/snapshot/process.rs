@@ -1,17 +1,17 @@
 //! One process.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{
-    CopyTotals, CounterDetails, Finding, GpuTime, KernelStats, Memory, Occurrences, SampledKernel,
+    CopyTotals, CounterDetails, Evidence, Finding, GpuTime, KernelStats, Memory, Occurrences,
+    Recent, SampledKernel,
 };
 use hsatop_event::{
-    Agent, Barrier, Call, CodeObject, Coverage, Dispatch, DriverEventKind, Exit, Fault, GpuIndex,
-    GpuUse, Gravity, Identity, MemoryCopy, Notice, Pid, QueueState, Runtime, Scratch, Submit,
-    ThreadState, Wait,
+    Agent, CodeObject, Coverage, DriverEventKind, Exit, Fault, GpuIndex, GpuUse, Identity, Notice,
+    Pid, QueueState, Runtime, Severity, ThreadState, Wait,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -83,13 +83,16 @@ pub struct Process {
     pub history: Vec<Moment>,
     #[serde(skip)]
     pub recent: Recent,
+    /// At its fault. In a report, also at the failure that it lived to see, or at its bad end.
+    #[serde(skip)]
+    pub evidence: Evidence,
 }
 
 impl Process {
-    pub fn gravity(&self) -> Gravity {
+    pub fn severity(&self) -> Severity {
         let has_faulted =
             !self.faults.is_empty() || self.driver_events.contains_key(&DriverEventKind::VmFault);
-        Gravity::of(self.exit, has_faulted)
+        Severity::of(self.exit, has_faulted)
     }
 
     pub fn has_alarm(&self) -> bool {
@@ -174,15 +177,4 @@ pub struct Moment {
     pub untraced_releases: u64,
     /// VRAM and GTT, by the driver's account.
     pub driver_bytes: Option<u64>,
-}
-
-/// The latest single events, oldest first.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Recent {
-    pub dispatches: VecDeque<Dispatch>,
-    pub submits: VecDeque<Submit>,
-    pub barriers: VecDeque<Barrier>,
-    pub copies: VecDeque<MemoryCopy>,
-    pub scratch: VecDeque<Scratch>,
-    pub calls: VecDeque<Arc<Call>>,
 }

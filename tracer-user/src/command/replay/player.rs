@@ -212,7 +212,11 @@ mod tests {
         for count in [92_500, 2_500, 52_500] {
             let time_ns = ends[count];
             let near = player.by_index(time_ns).model.snapshot();
-            let latest = near.processes[0].recent.dispatches.back().unwrap();
+            let latest = near.processes[0]
+                .recent
+                .of::<hsatop_event::Dispatch>()
+                .next_back()
+                .unwrap();
             assert_eq!(
                 (latest.end_ns, &*near.processes[0].identity.comm),
                 (Some(time_ns), "train")

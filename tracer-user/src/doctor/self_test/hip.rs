@@ -65,7 +65,7 @@ fn newest_in(directory: &Path) -> Option<PathBuf> {
 fn timing(trial: &mut Trial, launching: Launching) -> Result<String> {
     let is_complete = |seen: &Process| seen.dispatches >= Some(DISPATCHES);
     let (seen, events) = trial.observe(&launching, true, None, is_complete)?;
-    let mut dispatches = Vec::from(seen.recent.dispatches.clone());
+    let mut dispatches = Vec::from_iter(seen.recent.of::<Dispatch>().cloned());
     dispatches.sort_by_key(|dispatch| (dispatch.submit_ns, dispatch.index));
     let spans: Vec<_> = dispatches.iter().map(Dispatch::span).collect();
     let error_ns = worst_error_ns(&spans, &events);

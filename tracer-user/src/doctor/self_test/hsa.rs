@@ -47,7 +47,7 @@ fn watching(trial: &mut Trial) -> Result<String> {
 fn timing(trial: &mut Trial) -> Result<String> {
     let (seen, truth): Observed =
         trial.observe(&(), true, None, |seen| seen.dispatches >= Some(DISPATCHES))?;
-    let dispatches = Vec::from(seen.recent.dispatches.clone());
+    let dispatches = Vec::from_iter(seen.recent.of::<Dispatch>().cloned());
     let error_ns = worst_error_ns(&dispatches, &truth);
     judge_times(
         &seen,

@@ -43,9 +43,9 @@ pub trait Coder {
 }
 
 #[derive(Default)]
-pub struct Sink([Vec<u8>; COLUMNS]);
+pub struct ColumnWriter([Vec<u8>; COLUMNS]);
 
-impl Sink {
+impl ColumnWriter {
     pub fn line(&mut self, column: Column, line: &[u8]) {
         self.0[column as usize].extend_from_slice(line);
         self.0[column as usize].push(b'\n');
@@ -55,7 +55,7 @@ impl Sink {
         self.0.iter().map(Vec::len).sum()
     }
 
-    /// The columns' lengths, then the columns. Leaves the sink empty.
+    /// The columns' lengths, then the columns. Leaves it empty.
     pub fn take(&mut self) -> Vec<u8> {
         let mut body = Vec::with_capacity(self.bytes() + 4 * COLUMNS + 1);
         body.extend(
@@ -70,7 +70,7 @@ impl Sink {
     }
 }
 
-impl Coder for Sink {
+impl Coder for ColumnWriter {
     #[inline(always)]
     fn number(&mut self, column: Column, value: u64) -> u64 {
         let bytes = &mut self.0[column as usize];
@@ -97,13 +97,13 @@ impl Coder for Sink {
     }
 }
 
-pub struct Source<'a> {
+pub struct ColumnReader<'a> {
     columns: [&'a [u8]; COLUMNS],
     /// A number was read past the end of its column.
     pub overrun: bool,
 }
 
-impl<'a> Source<'a> {
+impl<'a> ColumnReader<'a> {
     pub fn new(body: &'a [u8]) -> Option<Self> {
         let (lengths, mut rest) = body.split_at_checked(4 * COLUMNS + 1)?;
         let mut columns = [&[][..]; COLUMNS];
@@ -141,7 +141,7 @@ impl<'a> Source<'a> {
     }
 }
 
-impl Coder for Source<'_> {
+impl Coder for ColumnReader<'_> {
     #[inline(always)]
     fn number(&mut self, column: Column, _: u64) -> u64 {
         let bytes = &mut self.columns[column as usize];

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::columns::{Coder, Column, Source};
-use super::predict::{self, Lane, Numbers, Predictor};
-use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE, Subject};
+use super::columns::{Coder, Column, ColumnReader};
+use super::predict::{self, FormState, Numbers, Predictor};
+use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
 use crate::Sink;
-use hsatop_event::{
-    Barrier, Call, Dispatch, Event, Kernel, Kind, MemoryCopy, Shape, Submit, Timing,
-};
+use hsatop_event::description::{Packed, Pattern};
+use hsatop_event::{Dispatch, Event, Kernel, Shape, Submit, Timing};
 
 /// Kernels by their definitions, which each chunk repeats.
 #[derive(Default)]
@@ -51,20 +50,20 @@ struct KernelState {
 }
 
 pub struct Decoder<'a> {
-    source: Source<'a>,
+    source: ColumnReader<'a>,
     cache: &'a mut KernelCache,
     predictor: Predictor,
-    forms: Vec<(Form, Lane)>,
+    forms: Vec<(Form, FormState)>,
     kernels: Vec<KernelState>,
     shapes: Vec<Shape>,
-    /// Lines that are no event of this version: a later hsatop may add types.
+    /// Events that were skipped, being of kinds that a later hsatop added.
     pub unknown: u64,
 }
 
 impl<'a> Decoder<'a> {
     pub fn new(body: &'a [u8], cache: &'a mut KernelCache) -> Option<Self> {
         Some(Self {
-            source: Source::new(body)?,
+            source: ColumnReader::new(body)?,
             cache,
             predictor: Predictor::default(),
             forms: Vec::new(),
@@ -90,9 +89,9 @@ impl<'a> Decoder<'a> {
             self.define_form()?;
         }
         match self.forms.get(form)?.0.of {
-            Subject::Dispatch(timing) => self.dispatch::<false>(form, timing, sink).map(|()| 1),
-            Subject::Launch(timing) => self.dispatch::<true>(form, timing, sink).map(|()| 2),
-            Subject::Submit => self.submit(form, sink).map(|()| 1),
+            Pattern::Dispatch(timing) => self.dispatch::<false>(form, timing, sink).map(|()| 1),
+            Pattern::Launch(timing) => self.dispatch::<true>(form, timing, sink).map(|()| 2),
+            Pattern::Submit => self.submit(form, sink).map(|()| 1),
             _ => self.other(form, sink).map(|()| 1),
         }
     }
@@ -122,12 +121,12 @@ impl<'a> Decoder<'a> {
             dispatch: it,
             duration_ns,
         } = &mut self.kernels[kernel];
-        let (form, lane) = &mut self.forms[form];
+        let (form, state) = &mut self.forms[form];
         let (predictor, source, unknown) =
             (&mut self.predictor, &mut self.source, Numbers::default());
         let numbers = match IS_LAUNCH {
-            true => predictor.launch(source, form, lane, duration_ns, unknown),
-            false => predictor.dispatch(source, form, lane, duration_ns, unknown),
+            true => predictor.launch(source, form, state, duration_ns, unknown),
+            false => predictor.dispatch(source, form, state, duration_ns, unknown),
         };
         (it.gpu, it.queue, it.tid, it.timing) = (form.gpu, form.queue, form.tid, timing);
         it.untimed_reason = form.untimed_reason;
@@ -136,17 +135,17 @@ impl<'a> Decoder<'a> {
         (!self.source.overrun).then(|| {
             sink.dispatch(numbers.time_ns, form.pid, it);
             if IS_LAUNCH {
-                sink.submit(numbers.time_ns, form.pid, &it.lone_submit());
+                sink.submit(numbers.time_ns, form.pid, &it.own_submit());
             }
         })
     }
 
     #[inline(always)]
     fn submit(&mut self, form: usize, sink: &mut impl Sink) -> Option<()> {
-        let (form, lane) = &mut self.forms[form];
+        let (form, state) = &mut self.forms[form];
         let numbers = self
             .predictor
-            .submit(&mut self.source, form, lane, Numbers::default());
+            .submit(&mut self.source, form, state, Numbers::default());
         let (start_ns, end_ns, signal) = optional(form, &numbers);
         let submit = Submit {
             gpu: form.gpu,
@@ -164,23 +163,44 @@ impl<'a> Decoder<'a> {
 
     #[inline(never)]
     fn other(&mut self, form: usize, sink: &mut impl Sink) -> Option<()> {
-        let ((form, lane), source) = (&mut self.forms[form], &mut self.source);
-        let numbers = self.predictor.other(source, form, lane, Numbers::default());
-        let operands = |count: u8| {
-            let positions = 0..usize::from(count).min(MAX_OPERANDS);
-            positions
-                .map(|position| lane.operand(source, position, 0))
-                .collect()
+        let ((form, state), source) = (&mut self.forms[form], &mut self.source);
+        let numbers = self
+            .predictor
+            .other(source, form, state, Numbers::default());
+        let mut operands = [0; MAX_OPERANDS];
+        let operands = operands.get_mut(..form.of.operands().into())?;
+        for (position, operand) in operands.iter_mut().enumerate() {
+            *operand = state.operand(source, position, 0);
+        }
+        if source.overrun {
+            return None;
+        }
+        let (start_ns, end_ns, link) = optional(form, &numbers);
+        let packed = Packed {
+            pattern: form.of.clone(),
+            tid: form.tid,
+            gpu: form.gpu,
+            queue: form.queue,
+            index: numbers.index,
+            amount: numbers.amount,
+            link,
+            begin_ns: numbers.begin_ns,
+            start_ns,
+            end_ns,
+            operands,
         };
-        let event = Event::of_process(numbers.time_ns, form.pid, join(form, &numbers, operands)?);
-        (!self.source.overrun).then(|| sink.event(event))
+        match packed.unpack() {
+            Some(kind) => sink.event(Event::of_process(numbers.time_ns, form.pid, kind)),
+            None => self.unknown += 1,
+        }
+        Some(())
     }
 
     #[cold]
     fn define_form(&mut self) -> Option<()> {
-        let form = serde_json::from_slice(self.source.line(Column::Definitions)?).ok()?;
-        let lane = self.predictor.lane(&form);
-        self.forms.push((form, lane));
+        let form = Form::parse(self.source.line(Column::Definitions)?)?;
+        let state = self.predictor.state_of(&form);
+        self.forms.push((form, state));
         Some(())
     }
 
@@ -227,52 +247,4 @@ fn optional(form: &Form, numbers: &Numbers) -> (Option<u64>, Option<u64>, Option
         form.timed.then_some(numbers.end_ns),
         form.linked.then_some(numbers.link),
     )
-}
-
-fn join(form: &Form, numbers: &Numbers, operands: impl FnOnce(u8) -> Vec<u64>) -> Option<Kind> {
-    let &Form {
-        tid, gpu, queue, ..
-    } = form;
-    let (index, submit_ns) = (numbers.index, numbers.begin_ns);
-    let (start_ns, end_ns, link) = optional(form, numbers);
-    Some(match form.of {
-        Subject::Dispatch(_) | Subject::Launch(_) | Subject::Submit => return None,
-        Subject::Barrier { any, signals } => Kind::Barrier(Barrier {
-            queue,
-            index,
-            submit_ns,
-            any,
-            waits_for: operands(signals),
-            signal: link,
-        }),
-        Subject::Copy {
-            direction,
-            destination_gpu,
-        } => Kind::Copy(MemoryCopy {
-            direction,
-            bytes: numbers.amount,
-            source_gpu: gpu,
-            destination_gpu,
-            tid,
-            correlation: link,
-            submit_ns,
-            start_ns,
-            end_ns,
-        }),
-        Subject::Call {
-            ref function,
-            arguments,
-            status,
-            has_result,
-        } => Kind::Call(Arc::new(Call {
-            tid,
-            function: function.clone(),
-            start_ns: numbers.begin_ns,
-            end_ns,
-            status,
-            result: has_result.then_some(numbers.amount),
-            arguments: operands(arguments),
-            correlation: link,
-        })),
-    })
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::columns::{Coder, Column, Sink};
-use super::predict::{self, Lane, Numbers, Predictor};
-use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE, Subject};
+use super::columns::{Coder, Column, ColumnWriter};
+use super::predict::{self, FormState, Numbers, Predictor};
+use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
+use hsatop_event::description::{Packed, Pattern, Stored};
 use hsatop_event::{Dispatch, Event, Kernel, Kind, Loss, Registers, Shape};
 
 /// A larger event is replaced by a loss, so that no chunk outgrows what readers accept.
@@ -21,7 +22,7 @@ struct KernelState {
 
 #[derive(Default)]
 pub struct Encoder {
-    sink: Sink,
+    sink: ColumnWriter,
     predictor: Predictor,
     forms: Forms,
     kernels: Kernels,
@@ -29,7 +30,7 @@ pub struct Encoder {
 
 #[derive(Default)]
 struct Forms {
-    defined: Vec<Lane>,
+    defined: Vec<FormState>,
     places: FxHashMap<Form, usize>,
     /// For each hash of a [`Form::digest`], the last digest that had it, and its place. It spares
     /// the commonest events the map.
@@ -39,7 +40,12 @@ struct Forms {
 impl Forms {
     /// Writes the form's id, after defining it if it is new.
     #[inline(always)]
-    fn push(&mut self, sink: &mut Sink, predictor: &mut Predictor, form: &Form) -> &mut Lane {
+    fn push(
+        &mut self,
+        sink: &mut ColumnWriter,
+        predictor: &mut Predictor,
+        form: &Form,
+    ) -> &mut FormState {
         let digest = form.digest();
         let sum = digest.map_or(0, |[a, b, c]| a ^ b.rotate_left(20) ^ c.rotate_left(40));
         let hash = (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
@@ -64,10 +70,10 @@ impl Forms {
     }
 
     #[inline(never)]
-    fn find(&mut self, sink: &mut Sink, predictor: &mut Predictor, form: Form) -> usize {
+    fn find(&mut self, sink: &mut ColumnWriter, predictor: &mut Predictor, form: Form) -> usize {
         *self.places.entry(form).or_insert_with_key(|form| {
             define(sink, form);
-            self.defined.push(predictor.lane(form));
+            self.defined.push(predictor.state_of(form));
             self.defined.len() - 1
         })
     }
@@ -86,18 +92,20 @@ impl Encoder {
     #[inline(always)]
     pub fn push(&mut self, event: &Event) {
         let (sink, predictor) = (&mut self.sink, &mut self.predictor);
-        // Splitting within each arm lets the compiler specialise it for the two commonest kinds.
-        match &event.kind {
-            Kind::Dispatch(dispatch) if let Some((form, numbers)) = split(event) => {
-                let lane = self.forms.push(sink, predictor, &form);
-                let duration_ns = self.kernels.push(sink, dispatch);
-                predictor.dispatch(sink, &form, lane, duration_ns, numbers);
-            }
-            Kind::Submit(_) if let Some((form, numbers)) = split(event) => {
-                let lane = self.forms.push(sink, predictor, &form);
-                predictor.submit(sink, &form, lane, numbers);
-            }
-            _ => self.push_other(event),
+        // These two predict each other, and are so many that the compiler should specialise for them.
+        if let Kind::Dispatch(dispatch) = &event.kind
+            && let Some((form, numbers)) = split_dispatch(event, dispatch)
+        {
+            let state = self.forms.push(sink, predictor, &form);
+            let duration_ns = self.kernels.push(sink, dispatch);
+            predictor.dispatch(sink, &form, state, duration_ns, numbers);
+        } else if let Kind::Submit(submit) = &event.kind
+            && let Some((form, numbers)) = split(event, submit.pack())
+        {
+            let state = self.forms.push(sink, predictor, &form);
+            predictor.submit(sink, &form, state, numbers);
+        } else {
+            self.push_other(event);
         }
     }
 
@@ -108,33 +116,34 @@ impl Encoder {
             return false;
         };
         let is_launch = (first.time_ns, first.pid) == (second.time_ns, second.pid)
-            && *submit == dispatch.lone_submit();
-        let Some((mut form, numbers)) = split(first).filter(|_| is_launch) else {
+            && *submit == dispatch.own_submit();
+        let Some((mut form, numbers)) = split_dispatch(first, dispatch).filter(|_| is_launch)
+        else {
             return false;
         };
-        form.of = Subject::Launch(dispatch.timing);
+        form.of = Pattern::Launch(dispatch.timing);
         let (sink, predictor) = (&mut self.sink, &mut self.predictor);
-        let lane = self.forms.push(sink, predictor, &form);
+        let state = self.forms.push(sink, predictor, &form);
         let duration_ns = self.kernels.push(sink, dispatch);
-        predictor.launch(sink, &form, lane, duration_ns, numbers);
+        predictor.launch(sink, &form, state, duration_ns, numbers);
         true
     }
 
     #[inline(never)]
     fn push_other(&mut self, event: &Event) {
-        let Some((form, numbers)) = split(event) else {
+        let packed = match event.kind.stored() {
+            Stored::Packed(packed) => packed,
+            Stored::Json | Stored::Bulk(_) => return self.push_json(event),
+        };
+        let operands = packed.operands;
+        let Some((form, numbers)) = split(event, packed) else {
             return self.push_json(event);
         };
         let sink = &mut self.sink;
-        let lane = self.forms.push(sink, &mut self.predictor, &form);
-        self.predictor.other(sink, &form, lane, numbers);
-        let operands = match &event.kind {
-            Kind::Barrier(barrier) => &barrier.waits_for[..],
-            Kind::Call(call) => &call.arguments,
-            _ => &[],
-        };
+        let state = self.forms.push(sink, &mut self.predictor, &form);
+        self.predictor.other(sink, &form, state, numbers);
         for (position, &operand) in operands.iter().enumerate() {
-            lane.operand(sink, position, operand);
+            state.operand(sink, position, operand);
         }
     }
 
@@ -167,7 +176,7 @@ impl Encoder {
 impl Kernels {
     /// Writes the kernel and the shape, and returns how long that kernel took last.
     #[inline(always)]
-    fn push(&mut self, sink: &mut Sink, dispatch: &Dispatch) -> &mut u64 {
+    fn push(&mut self, sink: &mut ColumnWriter, dispatch: &Dispatch) -> &mut u64 {
         let kernel = &dispatch.kernel;
         let hash = kernel.key() as usize % self.latest.as_flattened().len();
         let mut place = usize::from(self.latest.as_flattened()[hash]);
@@ -192,7 +201,7 @@ impl Kernels {
     }
 
     #[inline(never)]
-    fn find(&mut self, sink: &mut Sink, kernel: &Arc<Kernel>) -> usize {
+    fn find(&mut self, sink: &mut ColumnWriter, kernel: &Arc<Kernel>) -> usize {
         let is_it = |known: &Arc<Kernel>| Arc::ptr_eq(known, kernel) || known == kernel;
         match self.places.get(&(kernel.key(), kernel.registers)) {
             Some(&place) if is_it(&self.states[place].kernel) => place,
@@ -201,7 +210,7 @@ impl Kernels {
     }
 
     #[cold]
-    fn introduce(&mut self, sink: &mut Sink, kernel: &Arc<Kernel>) -> usize {
+    fn introduce(&mut self, sink: &mut ColumnWriter, kernel: &Arc<Kernel>) -> usize {
         define(sink, kernel);
         self.places
             .insert((kernel.key(), kernel.registers), self.states.len());
@@ -215,7 +224,7 @@ impl Kernels {
 }
 
 #[cold]
-fn define(sink: &mut Sink, definition: &impl Serialize) {
+fn define(sink: &mut ColumnWriter, definition: &impl Serialize) {
     // Forms and kernels hold only strings and integers, which always serialise.
     sink.line(
         Column::Definitions,
@@ -223,78 +232,37 @@ fn define(sink: &mut Sink, definition: &impl Serialize) {
     );
 }
 
-/// The form and the numbers of a frequent event; `None` for one that goes as JSON.
 #[inline(always)]
-fn split(event: &Event) -> Option<(Form, Numbers)> {
-    let count = |operands: &[u64]| (operands.len() <= MAX_OPERANDS).then_some(operands.len() as u8);
-    let (of, (tid, gpu, queue), (index, amount, link), (begin_ns, start_ns, end_ns)) =
-        match &event.kind {
-            Kind::Dispatch(it) => (
-                Subject::Dispatch(it.timing),
-                (it.tid, it.gpu, it.queue),
-                (it.index, 0, it.correlation),
-                (it.submit_ns, it.start_ns, it.end_ns),
-            ),
-            Kind::Submit(it) => (
-                Subject::Submit,
-                (it.tid, it.gpu, it.queue),
-                (it.first_index, it.packets.into(), it.signal),
-                (it.submit_ns, it.start_ns, it.end_ns),
-            ),
-            Kind::Barrier(it) => (
-                Subject::Barrier {
-                    any: it.any,
-                    signals: count(&it.waits_for)?,
-                },
-                (0, None, it.queue),
-                (it.index, 0, it.signal),
-                (it.submit_ns, None, None),
-            ),
-            Kind::Copy(it) => (
-                Subject::Copy {
-                    direction: it.direction,
-                    destination_gpu: it.destination_gpu,
-                },
-                (it.tid, it.source_gpu, 0),
-                (0, it.bytes, it.correlation),
-                (it.submit_ns, it.start_ns, it.end_ns),
-            ),
-            Kind::Call(it) => (
-                Subject::Call {
-                    function: it.function.clone(),
-                    arguments: count(&it.arguments)?,
-                    status: it.status,
-                    has_result: it.result.is_some(),
-                },
-                (it.tid, None, 0),
-                (0, it.result.unwrap_or(0), it.correlation),
-                (it.start_ns, it.end_ns.and(Some(it.start_ns)), it.end_ns),
-            ),
-            _ => return None,
-        };
-    let timed = end_ns.is_some();
+fn split_dispatch(event: &Event, dispatch: &Dispatch) -> Option<(Form, Numbers)> {
+    let (mut form, numbers) = split(event, dispatch.pack())?;
+    form.untimed_reason = dispatch.untimed_reason;
+    Some((form, numbers))
+}
+
+/// The form and the numbers of a frequent event; `None` for an odd one, which goes as JSON.
+#[inline(always)]
+fn split(event: &Event, packed: Packed) -> Option<(Form, Numbers)> {
+    let timed = packed.end_ns.is_some();
     let numbers = Numbers {
         time_ns: event.time_ns,
-        index,
-        amount,
-        begin_ns,
-        start_ns: start_ns.unwrap_or(0),
-        end_ns: end_ns.unwrap_or(0),
-        link: link.unwrap_or(0),
+        index: packed.index,
+        amount: packed.amount,
+        begin_ns: packed.begin_ns,
+        start_ns: packed.start_ns.unwrap_or(0),
+        end_ns: packed.end_ns.unwrap_or(0),
+        link: packed.link.unwrap_or(0),
     };
     let form = Form {
         pid: event.pid?,
-        tid,
-        gpu,
-        queue,
+        tid: packed.tid,
+        gpu: packed.gpu,
+        queue: packed.queue,
         timed,
-        linked: link.is_some(),
+        linked: packed.link.is_some(),
         own_time: event.time_ns != numbers.usual_time_ns(timed),
-        of,
-        untimed_reason: match &event.kind {
-            Kind::Dispatch(it) => it.untimed_reason,
-            _ => None,
-        },
+        of: packed.pattern,
+        untimed_reason: None,
     };
-    (start_ns.is_some() == timed).then_some((form, numbers))
+    let fits = packed.start_ns.is_some() == timed && packed.operands.len() <= MAX_OPERANDS;
+    fits.then_some((form, numbers))
 }

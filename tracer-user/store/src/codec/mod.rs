@@ -9,8 +9,7 @@ mod decode;
 mod encode;
 mod predict;
 
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,14 +17,15 @@ pub use self::{
     decode::{Decoder, KernelCache},
     encode::Encoder,
 };
-use hsatop_event::{Direction, GpuIndex, Pid, Timing, UntimedReason};
+use hsatop_event::description::Pattern;
+use hsatop_event::{GpuIndex, Pid, UntimedReason};
 
 /// In the form column, an event that is a line of JSON. Forms count from 1.
 const JSON_EVENT: u64 = 0;
 /// In the shape column, the shape that the kernel had last. Shapes count from 1.
 const SAME_SHAPE: u64 = 0;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Form {
     pid: Pid,
     tid: Pid,
@@ -37,47 +37,44 @@ struct Form {
     linked: bool,
     /// Its `time_ns` is neither its end nor, lacking one, its beginning.
     own_time: bool,
-    of: Subject,
+    of: Pattern,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     untimed_reason: Option<UntimedReason>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Subject {
-    Dispatch(Timing),
-    /// Two events: a dispatch, then the submit of it alone, with no signal.
-    Launch(Timing),
-    Submit,
-    Barrier {
-        any: bool,
-        signals: u8,
-    },
-    Copy {
-        direction: Direction,
-        destination_gpu: Option<GpuIndex>,
-    },
-    Call {
-        function: Arc<str>,
-        arguments: u8,
-        status: Option<u32>,
-        has_result: bool,
-    },
-}
-
 impl Form {
+    /// A later hsatop may have further frequent kinds. Their forms say how many numbers each event
+    /// has, which is enough to read past them.
+    fn parse(line: &[u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Operands {
+            operands: u8,
+        }
+        serde_json::from_slice(line).ok().or_else(|| {
+            let mut form: serde_json::Value = serde_json::from_slice(line).ok()?;
+            let of = std::mem::replace(form.get_mut("of")?, "submit".into());
+            let of: BTreeMap<String, Operands> = serde_json::from_value(of).ok()?;
+            let operands = of.values().next()?.operands;
+            Some(Self {
+                of: Pattern::Unknown { operands },
+                ..serde_json::from_value(form).ok()?
+            })
+        })
+    }
+
     /// All of a dispatch's or a submit's form, in words that are quick to compare and never all 0.
     #[inline(always)]
     fn digest(&self) -> Option<[u64; 3]> {
-        let subject = match self.of {
-            Subject::Submit => 1,
-            Subject::Dispatch(timing) => 2 | (timing as u64) << 2,
-            Subject::Launch(timing) => 3 | (timing as u64) << 2,
+        let pattern = match self.of {
+            Pattern::Submit => 1,
+            Pattern::Dispatch(timing) => 2 | (timing as u64) << 2,
+            Pattern::Launch(timing) => 3 | (timing as u64) << 2,
+            // Other kinds are looked up by their whole form.
             _ => return None,
         };
         let reason = self.untimed_reason.map_or(0, |reason| reason as u64 + 1);
         let flags = [self.timed, self.linked, self.own_time, self.gpu.is_some()];
-        let flags = flags.into_iter().fold(reason << 8 | subject, |all, flag| {
+        let flags = flags.into_iter().fold(reason << 8 | pattern, |all, flag| {
             all << 1 | u64::from(flag)
         });
         let ids = u64::from(self.pid) << 32 | u64::from(self.tid);
@@ -86,23 +83,6 @@ impl Form {
             self.queue,
             u64::from(self.gpu.unwrap_or(0)) << 32 | flags,
         ])
-    }
-}
-
-/// Only what commonly tells forms apart, as this runs for every call.
-impl Hash for Form {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        (
-            self.pid,
-            self.tid,
-            self.queue,
-            std::mem::discriminant(&self.of),
-        )
-            .hash(state);
-        if let Subject::Call { function, .. } = &self.of {
-            function.hash(state);
-        }
     }
 }
 

@@ -4,11 +4,13 @@
 //! the values given to it are placeholders.
 
 use std::collections::VecDeque;
+use std::mem::{Discriminant, discriminant};
 
 use rustc_hash::FxHashMap;
 
 use super::columns::{Coder, Column};
-use super::{Form, MAX_OPERANDS, Subject};
+use super::{Form, MAX_OPERANDS};
+use hsatop_event::description::Pattern;
 use hsatop_event::{Pid, Shape};
 
 /// The numbers of one event. Those that its form lacks are 0.
@@ -33,15 +35,15 @@ impl Numbers {
 }
 
 /// What the events of one form have in common with the last one.
-pub struct Lane {
-    track: usize,
+pub struct FormState {
+    sequence: usize,
     amount: u64,
     duration_ns: u64,
     link: u64,
     operands: [u64; MAX_OPERANDS],
 }
 
-impl Lane {
+impl FormState {
     pub fn operand(&mut self, coder: &mut impl Coder, position: usize, value: u64) -> u64 {
         coder.follow(Column::Operand, &mut self.operands[position], value)
     }
@@ -57,21 +59,21 @@ struct Awaiting {
 
 /// One queue's packets, or one thread's calls and copies.
 #[derive(Default)]
-struct Track {
-    packets: Progress,
-    submits: Progress,
+struct Sequence {
+    packets: Latest,
+    submits: Latest,
     awaiting_dispatches: VecDeque<Awaiting>,
     awaiting_submits: VecDeque<Awaiting>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct Latest {
     next_index: u64,
     begin_ns: u64,
     end_ns: u64,
 }
 
-impl Progress {
+impl Latest {
     /// Codes the times, which are expected to be the `counterpart`'s or else to follow the last.
     #[inline(always)]
     fn times(
@@ -99,7 +101,7 @@ impl Progress {
     }
 }
 
-impl Track {
+impl Sequence {
     #[inline(always)]
     fn dispatch(
         &mut self,
@@ -128,11 +130,11 @@ impl Track {
         &mut self,
         coder: &mut impl Coder,
         timed: bool,
-        lane: &mut Lane,
+        state: &mut FormState,
         numbers: &mut Numbers,
     ) {
         numbers.index = coder.near(Column::Index, self.submits.next_index, numbers.index);
-        numbers.amount = coder.follow(Column::Operand, &mut lane.amount, numbers.amount);
+        numbers.amount = coder.follow(Column::Operand, &mut state.amount, numbers.amount);
         let next_index = numbers.index.wrapping_add(numbers.amount);
         self.submits.next_index = next_index;
 
@@ -150,7 +152,7 @@ impl Track {
             }
         }
         self.submits
-            .times(coder, timed, batch, &mut lane.duration_ns, numbers);
+            .times(coder, timed, batch, &mut state.duration_ns, numbers);
         if batch.is_none() {
             self.awaiting_submits
                 .push_back(awaiting(numbers, timed && numbers.amount == 1));
@@ -173,30 +175,32 @@ fn awaiting(numbers: &Numbers, with_span: bool) -> Awaiting {
     }
 }
 
+/// A process, a queue and, but for dispatches and submits, a thread and a kind.
+type SequenceKey = (Pid, u64, Option<(Pid, Discriminant<Pattern>)>);
+
 /// The state that both directions keep through one chunk.
 #[derive(Default)]
 pub struct Predictor {
-    tracks: Vec<Track>,
-    track_ids: FxHashMap<(Pid, u64, u8), usize>,
+    sequences: Vec<Sequence>,
+    sequence_ids: FxHashMap<SequenceKey, usize>,
     own_time_ns: u64,
 }
 
 impl Predictor {
-    pub fn lane(&mut self, form: &Form) -> Lane {
+    pub fn state_of(&mut self, form: &Form) -> FormState {
+        // A submit is predicted from its dispatches, and they from it.
         let key = match form.of {
-            Subject::Dispatch(_) | Subject::Launch(_) | Subject::Submit => {
-                (form.pid, form.queue, 0)
+            Pattern::Dispatch(_) | Pattern::Launch(_) | Pattern::Submit => {
+                (form.pid, form.queue, None)
             }
-            Subject::Barrier { .. } => (form.pid, form.queue, 1),
-            Subject::Copy { .. } => (form.pid, form.tid.into(), 2),
-            Subject::Call { .. } => (form.pid, form.tid.into(), 3),
+            ref other => (form.pid, form.queue, Some((form.tid, discriminant(other)))),
         };
-        let track = *self.track_ids.entry(key).or_insert(self.tracks.len());
-        if track == self.tracks.len() {
-            self.tracks.push(Track::default());
+        let sequence = *self.sequence_ids.entry(key).or_insert(self.sequences.len());
+        if sequence == self.sequences.len() {
+            self.sequences.push(Sequence::default());
         }
-        Lane {
-            track,
+        FormState {
+            sequence,
             amount: 0,
             duration_ns: 0,
             link: 0,
@@ -210,12 +214,17 @@ impl Predictor {
         &mut self,
         coder: &mut impl Coder,
         form: &Form,
-        lane: &mut Lane,
+        state: &mut FormState,
         kernel_duration_ns: &mut u64,
         mut numbers: Numbers,
     ) -> Numbers {
-        self.tracks[lane.track].dispatch(coder, form.timed, kernel_duration_ns, &mut numbers);
-        self.link_and_time(coder, form, lane, numbers)
+        self.sequences[state.sequence].dispatch(
+            coder,
+            form.timed,
+            kernel_duration_ns,
+            &mut numbers,
+        );
+        self.link_and_time(coder, form, state, numbers)
     }
 
     /// As [`Self::dispatch`], for one that has no counterpart to wait for.
@@ -224,15 +233,15 @@ impl Predictor {
         &mut self,
         coder: &mut impl Coder,
         form: &Form,
-        lane: &mut Lane,
+        state: &mut FormState,
         kernel_duration_ns: &mut u64,
         mut numbers: Numbers,
     ) -> Numbers {
-        let track = &mut self.tracks[lane.track];
-        track.packet_index(coder, &mut numbers);
-        track.submits.next_index = track.packets.next_index;
-        (track.packets).times(coder, form.timed, None, kernel_duration_ns, &mut numbers);
-        self.link_and_time(coder, form, lane, numbers)
+        let sequence = &mut self.sequences[state.sequence];
+        sequence.packet_index(coder, &mut numbers);
+        sequence.submits.next_index = sequence.packets.next_index;
+        (sequence.packets).times(coder, form.timed, None, kernel_duration_ns, &mut numbers);
+        self.link_and_time(coder, form, state, numbers)
     }
 
     #[inline(always)]
@@ -240,28 +249,32 @@ impl Predictor {
         &mut self,
         coder: &mut impl Coder,
         form: &Form,
-        lane: &mut Lane,
+        state: &mut FormState,
         mut numbers: Numbers,
     ) -> Numbers {
-        self.tracks[lane.track].submit(coder, form.timed, lane, &mut numbers);
-        self.link_and_time(coder, form, lane, numbers)
+        self.sequences[state.sequence].submit(coder, form.timed, state, &mut numbers);
+        self.link_and_time(coder, form, state, numbers)
     }
 
-    /// A barrier, a copy or a call.
+    /// Any kind but a dispatch or a submit.
     pub fn other(
         &mut self,
         coder: &mut impl Coder,
         form: &Form,
-        lane: &mut Lane,
+        state: &mut FormState,
         mut numbers: Numbers,
     ) -> Numbers {
-        let track = &mut self.tracks[lane.track];
-        track.packet_index(coder, &mut numbers);
-        numbers.amount = coder.follow(Column::Operand, &mut lane.amount, numbers.amount);
-        track
-            .packets
-            .times(coder, form.timed, None, &mut lane.duration_ns, &mut numbers);
-        self.link_and_time(coder, form, lane, numbers)
+        let sequence = &mut self.sequences[state.sequence];
+        sequence.packet_index(coder, &mut numbers);
+        numbers.amount = coder.follow(Column::Operand, &mut state.amount, numbers.amount);
+        sequence.packets.times(
+            coder,
+            form.timed,
+            None,
+            &mut state.duration_ns,
+            &mut numbers,
+        );
+        self.link_and_time(coder, form, state, numbers)
     }
 
     #[inline(always)]
@@ -269,11 +282,11 @@ impl Predictor {
         &mut self,
         coder: &mut impl Coder,
         form: &Form,
-        lane: &mut Lane,
+        state: &mut FormState,
         mut numbers: Numbers,
     ) -> Numbers {
         if form.linked {
-            numbers.link = coder.follow(Column::Link, &mut lane.link, numbers.link);
+            numbers.link = coder.follow(Column::Link, &mut state.link, numbers.link);
         }
         numbers.time_ns = if form.own_time {
             coder.follow(Column::Time, &mut self.own_time_ns, numbers.time_ns)

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Exporter, Output, Scene};
+use super::{Exporter, Metadata, Output};
 use crate::json;
 use hsatop_event::Event;
 
@@ -21,16 +21,16 @@ struct Line<'a> {
 }
 
 impl Exporter for Jsonl {
-    fn event(&mut self, event: &Event, scene: &Scene) -> Result<()> {
+    fn event(&mut self, event: &Event, metadata: &Metadata) -> Result<()> {
         let line = Line {
             event,
-            host: &scene.host.hostname,
-            realtime_ns: scene.clock.realtime_ns(event.time_ns),
+            host: &metadata.host.hostname,
+            realtime_ns: metadata.clock.realtime_ns(event.time_ns),
         };
         Ok(json::write(&mut self.0, &line)?)
     }
 
-    fn finish(mut self: Box<Self>, _: &Scene) -> Result<Vec<String>> {
+    fn finish(mut self: Box<Self>, _: &Metadata) -> Result<Vec<String>> {
         self.0.flush()?;
         Ok(Vec::new())
     }

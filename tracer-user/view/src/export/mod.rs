@@ -3,9 +3,9 @@
 
 mod jsonl;
 pub mod lines;
+mod metadata;
 mod parquet;
 mod rocprof;
-mod scene;
 mod timeline;
 
 use std::fs;
@@ -14,8 +14,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use self::scene::Scene;
-use self::timeline::{Chrome, Perfetto, Timeline};
+use self::metadata::Metadata;
+use self::timeline::{Chrome, Perfetto, TimelineExporter};
 use hsatop_event::{Event, Pid};
 use hsatop_store::Progress;
 use hsatop_store::{Recording, Window};
@@ -42,10 +42,10 @@ pub struct Request<'a> {
 }
 
 trait Exporter {
-    /// The scene already includes the event.
-    fn event(&mut self, event: &Event, scene: &Scene) -> Result<()>;
+    /// The metadata already includes the event.
+    fn event(&mut self, event: &Event, metadata: &Metadata) -> Result<()>;
     /// Returns a sentence on each kind of thing that the format had no proper place for.
-    fn finish(self: Box<Self>, scene: &Scene) -> Result<Vec<String>>;
+    fn finish(self: Box<Self>, metadata: &Metadata) -> Result<Vec<String>>;
 }
 
 type Output = BufWriter<Box<dyn Write + Send>>;
@@ -71,8 +71,8 @@ impl Request<'_> {
 
     fn exporter(&self) -> Result<Box<dyn Exporter>> {
         Ok(match self.format {
-            Format::Perfetto => Box::new(Timeline::new(Perfetto::new(self.stream()?)?)),
-            Format::Chrome => Box::new(Timeline::new(Chrome::new(self.stream()?)?)),
+            Format::Perfetto => Box::new(TimelineExporter::new(Perfetto::new(self.stream()?)?)),
+            Format::Chrome => Box::new(TimelineExporter::new(Chrome::new(self.stream()?)?)),
             Format::Rocprofv3Json => rocprof::json(self.stream()?)?,
             Format::Parquet => Box::new(parquet::Parquet::new(self.stream()?)?),
             Format::Jsonl => Box::new(jsonl::Jsonl(self.stream()?)),
@@ -111,7 +111,7 @@ fn check_pids(recording: &Recording, request: &Request) -> Result<()> {
 }
 
 fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Exporter>) -> Result<()> {
-    let mut scene = Scene::new(recording, request.window);
+    let mut metadata = Metadata::new(recording, request.window);
     let mut reader = recording.read(request.window);
     let progress = Progress::start();
     let take = |event: Event| {
@@ -121,14 +121,14 @@ fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Export
         {
             return Ok(());
         }
-        scene.observe(&event);
-        exporter.event(&event, &scene)
+        metadata.observe(&event);
+        exporter.event(&event, &metadata)
     };
     reader.drain(take, |reader| progress.show(reader))?;
-    let remarks = exporter.finish(&scene)?;
+    let remarks = exporter.finish(&metadata)?;
     drop(progress);
     reader.warn();
-    for remark in scene.losses().chain(remarks) {
+    for remark in metadata.losses().chain(remarks) {
         hsatop_system::warn!("{remark}");
     }
     Ok(())

@@ -10,9 +10,9 @@ use hsatop_event::Exit;
 use hsatop_event::SECOND_NS;
 use hsatop_model::snapshot::{Finding, Gpu, Process, Snapshot};
 
-const MOST_PROCESSES: usize = 256;
-const MOST_KERNELS: usize = 20;
-const MOST_FUNCTIONS: usize = 20;
+const MAX_PROCESSES: usize = 256;
+const MAX_KERNELS: usize = 20;
+const MAX_FUNCTIONS: usize = 20;
 /// Long enough for a scrape to see how a process ended.
 const KEPT_AFTER_END_NS: u64 = 300 * SECOND_NS;
 
@@ -36,18 +36,18 @@ pub fn of(snapshot: &Snapshot) -> Series {
         .filter(|process| process.ended_ns.is_none_or(is_recent))
         .collect();
     // Of two processes with one pid, the live one, or else the one that ended worse.
-    listed.sort_by_key(|process| (process.ended_ns.is_some(), Reverse(process.gravity())));
+    listed.sort_by_key(|process| (process.ended_ns.is_some(), Reverse(process.severity())));
     let mut pids = BTreeSet::new();
     listed.retain(|process| pids.insert(process.pid));
     listed.sort_by_key(|process| {
-        let is_troubled = (process.has_alarm(), process.gravity().is_failure());
+        let is_troubled = (process.has_alarm(), process.severity().is_failure());
         (
             Reverse(is_troubled),
             process.ended_ns.is_some(),
             process.first_seen_ns,
         )
     });
-    for process in first(&mut out, "processes", &listed, MOST_PROCESSES) {
+    for process in first(&mut out, "processes", &listed, MAX_PROCESSES) {
         let labels = Labels::default()
             .with("pid", process.pid)
             .with("comm", &process.identity.comm);
@@ -396,7 +396,7 @@ fn memory(out: &mut Series, process: &Process, at: &Labels) {
 }
 
 fn kernels(out: &mut Series, process: &Process, at: &Labels) {
-    for kernel in first(out, "kernels", &process.kernels, MOST_KERNELS) {
+    for kernel in first(out, "kernels", &process.kernels, MAX_KERNELS) {
         let labels = &at.with("kernel", &kernel.name);
         out.counter(
             "kernel_dispatches",
@@ -418,7 +418,7 @@ fn calls(out: &mut Series, process: &Process, at: &Labels) {
     calls.sort_by_key(|(_, stats)| {
         Reverse((!stats.failures.is_empty(), stats.total_ns, stats.count))
     });
-    for (function, stats) in first(out, "functions", &calls, MOST_FUNCTIONS) {
+    for (function, stats) in first(out, "functions", &calls, MAX_FUNCTIONS) {
         let labels = at
             .with("function", function)
             .with("estimated", stats.estimated);

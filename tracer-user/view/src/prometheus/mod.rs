@@ -22,9 +22,9 @@ use hsatop_model::snapshot::Snapshot;
 
 /// Tracing needs file descriptors too. A newcomer ends the oldest connection, so clients that
 /// hold theirs open cannot keep a scraper out.
-const MOST_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 32;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(30);
-const MOST_HEADER_BYTES: usize = 16 << 10;
+const MAX_HEADER_BYTES: usize = 16 << 10;
 
 /// Answers `GET /metrics` with the newest snapshot, until dropped.
 pub async fn serve(
@@ -51,7 +51,7 @@ pub async fn serve(
         // Unlike tokio's, this `accept` waits out errors.
         let (stream, _) = axum::serve::Listener::accept(&mut listener).await;
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= MOST_CONNECTIONS
+        if connections.len() >= MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();
@@ -59,7 +59,7 @@ pub async fn serve(
         let connection = http1::Builder::new()
             .keep_alive(false)
             .half_close(true)
-            .max_buf_size(MOST_HEADER_BYTES)
+            .max_buf_size(MAX_HEADER_BYTES)
             .serve_connection(
                 TokioIo::new(stream),
                 TowerToHyperService::new(routes.clone()),

@@ -2,9 +2,8 @@
 
 use serde::Serialize;
 
-use hsatop_event::text::{self, printable};
+use hsatop_event::text::{self, UNKNOWN, printable};
 
-const UNKNOWN: &str = "-";
 const ESTIMATE: char = '~';
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -60,8 +59,7 @@ impl Cell {
 
     /// A unit variant, by its name in JSON.
     pub fn variant(variant: impl Serialize) -> Self {
-        let name = serde_json::to_value(variant).ok();
-        Self::or_unknown(name.and_then(|name| Some(name.as_str()?.replace('_', " "))))
+        Self::text(text::in_words(variant))
     }
 
     /// A number that `show` words.

@@ -2,19 +2,12 @@
 
 use std::cmp::Reverse;
 
-use tracer_common::catalogue::{self, Kind, is_failure, status_name};
+use tracer_common::catalogue::is_failure;
 
 use super::{elapsed, instant, known_sum, newest_first};
 use crate::table::{Cell, Need::*, Table, Tone, row_id};
-use hsatop_event::Call;
+use hsatop_event::{Call, status_text};
 use hsatop_model::snapshot::{CallStats, Process, Snapshot};
-
-fn status(status: u32) -> String {
-    match status_name(status) {
-        Some(name) => name.trim_start_matches("HSA_STATUS_").to_owned(),
-        None => format!("{status:#x}"),
-    }
-}
 
 /// The upper edge of the bucket that holds a percentile.
 fn percentile_below(stats: &CallStats, share: f64) -> Cell {
@@ -71,7 +64,7 @@ pub fn calls(process: &Process) -> Table {
             Cell::list(
                 s.failures
                     .iter()
-                    .map(|(&code, count)| format!("{count} × {}", status(code))),
+                    .map(|(&code, count)| format!("{count} × {}", status_text(code))),
                 ", ",
             )
         })
@@ -81,51 +74,19 @@ pub fn calls(process: &Process) -> Table {
         })
 }
 
-fn argument(kind: Kind, register: u64) -> String {
-    let value = kind.value(register);
-    match kind {
-        Kind::Void => String::new(),
-        Kind::Opaque => "?".to_owned(),
-        Kind::Status => status(value as u32),
-        Kind::Bool => (value != 0).to_string(),
-        Kind::U16 | Kind::U32 | Kind::Size => value.to_string(),
-        Kind::U64 if value < 1 << 32 => value.to_string(),
-        Kind::I32 | Kind::I64 => (value as i64).to_string(),
-        Kind::Pointer | Kind::Text | Kind::Callback if value == 0 => "NULL".to_owned(),
-        _ => format!("{value:#x}"),
-    }
-}
-
-/// `hsa_signal_destroy(signal=0x7f00)`.
-pub fn invocation(call: &Call) -> String {
-    let declared = catalogue::find(&call.function).map(|function| function.arguments);
-    let arguments: Vec<String> = match declared {
-        Some(declared) => (declared.iter().zip(&call.arguments))
-            .map(|(declared, &raw)| format!("{}={}", declared.name, argument(declared.kind, raw)))
-            .collect(),
-        None => call
-            .arguments
-            .iter()
-            .map(|raw| format!("{raw:#x}"))
-            .collect(),
-    };
-    format!("{}({})", call.function, arguments.join(", "))
-}
-
-pub fn outcome(call: &Call) -> Cell {
-    let returns = catalogue::find(&call.function).map_or(Kind::U64, |function| function.returns);
-    match (call.status, call.result) {
-        (Some(code), _) if is_failure(code) => Cell::text(status(code)).tone(Tone::Alarm),
-        (Some(code), _) => Cell::text(status(code)).tone(Tone::Quiet),
-        _ if returns == Kind::Void => Cell::blank(),
-        (None, result) => Cell::or_unknown(result.map(|raw| argument(returns, raw))),
+fn outcome(call: &Call) -> Cell {
+    let cell = Cell::or_blank(call.outcome());
+    match call.status {
+        Some(code) if is_failure(code) => cell.tone(Tone::Alarm),
+        None if cell.is_known() || cell.is_blank() => cell,
+        _ => cell.tone(Tone::Quiet),
     }
 }
 
 pub fn log(snapshot: &Snapshot, process: &Process) -> Table {
     Table::of(
         "Call log, newest first",
-        newest_first(process.recent.calls.iter()),
+        newest_first(process.recent.of::<Call>()),
     )
     .id(|call| row_id((call.tid, call.start_ns)))
     .text(High, "TIME", "", |call| instant(snapshot, call.start_ns))
@@ -133,7 +94,7 @@ pub fn log(snapshot: &Snapshot, process: &Process) -> Table {
     .number(Always, "TOOK", "", |call| {
         elapsed(Some(call.start_ns), call.end_ns)
     })
-    .line("CALL", |call| Cell::text(invocation(call)))
+    .line("CALL", |call| Cell::text(call.invocation()))
     .text(High, "RESULT", "", |call| outcome(call))
     .number(
         Low,

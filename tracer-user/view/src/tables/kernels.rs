@@ -2,6 +2,7 @@
 
 use super::{gpus, known_sum, ratio};
 use crate::table::{Builder, Cell, Need::*, Table, row_id};
+use hsatop_event::Dispatch;
 use hsatop_event::{Registers, Shape};
 use hsatop_model::snapshot::{GpuTime, KernelStats, Process, Snapshot, Spread};
 
@@ -19,7 +20,7 @@ pub fn kernels(process: &Process) -> Table {
 /// The mean of each kernel's latest dispatches, by the hash of its symbol.
 fn recent_means(process: &Process) -> rustc_hash::FxHashMap<u64, u64> {
     let mut sums = rustc_hash::FxHashMap::<u64, (u64, u64)>::default();
-    for dispatch in &process.recent.dispatches {
+    for dispatch in process.recent.of::<Dispatch>() {
         if let Some((start_ns, end_ns)) = dispatch.span() {
             let (count, total_ns) = sums.entry(dispatch.kernel.key()).or_default();
             *count += 1;

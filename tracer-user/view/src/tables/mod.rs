@@ -21,10 +21,10 @@ use hsatop_model::snapshot::{Process, Snapshot};
 const NEEDS_ATTACH: &str = "Seen only when attached: in the live view, press a.";
 
 /// Each row of a log is worded anew for every frame.
-const MOST_LOGGED: usize = 1000;
+const MAX_LOGGED: usize = 1000;
 
 fn newest_first<T>(oldest_first: impl DoubleEndedIterator<Item = T>) -> impl Iterator<Item = T> {
-    oldest_first.rev().take(MOST_LOGGED)
+    oldest_first.rev().take(MAX_LOGGED)
 }
 
 /// Why a table that is filled from inside has no row.

@@ -2,6 +2,7 @@
 
 use super::{findings, known_sum};
 use crate::table::{Builder, Cell, Need::*, ProcessKey, Table, Tone, row_id};
+use hsatop_event::text;
 use hsatop_event::{Exit, Pid};
 use hsatop_model::snapshot::{Finding, Process, Snapshot};
 
@@ -11,7 +12,7 @@ const NO_PROCESS: &str = "No process that uses the HSA runtime is in view. Start
 pub fn in_order(snapshot: &Snapshot) -> Vec<&Process> {
     let mut processes: Vec<_> = snapshot.processes.iter().collect();
     processes.sort_by_key(|process| {
-        let has_failed = process.gravity().is_failure();
+        let has_failed = process.severity().is_failure();
         (
             !process.has_alarm(),
             process.ended_ns.is_some(),
@@ -34,8 +35,7 @@ pub fn ending(process: &Process) -> Option<Cell> {
         Some(Exit::Code(0)) => Cell::text("exit 0").tone(Tone::Quiet),
         Some(Exit::Code(code)) => Cell::text(format!("exit {code}")).tone(Tone::Alarm),
         Some(Exit::Signal(number)) => {
-            let signal = nix::sys::signal::Signal::try_from(number);
-            let name = signal.map_or_else(|_| format!("signal {number}"), |s| s.to_string());
+            let name = text::signal_name(number).unwrap_or_else(|| format!("signal {number}"));
             Cell::text(name).tone(Tone::Alarm)
         }
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{elapsed, instant, kernels, newest_first, none_from_inside};
 use crate::table::{Cell, Need::*, Table, Tone, row_id};
 use hsatop_event::text;
-use hsatop_event::{Dispatch, GpuIndex, Timing};
+use hsatop_event::{Barrier, Dispatch, GpuIndex, MemoryCopy, Scratch, Submit, Timing};
 use hsatop_model::snapshot::{Process, Snapshot};
 
 const NONE_YET: &str = "None so far.";
@@ -20,7 +20,7 @@ pub fn dispatches(
     process: &Process,
     wanted: impl Fn(&Dispatch) -> bool,
 ) -> Table {
-    let latest = process.recent.dispatches.iter();
+    let latest = process.recent.of::<Dispatch>();
     let table = Table::of(
         "Latest dispatches",
         newest_first(latest.filter(|dispatch| wanted(dispatch))),
@@ -69,7 +69,7 @@ pub fn submits(snapshot: &Snapshot, process: &Process) -> Table {
                 ),
             }
         });
-    Table::of(&title, newest_first(process.recent.submits.iter()))
+    Table::of(&title, newest_first(process.recent.of::<Submit>()))
         .id(|s| row_id((s.queue, s.first_index)))
         .text(High, "SUBMITTED", "when the doorbell rang", |s| {
             instant(snapshot, s.submit_ns)
@@ -94,8 +94,8 @@ pub fn submits(snapshot: &Snapshot, process: &Process) -> Table {
 /// The queue of each submit or barrier that sets a signal, by that signal and the time.
 fn setters(process: &Process) -> BTreeMap<(u64, u64), u64> {
     let (submits, barriers) = (
-        process.recent.submits.iter(),
-        process.recent.barriers.iter(),
+        process.recent.of::<Submit>(),
+        process.recent.of::<Barrier>(),
     );
     let submits = submits.filter_map(|s| Some(((s.signal?, s.submit_ns), s.queue)));
     let barriers = barriers.filter_map(|b| Some(((b.signal?, b.submit_ns), b.queue)));
@@ -106,7 +106,7 @@ pub fn barriers(snapshot: &Snapshot, process: &Process) -> Table {
     let setters = setters(process);
     let count = process.gpu_time.as_ref().map(|time| time.barriers);
     let title = count.map_or("Barriers".to_owned(), |count| format!("Barriers: {count}"));
-    Table::of(&title, newest_first(process.recent.barriers.iter()))
+    Table::of(&title, newest_first(process.recent.of::<Barrier>()))
         .id(|b| row_id((b.queue, b.index)))
         .text(High, "SUBMITTED", "", |b| instant(snapshot, b.submit_ns))
         .number(Always, "QUEUE", "", |b| Cell::exact(b.queue))
@@ -159,26 +159,29 @@ pub fn copy_totals(process: &Process) -> Table {
 
 pub fn copies(snapshot: &Snapshot, process: &Process) -> Table {
     let gpu = |gpu: Option<GpuIndex>| gpu.map_or_else(Cell::blank, Cell::id);
-    Table::of("Latest copies", newest_first(process.recent.copies.iter()))
-        .id(|c| row_id((c.tid, c.submit_ns)))
-        .text(High, "SUBMITTED", "", |c| instant(snapshot, c.submit_ns))
-        .number(Low, "TID", "", |c| Cell::id(c.tid))
-        .text(Always, "DIRECTION", "", |c| Cell::variant(c.direction))
-        .number(Medium, "FROM", "the GPU", |c| gpu(c.source_gpu))
-        .number(Medium, "TO", "the GPU", |c| gpu(c.destination_gpu))
-        .number(Always, "BYTES", "", |c| Cell::bytes(c.bytes))
-        .number(High, "QUEUED", QUEUED, |c| {
-            elapsed(Some(c.submit_ns), c.start_ns)
-        })
-        .number(Always, "RAN", "", |c| elapsed(c.start_ns, c.end_ns))
-        .number(High, "BANDWIDTH", "", |c| {
-            let ran_ns = c
-                .start_ns
-                .zip(c.end_ns)
-                .map(|(start, end)| end.saturating_sub(start));
-            bandwidth(super::ratio(Some(c.bytes), ran_ns).map(|per_ns| per_ns * 1e9))
-        })
-        .or_else(none_from_inside(process, NONE_YET))
+    Table::of(
+        "Latest copies",
+        newest_first(process.recent.of::<MemoryCopy>()),
+    )
+    .id(|c| row_id((c.tid, c.submit_ns)))
+    .text(High, "SUBMITTED", "", |c| instant(snapshot, c.submit_ns))
+    .number(Low, "TID", "", |c| Cell::id(c.tid))
+    .text(Always, "DIRECTION", "", |c| Cell::variant(c.direction))
+    .number(Medium, "FROM", "the GPU", |c| gpu(c.source_gpu))
+    .number(Medium, "TO", "the GPU", |c| gpu(c.destination_gpu))
+    .number(Always, "BYTES", "", |c| Cell::bytes(c.bytes))
+    .number(High, "QUEUED", QUEUED, |c| {
+        elapsed(Some(c.submit_ns), c.start_ns)
+    })
+    .number(Always, "RAN", "", |c| elapsed(c.start_ns, c.end_ns))
+    .number(High, "BANDWIDTH", "", |c| {
+        let ran_ns = c
+            .start_ns
+            .zip(c.end_ns)
+            .map(|(start, end)| end.saturating_sub(start));
+        bandwidth(super::ratio(Some(c.bytes), ran_ns).map(|per_ns| per_ns * 1e9))
+    })
+    .or_else(none_from_inside(process, NONE_YET))
 }
 
 pub fn scratch(snapshot: &Snapshot, process: &Process) -> Table {
@@ -193,7 +196,7 @@ pub fn scratch(snapshot: &Snapshot, process: &Process) -> Table {
             Cell::duration(time.scratch_total_ns)
         )
     });
-    Table::of(&title, newest_first(process.recent.scratch.iter()))
+    Table::of(&title, newest_first(process.recent.of::<Scratch>()))
         .id(|s| row_id((s.queue, s.start_ns)))
         .text(High, "TIME", "", |s| instant(snapshot, s.start_ns))
         .text(Always, "OPERATION", "", |s| Cell::text(&s.operation))

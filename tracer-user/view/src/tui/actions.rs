@@ -12,6 +12,7 @@ use crate::table::{Cell, row_id};
 use crate::tables::{self, queues};
 use crate::text::{self, Extent};
 use hsatop_event::Control;
+use hsatop_event::Dispatch;
 use hsatop_event::Pid;
 use hsatop_event::text::counted;
 use hsatop_model::snapshot::Process;
@@ -192,9 +193,8 @@ impl App {
         let picked = self
             .chosen_row(DISPATCHES)
             .filter(|_| self.screen == Screen::Timeline);
-        let mut dispatches = process.recent.dispatches.iter();
-        let picked =
-            dispatches.find(|dispatch| Some(tables::work::dispatch_id(dispatch)) == picked);
+        let picked = (process.recent.of::<Dispatch>())
+            .find(|dispatch| Some(tables::work::dispatch_id(dispatch)) == picked);
         if let Some((start_ns, end_ns)) = picked.and_then(|dispatch| dispatch.span()) {
             self.hold_edge(start_ns.midpoint(end_ns).saturating_add(window.span_ns / 2));
         }
@@ -208,8 +208,8 @@ impl App {
         let window = self.window(process);
         let oldest_ns = process
             .recent
-            .dispatches
-            .front()
+            .of::<Dispatch>()
+            .next()
             .map(|dispatch| dispatch.submit_ns);
         self.span_ns = Some(window.span_ns);
         let edge_ns = window

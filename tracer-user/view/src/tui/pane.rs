@@ -66,7 +66,7 @@ impl Pane {
     /// The lines that would show all of it.
     pub fn wanted_height(&self, width: u16) -> u16 {
         /// No screen shows more.
-        const MOST_ROWS: usize = 200;
+        const MAX_ROWS: usize = 200;
         let lines = match &self.content {
             Content::Table(table) if table.rows.is_empty() => {
                 crate::table::fit::wrap(&table.when_empty, width.into()).len()
@@ -76,8 +76,8 @@ impl Pane {
                 let rows = table
                     .rows
                     .iter()
-                    .take(MOST_ROWS)
-                    .map(|row| fit.height(row).min(MOST_ROWS));
+                    .take(MAX_ROWS)
+                    .map(|row| fit.height(row).min(MAX_ROWS));
                 rows.sum::<usize>() + usize::from(table.has_headings())
             }
             Content::Histogram(_) | Content::Graph(_) => 5,

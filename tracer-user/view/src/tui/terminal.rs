@@ -5,13 +5,13 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{Signal, killpg, raise};
 use ratatui::Frame;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, DisableMouseCapture, Event};
 use ratatui::crossterm::style::Print;
 use ratatui::crossterm::terminal::{self, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::crossterm::{cursor, execute};
+use rustix::process::{Signal, kill_current_process_group};
 use tokio::sync::mpsc;
 
 /// Buttons and the wheel. Crossterm's own command would also report every movement.
@@ -68,13 +68,13 @@ impl Terminal {
     /// What the terminal would do on Ctrl-Z were it not raw: the shell waits for the whole job.
     pub fn suspend_job(&mut self) -> Result<()> {
         restore();
-        Ok(killpg(nix::unistd::getpgrp(), Signal::SIGTSTP)?)
+        Ok(kill_current_process_group(Signal::TSTP)?)
     }
 
     /// Returns once the process has been continued.
     pub fn stop(&mut self) -> Result<()> {
         restore();
-        raise(Signal::SIGSTOP)?;
+        signal_hook::low_level::raise(libc::SIGSTOP)?;
         Ok(self.enter()?)
     }
 }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::{AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer};
-use crate::export::Scene;
+use crate::export::Metadata;
 use crate::table::Cell;
 use hsatop_event::{Call, CounterReading, Kernel, Pid, Registers};
 use hsatop_system::output::{create_directory, create_file, make_room};
@@ -263,11 +263,11 @@ impl Dialect for Csv {
         Ok(())
     }
 
-    fn finish(mut self, agents: &[AgentInfo], scene: &Scene) -> Result<()> {
+    fn finish(mut self, agents: &[AgentInfo], metadata: &Metadata) -> Result<()> {
         for (pid, kernels) in std::mem::take(&mut self.stats) {
             self.write_stats(pid, kernels.into_values().collect())?;
         }
-        for &pid in scene.processes.keys() {
+        for &pid in metadata.processes.keys() {
             for it in agents {
                 row!(self.sheet(pid, AGENTS)?; it.id, it.id, Quoted(it.kind), Quoted(it.name), Quoted(it.product));
             }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer, truncated_name};
-use crate::export::{Output, Scene};
+use crate::export::{Metadata, Output};
 use hsatop_event::{Call, CounterReading, Pid};
 
 /// A record's `kind` indexes `strings.buffer_records`, and its `operation` that entry's list.
@@ -232,7 +232,7 @@ impl Dialect for Json {
         ))
     }
 
-    fn finish(self, agents: &[AgentInfo], scene: &Scene) -> Result<()> {
+    fn finish(self, agents: &[AgentInfo], metadata: &Metadata) -> Result<()> {
         let agent = |it: &AgentInfo| {
             json!({
                 "id": {"handle": it.id},
@@ -245,17 +245,17 @@ impl Dialect for Json {
             })
         };
         let counter = |(id, name)| json!({"id": {"handle": id}, "name": name});
-        let first = scene.processes.first_key_value();
+        let first = metadata.processes.first_key_value();
         let rest = [
             (
                 "metadata",
                 json!({
                     "pid": first.map(|(pid, _)| pid),
-                    "pids": Vec::from_iter(scene.processes.keys()),
+                    "pids": Vec::from_iter(metadata.processes.keys()),
                     "command": first.map(|(_, identity)| &identity.command),
-                    "init_time": scene.start_ns,
-                    "fini_time": scene.end_ns,
-                    "node": {"hostname": scene.host.hostname, "system_name": "Linux", "release": scene.host.kernel_release},
+                    "init_time": metadata.start_ns,
+                    "fini_time": metadata.end_ns,
+                    "node": {"hostname": metadata.host.hostname, "system_name": "Linux", "release": metadata.host.kernel_release},
                 }),
             ),
             ("agents", agents.iter().map(agent).collect()),

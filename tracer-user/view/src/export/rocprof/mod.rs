@@ -15,10 +15,10 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tracer_common::catalogue::{self, Table};
 
-use super::{Exporter, Output, Scene};
+use super::{Exporter, Metadata, Output};
 use hsatop_event::{
-    Call, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
-    KernelCounters, Kind, MemoryCopy, Pid, Registers,
+    Call, CodeObject, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
+    KernelCounters, Kind, KindId, MemoryChange, MemoryCopy, Payload, Pid, Registers, Scratch,
 };
 
 /// How far apart a dispatch and its counters may lie in a queue's stream and still be joined.
@@ -50,9 +50,9 @@ type Agent = i64;
 const HOST: Agent = 0;
 const UNKNOWN_GPU: Agent = -1;
 
-fn agent(gpu: Option<GpuIndex>, scene: &Scene) -> Agent {
+fn agent(gpu: Option<GpuIndex>, metadata: &Metadata) -> Agent {
     let node = |gpu| {
-        scene
+        metadata
             .gpus
             .get(&gpu)
             .map(|info| info.node)
@@ -142,10 +142,17 @@ trait Dialect {
     ) -> Result<()>;
     fn copy(&mut self, transfer: &Transfer) -> Result<()>;
     fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()>;
-    fn other(&mut self, _pid: Pid, _event: &Event, _scene: &Scene) -> Result<()> {
+    // Only the database has a place for these three.
+    fn memory(&mut self, _pid: Pid, _time_ns: u64, _: &MemoryChange, _: &Metadata) -> Result<()> {
         Ok(())
     }
-    fn finish(self, agents: &[AgentInfo], scene: &Scene) -> Result<()>;
+    fn scratch(&mut self, _pid: Pid, _: &Scratch) -> Result<()> {
+        Ok(())
+    }
+    fn code_object(&mut self, _pid: Pid, _: &CodeObject, _: &Metadata) -> Result<()> {
+        Ok(())
+    }
+    fn finish(self, agents: &[AgentInfo], metadata: &Metadata) -> Result<()>;
 }
 
 /// Dispatches and counters come in either order.
@@ -189,15 +196,15 @@ impl<D: Dialect + 'static> Rocprof<D> {
         })
     }
 
-    fn agent(&mut self, gpu: Option<GpuIndex>, scene: &Scene) -> Agent {
-        let agent = agent(gpu, scene);
+    fn agent(&mut self, gpu: Option<GpuIndex>, metadata: &Metadata) -> Agent {
+        let agent = agent(gpu, metadata);
         self.agents.insert(agent, gpu);
         agent
     }
 
-    fn dispatch(&mut self, pid: Pid, dispatch: &Dispatch, scene: &Scene) -> Result<()> {
+    fn dispatch(&mut self, pid: Pid, dispatch: &Dispatch, metadata: &Metadata) -> Result<()> {
         self.launches += 1;
-        let agent = self.agent(dispatch.gpu, scene);
+        let agent = self.agent(dispatch.gpu, metadata);
         let new_id = self.kernel_ids.len() as u64 + 1;
         let key = (pid, dispatch.kernel.key(), dispatch.kernel.registers);
         let kernel_id = *self.kernel_ids.entry(key).or_insert(new_id);
@@ -247,13 +254,13 @@ impl<D: Dialect + 'static> Rocprof<D> {
         Ok(())
     }
 
-    fn copy(&mut self, pid: Pid, copy: &MemoryCopy, scene: &Scene) -> Result<()> {
+    fn copy(&mut self, pid: Pid, copy: &MemoryCopy, metadata: &Metadata) -> Result<()> {
         let Some(span) = copy.start_ns.zip(copy.end_ns) else {
             self.left_out.copies += 1;
             return Ok(());
         };
         let [source, destination] = [copy.source_gpu, copy.destination_gpu]
-            .map(|gpu| gpu.map_or(HOST, |_| self.agent(gpu, scene)));
+            .map(|gpu| gpu.map_or(HOST, |_| self.agent(gpu, metadata)));
         self.dialect.copy(&Transfer {
             pid,
             copy,
@@ -288,31 +295,65 @@ fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
 }
 
 impl<D: Dialect + 'static> Exporter for Rocprof<D> {
-    fn event(&mut self, event: &Event, scene: &Scene) -> Result<()> {
-        match (&event.kind, event.pid) {
-            (Kind::Dispatch(dispatch), Some(pid)) => self.dispatch(pid, dispatch, scene)?,
-            (Kind::KernelCounters(counters), Some(pid)) => self.counters(pid, counters)?,
-            (Kind::Copy(copy), Some(pid)) => self.copy(pid, copy, scene)?,
-            (Kind::Call(call), Some(pid)) => self.call(pid, call)?,
-            (Kind::DeviceCounters(_), _) => self.left_out.device_readings += 1,
-            (Kind::Gpu(gpu), _) => drop(self.agent(Some(gpu.index), scene)),
-            (Kind::ProcessExit(_), Some(pid)) => self.joins.retain(|(owner, _), _| *owner != pid),
-            (kind, Some(pid)) => {
-                if let Kind::Memory(change) = kind
-                    && change.gpu.is_some()
-                {
-                    self.agent(change.gpu, scene);
-                }
-                self.dialect.other(pid, event, scene)?
+    fn event(&mut self, event: &Event, metadata: &Metadata) -> Result<()> {
+        let Some(pid) = event.pid else {
+            if let Some(gpu) = GpuInfo::of(&event.kind) {
+                self.agent(Some(gpu.index), metadata);
             }
-            (_, None) => {}
+            self.left_out.device_readings += u64::from(event.kind.id() == KindId::DeviceCounters);
+            return Ok(());
+        };
+        // AMD's formats fix a record for each kind that they know, so no description can fill them.
+        match &event.kind {
+            Kind::Dispatch(dispatch) => self.dispatch(pid, dispatch, metadata)?,
+            Kind::KernelCounters(counters) => self.counters(pid, counters)?,
+            Kind::Copy(copy) => self.copy(pid, copy, metadata)?,
+            Kind::Call(call) => self.call(pid, call)?,
+            Kind::DeviceCounters(_) => self.left_out.device_readings += 1,
+            Kind::ProcessExit(_) => self.joins.retain(|(owner, _), _| *owner != pid),
+            Kind::Memory(change) => {
+                if change.gpu.is_some() {
+                    self.agent(change.gpu, metadata);
+                }
+                self.dialect.memory(pid, event.time_ns, change, metadata)?;
+            }
+            Kind::Scratch(scratch) => self.dialect.scratch(pid, scratch)?,
+            Kind::CodeObject(object) if object.unloaded => {}
+            Kind::CodeObject(object) => self.dialect.code_object(pid, object, metadata)?,
+            // These reach the export through the metadata.
+            Kind::Host(_)
+            | Kind::Clocks(_)
+            | Kind::Gpu(_)
+            | Kind::ProcessStart(_)
+            | Kind::Loss(_) => {}
+            // The formats have no record for these.
+            Kind::Tick(_)
+            | Kind::Notice(_)
+            | Kind::Runtime(_)
+            | Kind::Coverage(_)
+            | Kind::Overhead(_)
+            | Kind::Attach(_)
+            | Kind::CallCounts(_)
+            | Kind::Waits(_)
+            | Kind::Agent(_)
+            | Kind::Queue(_)
+            | Kind::Submit(_)
+            | Kind::Barrier(_)
+            | Kind::Fault(_)
+            | Kind::CodeObjectBinary(_)
+            | Kind::Queues(_)
+            | Kind::HeadSamples(_)
+            | Kind::Threads(_)
+            | Kind::GpuSample(_)
+            | Kind::GpuUse(_)
+            | Kind::Driver(_) => {}
         }
         Ok(())
     }
 
-    fn finish(self: Box<Self>, scene: &Scene) -> Result<Vec<String>> {
+    fn finish(self: Box<Self>, metadata: &Metadata) -> Result<Vec<String>> {
         let describe = |(&id, &gpu): (&Agent, &Option<GpuIndex>)| {
-            let info = gpu.and_then(|gpu| scene.gpus.get(&gpu));
+            let info = gpu.and_then(|gpu| metadata.gpus.get(&gpu));
             AgentInfo {
                 id,
                 kind: if id == HOST { "CPU" } else { "GPU" },
@@ -326,8 +367,10 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
                 gpu: info,
             }
         };
-        self.dialect
-            .finish(&self.agents.iter().map(describe).collect::<Vec<_>>(), scene)?;
+        self.dialect.finish(
+            &self.agents.iter().map(describe).collect::<Vec<_>>(),
+            metadata,
+        )?;
         let left_out = self.left_out;
         let apart = format!(
             "dispatches have no GPU times, and are listed apart in {}",

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use serde::Serializer;
 use serde_json::{json, to_writer};
 
-use super::tracks::{Owner, Place, Track};
+use super::tracks::{Owner, Place, TrackLane};
 use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
+use hsatop_event::description::Track;
 
 /// The format knows only processes and threads. Other tracks take ids above any that Linux gives.
 const FIRST_UNUSED_ID: u64 = 1 << 22;
@@ -27,13 +28,19 @@ impl Chrome {
     }
 
     /// Leaves the object open.
-    fn begin(&mut self, phase: char, track: &Track, name: &str, time_ns: u64) -> io::Result<()> {
+    fn begin(
+        &mut self,
+        phase: char,
+        track: &TrackLane,
+        name: &str,
+        time_ns: u64,
+    ) -> io::Result<()> {
         let pid = match track.owner {
             Owner::Process(pid) => pid.into(),
             Owner::Machine => FIRST_UNUSED_ID,
         };
         let tid = match track.place {
-            Place::Thread(tid) => tid.into(),
+            Place::Track(Track::Thread(tid)) => tid.into(),
             _ => FIRST_UNUSED_ID + track.id,
         };
         let separator = std::mem::replace(&mut self.separator, ",\n");
@@ -47,7 +54,7 @@ impl Chrome {
 }
 
 impl Canvas for Chrome {
-    fn declare(&mut self, track: &Track) -> io::Result<()> {
+    fn declare(&mut self, track: &TrackLane) -> io::Result<()> {
         let what = match track.place {
             Place::Counter(_) => return Ok(()),
             Place::Root => "process_name",
@@ -57,7 +64,7 @@ impl Canvas for Chrome {
         write!(self.out, r#","args":{}}}"#, json!({ "name": track.name }))
     }
 
-    fn mark(&mut self, track: &Track, mark: Mark) -> io::Result<()> {
+    fn mark(&mut self, track: &TrackLane, mark: Mark) -> io::Result<()> {
         // An arrow can leave only from a slice.
         let leaves = matches!(mark.arrow, Some(Arrow::From(_)));
         match mark.end_ns.or(leaves.then_some(mark.start_ns)) {
@@ -75,7 +82,8 @@ impl Canvas for Chrome {
             }
         }
         write!(self.out, r#","cat":"{}","args":"#, mark.category)?;
-        serde_json::Serializer::new(&mut self.out).collect_map(mark.arguments.iter().copied())?;
+        serde_json::Serializer::new(&mut self.out)
+            .collect_map(mark.arguments.iter().map(|(name, it)| (name, it)))?;
         self.out.write_all(b"}")?;
 
         let (phase, id) = match mark.arrow {
@@ -87,7 +95,7 @@ impl Canvas for Chrome {
         write!(self.out, r#","cat":"launch","id":{id},"bp":"e"}}"#)
     }
 
-    fn value(&mut self, track: &Track, time_ns: u64, value: f64) -> io::Result<()> {
+    fn value(&mut self, track: &TrackLane, time_ns: u64, value: f64) -> io::Result<()> {
         self.begin('C', track, &track.name, time_ns)?;
         write!(self.out, r#","args":{}}}"#, json!({ "value": value }))
     }

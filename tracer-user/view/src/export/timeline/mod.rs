@@ -8,23 +8,12 @@ use std::io;
 
 use anyhow::Result;
 use rustc_hash::FxHashSet;
-use serde::Serialize;
 
-use self::tracks::{Owner, Place, Track, Tracks};
+use self::tracks::{Owner, Place, TrackLane, Tracks};
 pub use self::{chrome::Chrome, perfetto::Perfetto};
-use super::{Exporter, Scene};
-use crate::table::Cell;
-use crate::tables::calls;
-use hsatop_event::{Call, CounterReading, Dispatch, Event, Kind, MemoryCopy, Pid, Submit};
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(untagged)]
-pub enum Argument<'a> {
-    Number(u64),
-    Text(&'a str),
-}
-
-use Argument::{Number, Text};
+use super::{Exporter, Metadata};
+use hsatop_event::description::{Activity, Appearance, Argument, Gauges, Track};
+use hsatop_event::{Attach, Event, Payload, Pid};
 
 /// One end of the arrow with this id.
 #[derive(Clone, Copy)]
@@ -40,26 +29,26 @@ pub struct Mark<'a> {
     name: &'a str,
     start_ns: u64,
     end_ns: Option<u64>,
-    arguments: &'a [(&'static str, Argument<'a>)],
+    arguments: &'a [(&'static str, Argument)],
     arrow: Option<Arrow>,
 }
 
 pub trait Canvas {
     /// Called before anything is drawn on the track.
-    fn declare(&mut self, track: &Track) -> io::Result<()>;
-    fn mark(&mut self, track: &Track, mark: Mark) -> io::Result<()>;
-    fn value(&mut self, track: &Track, time_ns: u64, value: f64) -> io::Result<()>;
+    fn declare(&mut self, track: &TrackLane) -> io::Result<()>;
+    fn mark(&mut self, track: &TrackLane, mark: Mark) -> io::Result<()>;
+    fn value(&mut self, track: &TrackLane, time_ns: u64, value: f64) -> io::Result<()>;
     fn finish(self) -> io::Result<()>;
 }
 
-pub struct Timeline<C> {
+pub struct TimelineExporter<C> {
     tracks: Tracks<C>,
     arrows: u64,
     /// Processes of which only whole batches are timed.
-    submits_only: FxHashSet<Pid>,
+    submits_only: FxHashSet<Owner>,
 }
 
-impl<C: Canvas> Timeline<C> {
+impl<C: Canvas> TimelineExporter<C> {
     pub fn new(canvas: C) -> Self {
         Self {
             tracks: Tracks::new(canvas),
@@ -74,8 +63,8 @@ impl<C: Canvas> Timeline<C> {
         owner: Owner,
         tid: Pid,
         submit_ns: u64,
-        scene: &Scene,
-    ) -> io::Result<Option<Arrow>> {
+        metadata: &Metadata,
+    ) -> io::Result<Arrow> {
         self.arrows += 1;
         let mark = Mark {
             category: "launch",
@@ -84,81 +73,31 @@ impl<C: Canvas> Timeline<C> {
             arrow: Some(Arrow::From(self.arrows)),
             ..Mark::default()
         };
-        self.tracks.mark(owner, Place::Thread(tid), mark, scene)?;
-        Ok(Some(Arrow::To(self.arrows)))
+        self.tracks
+            .mark(owner, Place::Track(Track::Thread(tid)), mark, metadata)?;
+        Ok(Arrow::To(self.arrows))
     }
 
-    fn dispatch(&mut self, owner: Owner, it: &Dispatch, scene: &Scene) -> io::Result<()> {
-        let shape = it.shape;
-        let [grid, workgroup] =
-            [shape.grid, shape.workgroup.map(u32::from)].map(|[x, y, z]| format!("{x}x{y}x{z}"));
-        let arguments = [
-            ("index", Number(it.index)),
-            ("grid", Text(&grid)),
-            ("workgroup", Text(&workgroup)),
-            ("lds_bytes", Number(shape.lds_bytes.into())),
-            ("scratch_bytes", Number(shape.scratch_bytes.into())),
-        ];
+    fn activity(&mut self, owner: Owner, it: &dyn Activity, metadata: &Metadata) -> io::Result<()> {
+        if it.repeats_a_dispatch() && !self.submits_only.contains(&owner) {
+            return Ok(());
+        }
+        let at = it.occurrence();
+        // The kernels of a batch have arrows of their own.
+        let submitter = at
+            .submitter
+            .filter(|_| !matches!(at.track, Track::Submits(..)));
+        let arrow = submitter.map(|tid| self.launch(owner, tid, at.begin_ns, metadata));
         let mark = Mark {
-            category: if it.span().is_some() {
-                "kernel"
-            } else {
-                "untimed_kernel"
-            },
-            name: &it.kernel.name,
-            start_ns: it.start_ns.unwrap_or(it.submit_ns),
-            end_ns: it.start_ns.and(it.end_ns),
-            arguments: &arguments,
-            arrow: self.launch(owner, it.tid, it.submit_ns, scene)?,
+            category: it.category(),
+            name: &it.name(),
+            start_ns: at.span.map_or(at.begin_ns, |(start_ns, _)| start_ns),
+            end_ns: at.span.map(|(_, end_ns)| end_ns),
+            arguments: &it.arguments(),
+            arrow: arrow.transpose()?,
         };
         self.tracks
-            .mark(owner, Place::Queue(it.gpu, it.queue), mark, scene)
-    }
-
-    fn submit(&mut self, owner: Owner, it: &Submit, scene: &Scene) -> io::Result<()> {
-        let mark = Mark {
-            category: "submit",
-            name: "submit",
-            start_ns: it.start_ns.unwrap_or(it.submit_ns),
-            end_ns: it.start_ns.and(it.end_ns),
-            arguments: &[
-                ("packets", Number(it.packets.into())),
-                ("first_index", Number(it.first_index)),
-            ],
-            arrow: None,
-        };
-        self.tracks
-            .mark(owner, Place::Submits(it.gpu, it.queue), mark, scene)
-    }
-
-    fn copy(&mut self, owner: Owner, it: &MemoryCopy, scene: &Scene) -> io::Result<()> {
-        let mark = Mark {
-            category: "copy",
-            name: &format!("copy {}", Cell::variant(it.direction)),
-            start_ns: it.start_ns.unwrap_or(it.submit_ns),
-            end_ns: it.start_ns.and(it.end_ns),
-            arguments: &[("bytes", Number(it.bytes))],
-            arrow: self.launch(owner, it.tid, it.submit_ns, scene)?,
-        };
-        self.tracks.mark(
-            owner,
-            Place::Copies(it.destination_gpu.or(it.source_gpu)),
-            mark,
-            scene,
-        )
-    }
-
-    fn call(&mut self, owner: Owner, it: &Call, scene: &Scene) -> io::Result<()> {
-        let (invocation, outcome) = (calls::invocation(it), calls::outcome(it).to_string());
-        let mark = Mark {
-            category: "hsa",
-            name: &it.function,
-            start_ns: it.start_ns,
-            end_ns: it.end_ns,
-            arguments: &[("call", Text(&invocation)), ("result", Text(&outcome))],
-            arrow: None,
-        };
-        self.tracks.mark(owner, Place::Thread(it.tid), mark, scene)
+            .mark(owner, Place::Track(at.track), mark, metadata)
     }
 
     /// An instant with all the event's fields.
@@ -167,127 +106,61 @@ impl<C: Canvas> Timeline<C> {
         owner: Owner,
         event: &Event,
         name: &str,
-        scene: &Scene,
+        metadata: &Metadata,
     ) -> io::Result<()> {
         let details = serde_json::to_string(&event.kind)?;
         let mark = Mark {
             category: "event",
             name,
             start_ns: event.time_ns,
-            arguments: &[("details", Text(&details))],
+            arguments: &[("details", Argument::Text(details))],
             ..Mark::default()
         };
-        self.tracks.mark(owner, Place::Events, mark, scene)
+        self.tracks
+            .mark(owner, Place::Track(Track::Events), mark, metadata)
     }
 
-    fn values(
+    fn gauges(
         &mut self,
         owner: Owner,
         time_ns: u64,
-        values: Vec<(String, Option<f64>)>,
-        scene: &Scene,
+        gauges: Gauges,
+        metadata: &Metadata,
     ) -> io::Result<()> {
-        let mut known = values
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)));
-        // State from before the window still holds at its start.
-        known.try_for_each(|(name, value)| {
-            self.tracks
-                .value(owner, name, time_ns.max(scene.start_ns), value, scene)
-        })
+        let owner = if gauges.of_machine {
+            Owner::Machine
+        } else {
+            owner
+        };
+        // A viewer holds a value until the next, so it is put where its interval begins. State
+        // from before the window still holds at its start.
+        let time_ns = (time_ns.saturating_sub(gauges.duration_ns)).max(metadata.start_ns);
+        for (name, value) in gauges.values {
+            if let Some(value) = value {
+                self.tracks.value(owner, name, time_ns, value, metadata)?;
+            }
+        }
+        Ok(())
     }
 }
 
-impl<C: Canvas> Exporter for Timeline<C> {
-    fn event(&mut self, event: &Event, scene: &Scene) -> Result<()> {
+impl<C: Canvas> Exporter for TimelineExporter<C> {
+    fn event(&mut self, event: &Event, metadata: &Metadata) -> Result<()> {
         let owner = event.pid.map_or(Owner::Machine, Owner::Process);
-        match (&event.kind, event.pid) {
-            (Kind::Dispatch(it), _) => self.dispatch(owner, it, scene)?,
-            // A submit of one dispatch would only repeat it.
-            (Kind::Submit(it), Some(pid)) if it.packets > 1 || self.submits_only.contains(&pid) => {
-                self.submit(owner, it, scene)?;
-            }
-            (Kind::Copy(it), _) => self.copy(owner, it, scene)?,
-            (Kind::Call(it), _) => self.call(owner, it, scene)?,
-            (Kind::Attach(it), Some(pid)) if it.submits_only => drop(self.submits_only.insert(pid)),
-            (Kind::Scratch(it), _) => {
-                let name = &format!("scratch {}", it.operation);
-                let mark = Mark {
-                    category: "scratch",
-                    name,
-                    start_ns: it.start_ns,
-                    end_ns: Some(it.end_ns),
-                    ..Mark::default()
-                };
-                self.tracks.mark(owner, Place::Events, mark, scene)?;
-            }
-            (Kind::Fault(_), _) => self.incident(owner, event, "fault", scene)?,
-            (Kind::Loss(_), _) => self.incident(owner, event, "loss", scene)?,
-            (Kind::ProcessExit(_), _) => self.incident(owner, event, "exit", scene)?,
-            (Kind::Driver(it), _) => {
-                self.incident(owner, event, &Cell::variant(it.event).to_string(), scene)?
-            }
-            // A viewer holds a value until the next, so it is put where its interval begins.
-            (Kind::DeviceCounters(it), _) => {
-                let values = readings(&format!("GPU {}", it.gpu), &it.reading);
-                self.values(
-                    Owner::Machine,
-                    event.time_ns.saturating_sub(it.duration_ns),
-                    values,
-                    scene,
-                )?;
-            }
-            (kind, _) => self.values(owner, event.time_ns, gauges(kind), scene)?,
+        if Attach::of(&event.kind).is_some_and(|attach| attach.submits_only) {
+            self.submits_only.insert(owner);
+        }
+        match event.kind.appearance() {
+            Appearance::Nowhere => {}
+            Appearance::Activity(activity) => self.activity(owner, activity, metadata)?,
+            Appearance::Incident(name) => self.incident(owner, event, &name, metadata)?,
+            Appearance::Gauges(gauges) => self.gauges(owner, event.time_ns, gauges, metadata)?,
         }
         Ok(())
     }
 
-    fn finish(self: Box<Self>, _: &Scene) -> Result<Vec<String>> {
+    fn finish(self: Box<Self>, _: &Metadata) -> Result<Vec<String>> {
         self.tracks.finish()?;
         Ok(Vec::new())
-    }
-}
-
-fn readings(prefix: &str, reading: &CounterReading) -> Vec<(String, Option<f64>)> {
-    reading
-        .counters
-        .iter()
-        .map(|(name, &value)| (format!("{prefix} {name}"), Some(value)))
-        .collect()
-}
-
-/// The figures in an event that are worth a counter track.
-fn gauges(kind: &Kind) -> Vec<(String, Option<f64>)> {
-    let real = |bytes: Option<u64>| bytes.map(|bytes| bytes as f64);
-    match kind {
-        Kind::KernelCounters(it) => readings(&format!("queue {}", it.queue), &it.reading),
-        Kind::GpuSample(it) => [
-            ("busy (%)", it.busy_percent.map(f64::from)),
-            ("VRAM (bytes)", real(it.vram_used_bytes)),
-            ("clock (MHz)", it.shader_clock_mhz.map(f64::from)),
-            ("power (W)", it.power_watts),
-            ("temperature (°C)", it.temperature_celsius),
-        ]
-        .map(|(name, value)| (format!("GPU {} {name}", it.gpu), value))
-        .into(),
-        Kind::GpuUse(it) => (it.uses.iter())
-            .flat_map(|it| {
-                [("VRAM", it.vram_bytes), ("GTT", it.gtt_bytes)]
-                    .map(|(name, bytes)| (format!("GPU {} {name} (bytes)", it.gpu), real(bytes)))
-            })
-            .collect(),
-        Kind::Queues(it) => (it.queues.iter())
-            .map(|it| {
-                (
-                    format!("queue {} depth", it.id),
-                    Some(it.write_index.saturating_sub(it.read_index) as f64),
-                )
-            })
-            .collect(),
-        Kind::Threads(it) => vec![
-            ("CPU (cores)".to_owned(), it.cpu),
-            ("RSS (bytes)".to_owned(), real(it.rss_bytes)),
-        ],
-        _ => Vec::new(),
     }
 }

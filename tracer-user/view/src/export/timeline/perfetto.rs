@@ -6,9 +6,10 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use self::proto::*;
-use super::tracks::{Owner, Place, Track};
-use super::{Argument, Arrow, Canvas, Mark};
+use super::tracks::{Owner, Place, TrackLane};
+use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
+use hsatop_event::description::{Argument, Track};
 
 /// Interned names, by their ids from 1.
 #[derive(Default)]
@@ -64,7 +65,7 @@ impl Perfetto {
 
     fn event(
         &mut self,
-        track: &Track,
+        track: &TrackLane,
         time_ns: u64,
         event: TrackEvent,
         new: InternedData,
@@ -83,7 +84,7 @@ impl Perfetto {
 }
 
 impl Canvas for Perfetto {
-    fn declare(&mut self, track: &Track) -> io::Result<()> {
+    fn declare(&mut self, track: &TrackLane) -> io::Result<()> {
         let mut descriptor = TrackDescriptor {
             uuid: track.id,
             ..TrackDescriptor::default()
@@ -96,7 +97,7 @@ impl Canvas for Perfetto {
                     process_name: name,
                 });
             }
-            (&Place::Thread(tid), Owner::Process(pid)) => {
+            (&Place::Track(Track::Thread(tid)), Owner::Process(pid)) => {
                 descriptor.thread = Some(ThreadDescriptor {
                     pid: pid as i32,
                     tid: tid.into(),
@@ -115,7 +116,7 @@ impl Canvas for Perfetto {
         })
     }
 
-    fn mark(&mut self, track: &Track, mark: Mark) -> io::Result<()> {
+    fn mark(&mut self, track: &TrackLane, mark: Mark) -> io::Result<()> {
         let mut new = InternedData::default();
         let mut event = TrackEvent {
             kind: if mark.end_ns.is_some() {
@@ -127,12 +128,12 @@ impl Canvas for Perfetto {
             categories: vec![mark.category.to_owned()],
             ..TrackEvent::default()
         };
-        for &(name, value) in mark.arguments {
+        for (name, value) in mark.arguments {
             let name_iid = self
                 .argument_names
                 .id(name, &mut new.debug_annotation_names);
             let (uint_value, string_value) = match value {
-                Argument::Number(number) => (Some(number), None),
+                &Argument::Number(number) => (Some(number), None),
                 Argument::Text(text) => (None, Some(text.to_owned())),
             };
             event.debug_annotations.push(DebugAnnotation {
@@ -156,7 +157,7 @@ impl Canvas for Perfetto {
         })
     }
 
-    fn value(&mut self, track: &Track, time_ns: u64, value: f64) -> io::Result<()> {
+    fn value(&mut self, track: &TrackLane, time_ns: u64, value: f64) -> io::Result<()> {
         let event = TrackEvent {
             kind: COUNTER,
             double_counter_value: Some(value),

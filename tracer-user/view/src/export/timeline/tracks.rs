@@ -6,7 +6,8 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::{Canvas, Mark};
-use crate::export::Scene;
+use crate::export::Metadata;
+use hsatop_event::description::Track;
 use hsatop_event::{GpuIndex, Pid};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,15 +20,11 @@ pub enum Owner {
 pub enum Place {
     /// The owner's own track, which holds the others.
     Root,
-    Thread(Pid),
-    Queue(Option<GpuIndex>, u64),
-    Submits(Option<GpuIndex>, u64),
-    Copies(Option<GpuIndex>),
-    Events,
+    Track(Track),
     Counter(String),
 }
 
-pub struct Track {
+pub struct TrackLane {
     /// From 1.
     pub id: u64,
     pub parent_id: Option<u64>,
@@ -39,7 +36,7 @@ pub struct Track {
 
 pub struct Tracks<C> {
     canvas: C,
-    lanes: FxHashMap<(Owner, Place), Vec<Track>>,
+    lanes: FxHashMap<(Owner, Place), Vec<TrackLane>>,
     count: u64,
 }
 
@@ -57,15 +54,15 @@ impl<C: Canvas> Tracks<C> {
         owner: Owner,
         place: Place,
         mut mark: Mark,
-        scene: &Scene,
+        metadata: &Metadata,
     ) -> io::Result<()> {
         mark.end_ns = mark.end_ns.map(|end_ns| end_ns.max(mark.start_ns));
         // One thread's calls nest by themselves.
         let span = mark
             .end_ns
-            .filter(|_| !matches!(place, Place::Thread(_)))
+            .filter(|_| !matches!(place, Place::Track(Track::Thread(_))))
             .map(|end_ns| (mark.start_ns, end_ns));
-        self.draw(owner, place, span, scene, |canvas, track| {
+        self.draw(owner, place, span, metadata, |canvas, track| {
             canvas.mark(track, mark)
         })
     }
@@ -76,11 +73,15 @@ impl<C: Canvas> Tracks<C> {
         name: String,
         time_ns: u64,
         value: f64,
-        scene: &Scene,
+        metadata: &Metadata,
     ) -> io::Result<()> {
-        self.draw(owner, Place::Counter(name), None, scene, |canvas, track| {
-            canvas.value(track, time_ns, value)
-        })
+        self.draw(
+            owner,
+            Place::Counter(name),
+            None,
+            metadata,
+            |canvas, track| canvas.value(track, time_ns, value),
+        )
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -93,12 +94,12 @@ impl<C: Canvas> Tracks<C> {
         owner: Owner,
         place: Place,
         span: Option<(u64, u64)>,
-        scene: &Scene,
-        paint: impl FnOnce(&mut C, &Track) -> io::Result<()>,
+        metadata: &Metadata,
+        paint: impl FnOnce(&mut C, &TrackLane) -> io::Result<()>,
     ) -> io::Result<()> {
         let key = (owner, place);
         let is_free =
-            |lane: &&mut Track| span.is_none_or(|(start_ns, _)| lane.busy_until_ns <= start_ns);
+            |lane: &&mut TrackLane| span.is_none_or(|(start_ns, _)| lane.busy_until_ns <= start_ns);
         loop {
             if let Some(lane) = self
                 .lanes
@@ -108,23 +109,23 @@ impl<C: Canvas> Tracks<C> {
                 lane.busy_until_ns = span.map_or(lane.busy_until_ns, |(_, end_ns)| end_ns);
                 return paint(&mut self.canvas, lane);
             }
-            self.add_lane(owner, key.1.clone(), scene)?;
+            self.add_lane(owner, key.1.clone(), metadata)?;
         }
     }
 
-    fn add_lane(&mut self, owner: Owner, place: Place, scene: &Scene) -> io::Result<u64> {
+    fn add_lane(&mut self, owner: Owner, place: Place, metadata: &Metadata) -> io::Result<u64> {
         let parent_id = match self.lanes.get(&(owner, Place::Root)) {
             _ if place == Place::Root => None,
             Some(root) => Some(root[0].id),
-            None => Some(self.add_lane(owner, Place::Root, scene)?),
+            None => Some(self.add_lane(owner, Place::Root, metadata)?),
         };
         let lanes = self.lanes.entry((owner, place.clone())).or_default();
-        let mut name = name(owner, &place, scene);
+        let mut name = name(owner, &place, metadata);
         if !lanes.is_empty() {
             name += &format!(" (lane {})", lanes.len() + 1);
         }
         self.count += 1;
-        let track = Track {
+        let track = TrackLane {
             id: self.count,
             parent_id,
             owner,
@@ -138,21 +139,21 @@ impl<C: Canvas> Tracks<C> {
     }
 }
 
-fn name(owner: Owner, place: &Place, scene: &Scene) -> String {
+fn name(owner: Owner, place: &Place, metadata: &Metadata) -> String {
     let gpu = |gpu: &Option<GpuIndex>| gpu.map(|gpu| format!("GPU {gpu} ")).unwrap_or_default();
     match (place, owner) {
-        (Place::Root, Owner::Machine) => format!("GPUs of {}", scene.host.hostname),
-        (Place::Root, Owner::Process(pid)) => match scene.identity(Some(pid)) {
+        (Place::Root, Owner::Machine) => format!("GPUs of {}", metadata.host.hostname),
+        (Place::Root, Owner::Process(pid)) => match metadata.identity(Some(pid)) {
             Some(it) => it
                 .rank
                 .map_or(it.comm.clone(), |rank| format!("{} (rank {rank})", it.comm)),
             None => String::new(),
         },
-        (Place::Thread(tid), _) => format!("thread {tid}"),
-        (Place::Queue(on, queue), _) => format!("{}queue {queue}", gpu(on)),
-        (Place::Submits(on, queue), _) => format!("{}queue {queue} submits", gpu(on)),
-        (Place::Copies(on), _) => format!("{}copies", gpu(on)),
-        (Place::Events, _) => "events".to_owned(),
+        (Place::Track(Track::Thread(tid)), _) => format!("thread {tid}"),
+        (Place::Track(Track::Queue(on, queue)), _) => format!("{}queue {queue}", gpu(on)),
+        (Place::Track(Track::Submits(on, queue)), _) => format!("{}queue {queue} submits", gpu(on)),
+        (Place::Track(Track::Copies(on)), _) => format!("{}copies", gpu(on)),
+        (Place::Track(Track::Events), _) => "events".to_owned(),
         (Place::Counter(name), _) => name.clone(),
     }
 }

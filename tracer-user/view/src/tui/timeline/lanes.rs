@@ -9,12 +9,13 @@ use super::Window;
 use crate::table::{Cell, Tone};
 use crate::tables::work::dispatch_id;
 use crate::tui::theme;
-use hsatop_event::SECOND_NS;
+use hsatop_event::description::{Activity, Appearance, Occurrence, Track};
 use hsatop_event::text::printable;
+use hsatop_event::{Dispatch, Kind, Payload, SECOND_NS};
 use hsatop_model::snapshot::{Moment, Process, Snapshot};
 
 /// Overlapping work on one queue spreads over at most this many lanes.
-const MOST_OVERLAP: usize = 4;
+const MAX_OVERLAP: usize = 4;
 
 pub struct Lane {
     pub label: String,
@@ -57,13 +58,61 @@ impl Bar {
     }
 }
 
+/// A recent event that its description puts on timelines.
+struct Drawable<'a> {
+    activity: &'a dyn Activity,
+    at: Occurrence,
+    /// Dispatches can be selected, and each kernel has its colour.
+    dispatch: Option<&'a Dispatch>,
+}
+
+impl<'a> Drawable<'a> {
+    fn of(event: &'a Kind) -> Option<Self> {
+        match event.appearance() {
+            Appearance::Activity(activity) => Some(Self {
+                activity,
+                at: activity.occurrence(),
+                dispatch: Dispatch::of(event),
+            }),
+            Appearance::Nowhere | Appearance::Incident(_) | Appearance::Gauges(_) => None,
+        }
+    }
+
+    fn end_ns(&self) -> Option<u64> {
+        self.at.span.map(|(_, end_ns)| end_ns)
+    }
+
+    /// `None` if it is out of view. Names can be long, so only those in view are copied.
+    fn gpu_bar(&self, style: Style, window: Window) -> Option<Bar> {
+        let begin_ns = self.at.begin_ns;
+        if !window.overlaps(begin_ns, self.end_ns().unwrap_or(begin_ns)) {
+            return None;
+        }
+        let style = (self.dispatch).map_or(style, |it| theme::varied(it.kernel.key()));
+        Some(match self.at.span {
+            Some(span) => Bar {
+                id: self.dispatch.map(dispatch_id),
+                ..Bar::named(span, &self.activity.label(), style)
+            },
+            None => self.mark('?', theme::of(Tone::Warning)),
+        })
+    }
+
+    fn mark(&self, mark: char, style: Style) -> Bar {
+        let begin_ns = self.at.begin_ns;
+        Bar {
+            id: self.dispatch.map(dispatch_id),
+            ..Bar::new((begin_ns, begin_ns), Look::Mark(mark), style)
+        }
+    }
+}
+
 /// The host's lanes, then the GPU's.
 pub fn of(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
-    let (mut host, mut gpu) = (
-        threads(snapshot, process, window),
-        queues(snapshot, process, window),
-    );
-    gpu.extend(copies(process, window));
+    let activities: Vec<_> = process.recent.all().filter_map(Drawable::of).collect();
+    let mut host = threads(snapshot, process, &activities, window);
+    let mut gpu = queues(snapshot, process, &activities, window);
+    gpu.extend(copies(&activities, window));
     let is_long = window.span_ns >= 2 * SECOND_NS;
     if is_long || host.is_empty() {
         let rates = process
@@ -126,45 +175,37 @@ fn gather<K: Ord>(bars: impl Iterator<Item = (K, Bar)>, window: Window) -> BTree
     lanes
 }
 
-fn threads(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
-    let recent = &process.recent;
-    let call =
-        |span, function: &str| Bar::named(span, function.trim_start_matches("hsa_"), theme::HOST);
-    let calls = recent.calls.iter();
-    let calls = calls.map(|c| {
+fn threads(
+    snapshot: &Snapshot,
+    process: &Process,
+    activities: &[Drawable],
+    window: Window,
+) -> Vec<Lane> {
+    let waits = process.waits.iter().map(|wait| {
+        let name = wait.function.trim_start_matches("hsa_");
         (
-            c.tid,
-            call((c.start_ns, c.end_ns.unwrap_or(c.start_ns)), &c.function),
+            wait.tid,
+            Bar::named((wait.since_ns, snapshot.time_ns), name, theme::HOST),
         )
     });
-    let waits = process
-        .waits
+    let on_threads = activities.iter().filter_map(|it| match it.at.track {
+        Track::Thread(tid) => Some((tid, it)),
+        Track::Queue(..) | Track::Submits(..) | Track::Copies(_) | Track::Events => None,
+    });
+    let calls = on_threads.clone().map(|(tid, it)| {
+        let span = it.at.span.unwrap_or((it.at.begin_ns, it.at.begin_ns));
+        (tid, Bar::named(span, &it.activity.label(), theme::HOST))
+    });
+    let submits = activities
         .iter()
-        .map(|w| (w.tid, call((w.since_ns, snapshot.time_ns), &w.function)));
-    let submit = |time_ns| Bar::new((time_ns, time_ns), Look::Mark('▼'), theme::HOST);
-    let dispatches = recent.dispatches.iter();
-    let dispatches = dispatches.map(|d| {
-        (
-            d.tid,
-            Bar {
-                id: Some(dispatch_id(d)),
-                ..submit(d.submit_ns)
-            },
-        )
-    });
-    let submits = recent.submits.iter().map(|s| (s.tid, submit(s.submit_ns)));
-    let copies = recent.copies.iter().map(|c| (c.tid, submit(c.submit_ns)));
+        .filter_map(|it| Some((it.at.submitter?, it.mark('▼', theme::HOST))));
 
     // Without a log of calls, nothing says what a thread did between its submits.
-    let known_from_ns = recent.calls.front().map_or(u64::MAX, |call| call.start_ns);
-    let lanes = gather(
-        waits
-            .chain(calls)
-            .chain(submits)
-            .chain(copies)
-            .chain(dispatches),
-        window,
-    );
+    let known_from_ns = on_threads
+        .clone()
+        .next()
+        .map_or(u64::MAX, |(_, it)| it.at.begin_ns);
+    let lanes = gather(waits.chain(calls).chain(submits), window);
     let lane = |(tid, bars)| Lane {
         label: format!("tid {tid}"),
         is_gpu: false,
@@ -174,59 +215,35 @@ fn threads(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> 
     lanes.into_iter().map(lane).collect()
 }
 
-fn queues(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
-    let recent = &process.recent;
-    let untimed = |time_ns| {
-        Bar::new(
-            (time_ns, time_ns),
-            Look::Mark('?'),
-            theme::of(Tone::Warning),
-        )
-    };
-    // Names can be long, so only those in view are copied.
-    let dispatches = recent
-        .dispatches
-        .iter()
-        .filter(|d| window.overlaps(d.submit_ns, d.end_ns.unwrap_or(d.submit_ns)));
-    let dispatches = dispatches.map(|d| {
-        let named = |span| Bar::named(span, &d.kernel.name, theme::varied(d.kernel.key()));
-        let bar = d.span().map_or_else(|| untimed(d.submit_ns), named);
-        (
-            (d.gpu, d.queue),
-            Bar {
-                id: Some(dispatch_id(d)),
-                ..bar
-            },
-        )
-    });
-    // Where only batches are timed, they are all there is to show.
-    let submits = recent
-        .submits
-        .iter()
-        .filter(|_| recent.dispatches.is_empty())
-        .map(|s| {
-            let named = |span| Bar::named(span, &format!("{} packets", s.packets), theme::ACCENT);
-            (
-                (s.gpu, s.queue),
-                s.start_ns
-                    .zip(s.end_ns)
-                    .map_or_else(|| untimed(s.submit_ns), named),
-            )
-        });
-    let oldest = recent
-        .dispatches
-        .front()
-        .map(|d| d.start_ns.unwrap_or(d.submit_ns));
-    let known_from_ns = oldest
-        .or(recent.submits.front().map(|s| s.submit_ns))
-        .unwrap_or(u64::MAX);
+fn queues(
+    snapshot: &Snapshot,
+    process: &Process,
+    activities: &[Drawable],
+    window: Window,
+) -> Vec<Lane> {
+    let (mut kernels, mut batches) = (Vec::new(), Vec::new());
+    for it in activities {
+        match it.at.track {
+            Track::Queue(gpu, queue) => kernels.push(((gpu, queue), it)),
+            Track::Submits(gpu, queue) => batches.push(((gpu, queue), it)),
+            Track::Thread(_) | Track::Copies(_) | Track::Events => {}
+        }
+    }
+    let oldest_kernel = kernels
+        .first()
+        .map(|(_, it)| it.at.span.map_or(it.at.begin_ns, |span| span.0));
+    let oldest_batch = batches.first().map(|(_, it)| it.at.begin_ns);
     // Work is reported when it ends, so what follows the last end is not known yet.
-    let ends = recent
-        .dispatches
+    let ends = kernels
         .iter()
-        .map(|d| d.end_ns)
-        .chain(recent.submits.iter().map(|s| s.end_ns));
-    let known = known_from_ns..ends.max().flatten().unwrap_or(0);
+        .chain(&batches)
+        .filter_map(|(_, it)| it.end_ns());
+    let known = oldest_kernel.or(oldest_batch).unwrap_or(u64::MAX)..ends.max().unwrap_or(0);
+    // Where only batches are timed, they are all there is to show.
+    let shown = if kernels.is_empty() { batches } else { kernels };
+    let bars = shown
+        .into_iter()
+        .filter_map(|(queue, it)| Some((queue, it.gpu_bar(theme::ACCENT, window)?)));
     let running = process.queues.iter().filter_map(|queue| {
         let queue = &queue.state;
         let name = queue
@@ -246,7 +263,7 @@ fn queues(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
             ),
         ))
     });
-    let lanes = gather(dispatches.chain(submits).chain(running), window).into_iter();
+    let lanes = gather(bars.chain(running), window).into_iter();
     lanes
         .flat_map(|((gpu, queue), bars)| {
             spread(&format!("GPU {} q{queue}", Cell::id(gpu)), &known, bars)
@@ -254,24 +271,12 @@ fn queues(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
         .collect()
 }
 
-fn copies(process: &Process, window: Window) -> Vec<Lane> {
-    let copies = &process.recent.copies;
-    let bars = copies.iter().filter_map(|copy| {
-        let name = format!(
-            "{} {}",
-            Cell::bytes(copy.bytes),
-            Cell::variant(copy.direction)
-        );
-        Some((
-            (),
-            Bar::named(
-                copy.start_ns.zip(copy.end_ns)?,
-                &name,
-                theme::of(Tone::Warning),
-            ),
-        ))
-    });
-    let known_from_ns = copies.front().map_or(0, |copy| copy.submit_ns);
+fn copies(activities: &[Drawable], window: Window) -> Vec<Lane> {
+    let copies = activities
+        .iter()
+        .filter(|it| matches!(it.at.track, Track::Copies(_)));
+    let known_from_ns = copies.clone().next().map_or(0, |it| it.at.begin_ns);
+    let bars = copies.filter_map(|it| Some(((), it.gpu_bar(theme::of(Tone::Warning), window)?)));
     let lanes = gather(bars, window).into_values();
     lanes
         .flat_map(|bars| spread("copies", &(known_from_ns..u64::MAX), bars))
@@ -291,7 +296,7 @@ fn spread(label: &str, known: &Range<u64>, mut bars: Vec<Bar>) -> Vec<Lane> {
         let index = lanes
             .iter()
             .position(is_free)
-            .unwrap_or(lanes.len().min(MOST_OVERLAP - 1));
+            .unwrap_or(lanes.len().min(MAX_OVERLAP - 1));
         if index == lanes.len() {
             let label = if index == 0 { label } else { " overlaps" }.to_owned();
             lanes.push(Lane {

@@ -5,6 +5,7 @@ mod lanes;
 
 use self::lanes::Lane;
 use crate::tables;
+use hsatop_event::Dispatch;
 use hsatop_event::SECOND_NS;
 use hsatop_event::text;
 use hsatop_model::snapshot::{Process, Snapshot};
@@ -33,8 +34,7 @@ impl Window {
         let now_ns = process.ended_ns.unwrap_or(snapshot.time_ns);
         let latest = process
             .recent
-            .dispatches
-            .iter()
+            .of::<Dispatch>()
             .rev()
             .filter_map(|dispatch| dispatch.span());
         let latest = latest

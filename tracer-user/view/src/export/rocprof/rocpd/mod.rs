@@ -16,11 +16,10 @@ use super::{
     Agent, AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer, agent,
     truncated_name,
 };
-use crate::export::Scene;
+use crate::export::Metadata;
 use crate::table::Cell;
 use hsatop_event::{
-    Call, CodeObject, CounterReading, Event, Kind, MemoryChange, MemoryOp, MemorySpace, Pid,
-    Scratch,
+    Call, CodeObject, CounterReading, MemoryChange, MemoryOp, MemorySpace, Pid, Scratch,
 };
 use hsatop_system::output::create_file;
 
@@ -131,7 +130,13 @@ impl Rocpd {
         )
     }
 
-    fn memory(&mut self, pid: Pid, time_ns: u64, it: &MemoryChange, scene: &Scene) -> Result<i64> {
+    fn insert_memory(
+        &mut self,
+        pid: Pid,
+        time_ns: u64,
+        it: &MemoryChange,
+        metadata: &Metadata,
+    ) -> Result<i64> {
         let (tid, event) = (
             self.thread(pid, it.tid)?,
             self.event(None, "MEMORY_ALLOCATION", None)?,
@@ -146,14 +151,14 @@ impl Rocpd {
         } else {
             "VIRTUAL"
         };
-        let (agent, time_ns) = (it.gpu.map(|_| agent(it.gpu, scene)), signed(time_ns));
+        let (agent, time_ns) = (it.gpu.map(|_| agent(it.gpu, metadata)), signed(time_ns));
         self.insert(
             "rocpd_memory_allocate (pid, tid, agent_id, type, level, start, end, address, size, event_id)",
             params![pid, tid, agent, operation, level, time_ns, time_ns, signed(it.address), size(it.bytes), event],
         )
     }
 
-    fn scratch(&mut self, pid: Pid, it: &Scratch) -> Result<i64> {
+    fn insert_scratch(&mut self, pid: Pid, it: &Scratch) -> Result<i64> {
         let (queue, event) = (
             self.queue(pid, it.queue)?,
             self.event(None, "SCRATCH_MEMORY", None)?,
@@ -178,7 +183,12 @@ impl Rocpd {
         )
     }
 
-    fn code_object(&mut self, pid: Pid, it: &CodeObject, scene: &Scene) -> Result<i64> {
+    fn insert_code_object(
+        &mut self,
+        pid: Pid,
+        it: &CodeObject,
+        metadata: &Metadata,
+    ) -> Result<i64> {
         let storage = if it.uri.starts_with("file:") {
             "FILE"
         } else {
@@ -188,7 +198,7 @@ impl Rocpd {
             "rocpd_info_code_object (pid, agent_id, uri, load_base, load_size, storage_type)",
             params![
                 pid,
-                it.gpu.map(|_| agent(it.gpu, scene)),
+                it.gpu.map(|_| agent(it.gpu, metadata)),
                 it.uri,
                 signed(it.load_base),
                 signed(it.load_bytes),
@@ -326,18 +336,26 @@ impl Dialect for Rocpd {
         Ok(())
     }
 
-    fn other(&mut self, pid: Pid, event: &Event, scene: &Scene) -> Result<()> {
-        match &event.kind {
-            Kind::Memory(change) => self.memory(pid, event.time_ns, change, scene)?,
-            Kind::Scratch(scratch) => self.scratch(pid, scratch)?,
-            Kind::CodeObject(object) if !object.unloaded => self.code_object(pid, object, scene)?,
-            _ => 0,
-        };
-        Ok(())
+    fn memory(
+        &mut self,
+        pid: Pid,
+        time_ns: u64,
+        change: &MemoryChange,
+        metadata: &Metadata,
+    ) -> Result<()> {
+        self.insert_memory(pid, time_ns, change, metadata).map(drop)
     }
 
-    fn finish(self, agents: &[AgentInfo], scene: &Scene) -> Result<()> {
-        let host = &scene.host;
+    fn scratch(&mut self, pid: Pid, scratch: &Scratch) -> Result<()> {
+        self.insert_scratch(pid, scratch).map(drop)
+    }
+
+    fn code_object(&mut self, pid: Pid, object: &CodeObject, metadata: &Metadata) -> Result<()> {
+        self.insert_code_object(pid, object, metadata).map(drop)
+    }
+
+    fn finish(self, agents: &[AgentInfo], metadata: &Metadata) -> Result<()> {
+        let host = &metadata.host;
         self.insert(
             "rocpd_info_node (id, hash, machine_id, system_name, hostname, release)",
             params![
@@ -349,8 +367,8 @@ impl Dialect for Rocpd {
                 host.kernel_release
             ],
         )?;
-        let (start_ns, end_ns) = (signed(scene.start_ns), signed(scene.end_ns));
-        for (pid, identity) in &scene.processes {
+        let (start_ns, end_ns) = (signed(metadata.start_ns), signed(metadata.end_ns));
+        for (pid, identity) in &metadata.processes {
             let parent = identity.ancestors.first().map(|parent| parent.pid);
             self.insert(
                 "rocpd_info_process (id, pid, ppid, init, fini, start, end, command)",
@@ -367,7 +385,7 @@ impl Dialect for Rocpd {
             )?;
         }
         // What is the machine's must name a process.
-        let pid = scene.processes.keys().next().copied().unwrap_or(0);
+        let pid = metadata.processes.keys().next().copied().unwrap_or(0);
         for it in agents {
             self.insert(
                 "rocpd_info_agent (id, pid, type, absolute_index, logical_index, type_index, name, product_name, extdata)",

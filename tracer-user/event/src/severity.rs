@@ -2,16 +2,16 @@
 
 use super::Exit;
 
-/// How badly a process ended. Every cap gives up the least grave first.
+/// How badly a process ended. Every cap gives up the least severe first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gravity {
+pub enum Severity {
     Succeeded,
     Unknown,
     Failed,
     Faulted,
 }
 
-impl Gravity {
+impl Severity {
     pub fn of(exit: Option<Exit>, has_faulted: bool) -> Self {
         match exit {
             _ if has_faulted => Self::Faulted,
@@ -27,9 +27,9 @@ impl Gravity {
 }
 
 /// The places of `ended`, which is oldest first, in the order in which to give them up: the least
-/// grave first, and of those the oldest. The first failure goes last, as it may explain the rest.
-pub fn order_of_forgetting(ended: &[Gravity]) -> Vec<usize> {
-    let first_failure = ended.iter().position(|gravity| gravity.is_failure());
+/// severe first, and of those the oldest. The first failure goes last, as it may explain the rest.
+pub fn order_of_forgetting(ended: &[Severity]) -> Vec<usize> {
+    let first_failure = ended.iter().position(|severity| severity.is_failure());
     let mut places: Vec<_> = (0..ended.len()).collect();
     places.sort_by_key(|&place| (Some(place) == first_failure, ended[place]));
     places

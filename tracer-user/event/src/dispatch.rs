@@ -1,11 +1,16 @@
-//! Work on a GPU, as inject-lib sees it.
+//! Kernels and their dispatches, as inject-lib sees them.
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, Pid};
+use super::{GpuIndex, Pid, Submit, text};
+use crate::description::{
+    Activity, Argument, Described, Description, Lasts, NumberColumn, Occurrence, Packed, Pattern,
+    Row, Shown, TextColumn, Track,
+};
 
 /// Shared by all dispatches of one kernel.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,10 +53,11 @@ impl Kernel {
 
     pub fn from_symbol(symbol: &str, registers: Option<Registers>) -> Self {
         let symbol = symbol.strip_suffix(".kd").unwrap_or(symbol);
-        Self::new(crate::text::demangle(symbol), symbol.to_owned(), registers)
+        Self::new(text::demangle(symbol), symbol.to_owned(), registers)
     }
 
     /// A hash of the symbol, so that tables need not hash long names for each dispatch.
+    #[inline]
     pub fn key(&self) -> u64 {
         self.key
     }
@@ -98,13 +104,14 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
+    #[inline]
     pub fn span(&self) -> Option<(u64, u64)> {
         self.start_ns.zip(self.end_ns)
     }
 
     /// The submit of this dispatch alone, if it had no signal.
     #[inline(always)]
-    pub fn lone_submit(&self) -> Submit {
+    pub fn own_submit(&self) -> Submit {
         Submit {
             gpu: self.gpu,
             queue: self.queue,
@@ -116,6 +123,105 @@ impl Dispatch {
             end_ns: self.end_ns,
             signal: None,
         }
+    }
+
+    /// All but its kernel, its shape and why it is untimed, for which a recording has other places.
+    #[inline(always)]
+    pub fn pack(&self) -> Packed<'_> {
+        Packed {
+            pattern: Pattern::Dispatch(self.timing),
+            tid: self.tid,
+            gpu: self.gpu,
+            queue: self.queue,
+            index: self.index,
+            link: self.correlation,
+            begin_ns: self.submit_ns,
+            start_ns: self.start_ns,
+            end_ns: self.end_ns,
+            ..Packed::default()
+        }
+    }
+
+    fn fill(&self, row: &mut dyn Row) {
+        use NumberColumn::*;
+        row.text(TextColumn::Kernel, &self.kernel.name);
+        row.text(TextColumn::Symbol, &self.kernel.symbol);
+        row.text(TextColumn::Timing, &text::json_name(self.timing));
+        if let Some(reason) = self.untimed_reason {
+            row.text(TextColumn::UntimedReason, &text::json_name(reason));
+        }
+        row.packet(self.gpu, self.queue, self.index);
+        row.times(self.tid, Some(self.submit_ns), self.start_ns, self.end_ns);
+        row.optional(Correlation, self.correlation);
+        for (column, size) in [GridX, GridY, GridZ].into_iter().zip(self.shape.grid) {
+            row.number(column, size.into());
+        }
+        let workgroup = [WorkgroupX, WorkgroupY, WorkgroupZ];
+        for (column, size) in workgroup.into_iter().zip(self.shape.workgroup) {
+            row.number(column, size.into());
+        }
+        row.number(Lds, self.shape.lds_bytes.into());
+        row.number(Scratch, self.shape.scratch_bytes.into());
+    }
+
+    fn line(&self) -> String {
+        let timing = match self.untimed_reason {
+            Some(reason) => format!("untimed: {}", text::in_words(reason)),
+            None => text::in_words(self.timing),
+        };
+        format!(
+            "gpu={} queue={} index={} grid={:?} workgroup={:?} waited={} ran={} ({timing}) {}",
+            text::or_unknown(self.gpu),
+            self.queue,
+            self.index,
+            self.shape.grid,
+            self.shape.workgroup,
+            text::elapsed(Some(self.submit_ns), self.start_ns),
+            text::elapsed(self.start_ns, self.end_ns),
+            self.kernel.name,
+        )
+    }
+}
+
+impl Described for Dispatch {
+    const DESCRIPTION: Description<Self> =
+        Description::<Self>::new(Lasts::No, Shown::Activity(|it| it))
+            .packed(Self::pack)
+            .columns(Self::fill)
+            .line(Self::line);
+}
+
+impl Activity for Dispatch {
+    fn occurrence(&self) -> Occurrence {
+        Occurrence {
+            track: Track::Queue(self.gpu, self.queue),
+            begin_ns: self.submit_ns,
+            span: self.span(),
+            submitter: Some(self.tid),
+        }
+    }
+
+    fn category(&self) -> &'static str {
+        self.span().map_or("untimed_kernel", |_| "kernel")
+    }
+
+    fn name(&self) -> Cow<'_, str> {
+        Cow::from(&self.kernel.name)
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Argument)> {
+        let sizes = |[x, y, z]: [u32; 3]| Argument::Text(format!("{x}x{y}x{z}"));
+        let shape = self.shape;
+        vec![
+            ("index", Argument::Number(self.index)),
+            ("grid", sizes(shape.grid)),
+            ("workgroup", sizes(shape.workgroup.map(u32::from))),
+            ("lds_bytes", Argument::Number(shape.lds_bytes.into())),
+            (
+                "scratch_bytes",
+                Argument::Number(shape.scratch_bytes.into()),
+            ),
+        ]
     }
 }
 
@@ -173,166 +279,4 @@ impl UntimedReason {
             Self::Unknown => "of a cause that this recording does not give",
         }
     }
-}
-
-/// Where the completion signals come from that time a queue's kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TimedBy {
-    /// hsatop lends one to each kernel that has none.
-    LentSignals,
-    /// HIP has been asked to give each kernel one.
-    Hip,
-    /// Only the kernels that carry one anyway are timed.
-    ApplicationSignals,
-}
-
-/// Why hsatop lends a queue nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum NotLent {
-    UnknownGpu,
-    InterceptQueue,
-    OtherTool,
-    DeviceMemoryRing,
-    MetadataRing,
-    ReadBack,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct QueueTiming {
-    pub timed_by: Option<TimedBy>,
-    pub not_lent_because: Option<NotLent>,
-}
-
-/// A queue was registered or destroyed, or is now timed in another way.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct QueueInfo {
-    pub queue: u64,
-    pub gpu: Option<GpuIndex>,
-    pub engine: Engine,
-    pub slots: u32,
-    pub destroyed: bool,
-    #[serde(flatten)]
-    pub timing: QueueTiming,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Engine {
-    #[default]
-    Compute,
-    Dma,
-}
-
-/// The packets of one doorbell.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Submit {
-    pub gpu: Option<GpuIndex>,
-    pub queue: u64,
-    pub first_index: u64,
-    pub packets: u32,
-    #[serde(with = "super::thread_id")]
-    pub tid: Pid,
-    pub submit_ns: u64,
-    /// Both or neither; neither for a plain submit.
-    pub start_ns: Option<u64>,
-    pub end_ns: Option<u64>,
-    /// The application's completion signal on the last packet that has one.
-    pub signal: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Barrier {
-    pub queue: u64,
-    pub index: u64,
-    pub submit_ns: u64,
-    /// Any one of the signals releases it, rather than all.
-    pub any: bool,
-    pub waits_for: Vec<u64>,
-    pub signal: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct MemoryCopy {
-    pub direction: Direction,
-    pub bytes: u64,
-    /// `None` for the host.
-    pub source_gpu: Option<GpuIndex>,
-    pub destination_gpu: Option<GpuIndex>,
-    #[serde(with = "super::thread_id")]
-    pub tid: Pid,
-    pub correlation: Option<u64>,
-    pub submit_ns: u64,
-    /// Both or neither.
-    pub start_ns: Option<u64>,
-    pub end_ns: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    HostToDevice,
-    DeviceToHost,
-    DeviceToDevice,
-    HostToHost,
-    #[default]
-    Unknown,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Scratch {
-    pub queue: u64,
-    /// `allocate`, `free` or `reclaim`.
-    pub operation: String,
-    /// The dispatch that needed it.
-    pub index: Option<u64>,
-    pub bytes: Option<u64>,
-    pub start_ns: u64,
-    pub end_ns: u64,
-}
-
-/// Something that the GPU or the runtime reported as fatal.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Fault {
-    pub fault: FaultKind,
-    pub gpu: Option<GpuIndex>,
-    pub address: Option<u64>,
-    pub reason: Option<String>,
-    pub queue: Option<u64>,
-    /// The kernel at that queue's head.
-    pub kernel: Option<String>,
-    pub scratch_bytes: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FaultKind {
-    #[default]
-    Memory,
-    HardwareException,
-    QueueError,
-}
-
-/// An agent as the target's runtime describes it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Agent {
-    pub handle: u64,
-    /// `None` for a CPU.
-    pub gpu: Option<GpuIndex>,
-    pub name: String,
-    pub pools: Vec<Pool>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Pool {
-    pub handle: u64,
-    pub label: String,
-    pub bytes: u64,
 }

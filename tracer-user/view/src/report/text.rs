@@ -1,98 +1,34 @@
-//! A report, as text and as JSON.
+//! A report as text: the verdict, its evidence, then each host's totals.
 
 use std::io::{self, Write};
 
-use serde_json::{Value, json};
-
-use super::allocations::{NEARBY_BYTES, Neighbour};
-use super::evidence::{InFlight, State};
-use super::verdict::{Basis, Ending, FaultStory};
-use super::{Folded, Verdict, wording};
 use crate::table::{Cell, Need::Always, Table};
 use crate::tables::{instant, processes};
 use crate::text::{Extent, write_machine, write_process, write_table};
 use hsatop_event::text::{self, printable};
 use hsatop_event::{Dispatch, FaultKind, Shape};
+use hsatop_model::fleet::{Fleet, RecordedHost};
+use hsatop_model::postmortem::{Basis, Ending, FaultStory, NEARBY_BYTES, fault_kind, who};
+use hsatop_model::snapshot::{FlightState, InFlight, Neighbour};
 
-/// The first file's Snapshot, with the lists of the others joined to its own, and the verdict.
-pub fn json(files: &[Folded], verdict: &Verdict) -> serde_json::Result<Value> {
-    let mut report = json!({});
-    let mut recordings = Vec::new();
-    for (number, file) in files.iter().enumerate() {
-        let snapshot = &file.snapshot;
-        let mut part = serde_json::to_value(snapshot)?;
-        for list in ["gpus", "processes", "findings", "notices"] {
-            let items = part[list].as_array_mut().into_iter().flatten();
-            for item in items.filter(|_| files.len() > 1) {
-                item["recording"] = number.into();
-                item["host"] = snapshot.host.hostname.as_str().into();
-            }
-            if let (Some(all), Some(items)) =
-                (report[list].as_array_mut(), part[list].as_array_mut())
-            {
-                all.append(items);
-            }
-        }
-        if number == 0 {
-            report = part;
-        } else {
-            for (what, count) in &snapshot.losses {
-                let sum = &mut report["losses"][what];
-                *sum = sum.as_u64().unwrap_or(0).saturating_add(*count).into();
-            }
-        }
-        recordings.push(json!({
-            "path": file.recording.path().to_string_lossy(),
-            "host": snapshot.host,
-            "start_ns": snapshot.start_ns,
-            "time_ns": snapshot.time_ns,
-            "realtime_offset_ns": file.clock,
-            "missing": file.reader.missing(),
-        }));
-    }
-    let on_first_clock =
-        |file: &Folded, time_ns| files[0].clock.boottime_ns(file.clock.at(time_ns));
-    report["start_ns"] = files
-        .iter()
-        .map(|file| on_first_clock(file, file.snapshot.start_ns))
-        .min()
-        .into();
-    report["time_ns"] = files
-        .iter()
-        .map(|file| on_first_clock(file, file.snapshot.time_ns))
-        .max()
-        .into();
-    report["recordings"] = recordings.into();
-    report["verdict"] = serde_json::to_value(verdict)?;
-    Ok(report)
-}
-
-pub fn write(
-    out: &mut impl Write,
-    files: &[Folded],
-    verdict: &Verdict,
-    extent: Extent,
-) -> io::Result<()> {
+pub fn write_text(out: &mut impl Write, fleet: &Fleet, extent: Extent) -> io::Result<()> {
+    let Fleet { hosts, verdict } = fleet;
     writeln!(out, "Verdict: {}", printable(&verdict.text))?;
     if verdict.processes.len() > 1 {
         writeln!(out)?;
         for ending in &verdict.processes {
-            let line = format!("{} {}", wording::who(files, ending), ending.text);
+            let line = format!("{} {}", who(hosts, ending), ending.text);
             writeln!(out, "  {}", printable(&line))?;
         }
     }
     for ending in &verdict.processes {
-        write_evidence(out, files, ending, extent)?;
+        write_evidence(out, hosts, ending, extent)?;
     }
-    for file in files {
-        writeln!(
-            out,
-            "\n==== {} ====",
-            printable(&file.recording.path().to_string_lossy())
-        )?;
-        write_machine(out, &file.snapshot)?;
-        for process in processes::in_order(&file.snapshot) {
-            write_process(out, &file.snapshot, process, extent)?;
+    for host in hosts {
+        writeln!(out, "\n==== {} ====", printable(&host.path))?;
+        write_machine(out, &host.snapshot)?;
+        for process in processes::in_order(&host.snapshot) {
+            write_process(out, &host.snapshot, process, extent)?;
         }
     }
     Ok(())
@@ -100,19 +36,19 @@ pub fn write(
 
 fn write_evidence(
     out: &mut impl Write,
-    files: &[Folded],
+    hosts: &[RecordedHost],
     ending: &Ending,
     extent: Extent,
 ) -> io::Result<()> {
-    let (file, Some(moment_ns)) = (&files[ending.recording], ending.moment_ns) else {
+    let (host, Some(moment_ns)) = (&hosts[ending.recording], ending.moment_ns) else {
         return Ok(());
     };
-    let who = wording::who(files, ending);
+    let who = who(hosts, ending);
     writeln!(
         out,
         "\n== {} at {} ==",
         printable(&who),
-        wording::when(file, moment_ns)
+        host.when(moment_ns)
     )?;
     let whole = Extent {
         rows: usize::MAX,
@@ -121,7 +57,7 @@ fn write_evidence(
     if let Some(story) = &ending.fault {
         write_table(out, &fault(story), whole)?;
         for neighbour in story.allocations.iter().flatten() {
-            write_table(out, &allocation(file, neighbour, story.time_ns), whole)?;
+            write_table(out, &allocation(host, neighbour, story.time_ns), whole)?;
         }
     }
     match &ending.in_flight {
@@ -130,7 +66,7 @@ fn write_evidence(
             "\nIn flight: unknown, as its queues were not seen. Record with --attach."
         )?,
         Some(kernels) if kernels.is_empty() => writeln!(out, "\nIn flight: no kernel was seen.")?,
-        Some(kernels) => write_table(out, &in_flight(file, ending, kernels), whole)?,
+        Some(kernels) => write_table(out, &in_flight(host, ending, kernels), whole)?,
     }
     if ending.more_in_flight > 0 {
         writeln!(out, "… and {} more behind these", ending.more_in_flight)?;
@@ -147,7 +83,7 @@ fn write_evidence(
         5
     };
     let last = &ending.last_dispatches[ending.last_dispatches.len().saturating_sub(shown)..];
-    write_table(out, &last_dispatches(file, last), whole)
+    write_table(out, &last_dispatches(host, last), whole)
 }
 
 fn fault(story: &FaultStory) -> Table {
@@ -178,7 +114,7 @@ fn fault(story: &FaultStory) -> Table {
     Table::facts(
         "Fault",
         [
-            ("Kind", Cell::text(wording::fault_kind(fault.fault))),
+            ("Kind", Cell::text(fault_kind(fault.fault))),
             ("GPU", or_unknown(fault.gpu.map(|gpu| gpu.to_string()))),
             (
                 "Address",
@@ -202,10 +138,10 @@ fn fault(story: &FaultStory) -> Table {
     )
 }
 
-fn allocation(file: &Folded, neighbour: &Neighbour, fault_ns: u64) -> Table {
-    let when = |time_ns| wording::when(file, time_ns);
+fn allocation(host: &RecordedHost, neighbour: &Neighbour, fault_ns: u64) -> Table {
+    let when = |time_ns| host.when(time_ns);
     Table::facts(
-        &format!("The address is {}", wording::place(neighbour, fault_ns)),
+        &format!("The address is {}", neighbour.place_of_fault(fault_ns)),
         [
             ("Bytes", Cell::exact(neighbour.bytes)),
             ("Pool", Cell::or_blank(neighbour.pool.as_ref())),
@@ -231,7 +167,7 @@ fn callers(stack: &[String]) -> Option<String> {
     (!stack.is_empty()).then(|| stack.join(" < "))
 }
 
-fn in_flight(file: &Folded, ending: &Ending, kernels: &[InFlight]) -> Table {
+fn in_flight(host: &RecordedHost, ending: &Ending, kernels: &[InFlight]) -> Table {
     let role = |it: &&InFlight| {
         let fault = ending.fault.as_ref().map(|story| &story.fault);
         Cell::text(match fault {
@@ -243,10 +179,10 @@ fn in_flight(file: &Folded, ending: &Ending, kernels: &[InFlight]) -> Table {
     };
     let state = |it: &&InFlight| {
         Cell::text(match it.state {
-            State::Unfinished => "never ended".to_owned(),
-            State::Running => "running".to_owned(),
-            State::Queued => "queued".to_owned(),
-            State::Sampled => format!("seen at {}", instant(&file.snapshot, it.since_ns)),
+            FlightState::Unfinished => "never ended".to_owned(),
+            FlightState::Running => "running".to_owned(),
+            FlightState::Queued => "queued".to_owned(),
+            FlightState::Sampled => format!("seen at {}", instant(&host.snapshot, it.since_ns)),
         })
     };
     Table::of("In flight", kernels)
@@ -262,10 +198,10 @@ fn in_flight(file: &Folded, ending: &Ending, kernels: &[InFlight]) -> Table {
         .or_else("")
 }
 
-fn last_dispatches(file: &Folded, dispatches: &[Dispatch]) -> Table {
+fn last_dispatches(host: &RecordedHost, dispatches: &[Dispatch]) -> Table {
     Table::of("Last dispatches before that, oldest first", dispatches)
         .text(Always, "SUBMITTED", "", |it| {
-            instant(&file.snapshot, it.submit_ns)
+            instant(&host.snapshot, it.submit_ns)
         })
         .number(Always, "TOOK", "", |it| {
             Cell::duration(it.span().map(|(start, end)| end.saturating_sub(start)))

@@ -3,44 +3,46 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use serde::Serialize;
 use tracer_common::PAGE_BYTES;
 
-use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace};
+use crate::snapshot::{Neighbour, Relation};
+use hsatop_event::{MemoryChange, MemoryOp, MemorySpace, text};
 
 /// Anything further from the fault says nothing about it.
 pub const NEARBY_BYTES: u64 = 64 << 20;
-const MOST_FREED: usize = 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Relation {
-    Inside,
-    PastEnd,
-    BeforeStart,
-    /// The allocation is older than the recording, so its end is unknown.
-    AfterStart,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Neighbour {
-    /// Where the faulting address lies.
-    pub relation: Relation,
-    /// From the allocation's end if the fault is past that, else from its start.
-    pub distance_bytes: u64,
-    pub address: u64,
-    pub bytes: Option<u64>,
-    pub space: MemorySpace,
-    pub pool: Option<Arc<str>>,
-    pub gpu: Option<GpuIndex>,
-    pub allocated_ns: Option<u64>,
-    /// `None` if it was live at the fault.
-    pub freed_ns: Option<u64>,
-    pub allocated_by: Arc<[String]>,
-    pub freed_by: Arc<[String]>,
-}
+const MAX_FREED: usize = 1024;
 
 impl Neighbour {
+    /// Where the fault lies, in terms of an allocation.
+    pub fn place_of_fault(&self, fault_ns: u64) -> String {
+        let distance = text::bytes(self.distance_bytes);
+        let relation = match self.relation {
+            Relation::Inside => format!("{distance} into"),
+            Relation::PastEnd if self.distance_bytes == 0 => "just past the end of".to_owned(),
+            Relation::PastEnd => format!("{distance} past the end of"),
+            Relation::BeforeStart => format!("{distance} before"),
+            Relation::AfterStart => format!("{distance} after the start of"),
+        };
+        let noun = match self.space {
+            MemorySpace::Reserved => "address reservation",
+            MemorySpace::Mapped => "mapping",
+            MemorySpace::Allocated | MemorySpace::Handle => "allocation",
+        };
+        let size = self.bytes.map_or("unknown size".to_owned(), text::bytes);
+        let address = self.address;
+        match self
+            .freed_ns
+            .map(|freed_ns| text::duration(fault_ns.saturating_sub(freed_ns)))
+        {
+            Some(ago) => {
+                format!(
+                    "{relation} the {noun} of {size} at {address:#x} that was freed {ago} earlier"
+                )
+            }
+            None => format!("{relation} the live {noun} of {size} at {address:#x}"),
+        }
+    }
+
     fn new(change: &MemoryChange, fault: u64) -> Option<Self> {
         let (relation, distance_bytes) = match (fault.checked_sub(change.address), change.bytes) {
             // The GPU reports the page of a fault, not its byte.
@@ -80,6 +82,7 @@ impl Neighbour {
     }
 }
 
+#[derive(Clone, Debug)]
 pub struct Neighbourhood {
     fault: u64,
     live: BTreeMap<(MemorySpace, u64), Neighbour>,
@@ -113,16 +116,16 @@ impl Neighbourhood {
                     (old.freed_ns, old.freed_by) = (Some(time_ns), change.stack.clone());
                     self.freed.push_back(old);
                 }
-                if self.freed.len() > MOST_FREED {
+                if self.freed.len() > MAX_FREED {
                     self.freed.make_contiguous().sort_by_key(Neighbour::rank);
-                    self.freed.truncate(MOST_FREED / 2);
+                    self.freed.truncate(MAX_FREED / 2);
                 }
             }
         }
     }
 
     /// The most telling first: the nearest live one on each side, and the nearest freed one.
-    pub fn nearest(self) -> Vec<Neighbour> {
+    pub fn nearest(&self) -> Vec<Neighbour> {
         let live = |relation| {
             let on_side = self.live.values().filter(|it| it.relation == relation);
             on_side.min_by_key(|it| it.rank()).cloned()

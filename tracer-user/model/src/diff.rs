@@ -1,14 +1,13 @@
 //! Where the time went that one stretch took longer than another.
 
-mod render;
-
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::Folded;
+use crate::fleet::RecordedHost;
+use hsatop_event::text;
 
 /// A smaller change, as a share of all kernels and gaps, is taken for noise.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -60,19 +59,19 @@ pub struct KernelChange {
     pub name: String,
     pub symbol: String,
     pub added_ns: i64,
-    pub a: Totals,
-    pub b: Totals,
+    pub a: KernelTotals,
+    pub b: KernelTotals,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Totals {
+pub struct KernelTotals {
     pub count: u64,
     pub untimed: u64,
     pub total_ns: u64,
     pub mean_ns: Option<u64>,
 }
 
-impl Totals {
+impl KernelTotals {
     /// The total, had the untimed dispatches taken as long as the others or, if none was
     /// timed, as long as on the `other` side.
     fn whole_ns(&self, other: &Self) -> f64 {
@@ -81,15 +80,15 @@ impl Totals {
     }
 }
 
-type Kernels<'a> = BTreeMap<(&'a str, &'a str), [Totals; 2]>;
+type Kernels<'a> = BTreeMap<(&'a str, &'a str), [KernelTotals; 2]>;
 
 impl Diff {
-    pub fn of(a: &Folded, b: &Folded) -> Result<Self> {
+    pub fn of(a: &RecordedHost, b: &RecordedHost) -> Result<Self> {
         let mut totals = Kernels::new();
         let (a, b) = (Side::of(a, 0, &mut totals)?, Side::of(b, 1, &mut totals)?);
         let work_ratio = work_ratio(&totals);
         let added = |a_ns: f64, b_ns: f64| (b_ns - a_ns * work_ratio).round() as i64;
-        let change = |((symbol, name), [a, b]): ((&str, &str), [Totals; 2])| KernelChange {
+        let change = |((symbol, name), [a, b]): ((&str, &str), [KernelTotals; 2])| KernelChange {
             name: name.to_owned(),
             symbol: symbol.to_owned(),
             added_ns: added(a.whole_ns(&b), b.whole_ns(&a)),
@@ -129,13 +128,61 @@ impl Diff {
         diff.text = diff.summary();
         Ok(diff)
     }
+
+    fn summary(&self) -> String {
+        let lead = match self.grew {
+            Growth::Kernels => "The kernels grew",
+            Growth::Gaps => "The gaps between kernels grew",
+            Growth::Both => "Both the kernels and the gaps between them grew",
+            Growth::Neither => "Neither the kernels nor the gaps between them grew notably",
+        };
+        let (kernels, gaps) = (
+            text::signed_duration(self.kernels_added_ns),
+            text::signed_duration(self.gaps_added_ns),
+        );
+        let mut summary = format!("{lead}: kernels {kernels}, gaps {gaps}.");
+        if let (Growth::Kernels | Growth::Both, Some(worst)) = (self.grew, self.kernels.first()) {
+            summary += &format!(
+                " Most was added by {} ({}).",
+                worst.name,
+                text::signed_duration(worst.added_ns)
+            );
+        }
+        if let Growth::Gaps | Growth::Both = self.grew {
+            let added =
+                |of: fn(&Side) -> u64| of(&self.b) as f64 - of(&self.a) as f64 * self.work_ratio;
+            summary += match added(|side| side.starved_ns) >= added(|side| side.queued_ns) {
+                true => " In most of the added gap nothing had been submitted.",
+                false => " In most of the added gap a submitted kernel was waiting to start.",
+            };
+        }
+        if self.work_ratio != 1.0 {
+            summary += &format!(
+                " B did {:.3} times the work of A, and is compared with A scaled to that.",
+                self.work_ratio
+            );
+        }
+        let shared_ns =
+            (self.a.end_ns.min(self.b.end_ns)).saturating_sub(self.a.start_ns.max(self.b.start_ns));
+        if self.a.path == self.b.path && shared_ns > 0 {
+            summary += &format!(
+                " A and B overlap for {} of one recording, which hides a change: narrow the windows.",
+                text::duration(shared_ns)
+            );
+        }
+        let is_partial = |side: &Side| side.filtered || side.dispatches_is_lower_bound;
+        if is_partial(&self.a) || is_partial(&self.b) {
+            summary += " Some dispatches were lost or left out, so gaps need not be idle time.";
+        }
+        summary
+    }
 }
 
 impl Side {
-    fn of<'a>(folded: &'a Folded, which: usize, kernels: &mut Kernels<'a>) -> Result<Self> {
-        let snapshot = &folded.snapshot;
+    fn of<'a>(host: &'a RecordedHost, which: usize, kernels: &mut Kernels<'a>) -> Result<Self> {
+        let snapshot = &host.snapshot;
         let mut side = Self {
-            path: folded.recording.path().to_string_lossy().into_owned(),
+            path: host.path.clone(),
             start_ns: snapshot.start_ns,
             end_ns: snapshot.time_ns,
             ..Self::default()
@@ -181,7 +228,7 @@ impl Side {
 /// It is 1 if those kernels took less than half of A's time, as the work is then not the same.
 fn work_ratio(kernels: &Kernels) -> f64 {
     let shared = || kernels.values().filter(|[a, b]| a.count > 0 && b.count > 0);
-    let time_in_a = |[a, _]: &[Totals; 2]| a.total_ns as f64;
+    let time_in_a = |[a, _]: &[KernelTotals; 2]| a.total_ns as f64;
     if 2.0 * shared().map(time_in_a).sum::<f64>() <= kernels.values().map(time_in_a).sum() {
         return 1.0;
     }

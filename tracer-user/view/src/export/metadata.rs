@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use hsatop_event::WallClock;
 use hsatop_event::text::printable;
-use hsatop_event::{Event, GpuIndex, GpuInfo, Host, Identity, Kind, Pid};
+use hsatop_event::{Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid, ProcessStart};
 use hsatop_store::{Recording, Window};
 
-pub struct Scene {
+pub struct Metadata {
     pub host: Host,
     pub clock: WallClock,
     /// The part of the recording that is exported.
@@ -18,7 +18,7 @@ pub struct Scene {
     losses: BTreeMap<String, u64>,
 }
 
-impl Scene {
+impl Metadata {
     pub fn new(recording: &Recording, window: Window) -> Self {
         let (start_ns, end_ns) = recording.span();
         Self {
@@ -34,15 +34,16 @@ impl Scene {
 
     pub fn observe(&mut self, event: &Event) {
         let identity = event.pid.map(|pid| self.processes.entry(pid).or_default());
-        match (&event.kind, identity) {
-            (Kind::Host(host), _) => self.host = Host::clone(host),
-            (Kind::Gpu(gpu), _) => drop(self.gpus.insert(gpu.index, GpuInfo::clone(gpu))),
-            (Kind::ProcessStart(start), Some(identity)) => identity.clone_from(&start.identity),
-            (Kind::Loss(loss), _) => {
-                let count = self.losses.entry(loss.what.clone()).or_default();
-                *count = count.saturating_add(loss.count);
-            }
-            _ => {}
+        let kind = &event.kind;
+        if let Some(host) = Host::of(kind) {
+            self.host.clone_from(host);
+        } else if let Some(gpu) = GpuInfo::of(kind) {
+            self.gpus.insert(gpu.index, gpu.clone());
+        } else if let Some((start, identity)) = ProcessStart::of(kind).zip(identity) {
+            identity.clone_from(&start.identity);
+        } else if let Some(loss) = Loss::of(kind) {
+            let count = self.losses.entry(loss.what.clone()).or_default();
+            *count = count.saturating_add(loss.count);
         }
     }
 

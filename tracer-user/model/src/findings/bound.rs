@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::recent::{Stretch, is_active};
+use super::history::{Stretch, is_active};
 use super::words::tense;
 use crate::snapshot::{Finding, FindingKind, Gpu, Process};
 use hsatop_event::GpuIndex;

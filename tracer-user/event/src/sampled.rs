@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{GpuIndex, Kernel, Pid};
+use crate::description::{Described, Description, Gauges, Lasts, Shown};
 
 /// All queues that a process has now.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,6 +17,18 @@ pub struct Queues {
     /// In the first report on a process that was running already: when the counting began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since_ns: Option<u64>,
+}
+
+impl Queues {
+    fn gauges(&self) -> Gauges {
+        let depth = |it: &QueueState| (format!("queue {} depth", it.id), Some(it.depth() as f64));
+        self.queues.iter().map(depth).collect()
+    }
+}
+
+impl Described for Queues {
+    const DESCRIPTION: Description<Self> =
+        Description::<Self>::new(Lasts::No, Shown::Gauges(Self::gauges));
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +101,10 @@ pub struct HeadSamples {
     pub kernels: Vec<(Arc<Kernel>, u32)>,
 }
 
+impl Described for HeadSamples {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(Lasts::No, Shown::Nowhere);
+}
+
 /// A process's host threads since the last report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -96,6 +113,20 @@ pub struct Threads {
     pub cpu: Option<f64>,
     pub rss_bytes: Option<u64>,
     pub threads: Vec<ThreadState>,
+}
+
+impl Threads {
+    fn gauges(&self) -> Gauges {
+        Gauges::from_iter([
+            ("CPU (cores)".to_owned(), self.cpu),
+            ("RSS (bytes)".to_owned(), self.rss_bytes.map(|it| it as f64)),
+        ])
+    }
+}
+
+impl Described for Threads {
+    const DESCRIPTION: Description<Self> =
+        Description::<Self>::new(Lasts::No, Shown::Gauges(Self::gauges));
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,58 @@
+//! Calls as people read them.
+
+use tracer_common::catalogue::{self, Kind, status_name};
+
+use crate::{Call, text};
+
+impl Call {
+    /// `hsa_signal_destroy(signal=0x7f00)`.
+    pub fn invocation(&self) -> String {
+        let declared = catalogue::find(&self.function).map(|function| function.arguments);
+        let arguments: Vec<String> = match declared {
+            Some(declared) => (declared.iter().zip(&self.arguments))
+                .map(|(declared, &raw)| {
+                    format!("{}={}", declared.name, argument(declared.kind, raw))
+                })
+                .collect(),
+            None => self
+                .arguments
+                .iter()
+                .map(|raw| format!("{raw:#x}"))
+                .collect(),
+        };
+        format!("{}({})", self.function, arguments.join(", "))
+    }
+
+    /// Its status or result. `None` if the function returns nothing.
+    pub fn outcome(&self) -> Option<String> {
+        let returns = catalogue::find(&self.function).map_or(Kind::U64, |it| it.returns);
+        match (self.status, self.result) {
+            (Some(code), _) => Some(status_text(code)),
+            _ if returns == Kind::Void => None,
+            (None, result) => Some(text::or_unknown(result.map(|raw| argument(returns, raw)))),
+        }
+    }
+}
+
+/// Without the prefix that all share.
+pub fn status_text(status: u32) -> String {
+    match status_name(status) {
+        Some(name) => name.trim_start_matches("HSA_STATUS_").to_owned(),
+        None => format!("{status:#x}"),
+    }
+}
+
+fn argument(kind: Kind, register: u64) -> String {
+    let value = kind.value(register);
+    match kind {
+        Kind::Void => String::new(),
+        Kind::Opaque => "?".to_owned(),
+        Kind::Status => status_text(value as u32),
+        Kind::Bool => (value != 0).to_string(),
+        Kind::U16 | Kind::U32 | Kind::Size => value.to_string(),
+        Kind::U64 if value < 1 << 32 => value.to_string(),
+        Kind::I32 | Kind::I64 => (value as i64).to_string(),
+        Kind::Pointer | Kind::Text | Kind::Callback if value == 0 => "NULL".to_owned(),
+        _ => format!("{value:#x}"),
+    }
+}

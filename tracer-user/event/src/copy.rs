@@ -1,0 +1,103 @@
+//! Asynchronous copies of memory.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuIndex, Pid, text};
+use crate::description::{
+    Activity, Argument, Described, Description, Lasts, NumberColumn, Occurrence, Packed, Pattern,
+    Row, Shown, TextColumn, Track,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MemoryCopy {
+    pub direction: Direction,
+    pub bytes: u64,
+    /// `None` for the host.
+    pub source_gpu: Option<GpuIndex>,
+    pub destination_gpu: Option<GpuIndex>,
+    #[serde(with = "super::thread_id")]
+    pub tid: Pid,
+    pub correlation: Option<u64>,
+    pub submit_ns: u64,
+    /// Both or neither.
+    pub start_ns: Option<u64>,
+    pub end_ns: Option<u64>,
+}
+
+impl MemoryCopy {
+    fn pack(&self) -> Packed<'_> {
+        Packed {
+            pattern: Pattern::Copy {
+                direction: self.direction,
+                destination_gpu: self.destination_gpu,
+            },
+            tid: self.tid,
+            gpu: self.source_gpu,
+            amount: self.bytes,
+            link: self.correlation,
+            begin_ns: self.submit_ns,
+            start_ns: self.start_ns,
+            end_ns: self.end_ns,
+            ..Packed::default()
+        }
+    }
+
+    fn fill(&self, row: &mut dyn Row) {
+        row.text(TextColumn::Direction, &text::json_name(self.direction));
+        row.times(self.tid, Some(self.submit_ns), self.start_ns, self.end_ns);
+        row.optional(NumberColumn::Correlation, self.correlation);
+        row.number(NumberColumn::Bytes, self.bytes);
+        row.optional(NumberColumn::SourceGpu, self.source_gpu);
+        row.optional(NumberColumn::DestinationGpu, self.destination_gpu);
+    }
+}
+
+impl Described for MemoryCopy {
+    const DESCRIPTION: Description<Self> =
+        Description::<Self>::new(Lasts::No, Shown::Activity(|it| it))
+            .packed(Self::pack)
+            .columns(Self::fill);
+}
+
+impl Activity for MemoryCopy {
+    fn occurrence(&self) -> Occurrence {
+        Occurrence {
+            track: Track::Copies(self.destination_gpu.or(self.source_gpu)),
+            begin_ns: self.submit_ns,
+            span: self.start_ns.zip(self.end_ns),
+            submitter: Some(self.tid),
+        }
+    }
+
+    fn category(&self) -> &'static str {
+        "copy"
+    }
+
+    fn name(&self) -> Cow<'_, str> {
+        format!("copy {}", text::in_words(self.direction)).into()
+    }
+
+    fn arguments(&self) -> Vec<(&'static str, Argument)> {
+        vec![("bytes", Argument::Number(self.bytes))]
+    }
+
+    fn label(&self) -> Cow<'_, str> {
+        let bytes = text::bytes(self.bytes);
+        format!("{bytes} {}", text::in_words(self.direction)).into()
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    HostToHost,
+    #[default]
+    Unknown,
+}

@@ -1,0 +1,118 @@
+//! A frequent event, taken apart into what repeats and what is a number.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Barrier, Call, Direction, GpuIndex, Kind, MemoryCopy, Pid, Timing};
+
+/// A kind leaves at their defaults the fields that it has no use for.
+#[derive(Clone, Debug, Default)]
+pub struct Packed<'a> {
+    pub pattern: Pattern,
+    pub tid: Pid,
+    pub gpu: Option<GpuIndex>,
+    pub queue: u64,
+    /// Expected to be one more than the last.
+    pub index: u64,
+    /// Expected to be as the last: the packets of a submit, the bytes of a copy, a call's result.
+    pub amount: u64,
+    /// A correlation id or a signal.
+    pub link: Option<u64>,
+    /// When it was submitted or called.
+    pub begin_ns: u64,
+    pub start_ns: Option<u64>,
+    pub end_ns: Option<u64>,
+    pub operands: &'a [u64],
+}
+
+/// An event's kind, with those of its own fields that take few values. The serde form is part of
+/// the file format. A new variant must have a field `operands: u8`, by which a reader that does not
+/// know the variant skips its events.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pattern {
+    Dispatch(Timing),
+    /// Two events: a dispatch, then the submit of it alone, with no signal.
+    Launch(Timing),
+    #[default]
+    Submit,
+    Barrier {
+        any: bool,
+        signals: u8,
+    },
+    Copy {
+        direction: Direction,
+        destination_gpu: Option<GpuIndex>,
+    },
+    Call {
+        function: Arc<str>,
+        arguments: u8,
+        status: Option<u32>,
+        has_result: bool,
+    },
+    /// Of a later hsatop.
+    #[serde(skip)]
+    Unknown {
+        operands: u8,
+    },
+}
+
+impl Pattern {
+    pub fn operands(&self) -> u8 {
+        match *self {
+            Self::Dispatch(_) | Self::Launch(_) | Self::Submit | Self::Copy { .. } => 0,
+            Self::Barrier { signals, .. } => signals,
+            Self::Call { arguments, .. } => arguments,
+            Self::Unknown { operands } => operands,
+        }
+    }
+}
+
+impl Packed<'_> {
+    /// `None` for an unknown kind. Also for dispatches and submits, which are so many that a
+    /// reader builds them in place.
+    pub fn unpack(self) -> Option<Kind> {
+        Some(match self.pattern {
+            Pattern::Dispatch(_) | Pattern::Launch(_) | Pattern::Submit => return None,
+            Pattern::Unknown { .. } => return None,
+            Pattern::Barrier { any, .. } => Kind::Barrier(Barrier {
+                queue: self.queue,
+                index: self.index,
+                submit_ns: self.begin_ns,
+                any,
+                waits_for: self.operands.to_vec(),
+                signal: self.link,
+            }),
+            Pattern::Copy {
+                direction,
+                destination_gpu,
+            } => Kind::Copy(MemoryCopy {
+                direction,
+                bytes: self.amount,
+                source_gpu: self.gpu,
+                destination_gpu,
+                tid: self.tid,
+                correlation: self.link,
+                submit_ns: self.begin_ns,
+                start_ns: self.start_ns,
+                end_ns: self.end_ns,
+            }),
+            Pattern::Call {
+                function,
+                status,
+                has_result,
+                ..
+            } => Kind::Call(Arc::new(Call {
+                tid: self.tid,
+                function,
+                start_ns: self.begin_ns,
+                end_ns: self.end_ns,
+                status,
+                result: has_result.then_some(self.amount),
+                arguments: self.operands.to_vec(),
+                correlation: self.link,
+            })),
+        })
+    }
+}

@@ -1,0 +1,211 @@
+//! How each process ended, and what failed first.
+
+use serde::Serialize;
+
+use super::fault_story::{FaultStory, first_fault};
+use super::{replay, wording};
+use crate::findings;
+use crate::fleet::RecordedHost;
+use crate::snapshot::{InFlight, Process};
+use hsatop_event::{Dispatch, DriverEventKind, Event, Exit, GpuIndex, Pid};
+
+#[derive(Debug, Serialize)]
+pub struct Verdict {
+    pub text: String,
+    pub first_failure: Option<Failure>,
+    /// Those that failed first, in the order in which they did.
+    pub processes: Vec<Ending>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Failure {
+    /// The file's place among those given.
+    pub recording: usize,
+    pub host: String,
+    /// `None` if the driver reported on a GPU before any process showed a sign.
+    pub pid: Option<Pid>,
+    pub gpu: Option<GpuIndex>,
+    pub driver_event: Option<DriverEventKind>,
+    /// On the clock of its own recording.
+    pub time_ns: u64,
+    /// As RFC 3339.
+    pub time: Option<String>,
+    #[serde(skip)]
+    pub wall_ns: i128,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Faulted,
+    Killed,
+    Failed,
+    Succeeded,
+    /// Gone, with a status that could not be had.
+    Ended,
+    Running,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Ending {
+    pub recording: usize,
+    pub host: String,
+    pub pid: Pid,
+    pub comm: String,
+    pub rank: Option<u32>,
+    pub outcome: Outcome,
+    pub text: String,
+    pub exit: Option<Exit>,
+    pub ended_ns: Option<u64>,
+    pub failure: Option<Failure>,
+    pub fault: Option<FaultStory>,
+    /// What the next three refer to: its own fault, else the first failure that it lived to see,
+    /// else its own end.
+    pub moment_ns: Option<u64>,
+    pub in_flight: Option<Vec<InFlight>>,
+    pub more_in_flight: u64,
+    pub last_dispatches: Vec<Dispatch>,
+}
+
+impl Verdict {
+    /// Also gives each process its evidence, and draws the findings again with that.
+    pub(crate) fn of(
+        hosts: &mut [RecordedHost],
+        replay: impl Fn(usize, u64, &mut dyn FnMut(Event)),
+    ) -> Self {
+        let numbered = || hosts.iter().enumerate();
+        let of_processes = numbered().flat_map(|(number, host)| {
+            host.snapshot
+                .processes
+                .iter()
+                .filter_map(move |process| Failure::of_process(number, host, process))
+        });
+        let of_gpus = numbered().flat_map(|(number, host)| Failure::of_gpus(number, host));
+        let first_failure = of_processes
+            .chain(of_gpus)
+            .min_by_key(|failure| failure.wall_ns);
+
+        let mut processes = Vec::new();
+        for (number, host) in hosts.iter_mut().enumerate() {
+            let first_ns = first_failure
+                .as_ref()
+                .map(|first| host.clock.boottime_ns(first.wall_ns));
+            let moment = |process| moment_of(process, first_ns, host.snapshot.time_ns);
+            let moments: Vec<_> = host.snapshot.processes.iter().map(moment).collect();
+            replay::gather(host, &moments, |from_ns, each| {
+                replay(number, from_ns, each)
+            });
+            findings::assess(&mut host.snapshot);
+            for (process, moment_ns) in host.snapshot.processes.iter().zip(moments) {
+                processes.push(Ending::new(number, host, process, moment_ns));
+            }
+        }
+        processes.sort_by_key(|ending| {
+            ending
+                .failure
+                .as_ref()
+                .map_or(i128::MAX, |failure| failure.wall_ns)
+        });
+        Self {
+            text: wording::headline(hosts, first_failure.as_ref(), &processes),
+            first_failure,
+            processes,
+        }
+    }
+}
+
+impl Failure {
+    fn at(recording: usize, host: &RecordedHost, time_ns: u64) -> Self {
+        Self {
+            recording,
+            host: host.snapshot.host.hostname.clone(),
+            pid: None,
+            gpu: None,
+            driver_event: None,
+            time_ns,
+            time: host.clock.timestamp(time_ns).map(|time| time.to_string()),
+            wall_ns: host.clock.at(time_ns),
+        }
+    }
+
+    fn of_process(recording: usize, host: &RecordedHost, process: &Process) -> Option<Self> {
+        let fault = first_fault(process);
+        let time_ns = fault
+            .as_ref()
+            .map(|fault| fault.0)
+            .or(bad_end_ns(process))?;
+        Some(Self {
+            pid: Some(process.pid),
+            gpu: fault.and_then(|fault| fault.1.gpu),
+            ..Self::at(recording, host, time_ns)
+        })
+    }
+
+    /// Resets. The driver also reports the faults of processes that were not being recorded.
+    fn of_gpus(recording: usize, host: &RecordedHost) -> impl Iterator<Item = Self> {
+        host.snapshot.gpus.iter().filter_map(move |gpu| {
+            Some(Self {
+                gpu: Some(gpu.info.index),
+                driver_event: Some(DriverEventKind::Reset),
+                ..Self::at(
+                    recording,
+                    host,
+                    gpu.events.get(&DriverEventKind::Reset)?.first_ns,
+                )
+            })
+        })
+    }
+}
+
+fn bad_end_ns(process: &Process) -> Option<u64> {
+    process
+        .exit
+        .filter(|&exit| exit != Exit::Code(0))
+        .and(process.ended_ns)
+}
+
+fn moment_of(process: &Process, first_failure_ns: Option<u64>, last_ns: u64) -> Option<u64> {
+    let life = process.first_seen_ns..=process.ended_ns.unwrap_or(last_ns);
+    let witnessed_ns = first_failure_ns.filter(|time_ns| life.contains(time_ns));
+    first_fault(process)
+        .map(|fault| fault.0)
+        .or(witnessed_ns)
+        .or(bad_end_ns(process))
+}
+
+impl Ending {
+    fn new(
+        recording: usize,
+        host: &RecordedHost,
+        process: &Process,
+        moment_ns: Option<u64>,
+    ) -> Self {
+        let (fault, evidence) = (FaultStory::of(process), process.evidence.clone());
+        let mut ending = Self {
+            recording,
+            host: host.snapshot.host.hostname.clone(),
+            pid: process.pid,
+            comm: process.identity.comm.clone(),
+            rank: process.identity.rank,
+            outcome: match (process.exit, process.ended_ns) {
+                _ if fault.is_some() => Outcome::Faulted,
+                (Some(Exit::Signal(_)), _) => Outcome::Killed,
+                (Some(Exit::Code(0)), _) => Outcome::Succeeded,
+                (Some(Exit::Code(_)), _) => Outcome::Failed,
+                (None, Some(_)) => Outcome::Ended,
+                (None, None) => Outcome::Running,
+            },
+            text: String::new(),
+            exit: process.exit,
+            ended_ns: process.ended_ns,
+            failure: Failure::of_process(recording, host, process),
+            fault,
+            moment_ns,
+            in_flight: evidence.in_flight,
+            more_in_flight: evidence.more_in_flight,
+            last_dispatches: evidence.last_dispatches,
+        };
+        ending.text = wording::ending(host, &ending);
+        ending
+    }
+}

@@ -1,0 +1,11 @@
+//! `report` and `diff`: recordings folded whole, and what is then written of them.
+
+mod diff;
+mod json;
+mod load;
+mod text;
+
+pub use self::diff::write_diff;
+pub use self::json::write_json;
+pub use self::load::{Report, fold};
+pub use self::text::write_text;
