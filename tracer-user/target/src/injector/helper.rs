@@ -71,13 +71,18 @@ fn lock_and_inject(
         return Err(Refusal::Gone);
     }
     eligibility::check_ptrace_scope()?;
+    // An exec gives the process a new auxiliary vector a little before it frees the old memory.
+    let auxiliary_vector = || target.read_proc_bytes("auxv").ok();
+    let program = auxiliary_vector();
     // Opened before anything else is read, so that after an exec every use of it fails.
     let memory = target.memory()?;
     // Waits for any other injector, whether or not its hsatop still lives.
     memory.lock()?;
-    inject(target, &memory, library).map_err(|refusal| match memory.is_current() {
-        true => refusal,
-        false => Refusal::Gone,
+    inject(target, &memory, library).map_err(|refusal| {
+        match memory.is_current() && auxiliary_vector() == program {
+            true => refusal,
+            false => Refusal::Gone,
+        }
     })
 }
 
