@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use hsatop_model::Model;
-use hsatop_store::synthetic::Stream;
 use hsatop_store::{Options, Playback, Recorder, Recording, Window};
 use hsatop_system::clock::{now_ns, read_ns};
 use hsatop_view::report::Report;
 use rustix::time::ClockId;
+use test_support::synthetic::SyntheticStream;
 
 /// About what one round of the collector holds at a high rate.
 const BATCH: usize = 2_000;
@@ -60,10 +60,10 @@ fn on_cpu<T>(work: impl FnOnce() -> T) -> (T, u64) {
 
 /// The time taken, less that of making up the events.
 fn write(path: &Path, batches: usize) -> Result<u64> {
-    let (mut stream, mut events, mut making_ns) = (Stream::new(1), Vec::new(), 0);
+    let (mut stream, mut events, mut making_ns) = (SyntheticStream::new(1), Vec::new(), 0);
     let (outcome, all_ns) = on_cpu(|| {
         let mut recorder = Recorder::create(path, Options::default())?;
-        recorder.write(&Stream::opening())?;
+        recorder.write(&SyntheticStream::opening())?;
         for _ in 0..batches {
             making_ns += timed(ClockId::ThreadCPUTime, || stream.refill(&mut events, BATCH)).1;
             recorder.write(&events)?;

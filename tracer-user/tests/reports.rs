@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use hsatop_event::*;
 use hsatop_model::Model;
-use hsatop_store::synthetic::{PID, START_NS, Stream};
 use hsatop_store::{Options, Recorder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use test_support::synthetic::{PID, START_NS, SyntheticStream};
 
 const MS: u64 = 1_000_000;
 
@@ -26,7 +26,7 @@ struct Node {
 impl Node {
     /// Each node's recording begins at the same wall-clock time.
     fn new(hostname: &str, uptime_ns: u64) -> Self {
-        let mut events = Stream::opening();
+        let mut events = SyntheticStream::opening();
         for event in &mut events {
             event.time_ns = uptime_ns;
             match &mut event.kind {
@@ -617,7 +617,7 @@ fn the_dispatches_of_a_trimmed_recording_are_a_lower_bound() {
 
 /// The report on processes that end in turn, each as `(exit, has_faulted)`, after a GPU's reset.
 fn report_on_endings(endings: &[(Exit, bool)], max_bytes: Option<u64>) -> Value {
-    let mut events = Stream::opening();
+    let mut events = SyntheticStream::opening();
     let reset = json!({"type": "driver", "time_ns": START_NS + MS, "gpu": 0, "event": "reset"});
     events.push(serde_json::from_value(reset).expect("it is an event"));
     for (number, &(exit, has_faulted)) in (1..).zip(endings) {

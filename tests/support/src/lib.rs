@@ -1,4 +1,6 @@
-//! What the unit tests of several crates share.
+//! What the unit tests of several crates share, and the benchmark of recordings.
+
+pub mod synthetic;
 
 /// For property tests: quick, and the same on each run.
 pub fn seeded() -> proptest::test_runner::Config {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::GpuIndex;
-use crate::description::{Described, Description, Lasts, Role, Shown, State};
+use crate::description::{Described, Description, LastingState, Lasts, Shown, StateRole};
 
 /// An agent as the target's runtime describes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Agent {
 
 impl Described for Agent {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|it| Some(State::keyed(Role::Live, [it.handle, 0]))),
+        Lasts::As(|it| Some(LastingState::keyed(StateRole::Live, [it.handle, 0]))),
         Shown::Nowhere,
     );
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Pid, text};
 use crate::description::{
-    Activity, Argument, Described, Description, Lasts, NumberColumn, Occurrence, Packed, Pattern,
-    Role, Row, Shown, State, TextColumn, Track,
+    Activity, Described, Description, EventRow, LastingState, Lasts, NumberColumn, Occurrence,
+    Packed, PackedKind, Shown, StateRole, TextColumn, TraceArgument, Track,
 };
 
 /// The calls of one function since its last report.
@@ -56,7 +56,7 @@ pub struct Call {
 impl Call {
     fn pack(&self) -> Packed<'_> {
         Packed {
-            pattern: Pattern::Call {
+            pattern: PackedKind::Call {
                 function: self.function.clone(),
                 arguments: self.arguments.len() as u8,
                 status: self.status,
@@ -73,7 +73,7 @@ impl Call {
         }
     }
 
-    fn fill(&self, row: &mut dyn Row) {
+    fn fill(&self, row: &mut dyn EventRow) {
         row.text(TextColumn::Function, &self.function);
         row.times(self.tid, None, Some(self.start_ns), self.end_ns);
         row.optional(NumberColumn::Correlation, self.correlation);
@@ -118,10 +118,13 @@ impl Activity for Call {
         Cow::from(&*self.function)
     }
 
-    fn arguments(&self) -> Vec<(&'static str, Argument)> {
+    fn arguments(&self) -> Vec<(&'static str, TraceArgument)> {
         vec![
-            ("call", Argument::Text(self.invocation())),
-            ("result", Argument::Text(self.outcome().unwrap_or_default())),
+            ("call", TraceArgument::Text(self.invocation())),
+            (
+                "result",
+                TraceArgument::Text(self.outcome().unwrap_or_default()),
+            ),
         ]
     }
 
@@ -138,7 +141,7 @@ pub struct Waits {
 
 impl Described for Waits {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|it| Some(State::single(Role::Live).holding(!it.waits.is_empty()))),
+        Lasts::As(|it| Some(LastingState::single(StateRole::Live).holding(!it.waits.is_empty()))),
         Shown::Nowhere,
     );
 }

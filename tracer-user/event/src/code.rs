@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::GpuIndex;
-use crate::description::{Bulk, BulkKind, Described, Description, Lasts, Role, Shown, State};
+use crate::description::{
+    Bulk, BulkKind, Described, Description, LastingState, Lasts, Shown, StateRole,
+};
 
 /// A code object was loaded or unloaded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +24,7 @@ impl Described for CodeObject {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
         Lasts::As(|it| {
             let id = [it.gpu.map_or(0, |gpu| u64::from(gpu) + 1), it.load_base];
-            Some(State::keyed(Role::Live, id).holding(!it.unloaded))
+            Some(LastingState::keyed(StateRole::Live, id).holding(!it.unloaded))
         }),
         Shown::Nowhere,
     );

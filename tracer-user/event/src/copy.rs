@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{GpuIndex, Pid, text};
 use crate::description::{
-    Activity, Argument, Described, Description, Lasts, NumberColumn, Occurrence, Packed, Pattern,
-    Row, Shown, TextColumn, Track,
+    Activity, Described, Description, EventRow, Lasts, NumberColumn, Occurrence, Packed,
+    PackedKind, Shown, TextColumn, TraceArgument, Track,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct MemoryCopy {
 impl MemoryCopy {
     fn pack(&self) -> Packed<'_> {
         Packed {
-            pattern: Pattern::Copy {
+            pattern: PackedKind::Copy {
                 direction: self.direction,
                 destination_gpu: self.destination_gpu,
             },
@@ -44,7 +44,7 @@ impl MemoryCopy {
         }
     }
 
-    fn fill(&self, row: &mut dyn Row) {
+    fn fill(&self, row: &mut dyn EventRow) {
         row.text(TextColumn::Direction, &text::json_name(self.direction));
         row.times(self.tid, Some(self.submit_ns), self.start_ns, self.end_ns);
         row.optional(NumberColumn::Correlation, self.correlation);
@@ -79,8 +79,8 @@ impl Activity for MemoryCopy {
         format!("copy {}", text::in_words(self.direction)).into()
     }
 
-    fn arguments(&self) -> Vec<(&'static str, Argument)> {
-        vec![("bytes", Argument::Number(self.bytes))]
+    fn arguments(&self) -> Vec<(&'static str, TraceArgument)> {
+        vec![("bytes", TraceArgument::Number(self.bytes))]
     }
 
     fn label(&self) -> Cow<'_, str> {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{GpuIndex, Pid, Submit, text};
 use crate::description::{
-    Activity, Argument, Described, Description, Lasts, NumberColumn, Occurrence, Packed, Pattern,
-    Row, Shown, TextColumn, Track,
+    Activity, Described, Description, EventRow, Lasts, NumberColumn, Occurrence, Packed,
+    PackedKind, Shown, TextColumn, TraceArgument, Track,
 };
 
 /// Shared by all dispatches of one kernel.
@@ -129,7 +129,7 @@ impl Dispatch {
     #[inline(always)]
     pub fn pack(&self) -> Packed<'_> {
         Packed {
-            pattern: Pattern::Dispatch(self.timing),
+            pattern: PackedKind::Dispatch(self.timing),
             tid: self.tid,
             gpu: self.gpu,
             queue: self.queue,
@@ -142,7 +142,7 @@ impl Dispatch {
         }
     }
 
-    fn fill(&self, row: &mut dyn Row) {
+    fn fill(&self, row: &mut dyn EventRow) {
         use NumberColumn::*;
         row.text(TextColumn::Kernel, &self.kernel.name);
         row.text(TextColumn::Symbol, &self.kernel.symbol);
@@ -209,17 +209,17 @@ impl Activity for Dispatch {
         Cow::from(&self.kernel.name)
     }
 
-    fn arguments(&self) -> Vec<(&'static str, Argument)> {
-        let sizes = |[x, y, z]: [u32; 3]| Argument::Text(format!("{x}x{y}x{z}"));
+    fn arguments(&self) -> Vec<(&'static str, TraceArgument)> {
+        let sizes = |[x, y, z]: [u32; 3]| TraceArgument::Text(format!("{x}x{y}x{z}"));
         let shape = self.shape;
         vec![
-            ("index", Argument::Number(self.index)),
+            ("index", TraceArgument::Number(self.index)),
             ("grid", sizes(shape.grid)),
             ("workgroup", sizes(shape.workgroup.map(u32::from))),
-            ("lds_bytes", Argument::Number(shape.lds_bytes.into())),
+            ("lds_bytes", TraceArgument::Number(shape.lds_bytes.into())),
             (
                 "scratch_bytes",
-                Argument::Number(shape.scratch_bytes.into()),
+                TraceArgument::Number(shape.scratch_bytes.into()),
             ),
         ]
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{GpuIndex, text};
-use crate::description::{Described, Description, Gauges, Lasts, Role, Shown, State};
+use crate::description::{Described, Description, Gauges, LastingState, Lasts, Shown, StateRole};
 
 /// What does not change about a GPU.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,12 @@ pub struct GpuInfo {
 
 impl Described for GpuInfo {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|it| Some(State::keyed(Role::Machine, [it.index.into(), 0]))),
+        Lasts::As(|it| {
+            Some(LastingState::keyed(
+                StateRole::Machine,
+                [it.index.into(), 0],
+            ))
+        }),
         Shown::Nowhere,
     );
 }
@@ -101,7 +106,7 @@ impl GpuUses {
 
 impl Described for GpuUses {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Live))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Live))),
         Shown::Gauges(Self::gauges),
     );
 }
@@ -130,14 +135,14 @@ pub struct DriverEvent {
 }
 
 impl DriverEvent {
-    fn state(&self) -> Option<State> {
+    fn state(&self) -> Option<LastingState> {
         use DriverEventKind::*;
         let role = match self.event {
-            VmFault => Role::DriverFault,
-            Reset => Role::Reset,
+            VmFault => StateRole::DriverFault,
+            Reset => StateRole::Reset,
             ThermalThrottle | QueueEviction | QueueRestore | Other => return None,
         };
-        Some(State::keyed(role, [self.gpu.into(), 0]))
+        Some(LastingState::keyed(role, [self.gpu.into(), 0]))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::GpuIndex;
-use crate::description::{Described, Description, Lasts, Role, Shown, State};
+use crate::description::{Described, Description, LastingState, Lasts, Shown, StateRole};
 
 /// Something that the GPU or the runtime reported as fatal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub struct Fault {
 
 impl Described for Fault {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Fault))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Fault))),
         Shown::Incident(|_| "fault".to_owned()),
     );
 }

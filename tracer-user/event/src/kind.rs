@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::description::{
-    Appearance, Described, Lasts, Row, Shown, State, StateKey, Storage, Stored,
+    Appearance, Described, EventRow, LastingState, Lasts, Shown, StateKey, Storage, StoredAs,
 };
 use crate::*;
 
@@ -75,7 +75,7 @@ macro_rules! kinds {
                 }
             }
 
-            pub fn stored(&self) -> Stored<'_> {
+            pub fn stored(&self) -> StoredAs<'_> {
                 match self {
                     $(Self::$variant(it) => stored::<unboxed!($outer $(, $inner)?)>(it),)*
                 }
@@ -88,7 +88,7 @@ macro_rules! kinds {
             }
 
             /// Fills in its columns. False if it has none.
-            pub fn fill(&self, row: &mut dyn Row) -> bool {
+            pub fn fill(&self, row: &mut dyn EventRow) -> bool {
                 match self {
                     $(Self::$variant(it) => {
                         let columns = <unboxed!($outer $(, $inner)?)>::DESCRIPTION.columns;
@@ -169,7 +169,7 @@ kinds! {
 
 #[inline(always)]
 fn state<T: Payload>(payload: &T) -> Option<(StateKey, bool)> {
-    let State { role, id, holds } = match T::DESCRIPTION.lasts {
+    let LastingState { role, id, holds } = match T::DESCRIPTION.lasts {
         Lasts::No => None,
         Lasts::As(state) => state(payload),
     }?;
@@ -177,11 +177,11 @@ fn state<T: Payload>(payload: &T) -> Option<(StateKey, bool)> {
     Some((StateKey { role, kind, id }, holds))
 }
 
-fn stored<T: Payload>(payload: &T) -> Stored<'_> {
+fn stored<T: Payload>(payload: &T) -> StoredAs<'_> {
     match T::DESCRIPTION.storage {
-        Storage::Json => Stored::Json,
-        Storage::Packed(pack) => Stored::Packed(pack(payload)),
-        Storage::Bulk(bulk) => Stored::Bulk(bulk(payload)),
+        Storage::Json => StoredAs::Json,
+        Storage::Packed(pack) => StoredAs::Packed(pack(payload)),
+        Storage::Bulk(bulk) => StoredAs::Bulk(bulk(payload)),
     }
 }
 

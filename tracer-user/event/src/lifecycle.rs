@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
-use crate::description::{Described, Description, Lasts, Role, Shown, State};
+use crate::description::{Described, Description, LastingState, Lasts, Shown, StateRole};
 
 /// A process came into view. Sent again for a live process, it updates the identity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct ProcessStart {
 
 impl Described for ProcessStart {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Identity))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Identity))),
         Shown::Nowhere,
     );
 }
@@ -53,7 +53,7 @@ pub struct ProcessExit {
 
 impl Described for ProcessExit {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Exit))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Exit))),
         Shown::Incident(|_| "exit".to_owned()),
     );
 }
@@ -78,7 +78,7 @@ pub struct Runtime {
 
 impl Described for Runtime {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|it| Some(State::keyed(Role::Live, [it.device, it.inode]))),
+        Lasts::As(|it| Some(LastingState::keyed(StateRole::Live, [it.device, it.inode]))),
         Shown::Nowhere,
     );
 }
@@ -95,7 +95,7 @@ pub struct Coverage {
 
 impl Described for Coverage {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Observation))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Observation))),
         Shown::Nowhere,
     );
 }
@@ -114,7 +114,7 @@ pub struct Attach {
 
 impl Described for Attach {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Observation))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Observation))),
         Shown::Nowhere,
     );
 }

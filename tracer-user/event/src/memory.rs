@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{GpuIndex, Pid};
-use crate::description::{Described, Description, Lasts, Role, Shown, State};
+use crate::description::{Described, Description, LastingState, Lasts, Shown, StateRole};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,7 +28,7 @@ pub struct MemoryChange {
 impl Described for MemoryChange {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
         Lasts::As(|it| {
-            let state = State::keyed(Role::Allocation, [it.space as u64, it.address]);
+            let state = LastingState::keyed(StateRole::Allocation, [it.space as u64, it.address]);
             Some(state.holding(it.op == MemoryOp::Acquire))
         }),
         Shown::Nowhere,

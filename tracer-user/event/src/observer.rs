@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::description::{Described, Description, Lasts, Role, Shown, State};
+use crate::description::{Described, Description, LastingState, Lasts, Shown, StateRole};
 
 /// The first event of every stream.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub struct Host {
 
 impl Described for Host {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Machine))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Machine))),
         Shown::Nowhere,
     );
 }
@@ -35,7 +35,7 @@ pub struct Clocks {
 
 impl Described for Clocks {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|_| Some(State::single(Role::Machine))),
+        Lasts::As(|_| Some(LastingState::single(StateRole::Machine))),
         Shown::Nowhere,
     );
 }
@@ -81,7 +81,9 @@ pub struct Notice {
 
 impl Described for Notice {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|it| Some(State::named(Role::Live, &it.topic).holding(!it.text.is_empty()))),
+        Lasts::As(|it| {
+            Some(LastingState::named(StateRole::Live, &it.topic).holding(!it.text.is_empty()))
+        }),
         Shown::Nowhere,
     );
 }
@@ -128,9 +130,9 @@ impl Loss {
     }
 
     /// Other losses are increments, which count only in the window that they fall in.
-    fn state(&self) -> Option<State> {
+    fn state(&self) -> Option<LastingState> {
         let is_total = [Self::ENDED_PROCESSES, Self::FAILED_PROCESSES].contains(&&*self.what);
-        is_total.then(|| State::named(Role::Forgotten, &self.what))
+        is_total.then(|| LastingState::named(StateRole::Forgotten, &self.what))
     }
 }
 

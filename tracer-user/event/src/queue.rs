@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{GpuIndex, Pid};
 use crate::description::{
-    Activity, Argument, Described, Description, Lasts, NumberColumn, Occurrence, Packed, Pattern,
-    Role, Row, Shown, State, Track,
+    Activity, Described, Description, EventRow, LastingState, Lasts, NumberColumn, Occurrence,
+    Packed, PackedKind, Shown, StateRole, TraceArgument, Track,
 };
 
 /// Where the completion signals come from that time a queue's kernels.
@@ -56,7 +56,9 @@ pub struct QueueInfo {
 
 impl Described for QueueInfo {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
-        Lasts::As(|it| Some(State::keyed(Role::Live, [it.queue, 0]).holding(!it.destroyed))),
+        Lasts::As(|it| {
+            Some(LastingState::keyed(StateRole::Live, [it.queue, 0]).holding(!it.destroyed))
+        }),
         Shown::Nowhere,
     );
 }
@@ -90,7 +92,7 @@ impl Submit {
     #[inline(always)]
     pub fn pack(&self) -> Packed<'_> {
         Packed {
-            pattern: Pattern::Submit,
+            pattern: PackedKind::Submit,
             tid: self.tid,
             gpu: self.gpu,
             queue: self.queue,
@@ -104,7 +106,7 @@ impl Submit {
         }
     }
 
-    fn fill(&self, row: &mut dyn Row) {
+    fn fill(&self, row: &mut dyn EventRow) {
         row.packet(self.gpu, self.queue, self.first_index);
         row.times(self.tid, Some(self.submit_ns), self.start_ns, self.end_ns);
         row.number(NumberColumn::Packets, self.packets.into());
@@ -136,10 +138,10 @@ impl Activity for Submit {
         "submit".into()
     }
 
-    fn arguments(&self) -> Vec<(&'static str, Argument)> {
+    fn arguments(&self) -> Vec<(&'static str, TraceArgument)> {
         vec![
-            ("packets", Argument::Number(self.packets.into())),
-            ("first_index", Argument::Number(self.first_index)),
+            ("packets", TraceArgument::Number(self.packets.into())),
+            ("first_index", TraceArgument::Number(self.first_index)),
         ]
     }
 
@@ -166,7 +168,7 @@ pub struct Barrier {
 impl Barrier {
     fn pack(&self) -> Packed<'_> {
         Packed {
-            pattern: Pattern::Barrier {
+            pattern: PackedKind::Barrier {
                 any: self.any,
                 signals: self.waits_for.len() as u8,
             },
@@ -221,7 +223,7 @@ impl Activity for Scratch {
         format!("scratch {}", self.operation).into()
     }
 
-    fn arguments(&self) -> Vec<(&'static str, Argument)> {
+    fn arguments(&self) -> Vec<(&'static str, TraceArgument)> {
         Vec::new()
     }
 }

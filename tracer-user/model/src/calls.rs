@@ -13,7 +13,7 @@ const MAX_FUNCTIONS: usize = 4096;
 const MAX_STATUSES: usize = 64;
 
 #[derive(Clone, Debug, Default)]
-pub struct Calls {
+pub struct CallTotals {
     functions: BTreeMap<Arc<str>, Function>,
     pub waits: Vec<Wait>,
     pub count: u64,
@@ -31,7 +31,7 @@ struct Function {
     is_wait: bool,
 }
 
-impl Calls {
+impl CallTotals {
     pub fn fold(&mut self, time_ns: u64, counts: CallCounts) {
         if self.functions.len() >= MAX_FUNCTIONS && !self.functions.contains_key(&counts.function) {
             return;

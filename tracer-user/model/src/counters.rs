@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::counter_limit::what_limits;
 use crate::snapshot::{
-    CounterDetails, CounterMoment, CounterValue, DeviceCounterSummary, KernelCounterSummary,
+    CounterDetails, CounterHistoryPoint, CounterValue, DeviceCounterSummary, KernelCounterSummary,
 };
 use hsatop_event::counter_text::explain;
 use hsatop_event::formula::{Expression, Grid, parse};
@@ -198,7 +198,7 @@ struct Sampled {
     sums: Sums,
     /// The passes so far of the current rotation, which becomes one moment.
     round: Sums,
-    history: VecDeque<CounterMoment>,
+    history: VecDeque<CounterHistoryPoint>,
 }
 
 impl DeviceSums {
@@ -219,7 +219,7 @@ impl DeviceSums {
         if sampled.history.len() == HISTORY {
             sampled.history.pop_front();
         }
-        sampled.history.push_back(CounterMoment {
+        sampled.history.push_back(CounterHistoryPoint {
             time_ns,
             duration_ns: round.weight,
             counters: by_name(&round.values()).into(),

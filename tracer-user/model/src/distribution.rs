@@ -10,7 +10,7 @@ const FRACTION_BITS: u32 = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct Distribution {
-    /// As long as the longest time needs.
+    /// Counts. The list grows to hold the longest time seen.
     buckets: Vec<u64>,
     count: u64,
     total_ns: u64,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::tally::{DriverEvents, HISTORY_LENGTH, keep_latest};
-use crate::snapshot::{DeviceCounterSummary, Gpu, GpuMoment};
+use crate::snapshot::{DeviceCounterSummary, Gpu, GpuHistoryPoint};
 use hsatop_event::{DriverEventKind, GpuIndex, GpuInfo, GpuSample};
 
 #[derive(Clone, Debug, Default)]
@@ -11,7 +11,7 @@ pub struct GpuModel {
     info: GpuInfo,
     latest: GpuSample,
     events: DriverEvents,
-    history: VecDeque<GpuMoment>,
+    history: VecDeque<GpuHistoryPoint>,
 }
 
 impl GpuModel {
@@ -39,7 +39,7 @@ impl GpuModel {
     }
 
     pub fn end_interval(&mut self, time_ns: u64) {
-        let moment = GpuMoment {
+        let moment = GpuHistoryPoint {
             time_ns,
             busy_percent: self.latest.busy_percent,
             vram_used_bytes: self.latest.vram_used_bytes,

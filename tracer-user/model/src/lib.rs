@@ -112,7 +112,7 @@ impl Model {
     }
 
     #[inline(always)]
-    fn work_of(&mut self, time_ns: u64, pid: Pid) -> &mut work::Work {
+    fn work_of(&mut self, time_ns: u64, pid: Pid) -> &mut work::GpuWork {
         self.start_ns.get_or_insert(time_ns);
         self.time_ns = self.time_ns.max(time_ns);
         let place = self.place_of(pid, time_ns);
@@ -199,7 +199,7 @@ impl Model {
         let mut is_kept = vec![true; self.processes.len()];
         for chosen in order_of_forgetting(&severities).into_iter().take(excess) {
             let (ended_ns, place, severity) = ended[chosen];
-            // Going on to graver ones would forget a failure in its stead.
+            // Skipping this one would forget a process that ended worse in its place.
             if self.time_ns.saturating_sub(ended_ns) < LAST_EVENTS_NS {
                 break;
             }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::tally::add;
-use crate::snapshot::{AllocationGroup, Memory, Moment};
+use crate::snapshot::{AllocationGroup, HistoryPoint, Memory};
 use hsatop_event::SECOND_NS;
 use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace};
 
@@ -19,7 +19,7 @@ const MAX_GROUPS_SHOWN: usize = 100;
 const TREND_NS: u64 = 60 * SECOND_NS;
 
 #[derive(Clone, Debug, Default)]
-pub struct Allocations {
+pub struct LiveAllocations {
     /// Whether allocations are, or ever were, traced.
     pub traced: bool,
     live: FxHashMap<(MemorySpace, u64), Allocation>,
@@ -75,7 +75,7 @@ fn holds_memory(space: MemorySpace) -> bool {
     matches!(space, MemorySpace::Allocated | MemorySpace::Handle)
 }
 
-impl Allocations {
+impl LiveAllocations {
     /// False if there was no room to follow it.
     pub fn fold(&mut self, time_ns: u64, change: MemoryChange) -> bool {
         self.traced = true;
@@ -153,18 +153,18 @@ impl Allocations {
     }
 
     /// A moment with only the traced memory filled in.
-    pub fn end_interval(&mut self) -> Moment {
+    pub fn end_interval(&mut self) -> HistoryPoint {
         let lowest = std::mem::replace(&mut self.lowest_bytes_this_interval, self.live_bytes);
-        Moment {
+        HistoryPoint {
             live_bytes: self.live_bytes(),
             lowest_live_bytes: self.traced.then_some(lowest),
             live_allocations: self.live.len() as u64,
             untraced_releases: self.untraced_releases,
-            ..Moment::default()
+            ..HistoryPoint::default()
         }
     }
 
-    pub fn summary(&self, driver_bytes: Option<u64>, history: &VecDeque<Moment>) -> Memory {
+    pub fn summary(&self, driver_bytes: Option<u64>, history: &VecDeque<HistoryPoint>) -> Memory {
         let mut groups = self.groups();
         let live_allocations = groups.iter().map(|group| group.count).sum();
         groups.truncate(MAX_GROUPS_SHOWN);
@@ -211,7 +211,10 @@ impl Allocations {
 }
 
 /// The least-squares slope over the last minute, in bytes a minute.
-fn trend(history: &VecDeque<Moment>, bytes: impl Fn(&Moment) -> Option<u64>) -> Option<i64> {
+fn trend(
+    history: &VecDeque<HistoryPoint>,
+    bytes: impl Fn(&HistoryPoint) -> Option<u64>,
+) -> Option<i64> {
     let latest_ns = history.back()?.time_ns;
     let points: Vec<(f64, f64)> = history
         .iter()

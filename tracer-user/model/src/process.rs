@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::calls::Calls;
+use super::calls::CallTotals;
 use super::counters::KernelSums;
 use super::kernels::SampledKernels;
-use super::memory::Allocations;
+use super::memory::LiveAllocations;
 use super::queues::QueueSet;
-use super::rates::{Interval, Reading};
+use super::rates::{Interval, RunningTotals};
 use super::tally::{DriverEvents, HISTORY_LENGTH, Losses, Notices, add, keep_latest};
-use super::work::Work;
+use super::work::GpuWork;
 use crate::postmortem::{LiveEvidence, first_fault};
-use crate::snapshot::{Moment, Process, Rates, TimedFault};
+use crate::snapshot::{HistoryPoint, Process, Rates, TimedFault};
 use hsatop_event::SECOND_NS;
 use hsatop_event::{
     Attach, CodeObject, GpuIndex, GpuUse, Identity, Kind, Loss, Notice, Pid, Severity,
@@ -34,18 +34,18 @@ pub struct ProcessModel {
     reported: Process,
     gpus: BTreeSet<GpuIndex>,
     cpu: Option<f64>,
-    calls: Calls,
-    pub work: Work,
+    calls: CallTotals,
+    pub work: GpuWork,
     pub counters: KernelSums,
     sampled: SampledKernels,
     queues: QueueSet,
-    allocations: Allocations,
+    allocations: LiveAllocations,
     driver_events: DriverEvents,
     live_evidence: LiveEvidence,
     losses: Losses,
     notices: Notices,
     interval: Interval,
-    history: VecDeque<Moment>,
+    history: VecDeque<HistoryPoint>,
 }
 
 impl ProcessModel {
@@ -205,9 +205,9 @@ impl ProcessModel {
         }
     }
 
-    /// A process that has ended stays as it was then.
+    /// An attach or detach that is reported after the exit does not lengthen the observed time.
     fn set_attach(&mut self, time_ns: u64, attach: Attach) {
-        // Attached ahead of the probes, it was announced before anything of it was counted.
+        // A process that was attached before the probes loaded had nothing counted until now.
         if attach.attached && self.history.is_empty() && self.calls.count == 0 {
             self.interval = Interval::starting(time_ns);
         }
@@ -249,7 +249,7 @@ impl ProcessModel {
             waiting: rates.waiting.filter(|&share| knows_waits || share > 0.0),
             ..rates
         };
-        let moment = Moment {
+        let moment = HistoryPoint {
             time_ns,
             rates: self.reported.rates,
             driver_bytes: self.driver_bytes(),
@@ -258,7 +258,7 @@ impl ProcessModel {
         keep_latest(&mut self.history, HISTORY_LENGTH, moment);
     }
 
-    fn reading(&self, time_ns: u64) -> Reading {
+    fn reading(&self, time_ns: u64) -> RunningTotals {
         let counts_calls = self.reported.coverage.calls || self.work.attach.attached;
         let sees_all_work = self.work.is_complete();
         let evicted_ms = self
@@ -267,7 +267,7 @@ impl ProcessModel {
             .iter()
             .filter_map(|u| u.evicted_ms)
             .max();
-        Reading {
+        RunningTotals {
             time_ns,
             calls: counts_calls.then_some(self.calls.count),
             call_estimates: self.calls.estimates,

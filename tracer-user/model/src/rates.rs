@@ -8,7 +8,7 @@ const SHORTEST_INTERVAL_NS: u64 = SECOND_NS / 20;
 
 /// A process's running totals at one moment. `None` where they are not being kept.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct RunningTotals {
     pub time_ns: u64,
     pub calls: Option<u64>,
     pub call_estimates: u64,
@@ -27,7 +27,7 @@ pub struct Reading {
 /// The interval that is under way.
 #[derive(Clone, Debug, Default)]
 pub struct Interval {
-    start: Reading,
+    start: RunningTotals,
     previous_length_ns: u64,
     /// Set if packets were counted only from some time within it.
     pub packets_since_ns: Option<u64>,
@@ -35,12 +35,12 @@ pub struct Interval {
 
 impl Interval {
     pub fn starting(time_ns: u64) -> Self {
-        let start = Reading {
+        let start = RunningTotals {
             time_ns,
             calls: Some(0),
             waited_ns: Some(0),
             packets: Some(0),
-            ..Reading::default()
+            ..RunningTotals::default()
         };
         Self {
             start,
@@ -62,13 +62,14 @@ impl Interval {
     }
 
     /// Ends it and starts the next. `longest_running_ns` is the age of the oldest running kernel.
-    pub fn end(&mut self, now: Reading, longest_running_ns: u64) -> Rates {
+    pub fn end(&mut self, now: RunningTotals, longest_running_ns: u64) -> Rates {
         let packet_seconds = self.packet_seconds(now.time_ns);
         let start = std::mem::replace(&mut self.start, now);
         let length_ns = now.time_ns.saturating_sub(start.time_ns);
         self.previous_length_ns = length_ns;
-        let growth =
-            |of: fn(&Reading) -> Option<u64>| Some(of(&now)?.saturating_sub(of(&start)?) as f64);
+        let growth = |of: fn(&RunningTotals) -> Option<u64>| {
+            Some(of(&now)?.saturating_sub(of(&start)?) as f64)
+        };
         let share = |of| growth(of).map(|amount| amount / length_ns as f64);
         let per_second = |of| share(of).map(|per_ns| per_ns * SECOND_NS as f64);
 

@@ -30,7 +30,7 @@ impl Stretch {
         self.covered_ns == self.end_ns - self.start_ns
     }
 
-    /// How much of its cover lies outside the interval, which it touches.
+    /// How much of the time that this stretch covers lies outside an interval that overlaps it.
     fn covered_outside(&self, start_ns: u64, end_ns: u64) -> u64 {
         let outside = start_ns.saturating_sub(self.start_ns) + self.end_ns.saturating_sub(end_ns);
         match self.end_ns - self.start_ns {
@@ -42,12 +42,12 @@ impl Stretch {
 
 #[derive(Clone, Debug, Default)]
 pub struct Union {
-    /// Apart from each other, and in order.
+    /// In order, and none touches the next.
     stretches: Vec<Stretch>,
     covered_ns: u64,
-    /// Of the periods before the current one.
+    /// The summed spans of the periods that [`Self::interrupt`] has ended.
     earlier_span_ns: u64,
-    /// Those that no longer lie between two stretches.
+    /// The gaps that were swallowed when stretches were joined, or whose period has ended.
     settled_gaps: Distribution,
 }
 

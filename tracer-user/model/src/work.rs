@@ -15,7 +15,7 @@ use hsatop_event::{
 const SHORT_KERNEL_NS: u64 = 10_000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Work {
+pub struct GpuWork {
     pub attach: Attach,
     /// Whether the process was ever attached, and whether its dispatches were then reported.
     seen: bool,
@@ -28,7 +28,7 @@ pub struct Work {
     /// From each submit to that kernel's end.
     outstanding: Union,
     submit_to_start: Distribution,
-    /// Only its counts and sums are kept up; the rest comes from the above.
+    /// Only the counts and sums in this are maintained. [`Self::gpu_time`] derives the rest.
     totals: GpuTime,
     copies: BTreeMap<Direction, Copies>,
     queues: BTreeMap<u64, TimedQueue>,
@@ -43,7 +43,7 @@ struct Copies {
     total_ns: u64,
 }
 
-impl Work {
+impl GpuWork {
     pub fn set_attach(&mut self, time_ns: u64, attach: Attach) {
         let capturing = attach.attached && !attach.paused;
         // A recording repeats the state, so that any part of it stands alone.

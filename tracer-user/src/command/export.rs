@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crate::options::WindowArgs;
 use hsatop_event::Pid;
 use hsatop_store::Recording;
-use hsatop_view::export::{self, Request, export};
+use hsatop_view::export::{self, ExportRequest, export};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -48,7 +48,7 @@ enum Format {
     Jsonl,
 }
 
-impl From<Format> for export::Format {
+impl From<Format> for export::ExportFormat {
     fn from(format: Format) -> Self {
         match format {
             Format::Perfetto => Self::Perfetto,
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
         "{} is the recording itself: give -o another name",
         args.output.display()
     );
-    let request = Request {
+    let request = ExportRequest {
         format: args.format.into(),
         output: &args.output,
         overwrite: args.force,

@@ -16,7 +16,7 @@ pub const FILE_MAGIC: &[u8; 16] = b"\x58\x2a\x4d\x18\x0c\0\0\0HSATOP\r\n";
 pub const FILE_HEADER_BYTES: u64 = FILE_MAGIC.len() as u64 + 4;
 /// Starts each chunk, and is what a reader searches for after damage.
 pub const MARKER: [u8; 12] = *b"\x59\x2a\x4d\x18\x50\0\0\0hsa1";
-pub const HEADER_BYTES: usize = size_of::<Header>();
+pub const HEADER_BYTES: usize = size_of::<ChunkHeader>();
 const _: () = assert!(HEADER_BYTES == 8 + MARKER[4] as usize);
 /// Followed by a length: that many bytes hold nothing.
 pub const PADDING_MAGIC: [u8; 4] = *b"\x5a\x2a\x4d\x18";
@@ -31,14 +31,14 @@ pub fn file_header() -> Vec<u8> {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Content {
+pub enum ChunkContent {
     Events,
     Context,
     /// A piece of an event's bulk data.
     Bulk(BulkKind),
 }
 
-impl Content {
+impl ChunkContent {
     fn number(self) -> u16 {
         match self {
             Self::Events => 1,
@@ -50,7 +50,7 @@ impl Content {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Header {
+pub struct ChunkHeader {
     pub marker: [u8; 12],
     pub content: u16,
     pub flags: u16,
@@ -71,7 +71,7 @@ pub struct Header {
     pub header_crc: u32,
 }
 
-impl Header {
+impl ChunkHeader {
     /// The recorder closed the file with this chunk.
     pub const LAST: u16 = 1;
     /// Older chunks had been dropped on purpose when this one was written.
@@ -93,7 +93,7 @@ impl Header {
         crc32fast::hash(&bytemuck::bytes_of(self)[..offset_of!(Self, header_crc)])
     }
 
-    pub fn holds(&self, content: Content) -> bool {
+    pub fn holds(&self, content: ChunkContent) -> bool {
         self.content == content.number()
     }
 
@@ -112,21 +112,21 @@ impl Header {
 }
 
 #[derive(Clone, Debug)]
-pub struct Chunk {
-    pub header: Header,
+pub struct FileChunk {
+    pub header: ChunkHeader,
     pub stored: Vec<u8>,
 }
 
-impl Chunk {
-    pub fn pack(content: Content, body: &[u8]) -> io::Result<Self> {
+impl FileChunk {
+    pub fn pack(content: ChunkContent, body: &[u8]) -> io::Result<Self> {
         // Higher levels gain little on columns of differences, and cost several times as much.
         let stored = zstd::bulk::compress(body, 1)?;
-        let header = Header {
+        let header = ChunkHeader {
             content: content.number(),
             raw_bytes: body.len() as u32,
             stored_bytes: stored.len() as u32,
             body_crc: crc32fast::hash(&stored),
-            ..Header::default()
+            ..ChunkHeader::default()
         };
         Ok(Self { header, stored })
     }
@@ -137,7 +137,7 @@ impl Chunk {
 
     pub fn to_bytes(&self, more_flags: u16) -> Vec<u8> {
         let flags = self.header.flags | more_flags;
-        let header = Header {
+        let header = ChunkHeader {
             flags,
             ..self.header
         }

@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::chunk::{Chunk, Content, Header, MAX_BODY_BYTES, MAX_EVENTS};
-use super::codec::Encoder;
+use super::chunk::{ChunkContent, ChunkHeader, FileChunk, MAX_BODY_BYTES, MAX_EVENTS};
+use super::codec::EventEncoder;
 use super::context::Context;
-use hsatop_event::description::{Bulk, Stored};
+use hsatop_event::description::{Bulk, StoredAs};
 use hsatop_event::{Event, Kind, Loss};
 
 /// Raw bytes at which a chunk is closed.
@@ -16,28 +16,28 @@ const CHUNK_BYTES: u64 = 2 << 20;
 const SEGMENT_BYTES: u64 = 256 << 10;
 
 pub struct Chunker {
-    encoder: Encoder,
+    encoder: EventEncoder,
     context: Context,
-    /// Describes the open chunk.
-    open: Header,
+    /// The header of the chunk that is being filled.
+    open: ChunkHeader,
     opened: Instant,
     max_age: Duration,
     /// The size of the file that the chunks must share.
     capacity: u64,
     until_context: u64,
     latest_ns: u64,
-    ready: Vec<Chunk>,
+    ready: Vec<FileChunk>,
 }
 
 impl Chunker {
     pub fn new(capacity: u64, max_age: Duration) -> Self {
         Self {
-            encoder: Encoder::default(),
+            encoder: EventEncoder::default(),
             context: Context::default(),
-            open: Header {
+            open: ChunkHeader {
                 recording: RandomState::new().hash_one(()),
                 first_ns: u64::MAX,
-                ..Header::default()
+                ..ChunkHeader::default()
             },
             opened: Instant::now(),
             max_age,
@@ -50,7 +50,7 @@ impl Chunker {
     }
 
     /// Returns the chunks that are now full or old enough.
-    pub fn push(&mut self, events: &[Event]) -> io::Result<Vec<Chunk>> {
+    pub fn push(&mut self, events: &[Event]) -> io::Result<Vec<FileChunk>> {
         let chunk_bytes = CHUNK_BYTES.min(self.capacity / 8) as usize;
         let mut events = events.iter().peekable();
         let mut unweighed = 0;
@@ -62,7 +62,7 @@ impl Chunker {
             let is_small = matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_));
             if submit.is_some() {
                 self.count(event, 2);
-            } else if !is_small && let Stored::Bulk(bulk) = event.kind.stored() {
+            } else if !is_small && let StoredAs::Bulk(bulk) = event.kind.stored() {
                 self.add_bulk(event, &bulk, chunk_bytes)?;
             } else {
                 self.add(event);
@@ -85,11 +85,11 @@ impl Chunker {
     }
 
     /// The chunks that end a file. The stream may go on afterwards.
-    pub fn flush(&mut self) -> io::Result<(Vec<Chunk>, Chunk)> {
+    pub fn flush(&mut self) -> io::Result<(Vec<FileChunk>, FileChunk)> {
         self.close_events()?;
         let mut last = self.pack_context()?;
         last.header = self.describe(last.header);
-        last.header.flags = Header::LAST;
+        last.header.flags = ChunkHeader::LAST;
         Ok((std::mem::take(&mut self.ready), last))
     }
 
@@ -101,7 +101,7 @@ impl Chunker {
         self.count(event, 1);
     }
 
-    /// `event` stands for so many, of one time.
+    /// Counts so many events into the open chunk, all at `event`'s time.
     #[inline(always)]
     fn count(&mut self, event: &Event, events: u32) {
         let open = &mut self.open;
@@ -125,7 +125,7 @@ impl Chunker {
             let mut body = serde_json::to_vec(&(&bulk.name, number * piece_bytes, total))?;
             body.push(b'\n');
             body.extend_from_slice(piece);
-            self.emit(Chunk::pack(Content::Bulk(bulk.kind), &body)?);
+            self.emit(FileChunk::pack(ChunkContent::Bulk(bulk.kind), &body)?);
             self.repeat_context_if_due()?;
         }
         Ok(())
@@ -142,7 +142,7 @@ impl Chunker {
     fn close_events(&mut self) -> io::Result<()> {
         if self.open.events > 0 {
             self.latest_ns = self.latest_ns.max(self.open.last_ns);
-            let chunk = Chunk::pack(Content::Events, &self.encoder.take())?;
+            let chunk = FileChunk::pack(ChunkContent::Events, &self.encoder.take())?;
             self.emit(chunk);
         }
         Ok(())
@@ -159,12 +159,12 @@ impl Chunker {
         Ok(())
     }
 
-    fn pack_context(&self) -> io::Result<Chunk> {
+    fn pack_context(&self) -> io::Result<FileChunk> {
         let mut max_bytes =
             (MAX_BODY_BYTES as u64 / 2).min(self.capacity.saturating_mul(2)) as usize;
         loop {
             let body = self.context.to_body(max_bytes);
-            let chunk = Chunk::pack(Content::Context, &body)?;
+            let chunk = FileChunk::pack(ChunkContent::Context, &body)?;
             if chunk.file_bytes() <= self.capacity / 8 {
                 return Ok(chunk);
             }
@@ -172,13 +172,14 @@ impl Chunker {
         }
     }
 
-    /// Places a packed chunk in the stream. Only an events chunk is emitted while one is open.
-    fn describe(&self, packed: Header) -> Header {
+    /// Completes a chunk's header with its place in the stream. While events are waiting, only
+    /// their own chunk is emitted, so the open header's counts are always this chunk's.
+    fn describe(&self, packed: ChunkHeader) -> ChunkHeader {
         let (first_ns, last_ns) = match self.open.events {
             0 => (self.latest_ns, self.latest_ns),
             _ => (self.open.first_ns, self.open.last_ns),
         };
-        Header {
+        ChunkHeader {
             content: packed.content,
             raw_bytes: packed.raw_bytes,
             stored_bytes: packed.stored_bytes,
@@ -189,15 +190,15 @@ impl Chunker {
         }
     }
 
-    fn emit(&mut self, mut chunk: Chunk) {
+    fn emit(&mut self, mut chunk: FileChunk) {
         chunk.header = self.describe(chunk.header);
-        self.open = Header {
+        self.open = ChunkHeader {
             recording: self.open.recording,
             sequence: self.open.sequence + 1,
             events_before: self.open.events_before + u64::from(self.open.events),
             dispatches_before: self.open.dispatches_before + u64::from(self.open.dispatches),
             first_ns: u64::MAX,
-            ..Header::default()
+            ..ChunkHeader::default()
         };
         self.until_context = self.until_context.saturating_sub(chunk.file_bytes());
         self.ready.push(chunk);

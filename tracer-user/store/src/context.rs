@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use hsatop_event::description::{Role, StateKey};
+use hsatop_event::description::{StateKey, StateRole};
 use hsatop_event::{
     Event, Fault, Kind, Loss, MemoryChange, Payload, Pid, ProcessExit, Severity,
     order_of_forgetting,
@@ -29,8 +29,8 @@ enum Need {
 }
 
 /// An event, after its position in the stream.
-pub type Entry = (u64, Event);
-type Scope = FxHashMap<StateKey, Entry>;
+pub type ContextEntry = (u64, Event);
+type Scope = FxHashMap<StateKey, ContextEntry>;
 
 #[derive(Clone, Default)]
 pub struct Context {
@@ -51,7 +51,7 @@ impl Context {
     }
 
     fn change(&mut self, key: StateKey, sets: bool, position: u64, event: &Event) {
-        let is_live = key.role == Role::Identity || self.scopes.contains_key(&event.pid);
+        let is_live = key.role == StateRole::Identity || self.scopes.contains_key(&event.pid);
         let ended = self.ended.iter_mut().rev();
         let scope = match ended
             .take_while(|_| !is_live)
@@ -64,14 +64,14 @@ impl Context {
             None => self.scopes.entry(event.pid).or_default(),
         };
         let (is_allocation, is_exit, before) = (
-            key.role == Role::Allocation,
-            key.role == Role::Exit,
+            key.role == StateRole::Allocation,
+            key.role == StateRole::Exit,
             scope.len(),
         );
         match scope.get_mut(&key) {
             _ if !sets => drop(scope.remove(&key)),
             // The first fault is the cause, and the rest are its consequences.
-            Some((_, first)) if key.role == Role::Fault => {
+            Some((_, first)) if key.role == StateRole::Fault => {
                 // The runtime may tell of the same fault again, with its address.
                 if !has_address(first) && has_address(event) {
                     first.kind = event.kind.clone();
@@ -79,7 +79,7 @@ impl Context {
             }
             Some(_) if key.role.is_from_driver() => {}
             // A new identity keeps the place of the old, ahead of the process's other events.
-            Some((_, start)) if key.role == Role::Identity => start.kind = event.kind.clone(),
+            Some((_, start)) if key.role == StateRole::Identity => start.kind = event.kind.clone(),
             _ => drop(scope.insert(key, (position, event.clone()))),
         }
         if is_allocation {
@@ -99,7 +99,7 @@ impl Context {
         };
         self.allocations -= scope
             .keys()
-            .filter(|key| key.role == Role::Allocation)
+            .filter(|key| key.role == StateRole::Allocation)
             .count();
         scope.retain(|key, _| key.role.outlives_its_process());
         scope.shrink_to_fit();
@@ -119,7 +119,7 @@ impl Context {
     }
 
     /// The counts of forgotten processes, with these added. They stand last in any stream.
-    fn forgotten_with(&self, more: &[Severity]) -> Vec<Entry> {
+    fn forgotten_with(&self, more: &[Severity]) -> Vec<ContextEntry> {
         let failed = more.iter().filter(|severity| severity.is_failure()).count();
         let exits = self.ended.iter().filter_map(|(_, it)| exit(it));
         let time_ns = exits.map(|(_, exit)| exit.time_ns).max().unwrap_or(0);
@@ -149,11 +149,11 @@ impl Context {
         self.is_partial = true;
     }
 
-    /// Leaves what a window that begins now has to know.
+    /// A window that begins now is not told of failures that are over.
     pub fn forget_ended_processes(&mut self) {
         self.ended.clear();
         if let Some(machine) = self.scopes.get_mut(&None) {
-            machine.retain(|key, _| key.role != Role::Forgotten && !key.role.is_from_driver());
+            machine.retain(|key, _| key.role != StateRole::Forgotten && !key.role.is_from_driver());
         }
     }
 
@@ -162,8 +162,8 @@ impl Context {
         self.scopes.values().chain(ended)
     }
 
-    /// The most needed first, each with how its process ended, or will end at best.
-    fn ranked(&self) -> Vec<(&StateKey, &Entry, Severity)> {
+    /// The most needed entries first, each with the severity of its process so far.
+    fn ranked(&self) -> Vec<(&StateKey, &ContextEntry, Severity)> {
         let failed = self
             .ended
             .iter()
@@ -175,19 +175,21 @@ impl Context {
             let is_first = first_failure.is_some_and(|first| std::ptr::eq(first, scope));
             for (key, entry) in scope {
                 let need = match key.role {
-                    Role::Machine | Role::DriverFault | Role::Reset => Need::Machine,
+                    StateRole::Machine | StateRole::DriverFault | StateRole::Reset => Need::Machine,
                     // How it failed comes before who it was, which can take 16 KiB.
-                    Role::Exit | Role::Fault if is_first => Need::FirstFailure,
-                    Role::Exit | Role::Fault if severity == Severity::Faulted => Need::Fault,
-                    Role::Exit if severity.is_failure() => Need::Failure,
-                    Role::Identity if severity.is_failure() => Need::WhoFailed,
-                    Role::Allocation => Need::Allocation(Reverse(allocation_rank(entry))),
-                    Role::Forgotten
-                    | Role::Exit
-                    | Role::Fault
-                    | Role::Identity
-                    | Role::Observation
-                    | Role::Live => match has_ended {
+                    StateRole::Exit | StateRole::Fault if is_first => Need::FirstFailure,
+                    StateRole::Exit | StateRole::Fault if severity == Severity::Faulted => {
+                        Need::Fault
+                    }
+                    StateRole::Exit if severity.is_failure() => Need::Failure,
+                    StateRole::Identity if severity.is_failure() => Need::WhoFailed,
+                    StateRole::Allocation => Need::Allocation(Reverse(allocation_rank(entry))),
+                    StateRole::Forgotten
+                    | StateRole::Exit
+                    | StateRole::Fault
+                    | StateRole::Identity
+                    | StateRole::Observation
+                    | StateRole::Live => match has_ended {
                         true => Need::Ended(Reverse(severity)),
                         false => Need::Live,
                     },
@@ -203,7 +205,7 @@ impl Context {
     }
 
     /// In the order in which they happened.
-    pub fn entries(&self) -> Vec<&Entry> {
+    pub fn entries(&self) -> Vec<&ContextEntry> {
         let mut entries: Vec<_> = self.all_scopes().flatten().collect();
         entries.sort_by_key(|&(key, (position, _))| (position, key));
         entries.into_iter().map(|(_, entry)| entry).collect()
@@ -213,7 +215,7 @@ impl Context {
     /// then `true` if there should have been more.
     pub fn to_body(&self, max_bytes: usize) -> Vec<u8> {
         let mut body = Vec::new();
-        let mut write = |entry: &Entry, max_bytes| {
+        let mut write = |entry: &ContextEntry, max_bytes| {
             let length = body.len();
             let fits = serde_json::to_writer(&mut body, entry).is_ok() && body.len() <= max_bytes;
             match fits {
@@ -223,14 +225,14 @@ impl Context {
             fits
         };
         let mut ranked = self.ranked();
-        ranked.retain(|(key, ..)| key.role != Role::Forgotten);
+        ranked.retain(|(key, ..)| key.role != StateRole::Forgotten);
         let written = ranked
             .iter()
             .take_while(|(_, entry, _)| write(entry, max_bytes))
             .count();
         let exits = ranked[written..]
             .iter()
-            .filter(|(key, ..)| key.role == Role::Exit);
+            .filter(|(key, ..)| key.role == StateRole::Exit);
         let left_out: Vec<_> = exits.map(|&(.., severity)| severity).collect();
         for entry in self.forgotten_with(&left_out) {
             write(&entry, usize::MAX);
@@ -242,7 +244,7 @@ impl Context {
 
     pub fn from_body(body: &[u8]) -> Self {
         let lines = body.split(|&byte| byte == b'\n');
-        let mut entries: Vec<Entry> = lines
+        let mut entries: Vec<ContextEntry> = lines
             .filter_map(|line| serde_json::from_slice(line).ok())
             .collect();
         entries.sort_by_key(|(position, _)| *position);
@@ -261,13 +263,13 @@ fn has_address(event: &Event) -> bool {
     Fault::of(&event.kind).is_some_and(|fault| fault.address.is_some())
 }
 
-fn allocation_rank((position, event): &Entry) -> Option<(u64, u64)> {
+fn allocation_rank((position, event): &ContextEntry) -> Option<(u64, u64)> {
     Some((MemoryChange::of(&event.kind)?.bytes.unwrap_or(0), *position))
 }
 
-fn exit(scope: &Scope) -> Option<&Entry> {
+fn exit(scope: &Scope) -> Option<&ContextEntry> {
     scope.get(&StateKey {
-        role: Role::Exit,
+        role: StateRole::Exit,
         kind: ProcessExit::KIND,
         id: [0, 0],
     })
@@ -275,6 +277,6 @@ fn exit(scope: &Scope) -> Option<&Entry> {
 
 fn severity(scope: &Scope) -> Severity {
     let status = exit(scope).and_then(|(_, event)| ProcessExit::of(&event.kind)?.status);
-    let is_fault = |key: &StateKey| matches!(key.role, Role::Fault | Role::DriverFault);
+    let is_fault = |key: &StateKey| matches!(key.role, StateRole::Fault | StateRole::DriverFault);
     Severity::of(status, scope.keys().any(is_fault))
 }

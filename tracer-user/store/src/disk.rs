@@ -1,4 +1,4 @@
-//! What a recording owes to the disk that it shares with the job.
+//! Keeps a recording synced, and stops it before it fills the disk that the job writes to.
 
 use std::fs::File;
 use std::io;
@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use rustix::fs::fstatvfs;
 
-/// Left to itself, the kernel takes half a minute, which a machine that locks up would lose.
+/// Left to itself, Linux writes data back after half a minute, which a machine that locks up would lose.
 const SYNC_PERIOD: Duration = Duration::from_secs(2);
-/// Room for a checkpoint. A smaller recording leaves as much as it takes.
+/// Free space left for the job's checkpoints. A smaller recording leaves as much as its own size.
 const LARGEST_RESERVE_BYTES: u64 = 16 << 30;
 
 pub struct Disk {
     file: File,
-    /// Dropping it ends the thread.
+    /// Dropping it ends the thread that syncs.
     _syncing: Sender<()>,
 }
 
@@ -25,7 +25,7 @@ impl Disk {
         let ((syncing, ended), copy) = (mpsc::channel(), file.try_clone()?);
         thread::Builder::new().name("sync".into()).spawn(move || {
             while ended.recv_timeout(SYNC_PERIOD) == Err(RecvTimeoutError::Timeout) {
-                // A device such as /dev/null cannot, and a failing disk fails the writes too.
+                // A device such as /dev/null cannot be synced, and a failing disk fails the writes too.
                 let _ = copy.sync_data();
             }
         })?;

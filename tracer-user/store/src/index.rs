@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Result, bail, ensure};
 
 use super::chunk::{
-    FILE_HEADER_BYTES, FILE_MAGIC, HEADER_BYTES, Header, MARKER, MAX_BODY_BYTES, MAX_EVENTS,
+    ChunkHeader, FILE_HEADER_BYTES, FILE_MAGIC, HEADER_BYTES, MARKER, MAX_BODY_BYTES, MAX_EVENTS,
     PADDING_HEADER_BYTES, PADDING_MAGIC, VERSION,
 };
 
@@ -17,7 +17,7 @@ const SEARCH_BLOCK_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Located {
-    pub header: Header,
+    pub header: ChunkHeader,
     pub body_offset: u64,
 }
 
@@ -44,7 +44,7 @@ impl Index {
         while offset < length || trusted < length && offset > length {
             let bytes = read_at(file, offset, HEADER_BYTES)?;
             if let Some(header) =
-                Header::parse(&bytes).filter(|header| index.accepts(header, offset))
+                ChunkHeader::parse(&bytes).filter(|header| index.accepts(header, offset))
             {
                 trusted = offset + HEADER_BYTES as u64;
                 index.chunks.push(Located {
@@ -70,7 +70,7 @@ impl Index {
         Ok(index)
     }
 
-    fn accepts(&mut self, header: &Header, offset: u64) -> bool {
+    fn accepts(&mut self, header: &ChunkHeader, offset: u64) -> bool {
         if !header.is_within_limits() {
             self.absurd.get_or_insert_with(|| {
                 let (bytes, events) = (header.raw_bytes.max(header.stored_bytes), header.events);
@@ -115,7 +115,7 @@ fn first_chunk_offset(file: &File, length: u64) -> Result<u64> {
 fn search(file: &File, from: u64, to: u64) -> io::Result<Option<u64>> {
     for start in (from..to).step_by(SEARCH_BLOCK_BYTES) {
         let block = read_at(file, start, SEARCH_BLOCK_BYTES + HEADER_BYTES)?;
-        let is_header = |bytes: &[u8]| bytes[0] == MARKER[0] && Header::parse(bytes).is_some();
+        let is_header = |bytes: &[u8]| bytes[0] == MARKER[0] && ChunkHeader::parse(bytes).is_some();
         if let Some(at) = block.windows(HEADER_BYTES).position(is_header) {
             return Ok(Some(start + at as u64));
         }

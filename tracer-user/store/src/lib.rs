@@ -20,19 +20,18 @@ mod recorder;
 mod recording;
 mod ring;
 mod sink;
-pub mod synthetic;
 #[cfg(test)]
 mod tests;
 mod window;
 
 pub use self::{
-    missing::{Cause, Missing},
+    missing::{Missing, MissingCause},
     playback::Playback,
     progress::Progress,
-    reader::Reader,
+    reader::RecordingReader,
     recent::RecentEvents,
     recorder::{Options, Recorder},
     recording::{Recording, Window},
-    sink::Sink,
+    sink::EventSink,
     window::TimeRange,
 };

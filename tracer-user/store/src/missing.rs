@@ -8,7 +8,7 @@ use hsatop_event::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Cause {
+pub enum MissingCause {
     /// The oldest events made room for newer ones.
     Trimmed,
     Damaged,
@@ -22,7 +22,7 @@ pub enum Cause {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Missing {
-    pub cause: Cause,
+    pub cause: MissingCause,
     /// How many, where that is known.
     pub events: Option<u64>,
     pub dispatches: Option<u64>,
@@ -33,7 +33,7 @@ pub struct Missing {
 }
 
 impl Missing {
-    pub(super) fn new(cause: Cause) -> Self {
+    pub(super) fn new(cause: MissingCause) -> Self {
         Self {
             cause,
             events: None,
@@ -49,14 +49,14 @@ impl Missing {
         let at = move |time_ns: u64| text::duration(time_ns.saturating_sub(start_ns));
         fmt::from_fn(move |out| {
             out.write_str(match self.cause {
-                Cause::Trimmed => "the recording was trimmed to its newest part",
-                Cause::Damaged => "the recording is damaged",
-                Cause::Cut => {
+                MissingCause::Trimmed => "the recording was trimmed to its newest part",
+                MissingCause::Damaged => "the recording is damaged",
+                MissingCause::Cut => {
                     "the recording is cut short (truncated, still being written, or its recorder was killed \
                      or ran out of disk): whatever came later is missing"
                 }
-                Cause::Unknown => "the recording has events that this version of hsatop cannot read",
-                Cause::PartialContext => {
+                MissingCause::Unknown => "the recording has events that this version of hsatop cannot read",
+                MissingCause::PartialContext => {
                     "not all allocations made before this part of the recording are known: live memory is a lower bound"
                 }
             })?;

@@ -4,17 +4,17 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::{Cause, Missing, Reader, Recording, Sink, Window};
+use crate::{EventSink, Missing, MissingCause, Recording, RecordingReader, Window};
 use hsatop_event::{Event, Kind, Loss, Notice};
 
 /// A position in a recording. It is cheap to copy, so a copy can be kept beside a copy of the model.
 #[derive(Clone)]
 pub struct Playback {
     recording: Recording,
-    reader: Reader,
+    reader: RecordingReader,
     /// Set if reading begins after the recording did, until the state at that time has been given.
     late_start_ns: Option<u64>,
-    /// How many of the reader's gaps have been turned into events.
+    /// How many of the reader's missing parts have been reported as events.
     told: usize,
 }
 
@@ -52,7 +52,7 @@ impl Playback {
         self.next_chunk_into(&mut sink)
     }
 
-    pub fn next_chunk_into(&mut self, sink: &mut impl Sink) -> bool {
+    pub fn next_chunk_into(&mut self, sink: &mut impl EventSink) -> bool {
         let has_more = match self.late_start_ns.take() {
             Some(start_ns) => self
                 .reader
@@ -74,7 +74,7 @@ impl Playback {
         has_more
     }
 
-    pub fn reader(&self) -> &Reader {
+    pub fn reader(&self) -> &RecordingReader {
         &self.reader
     }
 }
@@ -93,9 +93,9 @@ fn restated(mut event: Event, start_ns: u64) -> Event {
 
 fn tell(number: usize, missing: &Missing, start_ns: u64) -> impl Iterator<Item = Kind> {
     let cause = match missing.cause {
-        Cause::Trimmed => "trimmed",
-        Cause::Unknown => "unknown",
-        Cause::Damaged | Cause::Cut | Cause::PartialContext => "damaged",
+        MissingCause::Trimmed => "trimmed",
+        MissingCause::Unknown => "unknown",
+        MissingCause::Damaged | MissingCause::Cut | MissingCause::PartialContext => "damaged",
     };
     let counts = [
         ("events", missing.events),

@@ -2,7 +2,7 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::Reader;
+use crate::RecordingReader;
 
 /// It disappears when dropped.
 pub struct Progress(ProgressBar);
@@ -15,7 +15,7 @@ impl Progress {
         Self(bar.with_finish(ProgressFinish::AndClear))
     }
 
-    pub fn show(&self, reader: &Reader) {
+    pub fn show(&self, reader: &RecordingReader) {
         let (done, all) = reader.progress();
         self.0.update(|state| {
             state.set_len(all);

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::chunk::{Content, Header};
-use super::codec::{Decoder, KernelCache};
-use super::missing::{Cause, Missing};
+use super::chunk::{ChunkContent, ChunkHeader};
+use super::codec::{EventDecoder, KernelCache};
+use super::missing::{Missing, MissingCause};
 use super::recording::{Recording, Window};
-use super::sink::Sink;
+use super::sink::EventSink;
 use hsatop_event::{Dispatch, Event, Pid, Submit};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,19 +18,19 @@ enum Stage {
 
 /// A position in a recording, which is cheap to copy.
 #[derive(Clone)]
-pub struct Reader {
+pub struct RecordingReader {
     recording: Recording,
     window: Window,
     chunks: Range<usize>,
     next: usize,
     stage: Stage,
     /// The last chunk that was read or passed over on purpose.
-    reached: Header,
+    reached: ChunkHeader,
     kernels: KernelCache,
     missing: Vec<Missing>,
 }
 
-impl Reader {
+impl RecordingReader {
     pub(super) fn new(recording: Recording, window: Window, chunks: Range<usize>) -> Self {
         Self {
             recording,
@@ -38,7 +38,7 @@ impl Reader {
             next: chunks.start,
             chunks,
             stage: Stage::Opening,
-            reached: Header::default(),
+            reached: ChunkHeader::default(),
             kernels: KernelCache::default(),
             missing: Vec::new(),
         }
@@ -49,7 +49,7 @@ impl Reader {
         self.next_chunk_into(&mut sink)
     }
 
-    pub fn next_chunk_into(&mut self, sink: &mut impl Sink) -> bool {
+    pub fn next_chunk_into(&mut self, sink: &mut impl EventSink) -> bool {
         match self.stage {
             Stage::Opening => self.open(sink),
             Stage::Reading if self.next < self.chunks.end => self.read_chunk(sink),
@@ -107,14 +107,14 @@ impl Reader {
         )
     }
 
-    fn open(&mut self, sink: &mut impl Sink) {
+    fn open(&mut self, sink: &mut impl EventSink) {
         self.stage = Stage::Reading;
         let (recording, first) = (self.recording.clone(), self.chunks.start);
         if let Some(before) = first.checked_sub(1) {
             self.reached = recording.chunks()[before].header;
         } else if recording.0.is_trimmed {
             let oldest = recording.chunks()[0].header;
-            self.reached = Header {
+            self.reached = ChunkHeader {
                 events: 0,
                 dispatches: 0,
                 ..oldest
@@ -123,14 +123,15 @@ impl Reader {
                 events: Some(oldest.events_before),
                 dispatches: Some(oldest.dispatches_before),
                 to_ns: Some(oldest.first_ns),
-                ..Missing::new(Cause::Trimmed)
+                ..Missing::new(MissingCause::Trimmed)
             });
         } else if self.window.from_ns <= recording.span().0 {
             return;
         }
         let context = recording.state_before(first, self.window.from_ns);
         if context.is_partial {
-            self.missing.push(Missing::new(Cause::PartialContext));
+            self.missing
+                .push(Missing::new(MissingCause::PartialContext));
         }
         context
             .entries()
@@ -138,7 +139,7 @@ impl Reader {
             .for_each(|(_, event)| sink.event(event.clone()));
     }
 
-    fn read_chunk(&mut self, sink: &mut impl Sink) {
+    fn read_chunk(&mut self, sink: &mut impl EventSink) {
         let chunk = self.recording.chunks()[self.next];
         self.next += 1;
         let Some(body) = self.recording.body(&chunk) else {
@@ -146,7 +147,7 @@ impl Reader {
         };
         self.bridge_gap(&chunk.header, sink);
         self.reached = chunk.header;
-        if !chunk.header.holds(Content::Events) {
+        if !chunk.header.holds(ChunkContent::Events) {
             return;
         }
         let mut within = Within {
@@ -155,7 +156,7 @@ impl Reader {
             sink,
         };
         let (mut left, mut unknown) = (chunk.header.events, 0);
-        if let Some(mut decoder) = Decoder::new(&body, &mut self.kernels) {
+        if let Some(mut decoder) = EventDecoder::new(&body, &mut self.kernels) {
             while left > 0
                 && let Some(events) = decoder.next(&mut within)
             {
@@ -163,11 +164,11 @@ impl Reader {
             }
             unknown = decoder.unknown;
         }
-        self.count(Cause::Damaged, left.into());
-        self.count(Cause::Unknown, unknown);
+        self.count(MissingCause::Damaged, left.into());
+        self.count(MissingCause::Unknown, unknown);
     }
 
-    fn count(&mut self, cause: Cause, events: u64) {
+    fn count(&mut self, cause: MissingCause, events: u64) {
         match self.missing.last_mut() {
             _ if events == 0 => {}
             Some(last) if last.cause == cause && last.dispatches.is_none() => {
@@ -181,24 +182,28 @@ impl Reader {
     }
 
     /// The events of an unreadable chunk show as a gap before the next; other content does not.
-    fn note_flaw(&mut self, header: Header) {
+    fn note_flaw(&mut self, header: ChunkHeader) {
         let is_last = self.next == self.recording.chunks().len();
-        if header.events == 0 && (!is_last || header.flags & Header::LAST != 0) {
-            let content = if header.holds(Content::Context) {
+        if header.events == 0 && (!is_last || header.flags & ChunkHeader::LAST != 0) {
+            let content = if header.holds(ChunkContent::Context) {
                 "a copy of its state"
             } else {
                 "a code object or other bulk data"
             };
             self.missing.push(Missing {
                 detail: Some(format!("{content} is unreadable")),
-                ..Missing::new(if is_last { Cause::Cut } else { Cause::Damaged })
+                ..Missing::new(if is_last {
+                    MissingCause::Cut
+                } else {
+                    MissingCause::Damaged
+                })
             });
         }
     }
 
     /// Accounts for the events between the last chunk and `header`'s. Those that set up lasting
     /// state are recovered from the next context.
-    fn bridge_gap(&mut self, header: &Header, sink: &mut impl Sink) {
+    fn bridge_gap(&mut self, header: &ChunkHeader, sink: &mut impl EventSink) {
         let reached = &self.reached;
         let gap = reached.events_before.saturating_add(reached.events.into())..header.events_before;
         if gap.is_empty() {
@@ -212,7 +217,7 @@ impl Reader {
             dispatches: Some(header.dispatches_before.saturating_sub(dispatches_read)),
             from_ns: Some(reached.last_ns),
             to_ns: Some(header.first_ns.max(reached.last_ns)),
-            ..Missing::new(Cause::Damaged)
+            ..Missing::new(MissingCause::Damaged)
         };
         let mut later = self.next - 1..self.recording.chunks().len();
         let context = later
@@ -232,20 +237,20 @@ impl Reader {
         let (index, reached) = (&self.recording.0.index, self.reached);
         let has = |cause| self.missing.iter().any(|missing| missing.cause == cause);
         let is_cut = self.chunks.end == index.chunks.len()
-            && reached.flags & Header::LAST == 0
-            && !has(Cause::Cut);
-        let stray = (index.stray_bytes > 0 && !has(Cause::Damaged))
+            && reached.flags & ChunkHeader::LAST == 0
+            && !has(MissingCause::Cut);
+        let stray = (index.stray_bytes > 0 && !has(MissingCause::Damaged))
             .then(|| format!("{} bytes belong to no chunk", index.stray_bytes));
         if let Some(detail) = index.absurd.clone().or(stray) {
             self.missing.push(Missing {
                 detail: Some(detail),
-                ..Missing::new(Cause::Damaged)
+                ..Missing::new(MissingCause::Damaged)
             });
         }
         if is_cut {
             self.missing.push(Missing {
                 from_ns: Some(reached.last_ns),
-                ..Missing::new(Cause::Cut)
+                ..Missing::new(MissingCause::Cut)
             });
         }
     }
@@ -259,7 +264,7 @@ struct Within<'a, S> {
     sink: &'a mut S,
 }
 
-impl<S: Sink> Sink for Within<'_, S> {
+impl<S: EventSink> EventSink for Within<'_, S> {
     fn event(&mut self, event: Event) {
         let is_old_state = event.time_ns < self.window.start && event.kind.state().is_some();
         if self.window.contains(&event.time_ns) || self.takes_old_state && is_old_state {

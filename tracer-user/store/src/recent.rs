@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::chunk::{self, Chunk, Content, Header};
+use super::chunk::{self, ChunkContent, ChunkHeader, FileChunk};
 use super::chunker::Chunker;
 use hsatop_event::Event;
 use hsatop_event::SECOND_NS;
@@ -19,7 +19,7 @@ const MAX_AGE_NS: u64 = 600 * SECOND_NS;
 
 pub struct RecentEvents {
     chunker: Chunker,
-    chunks: VecDeque<Chunk>,
+    chunks: VecDeque<FileChunk>,
     bytes: u64,
 }
 
@@ -49,7 +49,7 @@ impl RecentEvents {
             .chunks
             .front()
             .is_some_and(|first| first.header.sequence > 0);
-        let flags = if is_trimmed { Header::TRIMMED } else { 0 };
+        let flags = if is_trimmed { ChunkHeader::TRIMMED } else { 0 };
         let chunks = self
             .chunks
             .iter()
@@ -62,7 +62,7 @@ impl RecentEvents {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn keep(&mut self, chunks: Vec<Chunk>) {
+    fn keep(&mut self, chunks: Vec<FileChunk>) {
         for mut chunk in chunks {
             let oldest_wanted_ns = chunk.header.last_ns.saturating_sub(MAX_AGE_NS);
             chunk.stored.shrink_to_fit();
@@ -81,6 +81,6 @@ impl RecentEvents {
     }
 
     fn second_segment(&self) -> Option<usize> {
-        (1..self.chunks.len()).find(|&at| self.chunks[at].header.holds(Content::Context))
+        (1..self.chunks.len()).find(|&at| self.chunks[at].header.holds(ChunkContent::Context))
     }
 }

@@ -10,10 +10,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use signal_hook::consts::SIGXFSZ;
 
-use super::chunk::Chunk;
+use super::chunk::FileChunk;
 use super::chunker::Chunker;
 use super::disk::Disk;
-use super::ring::Ring;
+use super::ring::FileRing;
 use hsatop_event::Event;
 use hsatop_event::text;
 use hsatop_system::output::create_file;
@@ -37,7 +37,7 @@ impl Options {
 pub struct Recorder {
     path: PathBuf,
     chunker: Chunker,
-    writer: Option<(SyncSender<Chunk>, JoinHandle<io::Result<()>>)>,
+    writer: Option<(SyncSender<FileChunk>, JoinHandle<io::Result<()>>)>,
 }
 
 impl Recorder {
@@ -51,7 +51,7 @@ impl Recorder {
         );
         let file = create_file(path, options.overwrite)?;
         let disk = Disk::of(&file)?;
-        let ring = Ring::new(file, capacity)
+        let ring = FileRing::new(file, capacity)
             .with_context(|| format!("cannot record to {}", path.display()))?;
         let (sender, receiver) = mpsc::sync_channel(QUEUED_CHUNKS);
         let thread = thread::Builder::new().name("recorder".to_owned());
@@ -82,7 +82,7 @@ impl Recorder {
         self.join()
     }
 
-    fn send(&mut self, chunks: impl IntoIterator<Item = Chunk>) -> Result<()> {
+    fn send(&mut self, chunks: impl IntoIterator<Item = FileChunk>) -> Result<()> {
         let Some((sender, thread)) = &self.writer else {
             return Ok(());
         };
@@ -126,10 +126,10 @@ impl Drop for Recorder {
 }
 
 fn write_all(
-    mut ring: Ring,
+    mut ring: FileRing,
     disk: &Disk,
     options: Options,
-    chunks: Receiver<Chunk>,
+    chunks: Receiver<FileChunk>,
 ) -> io::Result<()> {
     // Past `ulimit -f`, a write then fails instead of killing hsatop.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail, ensure};
 use serde::Deserialize;
 
-use super::chunk::{Content, Header};
-use super::codec::{Decoder, KernelCache};
+use super::chunk::{ChunkContent, ChunkHeader};
+use super::codec::{EventDecoder, KernelCache};
 use super::context::Context;
 use super::index::{Index, Located, read_at};
-use super::reader::Reader;
+use super::reader::RecordingReader;
 use hsatop_event::description::BulkKind;
 use hsatop_event::{Clocks, Event, KindId, Payload, WallClock};
 
@@ -65,13 +65,13 @@ impl Recording {
         let is_trimmed = index
             .chunks
             .iter()
-            .any(|chunk| chunk.header.flags & Header::TRIMMED != 0);
+            .any(|chunk| chunk.header.flags & ChunkHeader::TRIMMED != 0);
         if is_trimmed {
             // What precedes the oldest context is the remnant of a segment that was given up.
             let first = index
                 .chunks
                 .iter()
-                .position(|chunk| chunk.header.holds(Content::Context));
+                .position(|chunk| chunk.header.holds(ChunkContent::Context));
             index.chunks.drain(..first.unwrap_or(0));
         }
         let headers = || index.chunks.iter().map(|chunk| &chunk.header);
@@ -114,7 +114,7 @@ impl Recording {
     }
 
     /// Yields the earlier events that still hold when the window begins, and then those in it.
-    pub fn read(&self, window: Window) -> Reader {
+    pub fn read(&self, window: Window) -> RecordingReader {
         let chunks = self.chunks();
         let first = chunks
             .iter()
@@ -125,7 +125,7 @@ impl Recording {
         let first = first.unwrap_or(chunks.len());
         // One chunk more, so that a gap at the window's end is noticed.
         let end = last.map_or(0, |last| last + 2).clamp(first, chunks.len());
-        Reader::new(self.clone(), window, first..end)
+        RecordingReader::new(self.clone(), window, first..end)
     }
 
     /// Calls `found` with the name and the bytes of each item of a kind that the file holds whole.
@@ -138,7 +138,7 @@ impl Recording {
         let pieces = self
             .chunks()
             .iter()
-            .filter(|chunk| chunk.header.holds(Content::Bulk(kind)));
+            .filter(|chunk| chunk.header.holds(ChunkContent::Bulk(kind)));
         for body in pieces.filter_map(|chunk| self.body(chunk)) {
             let mut parts = body.splitn(2, |&byte| byte == b'\n');
             let label =
@@ -179,7 +179,7 @@ impl Recording {
         let chunk = self
             .chunks()
             .get(at)
-            .filter(|chunk| chunk.header.holds(Content::Context))?;
+            .filter(|chunk| chunk.header.holds(ChunkContent::Context))?;
         Some(Context::from_body(&self.body(chunk)?))
     }
 
@@ -193,14 +193,14 @@ impl Recording {
         for chunk in self.chunks().iter().take(first + 1).skip(at) {
             let body = chunk
                 .header
-                .holds(Content::Events)
+                .holds(ChunkContent::Events)
                 .then(|| self.body(chunk))
                 .flatten();
             let mut cache = KernelCache::default();
             let decoder = body
                 .as_deref()
-                .and_then(|body| Decoder::new(body, &mut cache));
-            let lines = decoder.into_iter().flat_map(Decoder::rare_lines);
+                .and_then(|body| EventDecoder::new(body, &mut cache));
+            let lines = decoder.into_iter().flat_map(EventDecoder::rare_lines);
             for (number, line) in lines.enumerate().filter(|(_, line)| may_last(line)) {
                 if let Ok(event) = serde_json::from_slice::<Event>(line)
                     && event.time_ns < time_ns

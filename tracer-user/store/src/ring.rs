@@ -9,21 +9,22 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::chunk::{
-    self, Chunk, Content, FILE_HEADER_BYTES, Header, PADDING_HEADER_BYTES, PADDING_MAGIC,
+    self, ChunkContent, ChunkHeader, FILE_HEADER_BYTES, FileChunk, PADDING_HEADER_BYTES,
+    PADDING_MAGIC,
 };
 
-pub struct Ring {
+pub struct FileRing {
     file: File,
     capacity: u64,
     position: u64,
-    /// Where the contexts of the last lap are that have not been overwritten.
+    /// The offsets of the contexts that are left from before the file last wrapped.
     ahead: VecDeque<u64>,
-    /// Where those of this lap are.
+    /// The offsets of the contexts written since.
     behind: VecDeque<u64>,
     has_wrapped: bool,
 }
 
-impl Ring {
+impl FileRing {
     pub fn new(file: File, capacity: u64) -> io::Result<Self> {
         file.write_all_at(&chunk::file_header(), 0)?;
         Ok(Self {
@@ -36,7 +37,7 @@ impl Ring {
         })
     }
 
-    pub fn write(&mut self, chunk: &Chunk) -> io::Result<()> {
+    pub fn write(&mut self, chunk: &FileChunk) -> io::Result<()> {
         let length = chunk.file_bytes();
         // Such a chunk would evict the only context. Readers see that it is missing, and say so.
         if length > self.capacity / 2 {
@@ -49,7 +50,11 @@ impl Ring {
             self.has_wrapped = true;
         }
         let end = self.position + length;
-        let mut bytes = chunk.to_bytes(if self.has_wrapped { Header::TRIMMED } else { 0 });
+        let mut bytes = chunk.to_bytes(if self.has_wrapped {
+            ChunkHeader::TRIMMED
+        } else {
+            0
+        });
         while self
             .ahead
             .pop_front_if(|at| *at < end + PADDING_HEADER_BYTES)
@@ -64,7 +69,7 @@ impl Ring {
             None => {}
         }
         self.file.write_all_at(&bytes, self.position)?;
-        if chunk.header.holds(Content::Context) && self.capacity != u64::MAX {
+        if chunk.header.holds(ChunkContent::Context) && self.capacity != u64::MAX {
             self.behind.push_back(self.position);
         }
         self.position = end;

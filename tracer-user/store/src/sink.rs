@@ -3,7 +3,7 @@
 use hsatop_event::{Dispatch, Event, Kind, Pid, Submit};
 
 /// Dispatches and submits come by reference, as making an [`Event`] of each costs more than decoding it.
-pub trait Sink {
+pub trait EventSink {
     fn event(&mut self, event: Event);
 
     #[inline]
@@ -25,7 +25,7 @@ pub trait Sink {
     }
 }
 
-impl<F: FnMut(Event)> Sink for F {
+impl<F: FnMut(Event)> EventSink for F {
     #[inline]
     fn event(&mut self, event: Event) {
         self(event);

@@ -5,14 +5,14 @@ use std::sync::{Arc, LazyLock};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::chunk::{self, Chunk, Content, HEADER_BYTES, Header};
-use super::codec::{Decoder, Encoder, KernelCache};
-use super::synthetic::{PID, START_NS, Stream};
+use super::chunk::{self, ChunkContent, ChunkHeader, FileChunk, HEADER_BYTES};
+use super::codec::{EventDecoder, EventEncoder, KernelCache};
 use super::*;
 use crate::Playback;
 use hsatop_event::*;
 use hsatop_model::Model;
 use hsatop_system::output::create_file;
+use test_support::synthetic::{PID, START_NS, SyntheticStream};
 
 fn scratch() -> (tempfile::TempDir, PathBuf) {
     let directory = tempfile::tempdir().unwrap();
@@ -22,8 +22,8 @@ fn scratch() -> (tempfile::TempDir, PathBuf) {
 
 fn stream(launches: usize) -> Vec<Event> {
     let mut events = Vec::new();
-    Stream::new(1).refill(&mut events, launches);
-    [Stream::opening(), events].concat()
+    SyntheticStream::new(1).refill(&mut events, launches);
+    [SyntheticStream::opening(), events].concat()
 }
 
 fn record(path: &Path, max_bytes: Option<u64>, events: &[Event]) {
@@ -122,7 +122,7 @@ static SAMPLE: LazyLock<(Vec<Event>, Vec<u8>)> = LazyLock::new(|| {
     (events, file_of(&chunks))
 });
 
-fn file_of(chunks: &[Chunk]) -> Vec<u8> {
+fn file_of(chunks: &[FileChunk]) -> Vec<u8> {
     let chunks = chunks.iter().flat_map(|chunk| chunk.to_bytes(0));
     chunk::file_header().into_iter().chain(chunks).collect()
 }
@@ -162,10 +162,10 @@ proptest! {
 
     #[test]
     fn any_events_come_back_unchanged(events in proptest::collection::vec(frequent_event(), 1..40)) {
-        let mut encoder = Encoder::default();
+        let mut encoder = EventEncoder::default();
         events.iter().for_each(|event| encoder.push(event));
         let (body, mut cache, mut decoded) = (encoder.take(), KernelCache::default(), Vec::new());
-        let mut decoder = Decoder::new(&body, &mut cache).unwrap();
+        let mut decoder = EventDecoder::new(&body, &mut cache).unwrap();
         while decoder.next(&mut |event| decoded.push(event)).is_some() {}
         prop_assert_eq!(decoded, events);
     }
@@ -195,7 +195,7 @@ proptest! {
     fn a_cut_file_gives_a_prefix_and_says_so(length in 20..SAMPLE.1.len()) {
         let (events, missing) = read_bytes(&SAMPLE.1[..length]).unwrap();
         prop_assert!(SAMPLE.0.starts_with(&events));
-        prop_assert!(missing.iter().any(|missing| missing.cause == Cause::Cut));
+        prop_assert!(missing.iter().any(|missing| missing.cause == MissingCause::Cut));
     }
 
     #[test]
@@ -216,9 +216,9 @@ proptest! {
         let mut originals = SAMPLE.0.iter();
         prop_assert!(events.iter().all(|event| originals.any(|original| original == event)));
         prop_assert!(events.len() >= SAMPLE.0.len() - 120);
-        prop_assert!(events.starts_with(&Stream::opening()), "names survive");
+        prop_assert!(events.starts_with(&SyntheticStream::opening()), "names survive");
         prop_assert!(!missing.is_empty());
-        if missing.iter().all(|missing| missing.cause == Cause::Damaged) {
+        if missing.iter().all(|missing| missing.cause == MissingCause::Damaged) {
             let counted: u64 = missing.iter().filter_map(|missing| missing.dispatches).sum();
             prop_assert_eq!(dispatches(&events).len() as u64 + counted, 300);
         }
@@ -232,15 +232,15 @@ proptest! {
         [first_ns, last_ns, events_before, dispatches_before] in proptest::array::uniform4(number()),
         flags in 0..4u16,
     ) {
-        let mut encoder = Encoder::default();
-        Stream::opening().iter().chain(&events).for_each(|event| encoder.push(event));
+        let mut encoder = EventEncoder::default();
+        SyntheticStream::opening().iter().chain(&events).for_each(|event| encoder.push(event));
         let mut body = encoder.take();
         for (at, byte) in changes {
             let at = body.len() - 1 - at % body.len().min(1 << (byte % 12));
             body[at] = byte;
         }
-        let mut chunk = Chunk::pack(Content::Events, &body).unwrap();
-        chunk.header = Header { events: 30, first_ns, last_ns, events_before, dispatches_before, flags, ..chunk.header };
+        let mut chunk = FileChunk::pack(ChunkContent::Events, &body).unwrap();
+        chunk.header = ChunkHeader { events: 30, first_ns, last_ns, events_before, dispatches_before, flags, ..chunk.header };
         let (_directory, path) = scratch();
         fs::write(&path, file_of(&[chunk])).unwrap();
         let playback = Playback::open(&path).unwrap();
@@ -284,7 +284,7 @@ fn a_capped_file_keeps_the_newest_events_and_all_state() {
             kept.len()
         );
         assert_eq!(missing.len(), 1, "{missing:?}");
-        assert_eq!(missing[0].cause, Cause::Trimmed);
+        assert_eq!(missing[0].cause, MissingCause::Trimmed);
         assert_eq!(missing[0].events, Some((length - (kept.len() - 7)) as u64));
     }
 }
@@ -313,7 +313,7 @@ fn a_window_begins_with_the_state_of_its_time() {
     assert_eq!(
         got[..8],
         [
-            Stream::opening(),
+            SyntheticStream::opening(),
             vec![changes[1].clone(), changes[3].clone()]
         ]
         .concat()
@@ -330,7 +330,7 @@ fn what_is_no_recording_of_this_version_is_refused() {
     let mut newer = SAMPLE.1.clone();
     newer[16] = 2;
     assert!(refusal(&newer).contains("version 2"));
-    let mut absurd = Chunk::pack(Content::Events, b"").unwrap();
+    let mut absurd = FileChunk::pack(ChunkContent::Events, b"").unwrap();
     absurd.header.raw_bytes = u32::MAX;
     assert!(refusal(&file_of(&[absurd])).contains("claims 4294967295 bytes"));
 }
@@ -392,9 +392,9 @@ fn recent_events_are_saved_without_the_old_ones() {
     let path = directory.path().join("later");
     recent.save(&path).unwrap();
     let (events, missing) = read(&Recording::open(&path).unwrap(), Window::ALL);
-    assert!(events.starts_with(&Stream::opening()) && events.ends_with(&[later]));
+    assert!(events.starts_with(&SyntheticStream::opening()) && events.ends_with(&[later]));
     assert!(events.len() < old.len() - 60_000);
-    assert_eq!(missing[0].cause, Cause::Trimmed);
+    assert_eq!(missing[0].cause, MissingCause::Trimmed);
 }
 
 #[test]
@@ -435,7 +435,7 @@ fn what_a_later_hsatop_added_is_skipped_and_counted() {
         ..Barrier::default()
     };
     let known = stream(20);
-    let mut encoder = Encoder::default();
+    let mut encoder = EventEncoder::default();
     for (event, index) in known.iter().zip(0..) {
         encoder.push(event);
         let later = match index % 2 {
@@ -457,18 +457,18 @@ fn what_a_later_hsatop_added_is_skipped_and_counted() {
             body[at..][..old.len()].copy_from_slice(new.as_bytes());
         }
     }
-    let mut events = Chunk::pack(Content::Events, &body).unwrap();
+    let mut events = FileChunk::pack(ChunkContent::Events, &body).unwrap();
     events.header.events = 2 * known.len() as u32;
     let later_bulk = description::BulkKind {
         content: 99,
         loss: "",
     };
-    let mut bulk = Chunk::pack(Content::Bulk(later_bulk), b"[\"x\",0,1]\nx").unwrap();
-    (bulk.header.sequence, bulk.header.flags) = (1, Header::LAST);
+    let mut bulk = FileChunk::pack(ChunkContent::Bulk(later_bulk), b"[\"x\",0,1]\nx").unwrap();
+    (bulk.header.sequence, bulk.header.flags) = (1, ChunkHeader::LAST);
     bulk.header.events_before = events.header.events.into();
 
     let (read, missing) = read_bytes(&file_of(&[events, bulk])).unwrap();
     assert_eq!(read, known);
     let missing: Vec<_> = missing.iter().map(|it| (it.cause, it.events)).collect();
-    assert_eq!(missing, [(Cause::Unknown, Some(known.len() as u64))]);
+    assert_eq!(missing, [(MissingCause::Unknown, Some(known.len() as u64))]);
 }

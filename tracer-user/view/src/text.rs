@@ -152,7 +152,8 @@ pub fn write_table(out: &mut impl Write, table: &Table, extent: Extent) -> io::R
         usize::MAX
     };
     let (shown, rest) = table.rows.split_at(limit.min(table.rows.len()));
-    // Each row is padded to the longest name. Only names that are shortened need their rivals.
+    // Each row is padded to the longest name. To be shortened and stay distinct, a name
+    // has to be compared with those of all rows.
     let is_whole = extent.name_width == usize::MAX;
     for rows in shown.chunks(if is_whole { 1 } else { usize::MAX }) {
         for line in fit.lines(rows).into_iter().flatten() {

@@ -14,7 +14,7 @@ pub trait Activity {
     fn category(&self) -> &'static str;
     /// In an export, where activities of one name are summed.
     fn name(&self) -> Cow<'_, str>;
-    fn arguments(&self) -> Vec<(&'static str, Argument)>;
+    fn arguments(&self) -> Vec<(&'static str, TraceArgument)>;
 
     /// On its bar in the TUI, which shows no arguments.
     fn label(&self) -> Cow<'_, str> {
@@ -52,7 +52,7 @@ pub enum Track {
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
-pub enum Argument {
+pub enum TraceArgument {
     Number(u64),
     Text(String),
 }

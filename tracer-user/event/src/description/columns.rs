@@ -28,12 +28,12 @@ columns! { NumberColumn:
 }
 
 /// One event's row. A column that is not set is null.
-pub trait Row {
+pub trait EventRow {
     fn text(&mut self, column: TextColumn, text: &str);
     fn number(&mut self, column: NumberColumn, value: u64);
 }
 
-impl dyn Row + '_ {
+impl dyn EventRow + '_ {
     pub fn optional(&mut self, column: NumberColumn, value: Option<impl Into<u64>>) {
         if let Some(value) = value {
             self.number(column, value.into());

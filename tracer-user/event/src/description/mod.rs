@@ -8,10 +8,10 @@ mod columns;
 mod packed;
 mod state;
 
-pub use self::activity::{Activity, Argument, Gauges, Occurrence, Track};
-pub use self::columns::{NumberColumn, Row, TextColumn};
-pub use self::packed::{Packed, Pattern};
-pub use self::state::{Role, State, StateKey};
+pub use self::activity::{Activity, Gauges, Occurrence, TraceArgument, Track};
+pub use self::columns::{EventRow, NumberColumn, TextColumn};
+pub use self::packed::{Packed, PackedKind};
+pub use self::state::{LastingState, StateKey, StateRole};
 
 pub trait Described: Sized {
     const DESCRIPTION: Description<Self>;
@@ -21,14 +21,14 @@ pub struct Description<T> {
     pub(crate) lasts: Lasts<T>,
     pub(crate) shown: Shown<T>,
     pub(crate) storage: Storage<T>,
-    pub(crate) columns: Option<fn(&T, &mut dyn Row)>,
+    pub(crate) columns: Option<fn(&T, &mut dyn EventRow)>,
     pub(crate) line: Option<fn(&T) -> String>,
 }
 
 /// Whether an event still matters to a reader who begins later, after a seek or in a trimmed file.
 pub enum Lasts<T> {
     No,
-    As(fn(&T) -> Option<State>),
+    As(fn(&T) -> Option<LastingState>),
 }
 
 /// How an event appears on a timeline.
@@ -78,7 +78,7 @@ impl<T> Description<T> {
     }
 
     /// Gives it columns in a table of all events.
-    pub const fn columns(self, fill: fn(&T, &mut dyn Row)) -> Self {
+    pub const fn columns(self, fill: fn(&T, &mut dyn EventRow)) -> Self {
         Self {
             columns: Some(fill),
             ..self
@@ -103,7 +103,7 @@ pub enum Appearance<'a> {
 }
 
 /// How a recording keeps one event.
-pub enum Stored<'a> {
+pub enum StoredAs<'a> {
     Json,
     Packed(Packed<'a>),
     /// As JSON, with the bytes apart.

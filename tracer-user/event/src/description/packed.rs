@@ -9,7 +9,7 @@ use crate::{Barrier, Call, Direction, GpuIndex, Kind, MemoryCopy, Pid, Timing};
 /// A kind leaves at their defaults the fields that it has no use for.
 #[derive(Clone, Debug, Default)]
 pub struct Packed<'a> {
-    pub pattern: Pattern,
+    pub pattern: PackedKind,
     pub tid: Pid,
     pub gpu: Option<GpuIndex>,
     pub queue: u64,
@@ -31,7 +31,7 @@ pub struct Packed<'a> {
 /// know the variant skips its events.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Pattern {
+pub enum PackedKind {
     Dispatch(Timing),
     /// Two events: a dispatch, then the submit of it alone, with no signal.
     Launch(Timing),
@@ -58,7 +58,7 @@ pub enum Pattern {
     },
 }
 
-impl Pattern {
+impl PackedKind {
     pub fn operands(&self) -> u8 {
         match *self {
             Self::Dispatch(_) | Self::Launch(_) | Self::Submit | Self::Copy { .. } => 0,
@@ -74,9 +74,9 @@ impl Packed<'_> {
     /// reader builds them in place.
     pub fn unpack(self) -> Option<Kind> {
         Some(match self.pattern {
-            Pattern::Dispatch(_) | Pattern::Launch(_) | Pattern::Submit => return None,
-            Pattern::Unknown { .. } => return None,
-            Pattern::Barrier { any, .. } => Kind::Barrier(Barrier {
+            PackedKind::Dispatch(_) | PackedKind::Launch(_) | PackedKind::Submit => return None,
+            PackedKind::Unknown { .. } => return None,
+            PackedKind::Barrier { any, .. } => Kind::Barrier(Barrier {
                 queue: self.queue,
                 index: self.index,
                 submit_ns: self.begin_ns,
@@ -84,7 +84,7 @@ impl Packed<'_> {
                 waits_for: self.operands.to_vec(),
                 signal: self.link,
             }),
-            Pattern::Copy {
+            PackedKind::Copy {
                 direction,
                 destination_gpu,
             } => Kind::Copy(MemoryCopy {
@@ -98,7 +98,7 @@ impl Packed<'_> {
                 start_ns: self.start_ns,
                 end_ns: self.end_ns,
             }),
-            Pattern::Call {
+            PackedKind::Call {
                 function,
                 status,
                 has_result,

@@ -8,7 +8,7 @@ use crate::KindId;
 
 /// What a piece of state is for. Where room is short, the roles that come first get it first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Role {
+pub enum StateRole {
     /// The host, its clocks and its GPUs.
     Machine,
     /// How many ended processes there was no room for.
@@ -27,7 +27,7 @@ pub enum Role {
     Allocation,
 }
 
-impl Role {
+impl StateRole {
     pub fn outlives_its_process(self) -> bool {
         (Self::Exit..=Self::Observation).contains(&self)
     }
@@ -43,21 +43,21 @@ impl Role {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct State {
-    pub role: Role,
+pub struct LastingState {
+    pub role: StateRole,
     /// Tells it from other state of its kind and process.
     pub id: [u64; 2],
     /// False if the event ends that state.
     pub holds: bool,
 }
 
-impl State {
+impl LastingState {
     /// For a kind of which a process, or the machine, has one.
-    pub fn single(role: Role) -> Self {
+    pub fn single(role: StateRole) -> Self {
         Self::keyed(role, [0, 0])
     }
 
-    pub fn keyed(role: Role, id: [u64; 2]) -> Self {
+    pub fn keyed(role: StateRole, id: [u64; 2]) -> Self {
         Self {
             role,
             id,
@@ -65,7 +65,7 @@ impl State {
         }
     }
 
-    pub fn named(role: Role, name: &(impl Hash + ?Sized)) -> Self {
+    pub fn named(role: StateRole, name: &(impl Hash + ?Sized)) -> Self {
         Self::keyed(role, [FxBuildHasher.hash_one(name), 0])
     }
 
@@ -77,7 +77,7 @@ impl State {
 /// Among the events of one process, a later one replaces an earlier one with the same key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StateKey {
-    pub role: Role,
+    pub role: StateRole,
     pub kind: KindId,
     pub id: [u64; 2],
 }

@@ -53,7 +53,7 @@ pub(super) fn assess(process: &Process, gpus: &[Gpu]) -> Option<Finding> {
         .then(|| FindingKind::LaunchBound.saying(text))
 }
 
-/// Tracing can create the very problem. With a leading comma, or empty.
+/// A clause on hsatop's own cost, which can itself make a job launch-bound; or empty.
 fn own_cost(process: &Process) -> String {
     match Stretch::last(process, WINDOW_NS).mean(|rates| rates.overhead) {
         Some(cost @ 0.001..) => format!(
@@ -96,7 +96,7 @@ fn device_busy(process: &Process, gpus: &[Gpu], during_ns: RangeInclusive<u64>) 
         .filter(|&busy| busy > 0.0)
 }
 
-/// Of an attach that is over, or too short for anything else: from its first kernel to its last.
+/// The load from the first kernel to the last, for an attach that is over or has only just begun.
 fn whole_run(process: &Process) -> Option<Load> {
     let time = process.gpu_time.as_ref()?;
     let (dispatches, span_ns) = (process.dispatches?, time.span_ns);
@@ -113,7 +113,7 @@ fn whole_run(process: &Process) -> Option<Load> {
     })
 }
 
-/// It grows with the number of processes.
+/// The mean time between two samples of its queues, which grows with the number of processes.
 fn sample_period_ns(process: &Process) -> Option<u64> {
     let commonest = process.sampled_kernels.first()?;
     commonest.estimated_ns.checked_div(commonest.samples)

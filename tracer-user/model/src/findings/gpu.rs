@@ -16,7 +16,7 @@ const DEVICE_BUSY_PERCENT: u32 = 90;
 const LEAST_UNOWNED_BYTES: u64 = 1 << 30;
 
 /// A GPU, and the live processes on it.
-struct Scene<'a> {
+struct GpuAndUsers<'a> {
     gpu: &'a Gpu,
     users: Vec<&'a Process>,
     now_ns: u64,
@@ -25,7 +25,7 @@ struct Scene<'a> {
 pub(super) fn assess(gpu: &Gpu, snapshot: &Snapshot) -> Vec<Finding> {
     let is_user =
         |process: &&Process| process.ended_ns.is_none() && process.gpus.contains(&gpu.info.index);
-    let scene = Scene {
+    let used = GpuAndUsers {
         gpu,
         users: snapshot.processes.iter().filter(is_user).collect(),
         now_ns: snapshot.time_ns,
@@ -38,7 +38,7 @@ pub(super) fn assess(gpu: &Gpu, snapshot: &Snapshot) -> Vec<Finding> {
         busy_elsewhere,
         unowned_memory,
     ];
-    let findings = rules.iter().filter_map(|rule| rule(&scene));
+    let findings = rules.iter().filter_map(|rule| rule(&used));
     let name = |(kind, text): Claim| kind.saying(format!("GPU {} {text}.", gpu.info.index));
     findings
         .chain(unclaimed_faults(gpu, snapshot))
@@ -49,9 +49,9 @@ pub(super) fn assess(gpu: &Gpu, snapshot: &Snapshot) -> Vec<Finding> {
 /// What follows the GPU's name in a sentence.
 type Claim = (FindingKind, String);
 
-fn reset(scene: &Scene) -> Option<Claim> {
-    let resets = scene.gpu.events.get(&DriverEventKind::Reset)?;
-    let ago = text::duration(scene.now_ns.saturating_sub(resets.last_ns));
+fn reset(used: &GpuAndUsers) -> Option<Claim> {
+    let resets = used.gpu.events.get(&DriverEventKind::Reset)?;
+    let ago = text::duration(used.now_ns.saturating_sub(resets.last_ns));
     let text = format!(
         "was reset {ago} ago, which ends all work on it ({} in all)",
         counted(resets.count, "reset")
@@ -76,7 +76,7 @@ fn unclaimed_faults(gpu: &Gpu, snapshot: &Snapshot) -> Option<Claim> {
     (!snapshot.processes.iter().any(is_claimed)).then_some((FindingKind::Fault, text))
 }
 
-impl Scene<'_> {
+impl GpuAndUsers<'_> {
     /// By the driver's count, or else by ours. Copy engines have slots of their own.
     fn compute_queues(&self, process: &Process) -> u64 {
         let index = self.gpu.info.index;
@@ -94,17 +94,17 @@ impl Scene<'_> {
     }
 }
 
-fn oversubscribed(scene: &Scene) -> Option<Claim> {
-    let slots = *scene
+fn oversubscribed(used: &GpuAndUsers) -> Option<Claim> {
+    let slots = *used
         .gpu
         .info
         .properties
         .get("num_cp_queues")
         .filter(|&&slots| slots != 0)?;
-    let owners = scene
+    let owners = used
         .users
         .iter()
-        .map(|process| (scene.compute_queues(process), process.pid));
+        .map(|process| (used.compute_queues(process), process.pid));
     let mut owners: Vec<_> = owners.filter(|&(queues, _)| queues != 0).collect();
     owners.sort_by_key(|&(queues, pid)| (u64::MAX - queues, pid));
     let queues: u64 = owners.iter().map(|(queues, _)| queues).sum();
@@ -121,11 +121,11 @@ fn oversubscribed(scene: &Scene) -> Option<Claim> {
     })
 }
 
-fn throttled(scene: &Scene) -> Option<Claim> {
-    let sample = &scene.gpu.sample;
-    let event = scene.gpu.events.get(&DriverEventKind::ThermalThrottle);
+fn throttled(used: &GpuAndUsers) -> Option<Claim> {
+    let sample = &used.gpu.sample;
+    let event = used.gpu.events.get(&DriverEventKind::ThermalThrottle);
     let was_reported =
-        event.is_some_and(|event| scene.now_ns.saturating_sub(event.last_ns) < THROTTLE_EVENT_NS);
+        event.is_some_and(|event| used.now_ns.saturating_sub(event.last_ns) < THROTTLE_EVENT_NS);
     // Some GPUs claim to be throttled whenever they are idle.
     if !was_reported && (sample.throttled != Some(true) || sample.busy_percent == Some(0)) {
         return None;
@@ -161,15 +161,15 @@ fn throttled(scene: &Scene) -> Option<Claim> {
     ))
 }
 
-fn shared(scene: &Scene) -> Option<Claim> {
+fn shared(used: &GpuAndUsers) -> Option<Claim> {
     let works_here = |process: &&&Process| {
         let mut here = process
             .own_queues()
-            .filter(|queue| queue.state.gpu == Some(scene.gpu.info.index));
+            .filter(|queue| queue.state.gpu == Some(used.gpu.info.index));
         here.any(|queue| queue.packets_per_second > Some(0.0) || queue.state.depth() != 0)
             && Stretch::last(process, LOAD_WINDOW_NS).any(is_active)
     };
-    let mut sharers: Vec<_> = scene.users.iter().filter(works_here).collect();
+    let mut sharers: Vec<_> = used.users.iter().filter(works_here).collect();
     sharers.sort_by_key(|process| process.pid);
     let waits = sharers
         .iter()
@@ -190,23 +190,23 @@ fn shared(scene: &Scene) -> Option<Claim> {
     (sharers.len() > 1).then_some((FindingKind::SharedGpu, text))
 }
 
-fn busy_elsewhere(scene: &Scene) -> Option<Claim> {
-    let busy = scene
+fn busy_elsewhere(used: &GpuAndUsers) -> Option<Claim> {
+    let busy = used
         .gpu
         .sample
         .busy_percent
         .filter(|&busy| busy >= DEVICE_BUSY_PERCENT)?;
-    let all_idle = scene
+    let all_idle = used
         .users
         .iter()
         .all(|process| has_been_idle(process, LOAD_WINDOW_NS));
     let here = |process: &Process| {
         process
             .own_queues()
-            .filter(|queue| queue.state.gpu == Some(scene.gpu.info.index))
+            .filter(|queue| queue.state.gpu == Some(used.gpu.info.index))
             .count()
     };
-    let queues = scene.users.iter().copied().map(here).sum::<usize>() as u64;
+    let queues = used.users.iter().copied().map(here).sum::<usize>() as u64;
     let text = format!(
         "reads {busy}% busy with no packet in the {} listed here: the work is another program's, or idle queues alone keep its scheduler busy",
         counted(queues, "queue")
@@ -214,8 +214,8 @@ fn busy_elsewhere(scene: &Scene) -> Option<Claim> {
     (all_idle && queues != 0).then_some((FindingKind::BusyElsewhere, text))
 }
 
-fn unowned_memory(scene: &Scene) -> Option<Claim> {
-    let bytes = scene
+fn unowned_memory(used: &GpuAndUsers) -> Option<Claim> {
+    let bytes = used
         .gpu
         .sample
         .vram_unowned_bytes

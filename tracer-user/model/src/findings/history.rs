@@ -1,13 +1,13 @@
 //! Means over the latest part of a process's history.
 
-use crate::snapshot::{Moment, Process, Rates};
+use crate::snapshot::{HistoryPoint, Process, Rates};
 
 /// Consecutive intervals, oldest first, each with its length.
 pub(super) struct Stretch(Vec<(u64, Rates)>);
 
 impl Stretch {
     /// The fewest last intervals of `history` that cover `length_ns`, or else all of them.
-    pub(super) fn ending(process: &Process, history: &[Moment], length_ns: u64) -> Self {
+    pub(super) fn ending(process: &Process, history: &[HistoryPoint], length_ns: u64) -> Self {
         let (mut intervals, mut covered_ns) = (Vec::new(), 0_u64);
         for (place, moment) in history.iter().enumerate().rev() {
             if covered_ns >= length_ns {

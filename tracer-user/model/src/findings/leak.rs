@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use super::history::is_active;
 use super::words::{self, tense};
-use crate::snapshot::{AllocationGroup, Finding, FindingKind, Moment, Process};
+use crate::snapshot::{AllocationGroup, Finding, FindingKind, HistoryPoint, Process};
 use hsatop_event::SECOND_NS;
 use hsatop_event::text::{self, counted};
 
@@ -32,7 +32,7 @@ struct Growth<'a> {
     bytes: u64,
     /// The time over which it grew by that much.
     over_ns: u64,
-    parts: Vec<&'a [Moment]>,
+    parts: Vec<&'a [HistoryPoint]>,
 }
 
 pub(super) fn assess(process: &Process) -> Option<Finding> {
@@ -60,7 +60,8 @@ fn traced(process: &Process, window_ns: u64) -> Option<[String; 2]> {
         moment.lowest_live_bytes
     })?;
     let (first, last) = (growth.parts.first()?.first()?, process.history.last()?);
-    // Arriving late, we see a cache's new entries come, and not what its old ones gave back.
+    // If hsatop started late, a cache that is turning over looks like growth: its new entries are
+    // counted, and the sizes of the old ones that it frees are not known.
     let replaced = last
         .untraced_releases
         .saturating_sub(first.untraced_releases);
@@ -114,21 +115,21 @@ fn by_the_driver(process: &Process, window_ns: u64) -> Option<String> {
 }
 
 fn growth(
-    history: &[Moment],
+    history: &[HistoryPoint],
     window_ns: u64,
-    bytes: impl Fn(&Moment) -> Option<u64>,
+    bytes: impl Fn(&HistoryPoint) -> Option<u64>,
 ) -> Option<Growth<'_>> {
     let start_ns = history.last()?.time_ns.checked_sub(window_ns)?;
     let before = history.partition_point(|moment| moment.time_ns <= start_ns);
     let part_of =
-        |moment: &Moment| (moment.time_ns.saturating_sub(start_ns + 1)) / (window_ns / PARTS);
+        |moment: &HistoryPoint| (moment.time_ns.saturating_sub(start_ns + 1)) / (window_ns / PARTS);
     let parts: Vec<_> = history[before..]
         .chunk_by(|a, b| part_of(a) == part_of(b))
         .collect();
     if before == 0 || parts.len() as u64 != PARTS {
         return None;
     }
-    let floor = |part: &&[Moment]| {
+    let floor = |part: &&[HistoryPoint]| {
         part.iter()
             .map(|moment| Some((bytes(moment)?, moment.time_ns)))
             .min()?
@@ -153,7 +154,7 @@ fn growth(
 
 /// Whether the present pause is longer than those between the earlier rises. A long window ends
 /// in a long part, and would go on showing growth that has ceased.
-fn has_ceased(window: &[Moment], bytes: impl Fn(&Moment) -> Option<u64>) -> bool {
+fn has_ceased(window: &[HistoryPoint], bytes: impl Fn(&HistoryPoint) -> Option<u64>) -> bool {
     // Going back in time, each new low is a moment after which memory rose for good.
     let (mut low, mut times) = (None, Vec::new());
     for moment in window.iter().rev() {
@@ -197,7 +198,7 @@ fn of_many_sizes(process: &Process, since_ns: u64) -> String {
     format!("allocations of many sizes{caller}")
 }
 
-/// With a leading space, or empty. Frames inside HIP are the same for every caller.
+/// A clause that names the caller, or empty. Frames inside HIP are the same for every caller.
 fn from(stack: &[String]) -> String {
     let is_plumbing = |frame: &&String| {
         ["libamdhip64", "libhsa-runtime"]

@@ -1,14 +1,14 @@
 //! The rules at their edges, on histories that would take minutes to live through.
 
 use super::*;
-use crate::snapshot::{AllocationGroup, FindingKind, GpuMoment, Moment, Queue, Rates};
+use crate::snapshot::{AllocationGroup, FindingKind, GpuHistoryPoint, HistoryPoint, Queue, Rates};
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Ancestor, Exit, Identity, QueueState};
 
 const MIB: u64 = 1 << 20;
 
-fn process(seconds: u64, moment: impl Fn(u64) -> Moment) -> Process {
-    let history = (1..=seconds).map(|second| Moment {
+fn process(seconds: u64, moment: impl Fn(u64) -> HistoryPoint) -> Process {
+    let history = (1..=seconds).map(|second| HistoryPoint {
         time_ns: second * SECOND_NS,
         ..moment(second)
     });
@@ -39,7 +39,7 @@ fn kinds(process: Process) -> Vec<FindingKind> {
         .collect()
 }
 
-fn load(packets_per_second: f64, busy: f64) -> Moment {
+fn load(packets_per_second: f64, busy: f64) -> HistoryPoint {
     let (packets_per_second, busy) = (Some(packets_per_second), Some(busy));
     let rates = Rates {
         packets_per_second,
@@ -47,18 +47,18 @@ fn load(packets_per_second: f64, busy: f64) -> Moment {
         busy_estimated: true,
         ..Rates::default()
     };
-    Moment {
+    HistoryPoint {
         rates,
-        ..Moment::default()
+        ..HistoryPoint::default()
     }
 }
 
 /// Holds `mib(second)` allocations of 1 MiB, from one caller.
 fn holding(seconds: u64, mib: impl Fn(u64) -> u64) -> Process {
-    let mut process = process(seconds, |second| Moment {
+    let mut process = process(seconds, |second| HistoryPoint {
         lowest_live_bytes: Some(mib(second) * MIB),
         live_allocations: mib(second),
-        ..Moment::default()
+        ..HistoryPoint::default()
     });
     let newest_ns = seconds * SECOND_NS;
     let group = AllocationGroup {
@@ -148,9 +148,9 @@ fn growth_of_many_sizes_needs_running_kernels_or_half_a_minute() {
 #[test]
 fn the_drivers_account_alone_shows_a_leak_after_half_a_minute() {
     let growing = |seconds| {
-        process(seconds, |second| Moment {
+        process(seconds, |second| HistoryPoint {
             driver_bytes: Some(second * MIB),
-            ..Moment::default()
+            ..HistoryPoint::default()
         })
     };
     assert_eq!(
@@ -172,7 +172,7 @@ fn verdicts_need_a_clear_case() {
 #[test]
 fn the_gpus_own_figure_overrules_an_estimate_far_above_it() {
     let verdict = |percent| {
-        let moment = |second| GpuMoment {
+        let moment = |second| GpuHistoryPoint {
             time_ns: second * SECOND_NS,
             busy_percent: Some(percent),
             ..Default::default()

@@ -73,7 +73,8 @@ impl Gatherer {
         }
     }
 
-    /// The last look before the moment or, better, one just after, which sees a kernel that is stuck.
+    /// Keeps the last sample of the queues before the moment or, better, one just after it, in
+    /// which a faulted kernel is still at the head.
     fn wants_sample(&self, time_ns: u64) -> bool {
         let has_later = self
             .sample

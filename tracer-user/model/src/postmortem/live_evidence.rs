@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use super::evidence::Gatherer;
-use crate::memory::Allocations;
+use crate::memory::LiveAllocations;
 use crate::snapshot::{Evidence, Recent};
 use crate::tally::keep_latest;
 use hsatop_event::{Attach, Dispatch, Kind, Payload, Queues, Timing};
@@ -53,7 +53,7 @@ impl LiveEvidence {
         &mut self,
         (time_ns, address): (u64, Option<u64>),
         recent: &Recent,
-        allocations: &Allocations,
+        allocations: &LiveAllocations,
     ) {
         if self.fault.replace((time_ns, address)) == Some((time_ns, address)) {
             return;

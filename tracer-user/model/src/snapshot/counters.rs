@@ -57,11 +57,11 @@ pub struct DeviceCounterSummary {
     pub values: Vec<CounterValue>,
     /// Oldest first.
     #[serde(skip)]
-    pub history: Vec<CounterMoment>,
+    pub history: Vec<CounterHistoryPoint>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct CounterMoment {
+pub struct CounterHistoryPoint {
     pub time_ns: u64,
     pub duration_ns: u64,
     pub counters: Arc<BTreeMap<String, f64>>,

@@ -59,11 +59,11 @@ pub struct Gpu {
     pub counters: DeviceCounterSummary,
     /// One an interval, oldest first.
     #[serde(skip)]
-    pub history: Vec<GpuMoment>,
+    pub history: Vec<GpuHistoryPoint>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct GpuMoment {
+pub struct GpuHistoryPoint {
     pub time_ns: u64,
     pub busy_percent: Option<u32>,
     pub vram_used_bytes: Option<u64>,

@@ -80,7 +80,7 @@ pub struct Process {
 
     /// One an interval, oldest first.
     #[serde(skip)]
-    pub history: Vec<Moment>,
+    pub history: Vec<HistoryPoint>,
     #[serde(skip)]
     pub recent: Recent,
     /// At its fault. In a report, also at the failure that it lived to see, or at its bad end.
@@ -166,7 +166,7 @@ pub struct Rates {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Moment {
+pub struct HistoryPoint {
     pub time_ns: u64,
     pub rates: Rates,
     pub live_bytes: Option<u64>,

@@ -24,12 +24,12 @@ const EFFORT: Duration = Duration::from_millis(30);
 /// How far before a moment to start by the index: enough for rates, or else for a timeline.
 const RUN_UPS_NS: [u64; 2] = [3 * SECOND_NS, SECOND_NS / 20];
 /// Each holds a copy of the model.
-const MOST_CHECKPOINTS: u64 = 8;
+const MAX_CHECKPOINTS: u64 = 8;
 const LEAST_EVENTS_BETWEEN_CHECKPOINTS: u64 = 1 << 20;
 
 /// A model, and the events that come after it.
 #[derive(Clone)]
-struct Deck {
+struct Position {
     model: Model,
     playback: Playback,
     ahead: VecDeque<Event>,
@@ -39,7 +39,7 @@ struct Deck {
     folded: u64,
 }
 
-impl Deck {
+impl Position {
     fn new(playback: Playback) -> Self {
         Self {
             model: Model::default(),
@@ -76,17 +76,17 @@ impl Deck {
 pub struct Player {
     start: Playback,
     /// Counts from the recording's start.
-    whole: Deck,
+    whole: Position,
     /// Stands in while `whole` is behind.
-    near: Option<Deck>,
+    near: Option<Position>,
     /// Earlier states of `whole`, by the part of the recording that each is in.
-    checkpoints: BTreeMap<u64, Deck>,
+    checkpoints: BTreeMap<u64, Position>,
 }
 
 impl Player {
     pub fn new(start: Playback) -> Self {
         Self {
-            whole: Deck::new(start.clone()),
+            whole: Position::new(start.clone()),
             start,
             near: None,
             checkpoints: BTreeMap::new(),
@@ -138,13 +138,13 @@ impl Player {
         let checkpoint = self
             .checkpoints
             .values()
-            .rfind(|deck| deck.at_ns <= time_ns);
+            .rfind(|position| position.at_ns <= time_ns);
         if self.whole.at_ns > time_ns
-            || checkpoint.is_some_and(|deck| deck.folded > self.whole.folded)
+            || checkpoint.is_some_and(|position| position.folded > self.whole.folded)
         {
             self.whole = checkpoint
                 .cloned()
-                .unwrap_or_else(|| Deck::new(self.start.clone()));
+                .unwrap_or_else(|| Position::new(self.start.clone()));
         }
         if self.whole.advance(time_ns, EFFORT) {
             self.near = None;
@@ -152,12 +152,12 @@ impl Player {
         }
         let (first_ns, last_ns) = self.start.span();
         let part = self.whole.at_ns.saturating_sub(first_ns)
-            / ((last_ns - first_ns) / MOST_CHECKPOINTS + 1);
+            / ((last_ns - first_ns) / MAX_CHECKPOINTS + 1);
         let before = self
             .checkpoints
             .range(..=part)
             .next_back()
-            .map_or(0, |(_, deck)| deck.folded);
+            .map_or(0, |(_, position)| position.folded);
         if self.whole.folded >= before + LEAST_EVENTS_BETWEEN_CHECKPOINTS {
             self.checkpoints
                 .entry(part)
@@ -166,21 +166,23 @@ impl Player {
         false
     }
 
-    fn by_index(&mut self, time_ns: u64) -> Deck {
+    fn by_index(&mut self, time_ns: u64) -> Position {
         let [long_ns, short_ns] = RUN_UPS_NS;
-        let starting = |run_up_ns| Deck::new(self.start.seek(time_ns.saturating_sub(run_up_ns)));
-        let is_near =
-            |deck: &Deck| (deck.at_ns..=deck.at_ns.saturating_add(long_ns)).contains(&time_ns);
-        let mut deck = self
+        let starting =
+            |run_up_ns| Position::new(self.start.seek(time_ns.saturating_sub(run_up_ns)));
+        let is_near = |position: &Position| {
+            (position.at_ns..=position.at_ns.saturating_add(long_ns)).contains(&time_ns)
+        };
+        let mut position = self
             .near
             .take()
             .filter(is_near)
             .unwrap_or_else(|| starting(long_ns));
-        if !deck.advance(time_ns, EFFORT) {
-            deck = starting(short_ns);
-            deck.advance(time_ns, Duration::MAX);
+        if !position.advance(time_ns, EFFORT) {
+            position = starting(short_ns);
+            position.advance(time_ns, Duration::MAX);
         }
-        deck
+        position
     }
 }
 
@@ -188,15 +190,19 @@ impl Player {
 mod tests {
     use super::*;
     use hsatop_event::Kind;
-    use hsatop_store::synthetic::Stream;
     use hsatop_store::{Options, Recorder};
+    use test_support::synthetic::SyntheticStream;
 
     #[test]
     fn any_moment_comes_by_index_and_then_with_whole_totals() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("recording");
         let mut recorder = Recorder::create(&path, Options::default()).unwrap();
-        let (mut stream, mut events, mut ends) = (Stream::new(1), Stream::opening(), Vec::new());
+        let (mut stream, mut events, mut ends) = (
+            SyntheticStream::new(1),
+            SyntheticStream::opening(),
+            Vec::new(),
+        );
         for _ in 0..20 {
             recorder.write(&events).unwrap();
             let dispatches = events

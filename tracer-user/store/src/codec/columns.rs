@@ -1,7 +1,7 @@
 //! Streams of LEB128 numbers, one for each kind of value, since like values compress best together.
 
 #[derive(Clone, Copy)]
-pub enum Column {
+pub enum CodecColumn {
     /// Lines of JSON: the rare events.
     Events,
     /// Lines of JSON: forms and kernels, in the order of their first use.
@@ -19,16 +19,16 @@ pub enum Column {
     Time,
 }
 
-const COLUMNS: usize = Column::Time as usize + 1;
+const COLUMNS: usize = CodecColumn::Time as usize + 1;
 
 /// One direction of the codec.
 pub trait Coder {
     /// Writes `value` and returns it, or ignores it and returns the value read.
-    fn number(&mut self, column: Column, value: u64) -> u64;
+    fn number(&mut self, column: CodecColumn, value: u64) -> u64;
 
     /// As [`Coder::number`], for a value that is usually close to `expected`.
     #[inline(always)]
-    fn near(&mut self, column: Column, expected: u64, value: u64) -> u64 {
+    fn near(&mut self, column: CodecColumn, expected: u64, value: u64) -> u64 {
         let difference = value.wrapping_sub(expected) as i64;
         let zigzag = self.number(column, ((difference << 1) ^ (difference >> 63)) as u64);
         expected.wrapping_add((zigzag >> 1) ^ (zigzag & 1).wrapping_neg())
@@ -36,7 +36,7 @@ pub trait Coder {
 
     /// As [`Coder::near`], for a value that is usually close to the `last` one.
     #[inline(always)]
-    fn follow(&mut self, column: Column, last: &mut u64, value: u64) -> u64 {
+    fn follow(&mut self, column: CodecColumn, last: &mut u64, value: u64) -> u64 {
         *last = self.near(column, *last, value);
         *last
     }
@@ -46,7 +46,7 @@ pub trait Coder {
 pub struct ColumnWriter([Vec<u8>; COLUMNS]);
 
 impl ColumnWriter {
-    pub fn line(&mut self, column: Column, line: &[u8]) {
+    pub fn line(&mut self, column: CodecColumn, line: &[u8]) {
         self.0[column as usize].extend_from_slice(line);
         self.0[column as usize].push(b'\n');
     }
@@ -72,7 +72,7 @@ impl ColumnWriter {
 
 impl Coder for ColumnWriter {
     #[inline(always)]
-    fn number(&mut self, column: Column, value: u64) -> u64 {
+    fn number(&mut self, column: CodecColumn, value: u64) -> u64 {
         let bytes = &mut self.0[column as usize];
         if value < 0x80 {
             bytes.push(value as u8);
@@ -118,7 +118,7 @@ impl<'a> ColumnReader<'a> {
 
     /// Of more than four bytes, or at the end of its column.
     #[cold]
-    fn long_number(&mut self, column: Column) -> u64 {
+    fn long_number(&mut self, column: CodecColumn) -> u64 {
         let bytes = &mut self.columns[column as usize];
         let (mut value, mut shift) = (0, 0);
         while let Some((&byte, rest)) = bytes.split_first() {
@@ -133,7 +133,7 @@ impl<'a> ColumnReader<'a> {
         0
     }
 
-    pub fn line(&mut self, column: Column) -> Option<&'a [u8]> {
+    pub fn line(&mut self, column: CodecColumn) -> Option<&'a [u8]> {
         let bytes = self.columns[column as usize];
         let length = std::io::BufRead::skip_until(&mut &*bytes, b'\n').ok()?;
         self.columns[column as usize] = &bytes[length..];
@@ -143,7 +143,7 @@ impl<'a> ColumnReader<'a> {
 
 impl Coder for ColumnReader<'_> {
     #[inline(always)]
-    fn number(&mut self, column: Column, _: u64) -> u64 {
+    fn number(&mut self, column: CodecColumn, _: u64) -> u64 {
         let bytes = &mut self.columns[column as usize];
         let word = bytes
             .first_chunk()

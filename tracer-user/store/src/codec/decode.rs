@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::columns::{Coder, Column, ColumnReader};
+use super::columns::{CodecColumn, Coder, ColumnReader};
 use super::predict::{self, FormState, Numbers, Predictor};
 use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
-use crate::Sink;
-use hsatop_event::description::{Packed, Pattern};
+use crate::EventSink;
+use hsatop_event::description::{Packed, PackedKind};
 use hsatop_event::{Dispatch, Event, Kernel, Shape, Submit, Timing};
 
 /// Kernels by their definitions, which each chunk repeats.
@@ -49,7 +49,7 @@ struct KernelState {
     duration_ns: u64,
 }
 
-pub struct Decoder<'a> {
+pub struct EventDecoder<'a> {
     source: ColumnReader<'a>,
     cache: &'a mut KernelCache,
     predictor: Predictor,
@@ -60,7 +60,7 @@ pub struct Decoder<'a> {
     pub unknown: u64,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> EventDecoder<'a> {
     pub fn new(body: &'a [u8], cache: &'a mut KernelCache) -> Option<Self> {
         Some(Self {
             source: ColumnReader::new(body)?,
@@ -75,13 +75,13 @@ impl<'a> Decoder<'a> {
 
     /// The events that are lines of JSON, without the cost of the others.
     pub fn rare_lines(mut self) -> impl Iterator<Item = &'a [u8]> {
-        std::iter::from_fn(move || self.source.line(Column::Events))
+        std::iter::from_fn(move || self.source.line(CodecColumn::Events))
     }
 
     /// Gives the next event or two to `sink`, and says how many.
     #[inline(always)]
-    pub fn next(&mut self, sink: &mut impl Sink) -> Option<u32> {
-        let form = match self.source.number(Column::Form, 0) {
+    pub fn next(&mut self, sink: &mut impl EventSink) -> Option<u32> {
+        let form = match self.source.number(CodecColumn::Form, 0) {
             JSON_EVENT => return self.rare(sink).map(|()| 1),
             id => id as usize - 1,
         };
@@ -89,18 +89,18 @@ impl<'a> Decoder<'a> {
             self.define_form()?;
         }
         match self.forms.get(form)?.0.of {
-            Pattern::Dispatch(timing) => self.dispatch::<false>(form, timing, sink).map(|()| 1),
-            Pattern::Launch(timing) => self.dispatch::<true>(form, timing, sink).map(|()| 2),
-            Pattern::Submit => self.submit(form, sink).map(|()| 1),
+            PackedKind::Dispatch(timing) => self.dispatch::<false>(form, timing, sink).map(|()| 1),
+            PackedKind::Launch(timing) => self.dispatch::<true>(form, timing, sink).map(|()| 2),
+            PackedKind::Submit => self.submit(form, sink).map(|()| 1),
             _ => self.other(form, sink).map(|()| 1),
         }
     }
 
     #[inline(never)]
-    fn rare(&mut self, sink: &mut impl Sink) -> Option<()> {
+    fn rare(&mut self, sink: &mut impl EventSink) -> Option<()> {
         let line = self
             .source
-            .line(Column::Events)
+            .line(CodecColumn::Events)
             .filter(|_| !self.source.overrun)?;
         match serde_json::from_slice(line) {
             Ok(event) => sink.event(event),
@@ -114,7 +114,7 @@ impl<'a> Decoder<'a> {
         &mut self,
         form: usize,
         timing: Timing,
-        sink: &mut impl Sink,
+        sink: &mut impl EventSink,
     ) -> Option<()> {
         let kernel = self.kernel()?;
         let KernelState {
@@ -141,7 +141,7 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
-    fn submit(&mut self, form: usize, sink: &mut impl Sink) -> Option<()> {
+    fn submit(&mut self, form: usize, sink: &mut impl EventSink) -> Option<()> {
         let (form, state) = &mut self.forms[form];
         let numbers = self
             .predictor
@@ -162,7 +162,7 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(never)]
-    fn other(&mut self, form: usize, sink: &mut impl Sink) -> Option<()> {
+    fn other(&mut self, form: usize, sink: &mut impl EventSink) -> Option<()> {
         let ((form, state), source) = (&mut self.forms[form], &mut self.source);
         let numbers = self
             .predictor
@@ -198,7 +198,7 @@ impl<'a> Decoder<'a> {
 
     #[cold]
     fn define_form(&mut self) -> Option<()> {
-        let form = Form::parse(self.source.line(Column::Definitions)?)?;
+        let form = Form::parse(self.source.line(CodecColumn::Definitions)?)?;
         let state = self.predictor.state_of(&form);
         self.forms.push((form, state));
         Some(())
@@ -206,7 +206,9 @@ impl<'a> Decoder<'a> {
 
     #[cold]
     fn define_kernel(&mut self) -> Option<()> {
-        let kernel = self.cache.get(self.source.line(Column::Definitions)?)?;
+        let kernel = self
+            .cache
+            .get(self.source.line(CodecColumn::Definitions)?)?;
         let dispatch = Dispatch {
             kernel,
             ..Dispatch::default()
@@ -221,12 +223,12 @@ impl<'a> Decoder<'a> {
     /// Reads a dispatch's kernel and shape, and returns the kernel's id.
     #[inline(always)]
     fn kernel(&mut self) -> Option<usize> {
-        let id = self.source.number(Column::Kernel, 0) as usize;
+        let id = self.source.number(CodecColumn::Kernel, 0) as usize;
         if id == self.kernels.len() {
             self.define_kernel()?;
         }
         let state = self.kernels.get_mut(id)?;
-        let shape_id = self.source.number(Column::Shape, 0);
+        let shape_id = self.source.number(CodecColumn::Shape, 0);
         if shape_id != SAME_SHAPE {
             let shape = shape_id as usize - 1;
             if shape == self.shapes.len() {

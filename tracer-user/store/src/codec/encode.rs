@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::columns::{Coder, Column, ColumnWriter};
+use super::columns::{CodecColumn, Coder, ColumnWriter};
 use super::predict::{self, FormState, Numbers, Predictor};
 use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
-use hsatop_event::description::{Packed, Pattern, Stored};
+use hsatop_event::description::{Packed, PackedKind, StoredAs};
 use hsatop_event::{Dispatch, Event, Kernel, Kind, Loss, Registers, Shape};
 
 /// A larger event is replaced by a loss, so that no chunk outgrows what readers accept.
@@ -21,7 +21,7 @@ struct KernelState {
 }
 
 #[derive(Default)]
-pub struct Encoder {
+pub struct EventEncoder {
     sink: ColumnWriter,
     predictor: Predictor,
     forms: Forms,
@@ -65,7 +65,7 @@ impl Forms {
                 self.latest.as_flattened_mut()[hash] = (digest, place);
             }
         }
-        sink.number(Column::Form, place as u64 + 1);
+        sink.number(CodecColumn::Form, place as u64 + 1);
         &mut self.defined[place]
     }
 
@@ -88,7 +88,7 @@ struct Kernels {
     shapes: FxHashMap<Shape, u64>,
 }
 
-impl Encoder {
+impl EventEncoder {
     #[inline(always)]
     pub fn push(&mut self, event: &Event) {
         let (sink, predictor) = (&mut self.sink, &mut self.predictor);
@@ -121,7 +121,7 @@ impl Encoder {
         else {
             return false;
         };
-        form.of = Pattern::Launch(dispatch.timing);
+        form.of = PackedKind::Launch(dispatch.timing);
         let (sink, predictor) = (&mut self.sink, &mut self.predictor);
         let state = self.forms.push(sink, predictor, &form);
         let duration_ns = self.kernels.push(sink, dispatch);
@@ -132,8 +132,8 @@ impl Encoder {
     #[inline(never)]
     fn push_other(&mut self, event: &Event) {
         let packed = match event.kind.stored() {
-            Stored::Packed(packed) => packed,
-            Stored::Json | Stored::Bulk(_) => return self.push_json(event),
+            StoredAs::Packed(packed) => packed,
+            StoredAs::Json | StoredAs::Bulk(_) => return self.push_json(event),
         };
         let operands = packed.operands;
         let Some((form, numbers)) = split(event, packed) else {
@@ -150,8 +150,8 @@ impl Encoder {
     fn push_json(&mut self, event: &Event) {
         match serde_json::to_vec(event) {
             Ok(line) if line.len() <= MAX_JSON_BYTES => {
-                self.sink.number(Column::Form, JSON_EVENT);
-                self.sink.line(Column::Events, &line);
+                self.sink.number(CodecColumn::Form, JSON_EVENT);
+                self.sink.line(CodecColumn::Events, &line);
             }
             _ => self.push_json(&Event {
                 kind: Kind::Loss(Loss::new("oversized_events", 1)),
@@ -185,7 +185,7 @@ impl Kernels {
             self.latest.as_flattened_mut()[hash] = place as u16;
         }
         let state = &mut self.states[place];
-        sink.number(Column::Kernel, place as u64);
+        sink.number(CodecColumn::Kernel, place as u64);
 
         let mut shape_id = SAME_SHAPE;
         if state.shape.as_ref() != Some(&dispatch.shape) {
@@ -196,7 +196,7 @@ impl Kernels {
                 next_id
             });
         }
-        sink.number(Column::Shape, shape_id);
+        sink.number(CodecColumn::Shape, shape_id);
         &mut state.duration_ns
     }
 
@@ -227,7 +227,7 @@ impl Kernels {
 fn define(sink: &mut ColumnWriter, definition: &impl Serialize) {
     // Forms and kernels hold only strings and integers, which always serialise.
     sink.line(
-        Column::Definitions,
+        CodecColumn::Definitions,
         &serde_json::to_vec(definition).unwrap_or_default(),
     );
 }

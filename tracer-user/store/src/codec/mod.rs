@@ -14,10 +14,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    decode::{Decoder, KernelCache},
-    encode::Encoder,
+    decode::{EventDecoder, KernelCache},
+    encode::EventEncoder,
 };
-use hsatop_event::description::Pattern;
+use hsatop_event::description::PackedKind;
 use hsatop_event::{GpuIndex, Pid, UntimedReason};
 
 /// In the form column, an event that is a line of JSON. Forms count from 1.
@@ -37,7 +37,7 @@ struct Form {
     linked: bool,
     /// Its `time_ns` is neither its end nor, lacking one, its beginning.
     own_time: bool,
-    of: Pattern,
+    of: PackedKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     untimed_reason: Option<UntimedReason>,
 }
@@ -56,7 +56,7 @@ impl Form {
             let of: BTreeMap<String, Operands> = serde_json::from_value(of).ok()?;
             let operands = of.values().next()?.operands;
             Some(Self {
-                of: Pattern::Unknown { operands },
+                of: PackedKind::Unknown { operands },
                 ..serde_json::from_value(form).ok()?
             })
         })
@@ -66,9 +66,9 @@ impl Form {
     #[inline(always)]
     fn digest(&self) -> Option<[u64; 3]> {
         let pattern = match self.of {
-            Pattern::Submit => 1,
-            Pattern::Dispatch(timing) => 2 | (timing as u64) << 2,
-            Pattern::Launch(timing) => 3 | (timing as u64) << 2,
+            PackedKind::Submit => 1,
+            PackedKind::Dispatch(timing) => 2 | (timing as u64) << 2,
+            PackedKind::Launch(timing) => 3 | (timing as u64) << 2,
             // Other kinds are looked up by their whole form.
             _ => return None,
         };

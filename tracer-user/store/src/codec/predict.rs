@@ -8,9 +8,9 @@ use std::mem::{Discriminant, discriminant};
 
 use rustc_hash::FxHashMap;
 
-use super::columns::{Coder, Column};
+use super::columns::{CodecColumn, Coder};
 use super::{Form, MAX_OPERANDS};
-use hsatop_event::description::Pattern;
+use hsatop_event::description::PackedKind;
 use hsatop_event::{Pid, Shape};
 
 /// The numbers of one event. Those that its form lacks are 0.
@@ -45,7 +45,7 @@ pub struct FormState {
 
 impl FormState {
     pub fn operand(&mut self, coder: &mut impl Coder, position: usize, value: u64) -> u64 {
-        coder.follow(Column::Operand, &mut self.operands[position], value)
+        coder.follow(CodecColumn::Operand, &mut self.operands[position], value)
     }
 }
 
@@ -85,7 +85,7 @@ impl Latest {
         numbers: &mut Numbers,
     ) {
         self.begin_ns = counterpart.map_or(self.begin_ns, |other| other.begin_ns);
-        numbers.begin_ns = coder.follow(Column::Submit, &mut self.begin_ns, numbers.begin_ns);
+        numbers.begin_ns = coder.follow(CodecColumn::Submit, &mut self.begin_ns, numbers.begin_ns);
         if !timed {
             return;
         }
@@ -94,8 +94,8 @@ impl Latest {
             None => (self.end_ns.max(numbers.begin_ns), *last_duration_ns),
         };
         let actual_ns = numbers.end_ns.wrapping_sub(numbers.start_ns);
-        numbers.start_ns = coder.near(Column::Start, start_ns, numbers.start_ns);
-        *last_duration_ns = coder.near(Column::Duration, duration_ns, actual_ns);
+        numbers.start_ns = coder.near(CodecColumn::Start, start_ns, numbers.start_ns);
+        *last_duration_ns = coder.near(CodecColumn::Duration, duration_ns, actual_ns);
         numbers.end_ns = numbers.start_ns.wrapping_add(*last_duration_ns);
         self.end_ns = numbers.end_ns;
     }
@@ -133,8 +133,8 @@ impl Sequence {
         state: &mut FormState,
         numbers: &mut Numbers,
     ) {
-        numbers.index = coder.near(Column::Index, self.submits.next_index, numbers.index);
-        numbers.amount = coder.follow(Column::Operand, &mut state.amount, numbers.amount);
+        numbers.index = coder.near(CodecColumn::Index, self.submits.next_index, numbers.index);
+        numbers.amount = coder.follow(CodecColumn::Operand, &mut state.amount, numbers.amount);
         let next_index = numbers.index.wrapping_add(numbers.amount);
         self.submits.next_index = next_index;
 
@@ -161,7 +161,7 @@ impl Sequence {
 
     #[inline(always)]
     fn packet_index(&mut self, coder: &mut impl Coder, numbers: &mut Numbers) {
-        numbers.index = coder.near(Column::Index, self.packets.next_index, numbers.index);
+        numbers.index = coder.near(CodecColumn::Index, self.packets.next_index, numbers.index);
         self.packets.next_index = numbers.index.wrapping_add(1);
     }
 }
@@ -176,7 +176,7 @@ fn awaiting(numbers: &Numbers, with_span: bool) -> Awaiting {
 }
 
 /// A process, a queue and, but for dispatches and submits, a thread and a kind.
-type SequenceKey = (Pid, u64, Option<(Pid, Discriminant<Pattern>)>);
+type SequenceKey = (Pid, u64, Option<(Pid, Discriminant<PackedKind>)>);
 
 /// The state that both directions keep through one chunk.
 #[derive(Default)]
@@ -190,7 +190,7 @@ impl Predictor {
     pub fn state_of(&mut self, form: &Form) -> FormState {
         // A submit is predicted from its dispatches, and they from it.
         let key = match form.of {
-            Pattern::Dispatch(_) | Pattern::Launch(_) | Pattern::Submit => {
+            PackedKind::Dispatch(_) | PackedKind::Launch(_) | PackedKind::Submit => {
                 (form.pid, form.queue, None)
             }
             ref other => (form.pid, form.queue, Some((form.tid, discriminant(other)))),
@@ -266,7 +266,7 @@ impl Predictor {
     ) -> Numbers {
         let sequence = &mut self.sequences[state.sequence];
         sequence.packet_index(coder, &mut numbers);
-        numbers.amount = coder.follow(Column::Operand, &mut state.amount, numbers.amount);
+        numbers.amount = coder.follow(CodecColumn::Operand, &mut state.amount, numbers.amount);
         sequence.packets.times(
             coder,
             form.timed,
@@ -286,10 +286,10 @@ impl Predictor {
         mut numbers: Numbers,
     ) -> Numbers {
         if form.linked {
-            numbers.link = coder.follow(Column::Link, &mut state.link, numbers.link);
+            numbers.link = coder.follow(CodecColumn::Link, &mut state.link, numbers.link);
         }
         numbers.time_ns = if form.own_time {
-            coder.follow(Column::Time, &mut self.own_time_ns, numbers.time_ns)
+            coder.follow(CodecColumn::Time, &mut self.own_time_ns, numbers.time_ns)
         } else {
             numbers.usual_time_ns(form.timed)
         };
@@ -298,7 +298,7 @@ impl Predictor {
 }
 
 pub fn shape(coder: &mut impl Coder, shape: Shape) -> Shape {
-    let mut code = |value: u32| coder.number(Column::ShapeDefinitions, value.into()) as u32;
+    let mut code = |value: u32| coder.number(CodecColumn::ShapeDefinitions, value.into()) as u32;
     Shape {
         grid: shape.grid.map(&mut code),
         workgroup: shape.workgroup.map(|size| code(size.into()) as u16),

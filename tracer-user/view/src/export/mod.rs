@@ -22,7 +22,7 @@ use hsatop_store::{Recording, Window};
 use hsatop_system::output::create_file;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum ExportFormat {
     Perfetto,
     Chrome,
     Rocprofv3Csv,
@@ -32,8 +32,8 @@ pub enum Format {
     Jsonl,
 }
 
-pub struct Request<'a> {
-    pub format: Format,
+pub struct ExportRequest<'a> {
+    pub format: ExportFormat,
     pub output: &'a Path,
     pub overwrite: bool,
     pub window: Window,
@@ -50,13 +50,13 @@ trait Exporter {
 
 type Output = BufWriter<Box<dyn Write + Send>>;
 
-impl Request<'_> {
+impl ExportRequest<'_> {
     fn is_to_stdout(&self) -> bool {
         self.output == Path::new("-") || self.output == Path::new("/dev/stdout")
     }
 
     fn stream(&self) -> Result<Output> {
-        let is_binary = matches!(self.format, Format::Perfetto | Format::Parquet);
+        let is_binary = matches!(self.format, ExportFormat::Perfetto | ExportFormat::Parquet);
         let sink: Box<dyn Write + Send> = if self.is_to_stdout() {
             ensure!(
                 !is_binary || !io::stdout().is_terminal(),
@@ -71,22 +71,24 @@ impl Request<'_> {
 
     fn exporter(&self) -> Result<Box<dyn Exporter>> {
         Ok(match self.format {
-            Format::Perfetto => Box::new(TimelineExporter::new(Perfetto::new(self.stream()?)?)),
-            Format::Chrome => Box::new(TimelineExporter::new(Chrome::new(self.stream()?)?)),
-            Format::Rocprofv3Json => rocprof::json(self.stream()?)?,
-            Format::Parquet => Box::new(parquet::Parquet::new(self.stream()?)?),
-            Format::Jsonl => Box::new(jsonl::Jsonl(self.stream()?)),
+            ExportFormat::Perfetto => {
+                Box::new(TimelineExporter::new(Perfetto::new(self.stream()?)?))
+            }
+            ExportFormat::Chrome => Box::new(TimelineExporter::new(Chrome::new(self.stream()?)?)),
+            ExportFormat::Rocprofv3Json => rocprof::json(self.stream()?)?,
+            ExportFormat::Parquet => Box::new(parquet::Parquet::new(self.stream()?)?),
+            ExportFormat::Jsonl => Box::new(jsonl::Jsonl(self.stream()?)),
             _ if self.is_to_stdout() => {
                 anyhow::bail!("this format cannot go to a pipe: give -o a path")
             }
-            Format::Rocprofv3Csv => rocprof::csv(self.output, self.overwrite)?,
-            Format::Rocpd => rocprof::rocpd(self.output, self.overwrite)?,
+            ExportFormat::Rocprofv3Csv => rocprof::csv(self.output, self.overwrite)?,
+            ExportFormat::Rocpd => rocprof::rocpd(self.output, self.overwrite)?,
         })
     }
 }
 
 /// Says on stderr what the export lacks.
-pub fn export(recording: &Recording, request: &Request) -> Result<()> {
+pub fn export(recording: &Recording, request: &ExportRequest) -> Result<()> {
     check_pids(recording, request)?;
     let exporter = request.exporter()?;
     let outcome = stream(recording, request, exporter);
@@ -98,7 +100,7 @@ pub fn export(recording: &Recording, request: &Request) -> Result<()> {
 }
 
 /// Before an earlier output is replaced.
-fn check_pids(recording: &Recording, request: &Request) -> Result<()> {
+fn check_pids(recording: &Recording, request: &ExportRequest) -> Result<()> {
     let mut unseen = request.pids.to_vec();
     let mut reader = recording.read(request.window);
     while !unseen.is_empty() && reader.next_chunk(|e| unseen.retain(|&pid| e.pid != Some(pid))) {}
@@ -110,7 +112,11 @@ fn check_pids(recording: &Recording, request: &Request) -> Result<()> {
     }
 }
 
-fn stream(recording: &Recording, request: &Request, mut exporter: Box<dyn Exporter>) -> Result<()> {
+fn stream(
+    recording: &Recording,
+    request: &ExportRequest,
+    mut exporter: Box<dyn Exporter>,
+) -> Result<()> {
     let mut metadata = Metadata::new(recording, request.window);
     let mut reader = recording.read(request.window);
     let progress = Progress::start();

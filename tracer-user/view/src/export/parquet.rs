@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Exporter, Metadata, Output};
 use hsatop_event::Event;
-use hsatop_event::description::{NumberColumn, Row, TextColumn};
+use hsatop_event::description::{EventRow, NumberColumn, TextColumn};
 
 const ROWS_PER_GROUP: usize = 1 << 17;
 const TEXT_BYTES_PER_GROUP: usize = 32 << 20;
@@ -104,7 +104,7 @@ impl Parquet {
     }
 }
 
-impl Row for Parquet {
+impl EventRow for Parquet {
     fn text(&mut self, column: TextColumn, text: &str) {
         let value = self.shared.get(text).cloned().unwrap_or_else(|| {
             self.shared_bytes += text.len();
@@ -121,7 +121,7 @@ impl Row for Parquet {
     }
 }
 
-fn fill(row: &mut dyn Row, event: &Event, metadata: &Metadata) -> Result<()> {
+fn fill(row: &mut dyn EventRow, event: &Event, metadata: &Metadata) -> Result<()> {
     use NumberColumn::*;
     row.text(TextColumn::Type, event.kind.id().name());
     row.text(TextColumn::Host, &metadata.host.hostname);

@@ -64,7 +64,7 @@ pub fn of(snapshot: &Snapshot) -> Series {
     out
 }
 
-/// Counts those that are left out.
+/// The first `most` items. A metric counts those that are left out.
 fn first<'a, T>(out: &mut Series, what: &str, items: &'a [T], most: usize) -> &'a [T] {
     let (kept, rest) = items.split_at(most.min(items.len()));
     let labels = Labels::default().with("what", what);

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use hsatop_event::{Dispatch, Event, Pid, Submit};
 use hsatop_model::Model;
 use hsatop_model::fleet::{Fleet, RecordedExtent, RecordedHost};
-use hsatop_store::{Cause, Missing, Playback, Progress, Recording, Sink, Window};
+use hsatop_store::{EventSink, Missing, MissingCause, Playback, Progress, Recording, Window};
 
 /// The dispatches of these are also kept singly, for what a report says of the latest.
 const LATEST_CHUNKS: u64 = 8;
@@ -66,8 +66,8 @@ pub fn fold(recording: &Recording, window: Window) -> (RecordedHost, Vec<Missing
             first_ns,
             begins_late: window.from_ns > first_ns,
             ends_early: window.to_ns <= last_ns,
-            is_trimmed: has(Cause::Trimmed),
-            is_damaged: has(Cause::Cut) || has(Cause::Damaged),
+            is_trimmed: has(MissingCause::Trimmed),
+            is_damaged: has(MissingCause::Cut) || has(MissingCause::Damaged),
         },
     };
     (host, missing)
@@ -76,7 +76,7 @@ pub fn fold(recording: &Recording, window: Window) -> (RecordedHost, Vec<Missing
 /// Adds dispatches and submits to the model's totals, without keeping each.
 struct TotalsOnly(Model);
 
-impl Sink for TotalsOnly {
+impl EventSink for TotalsOnly {
     fn event(&mut self, event: Event) {
         self.0.fold(event);
     }

@@ -4,7 +4,7 @@ use unicode_width::UnicodeWidthChar;
 
 use super::{Cell, Format, Need, Row, Table, names};
 
-/// How far a name of this width is cut before a column of each need gives way to it.
+/// The width down to which a name is cut before a column with the need `rival` is dropped.
 fn room_for_name(width: usize, rival: Need) -> usize {
     match rival {
         Need::Always | Need::High => (width / 2).clamp(9, 16),

@@ -4,7 +4,9 @@ use crate::table::{Cell, Need, Table, Tone, row_id};
 use hsatop_event::Extents;
 use hsatop_event::formula::Grid;
 use hsatop_event::text;
-use hsatop_model::snapshot::{CounterDetails, CounterMoment, CounterValue, Gpu, Process, Snapshot};
+use hsatop_model::snapshot::{
+    CounterDetails, CounterHistoryPoint, CounterValue, Gpu, Process, Snapshot,
+};
 
 /// Shown beside the prompt that asks which counters to collect.
 pub const CHOICES: &str =
@@ -143,7 +145,7 @@ fn values(measured: &[Measured]) -> Table {
         .or_else("")
 }
 
-/// What it shows of whole GPUs, below that.
+/// What the counters screen shows of whole GPUs.
 pub fn of_gpus(snapshot: &Snapshot) -> Vec<Table> {
     let sampled = snapshot
         .gpus
@@ -225,7 +227,7 @@ fn share_of(value: &CounterValue, total: Option<f64>, parts: f64) -> Cell {
     }
 }
 
-fn level(value: &CounterValue, moment: &CounterMoment) -> Option<f64> {
+fn level(value: &CounterValue, moment: &CounterHistoryPoint) -> Option<f64> {
     let seconds = if adds_up(value) {
         moment.duration_ns as f64 / 1e9
     } else {
@@ -234,8 +236,8 @@ fn level(value: &CounterValue, moment: &CounterMoment) -> Option<f64> {
     Some(moment.counters.get(&value.name)? / seconds)
 }
 
-/// Against 100%, or else against the highest level shown.
-fn trend(value: &CounterValue, history: &[CounterMoment]) -> Cell {
+/// A sparkline, scaled to 100% for a percentage and else to its highest value.
+fn trend(value: &CounterValue, history: &[CounterHistoryPoint]) -> Cell {
     let shown = &history[history.len().saturating_sub(TREND_WIDTH)..];
     let levels: Vec<_> = shown.iter().map(|moment| level(value, moment)).collect();
     let floor = if value.unit == "%" {

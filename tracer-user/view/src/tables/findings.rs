@@ -6,7 +6,7 @@ use hsatop_event::Loss;
 use hsatop_model::snapshot::{Finding, FindingKind, Process, Snapshot};
 
 /// The machine's items, then each process's.
-fn everyones<'a, T>(
+fn of_machine_and_processes<'a, T>(
     snapshot: &'a Snapshot,
     machine: &'a [T],
     of: impl Fn(&'a Process) -> &'a [T],
@@ -39,7 +39,8 @@ pub fn kind(finding: &Finding) -> Cell {
 /// The most urgent first. One of each kind comes before the second of any, so that seven
 /// stalled ranks do not push the odd one out of sight.
 pub fn ranked(snapshot: &Snapshot) -> Vec<(Option<&Process>, &Finding)> {
-    let mut all = everyones(snapshot, &snapshot.findings, |process| &process.findings);
+    let mut all =
+        of_machine_and_processes(snapshot, &snapshot.findings, |process| &process.findings);
     let mut seen = std::collections::BTreeMap::new();
     all.sort_by_cached_key(|(_, finding)| {
         let turn = seen.entry((finding.past, finding.kind)).or_insert(0);
@@ -67,7 +68,7 @@ pub fn findings(snapshot: &Snapshot, wanted: impl Fn(Option<&Process>, &Finding)
 }
 
 pub fn notices(snapshot: &Snapshot) -> Table {
-    let notices = everyones(snapshot, &snapshot.notices, |process| &process.notices);
+    let notices = of_machine_and_processes(snapshot, &snapshot.notices, |process| &process.notices);
     Table::of("Notices", notices)
         .id(|row| row_id((row.0.map(ProcessKey::from), &row.1.topic)))
         .process(|row| row.0.map(ProcessKey::from))
@@ -107,7 +108,7 @@ pub fn losses(snapshot: &Snapshot) -> Table {
 }
 
 pub fn faults(snapshot: &Snapshot) -> Table {
-    let faults = everyones(snapshot, &[], |process| &process.faults);
+    let faults = of_machine_and_processes(snapshot, &[], |process| &process.faults);
     Table::of("Faults", faults)
         .process(|row| row.0.map(ProcessKey::from))
         .text(Medium, "TIME", "", |row| instant(snapshot, row.1.time_ns))

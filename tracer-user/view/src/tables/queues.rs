@@ -12,7 +12,7 @@ fn own_queues(process: &Process) -> impl Iterator<Item = &QueueState> {
     process.own_queues().map(|queue| &queue.state)
 }
 
-/// Whether the process's queues could be read, be there none.
+/// Whether the process's queues could be looked for, even if it has none.
 fn is_seen(process: &Process) -> bool {
     process.packets.is_some() || !process.queues.is_empty()
 }

@@ -10,7 +10,7 @@ use super::Transport;
 use super::layout::{self, Placed};
 use super::pane::{Content, Cursor};
 use super::screens::{self, PROCESSES, Screen};
-use super::timeline::Window;
+use super::timeline::Viewport;
 use crate::table::{ProcessKey, Row, Table, row_id};
 use crate::tables::{findings, processes};
 use hsatop_event::Control;
@@ -20,7 +20,7 @@ use hsatop_model::snapshot::{Process, Snapshot};
 
 /// How long a message stays, in the time of the snapshots.
 const MESSAGE_NS: u64 = 3 * SECOND_NS;
-/// The same for the answer to a request, and how long one is looked out for.
+/// How long the notice that answers a request, such as an attach, is awaited and then shown.
 const ANSWER_NS: u64 = 20 * SECOND_NS;
 
 pub enum Remote {
@@ -29,7 +29,7 @@ pub enum Remote {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Exit {
+pub enum Leave {
     Quit,
     Suspend,
 }
@@ -195,8 +195,8 @@ impl App {
         }
     }
 
-    pub fn window(&self, process: &Process) -> Window {
-        Window::choose(
+    pub fn window(&self, process: &Process) -> Viewport {
+        Viewport::choose(
             &self.snapshot,
             process,
             self.span_ns,

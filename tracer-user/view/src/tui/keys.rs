@@ -4,7 +4,7 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEventKind, KeyModifiers};
 use ratatui::crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::layout::Position;
 
-use super::app::{App, Exit, Overlay, Question};
+use super::app::{App, Leave, Overlay, Question};
 use super::help;
 use super::pane::Content;
 use super::screens::{FINDINGS, PROCESSES, Screen};
@@ -16,12 +16,12 @@ use hsatop_event::SECOND_NS;
 const SECOND: i64 = SECOND_NS as i64;
 
 impl App {
-    pub fn handle(&mut self, event: Event) -> Option<Exit> {
+    pub fn handle(&mut self, event: Event) -> Option<Leave> {
         match event {
             Event::Key(key) if key.kind == KeyEventKind::Release => {}
             Event::Key(key) if key.modifiers.contains(KeyModifiers::CONTROL) => match key.code {
-                KeyCode::Char('c') => return Some(Exit::Quit),
-                KeyCode::Char('z') => return Some(Exit::Suspend),
+                KeyCode::Char('c') => return Some(Leave::Quit),
+                KeyCode::Char('z') => return Some(Leave::Suspend),
                 KeyCode::Char('u') => {
                     if let Some(Overlay::Prompt(_, answer)) = &mut self.overlay {
                         answer.clear();
@@ -33,7 +33,7 @@ impl App {
                 self.message = None;
                 match self.overlay.take() {
                     Some(overlay) => self.press_over(overlay, key.code),
-                    None if key.code == KeyCode::Char('q') => return Some(Exit::Quit),
+                    None if key.code == KeyCode::Char('q') => return Some(Leave::Quit),
                     None => self.press(key.code),
                 }
             }

@@ -25,7 +25,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
-use self::app::{App, Exit, Remote};
+use self::app::{App, Leave, Remote};
 use self::terminal::Terminal;
 use hsatop_event::Control;
 use hsatop_model::snapshot::Snapshot;
@@ -87,8 +87,8 @@ async fn show(mut snapshots: watch::Receiver<Arc<Snapshot>>, remote: Remote) -> 
                 // that the one before it left, so those are laid out in between.
                 while let Some(pressed) = event {
                     match app.handle(pressed) {
-                        Some(Exit::Quit) => return Ok(()),
-                        Some(Exit::Suspend) => terminal.suspend_job()?,
+                        Some(Leave::Quit) => return Ok(()),
+                        Some(Leave::Suspend) => terminal.suspend_job()?,
                         None => {}
                     }
                     event = input.try_recv().ok();

@@ -9,7 +9,7 @@ use crate::table::{ProcessKey, Table};
 use crate::tables::{calls, counters, findings, gpus, identity, kernels};
 use crate::tables::{memory, processes, queues, ratio, work};
 use hsatop_event::text;
-use hsatop_model::snapshot::{FindingKind, GpuMoment, Moment, Process};
+use hsatop_model::snapshot::{FindingKind, GpuHistoryPoint, HistoryPoint, Process};
 
 /// Panes that keys treat specially.
 pub const PROCESSES: &str = "processes";
@@ -138,7 +138,7 @@ fn show_bytes(bytes: f64) -> String {
 }
 
 fn activity_graphs(process: &Process) -> [Pane; 3] {
-    let of = |pick: fn(&Moment) -> Option<f64>| process.history.iter().map(pick);
+    let of = |pick: fn(&HistoryPoint) -> Option<f64>| process.history.iter().map(pick);
     let busy = if process.rates.busy_estimated {
         "~GPU busy"
     } else {
@@ -283,7 +283,7 @@ fn timeline(app: &App, process: &Process) -> Vec<Band> {
 
 fn allocations(app: &App, process: &Process) -> Vec<Band> {
     let snapshot = &*app.snapshot;
-    let of = |pick: fn(&Moment) -> Option<u64>| {
+    let of = |pick: fn(&HistoryPoint) -> Option<u64>| {
         process.history.iter().map(move |m| Some(pick(m)? as f64))
     };
     let graphs = [
@@ -377,7 +377,7 @@ fn machine(app: &App) -> Vec<Band> {
     let snapshot = &*app.snapshot;
     let chosen = app.chosen_row("gpus").unwrap_or(0) as usize;
     let graphs = snapshot.gpus.get(chosen).into_iter().flat_map(|gpu| {
-        let of = |pick: fn(&GpuMoment) -> Option<f64>| gpu.history.iter().map(pick);
+        let of = |pick: fn(&GpuHistoryPoint) -> Option<f64>| gpu.history.iter().map(pick);
         let vram = gpu
             .history
             .iter()

@@ -44,7 +44,7 @@ impl Terminal {
         Ok(terminal)
     }
 
-    /// Also after a SIGSTOP, during which the shell put its own settings in place.
+    /// Makes the terminal raw. It is needed again after a SIGSTOP, during which the shell put its own settings in place.
     pub fn enter(&mut self) -> io::Result<()> {
         terminal::disable_raw_mode()?;
         terminal::enable_raw_mode()?;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serializer;
 use serde_json::{json, to_writer};
 
-use super::tracks::{Owner, Place, TrackLane};
+use super::tracks::{LaneContent, Owner, TrackLane};
 use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
 use hsatop_event::description::Track;
@@ -40,7 +40,7 @@ impl Chrome {
             Owner::Machine => FIRST_UNUSED_ID,
         };
         let tid = match track.place {
-            Place::Track(Track::Thread(tid)) => tid.into(),
+            LaneContent::Track(Track::Thread(tid)) => tid.into(),
             _ => FIRST_UNUSED_ID + track.id,
         };
         let separator = std::mem::replace(&mut self.separator, ",\n");
@@ -56,8 +56,8 @@ impl Chrome {
 impl Canvas for Chrome {
     fn declare(&mut self, track: &TrackLane) -> io::Result<()> {
         let what = match track.place {
-            Place::Counter(_) => return Ok(()),
-            Place::Root => "process_name",
+            LaneContent::Counter(_) => return Ok(()),
+            LaneContent::Root => "process_name",
             _ => "thread_name",
         };
         self.begin('M', track, what, 0)?;

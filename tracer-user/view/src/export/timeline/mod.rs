@@ -9,10 +9,10 @@ use std::io;
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use self::tracks::{Owner, Place, TrackLane, Tracks};
+use self::tracks::{LaneContent, Owner, TrackLane, Tracks};
 pub use self::{chrome::Chrome, perfetto::Perfetto};
 use super::{Exporter, Metadata};
-use hsatop_event::description::{Activity, Appearance, Argument, Gauges, Track};
+use hsatop_event::description::{Activity, Appearance, Gauges, TraceArgument, Track};
 use hsatop_event::{Attach, Event, Payload, Pid};
 
 /// One end of the arrow with this id.
@@ -29,7 +29,7 @@ pub struct Mark<'a> {
     name: &'a str,
     start_ns: u64,
     end_ns: Option<u64>,
-    arguments: &'a [(&'static str, Argument)],
+    arguments: &'a [(&'static str, TraceArgument)],
     arrow: Option<Arrow>,
 }
 
@@ -73,8 +73,12 @@ impl<C: Canvas> TimelineExporter<C> {
             arrow: Some(Arrow::From(self.arrows)),
             ..Mark::default()
         };
-        self.tracks
-            .mark(owner, Place::Track(Track::Thread(tid)), mark, metadata)?;
+        self.tracks.mark(
+            owner,
+            LaneContent::Track(Track::Thread(tid)),
+            mark,
+            metadata,
+        )?;
         Ok(Arrow::To(self.arrows))
     }
 
@@ -97,7 +101,7 @@ impl<C: Canvas> TimelineExporter<C> {
             arrow: arrow.transpose()?,
         };
         self.tracks
-            .mark(owner, Place::Track(at.track), mark, metadata)
+            .mark(owner, LaneContent::Track(at.track), mark, metadata)
     }
 
     /// An instant with all the event's fields.
@@ -113,11 +117,11 @@ impl<C: Canvas> TimelineExporter<C> {
             category: "event",
             name,
             start_ns: event.time_ns,
-            arguments: &[("details", Argument::Text(details))],
+            arguments: &[("details", TraceArgument::Text(details))],
             ..Mark::default()
         };
         self.tracks
-            .mark(owner, Place::Track(Track::Events), mark, metadata)
+            .mark(owner, LaneContent::Track(Track::Events), mark, metadata)
     }
 
     fn gauges(

@@ -6,10 +6,10 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use self::proto::*;
-use super::tracks::{Owner, Place, TrackLane};
+use super::tracks::{LaneContent, Owner, TrackLane};
 use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
-use hsatop_event::description::{Argument, Track};
+use hsatop_event::description::{TraceArgument, Track};
 
 /// Interned names, by their ids from 1.
 #[derive(Default)]
@@ -91,13 +91,13 @@ impl Canvas for Perfetto {
         };
         let name = track.name.clone();
         match (&track.place, track.owner) {
-            (Place::Root, Owner::Process(pid)) => {
+            (LaneContent::Root, Owner::Process(pid)) => {
                 descriptor.process = Some(ProcessDescriptor {
                     pid: pid as i32,
                     process_name: name,
                 });
             }
-            (&Place::Track(Track::Thread(tid)), Owner::Process(pid)) => {
+            (&LaneContent::Track(Track::Thread(tid)), Owner::Process(pid)) => {
                 descriptor.thread = Some(ThreadDescriptor {
                     pid: pid as i32,
                     tid: tid.into(),
@@ -107,7 +107,7 @@ impl Canvas for Perfetto {
             (place, _) => {
                 (descriptor.name, descriptor.parent_uuid) = (name, track.parent_id);
                 descriptor.counter =
-                    matches!(place, Place::Counter(_)).then_some(CounterDescriptor {});
+                    matches!(place, LaneContent::Counter(_)).then_some(CounterDescriptor {});
             }
         }
         self.write(TracePacket {
@@ -133,8 +133,8 @@ impl Canvas for Perfetto {
                 .argument_names
                 .id(name, &mut new.debug_annotation_names);
             let (uint_value, string_value) = match value {
-                &Argument::Number(number) => (Some(number), None),
-                Argument::Text(text) => (None, Some(text.to_owned())),
+                &TraceArgument::Number(number) => (Some(number), None),
+                TraceArgument::Text(text) => (None, Some(text.to_owned())),
             };
             event.debug_annotations.push(DebugAnnotation {
                 name_iid,

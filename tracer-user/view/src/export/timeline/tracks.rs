@@ -17,7 +17,7 @@ pub enum Owner {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum LaneContent {
     /// The owner's own track, which holds the others.
     Root,
     Track(Track),
@@ -29,14 +29,14 @@ pub struct TrackLane {
     pub id: u64,
     pub parent_id: Option<u64>,
     pub owner: Owner,
-    pub place: Place,
+    pub place: LaneContent,
     pub name: String,
     busy_until_ns: u64,
 }
 
 pub struct Tracks<C> {
     canvas: C,
-    lanes: FxHashMap<(Owner, Place), Vec<TrackLane>>,
+    lanes: FxHashMap<(Owner, LaneContent), Vec<TrackLane>>,
     count: u64,
 }
 
@@ -52,7 +52,7 @@ impl<C: Canvas> Tracks<C> {
     pub fn mark(
         &mut self,
         owner: Owner,
-        place: Place,
+        place: LaneContent,
         mut mark: Mark,
         metadata: &Metadata,
     ) -> io::Result<()> {
@@ -60,7 +60,7 @@ impl<C: Canvas> Tracks<C> {
         // One thread's calls nest by themselves.
         let span = mark
             .end_ns
-            .filter(|_| !matches!(place, Place::Track(Track::Thread(_))))
+            .filter(|_| !matches!(place, LaneContent::Track(Track::Thread(_))))
             .map(|end_ns| (mark.start_ns, end_ns));
         self.draw(owner, place, span, metadata, |canvas, track| {
             canvas.mark(track, mark)
@@ -77,7 +77,7 @@ impl<C: Canvas> Tracks<C> {
     ) -> io::Result<()> {
         self.draw(
             owner,
-            Place::Counter(name),
+            LaneContent::Counter(name),
             None,
             metadata,
             |canvas, track| canvas.value(track, time_ns, value),
@@ -92,7 +92,7 @@ impl<C: Canvas> Tracks<C> {
     fn draw(
         &mut self,
         owner: Owner,
-        place: Place,
+        place: LaneContent,
         span: Option<(u64, u64)>,
         metadata: &Metadata,
         paint: impl FnOnce(&mut C, &TrackLane) -> io::Result<()>,
@@ -113,11 +113,16 @@ impl<C: Canvas> Tracks<C> {
         }
     }
 
-    fn add_lane(&mut self, owner: Owner, place: Place, metadata: &Metadata) -> io::Result<u64> {
-        let parent_id = match self.lanes.get(&(owner, Place::Root)) {
-            _ if place == Place::Root => None,
+    fn add_lane(
+        &mut self,
+        owner: Owner,
+        place: LaneContent,
+        metadata: &Metadata,
+    ) -> io::Result<u64> {
+        let parent_id = match self.lanes.get(&(owner, LaneContent::Root)) {
+            _ if place == LaneContent::Root => None,
             Some(root) => Some(root[0].id),
-            None => Some(self.add_lane(owner, Place::Root, metadata)?),
+            None => Some(self.add_lane(owner, LaneContent::Root, metadata)?),
         };
         let lanes = self.lanes.entry((owner, place.clone())).or_default();
         let mut name = name(owner, &place, metadata);
@@ -139,21 +144,23 @@ impl<C: Canvas> Tracks<C> {
     }
 }
 
-fn name(owner: Owner, place: &Place, metadata: &Metadata) -> String {
+fn name(owner: Owner, place: &LaneContent, metadata: &Metadata) -> String {
     let gpu = |gpu: &Option<GpuIndex>| gpu.map(|gpu| format!("GPU {gpu} ")).unwrap_or_default();
     match (place, owner) {
-        (Place::Root, Owner::Machine) => format!("GPUs of {}", metadata.host.hostname),
-        (Place::Root, Owner::Process(pid)) => match metadata.identity(Some(pid)) {
+        (LaneContent::Root, Owner::Machine) => format!("GPUs of {}", metadata.host.hostname),
+        (LaneContent::Root, Owner::Process(pid)) => match metadata.identity(Some(pid)) {
             Some(it) => it
                 .rank
                 .map_or(it.comm.clone(), |rank| format!("{} (rank {rank})", it.comm)),
             None => String::new(),
         },
-        (Place::Track(Track::Thread(tid)), _) => format!("thread {tid}"),
-        (Place::Track(Track::Queue(on, queue)), _) => format!("{}queue {queue}", gpu(on)),
-        (Place::Track(Track::Submits(on, queue)), _) => format!("{}queue {queue} submits", gpu(on)),
-        (Place::Track(Track::Copies(on)), _) => format!("{}copies", gpu(on)),
-        (Place::Track(Track::Events), _) => "events".to_owned(),
-        (Place::Counter(name), _) => name.clone(),
+        (LaneContent::Track(Track::Thread(tid)), _) => format!("thread {tid}"),
+        (LaneContent::Track(Track::Queue(on, queue)), _) => format!("{}queue {queue}", gpu(on)),
+        (LaneContent::Track(Track::Submits(on, queue)), _) => {
+            format!("{}queue {queue} submits", gpu(on))
+        }
+        (LaneContent::Track(Track::Copies(on)), _) => format!("{}copies", gpu(on)),
+        (LaneContent::Track(Track::Events), _) => "events".to_owned(),
+        (LaneContent::Counter(name), _) => name.clone(),
     }
 }

@@ -67,7 +67,7 @@ pub fn histogram(counts: &[u64], area: Rect, buffer: &mut Buffer) {
     if area.height < 2 {
         return;
     }
-    // Empty neighbours show that a narrow distribution is one.
+    // Empty buckets on both sides keep a narrow distribution from looking wide.
     let margin = 5usize.saturating_sub(last - first) / 2;
     let first = first.saturating_sub(margin);
     let used: Vec<u64> = (first..=(last + margin).min(63))

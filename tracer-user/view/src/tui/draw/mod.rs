@@ -1,7 +1,7 @@
 //! Paints a screen: the lines around it, its panes, and any page over them.
 
+mod bars;
 mod chart;
-mod chrome;
 mod table;
 
 use ratatui::buffer::Buffer;
@@ -21,7 +21,7 @@ pub fn all(app: &mut App, buffer: &mut Buffer) {
     if area.width < 30 || area.height < 8 {
         return Line::from("Too small: q quits.").render(area, buffer);
     }
-    let footer = chrome::footer(app, area.width);
+    let footer = bars::footer(app, area.width);
     let heights = [1, 1, 0, footer.len() as u16];
     let constraints = heights.map(|lines| {
         if lines == 0 {
@@ -34,8 +34,8 @@ pub fn all(app: &mut App, buffer: &mut Buffer) {
     app.body = body;
     app.arrange();
 
-    chrome::header(app, header, buffer);
-    chrome::tabs(app, tabs, buffer);
+    bars::header(app, header, buffer);
+    bars::tabs(app, tabs, buffer);
     for index in 0..app.placed.len() {
         pane(app, index, buffer);
     }
@@ -47,10 +47,7 @@ pub fn all(app: &mut App, buffer: &mut Buffer) {
     {
         page(table, histogram, scroll, body, buffer);
     }
-    for (line, area) in chrome::footer(app, area.width)
-        .into_iter()
-        .zip(bottom.rows())
-    {
+    for (line, area) in bars::footer(app, area.width).into_iter().zip(bottom.rows()) {
         line.render(area, buffer);
     }
     if !app.colour {

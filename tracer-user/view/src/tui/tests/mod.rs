@@ -20,7 +20,7 @@ use super::screens::Screen;
 use hsatop_event::Control;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Notice, Pid};
-use hsatop_model::snapshot::{Gpu, GpuMoment, Snapshot};
+use hsatop_model::snapshot::{Gpu, GpuHistoryPoint, Snapshot};
 
 struct Session {
     app: App,
@@ -188,7 +188,7 @@ fn tab_reaches_the_counters_of_each_of_many_gpus() {
 
 #[test]
 fn a_gpu_s_users_are_unknown_until_an_interval_has_ended() {
-    let last_of_its_row = |history: Vec<GpuMoment>| {
+    let last_of_its_row = |history: Vec<GpuHistoryPoint>| {
         let gpu = Gpu {
             history,
             ..Gpu::default()
@@ -205,7 +205,7 @@ fn a_gpu_s_users_are_unknown_until_an_interval_has_ended() {
         lines.next().unwrap().chars().nth(end - 1)
     };
     assert_eq!(last_of_its_row(Vec::new()), Some('-'));
-    assert_eq!(last_of_its_row(vec![GpuMoment::default()]), Some('0'));
+    assert_eq!(last_of_its_row(vec![GpuHistoryPoint::default()]), Some('0'));
 }
 
 #[test]

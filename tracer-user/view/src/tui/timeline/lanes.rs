@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use ratatui::style::Style;
 
-use super::Window;
+use super::Viewport;
 use crate::table::{Cell, Tone};
 use crate::tables::work::dispatch_id;
 use crate::tui::theme;
 use hsatop_event::description::{Activity, Appearance, Occurrence, Track};
 use hsatop_event::text::printable;
 use hsatop_event::{Dispatch, Kind, Payload, SECOND_NS};
-use hsatop_model::snapshot::{Moment, Process, Snapshot};
+use hsatop_model::snapshot::{HistoryPoint, Process, Snapshot};
 
 /// Overlapping work on one queue spreads over at most this many lanes.
 const MAX_OVERLAP: usize = 4;
@@ -83,7 +83,7 @@ impl<'a> Drawable<'a> {
     }
 
     /// `None` if it is out of view. Names can be long, so only those in view are copied.
-    fn gpu_bar(&self, style: Style, window: Window) -> Option<Bar> {
+    fn gpu_bar(&self, style: Style, window: Viewport) -> Option<Bar> {
         let begin_ns = self.at.begin_ns;
         if !window.overlaps(begin_ns, self.end_ns().unwrap_or(begin_ns)) {
             return None;
@@ -108,7 +108,7 @@ impl<'a> Drawable<'a> {
 }
 
 /// The host's lanes, then the GPU's.
-pub fn of(snapshot: &Snapshot, process: &Process, window: Window) -> Vec<Lane> {
+pub fn of(snapshot: &Snapshot, process: &Process, window: Viewport) -> Vec<Lane> {
     let activities: Vec<_> = process.recent.all().filter_map(Drawable::of).collect();
     let mut host = threads(snapshot, process, &activities, window);
     let mut gpu = queues(snapshot, process, &activities, window);
@@ -147,11 +147,11 @@ fn levels(
     process: &Process,
     label: &str,
     is_gpu: bool,
-    share: impl Fn(&Moment) -> Option<f64>,
+    share: impl Fn(&HistoryPoint) -> Option<f64>,
 ) -> Lane {
     let style = if is_gpu { theme::ACCENT } else { theme::HOST };
     let intervals = process.history.windows(2);
-    let bar = |pair: &[Moment]| {
+    let bar = |pair: &[HistoryPoint]| {
         Bar::new(
             (pair[0].time_ns, pair[1].time_ns),
             Look::Level(share(&pair[1])),
@@ -167,7 +167,7 @@ fn levels(
 }
 
 /// One lane for each key that has a bar in the window.
-fn gather<K: Ord>(bars: impl Iterator<Item = (K, Bar)>, window: Window) -> BTreeMap<K, Vec<Bar>> {
+fn gather<K: Ord>(bars: impl Iterator<Item = (K, Bar)>, window: Viewport) -> BTreeMap<K, Vec<Bar>> {
     let mut lanes = BTreeMap::<K, Vec<Bar>>::new();
     for (key, bar) in bars.filter(|(_, bar)| window.overlaps(bar.start_ns, bar.end_ns)) {
         lanes.entry(key).or_default().push(bar);
@@ -179,7 +179,7 @@ fn threads(
     snapshot: &Snapshot,
     process: &Process,
     activities: &[Drawable],
-    window: Window,
+    window: Viewport,
 ) -> Vec<Lane> {
     let waits = process.waits.iter().map(|wait| {
         let name = wait.function.trim_start_matches("hsa_");
@@ -219,7 +219,7 @@ fn queues(
     snapshot: &Snapshot,
     process: &Process,
     activities: &[Drawable],
-    window: Window,
+    window: Viewport,
 ) -> Vec<Lane> {
     let (mut kernels, mut batches) = (Vec::new(), Vec::new());
     for it in activities {
@@ -271,7 +271,7 @@ fn queues(
         .collect()
 }
 
-fn copies(activities: &[Drawable], window: Window) -> Vec<Lane> {
+fn copies(activities: &[Drawable], window: Viewport) -> Vec<Lane> {
     let copies = activities
         .iter()
         .filter(|it| matches!(it.at.track, Track::Copies(_)));

@@ -15,15 +15,15 @@ const LABEL_WIDTH: u16 = 12;
 
 /// The stretch of time in view.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Window {
+pub struct Viewport {
     /// Its end.
     pub edge_ns: u64,
     pub span_ns: u64,
 }
 
-impl Window {
-    /// What the user has not set: the latest dispatches, about one for each eight columns, if
-    /// they are fresh; else the last minute.
+impl Viewport {
+    /// Fills in what the user has not set. It shows the latest dispatches, about one for each eight
+    /// columns, if they are fresh, and else the last minute.
     pub fn choose(
         snapshot: &Snapshot,
         process: &Process,
@@ -77,13 +77,13 @@ fn rounded_up(ns: u64) -> u64 {
 }
 
 pub struct Timeline {
-    window: Window,
+    window: Viewport,
     lanes: Vec<Lane>,
     is_summary: bool,
 }
 
 impl Timeline {
-    pub fn new(snapshot: &Snapshot, process: &Process, window: Window, is_summary: bool) -> Self {
+    pub fn new(snapshot: &Snapshot, process: &Process, window: Viewport, is_summary: bool) -> Self {
         let lanes = lanes::of(snapshot, process, window);
         Self {
             window,

@@ -15,7 +15,7 @@ const QUEUES: usize = 4;
 
 /// One process that launches 200 kernels in random order on four queues of two GPUs. Each kernel
 /// has a typical duration of 2 to 200 µs, which varies by 20%; each launch has its own submit.
-pub struct Stream {
+pub struct SyntheticStream {
     random: u64,
     kernels: Vec<(Arc<Kernel>, Shape, u64)>,
     /// For each queue, the next index and when its last kernel ends.
@@ -25,7 +25,7 @@ pub struct Stream {
     launches: u64,
 }
 
-impl Stream {
+impl SyntheticStream {
     pub fn new(seed: u64) -> Self {
         let mut stream = Self {
             random: seed,
