@@ -1,12 +1,18 @@
 #!/bin/bash
-# Cargo's runner for the tests: it builds as the user, and only the test programs run as root.
+# Cargo's runner for the tests: it builds as the user, and only the end-to-end tests run as root.
+# All others must pass without root, so if cargo itself is root, they run as `nobody`.
 #
-# Some tests run programs from the checkout as `nobody`, who may not enter a home directory. Those
-# directories are replaced by open views, in a mount namespace that only the test has.
+# `nobody` may not enter a home directory. Any such above the checkout are replaced by open views,
+# in a mount namespace that only the test has.
 set -euo pipefail
 shopt -s dotglob nullglob
 
+case ${CARGO_PKG_NAME:-} in
+    e2e | rig) needs_root=true ;;
+    *) needs_root=false ;;
+esac
 if ((EUID != 0)); then
+    $needs_root || exec "$@"
     exec sudo --preserve-env env -u SUDO_UID -u SUDO_GID -u SUDO_USER "PATH=$PATH" "$0" "$@"
 fi
 
@@ -19,6 +25,9 @@ done
 export TMPDIR=/tmp
 # A shell starts background jobs with SIGINT ignored, and some tests press Ctrl-C.
 test=(env --default-signal=INT)
+# insta would otherwise ask cargo, which may be out of that user's reach.
+$needs_root || test+=("INSTA_WORKSPACE_ROOT=$(realpath "$(dirname "$0")/..")"
+    setpriv --reuid=nobody --regid=nogroup --clear-groups)
 ((${#closed[@]})) || exec "${test[@]}" "$@"
 [[ $1 == --unshared ]] || exec unshare --mount "$0" --unshared "$@"
 shift
