@@ -4,6 +4,7 @@
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use crate::catalogue::{COUNT, MAX_ARGUMENTS};
+pub use crate::latency::{BUCKETS, bucket};
 
 /// The ring's tag for one call: [`RECORD_HEAD_WORDS`] words, then its arguments.
 ///
@@ -16,8 +17,6 @@ pub const RECORD_WORDS: usize = RECORD_HEAD_WORDS + MAX_ARGUMENTS;
 /// Each thread counts in a lane of its own. Any more threads than this share the first.
 pub const LANES: usize = 256;
 
-/// The last bucket takes all from nine minutes on.
-pub const BUCKETS: usize = 40;
 pub const FAILURE_KINDS: usize = 8;
 
 /// How closely a function is followed.
@@ -64,9 +63,4 @@ pub struct Outcomes {
     /// Zero where unused.
     pub statuses: [AtomicU32; FAILURE_KINDS],
     pub failures: [AtomicU64; FAILURE_KINDS],
-}
-
-#[inline]
-pub fn bucket(ns: u64) -> usize {
-    (ns.max(1).ilog2() as usize).min(BUCKETS - 1)
 }

@@ -13,6 +13,7 @@ mod coded;
 #[cfg(not(target_arch = "bpf"))]
 pub mod counters;
 pub mod hsa;
+pub mod latency;
 #[cfg(not(target_arch = "bpf"))]
 pub mod launch;
 pub mod probe;

@@ -3,29 +3,30 @@
 //! Process and thread ids are those of hsatop's pid namespace. No structure has implicit padding.
 
 use crate::catalogue::MAX_ARGUMENTS;
+use crate::latency;
 
 /// Room for the catalogue, and for exports that it does not know.
 pub const MAX_FUNCTIONS: usize = 384;
-/// The last also takes every longer call: 2^39 ns are nine minutes.
-pub const HISTOGRAM_BUCKETS: usize = 40;
 pub const STACK_CHUNK_BYTES: usize = 512;
 pub const STACK_BYTES: usize = 16 * STACK_CHUNK_BYTES;
 pub const RING_BYTES: u32 = 4 << 20;
 
 /// Fixed when the programs are loaded.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
-pub struct Settings {
+pub struct ProgramSettings {
     /// The inode of hsatop's pid namespace, or 0 for the root namespace.
     pub pid_namespace: u32,
-    /// Otherwise only processes with a [`Control`] are reported, and their children inherit it.
+    /// Report every exit, and not only those of the processes that have a [`ProcessControl`].
     pub whole_machine: u32,
-    /// [`Control::inside`] for a process that has no control yet.
+    /// [`ProcessControl::inside`] for a process that has no control yet.
     pub inside: u32,
 }
 
 /// What hsatop finds out about the kernel while the programs load.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct Layout {
     pub offsets: Offsets,
@@ -38,11 +39,13 @@ pub struct Layout {
 
 /// Where the running kernel keeps the fields that the programs read, as `struct_field`.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct Offsets {
     pub task_comm: u32,
     pub task_exit_code: u32,
     pub task_group_leader: u32,
+    pub task_mm: u32,
     pub task_signal: u32,
     pub task_thread_pid: u32,
     pub signal_group_exit_code: u32,
@@ -81,9 +84,9 @@ impl Cookie {
     /// The function's exits are probed too.
     pub const RETURNS: u32 = 1 << 5;
     pub const STATUS: u32 = 1 << 6;
-    /// inject-lib counts it where [`Control::inside`] is set.
+    /// inject-lib counts it where [`ProcessControl::inside`] is set.
     pub const HOOKED: u32 = 1 << 7;
-    /// Ignore it unless this link is among [`Control::windows`].
+    /// Ignore it unless this link is among [`ProcessControl::windows`].
     pub const WINDOW: u32 = 1 << 8;
     /// The probe is on the function behind the API table, which the runtime also calls itself.
     pub const BEHIND_TABLE: u32 = 1 << 9;
@@ -136,10 +139,12 @@ pub const HOT: usize = 1;
 pub const BUSY: usize = 2;
 pub const ACCOUNTS: usize = 3;
 
-/// What hsatop has decided for one process. The programs only create and delete it.
+/// What hsatop has decided for one process. The programs create one for each child of such a
+/// process, and delete it at the exit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
-pub struct Control {
+pub struct ProcessControl {
     /// An [`Usage::cost_ns`] that passes its limit wakes hsatop. 0 is no limit.
     pub limit_ns: [u64; ACCOUNTS],
     /// The runtime's own code, for [`Cookie::BEHIND_TABLE`].
@@ -154,13 +159,14 @@ pub struct Control {
     pub windows: [u32; ACCOUNTS],
 }
 
-impl Control {
+impl ProcessControl {
     pub const NO_WINDOWS: u32 = 0;
     pub const BETWEEN_WINDOWS: u32 = u32::MAX;
 }
 
 /// Totals of one process. The programs write it; hsatop reads and deletes it.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct Usage {
     pub cost_ns: [u64; ACCOUNTS],
@@ -168,6 +174,8 @@ pub struct Usage {
     pub announced_ns: [u64; ACCOUNTS],
     /// Written through the API, other than between [`BUSY`]'s windows.
     pub packets: u64,
+    /// Nonzero once hsatop has been told that the process calls the runtime.
+    pub is_active: u64,
     /// Counted calls, of all functions.
     pub calls: u64,
     /// Timed calls. With the cost, it tells whether any [`Stats`] have changed.
@@ -183,6 +191,7 @@ pub struct Usage {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct StatsKey {
     pub pid: u32,
@@ -191,6 +200,7 @@ pub struct StatsKey {
 
 /// Totals of one function in one process.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct Stats {
     pub count: u64,
@@ -198,11 +208,12 @@ pub struct Stats {
     pub failed: u64,
     /// Hits of its exits that ended no call: the runtime calls the same code itself.
     pub stray_exits: u64,
-    pub histogram: [u64; HISTOGRAM_BUCKETS],
+    pub histogram: [u64; latency::BUCKETS],
 }
 
 /// Its value is a count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct FailureKey {
     pub pid: u32,
@@ -211,6 +222,7 @@ pub struct FailureKey {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct FrameKey {
     /// 0 for the thread's latest call of the function. One that it interrupted is under its own.
@@ -222,8 +234,9 @@ pub struct FrameKey {
 
 /// A call that has begun. If its end is not seen, it stays until it is displaced or swept.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
-pub struct Frame {
+pub struct CallFrame {
     pub start_ns: u64,
     /// A bit for each link that has seen this call. One that is already set means a new call.
     pub links: u64,
@@ -243,8 +256,9 @@ pub struct Frame {
 
 /// Begins every record, and is the whole of some.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
-pub struct Header {
+pub struct RecordHeader {
     pub time_ns: u64,
     pub kind: u32,
     pub pid: u32,
@@ -252,12 +266,12 @@ pub struct Header {
     pub detail: u32,
 }
 
-impl Header {
+impl RecordHeader {
     /// `pid` is the child, and `detail` the parent.
     pub const FORK: u32 = 1;
     pub const EXEC: u32 = 2;
     pub const EXIT: u32 = 3;
-    /// A limit in the process's [`Control`] has been passed; `detail` is the account.
+    /// A limit in the process's [`ProcessControl`] has been passed; `detail` is the account.
     pub const LIMIT: u32 = 4;
     /// The process makes its first probed call, or enters `hsa_init` if `detail` is 1.
     pub const ACTIVE: u32 = 5;
@@ -266,30 +280,38 @@ impl Header {
     pub const CALL: u32 = 6;
     /// `detail` is the [`FaultMessage`].
     pub const FAULT: u32 = 7;
+    /// As [`Self::FORK`], but the child shares its parent's memory until it execs.
+    pub const VFORK: u32 = 8;
+    /// The first that is seen of the process is a return from `hsa_init`, whose entry came before
+    /// the probes. `detail` is the status.
+    pub const INIT_RETURN: u32 = 9;
 }
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct ExitRecord {
     /// `detail` is the status, as `wait` gives it.
-    pub header: Header,
+    pub header: RecordHeader,
     /// For a process that is gone before it can be looked at.
     pub comm: [u8; 16],
 }
 
 /// Its time is the call's end only if the frame has [`Cookie::RETURNS`].
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct CallRecord {
     /// `detail` is the function.
-    pub header: Header,
-    pub frame: Frame,
+    pub header: RecordHeader,
+    pub frame: CallFrame,
     pub result: u64,
     /// See [`Cookie::output`].
     pub output: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct StackRecord {
     pub call: CallRecord,
@@ -305,9 +327,10 @@ pub const AGENT_BYTES: usize = 512;
 
 /// The runtime is about to offer a fault to a handler, or to print it.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct FaultRecord {
-    pub header: Header,
+    pub header: RecordHeader,
     pub agent: u64,
     /// The start of the agent's object. The process may be gone before hsatop could read it.
     pub agent_words: [u64; AGENT_BYTES / 8],
@@ -334,11 +357,11 @@ impl FaultMessage {
 }
 
 const _: () = {
-    assert!(size_of::<Layout>() == 40 + 8);
+    assert!(size_of::<Layout>() == 44 + 8);
     assert!(MAX_FUNCTIONS <= 4096);
-    assert!(size_of::<Control>() == 72);
-    assert!(size_of::<Usage>() == 104 + MAX_FUNCTIONS);
-    assert!(size_of::<Frame>() == 64 + 8 * MAX_ARGUMENTS);
-    assert!(size_of::<Header>() == 24);
+    assert!(size_of::<ProcessControl>() == 72);
+    assert!(size_of::<Usage>() == 112 + MAX_FUNCTIONS);
+    assert!(size_of::<CallFrame>() == 64 + 8 * MAX_ARGUMENTS);
+    assert!(size_of::<RecordHeader>() == 24);
     assert!(crate::catalogue::COUNT < MAX_FUNCTIONS);
 };

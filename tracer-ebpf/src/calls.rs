@@ -9,24 +9,25 @@ use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use aya_log_ebpf::warn;
 use tracer_common::catalogue::{MAX_ARGUMENTS, is_failure};
+use tracer_common::latency::bucket;
 use tracer_common::probe::{
-    BUSY, CallRecord, Control, Cookie, FailureKey, Frame, FrameKey, HISTOGRAM_BUCKETS, HOT, Header,
-    RARE, STACK_CHUNK_BYTES, StackRecord, Stats, StatsKey, Usage,
+    BUSY, CallFrame, CallRecord, Cookie, FailureKey, FrameKey, HOT, ProcessControl, RARE,
+    RecordHeader, STACK_CHUNK_BYTES, StackRecord, Stats, StatsKey, Usage,
 };
 
-use crate::kernel::{self, Thread, add, setting, user_word};
+use crate::linux::{self, Thread, add, setting, user_word};
 use crate::maps::{self, CONTROLS, FAILURES, FRAMES, STATS, USAGES, Urgency};
 
 /// In `amd_queue_t`.
 const WRITE_INDEX_OFFSET: u64 = 56;
 /// No queue has more slots.
-const MOST_PACKETS: u64 = 1 << 24;
+const MAX_PACKETS: u64 = 1 << 24;
 /// A frame that no return is sure to remove may be an earlier call's, once it is this old.
 const SAME_CALL_NS: u64 = 250_000_000;
 /// The most stack that the wrappers in a slot of the API table are taken to use.
 const WRAPPERS_BYTES: u64 = 64 << 10;
 /// In eighths of the ring. Stacks give way first, then calls, then allocations; what is left
-/// is for news of processes.
+/// is for forks, execs, exits and faults.
 const ROOM_FOR_STACKS: u64 = 4;
 const ROOM_FOR_CALLS: u64 = 6;
 const ROOM_FOR_MEMORY: u64 = 7;
@@ -45,15 +46,21 @@ fn on_return(context: ProbeContext) -> u32 {
 
 #[inline(always)]
 fn enter(context: &ProbeContext) -> Option<()> {
-    let (cookie, registers) = (kernel::cookie(context), kernel::entry_registers(context));
-    let thread = visible_thread(cookie)?;
-    let Some(usage) = usage_of(thread, cookie) else {
+    let (cookie, registers) = (linux::cookie(context), linux::entry_registers(context));
+    let thread = linux::current_thread()?;
+    let Some(usage) = maps::find_or_create(&USAGES, &thread.pid) else {
         warn!(
             context,
             "too many processes: the calls of {} are not counted", thread.pid
         );
         return None;
     };
+    if usage.is_active == 0 {
+        usage.is_active = 1;
+        if !cookie.has(Cookie::INIT) {
+            maps::announce(Urgency::Now, RecordHeader::ACTIVE, thread, 0);
+        }
+    }
     let control = &control_of(thread);
     charge(usage, control, cookie, thread);
     let return_address = user_word(registers.rsp);
@@ -78,16 +85,16 @@ fn enter(context: &ProbeContext) -> Option<()> {
     if flags & Cookie::COUNT != 0 {
         count(usage, thread, cookie);
     }
-    if control.windows[BUSY] != Control::BETWEEN_WINDOWS {
+    if control.windows[BUSY] != ProcessControl::BETWEEN_WINDOWS {
         count_packets(usage, cookie, registers);
     }
     if cookie.has(Cookie::INIT) {
-        maps::announce(Urgency::Now, Header::ACTIVE, thread, 1);
+        maps::announce(Urgency::Now, RecordHeader::ACTIVE, thread, 1);
     }
     if let Some(earlier) = &mut earlier {
         set_aside(earlier, usage, cookie, registers.rsp);
     }
-    let frame = Frame {
+    let frame = CallFrame {
         arguments: arguments(cookie, registers),
         // With none, every link takes the call for one that another has seen.
         links: if is_twin { 0 } else { link_bit(cookie) },
@@ -99,7 +106,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
         return_address,
         frame_pointer: registers.rbp,
         saved_registers: context.regs as u64,
-        start_ns: kernel::now_ns(),
+        start_ns: linux::now_ns(),
     };
     match earlier {
         Some(place) if cookie.has(Cookie::BRIEF) => *place = frame,
@@ -114,7 +121,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
 /// Makes way for a new call of the same function by the same thread. The earlier one may still be
 /// under way, around a callback or a signal handler. Otherwise it ended unseen, as by an exception.
 #[inline(always)]
-fn set_aside(earlier: &mut Frame, usage: &mut Usage, cookie: Cookie, stack_pointer: u64) {
+fn set_aside(earlier: &mut CallFrame, usage: &mut Usage, cookie: Cookie, stack_pointer: u64) {
     if earlier.flags & Cookie::RETURNS == 0 {
         return;
     }
@@ -129,13 +136,13 @@ fn set_aside(earlier: &mut Frame, usage: &mut Usage, cookie: Cookie, stack_point
     earlier.flags &= Cookie::REPORT;
     if earlier.flags != 0 {
         let (pid, tid) = (earlier.pid, earlier.tid);
-        let header = call_header(Thread { pid, tid }, cookie, kernel::now_ns());
+        let header = call_header(Thread { pid, tid }, cookie, linux::now_ns());
         report(earlier, header, 0, 0);
     }
 }
 
 #[inline(always)]
-fn is_on_stack(frame: &Frame) -> bool {
+fn is_on_stack(frame: &CallFrame) -> bool {
     user_word(frame.stack_pointer) == frame.return_address
 }
 
@@ -144,9 +151,9 @@ fn is_on_stack(frame: &Frame) -> bool {
 fn ending_frame(
     key: &mut FrameKey,
     cookie: Cookie,
-    control: &Control,
+    control: &ProcessControl,
     stack_pointer: u64,
-) -> Option<&'static mut Frame> {
+) -> Option<&'static mut CallFrame> {
     let return_address = user_word(stack_pointer);
     if let Some(latest) = maps::frame(cookie, key) {
         let ends = match latest.stack_pointer.wrapping_sub(stack_pointer) {
@@ -165,14 +172,19 @@ fn ending_frame(
 
 #[inline(always)]
 fn leave(context: &ProbeContext) -> Option<()> {
-    let end_ns = kernel::now_ns();
-    let (cookie, registers) = (kernel::cookie(context), kernel::entry_registers(context));
-    let thread = visible_thread(cookie)?;
-    let usage = usage_of(thread, cookie)?;
+    let end_ns = linux::now_ns();
+    let (cookie, registers) = (linux::cookie(context), linux::entry_registers(context));
+    let thread = linux::current_thread()?;
+    let usage = maps::find_or_create(&USAGES, &thread.pid)?;
     let control = &control_of(thread);
     charge(usage, control, cookie, thread);
     let mut key = frame_key(cookie, 0);
     let Some(frame) = ending_frame(&mut key, cookie, control, registers.rsp) else {
+        if cookie.has(Cookie::INIT) && usage.is_active == 0 {
+            usage.is_active = 1;
+            let status = registers.rax as u32;
+            maps::announce(Urgency::Now, RecordHeader::INIT_RETURN, thread, status);
+        }
         add(&mut stats_of(usage, thread, cookie)?.stray_exits, 1);
         return None;
     };
@@ -214,49 +226,25 @@ fn leave(context: &ProbeContext) -> Option<()> {
 }
 
 #[inline(always)]
-fn visible_thread(cookie: Cookie) -> Option<Thread> {
-    let thread = kernel::current_thread();
-    if thread.is_none() {
-        maps::charge_unseen(cookie);
-    }
-    thread
-}
-
-#[inline(always)]
-fn usage_of(thread: Thread, cookie: Cookie) -> Option<&'static mut Usage> {
-    if let Some(usage) = maps::find(&USAGES, &thread.pid) {
-        return Some(usage);
-    }
-    let Some(usage) = maps::create(&USAGES, &thread.pid) else {
-        maps::charge_unseen(cookie);
-        return None;
-    };
-    if !cookie.has(Cookie::INIT) {
-        maps::announce(Urgency::Now, Header::ACTIVE, thread, 0);
-    }
-    Some(usage)
-}
-
-#[inline(always)]
-fn control_of(thread: Thread) -> Control {
+fn control_of(thread: Thread) -> ProcessControl {
     match maps::find(&CONTROLS, &thread.pid) {
         Some(control) => *control,
-        None => Control {
+        None => ProcessControl {
             inside: setting!(inside),
-            ..Control::default()
+            ..ProcessControl::default()
         },
     }
 }
 
 #[inline(always)]
-fn charge(usage: &mut Usage, control: &Control, cookie: Cookie, thread: Thread) {
+fn charge(usage: &mut Usage, control: &ProcessControl, cookie: Cookie, thread: Thread) {
     let mut charge_to = |account: usize| {
         add(&mut usage.cost_ns[account], cookie.cost_ns.into());
         let limit_ns = control.limit_ns[account];
         let passed = limit_ns != 0 && usage.cost_ns[account] >= limit_ns;
         if passed && usage.announced_ns[account] != limit_ns {
             usage.announced_ns[account] = limit_ns;
-            maps::announce(Urgency::Now, Header::LIMIT, thread, account as u32);
+            maps::announce(Urgency::Now, RecordHeader::LIMIT, thread, account as u32);
         }
     };
     if cookie.has(Cookie::HOT) {
@@ -269,7 +257,7 @@ fn charge(usage: &mut Usage, control: &Control, cookie: Cookie, thread: Thread) 
 }
 
 #[inline(always)]
-fn is_wanted(cookie: Cookie, control: &Control, return_address: u64) -> bool {
+fn is_wanted(cookie: Cookie, control: &ProcessControl, return_address: u64) -> bool {
     let link = u32::from(cookie.link);
     if cookie.has(Cookie::WINDOW) && control.windows[HOT] != link && control.windows[BUSY] != link {
         return false;
@@ -278,12 +266,12 @@ fn is_wanted(cookie: Cookie, control: &Control, return_address: u64) -> bool {
 }
 
 #[inline(always)]
-fn is_in_runtime(control: &Control, address: u64) -> bool {
+fn is_in_runtime(control: &ProcessControl, address: u64) -> bool {
     (control.code_start..control.code_end).contains(&address)
 }
 
 #[inline(always)]
-fn is_counted_inside(control: &Control) -> bool {
+fn is_counted_inside(control: &ProcessControl) -> bool {
     let slot = control.sentinel_address;
     (control.inside != 0) != (slot != 0 && user_word(slot) != control.sentinel_value)
 }
@@ -291,12 +279,12 @@ fn is_counted_inside(control: &Control) -> bool {
 /// Whether another link has just seen this same call: while one link replaces another, or
 /// when two overlay mounts show the same file.
 #[inline(always)]
-fn is_repeat(frame: &mut Frame, cookie: Cookie) -> bool {
+fn is_repeat(frame: &mut CallFrame, cookie: Cookie) -> bool {
     // The thread can be preempted between two links for any length of time.
     let doubts = Cookie::WINDOW | Cookie::BRIEF;
     let is_open = (frame.flags | cookie.flags) & (Cookie::RETURNS | doubts) == Cookie::RETURNS;
     let repeat = frame.links & link_bit(cookie) == 0
-        && (is_open || kernel::now_ns() - frame.start_ns < SAME_CALL_NS);
+        && (is_open || linux::now_ns() - frame.start_ns < SAME_CALL_NS);
     frame.links |= link_bit(cookie);
     repeat
 }
@@ -328,7 +316,7 @@ fn count_packets(usage: &mut Usage, cookie: Cookie, registers: &pt_regs) {
     } else {
         return;
     };
-    if packets <= MOST_PACKETS {
+    if packets <= MAX_PACKETS {
         add(&mut usage.packets, packets);
     }
 }
@@ -365,11 +353,6 @@ fn index(value: usize) -> usize {
 }
 
 #[inline(always)]
-fn bucket(latency_ns: u64) -> usize {
-    ((latency_ns | 1).ilog2() as usize).min(HISTOGRAM_BUCKETS - 1)
-}
-
-#[inline(always)]
 fn arguments(cookie: Cookie, r: &pt_regs) -> [u64; MAX_ARGUMENTS] {
     let stacked = |index: u64| match cookie.has(Cookie::STACK_ARGUMENTS) {
         true => user_word(r.rsp + 8 + 8 * index),
@@ -390,7 +373,7 @@ fn arguments(cookie: Cookie, r: &pt_regs) -> [u64; MAX_ARGUMENTS] {
 }
 
 #[inline(always)]
-fn report(frame: &Frame, header: Header, result: u64, output: u64) {
+fn report(frame: &CallFrame, header: RecordHeader, result: u64, output: u64) {
     let is_memory = frame.flags & Cookie::MEMORY != 0;
     let room = if is_memory {
         ROOM_FOR_MEMORY
@@ -411,7 +394,7 @@ fn report(frame: &Frame, header: Header, result: u64, output: u64) {
 }
 
 #[inline(always)]
-fn report_with_stack(frame: &Frame, header: Header, result: u64, output: u64) -> bool {
+fn report_with_stack(frame: &CallFrame, header: RecordHeader, result: u64, output: u64) -> bool {
     // As the caller will find it, above any wrapper.
     let stack_pointer = frame.stack_pointer + 8;
     let sent = maps::ring_fullness() < ROOM_FOR_STACKS
@@ -423,7 +406,7 @@ fn report_with_stack(frame: &Frame, header: Header, result: u64, output: u64) ->
             // In pieces, because the stack may end within the range.
             let mut copied = 0;
             for chunk in record.stack.as_chunks_mut::<STACK_CHUNK_BYTES>().0 {
-                if !kernel::user_bytes(stack_pointer + copied, chunk) {
+                if !linux::user_bytes(stack_pointer + copied, chunk) {
                     break;
                 }
                 copied += STACK_CHUNK_BYTES as u64;
@@ -437,7 +420,13 @@ fn report_with_stack(frame: &Frame, header: Header, result: u64, output: u64) ->
 }
 
 #[inline(always)]
-fn fill(record: &mut CallRecord, frame: &Frame, header: Header, result: u64, output: u64) {
+fn fill(
+    record: &mut CallRecord,
+    frame: &CallFrame,
+    header: RecordHeader,
+    result: u64,
+    output: u64,
+) {
     record.header = header;
     record.frame = *frame;
     record.result = result;
@@ -445,10 +434,10 @@ fn fill(record: &mut CallRecord, frame: &Frame, header: Header, result: u64, out
 }
 
 #[inline(always)]
-fn call_header(thread: Thread, cookie: Cookie, time_ns: u64) -> Header {
-    Header {
+fn call_header(thread: Thread, cookie: Cookie, time_ns: u64) -> RecordHeader {
+    RecordHeader {
         time_ns,
-        kind: Header::CALL,
+        kind: RecordHeader::CALL,
         pid: thread.pid,
         tid: thread.tid,
         detail: cookie.function.into(),

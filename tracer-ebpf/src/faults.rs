@@ -4,9 +4,9 @@
 use aya_ebpf::bindings::pt_regs;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
-use tracer_common::probe::{FaultMessage, FaultRecord, Header};
+use tracer_common::probe::{FaultMessage, FaultRecord, RecordHeader};
 
-use crate::kernel::{self, user_word};
+use crate::linux::{self, user_word};
 use crate::maps::{self, Urgency};
 
 /// More than the frame of the runtime's function that makes an event.
@@ -22,22 +22,22 @@ struct Details {
 
 #[uprobe]
 fn on_fault(context: ProbeContext) -> u32 {
-    let (cookie, registers) = (kernel::cookie(&context), kernel::entry_registers(&context));
+    let (cookie, registers) = (linux::cookie(&context), linux::entry_registers(&context));
     let details = match cookie.output {
         FaultMessage::EVENT_IN_RDI => offered(registers, cookie.function),
         call => Some(printed(registers, cookie.function, call)),
     };
-    let (Some(details), Some(thread)) = (details, kernel::current_thread()) else {
+    let (Some(details), Some(thread)) = (details, linux::current_thread()) else {
         return 0;
     };
-    let header = maps::header(Header::FAULT, thread, cookie.function.into());
-    maps::send_news(Urgency::Now, |record: &mut FaultRecord| {
+    let header = maps::header(RecordHeader::FAULT, thread, cookie.function.into());
+    maps::send_or_count_loss(Urgency::Now, |record: &mut FaultRecord| {
         record.header = header;
         record.agent = details.agent;
         record.address = details.address;
         record.reasons = details.reasons;
-        kernel::user_words(details.agent, &mut record.agent_words);
-        kernel::user_text(details.reason, &mut record.reason);
+        linux::user_words(details.agent, &mut record.agent_words);
+        linux::user_text(details.reason, &mut record.reason);
     });
     0
 }
@@ -47,7 +47,7 @@ fn on_fault(context: ProbeContext) -> u32 {
 fn offered(registers: &pt_regs, kind: u16) -> Option<Details> {
     let mut event = [0; 4];
     let is_event = registers.rdi.wrapping_sub(registers.rsp) < FRAME_BYTES
-        && kernel::user_words(registers.rdi, &mut event)
+        && linux::user_words(registers.rdi, &mut event)
         && event[0] as u32 == u32::from(kind);
     is_event.then_some(Details {
         agent: event[1],

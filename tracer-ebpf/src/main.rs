@@ -13,7 +13,7 @@
 
 mod calls;
 mod faults;
-mod kernel;
+mod linux;
 mod maps;
 mod processes;
 mod stacks;

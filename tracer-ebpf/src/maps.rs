@@ -8,14 +8,15 @@ use aya_ebpf::bindings::{
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 use tracer_common::probe::{
-    Control, Cookie, FailureKey, Frame, FrameKey, Header, Layout, RING_BYTES, Stats, StatsKey,
-    Usage,
+    CallFrame, Cookie, FailureKey, FrameKey, Layout, ProcessControl, RING_BYTES, RecordHeader,
+    Stats, StatsKey, Usage,
 };
 
-use crate::kernel::{Thread, now_ns};
+use crate::linux::{Thread, now_ns};
 
 #[map]
-pub static CONTROLS: HashMap<u32, Control> = HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
+pub static CONTROLS: HashMap<u32, ProcessControl> =
+    HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 #[map]
 pub static USAGES: HashMap<u32, Usage> = HashMap::with_max_entries(1 << 12, BPF_F_NO_PREALLOC);
 #[map]
@@ -25,18 +26,15 @@ pub static FAILURES: HashMap<FailureKey, u64> =
     HashMap::with_max_entries(1 << 13, BPF_F_NO_PREALLOC);
 /// The loader sizes this and the next by the number of processors.
 #[map]
-pub static FRAMES: LruHashMap<FrameKey, Frame> = LruHashMap::with_max_entries(1, 0);
+pub static FRAMES: LruHashMap<FrameKey, CallFrame> = LruHashMap::with_max_entries(1, 0);
 /// These are closed rather than removed, which saves a tenth of a probe's cost.
 #[map]
-static BRIEF_FRAMES: LruHashMap<FrameKey, Frame> = LruHashMap::with_max_entries(1, 0);
+static BRIEF_FRAMES: LruHashMap<FrameKey, CallFrame> = LruHashMap::with_max_entries(1, 0);
 #[map]
 pub static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
 /// Counts records about processes for which the ring had no room.
 #[map]
-static LOST_NEWS: Array<u64> = Array::with_max_entries(1, 0);
-/// What the probes have cost processes that hsatop cannot see, or has no room for.
-#[map]
-static UNSEEN_COST_NS: Array<u64> = Array::with_max_entries(1, 0);
+static LOST_PROCESS_RECORDS: Array<u64> = Array::with_max_entries(1, 0);
 #[map]
 static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
@@ -78,7 +76,7 @@ pub fn find_or_create<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'st
 }
 
 #[inline(always)]
-pub fn frames(cookie: Cookie) -> &'static LruHashMap<FrameKey, Frame> {
+pub fn frames(cookie: Cookie) -> &'static LruHashMap<FrameKey, CallFrame> {
     if cookie.has(Cookie::BRIEF) {
         &BRIEF_FRAMES
     } else {
@@ -87,19 +85,11 @@ pub fn frames(cookie: Cookie) -> &'static LruHashMap<FrameKey, Frame> {
 }
 
 #[inline(always)]
-pub fn frame(cookie: Cookie, key: &FrameKey) -> Option<&'static mut Frame> {
+pub fn frame(cookie: Cookie, key: &FrameKey) -> Option<&'static mut CallFrame> {
     // SAFETY: as in `find`; only its own thread uses a frame.
     frames(cookie)
         .get_ptr_mut(key)
         .map(|frame| unsafe { &mut *frame })
-}
-
-#[inline(always)]
-pub fn charge_unseen(cookie: Cookie) {
-    if let Some(cost_ns) = UNSEEN_COST_NS.get_ptr_mut(0) {
-        // SAFETY: as in `find`.
-        crate::kernel::add(unsafe { &mut *cost_ns }, cookie.cost_ns.into());
-    }
 }
 
 /// Waking hsatop costs the target about as much as the probe does.
@@ -136,8 +126,8 @@ pub fn send<T: 'static>(urgency: Urgency, fill: impl FnOnce(&mut T)) -> bool {
 }
 
 #[inline(always)]
-pub fn header(kind: u32, thread: Thread, detail: u32) -> Header {
-    Header {
+pub fn header(kind: u32, thread: Thread, detail: u32) -> RecordHeader {
+    RecordHeader {
         time_ns: now_ns(),
         kind,
         pid: thread.pid,
@@ -146,19 +136,19 @@ pub fn header(kind: u32, thread: Thread, detail: u32) -> Header {
     }
 }
 
-/// Sends what hsatop must not miss unawares.
+/// For a record whose loss hsatop must know of, so that it can scan the machine again.
 #[inline(always)]
-pub fn send_news<T: 'static>(urgency: Urgency, fill: impl FnOnce(&mut T)) {
+pub fn send_or_count_loss<T: 'static>(urgency: Urgency, fill: impl FnOnce(&mut T)) {
     if !send(urgency, fill)
-        && let Some(lost) = LOST_NEWS.get_ptr_mut(0)
+        && let Some(lost) = LOST_PROCESS_RECORDS.get_ptr_mut(0)
     {
         // SAFETY: as in `find`.
-        crate::kernel::add(unsafe { &mut *lost }, 1);
+        crate::linux::add(unsafe { &mut *lost }, 1);
     }
 }
 
 #[inline(always)]
 pub fn announce(urgency: Urgency, kind: u32, thread: Thread, detail: u32) {
-    let news = header(kind, thread, detail);
-    send_news(urgency, |record: &mut Header| *record = news);
+    let announced = header(kind, thread, detail);
+    send_or_count_loss(urgency, |record: &mut RecordHeader| *record = announced);
 }

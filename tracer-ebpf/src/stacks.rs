@@ -7,7 +7,7 @@ use core::mem::offset_of;
 
 use aya_ebpf::bindings::pt_regs;
 
-use crate::kernel::field;
+use crate::linux::field;
 
 /// It is attached to nothing: hsatop runs it, with a frame's saved registers and stack pointer.
 #[unsafe(no_mangle)]

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::{mpsc, watch};
 
 use crate::interrupt::Interrupt;
-use hsatop_collect::session::{Collector, echo_notices};
+use hsatop_collect::session::{BatchKind, Collector, Consumer, echo_notices};
 use hsatop_event::Control;
 use hsatop_event::{Event, Notice};
 use hsatop_model::Model;
@@ -16,15 +16,13 @@ use hsatop_model::snapshot::Snapshot;
 use hsatop_store::{RecentEvents, Recorder};
 
 /// A view's ends of the two channels. Either side ends the other by dropping its own.
-pub struct Link {
+pub struct ViewChannels {
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
     pub controls: mpsc::UnboundedSender<Control>,
 }
 
 #[derive(Default)]
 pub struct Live {
-    /// Publishes the processes at once, before the first interval has given them rates.
-    pub shows_the_start: bool,
     pub ends_with_targets: bool,
     pub echoes_notices: bool,
     pub recent: Option<RecentEvents>,
@@ -33,7 +31,11 @@ pub struct Live {
 
 impl Live {
     /// Collects on this thread, and runs `view` on another, so that neither can stall the other.
-    pub fn run<F>(self, collector: Collector, view: impl FnOnce(Link) -> F + Send) -> Result<()>
+    pub fn run<F>(
+        self,
+        collector: Collector,
+        view: impl FnOnce(ViewChannels) -> F + Send,
+    ) -> Result<()>
     where
         F: Future<Output = Result<()>>,
     {
@@ -42,7 +44,9 @@ impl Live {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let feed = Feed {
+        let mut feed = Feed {
+            interrupt: Interrupt::catch()?,
+            recording_error: None,
             live: self,
             model: Model::default(),
             snapshots: snapshot_sender,
@@ -50,14 +54,16 @@ impl Live {
         };
         thread::scope(|scope| {
             let view = scope.spawn(move || {
-                let outcome = runtime.block_on(view(Link {
+                let outcome = runtime.block_on(view(ViewChannels {
                     snapshots,
                     controls,
                 }));
                 runtime.shutdown_background();
                 outcome
             });
-            let collected = feed.run(collector);
+            let collected = collector.run(&mut feed);
+            // Dropping its channels ends the view.
+            drop(feed);
             view.join().ok().context("the view failed")?.and(collected)
         })
     }
@@ -65,45 +71,51 @@ impl Live {
 
 struct Feed {
     live: Live,
+    interrupt: Interrupt,
+    /// Why the recording has stopped, until a notice has said so.
+    recording_error: Option<anyhow::Error>,
     model: Model,
     snapshots: watch::Sender<Arc<Snapshot>>,
     controls: mpsc::UnboundedReceiver<Control>,
 }
 
-impl Feed {
-    fn run(mut self, mut collector: Collector) -> Result<()> {
-        let interrupt = Interrupt::catch()?;
-        let mut batch = Vec::new();
-        if self.live.shows_the_start {
-            collector.take_pending(&mut batch);
-            self.consume(&mut batch)?;
-            self.publish();
+impl Consumer for Feed {
+    fn proceed(&mut self, collector: &mut Collector) -> bool {
+        if let Some(error) = self.recording_error.take() {
+            let text = format!("the recording has stopped: {error:#}");
+            collector.notify(Notice::new("recording", text));
         }
-        while !(self.live.ends_with_targets && collector.targets_are_gone()) {
-            if interrupt.take() || !self.obey(&mut collector) {
-                break;
-            }
-            let ended_interval = collector.next_round(&mut batch);
-            if let Err(error) = self.consume(&mut batch) {
-                // The view is worth keeping without the file.
-                let text = format!("the recording has stopped: {error:#}");
-                collector.notify(Notice::new("recording", text));
-                self.live.recorder = None;
-            }
-            if ended_interval {
-                self.publish();
-            }
-        }
-        let shows_the_end = collector.targets_are_gone();
-        let attached = collector.finish(&mut batch);
-        self.consume(&mut batch)?;
-        if shows_the_end {
-            self.publish();
-        }
-        self.live.recorder.map(Recorder::finish).transpose()?;
-        attached
+        let is_over = self.live.ends_with_targets && collector.targets_are_gone();
+        !is_over && !self.interrupt.take() && self.obey(collector)
     }
 
+    fn consume(&mut self, batch: &mut Vec<Event>, kind: BatchKind) -> Result<()> {
+        let recorded = self.store_and_fold(batch);
+        match kind {
+            BatchKind::WithinInterval => {}
+            BatchKind::Preview | BatchKind::EndsInterval => self.publish(),
+            BatchKind::Last { targets_are_gone } => {
+                recorded?;
+                if targets_are_gone {
+                    self.publish();
+                }
+                self.live
+                    .recorder
+                    .take()
+                    .map(Recorder::finish)
+                    .transpose()?;
+                return Ok(());
+            }
+        }
+        // The view is worth keeping without the file.
+        if let Err(error) = recorded {
+            (self.live.recorder, self.recording_error) = (None, Some(error));
+        }
+        Ok(())
+    }
+}
+
+impl Feed {
     /// False once the view has ended.
     fn obey(&mut self, collector: &mut Collector) -> bool {
         loop {
@@ -127,7 +139,7 @@ impl Feed {
     }
 
     /// Fails only if the recorder does.
-    fn consume(&mut self, batch: &mut Vec<Event>) -> Result<()> {
+    fn store_and_fold(&mut self, batch: &mut Vec<Event>) -> Result<()> {
         if self.live.echoes_notices {
             echo_notices(batch);
         }

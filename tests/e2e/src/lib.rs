@@ -24,7 +24,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 pub use gpusim_machine::gpu::Gpu;
 pub use gpusim_machine::log::{Kind, Packet};
@@ -83,6 +83,19 @@ pub fn process_in(snapshot: &Value, pid: u32) -> Option<&Value> {
         .as_array()?
         .iter()
         .find(|process| process["pid"] == pid)
+}
+
+/// The child of hsatop's that holds its probes.
+pub fn keeper_of(hsatop: u32) -> u32 {
+    let threads = fs::read_dir(format!("/proc/{hsatop}/task")).expect("hsatop is running");
+    let lists = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("children")).ok());
+    let children: String = lists.collect();
+    let is_keeper =
+        |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"probe-keeper\n");
+    let keeper = children.split(' ').find(is_keeper);
+    keeper
+        .and_then(|pid| pid.parse().ok())
+        .expect("it has a keeper")
 }
 
 #[track_caller]

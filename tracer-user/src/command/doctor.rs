@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::doctor::{Check, Status, machine, self_test};
+use crate::doctor::{Check, CheckStatus, machine, self_test};
 use crate::options::RootArgs;
 use hsatop_event::text::printable;
 use hsatop_view::json;
@@ -37,7 +37,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let failures = checks
         .iter()
-        .filter(|check| check.status == Status::Failed)
+        .filter(|check| check.status == CheckStatus::Failed)
         .count();
     let summary = Summary {
         ok: failures == 0,
@@ -81,9 +81,9 @@ fn write_text(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     } in &summary.checks
     {
         let status = match status {
-            Status::Ok => "ok",
-            Status::Reduced => "reduced",
-            Status::Failed => "FAILED",
+            CheckStatus::Ok => "ok",
+            CheckStatus::Reduced => "reduced",
+            CheckStatus::Failed => "FAILED",
         };
         writeln!(out, "{status:8} {name:width$}  {}", printable(detail))?;
     }

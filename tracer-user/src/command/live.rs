@@ -6,9 +6,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::value_parser;
 
-use crate::live::{Link, Live};
+use crate::live::{Live, ViewChannels};
 use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
-use hsatop_collect::session::Collector;
+use hsatop_collect::session::{Collector, StartUp};
 use hsatop_event::Pid;
 use hsatop_store::RecentEvents;
 use hsatop_view::{json, text, tui};
@@ -67,29 +67,30 @@ pub fn run(
 ) -> Result<()> {
     let (scope, sources) = super::settings(scope, sources)?;
     if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {
-        let collector = Collector::start(&scope, &sources, frames.delay, None)?;
+        let collector = Collector::start(&scope, &sources, frames.delay, StartUp::Complete)?;
         let live = Live {
             ends_with_targets: true,
             echoes_notices: frames.json,
             ..Live::default()
         };
-        return live.run(collector, |link| print_frames(link, frames));
+        return live.run(collector, |channels| print_frames(channels, frames));
     }
-    let collector = Collector::start_for_a_screen(&scope, &sources, frames.delay)?;
+    let collector = Collector::start(&scope, &sources, frames.delay, StartUp::Preview)?;
     let live = Live {
-        shows_the_start: true,
         recent: Some(RecentEvents::default()),
         ..Live::default()
     };
-    live.run(collector, |link| tui::run(link.snapshots, link.controls))
+    live.run(collector, |channels| {
+        tui::run(channels.snapshots, channels.controls)
+    })
 }
 
-async fn print_frames(mut link: Link, args: FrameArgs) -> Result<()> {
+async fn print_frames(mut channels: ViewChannels, args: FrameArgs) -> Result<()> {
     for _ in 0..args.frames.unwrap_or(u64::MAX) {
-        if link.snapshots.changed().await.is_err() {
+        if channels.snapshots.changed().await.is_err() {
             break;
         }
-        let snapshot = link.snapshots.borrow_and_update().clone();
+        let snapshot = channels.snapshots.borrow_and_update().clone();
         let mut out = io::BufWriter::new(io::stdout().lock());
         if args.json {
             json::write(&mut out, &snapshot)?;

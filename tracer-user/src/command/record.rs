@@ -12,9 +12,11 @@ use anyhow::{Context, Result, ensure};
 
 use crate::interrupt::Interrupt;
 use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
-use hsatop_collect::session::{Collector, Launched, Scope, SourceConfig, echo_notices};
+use hsatop_collect::session::{
+    BatchKind, Collector, Consumer, Launched, Scope, SourceConfig, StartUp, echo_notices,
+};
 use hsatop_collect::source::inject::Preload;
-use hsatop_collect::source::launch::Held;
+use hsatop_collect::source::launch::HeldCommand;
 use hsatop_event::text::{self, printable};
 use hsatop_event::{Event, Kind};
 use hsatop_store::{Options, Recorder};
@@ -76,9 +78,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         privileges::check().context("cannot record")?;
     }
     let (held, launched) = hold_command(&args.command, &scope, &sources)?.unzip();
-    scope.pids.extend(held.as_ref().map(Held::pid));
+    scope.pids.extend(held.as_ref().map(HeldCommand::pid));
     let interrupt = Interrupt::catch()?;
-    let collector = Collector::start(&scope, &sources, INTERVAL, launched)?;
+    let start_up = launched.map_or(StartUp::Complete, StartUp::Command);
+    let collector = Collector::start(&scope, &sources, INTERVAL, start_up)?;
     let recorder = Recorder::create(&args.output, args.file.options())?;
     let name = args.output.to_string_lossy();
     writeln!(
@@ -88,15 +91,26 @@ pub fn run(args: Args) -> Result<ExitCode> {
     )
     .ok();
 
-    let mut ending = Ending {
-        command: held.map(Held::release).transpose()?,
+    let ending = Ending {
+        command: held.map(HeldCommand::release).transpose()?,
         deadline: args.duration.map(|duration| Instant::now() + duration),
         interrupt,
         was_interrupted: false,
     };
-    let recorded = record(collector, recorder, &mut ending);
+    let mut session = Session {
+        recorder: Some(recorder),
+        totals: Totals::default(),
+        ending,
+    };
+    let recorded = collector.run(&mut session);
+    let Session {
+        recorder,
+        totals,
+        ending,
+    } = session;
+    drop(recorder);
     match &recorded {
-        Ok(tally) => warn!("{}: `hsatop report {}`", tally.summary(), printable(&name)),
+        Ok(()) => warn!("{}: `hsatop report {}`", totals.summary(), printable(&name)),
         Err(error) => warn!("{}", printable(&format!("{error:#}"))),
     }
     let fallback = ExitCode::from(u8::from(recorded.is_err()));
@@ -108,7 +122,7 @@ fn hold_command(
     command: &[OsString],
     scope: &Scope,
     sources: &SourceConfig,
-) -> Result<Option<(Held, Launched)>> {
+) -> Result<Option<(HeldCommand, Launched)>> {
     if command.is_empty() {
         return Ok(None);
     }
@@ -120,30 +134,36 @@ fn hold_command(
         None
     });
     let environment = preload.as_ref().map_or(&[][..], |it| &it.environment);
-    let held = Held::start(command, environment)?;
+    let held = HeldCommand::start(command, environment)?;
     let launched = Launched {
-        expected_runtimes: held.expected_runtimes(),
+        runtimes: held.runtimes(),
         preload,
     };
     Ok(Some((held, launched)))
 }
 
-fn record(mut collector: Collector, mut recorder: Recorder, ending: &mut Ending) -> Result<Tally> {
-    let mut tally = Tally::default();
-    let mut write = |batch: &[Event]| {
-        echo_notices(batch);
-        tally.count(batch);
-        recorder.write(batch)
-    };
-    let mut batch = Vec::new();
-    while !ending.has_come(&collector) {
-        collector.next_round(&mut batch);
-        write(&batch)?;
+struct Session {
+    /// `None` once the file is complete.
+    recorder: Option<Recorder>,
+    totals: Totals,
+    ending: Ending,
+}
+
+impl Consumer for Session {
+    fn proceed(&mut self, collector: &mut Collector) -> bool {
+        !self.ending.has_come(collector)
     }
-    let attached = collector.finish(&mut batch);
-    write(&batch)?;
-    recorder.finish()?;
-    attached.map(|()| tally)
+
+    fn consume(&mut self, batch: &mut Vec<Event>, kind: BatchKind) -> Result<()> {
+        echo_notices(batch);
+        self.totals.count(batch);
+        self.recorder
+            .iter_mut()
+            .try_for_each(|it| it.write(batch))?;
+        let complete = (self.recorder).take_if(|_| matches!(kind, BatchKind::Last { .. }));
+        complete.map(Recorder::finish).transpose()?;
+        Ok(())
+    }
 }
 
 /// What ends a recording.
@@ -198,13 +218,13 @@ fn as_a_shell_would(status: ExitStatus) -> ExitCode {
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     saw_a_process: bool,
     events: u64,
     losses: u64,
 }
 
-impl Tally {
+impl Totals {
     fn count(&mut self, batch: &[Event]) {
         self.events += batch.len() as u64;
         for event in batch {

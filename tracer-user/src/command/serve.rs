@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::record::FileArgs;
 use crate::live::Live;
 use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
-use hsatop_collect::session::Collector;
+use hsatop_collect::session::{Collector, StartUp};
 use hsatop_store::Recorder;
 use hsatop_system::warn;
 
@@ -42,23 +42,23 @@ pub fn run(args: Args) -> Result<()> {
     })?;
     listener.set_nonblocking(true)?;
     let address: SocketAddr = listener.local_addr()?;
-    let collector = Collector::start(&scope, &sources, args.delay, None)?;
+    let collector = Collector::start(&scope, &sources, args.delay, StartUp::Complete)?;
     let create = |path| Recorder::create(path, args.file.options());
     let live = Live {
         echoes_notices: true,
         recorder: args.output.as_deref().map(create).transpose()?,
         ..Live::default()
     };
-    live.run(collector, async |mut link| {
+    live.run(collector, async |mut channels| {
         // Until the first snapshot, an answer would say that the machine is empty.
-        if link.snapshots.changed().await.is_err() {
+        if channels.snapshots.changed().await.is_err() {
             return Ok(());
         }
         warn!("serving http://{address}/metrics");
         let listener = tokio::net::TcpListener::from_std(listener)?;
         tokio::select! {
-            served = hsatop_view::prometheus::serve(listener, link.snapshots) => served,
-            () = link.controls.closed() => Ok(()),
+            served = hsatop_view::prometheus::serve(listener, channels.snapshots) => served,
+            () = channels.controls.closed() => Ok(()),
         }
     })
 }

@@ -6,7 +6,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use tracer_common::hsa::aqlprofile::{NAMES, PLACES, Place};
 
-use super::{Check, Status};
+use super::{Check, CheckStatus};
 use hsatop_collect::source::driver::{self, Roots};
 use hsatop_collect::source::probe;
 use hsatop_system::privileges;
@@ -25,9 +25,9 @@ pub fn checks(roots: &Roots) -> Vec<Check> {
     checks.extend(probe::checks().into_iter().map(|feature| Check {
         name: feature.name.to_owned(),
         status: match (feature.ok, feature.required) {
-            (true, _) => Status::Ok,
-            (false, false) => Status::Reduced,
-            (false, true) => Status::Failed,
+            (true, _) => CheckStatus::Ok,
+            (false, false) => CheckStatus::Reduced,
+            (false, true) => CheckStatus::Failed,
         },
         detail: feature.detail,
     }));

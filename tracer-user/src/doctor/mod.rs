@@ -8,14 +8,14 @@ use serde::Serialize;
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: String,
-    pub status: Status,
+    pub status: CheckStatus,
     /// What was found and, unless all is well, the cure.
     pub detail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Status {
+pub enum CheckStatus {
     Ok,
     /// Something optional is missing.
     Reduced,
@@ -24,16 +24,16 @@ pub enum Status {
 
 impl Check {
     fn required(name: &str, outcome: anyhow::Result<String>) -> Self {
-        Self::new(name, outcome, Status::Failed)
+        Self::new(name, outcome, CheckStatus::Failed)
     }
 
     fn optional(name: &str, outcome: anyhow::Result<String>) -> Self {
-        Self::new(name, outcome, Status::Reduced)
+        Self::new(name, outcome, CheckStatus::Reduced)
     }
 
-    fn new(name: &str, outcome: anyhow::Result<String>, otherwise: Status) -> Self {
+    fn new(name: &str, outcome: anyhow::Result<String>, otherwise: CheckStatus) -> Self {
         let (status, detail) = match outcome {
-            Ok(detail) => (Status::Ok, detail),
+            Ok(detail) => (CheckStatus::Ok, detail),
             Err(error) => (otherwise, format!("{error:#}")),
         };
         Self {

@@ -4,6 +4,7 @@
 //! a bound, no path is followed out of the process's root, and nothing of it is mapped.
 
 pub mod discovery;
+mod driver_file;
 mod elf;
 mod files;
 pub mod identity;
@@ -28,14 +29,16 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Dir, Mode, OFlags, open, openat};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-pub use self::elf::{Elf, Segment};
+pub use self::elf::{
+    DynamicSection, DynamicSymbol, Elf, ElfReader, ElfSource, LoadedImage, Segment,
+};
 pub use self::files::reopen_memfd;
 pub use self::listing::PageMap;
 pub use self::maps::{FileId, Mapping};
-pub use self::memory::{Link, Memory, link_map};
+pub use self::memory::{LinkMapEntry, Memory, link_map};
 pub use self::status::Status;
 pub use self::syscall::{Parked, Syscall};
-pub use self::unwind::{Registers, Step, UnwindIndex, UnwindTables};
+pub use self::unwind::{FrameRegisters, Step, UnwindIndex, UnwindTables, Unwinder};
 pub use self::worker::{Service, Task, Worker, with_deadline};
 
 /// Room for the `maps` of a process with half a million mappings.

@@ -79,7 +79,7 @@ impl Memory {
 
 /// An entry in a loader's list for debuggers: `struct link_map` of `<link.h>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Link {
+pub struct LinkMapEntry {
     /// Load address minus link-time address.
     pub bias: u64,
     pub name_address: u64,
@@ -89,7 +89,7 @@ pub struct Link {
 
 /// Walks the list of the `struct r_debug` at `address`. ld.so and ROCr's loader each keep one.
 /// It can change during the walk, so try again after a failure.
-pub fn link_map(memory: &Memory, address: u64) -> io::Result<Vec<Link>> {
+pub fn link_map(memory: &Memory, address: u64) -> io::Result<Vec<LinkMapEntry>> {
     let [_version, mut next] = memory.words(address)?;
     let mut links = Vec::new();
     while next != 0 {
@@ -97,7 +97,7 @@ pub fn link_map(memory: &Memory, address: u64) -> io::Result<Vec<Link>> {
             return Err(invalid("the list of loaded objects does not end"));
         }
         let [bias, name_address, dynamic, following] = memory.words(next)?;
-        links.push(Link {
+        links.push(LinkMapEntry {
             bias,
             name_address,
             dynamic,

@@ -17,7 +17,7 @@ const FIRST_RENDER_MINOR: u32 = 128;
 /// Linux has 20 bits for a minor number.
 const MINORS: u32 = 1 << 20;
 /// The driver has no more nodes.
-const MOST_NODES: u64 = 256;
+const MAX_NODES: u64 = 256;
 
 /// Of `HSA_HEAPTYPE`: system memory, and VRAM that the CPU can and cannot reach.
 const SYSTEM_HEAP: u32 = 0;
@@ -42,7 +42,7 @@ pub struct GpuAgent {
 
 /// `AMD::MemoryRegion`, which is also a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pool {
+pub struct MemoryPool {
     pub label: &'static str,
     /// `None` for host memory.
     pub gpu: Option<GpuAgent>,
@@ -99,7 +99,7 @@ fn node_in(address: u64, words: &[u64]) -> Option<u32> {
         }
         [word, begin, end, limit, _] => (!is_vector([begin, end, limit])).then_some(word)?,
     };
-    (1..MOST_NODES).contains(&word).then_some(word as u32)
+    (1..MAX_NODES).contains(&word).then_some(word as u32)
 }
 
 /// The topology has a node for each of these before its first GPU.
@@ -114,7 +114,7 @@ fn numa_nodes() -> u32 {
     count.max(1) as u32
 }
 
-impl Pool {
+impl MemoryPool {
     /// The object says what the pool is twice: in flags of its own, and in those that it gives the
     /// driver with each allocation.
     pub fn at(memory: &Memory, address: u64) -> Option<Self> {
@@ -197,7 +197,7 @@ mod tests {
     }
 
     /// A device pool of the driver's second GPU, which its runtime has as node 2.
-    fn read(of_agent: Change, of_pool: Change) -> Option<Pool> {
+    fn read(of_agent: Change, of_pool: Change) -> Option<MemoryPool> {
         let agent = make(AGENT_CODE, of_agent, |address| {
             let isas = [POINTER, POINTER + 16, POINTER + 16];
             let properties = [0xb00 << 32 | 0x740f_1002, 0, 1700, 129];
@@ -207,7 +207,7 @@ mod tests {
             let flags = NON_PAGED | COARSE_GRAINED;
             vec![1 << 32, agent.as_ptr() as u64, 1, 16, 0, 0, flags]
         });
-        Pool::at(&this_process().memory().unwrap(), pool.as_ptr() as u64)
+        MemoryPool::at(&this_process().memory().unwrap(), pool.as_ptr() as u64)
     }
 
     fn topology() -> [GpuInfo; 2] {

@@ -1,6 +1,6 @@
 //! Counts, latencies, statuses and single calls.
 
-use e2e::{json, wait_until};
+use e2e::json;
 
 use super::*;
 
@@ -54,7 +54,7 @@ fn counts_stay_exact_while_probes_move_behind_the_table() {
     e2e::isolated(|| {
         let machine = machine();
         let recorder = Recorder::start(&machine, &["--calls", "all"]);
-        let mut app = machine.start("hsa_basic");
+        let mut app = start_probed(&machine, "hsa_basic");
         app.step("threads threads=3 n=6000 sync=50");
         let mut made = counts(&app.step("calls"));
         made.retain(|name, _| name.contains("index") || name.contains("store"));

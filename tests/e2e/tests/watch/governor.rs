@@ -1,7 +1,5 @@
 //! Sampling of the functions that would cost more than the budget.
 
-use e2e::wait_until;
-
 use super::*;
 
 #[test]
@@ -89,7 +87,7 @@ fn a_busy_process_does_not_cost_its_neighbour_exactness() {
     e2e::isolated(|| {
         let machine = machine();
         let mut hsatop = live(&machine, &[]);
-        let (mut busy, mut quiet) = (machine.start("hsa_basic"), machine.start("hsa_basic"));
+        let [mut busy, mut quiet] = ["hsa_basic"; 2].map(|it| start_probed(&machine, it));
         let doorbell = "hsa_signal_store_screlease";
         quiet.step("single n=19");
         busy.send("single n=-1 ns=100 sync=500");
@@ -115,18 +113,14 @@ fn a_busy_process_does_not_cost_its_neighbour_exactness() {
 }
 
 #[test]
-fn a_busy_process_outside_hsatop_s_pid_namespace_is_relieved_of_the_shared_probes() {
+fn a_process_outside_hsatop_s_pid_namespace_gets_no_probes() {
     for rocm in Rocm::RECENT {
         let machine = Machine::new(rocm, &["gfx90a"]);
-        let mut app = machine.start("host_calls");
+        let app = machine.start("host_calls");
         let contained = ["unshare", "--pid", "--mount-proc", "--kill-child"];
         let mut hsatop = machine.hsatop(["--json"]).under(&contained).start();
         assert_eq!(processes(&hsatop.json()).len(), 0);
-        assert!(is_probed(&machine, app.pid(), "hsa_agent_get_info"));
-        app.send("query n=-1");
-        wait_until("the probes to come off", || {
-            !is_probed(&machine, app.pid(), "hsa_agent_get_info")
-        });
+        assert_eq!(breakpoints(&machine, app.pid()), 0);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Watching with uprobes, with nothing injected.
 #![cfg(test)]
 
+mod bystanders;
 mod calls;
 mod catalogue;
 mod discovery;
@@ -8,13 +9,14 @@ mod governor;
 mod launch;
 mod memory;
 mod outages;
+mod starts;
 mod unwinding;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use e2e::{Launch, Machine, Process, Recorder, Rocm, Value, number, process_in};
+use e2e::{Launch, Machine, Process, Recorder, Rocm, Value, number, process_in, wait_until};
 
 type Counts = BTreeMap<String, u64>;
 
@@ -101,4 +103,28 @@ fn is_probed(machine: &Machine, pid: u32, function: &str) -> bool {
     let address = symbols.lines().find_map(|line| line.strip_suffix(&suffix));
     let address = u64::from_str_radix(address.expect("it is exported"), 16).expect("it is hex");
     breakpoint_offsets(machine, pid).any(|offset| offset == address)
+}
+
+/// Starts a workload under an hsatop that runs already, and waits for the probes on its hot
+/// functions. Those are placed before this function's.
+fn start_probed(machine: &Machine, workload: &str) -> Process {
+    let app = machine.start(workload);
+    wait_until("its probes", || {
+        is_probed(machine, app.pid(), "hsa_agent_get_info")
+    });
+    app
+}
+
+/// Whether the probes were in time for the process's first call. If not, that must be stated.
+#[track_caller]
+fn was_seen_from_the_start(process: &Value) -> bool {
+    let is_seen = process["coverage"]["from_start"] == true;
+    let says_missed = process["notices"].to_string().contains("may be missing");
+    assert_eq!(says_missed, !is_seen, "{process}");
+    assert_eq!(
+        process["losses"]["process_starts"] == 1,
+        !is_seen,
+        "{process}"
+    );
+    is_seen
 }

@@ -1,6 +1,6 @@
 //! Times in which the probes are off, or cannot fire.
 
-use e2e::{json, wait_for, wait_until};
+use e2e::{json, keeper_of, wait_for};
 
 use super::*;
 
@@ -17,21 +17,6 @@ fn on_recent(workload: &str, test: impl Fn(&Machine, Process)) {
 
 fn is_probed_within(machine: &Machine, pid: u32, offsets: &BTreeSet<u64>) -> bool {
     breakpoint_offsets(machine, pid).any(|offset| offsets.contains(&offset))
-}
-
-fn keeper_of(hsatop: &Process) -> u32 {
-    let threads = fs::read_dir(format!("/proc/{}/task", hsatop.pid())).unwrap();
-    let lists =
-        threads.filter_map(|it| fs::read_to_string(it.unwrap().path().join("children")).ok());
-    let children: String = lists.collect();
-    let is_keeper =
-        |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"probe-keeper\n");
-    children
-        .split(' ')
-        .find(is_keeper)
-        .unwrap()
-        .parse()
-        .unwrap()
 }
 
 fn until_notice(hsatop: &mut Process, pid: u32, words: &str) -> Value {
@@ -118,16 +103,18 @@ fn an_open_window_is_closed_by_a_stop_and_sampling_goes_on_after_it() {
 }
 
 #[test]
-fn a_process_that_lives_within_a_stop_keeps_its_allocations_and_is_marked() {
+fn a_process_keeps_the_allocations_that_it_makes_during_a_stop_and_is_marked() {
     e2e::isolated(|| {
         let machine = machine();
-        let bystander = machine.start("host_calls");
         let mut hsatop = live(&machine, &[]);
+        let mut app = machine.start("host_calls");
+        hsatop.process_until(app.pid(), "its probes", |it| {
+            it["coverage"]["calls"] == true
+        });
         hsatop.signal(libc::SIGSTOP);
         wait_until("the probes to come off", || {
-            !is_probed(&machine, bystander.pid(), QUERY)
+            !is_probed(&machine, app.pid(), QUERY)
         });
-        let mut app = machine.start("host_calls");
         app.step("allocate bytes=4096");
         hsatop.signal(libc::SIGCONT);
         until_notice(&mut hsatop, app.pid(), "hsatop was stopped");
@@ -143,7 +130,7 @@ fn a_killed_keeper_is_replaced_and_none_outlives_hsatop() {
     let machine = machine();
     let mut app = machine.start("host_calls");
     let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
-    let kill = ["-KILL".to_owned(), keeper_of(&hsatop).to_string()];
+    let kill = ["-KILL".to_owned(), keeper_of(hsatop.pid()).to_string()];
     std::process::Command::new("kill")
         .args(kill)
         .run()
@@ -151,7 +138,7 @@ fn a_killed_keeper_is_replaced_and_none_outlives_hsatop() {
     let traced = until_notice(&mut hsatop, app.pid(), "have been put back");
     assert_eq!(traced["losses"]["memory_records"], 1);
     assert_counts_again(&mut hsatop, &mut app, &traced);
-    let keeper = format!("/proc/{}/exe", keeper_of(&hsatop));
+    let keeper = format!("/proc/{}/exe", keeper_of(hsatop.pid()));
     hsatop.interrupt().success();
     wait_until("no probe", || breakpoints(&machine, app.pid()) == 0);
     wait_until("the keeper to end", || fs::read_link(&keeper).is_err());
@@ -246,14 +233,26 @@ fn a_runtime_that_is_written_over_in_place_gets_no_probe_at_the_old_offsets() {
         let other = Machine::new(Rocm::V5, &["gfx90a"]);
         let contents = fs::read(machine.runtime()).unwrap();
         fs::copy(other.runtime(), machine.runtime()).unwrap();
+        let mut mapper = machine.workload("mapper");
+        let mut mapper = mapper.env("LIBRARY", machine.runtime()).ready();
+        mapper.step("map code=1");
         let mut hsatop = live(&machine, &[]);
-        let links = format!("/proc/{}/fd", keeper_of(&hsatop));
+        assert_ne!(mapper.step("compare")["damaged"], 0);
+        let links = format!("/proc/{}/fd", keeper_of(hsatop.pid()));
         let count = || fs::read_dir(&links).unwrap().count();
         let before = count();
+        // The keeper must act by itself, and not by taking off what a stop takes off anyway.
+        hsatop.signal(libc::SIGSTOP);
+        wait_until("the costly probes to come off", || count() < before - 1);
+        let essential = count();
         fs::write(machine.runtime(), contents).unwrap();
-        wait_until("its probes to come off", || count() < before);
+        wait_until("its probes to come off", || count() < essential);
+        mapper.finish().success();
+        hsatop.signal(libc::SIGCONT);
         let mut app = machine.start("host_calls");
-        wait_until("new probes", || is_probed(&machine, app.pid(), "hsa_init"));
+        hsatop.process_until(app.pid(), "new probes", |it| {
+            it["coverage"]["calls"] == true
+        });
         app.step("fail n=3");
         let failures = wait_for("the calls", || {
             let traced = process_in(&hsatop.json(), app.pid())?.clone();

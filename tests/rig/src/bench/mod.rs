@@ -7,6 +7,7 @@ mod dispatch;
 mod hip;
 mod recording;
 mod scale;
+mod starts;
 mod table;
 mod turns;
 mod usage;
@@ -52,6 +53,8 @@ enum Group {
     Recording,
     /// 64 processes on 8 GPUs
     Machine,
+    /// How often a new process has its probes before its first call
+    Starts,
     /// Ten times the kernel names, and ten times the duration
     Growth,
 }
@@ -74,6 +77,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Group::Attach => attach::pause_and_delay(&bed),
             Group::Recording => recording::speed_and_size(&bed),
             Group::Machine => scale::many_processes(&bed),
+            Group::Starts => starts::races(&bed),
             Group::Growth => scale::names_and_duration(&bed),
         }
     }

@@ -31,7 +31,14 @@ pub fn many_processes(bed: &Bed) {
     };
     let mut apps: Vec<Process> = (0..PROCESSES / 10).map(start).collect();
     let few = watch_machine(bed);
-    apps.extend((apps.len()..PROCESSES).map(start));
+    for count in [8, PROCESSES] {
+        apps.extend((apps.len()..count).map(start));
+        let rounds = bed.each_round(|_| place_and_remove(bed));
+        let name = format!("From the start until {count} running processes have their probes");
+        row(&name, " ms", Target::None, &rounds, |round| round.0);
+        let name = "… from quitting until they are gone";
+        row(name, " ms", Target::None, &rounds, |round| round.1);
+    }
     let rounds = bed.each_round(|_| watch_machine(bed));
     let name = format!(
         "TUI, {PROCESSES} processes on {} GPUs: share of a core",
@@ -73,6 +80,18 @@ pub fn many_processes(bed: &Bed) {
     });
 }
 
+/// In milliseconds.
+fn place_and_remove(bed: &Bed) -> (f64, f64) {
+    let mut hsatop = bed.hsatop(&["--json"]).start();
+    let placing_ms = milliseconds(|| drop(hsatop.json()));
+    let keeper = e2e::keeper_of(hsatop.pid()).to_string();
+    let removing_ms = milliseconds(|| {
+        hsatop.interrupt().success();
+        watch_for(Duration::from_millis(2), || has_ended(&keeper));
+    });
+    (placing_ms, removing_ms)
+}
+
 fn watch_machine(bed: &Bed) -> Watching {
     // The shell holds hsatop back, so that tmux's own start is not counted.
     let held = bed
@@ -86,7 +105,12 @@ fn watch_machine(bed: &Bed) -> Watching {
             terminal.screen().contains("hsa_basic")
         });
     });
+    // The keeper is nearly idle once every process has its probes.
     thread::sleep(Duration::from_secs(2));
+    let keeper = e2e::keeper_of(pid.parse().expect("tmux gives a pid")).to_string();
+    watch_for(Duration::ZERO, || {
+        cpu_percent(&keeper, Duration::from_secs(1)) < 5.0
+    });
     let cpu_percent = cpu_percent(&pid, Duration::from_secs(10));
     let peak_mb = status_bytes(&pid, "VmHWM:") / 1e6;
     let maps_mb = map_bytes(&pid) / 1e6;
@@ -95,6 +119,7 @@ fn watch_machine(bed: &Bed) -> Watching {
         watch_for(Duration::from_millis(2), || has_ended(&pid));
     });
     assert_eq!(terminal.wait_for_exit(), 0);
+    watch_for(Duration::from_millis(10), || has_ended(&keeper));
     Watching {
         first_frame_ms,
         cpu_percent,

@@ -1,44 +1,23 @@
-//! Which processes are attached, and which are about to be.
+//! The injected library as a source: which processes are attached, and which are about to be.
 
 use std::collections::BTreeMap;
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
-
+use super::attach_state::{AfterDetach, AttachState as State, Attempt, Handovers, detach};
 use super::latecomers::Latecomers;
-use crate::CallFilter;
-use crate::source::Round;
 use crate::source::inject::{AttachConfig, Attachment, Preload};
-use crate::source::probe::Watcher;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Event, Kind, Notice, Pid};
-use hsatop_system::clock::now_ns;
-use hsatop_target::Target;
+use crate::source::{HandoverStep, Message, Output, Round, Source};
+use hsatop_event::{Event, Kind, Notice, Pid, SECOND_NS};
+use hsatop_target::{Target, Task};
 
 /// A process that has only just started, or is in an exec, may be ready a moment later.
 const TRIES_FOR_A_NEWCOMER: u32 = 3;
 const RETRY_AFTER_NS: u64 = SECOND_NS / 2;
+/// How long the first attaches have the processors to themselves.
 const HEAD_START: Duration = Duration::from_millis(50);
 const TOPIC: &str = "attach_refused";
 
-enum State {
-    Due {
-        at_ns: u64,
-        tries: u32,
-    },
-    Joining {
-        thread: JoinHandle<Result<Attachment>>,
-        tries: u32,
-    },
-    /// A detach was asked for while it was joining, which can take seconds.
-    Cancelled(JoinHandle<Result<Attachment>>),
-    Attached(Box<Attachment>),
-    /// Refused, or detached on request: not tried again unasked.
-    Left,
-}
-
-pub struct Attachments {
+pub(super) struct InjectedSource {
     config: AttachConfig,
     /// Counters chosen for one process, in place of the configured ones.
     counters: BTreeMap<Pid, Vec<String>>,
@@ -46,13 +25,114 @@ pub struct Attachments {
     preload: Option<Preload>,
     latecomers: Latecomers,
     states: BTreeMap<Pid, State>,
-    pub ever_attached: bool,
+    /// The detaches of programs that have exec'd, and whose process is attached anew.
+    superseded: Vec<Task<Vec<Event>>>,
+    handovers: Handovers,
+    pub(super) ever_attached: bool,
     /// Of an attach that the command line asked for.
-    pub first_refusal: Option<anyhow::Error>,
+    pub(super) first_refusal: Option<anyhow::Error>,
 }
 
-impl Attachments {
-    pub fn new(config: AttachConfig, takes_newcomers: bool, preload: Option<Preload>) -> Self {
+impl Source for InjectedSource {
+    fn receive(&mut self, message: &Message) {
+        match *message {
+            Message::HandedOver(serial) => self.handovers.answered_serial = serial,
+            Message::Attach(pid) => self.request(pid),
+            Message::Detach(pid) => self.release(pid),
+            Message::PauseCapture(pid, paused) => {
+                if let Some(State::Attached(attachment)) = self.states.get_mut(&pid) {
+                    attachment.set_paused(paused);
+                }
+            }
+            Message::Counters(pid, ref names) => {
+                if !names.is_empty() {
+                    self.request(pid);
+                }
+                self.counters.insert(pid, names.clone());
+                self.reconfigure(pid);
+            }
+            Message::SelectCalls(ref calls) => {
+                self.config.calls = calls.clone();
+                for pid in Vec::from_iter(self.states.keys().copied()) {
+                    self.reconfigure(pid);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn poll(&mut self, round: &Round, out: &mut Output) {
+        let events = &mut out.events;
+        let expects_arrivals = self.preload.as_ref().is_some_and(Preload::has_callers);
+        self.take_arrivals(round, events);
+        if self.takes_newcomers {
+            self.latecomers.observe(&events[out.round_start..]);
+        }
+        if self.takes_newcomers && !expects_arrivals {
+            self.take_newcomers(round);
+        }
+        for (pid, state) in std::mem::take(&mut self.states) {
+            if let Some(next) = self.advance(pid, state, round, events) {
+                self.states.insert(pid, next);
+            }
+        }
+        self.superseded.retain_mut(|task| {
+            events.extend(without_the_detach(task.try_answer()));
+            task.pending() > 0
+        });
+        if !expects_arrivals {
+            self.latecomers.report_ended(events);
+        }
+        self.counters.retain(|pid, _| self.states.contains_key(pid));
+        out.messages.append(&mut self.handovers.unsent);
+    }
+
+    fn finish(&mut self, round: &Round, out: &mut Output) {
+        let (events, mut detaches) = (&mut out.events, std::mem::take(&mut self.superseded));
+        let mut attached = Vec::new();
+        for (pid, state) in std::mem::take(&mut self.states) {
+            match state {
+                State::Attached(attachment) | State::Leaving(attachment, _) => {
+                    attached.push(attachment)
+                }
+                State::Joining { mut attempt, .. } => {
+                    if let Some(Ok(attachment)) = attempt.take_outcome() {
+                        self.latecomers.note_late_attach(round.now_ns, pid, events);
+                        attached.push(attachment);
+                    }
+                }
+                State::Cancelled(mut attempt) => {
+                    attached.extend(attempt.take_outcome().into_iter().flatten())
+                }
+                State::Detaching(task, _) => detaches.push(task),
+                State::Due { .. } | State::Announced { .. } | State::Left => {}
+            }
+        }
+        for arrival in self.preload.take().into_iter().flat_map(Preload::close) {
+            match arrival {
+                Ok(attachment) => {
+                    self.latecomers.excuse(attachment.pid());
+                    attached.push(Box::new(attachment));
+                }
+                Err(error) => events.push(failed_arrival(round.now_ns, &error)),
+            }
+        }
+        self.latecomers.finish(round.now_ns, events);
+        self.ever_attached |= !attached.is_empty();
+        detaches.extend(attached.into_iter().map(detach));
+        for mut task in detaches {
+            // The stream ends on what held while we were looking. A detach bounds its own waits.
+            events.extend(without_the_detach(task.answer_within(Duration::MAX)));
+        }
+    }
+}
+
+impl InjectedSource {
+    pub(super) fn new(
+        config: AttachConfig,
+        takes_newcomers: bool,
+        preload: Option<Preload>,
+    ) -> Self {
         Self {
             config,
             counters: BTreeMap::new(),
@@ -60,75 +140,101 @@ impl Attachments {
             latecomers: Latecomers::new(preload.is_some()),
             preload,
             states: BTreeMap::new(),
+            superseded: Vec::new(),
+            handovers: Handovers::default(),
             ever_attached: false,
             first_refusal: None,
         }
     }
 
-    pub fn request(&mut self, pid: Pid) {
-        self.latecomers.excuse(pid);
-        let state = match self.states.remove(&pid) {
-            None | Some(State::Left) => State::Due { at_ns: 0, tries: 1 },
-            Some(State::Cancelled(thread)) => State::Joining { thread, tries: 1 },
-            Some(unchanged) => unchanged,
-        };
-        self.states.insert(pid, state);
-    }
-
-    /// Attaches before there are probes, which take three times as long. The [`Watcher`] must then
-    /// take these as counted inside.
-    pub fn start_ahead(&mut self, pids: &[Pid]) {
+    /// For before the first round. Loading the probes takes three times as long as an attach, so
+    /// these do not wait for it. The probes must be told that the library counts their calls.
+    pub(super) fn attach_before_probes(&mut self, pids: &[Pid]) {
         for &pid in pids {
             self.latecomers.excuse(pid);
             if !self.states.contains_key(&pid) {
                 self.states.insert(pid, self.join(pid, 1));
             }
         }
-        let is_busy =
-            |state: &State| matches!(state, State::Joining { thread, .. } if !thread.is_finished());
         let deadline = Instant::now() + HEAD_START;
-        while self.states.values().any(is_busy) && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
+        for state in self.states.values_mut() {
+            if let State::Joining { attempt, .. } = state {
+                attempt.wait(deadline.saturating_duration_since(Instant::now()));
+            }
         }
     }
 
-    fn join(&self, pid: Pid, tries: u32) -> State {
-        let config = self.config_of(pid);
-        let thread = thread::spawn(move || Attachment::attach(pid, &config));
-        State::Joining { thread, tries }
+    pub(super) fn is_joining(&self) -> bool {
+        let mut states = self.states.values();
+        states.any(|state| matches!(state, State::Announced { .. } | State::Joining { .. }))
     }
 
-    pub fn release(&mut self, pid: Pid, watcher: &mut Watcher, events: &mut Vec<Event>) {
+    /// Whether a ring may be filling, or a step is under way.
+    pub(super) fn is_active(&self) -> bool {
+        let is_at_rest =
+            |it: &State| matches!(it, State::Due { .. } | State::Cancelled(_) | State::Left);
+        self.preload.is_some() || !self.states.values().all(is_at_rest)
+    }
+
+    /// Whether every capture window has closed.
+    pub(super) fn has_captured_all(&self) -> bool {
+        let attached = self.states.values().filter_map(|state| match state {
+            State::Attached(attachment) => Some(&**attachment),
+            _ => None,
+        });
+        let mut attached = attached.peekable();
+        attached.peek().is_some() && attached.all(Attachment::window_is_complete)
+    }
+
+    /// Reads a portion of each ring that holds much. False if none does.
+    pub(super) fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
+        let attachments = self.states.values_mut().filter_map(State::attachment);
+        attachments.fold(false, |any, attachment| attachment.catch_up(events) || any)
+    }
+
+    fn request(&mut self, pid: Pid) {
         self.latecomers.excuse(pid);
-        self.counters.remove(&pid);
         let state = match self.states.remove(&pid) {
-            Some(State::Joining { thread, .. } | State::Cancelled(thread)) => {
-                State::Cancelled(thread)
+            None | Some(State::Left) => State::Due { at_ns: 0, tries: 1 },
+            Some(State::Cancelled(attempt)) => State::Joining { attempt, tries: 1 },
+            Some(State::Leaving(attachment, _)) => {
+                self.handovers.send(pid, HandoverStep::ToLibrary);
+                State::Attached(attachment)
             }
-            state => leave(pid, state.and_then(State::into_attachment), watcher, events),
+            Some(State::Detaching(task, _)) => State::Detaching(task, AfterDetach::Attach),
+            Some(unchanged) => unchanged,
         };
         self.states.insert(pid, state);
     }
 
-    pub fn set_paused(&mut self, pid: Pid, paused: bool) {
-        if let Some(State::Attached(attachment)) = self.states.get_mut(&pid) {
-            attachment.set_paused(paused);
-        }
+    fn release(&mut self, pid: Pid) {
+        self.latecomers.excuse(pid);
+        self.counters.remove(&pid);
+        let state = match self.states.remove(&pid) {
+            Some(State::Joining { attempt, .. }) => State::Cancelled(attempt),
+            Some(State::Attached(attachment)) => self.leave(pid, Some(attachment)),
+            Some(State::Detaching(task, _)) => State::Detaching(task, AfterDetach::Stay),
+            Some(unchanged @ (State::Cancelled(_) | State::Leaving(..))) => unchanged,
+            None | Some(State::Due { .. } | State::Announced { .. } | State::Left) => {
+                self.leave(pid, None)
+            }
+        };
+        self.states.insert(pid, state);
     }
 
-    pub fn set_counters(&mut self, pid: Pid, names: Vec<String>) {
-        if !names.is_empty() {
-            self.request(pid);
-        }
-        self.counters.insert(pid, names);
-        self.reconfigure(pid);
+    fn join(&self, pid: Pid, tries: u32) -> State {
+        let attempt = Attempt::start(pid, self.config_of(pid));
+        State::Joining { attempt, tries }
     }
 
-    pub fn set_calls(&mut self, calls: CallFilter) {
-        self.config.calls = calls;
-        for pid in self.states.keys().copied().collect::<Vec<_>>() {
-            self.reconfigure(pid);
-        }
+    /// Starts to give the counting of calls back to the probes.
+    fn leave(&mut self, pid: Pid, attachment: Option<Box<Attachment>>) -> State {
+        let Some(attachment) = attachment else {
+            self.handovers.send(pid, HandoverStep::ToProbes);
+            return State::Left;
+        };
+        let ticket = self.handovers.send(pid, HandoverStep::PrepareToTakeBack);
+        State::Leaving(attachment, ticket)
     }
 
     fn reconfigure(&mut self, pid: Pid) {
@@ -146,66 +252,6 @@ impl Attachments {
         config
     }
 
-    pub fn is_joining(&self) -> bool {
-        let mut states = self.states.values();
-        states.any(|state| matches!(state, State::Joining { .. }))
-    }
-
-    /// Whether a ring may be filling.
-    pub fn is_active(&self) -> bool {
-        self.preload.is_some() || self.is_joining() || self.attached().next().is_some()
-    }
-
-    /// Whether every capture window has closed.
-    pub fn has_captured_all(&self) -> bool {
-        let mut attached = self.attached().peekable();
-        attached.peek().is_some() && attached.all(Attachment::window_is_complete)
-    }
-
-    fn attached(&self) -> impl Iterator<Item = &Attachment> {
-        self.states.values().filter_map(|state| match state {
-            State::Attached(attachment) => Some(&**attachment),
-            _ => None,
-        })
-    }
-
-    /// The probes' events of this round are those from `probed_from` on.
-    pub fn poll(
-        &mut self,
-        round: &Round,
-        watcher: &mut Watcher,
-        events: &mut Vec<Event>,
-        probed_from: usize,
-    ) {
-        let expects_arrivals = self.preload.as_ref().is_some_and(Preload::has_callers);
-        self.take_arrivals(round, events);
-        if self.takes_newcomers {
-            self.latecomers.observe(&events[probed_from..]);
-        }
-        if self.takes_newcomers && !expects_arrivals {
-            self.take_newcomers(round);
-        }
-        for (pid, state) in std::mem::take(&mut self.states) {
-            if let Some(next) = self.advance(pid, state, round, watcher, events) {
-                self.states.insert(pid, next);
-            }
-        }
-        if !expects_arrivals {
-            self.latecomers.report_ended(events);
-        }
-        self.counters.retain(|pid, _| self.states.contains_key(pid));
-    }
-
-    /// Reads a portion of each ring that holds much. False if none does.
-    pub fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
-        self.states
-            .values_mut()
-            .fold(false, |any, state| match state {
-                State::Attached(attachment) => attachment.catch_up(events) || any,
-                _ => any,
-            })
-    }
-
     fn take_arrivals(&mut self, round: &Round, events: &mut Vec<Event>) {
         for arrival in self.preload.iter_mut().flat_map(Preload::accept) {
             match arrival {
@@ -214,8 +260,12 @@ impl Attachments {
                     let (pid, state) = (attachment.pid(), State::Attached(Box::new(attachment)));
                     self.latecomers.excuse(pid);
                     // After an exec, the same pid arrives again.
-                    if let Some(State::Attached(earlier)) = self.states.insert(pid, state) {
-                        earlier.detach(events);
+                    match self.states.insert(pid, state) {
+                        Some(State::Attached(earlier) | State::Leaving(earlier, _)) => {
+                            self.superseded.push(detach(earlier));
+                        }
+                        Some(State::Detaching(task, _)) => self.superseded.push(task),
+                        _ => {}
                     }
                 }
                 Err(error) => events.push(failed_arrival(round.now_ns, &error)),
@@ -233,11 +283,9 @@ impl Attachments {
             if self.preload.is_some() && !has_work {
                 continue;
             }
-            let at_ns = round.now_ns;
-            let tries = TRIES_FOR_A_NEWCOMER;
-            self.states
-                .entry(target.pid)
-                .or_insert(State::Due { at_ns, tries });
+            let (at_ns, tries) = (round.now_ns, TRIES_FOR_A_NEWCOMER);
+            let due = State::Due { at_ns, tries };
+            self.states.entry(target.pid).or_insert(due);
         }
     }
 
@@ -247,142 +295,137 @@ impl Attachments {
         pid: Pid,
         state: State,
         round: &Round,
-        watcher: &mut Watcher,
         events: &mut Vec<Event>,
     ) -> Option<State> {
         let is_there = || round.targets.iter().any(|target| target.pid == pid);
-        let later = |tries| State::Due {
-            at_ns: round.now_ns + RETRY_AFTER_NS,
-            tries,
-        };
-        let mut post = |text| {
-            let notice = Kind::Notice(Notice::new(TOPIC, text));
-            events.push(Event::of_process(round.now_ns, pid, notice));
-        };
-        match state {
-            State::Due { .. } | State::Left if !is_there() => None,
+        Some(match state {
+            State::Due { .. } | State::Left if !is_there() => return None,
             State::Due { at_ns, tries } if at_ns <= round.now_ns => {
-                watcher.set_counted_inside(pid, true);
-                Some(self.join(pid, tries))
+                let ticket = self.handovers.send(pid, HandoverStep::ToLibrary);
+                State::Announced { ticket, tries }
             }
-            State::Joining { thread, tries } if thread.is_finished() => match outcome(thread) {
-                Ok(mut attachment) => {
-                    post(String::new());
-                    // The choice may have changed while it was joining.
-                    attachment.reconfigure(&self.config_of(pid));
-                    self.ever_attached = true;
-                    let before = events.len();
-                    attachment.poll(round, events);
-                    self.latecomers
-                        .note_attach(round.now_ns, pid, events, before);
-                    self.latecomers.follow_attach(pid, &events[before..]);
-                    Some(State::Attached(Box::new(attachment)))
-                }
-                Err(error) => {
-                    watcher.set_counted_inside(pid, false);
-                    post(format!("not attached: {error:#}"));
-                    if tries > 1 {
-                        return Some(later(tries - 1));
-                    }
-                    if self.takes_newcomers {
-                        let refusal = error.context(format!("cannot attach to process {pid}"));
-                        self.first_refusal.get_or_insert(refusal);
-                    }
-                    Some(State::Left)
-                }
+            State::Announced { ticket, tries } if self.handovers.is_done(ticket, round.now_ns) => {
+                self.join(pid, tries)
+            }
+            State::Joining { mut attempt, tries } => match attempt.take_outcome() {
+                None => State::Joining { attempt, tries },
+                Some(Ok(attachment)) => self.on_attached(attachment, round, events),
+                Some(Err(error)) => self.on_refused(pid, error, tries, round, events),
             },
-            State::Cancelled(thread) if thread.is_finished() => {
-                Some(leave(pid, outcome(thread).ok(), watcher, events))
-            }
+            State::Cancelled(mut attempt) => match attempt.take_outcome() {
+                None => State::Cancelled(attempt),
+                Some(outcome) => self.leave(pid, outcome.ok()),
+            },
             State::Attached(attachment) if attachment.is_over() => {
-                attachment.detach(events);
-                if Target::open(pid).is_ok_and(|target| target.live_thread().is_ok()) {
-                    self.latecomers.forget(pid);
-                }
-                watcher.set_counted_inside(pid, self.preload.is_some());
-                self.takes_newcomers.then(|| later(TRIES_FOR_A_NEWCOMER))
+                State::Detaching(detach(attachment), AfterDetach::TreatAsNew)
             }
             State::Attached(mut attachment) => {
                 let before = events.len();
                 attachment.poll(round, events);
                 self.latecomers.follow_attach(pid, &events[before..]);
-                Some(State::Attached(attachment))
+                State::Attached(attachment)
             }
-            unchanged => Some(unchanged),
-        }
-    }
-
-    pub fn detach_all(&mut self, events: &mut Vec<Event>) {
-        self.takes_newcomers = false;
-        let mut attached = Vec::new();
-        for (pid, state) in std::mem::take(&mut self.states) {
-            let was_joining = matches!(state, State::Joining { .. });
-            // One that is still joining is left to find that we have gone.
-            let attachment = state.into_attachment();
-            if was_joining && attachment.is_some() {
-                self.latecomers.note_late_attach(now_ns(), pid, events);
+            State::Leaving(attachment, ticket) if self.handovers.is_done(ticket, round.now_ns) => {
+                State::Detaching(detach(attachment), AfterDetach::Stay)
             }
-            attached.extend(attachment);
-        }
-        for arrival in self.preload.take().into_iter().flat_map(Preload::close) {
-            match arrival {
-                Ok(attachment) => {
-                    self.latecomers.excuse(attachment.pid());
-                    attached.push(attachment);
+            State::Leaving(mut attachment, ticket) => {
+                attachment.poll(round, events);
+                State::Leaving(attachment, ticket)
+            }
+            State::Detaching(mut task, after) => {
+                events.extend(task.try_answer().into_iter().flatten());
+                match task.pending() {
+                    0 => return self.on_detached(pid, after, round),
+                    _ => State::Detaching(task, after),
                 }
-                Err(error) => events.push(failed_arrival(now_ns(), &error)),
             }
+            unchanged => unchanged,
+        })
+    }
+
+    fn on_attached(
+        &mut self,
+        mut attachment: Box<Attachment>,
+        round: &Round,
+        events: &mut Vec<Event>,
+    ) -> State {
+        let pid = attachment.pid();
+        events.push(refusal_notice(round.now_ns, pid, String::new()));
+        // The choice may have changed while it was joining.
+        attachment.reconfigure(&self.config_of(pid));
+        self.ever_attached = true;
+        let before = events.len();
+        attachment.poll(round, events);
+        self.latecomers
+            .note_attach(round.now_ns, pid, events, before);
+        self.latecomers.follow_attach(pid, &events[before..]);
+        State::Attached(attachment)
+    }
+
+    fn on_refused(
+        &mut self,
+        pid: Pid,
+        error: anyhow::Error,
+        tries: u32,
+        round: &Round,
+        events: &mut Vec<Event>,
+    ) -> State {
+        self.handovers.send(pid, HandoverStep::ToProbes);
+        events.push(refusal_notice(
+            round.now_ns,
+            pid,
+            format!("not attached: {error:#}"),
+        ));
+        if tries > 1 {
+            return retry(round, tries - 1);
         }
-        self.latecomers.finish(now_ns(), events);
-        self.ever_attached |= !attached.is_empty();
-        attached.iter_mut().for_each(Attachment::begin_detach);
-        for attachment in attached {
-            attachment.detach(events);
+        if self.takes_newcomers {
+            let refusal = error.context(format!("cannot attach to process {pid}"));
+            self.first_refusal.get_or_insert(refusal);
+        }
+        State::Left
+    }
+
+    fn on_detached(&mut self, pid: Pid, after: AfterDetach, round: &Round) -> Option<State> {
+        let is_new = after == AfterDetach::TreatAsNew;
+        // A new program loads the library by itself, if the old one did.
+        let step = match is_new && self.preload.is_some() {
+            true => HandoverStep::ToLibrary,
+            false => HandoverStep::ToProbes,
+        };
+        self.handovers.send(pid, step);
+        if is_new && Target::open(pid).is_ok_and(|target| target.live_thread().is_ok()) {
+            self.latecomers.forget(pid);
+        }
+        match after {
+            AfterDetach::Stay => Some(State::Left),
+            AfterDetach::Attach => Some(State::Due { at_ns: 0, tries: 1 }),
+            AfterDetach::TreatAsNew => self
+                .takes_newcomers
+                .then(|| retry(round, TRIES_FOR_A_NEWCOMER)),
         }
     }
 }
 
-impl Drop for Attachments {
-    fn drop(&mut self) {
-        self.detach_all(&mut Vec::new());
-    }
+fn retry(round: &Round, tries: u32) -> State {
+    let at_ns = round.now_ns + RETRY_AFTER_NS;
+    State::Due { at_ns, tries }
 }
 
-impl State {
-    /// Does not wait for an attempt that is under way.
-    fn into_attachment(self) -> Option<Attachment> {
-        match self {
-            Self::Attached(attachment) => Some(*attachment),
-            Self::Joining { thread, .. } | Self::Cancelled(thread) => {
-                thread.is_finished().then(|| outcome(thread).ok())?
-            }
-            Self::Due { .. } | Self::Left => None,
-        }
-    }
+/// A detach's events, less the one that says that the process is no longer attached.
+fn without_the_detach(events: Option<Vec<Event>>) -> impl Iterator<Item = Event> {
+    let is_detach = |it: &Event| matches!(it.kind, Kind::Attach(attach) if !attach.attached);
+    events
+        .into_iter()
+        .flatten()
+        .filter(move |it| !is_detach(it))
+}
+
+fn refusal_notice(now_ns: u64, pid: Pid, text: String) -> Event {
+    Event::of_process(now_ns, pid, Kind::Notice(Notice::new(TOPIC, text)))
 }
 
 fn failed_arrival(now_ns: u64, error: &anyhow::Error) -> Event {
     let notice = Notice::new(TOPIC, format!("{error:#}"));
     Event::of_machine(now_ns, Kind::Notice(notice))
-}
-
-/// Detaches, and gives the counting of calls back to the probes.
-fn leave(
-    pid: Pid,
-    attachment: Option<Attachment>,
-    watcher: &mut Watcher,
-    events: &mut Vec<Event>,
-) -> State {
-    watcher.expect_detach(pid);
-    if let Some(attachment) = attachment {
-        attachment.detach(events);
-    }
-    watcher.set_counted_inside(pid, false);
-    State::Left
-}
-
-fn outcome(thread: JoinHandle<Result<Attachment>>) -> Result<Attachment> {
-    thread
-        .join()
-        .map_err(|_| anyhow!("hsatop failed while attaching"))?
 }

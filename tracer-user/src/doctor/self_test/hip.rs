@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::trial::{Trial, judge_times};
-use super::workload::Program;
+use super::workload::Workload;
 use super::workload::hip::{Events, KERNELS_PER_ROUND, Launching, ROUNDS};
 use crate::doctor::Check;
 use hsatop_collect::source::driver::Roots;
@@ -23,7 +23,7 @@ pub fn checks(roots: &Roots, gfx: &str, runtimes: &[PathBuf]) -> Vec<Check> {
         Err(error) => return vec![Check::optional("test HIP", Err(error))],
     };
     let (path, gfx) = (library.display().to_string(), gfx.to_owned());
-    let started = Trial::start(roots, &Program::Hip { library, gfx });
+    let started = Trial::start(roots, &Workload::Hip { library, gfx });
     let mut trial = match started.with_context(|| path.clone()) {
         Ok(trial) => trial,
         Err(error) => return vec![Check::required("test HIP", Err(error))],

@@ -1,20 +1,20 @@
 //! Watches and attaches to small workloads of our own, and holds the results against what the
 //! runtime and HIP say.
 
+mod child;
 mod code_object;
 mod hip;
 mod hsa;
-mod subject;
 mod trial;
 pub mod workload;
 
 use self::trial::Trial;
-use self::workload::Program;
+use self::workload::Workload;
 use super::Check;
 use hsatop_collect::source::driver::Roots;
 
 pub fn checks(roots: &Roots) -> Vec<Check> {
-    let mut trial = match Trial::start(roots, &Program::Hsa) {
+    let mut trial = match Trial::start(roots, &Workload::Hsa) {
         Ok(trial) => trial,
         Err(error) => return vec![Check::required("test workload", Err(error))],
     };

@@ -3,19 +3,18 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::child::WorkloadProcess;
 use super::code_object::KERNEL;
-use super::subject::Subject;
-use super::workload::Program;
+use super::workload::Workload;
 use hsatop_collect::counters::CounterConfig;
-use hsatop_collect::session::Collector;
-use hsatop_collect::session::{Scope, SourceConfig};
+use hsatop_collect::session::{BatchKind, Collector, Consumer, Scope, SourceConfig, StartUp};
 use hsatop_collect::source::driver::Roots;
 use hsatop_event::text;
-use hsatop_event::{Dispatch, TimedBy};
+use hsatop_event::{Dispatch, Event, TimedBy};
 use hsatop_model::Model;
 use hsatop_model::snapshot::Process;
 
@@ -25,28 +24,28 @@ const TOLERANCE_NS: u64 = 10_000;
 const LAG: Duration = Duration::from_secs(5);
 
 pub struct Trial<'a> {
-    subject: Subject,
+    child: WorkloadProcess,
     roots: &'a Roots,
     /// Those that the workload has been seen to use.
     pub runtimes: Vec<PathBuf>,
 }
 
 impl<'a> Trial<'a> {
-    pub fn start(roots: &'a Roots, program: &Program) -> Result<Self> {
+    pub fn start(roots: &'a Roots, program: &Workload) -> Result<Self> {
         Ok(Self {
-            subject: Subject::start(program)?,
+            child: WorkloadProcess::start(program)?,
             roots,
             runtimes: Vec::new(),
         })
     }
 
     pub fn greeting(&self) -> &str {
-        &self.subject.greeting
+        &self.child.greeting
     }
 
     /// Runs one batch without hsatop.
     pub fn runs_on<Truth: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<String> {
-        self.subject.ask::<Truth>(request, || {})?;
+        self.child.ask::<Truth>(request)?;
         Ok("the workload runs on".to_owned())
     }
 
@@ -58,34 +57,89 @@ impl<'a> Trial<'a> {
         counters: Option<CounterConfig>,
         is_complete: impl Fn(&Process) -> bool,
     ) -> Result<(Process, Truth)> {
-        let pids = vec![self.subject.pid()];
+        let pids = vec![self.child.pid()];
         let mut sources = SourceConfig {
             roots: self.roots.clone(),
             ..SourceConfig::default()
         };
         sources.capture.counters = counters.unwrap_or_default();
         let interval = Duration::from_millis(50);
-        let mut collector = Collector::start(&Scope { pids, attach }, &sources, interval, None)?;
-        let (mut model, mut batch) = (Model::default(), Vec::new());
-        let mut step = || {
-            collector.next_round(&mut batch);
-            batch.drain(..).for_each(|event| model.fold(event));
-            model.snapshot().processes.pop().unwrap_or_default()
+        let scope = Scope { pids, attach };
+        let collector = Collector::start(&scope, &sources, interval, StartUp::Complete)?;
+        let mut run = Run {
+            child: &mut self.child,
+            request,
+            is_complete,
+            model: Model::default(),
+            seen: Process::default(),
+            stage: Stage::FindingQueues,
+            deadline: Instant::now() + LAG,
+            truth: None,
         };
-        let seen = wait_for(&mut step, |seen| !seen.queues.is_empty());
+        let collected = collector.run(&mut run);
+        let Run { seen, truth, .. } = run;
         self.runtimes = seen.runtimes.iter().map(|it| (&it.path).into()).collect();
-        let truth = self.subject.ask(request, || drop(step()))?;
-        Ok((wait_for(&mut step, is_complete), truth))
+        collected?;
+        Ok((seen, truth.context("the workload gave no answer")?))
     }
 }
 
-fn wait_for(step: &mut impl FnMut() -> Process, is_so: impl Fn(&Process) -> bool) -> Process {
-    let deadline = Instant::now() + LAG;
-    loop {
-        let seen = step();
-        if is_so(&seen) || Instant::now() > deadline {
-            return seen;
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    FindingQueues,
+    AwaitingAnswer,
+    AwaitingResults,
+    Done,
+}
+
+/// One batch of a workload's, under hsatop.
+struct Run<'a, Request, Truth, IsComplete> {
+    child: &'a mut WorkloadProcess,
+    request: &'a Request,
+    is_complete: IsComplete,
+    model: Model,
+    seen: Process,
+    stage: Stage,
+    /// For what the stage waits to see.
+    deadline: Instant,
+    /// What the workload says that it did.
+    truth: Option<Truth>,
+}
+
+impl<Request, Truth, IsComplete> Consumer for Run<'_, Request, Truth, IsComplete>
+where
+    Request: Serialize,
+    Truth: DeserializeOwned,
+    IsComplete: Fn(&Process) -> bool,
+{
+    fn proceed(&mut self, _: &mut Collector) -> bool {
+        self.stage != Stage::Done
+    }
+
+    fn consume(&mut self, batch: &mut Vec<Event>, _: BatchKind) -> Result<()> {
+        if self.stage == Stage::Done {
+            return Ok(());
         }
+        batch.drain(..).for_each(|event| self.model.fold(event));
+        self.seen = self.model.snapshot().processes.pop().unwrap_or_default();
+        let is_late = Instant::now() > self.deadline;
+        match self.stage {
+            Stage::FindingQueues if is_late || !self.seen.queues.is_empty() => {
+                self.child.send(self.request)?;
+                self.stage = Stage::AwaitingAnswer;
+            }
+            Stage::AwaitingAnswer => {
+                self.truth = self.child.answer_within(Duration::ZERO)?;
+                if self.truth.is_some() {
+                    (self.stage, self.deadline) = (Stage::AwaitingResults, Instant::now() + LAG);
+                }
+            }
+            Stage::AwaitingResults if is_late || (self.is_complete)(&self.seen) => {
+                self.stage = Stage::Done
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 

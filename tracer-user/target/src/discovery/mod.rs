@@ -2,13 +2,13 @@
 //! one's own processes.
 
 mod installed;
-mod roster;
+mod list;
 mod runtime;
 mod tree;
 
 pub use self::installed::{RUNTIME_NAME, is_runtime_name, runtimes_in};
 pub use self::installed::{installed_runtimes, library_path};
-pub use self::roster::{GpuProcess, Roster};
+pub use self::list::{GpuProcess, ProcessList};
 pub use self::runtime::{MappedRuntime, Recogniser, RuntimeFile, could_be_runtime};
 pub use self::tree::exit_of;
 use crate::Target;

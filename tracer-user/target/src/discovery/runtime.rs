@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -13,7 +13,10 @@ use object::elf::{PF_W, PT_GNU_RELRO};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::fs::{AtFlags, StatxFlags, statx};
 
-use crate::{Elf, FileId, Mapping, Segment, Target, Task, with_deadline};
+use crate::{
+    DynamicSection, Elf, ElfReader, ElfSource, FileId, Mapping, Segment, Target, Task,
+    with_deadline,
+};
 use hsatop_event::{Pid, Runtime};
 
 /// The size of ROCr's code lies well within this, so no other mapping is looked at.
@@ -21,7 +24,7 @@ const RUNTIME_CODE_BYTES: Range<u64> = 256 << 10..64 << 20;
 /// Sanitizers and tracers define some HSA functions, but not all of these.
 const TELLTALE_EXPORTS: [&str; 3] = ["hsa_init", "hsa_isa_from_name", "hsa_signal_group_create"];
 const LONGEST_READ: Duration = Duration::from_secs(2);
-const MOST_REMEMBERED_FILES: usize = 1 << 14;
+const MAX_REMEMBERED_FILES: usize = 1 << 14;
 
 /// A copy of the runtime, held open so that it can be probed even once it is deleted.
 #[derive(Debug)]
@@ -32,7 +35,9 @@ pub struct RuntimeFile {
     pub elf: Elf,
     /// Its code and constants. They are read with the rest, as any read of the file can stall.
     pub contents: Vec<(Segment, Vec<u8>)>,
-    /// From before they were read.
+    /// The pointer that the loader writes at each address, less the load bias.
+    pub relocations: FxHashMap<u64, u64>,
+    /// From before the contents were read.
     version: Option<Version>,
 }
 
@@ -112,7 +117,7 @@ impl Recogniser {
     }
 
     pub fn note_other(&mut self, mapping: &Mapping) {
-        if self.others.len() == MOST_REMEMBERED_FILES {
+        if self.others.len() == MAX_REMEMBERED_FILES {
             self.others.clear();
         }
         self.others.insert((mapping.file, mapping.path.clone()));
@@ -216,7 +221,8 @@ pub fn could_be_runtime(mapping: &Mapping) -> bool {
 
 fn read_runtime(file: File) -> Option<RuntimeFile> {
     let (metadata, version) = (file.metadata().ok()?, version(&file));
-    let elf = Elf::read(&file).ok()?;
+    let reader = ElfReader::new(&file).ok()?;
+    let elf = Elf::exports_of(&reader, &file).ok()?;
     let id = FileId {
         device: metadata.dev(),
         inode: metadata.ino(),
@@ -224,8 +230,11 @@ fn read_runtime(file: File) -> Option<RuntimeFile> {
     let is_runtime = TELLTALE_EXPORTS
         .iter()
         .all(|name| elf.symbol(name).is_some());
-    is_runtime.then(|| RuntimeFile {
+    is_runtime.then_some(())?;
+    let relocations = DynamicSection::of(&reader).and_then(|it| it.relative_relocations());
+    Some(RuntimeFile {
         id,
+        relocations: relocations.into_iter().flatten().collect(),
         contents: read_only_segments(&file, &elf),
         file,
         elf,
@@ -239,9 +248,8 @@ fn read_only_segments(file: &File, elf: &Elf) -> Vec<(Segment, Vec<u8>)> {
     let relocated = elf.segments.iter().find(|it| it.kind == PT_GNU_RELRO);
     let contents = segments.chain(relocated).map_while(|segment| {
         room = room.checked_sub(segment.file_bytes)?;
-        let mut bytes = vec![0; segment.file_bytes as usize];
-        file.read_exact_at(&mut bytes, segment.offset).ok()?;
-        Some((*segment, bytes))
+        let bytes = file.read_range(segment.offset, segment.file_bytes);
+        Some((*segment, bytes.ok()?))
     });
     contents.collect()
 }

@@ -9,7 +9,7 @@ const PF_KTHREAD: u32 = 0x0020_0000;
 
 /// What tells whether a process needs another look.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Sighting {
+pub(super) struct ProcessSummary {
     pub(super) parent: Pid,
     pub(super) start_ticks: u64,
     /// Mapping a library changes it.
@@ -17,27 +17,27 @@ pub(super) struct Sighting {
 }
 
 /// Every process but the kernel's threads and hsatop.
-pub(super) fn list() -> FxHashMap<Pid, Sighting> {
+pub(super) fn list() -> FxHashMap<Pid, ProcessSummary> {
     let processes = procfs::process::all_processes().into_iter().flatten();
     processes
         .filter_map(|process| process.ok()?.stat().ok())
         .filter(|stat| stat.flags & PF_KTHREAD == 0 && stat.pid as Pid != std::process::id())
         .map(|stat| {
-            let sighting = Sighting {
+            let summary = ProcessSummary {
                 parent: stat.ppid as Pid,
                 start_ticks: stat.starttime,
                 virtual_bytes: stat.vsize,
             };
-            (stat.pid as Pid, sighting)
+            (stat.pid as Pid, summary)
         })
         .collect()
 }
 
 /// `roots` and all their descendants.
-pub(super) fn family(all: &FxHashMap<Pid, Sighting>, mut roots: Vec<Pid>) -> FxHashSet<Pid> {
+pub(super) fn family(all: &FxHashMap<Pid, ProcessSummary>, mut roots: Vec<Pid>) -> FxHashSet<Pid> {
     let mut children = FxHashMap::<Pid, Vec<Pid>>::default();
-    for (&pid, sighting) in all {
-        children.entry(sighting.parent).or_default().push(pid);
+    for (&pid, summary) in all {
+        children.entry(summary.parent).or_default().push(pid);
     }
     let mut found = FxHashSet::default();
     while let Some(pid) = roots.pop() {
@@ -70,13 +70,13 @@ mod tests {
 
     #[test]
     fn a_family_has_grandchildren_and_no_cousins() {
-        let sighting = |parent| Sighting {
+        let summary = |parent| ProcessSummary {
             parent,
             start_ticks: 0,
             virtual_bytes: 0,
         };
         let parents = [(2, 1), (3, 2), (4, 3), (5, 1), (6, 5)];
-        let all = parents.map(|(pid, parent)| (pid, sighting(parent)));
+        let all = parents.map(|(pid, parent)| (pid, summary(parent)));
         let found = family(&all.into_iter().collect(), vec![2]);
         assert_eq!(found, [2, 3, 4].into_iter().collect());
     }

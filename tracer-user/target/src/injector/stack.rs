@@ -9,10 +9,10 @@ use libc::user_regs_struct;
 
 use super::objects::{Object, Objects, Role};
 use super::stub;
-use crate::{Elf, Mapping, Registers, Step, UnwindIndex, UnwindTables};
+use crate::{ElfReader, FrameRegisters, Mapping, Step, UnwindTables};
 
 const MAX_FRAMES: usize = 512;
-const MAX_TABLE_BYTES: u64 = 64 << 20;
+const MAX_TABLE_BYTES: u64 = 128 << 20;
 
 /// For `pthread_create` with lazy binding, an allocator's slow path and a signal frame.
 const CALL_BYTES: u64 = 32 << 10;
@@ -101,7 +101,7 @@ impl<'a> Stacks<'a> {
     ) -> Result<Vec<usize>, Verdict> {
         let memory = self.objects.memory;
         let (ip, sp, bp) = (registers.rip, registers.rsp, registers.rbp);
-        let (mut registers, mut frames) = (Registers { ip, sp, bp }, Vec::new());
+        let (mut registers, mut frames) = (FrameRegisters { ip, sp, bp }, Vec::new());
         loop {
             let index = self.objects.at(mappings, registers.ip);
             let index = index.ok_or(Verdict::Unsafe)?;
@@ -151,19 +151,8 @@ fn holds_no_lock(roles: &[Role]) -> bool {
 }
 
 fn read_tables(objects: &Objects, object: &Object) -> Option<UnwindTables> {
-    let elf = Elf::read(&objects.target.open_mapped(&object.mapping).ok()?).ok()?;
-    let read = |range: &std::ops::Range<u64>| {
-        let length = range.end.checked_sub(range.start)?;
-        let address = object.bias.wrapping_add(range.start);
-        (length <= MAX_TABLE_BYTES).then(|| objects.memory.bytes(address, length as usize).ok())?
-    };
-    let span = |s: &crate::Segment| s.address..s.address.saturating_add(s.file_bytes);
-    let mut segments = elf.segments.iter();
-    let index_span = span(segments.find(|s| s.kind == object::elf::PT_GNU_EH_FRAME)?);
-    let index = read(&index_span)?;
-    let start = UnwindIndex::parse(index_span.start, &index)?.entries_address;
-    let entries = read(&(start..elf.loads().map(span).find(|s| s.contains(&start))?.end))?;
-    Some(UnwindTables::new(index_span.start, index, entries))
+    let file = objects.target.open_mapped(&object.mapping).ok()?;
+    UnwindTables::read(&ElfReader::new(&file).ok()?, MAX_TABLE_BYTES).ok()
 }
 
 #[cfg(test)]

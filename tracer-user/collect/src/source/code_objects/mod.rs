@@ -3,19 +3,18 @@
 mod reader;
 mod uri;
 
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::mem;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use tracer_common::code::{LOAD_TAG, Load, MAX_SENT_BYTES, PART_TAG, UNLOAD_TAG};
 use tracer_common::ring::text_bytes;
 
-use self::reader::{Change, Loaded, Reader};
+use self::reader::{BinaryReader, Change, LoadedObject};
 pub use self::uri::{MAX_URI_BYTES, Stored};
 use super::inject::Context;
 use hsatop_event::{Event, Kind, Loss, Pid};
 use hsatop_system::clock;
-use hsatop_target::Target;
+use hsatop_target::{Target, Worker};
 
 const MAX_WAITING: usize = 4096;
 /// The reader holds a sent binary until its turn; beyond this, it has to go by the URI.
@@ -24,37 +23,20 @@ const FINISH_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct CodeObjects {
     pid: Pid,
-    changes: SyncSender<(u64, Change)>,
-    /// One batch for each change.
-    results: Receiver<Vec<Event>>,
+    reader: Worker<(u64, Change), Vec<Event>>,
     /// The parts so far of the next load's binary.
     sent: Vec<u8>,
-    waiting: usize,
     waiting_bytes: usize,
     lost: u64,
 }
 
 impl CodeObjects {
     pub fn new(target: &Target, keeps_binaries: bool) -> Self {
-        let pid = target.pid();
-        let mut reader = Reader::new(target.clone(), keeps_binaries);
-        let (changes, inbox) = mpsc::sync_channel(MAX_WAITING);
-        let (outbox, results) = mpsc::channel();
-        thread::spawn(move || {
-            for (time_ns, change) in inbox {
-                let kinds = reader.apply(change).into_iter();
-                let events = kinds.map(|kind| Event::of_process(time_ns, pid, kind));
-                if outbox.send(events.collect()).is_err() {
-                    return;
-                }
-            }
-        });
+        let reader = BinaryReader::new(target.clone(), keeps_binaries);
         Self {
-            pid,
-            changes,
-            results,
+            pid: target.pid(),
+            reader: Worker::start("code-objects", reader),
             sent: Vec::new(),
-            waiting: 0,
             waiting_bytes: 0,
             lost: 0,
         }
@@ -84,7 +66,7 @@ impl CodeObjects {
         }
     }
 
-    fn loaded(&mut self, words: &[u64], context: &mut Context) -> Option<Loaded> {
+    fn loaded(&mut self, words: &[u64], context: &mut Context) -> Option<LoadedObject> {
         let mut sent = mem::take(&mut self.sent);
         let (load, uri) = Load::parse(words)?;
         let uri: Vec<u8> = text_bytes(uri)?.take(MAX_URI_BYTES).collect();
@@ -92,7 +74,7 @@ impl CodeObjects {
         if self.waiting_bytes > MAX_WAITING_BYTES {
             sent = Vec::new();
         }
-        Some(Loaded {
+        Some(LoadedObject {
             load,
             uri: String::from_utf8_lossy(&uri).into_owned(),
             gpu: context.gpu_of_handle(load.agent),
@@ -101,9 +83,9 @@ impl CodeObjects {
     }
 
     fn queue(&mut self, time_ns: u64, change: Change) {
-        match self.changes.try_send((time_ns, change)) {
-            Ok(()) => self.waiting += 1,
-            Err(_) => self.lost += 1,
+        match self.reader.pending() {
+            ..MAX_WAITING => self.reader.send((time_ns, change)),
+            _ => self.lost += 1,
         }
     }
 
@@ -112,24 +94,22 @@ impl CodeObjects {
         self.report_losses(out);
     }
 
-    /// Waits a little for what is still being read.
+    /// Waits a little for what is still being read. Call it once, at the end.
     pub fn finish(&mut self, out: &mut Vec<Event>) {
         self.collect(FINISH_LIMIT, out);
-        self.lost += mem::take(&mut self.waiting) as u64;
+        self.lost += self.reader.pending() as u64;
         self.report_losses(out);
     }
 
     fn collect(&mut self, limit: Duration, out: &mut Vec<Event>) {
         let start = Instant::now();
-        while self.waiting > 0 {
-            let left = limit.saturating_sub(start.elapsed());
-            let Ok(events) = self.results.recv_timeout(left) else {
-                return;
-            };
-            self.waiting -= 1;
+        while let Some(events) = (self.reader).answer_within(limit.saturating_sub(start.elapsed()))
+        {
             out.extend(events);
         }
-        self.waiting_bytes = 0;
+        if self.reader.pending() == 0 {
+            self.waiting_bytes = 0;
+        }
     }
 
     fn report_losses(&mut self, out: &mut Vec<Event>) {

@@ -3,25 +3,25 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
-use object::LittleEndian as LE;
-use object::elf::{EM_AMDGPU, FileHeader64, PT_LOAD};
-use object::read::elf::FileHeader as _;
+use object::elf::{EM_AMDGPU, PT_LOAD};
 use sha2::{Digest, Sha256};
 use tracer_common::code::Load;
 
 use super::Stored;
-use hsatop_event::{CodeObject, CodeObjectBinary, GpuIndex, Kind, Loss};
-use hsatop_target::Target;
+use hsatop_event::{CodeObject, CodeObjectBinary, Event, GpuIndex, Kind, Loss};
+use hsatop_target::{ElfReader, Service, Target};
+
+const ELF_HEADER_BYTES: usize = 64;
 
 /// Room for 100,000 code objects with URIs of the usual length.
 const MAX_LOADED_BYTES: usize = 32 << 20;
 
 pub enum Change {
-    Load(Box<Loaded>),
+    Load(Box<LoadedObject>),
     Unload { executable: u64 },
 }
 
-pub struct Loaded {
+pub struct LoadedObject {
     pub load: Load,
     pub uri: String,
     pub gpu: Option<GpuIndex>,
@@ -29,7 +29,7 @@ pub struct Loaded {
     pub sent: Vec<u8>,
 }
 
-pub struct Reader {
+pub struct BinaryReader {
     target: Target,
     /// By executable.
     loaded: HashMap<u64, Vec<CodeObject>>,
@@ -38,7 +38,7 @@ pub struct Reader {
     kept: Option<HashSet<String>>,
 }
 
-impl Reader {
+impl BinaryReader {
     pub fn new(target: Target, keeps_binaries: bool) -> Self {
         Self {
             target,
@@ -66,12 +66,12 @@ impl Reader {
 
     fn load(
         &mut self,
-        Loaded {
+        LoadedObject {
             load,
             uri,
             gpu,
             sent,
-        }: Loaded,
+        }: LoadedObject,
     ) -> Vec<Kind> {
         // One that was frozen while the attach began is reported twice.
         let siblings = self.loaded.get(&load.executable);
@@ -112,6 +112,19 @@ impl Reader {
     }
 }
 
+impl Service for BinaryReader {
+    /// A change, and its time.
+    type Job = (u64, Change);
+    type Answer = Vec<Event>;
+
+    fn serve(&mut self, (time_ns, change): Self::Job) -> Vec<Event> {
+        let (pid, kinds) = (self.target.pid(), self.apply(change).into_iter());
+        kinds
+            .map(|kind| Event::of_process(time_ns, pid, kind))
+            .collect()
+    }
+}
+
 fn bytes_of(object: &CodeObject) -> usize {
     size_of_val(object) + object.uri.len()
 }
@@ -120,14 +133,12 @@ fn bytes_of(object: &CodeObject) -> usize {
 /// may have been used again since, or its file replaced.
 fn is_binary_of(binary: &[u8], head: &[u8]) -> bool {
     let check = || {
-        let header = FileHeader64::<LE>::parse(binary).ok()?;
-        // The section table comes last.
-        header.section_headers(LE, binary).ok()?;
-        let segments = header.program_headers(LE, binary).ok()?;
-        let first = segments.iter().find(|s| s.p_type.get(LE) == PT_LOAD)?;
-        let length = head.len().min(first.p_filesz.get(LE) as usize);
-        let begins_alike = length >= size_of_val(header) && binary.starts_with(&head[..length]);
-        Some(header.e_machine(LE) == EM_AMDGPU && begins_alike)
+        let elf = ElfReader::new(&binary).ok()?;
+        // The section table comes last, so a binary that is cut short lacks it.
+        elf.sections().ok()?;
+        let length = head.len().min(elf.segment(PT_LOAD)?.file_bytes as usize);
+        let begins_alike = length >= ELF_HEADER_BYTES && binary.starts_with(&head[..length]);
+        Some(elf.machine() == EM_AMDGPU && begins_alike)
     };
     check() == Some(true)
 }
@@ -163,8 +174,8 @@ mod tests {
         bytes
     }
 
-    fn reader(keeps_binaries: bool) -> Reader {
-        Reader::new(Target::open(std::process::id()).unwrap(), keeps_binaries)
+    fn reader(keeps_binaries: bool) -> BinaryReader {
+        BinaryReader::new(Target::open(std::process::id()).unwrap(), keeps_binaries)
     }
 
     fn load(executable: u64, image: &[u8], sent: &[u8]) -> Change {
@@ -175,7 +186,7 @@ mod tests {
             bytes: 512,
             head: bytemuck::pod_read_unaligned(image),
         };
-        Change::Load(Box::new(Loaded {
+        Change::Load(Box::new(LoadedObject {
             load,
             uri: String::new(),
             gpu: None,

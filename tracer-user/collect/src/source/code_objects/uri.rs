@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-use hsatop_target::{Memory, Target};
+use hsatop_target::{ElfSource, Memory, Target};
 
 /// Room for the longest path, with every byte escaped.
 pub const MAX_URI_BYTES: usize = 3 * libc::PATH_MAX as usize + 128;
@@ -59,10 +59,12 @@ impl Stored {
     }
 
     pub fn read_all(&self) -> io::Result<Vec<u8>> {
-        self.read(0, self.size)
+        self.read_range(0, self.size)
     }
+}
 
-    pub fn read(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+impl ElfSource for Stored {
+    fn read_range(&self, offset: u64, length: u64) -> io::Result<Vec<u8>> {
         if length > MAX_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }

@@ -13,7 +13,7 @@ use hsatop_event::{DriverEvent, Event, GpuIndex, Kind, Pid};
 const SETTLES_NS: u64 = 2 * SECOND_NS;
 /// An event is read a little after it happens, and the accounts may have been read in between.
 const READ_WITHIN_NS: u64 = SECOND_NS / 2;
-const MOST_WAITING: usize = 4096;
+const MAX_WAITING: usize = 4096;
 
 /// A process that may use a GPU.
 pub(super) struct User {
@@ -40,7 +40,7 @@ impl Evictions {
         let users = self.users.iter();
         let named = users.filter(|user| user.gpu == event.gpu && user.numbers.contains(&number));
         let pids: Vec<Pid> = named.map(|user| user.pid).collect();
-        if pids.len() > 1 && self.waiting.len() < MOST_WAITING {
+        if pids.len() > 1 && self.waiting.len() < MAX_WAITING {
             self.waiting.push_back((time_ns, event, pids));
             return None;
         }

@@ -1,6 +1,6 @@
 //! What the kernel driver says: its topology, its files and its stream of events.
 //!
-//! Files are read on a thread of their own, once an interval: a sensor can take milliseconds,
+//! Files are read on a worker, once an interval: a sensor can take milliseconds,
 //! and blocks for as long as a GPU is being reset.
 
 mod accounts;
@@ -16,8 +16,6 @@ mod smi;
 mod topology;
 
 use std::collections::HashMap;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
 use std::time::Duration;
 
 use self::evictions::Evictions;
@@ -25,96 +23,112 @@ pub use self::files::Roots;
 use self::owners::Owners;
 use self::reader::{Reader, Reading, Watched};
 pub use self::topology::{Node, nodes, topology};
-use super::Round;
-use super::pace::Pace;
-use hsatop_event::SECOND_NS;
+use super::cpu_budget::CpuBudget;
+use super::{Message, Output, Round, Source};
 use hsatop_event::{
     DriverEventKind, Event, GpuInfo, GpuSample, GpuUse, GpuUses, Kind, Notice, Pid,
 };
 use hsatop_system::clock;
+use hsatop_target::{Service, Worker};
 
-/// How long the end of an interval waits for its reading. A later one joins the next interval.
-const READING_WAIT: Duration = Duration::from_millis(15);
 /// After this long without an answer, the last figures are withdrawn.
-const STUCK_AFTER_NS: u64 = 5 * SECOND_NS;
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// The share of one core that reading the files may take.
 const CPU_SHARE: f64 = 0.003;
 
-pub struct Driver {
+pub(crate) struct DriverSource {
     gpus: Vec<GpuInfo>,
     streams: Vec<smi::Stream>,
-    requests: Sender<Vec<Watched>>,
-    /// `None` for a request that the budget could not pay for.
-    readings: Receiver<Option<Reading>>,
-    /// When the request that is still unanswered was made.
-    asked_ns: Option<u64>,
-    started: bool,
+    /// It answers `None` if the budget could not pay for a reading.
+    reader: Worker<Vec<Watched>, Option<Reading>>,
+    /// Taken from the reader, for the next poll.
+    reading: Option<Reading>,
+    has_requested: bool,
     owners: Owners,
     evictions: Evictions,
     uses: HashMap<Pid, Vec<GpuUse>>,
-    /// The notices that now stand, by topic.
+    /// The text last given for each topic.
     caveats: HashMap<&'static str, String>,
-    /// For the first poll.
-    introduction: Vec<Kind>,
 }
 
-impl Driver {
-    pub fn new(roots: &Roots) -> Self {
+impl Source for DriverSource {
+    fn receive(&mut self, _: &Message) {}
+
+    fn poll(&mut self, round: &Round, out: &mut Output) {
+        if !self.has_requested {
+            self.request_report(round);
+        }
+        self.read_events(&mut out.events);
+        if self.is_reporting() && self.reader.busy_for() > STUCK_AFTER {
+            self.withdraw(round, &mut out.events);
+        }
+        if let Some(reading) = self.reading.take() {
+            self.report(reading, round, &mut out.events);
+            out.messages.extend([self.users(), self.listed_queues()]);
+        }
+    }
+
+    fn request_report(&mut self, round: &Round) {
+        self.has_requested = true;
+        if !self.gpus.is_empty() && !self.is_reporting() {
+            let targets = round.targets.iter();
+            (self.reader).send(targets.map(|it| (it.pid, it.start_ticks)).collect());
+        }
+    }
+
+    fn is_reporting(&mut self) -> bool {
+        if let Some(Some(reading)) = self.reader.try_answer() {
+            self.reading = Some(reading);
+        }
+        self.reader.pending() > 0
+    }
+}
+
+impl DriverSource {
+    /// Describes the GPUs, and says who has the driver open.
+    pub(crate) fn start(roots: &Roots, out: &mut Output) -> Self {
         let gpus = topology(roots);
         let reader = Reader::new(roots, &gpus);
         let mut owners = Owners::default();
         owners.update(reader.plain_pids());
         let (streams, notice) = subscribe(roots, &gpus);
         let described = gpus.iter().map(|gpu| Kind::Gpu(Box::new(gpu.clone())));
-        let introduction = described.chain(notice.map(Kind::Notice)).collect();
-        let (requests, requested) = mpsc::channel();
-        let (answers, readings) = mpsc::channel();
-        thread::spawn(move || serve(reader, &requested, &answers));
-        Self {
+        let (kinds, now_ns) = (described.chain(notice.map(Kind::Notice)), clock::now_ns());
+        (out.events).extend(kinds.map(|kind| Event::of_machine(now_ns, kind)));
+        let budget = CpuBudget::default();
+        let source = Self {
             gpus,
             streams,
-            requests,
-            readings,
-            asked_ns: None,
-            started: false,
+            reader: Worker::start("driver", BudgetedReader { reader, budget }),
+            reading: None,
+            has_requested: false,
             owners,
             evictions: Evictions::default(),
             uses: HashMap::new(),
             caveats: HashMap::new(),
-            introduction,
-        }
+        };
+        out.messages.push(source.users());
+        source
     }
 
-    pub fn gpus(&self) -> &[GpuInfo] {
+    pub(crate) fn gpus(&self) -> &[GpuInfo] {
         &self.gpus
     }
 
-    /// The live processes that have the compute driver open, but hsatop itself.
-    pub fn pids(&self) -> Vec<Pid> {
+    fn users(&self) -> Message {
         let pids = self.owners.pids();
-        pids.filter(|&pid| pid != std::process::id()).collect()
+        Message::DriverUsers(pids.filter(|&pid| pid != std::process::id()).collect())
     }
 
-    /// How many compute queues the driver lists for a process.
-    pub fn compute_queues(&self, pid: Pid) -> Option<u32> {
-        self.uses
-            .get(&pid)?
-            .iter()
-            .map(|on_gpu| on_gpu.compute_queues)
-            .sum()
+    fn listed_queues(&self) -> Message {
+        let counts = self.uses.iter().filter_map(|(&pid, uses)| {
+            let count = uses.iter().map(|on_gpu| on_gpu.compute_queues);
+            Some((pid, count.sum::<Option<u32>>()?))
+        });
+        Message::ListedQueues(counts.collect())
     }
 
-    /// Describes the GPUs, the first time.
-    pub fn introduce(&mut self, now_ns: u64, events: &mut Vec<Event>) {
-        let of_machine = |kind| Event::of_machine(now_ns, kind);
-        events.extend(self.introduction.drain(..).map(of_machine));
-    }
-
-    pub fn poll(&mut self, round: &Round, events: &mut Vec<Event>) {
-        self.introduce(round.now_ns, events);
-        if self.gpus.is_empty() {
-            return;
-        }
+    fn read_events(&mut self, events: &mut Vec<Event>) {
         for (event, number) in smi::drain(&mut self.streams) {
             // The round may have begun before the event did.
             let time_ns = clock::now_ns();
@@ -130,34 +144,9 @@ impl Driver {
             };
             events.extend(event.map(|event| self.in_view(event)));
         }
-        self.collect(Duration::ZERO, round, events);
-        if self.asked_ns.is_none() && (round.ends_interval || !self.started) {
-            let watched = round
-                .targets
-                .iter()
-                .map(|target| (target.pid, target.start_ticks));
-            self.asked_ns = self
-                .requests
-                .send(watched.collect())
-                .ok()
-                .map(|()| round.now_ns);
-            self.started = true;
-            self.collect(READING_WAIT, round, events);
-        }
-        if self
-            .asked_ns
-            .is_some_and(|asked_ns| round.now_ns > asked_ns + STUCK_AFTER_NS)
-        {
-            self.withdraw(round, events);
-        }
     }
 
-    fn collect(&mut self, wait: Duration, round: &Round, events: &mut Vec<Event>) {
-        let Ok(answer) = self.readings.recv_timeout(wait) else {
-            return;
-        };
-        self.asked_ns = None;
-        let Some(reading) = answer else { return };
+    fn report(&mut self, reading: Reading, round: &Round, events: &mut Vec<Event>) {
         let about_pids = if reading.foreign_pids {
             FOREIGN_PIDS
         } else {
@@ -177,9 +166,9 @@ impl Driver {
         }
         let earlier = std::mem::take(&mut self.uses);
         for (pid, uses) in reading.uses {
-            let is_news =
+            let is_worth_saying =
                 !uses.is_empty() || earlier.get(&pid).is_some_and(|uses| !uses.is_empty());
-            if is_news && round.targets.iter().any(|target| target.pid == pid) {
+            if is_worth_saying && round.targets.iter().any(|target| target.pid == pid) {
                 let kind = Kind::GpuUse(GpuUses { uses: uses.clone() });
                 events.push(Event::of_process(round.now_ns, pid, kind));
             }
@@ -249,15 +238,16 @@ fn subscribe(roots: &Roots, gpus: &[GpuInfo]) -> (Vec<smi::Stream>, Option<Notic
     }
 }
 
-/// Answers requests until the [`Driver`] is dropped.
-fn serve(mut reader: Reader, requests: &Receiver<Vec<Watched>>, answers: &Sender<Option<Reading>>) {
-    let mut pace = Pace::default();
-    for watched in requests {
-        if answers
-            .send(pace.run(CPU_SHARE, || reader.read(&watched)))
-            .is_err()
-        {
-            return;
-        }
+struct BudgetedReader {
+    reader: Reader,
+    budget: CpuBudget,
+}
+
+impl Service for BudgetedReader {
+    type Job = Vec<Watched>;
+    type Answer = Option<Reading>;
+
+    fn serve(&mut self, watched: Vec<Watched>) -> Option<Reading> {
+        self.budget.run(CPU_SHARE, || self.reader.read(&watched))
     }
 }

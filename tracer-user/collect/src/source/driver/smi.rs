@@ -153,15 +153,17 @@ fn parse(line: &str, gpu: GpuIndex) -> Option<Line> {
 mod ioctl {
     use std::fs::File;
     use std::io;
-    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+    use std::os::fd::{FromRawFd, OwnedFd};
 
-    // `struct kfd_ioctl_smi_events_args` is the GPU's id, then the new descriptor.
-    nix::ioctl_readwrite!(smi_events, b'K', 0x1f, [u32; 2]);
+    use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+
+    /// `AMDKFD_IOC_SMI_EVENTS`. Its arguments are the GPU's id, then the new descriptor.
+    const SMI_EVENTS: Opcode = opcode::read_write::<[u32; 2]>(b'K', 0x1f);
 
     pub(super) fn open_events(kfd: &File, gpu_id: u32) -> io::Result<OwnedFd> {
         let mut arguments = [gpu_id, u32::MAX];
         // SAFETY: `arguments` has the size that the request states, and outlives the call.
-        unsafe { smi_events(kfd.as_raw_fd(), &raw mut arguments) }?;
+        unsafe { ioctl(kfd, Updater::<SMI_EVENTS, _>::new(&mut arguments)) }?;
         let fd = i32::try_from(arguments[1]).map_err(|_| io::ErrorKind::Unsupported)?;
         // SAFETY: the driver has just opened this descriptor, and nothing else owns it.
         Ok(unsafe { OwnedFd::from_raw_fd(fd) })

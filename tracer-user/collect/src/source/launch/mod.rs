@@ -18,8 +18,18 @@ use hsatop_system::accounts::Account;
 use hsatop_system::privileges::{invoking_ids, invoking_user};
 use hsatop_target::discovery::{is_runtime_name, runtimes_in};
 
+/// The copies of the runtime that a command line leads to.
+#[derive(Clone, Debug, Default)]
+pub struct CommandRuntimes {
+    /// Those that a program which it names is linked to. They are probed before it starts.
+    pub linked: Vec<PathBuf>,
+    /// Those that it names through `env LD_LIBRARY_PATH=...`. They are only parsed ahead, as the
+    /// command may be one that copies them.
+    pub on_library_path: Vec<PathBuf>,
+}
+
 /// A process that will run the command once released. If this is dropped, it never does.
-pub struct Held {
+pub struct HeldCommand {
     pid: Pid,
     command: Vec<OsString>,
     credentials: Option<Credentials>,
@@ -28,7 +38,7 @@ pub struct Held {
     spawning: JoinHandle<io::Result<Child>>,
 }
 
-impl Held {
+impl HeldCommand {
     pub fn start(command: &[OsString], environment: &[(OsString, OsString)]) -> Result<Self> {
         let (program, arguments) = command.split_first().context("no command after `--`")?;
         if find_program(program).is_none() {
@@ -69,27 +79,25 @@ impl Held {
         self.pid
     }
 
-    /// The runtimes that the command line leads to: through `env LD_LIBRARY_PATH=...`, or as a
-    /// dependency of a program that it names.
-    pub fn expected_runtimes(&self) -> Vec<PathBuf> {
-        let words = self.command.iter().map(|word| word.as_bytes());
-        let paths = words.filter_map(|word| word.strip_prefix(b"LD_LIBRARY_PATH="));
-        let mut found =
-            runtimes_in(paths.flat_map(|path| env::split_paths(OsStr::from_bytes(path))));
-        found.extend(
-            self.dependencies()
-                .into_iter()
-                .filter(|path| is_runtime_name(path)),
-        );
-        found
+    pub fn runtimes(&self) -> CommandRuntimes {
+        let mut words = self.command.iter().rev().map(|word| word.as_bytes());
+        let path = words.find_map(|word| word.strip_prefix(b"LD_LIBRARY_PATH="));
+        let path = path.map(OsStr::from_bytes);
+        let mut linked = self.dependencies(path);
+        linked.retain(|path| is_runtime_name(path));
+        CommandRuntimes {
+            linked,
+            on_library_path: runtimes_in(path.into_iter().flat_map(env::split_paths)),
+        }
     }
 
-    fn dependencies(&self) -> Vec<PathBuf> {
-        const MOST_PROGRAMS: usize = 8;
+    fn dependencies(&self, library_path: Option<&OsStr>) -> Vec<PathBuf> {
+        const MAX_PROGRAMS: usize = 8;
         let programs = self.command.iter().filter_map(|word| find_program(word));
         let mut ldd = Command::new("ldd");
         ldd.arg("--")
-            .args(programs.take(MOST_PROGRAMS))
+            .args(programs.take(MAX_PROGRAMS))
+            .envs(library_path.map(|path| ("LD_LIBRARY_PATH", path)))
             .stdin(Stdio::null());
         // ldd can run code of the program's choosing.
         gate::become_user(&mut ldd, self.credentials.clone());
@@ -147,8 +155,8 @@ fn invoking_credentials(user: Option<&Account>) -> Result<Option<Credentials>> {
 mod tests {
     use super::*;
 
-    fn hold(words: &[&str]) -> Held {
-        Held::start(&words.iter().map(OsString::from).collect::<Vec<_>>(), &[]).unwrap()
+    fn hold(words: &[&str]) -> HeldCommand {
+        HeldCommand::start(&words.iter().map(OsString::from).collect::<Vec<_>>(), &[]).unwrap()
     }
 
     #[test]
@@ -161,14 +169,14 @@ mod tests {
 
     #[test]
     fn a_command_that_is_not_released_never_runs() {
-        let Held { gate, spawning, .. } = hold(&["true"]);
+        let HeldCommand { gate, spawning, .. } = hold(&["true"]);
         drop(gate);
         assert!(spawning.join().unwrap().is_err());
     }
 
     #[test]
     fn a_missing_program_is_named() {
-        let error = Held::start(&["/no/such/program".into()], &[])
+        let error = HeldCommand::start(&["/no/such/program".into()], &[])
             .err()
             .unwrap();
         assert_eq!(error.to_string(), "cannot run /no/such/program");

@@ -3,10 +3,11 @@
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::WatchConfig;
-use super::probes::Probes;
+use super::files::ParsedFiles;
+use super::probes::{LoadedPrograms, Probes};
 
 #[derive(Clone, Debug)]
-pub struct Check {
+pub struct FeatureCheck {
     pub name: &'static str,
     pub ok: bool,
     /// Without it, no call is traced.
@@ -16,15 +17,15 @@ pub struct Check {
 }
 
 /// It probes hsatop itself, and no other process.
-pub fn checks() -> Vec<Check> {
+pub fn checks() -> Vec<FeatureCheck> {
     let config = WatchConfig {
         pids: vec![std::process::id()],
         ..WatchConfig::default()
     };
-    let probes = match Probes::load(&config) {
-        Ok(probes) => probes,
+    let probes = match LoadedPrograms::load(&config) {
+        Ok(programs) => Probes::new(programs, ParsedFiles::default(), &config),
         Err(error) => {
-            return vec![Check {
+            return vec![FeatureCheck {
                 name: "uprobes",
                 ok: false,
                 required: true,
@@ -34,7 +35,7 @@ pub fn checks() -> Vec<Check> {
     };
     let optional = |name, ok, found: &str, lost: &str| {
         let detail = if ok { found } else { lost }.to_owned();
-        Check {
+        FeatureCheck {
             name,
             ok,
             required: false,
@@ -44,7 +45,7 @@ pub fn checks() -> Vec<Check> {
     let costs = probes.placement.costs;
     let cost = |is_emulated| hsatop_event::text::duration(costs.of_timed_call(is_emulated));
     let checks = vec![
-        Check {
+        FeatureCheck {
             name: "uprobes",
             ok: true,
             required: true,
@@ -56,13 +57,13 @@ pub fn checks() -> Vec<Check> {
         },
         optional(
             "multi-uprobe links",
-            !probes.placement.is_sparing(),
+            !probes.placement.lacks_multi_links(),
             "every function is counted",
             "only lifecycle and memory calls are counted by default; Linux 6.10 has them",
         ),
         optional(
             "library loads",
-            probes.kernel.reports_mappings(),
+            probes.bpf.reports_mappings(),
             "a process is seen as it loads the runtime",
             "processes are found by scanning, so short-lived ones may be missed; perf_event_open was refused: see kernel.perf_event_paranoid and any seccomp filter",
         ),

@@ -1,10 +1,11 @@
 //! Turns a process's totals in the maps into increments.
 
 use rustc_hash::FxHashMap;
-use tracer_common::probe::{FailureKey, HISTOGRAM_BUCKETS, Stats, Usage};
+use tracer_common::latency::BUCKETS;
+use tracer_common::probe::{FailureKey, Stats, Usage};
 
+use super::bpf::{Maps, called};
 use super::functions::Functions;
-use super::kernel::{Maps, called};
 use hsatop_event::{CallCounts, Kind, Loss, Overhead, Pid};
 
 const NO_STATS: Stats = Stats {
@@ -12,7 +13,7 @@ const NO_STATS: Stats = Stats {
     timed_ns: 0,
     failed: 0,
     stray_exits: 0,
-    histogram: [0; HISTOGRAM_BUCKETS],
+    histogram: [0; BUCKETS],
 };
 
 /// What has been reported so far.
@@ -27,7 +28,7 @@ pub(super) struct Reported {
 
 impl Reported {
     /// `missed` are estimates to add to what was counted.
-    pub(super) fn news(
+    pub(super) fn increments(
         &mut self,
         (pid, usage): (Pid, &Usage),
         missed: &[(u16, u64)],
@@ -36,10 +37,10 @@ impl Reported {
     ) -> Vec<Kind> {
         let cost_ns: u64 = usage.cost_ns.iter().sum();
         let added_ns = cost_ns.saturating_sub(std::mem::replace(&mut self.cost_ns, cost_ns));
-        let mut news = Vec::new();
+        let mut kinds = Vec::new();
         let returns = std::mem::replace(&mut self.returns, usage.returns);
         if added_ns == 0 && missed.is_empty() && returns == usage.returns {
-            return news;
+            return kinds;
         }
         for function in called(usage) {
             let Some(now) = maps.stats(pid, function) else {
@@ -56,12 +57,12 @@ impl Reported {
             }
             if counts != CallCounts::default() {
                 counts.function = functions.name(function);
-                news.push(Kind::CallCounts(Box::new(counts)));
+                kinds.push(Kind::CallCounts(Box::new(counts)));
             }
         }
-        news.extend(self.new_losses(usage).map(Kind::Loss));
-        news.extend((added_ns > 0).then_some(Kind::Overhead(Overhead { added_ns })));
-        news
+        kinds.extend(self.new_losses(usage).map(Kind::Loss));
+        kinds.extend((added_ns > 0).then_some(Kind::Overhead(Overhead { added_ns })));
+        kinds
     }
 
     fn new_failures(&mut self, maps: &Maps, pid: Pid, function: u16) -> Vec<(u32, u64)> {

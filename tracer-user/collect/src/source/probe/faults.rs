@@ -6,14 +6,14 @@ use tracer_common::catalogue::{self, FunctionId};
 use tracer_common::probe::{CallRecord, FaultMessage, FaultRecord};
 use tracer_common::record;
 
-use super::{Shared, records};
+use super::records;
 use crate::fault_reasons::describe_fault;
 use hsatop_event::SECOND_NS;
-use hsatop_event::{Fault, FaultKind, Pid};
+use hsatop_event::{Fault, FaultKind, GpuInfo, Pid};
 use hsatop_target::rocr::GpuAgent;
 
 /// More than the processes that can fault at one moment.
-const MOST_REMEMBERED: usize = 256;
+const MAX_REMEMBERED: usize = 256;
 /// Later, the thread's id may be another's.
 const REPEATS_WITHIN_NS: u64 = 10 * SECOND_NS;
 
@@ -29,7 +29,7 @@ pub(super) struct Faults {
 type FaultKey = (Pid, u32, Option<u64>);
 
 impl Faults {
-    pub(super) fn event(&mut self, record: &FaultRecord, shared: &Shared) -> Option<Fault> {
+    pub(super) fn event(&mut self, record: &FaultRecord, gpus: &[GpuInfo]) -> Option<Fault> {
         let is_memory = record.header.detail == u32::from(FaultMessage::MEMORY);
         let address = is_memory.then_some(record.address);
         let key = (record.header.tid, record.header.detail, address);
@@ -39,7 +39,7 @@ impl Faults {
             return None;
         }
         self.seen.push_front((time_ns, key));
-        self.seen.truncate(MOST_REMEMBERED);
+        self.seen.truncate(MAX_REMEMBERED);
         let (fault, reasons) = describe_fault(&record::Fault {
             kind: match is_memory {
                 true => record::Fault::MEMORY,
@@ -52,7 +52,7 @@ impl Faults {
         let agent = GpuAgent::from_words(record.agent, &record.agent_words);
         Some(Fault {
             fault,
-            gpu: agent.and_then(|agent| shared.lock().index_of(&agent)),
+            gpu: agent.and_then(|agent| agent.index(gpus)),
             address,
             reason: printed.or(reasons),
             ..Fault::default()

@@ -3,7 +3,7 @@
 //! The change cannot be timed from outside to within a call. So while it is under way the probes
 //! stay on, and look at a slot of the API table to see whether inject-lib's hooks are in.
 
-use tracer_common::probe::Control;
+use tracer_common::probe::ProcessControl;
 
 /// A slot that inject-lib hooks, and what it held before the change.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,7 +13,7 @@ pub(super) struct Sentinel {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Counter {
+pub(super) enum CountedBy {
     Probes,
     /// The hooks are about to go in.
     Leaving(Sentinel),
@@ -22,23 +22,23 @@ pub(super) enum Counter {
     Returning(Sentinel),
 }
 
-impl Counter {
+impl CountedBy {
     pub(super) fn is_inside(self) -> bool {
         self == Self::Inside
     }
 
-    pub(super) fn control(self) -> Control {
+    pub(super) fn control(self) -> ProcessControl {
         let (inside, sentinel) = match self {
             Self::Probes => (false, None),
             Self::Leaving(sentinel) => (false, Some(sentinel)),
             Self::Inside => (true, None),
             Self::Returning(sentinel) => (true, Some(sentinel)),
         };
-        Control {
+        ProcessControl {
             inside: inside.into(),
             sentinel_address: sentinel.map_or(0, |it| it.address),
             sentinel_value: sentinel.map_or(0, |it| it.value),
-            ..Control::default()
+            ..ProcessControl::default()
         }
     }
 }

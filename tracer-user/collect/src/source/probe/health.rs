@@ -2,12 +2,12 @@
 
 use tracer_common::probe::{ACCOUNTS, Usage};
 
-use super::kernel::Outage;
+use super::bpf::Outage;
 
 /// The breakpoints of a process that gives no cause are looked at in one check of this many.
 const ROUTINE_CHECKS: u32 = 10;
 /// Packets are counted later than calls, so one check may see only the packets of earlier calls.
-const MOST_UNANSWERED_CHECKS: u32 = 2;
+const MAX_UNANSWERED_CHECKS: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Sight {
@@ -107,7 +107,7 @@ impl Health {
         Symptoms {
             is_suspect: is_routine
                 || has_worked && (is_silent || has_silent_window) && !self.is_blind(),
-            is_bypassed: self.unanswered >= MOST_UNANSWERED_CHECKS && self.sees_calls(),
+            is_bypassed: self.unanswered >= MAX_UNANSWERED_CHECKS && self.sees_calls(),
         }
     }
 }

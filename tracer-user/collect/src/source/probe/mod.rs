@@ -1,105 +1,83 @@
-//! Watching: finds the processes that use the runtime, and follows their calls with uprobes.
+//! The probes: calls, waits, allocations and faults, through uprobes on the runtime.
 //!
-//! The work is done on a thread of its own, which the kernel wakes when a process needs probes.
-//! [`Watcher`] is the handle to it.
+//! The work is done by the [`watcher`], a thread that Linux wakes when a process maps the runtime.
+//! It must place the probes before it does anything else, so it is also what finds those
+//! processes, and it tells the session of them. [`ProbeSource`] only exchanges messages with it.
 
+mod bpf;
 mod checks;
 mod counts;
 mod estimate;
 mod faults;
+mod files;
 mod functions;
 mod governor;
 mod handover;
 mod health;
-mod kernel;
 mod memory;
 mod placement;
 mod probes;
+mod process;
 mod records;
 mod sampling;
 mod sites;
-mod stack;
-mod subject;
-mod worker;
+mod watcher;
 
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use rustc_hash::FxHashMap;
+use rustix::event::{EventfdFlags, eventfd};
 
-pub use self::checks::checks;
-pub(super) use self::stack::Unwinder;
-use self::worker::Worker;
-use super::Round;
+pub use self::checks::{FeatureCheck, checks};
+use self::watcher::Watcher;
+use super::launch::CommandRuntimes;
+use super::{Handover, Message, Output, Round, Source, wait_while};
 use crate::CallFilter;
-use hsatop_event::{Event, GpuIndex, GpuInfo, Pid};
-use hsatop_target::discovery::GpuProcess;
-use hsatop_target::rocr::GpuAgent;
+use hsatop_event::{GpuInfo, Pid};
 
-/// A report that takes longer arrives with a later round.
-const REPORT_WAIT: Duration = Duration::from_millis(50);
-const CHANGE_WAIT: Duration = Duration::from_secs(5);
+const FINISH_LIMIT: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug)]
-pub struct WatchConfig {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WatchConfig {
     /// These and their descendants; with none, the whole machine.
-    pub pids: Vec<Pid>,
-    pub calls: CallFilter,
+    pub(crate) pids: Vec<Pid>,
+    pub(crate) calls: CallFilter,
     /// The share of a process's time that probes on functions not named by `calls` may take.
-    pub budget: f64,
-    /// Copies of the runtime to probe before they are loaded, beside the installed ones.
-    pub expected_runtimes: Vec<PathBuf>,
-    /// Every process loads inject-lib as it starts, and so begins as counted inside.
-    pub preloaded: bool,
-    /// These begin as counted inside too.
-    pub attached: Vec<Pid>,
-    /// Those are announced as of then, ahead of any other event of theirs.
-    pub began_ns: u64,
-}
-
-impl Default for WatchConfig {
-    fn default() -> Self {
-        Self {
-            pids: Vec::new(),
-            calls: CallFilter::default(),
-            budget: 0.01,
-            expected_runtimes: Vec::new(),
-            preloaded: false,
-            attached: Vec::new(),
-            began_ns: hsatop_system::clock::now_ns(),
-        }
-    }
+    pub(crate) budget: f64,
+    pub(crate) gpus: Vec<GpuInfo>,
+    /// Of a command that is held until the probes are ready.
+    pub(crate) command: Option<CommandRuntimes>,
+    /// Every process loads inject-lib as it starts, which then counts its calls.
+    pub(crate) preloaded: bool,
+    /// These processes are being attached already, so inject-lib counts their calls too.
+    pub(crate) attached: Vec<Pid>,
+    /// The time for those processes' start events, which must precede those of their attach.
+    pub(crate) began_ns: u64,
 }
 
 enum Request {
     Report,
-    CountInside(Pid, bool),
-    ExpectDetach(Pid),
+    Handover(Handover),
     Select(CallFilter),
     Finish,
 }
 
-/// What the handle and the worker exchange at every round.
+/// What the source and the watcher exchange. Neither holds its lock for more than a move.
 #[derive(Default)]
 struct Exchange {
-    events: Vec<Event>,
-    /// Set when they have changed.
-    targets: Option<Vec<GpuProcess>>,
-    over: bool,
+    output: Output,
+    /// The counts of packets that the watcher has not yet taken.
     packets: FxHashMap<Pid, u64>,
-    /// The driver's, once a round has said.
-    gpus: Option<Vec<GpuInfo>>,
-}
-
-impl Exchange {
-    fn index_of(&self, agent: &GpuAgent) -> Option<GpuIndex> {
-        agent.index(self.gpus.as_ref()?)
-    }
+    /// How many [`Request::Report`]s have been served.
+    reports: u64,
+    /// The processes that ran at the start all have their probes.
+    is_ready: bool,
+    has_finished: bool,
 }
 
 #[derive(Clone, Default)]
@@ -111,109 +89,94 @@ impl Shared {
     }
 }
 
-/// The worker's end. It drops a request's sender once that is served.
+/// The watcher's end of the requests.
 struct Inbox {
-    requests: Receiver<(Request, Sender<()>)>,
-    bell: Arc<EventFd>,
+    requests: Receiver<Request>,
+    /// An eventfd, signalled with each request.
+    wakeup: OwnedFd,
 }
 
-pub struct Watcher {
+pub(crate) struct ProbeSource {
     shared: Shared,
-    requests: Sender<(Request, Sender<()>)>,
-    bell: Arc<EventFd>,
-    targets: Vec<GpuProcess>,
-    over: bool,
+    requests: Sender<Request>,
+    wakeup: OwnedFd,
+    thread: JoinHandle<()>,
+    requested_reports: u64,
 }
 
-impl Watcher {
-    /// Returns once the processes that exist have been found and probed. Without the privilege
-    /// to probe, it only finds them, and a notice says so.
-    pub fn start(config: WatchConfig) -> Result<Self> {
-        let bell = Arc::new(EventFd::from_flags(
-            EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK,
-        )?);
+impl ProbeSource {
+    /// Returns once the processes that run have been listed. Their probes are placed afterwards;
+    /// without the privilege for that, a notice says so.
+    pub(crate) fn start(config: WatchConfig, out: &mut Output) -> Result<Self> {
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (requests, received) = mpsc::channel();
         let inbox = Inbox {
             requests: received,
-            bell: bell.clone(),
+            wakeup: wakeup.try_clone()?,
         };
         let shared = Shared::default();
-        let worker = Worker::start(&config, shared.clone())?;
-        thread::Builder::new()
-            .name("watch".into())
-            .spawn(move || worker.run(&inbox))?;
-        let targets = shared.lock().targets.take().unwrap_or_default();
+        let (watcher, loading) = Watcher::start(config, shared.clone())?;
+        out.append(&mut shared.lock().output);
+        let thread = thread::Builder::new().name("watch".into());
         Ok(Self {
             shared,
             requests,
-            bell,
-            targets,
-            over: false,
+            wakeup,
+            thread: thread.spawn(move || watcher.run(loading, &inbox))?,
+            requested_reports: 0,
         })
     }
 
-    pub fn poll(&mut self, round: &Round, events: &mut Vec<Event>) {
-        {
-            let mut exchange = self.shared.lock();
-            let packets = round
-                .targets
-                .iter()
-                .filter_map(|t| Some((t.pid, t.packets?)));
-            exchange.packets.extend(packets);
-            exchange.gpus.get_or_insert_with(|| round.gpus.to_vec());
-        }
-        if round.ends_interval {
-            self.ask(Request::Report, REPORT_WAIT);
-        }
-        self.collect(events);
+    /// For before the first round: waits until the processes that run have their probes.
+    pub(crate) fn await_probes(&self, out: &mut Output) {
+        self.await_watcher(Duration::MAX, |it| it.is_ready, out);
     }
 
-    /// The live processes in scope that have a runtime, as of the last poll.
-    pub fn targets(&self) -> &[GpuProcess] {
-        &self.targets
+    fn await_watcher(
+        &self,
+        limit: Duration,
+        is_done: impl Fn(&Exchange) -> bool,
+        out: &mut Output,
+    ) {
+        let is_working = || !self.thread.is_finished() && !is_done(&self.shared.lock());
+        wait_while(limit, is_working);
+        out.append(&mut self.shared.lock().output);
     }
 
-    /// False once the given processes, and their descendants with a runtime, have all ended.
-    pub fn roots_alive(&self) -> bool {
-        !self.over
+    fn send(&self, request: Request) {
+        // Either fails only once the watcher has ended, which it has said in a notice.
+        let _ = self.requests.send(request);
+        let _ = rustix::io::write(&self.wakeup, &1_u64.to_ne_bytes());
     }
+}
 
-    /// Leaves to inject-lib the calls that it can count, or takes them back. So that none is
-    /// counted twice, call this before its hooks go in and after they have come out.
-    pub fn set_counted_inside(&mut self, pid: Pid, inside: bool) {
-        self.ask(Request::CountInside(pid, inside), CHANGE_WAIT);
-    }
-
-    /// Call this before inject-lib's hooks come out, so that no call is missed when they do.
-    pub fn expect_detach(&mut self, pid: Pid) {
-        self.ask(Request::ExpectDetach(pid), CHANGE_WAIT);
-    }
-
-    pub fn set_calls(&mut self, calls: CallFilter) {
-        self.ask(Request::Select(calls), Duration::ZERO);
-    }
-
-    /// Yields the last counts, and removes the probes.
-    pub fn finish(mut self, events: &mut Vec<Event>) {
-        self.ask(Request::Finish, CHANGE_WAIT);
-        self.collect(events);
-    }
-
-    fn ask(&self, request: Request, patience: Duration) {
-        let (served, done) = mpsc::channel();
-        if self.requests.send((request, served)).is_ok() && self.bell.write(1).is_ok() {
-            // It ends by disconnection or by timeout, and neither needs handling.
-            let _ = done.recv_timeout(patience);
+impl Source for ProbeSource {
+    fn receive(&mut self, message: &Message) {
+        match message {
+            Message::Packets(pid, packets) => {
+                self.shared.lock().packets.insert(*pid, *packets);
+            }
+            Message::Handover(handover) => self.send(Request::Handover(*handover)),
+            Message::SelectCalls(calls) => self.send(Request::Select(calls.clone())),
+            _ => {}
         }
     }
 
-    /// Yields what has been found, without a round.
-    pub fn collect(&mut self, events: &mut Vec<Event>) {
-        let mut exchange = self.shared.lock();
-        events.append(&mut exchange.events);
-        if let Some(targets) = exchange.targets.take() {
-            self.targets = targets;
-        }
-        self.over = exchange.over;
+    fn poll(&mut self, _: &Round, out: &mut Output) {
+        out.append(&mut self.shared.lock().output);
+    }
+
+    fn request_report(&mut self, _: &Round) {
+        self.requested_reports += 1;
+        self.send(Request::Report);
+    }
+
+    fn is_reporting(&mut self) -> bool {
+        self.shared.lock().reports < self.requested_reports && !self.thread.is_finished()
+    }
+
+    fn finish(&mut self, _: &Round, out: &mut Output) {
+        self.send(Request::Finish);
+        self.await_watcher(FINISH_LIMIT, |it| it.has_finished, out);
     }
 }

@@ -12,12 +12,12 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use tracer_common::catalogue::Class;
-use tracer_common::probe::{ACCOUNTS, BUSY, Control, HOT, RARE, Stats, Usage};
+use tracer_common::probe::{ACCOUNTS, BUSY, HOT, ProcessControl, RARE, Stats, Usage};
 
+use super::bpf::{Maps, ProbeLink, called};
 use super::estimate::{Estimator, PacketHistory, Packets, Sample};
 use super::functions;
 use super::governor::{Governor, Phase};
-use super::kernel::{Link, Maps, called};
 use super::sites::TableTarget;
 use hsatop_event::Pid;
 
@@ -32,7 +32,7 @@ const FEWEST_NOISY_CALLS: [u64; ACCOUNTS] = [500, 50, u64::MAX];
 /// A wait is still given the benefit of the doubt, as a sampled one may hang unseen.
 const FEWEST_WHEN_BUSY: u64 = 12;
 /// A function's exits are given up if more than this many of their hits are stray, for each call.
-const MOST_STRAYS: u64 = 8;
+const MAX_STRAYS: u64 = 8;
 
 /// A process's totals at one moment.
 #[derive(Default)]
@@ -48,7 +48,7 @@ pub(super) struct Group {
     /// Probed only in windows.
     pub(super) functions: BTreeSet<u16>,
     /// All with one id.
-    pub(super) windows: Vec<Link>,
+    pub(super) windows: Vec<ProbeLink>,
     /// When the probes on its functions last changed. An earlier call may return unseen.
     pub(super) changed_ns: u64,
     estimator: Estimator,
@@ -123,8 +123,8 @@ impl Sampling {
             .each_ref()
             .map(|group| match group.windows.first() {
                 Some(link) => link.id.into(),
-                None if group.functions.is_empty() => Control::NO_WINDOWS,
-                None => Control::BETWEEN_WINDOWS,
+                None if group.functions.is_empty() => ProcessControl::NO_WINDOWS,
+                None => ProcessControl::BETWEEN_WINDOWS,
             })
     }
 
@@ -159,7 +159,7 @@ impl Sampling {
         let is_stray = |&mut id: &mut u16| {
             functions::class(id) != Class::Wait
                 && (maps.stats(self.pid, id))
-                    .is_some_and(|it| it.stray_exits > MOST_STRAYS * it.count)
+                    .is_some_and(|it| it.stray_exits > MAX_STRAYS * it.count)
         };
         let before = self.untimed.len();
         self.untimed.extend(noisy.extract_if(.., is_stray));
@@ -218,7 +218,7 @@ impl Sampling {
 
     /// Whether some function is between two windows.
     pub(super) fn has_gap(&self) -> bool {
-        self.gates().contains(&Control::BETWEEN_WINDOWS)
+        self.gates().contains(&ProcessControl::BETWEEN_WINDOWS)
     }
 
     /// `written` is the count of packets from outside.

@@ -1,6 +1,6 @@
 //! The self-test's programs, each of which runs as a process of its own.
 //!
-//! The first request chooses the [`Program`], which answers with a greeting once it has a queue. It
+//! The first request chooses the [`Workload`], which answers with a greeting once it has a queue. It
 //! answers each further one by running a batch of kernels. Every message is a line of JSON.
 
 pub mod hip;
@@ -19,7 +19,7 @@ pub const GROUPS: u32 = 8;
 pub const GROUP_SIZE: u16 = 256;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Program {
+pub enum Workload {
     Hsa,
     /// `gfx` is the model of HIP's first GPU.
     Hip {
@@ -28,7 +28,7 @@ pub enum Program {
     },
 }
 
-impl Program {
+impl Workload {
     pub fn unwanted_variables(&self) -> &'static [&'static str] {
         match self {
             // It tests lent signals and counters, which no machine has for a ring in GPU memory.
@@ -47,8 +47,8 @@ pub fn run() -> Result<()> {
     let mut choice = String::new();
     io::stdin().read_line(&mut choice)?;
     match serde_json::from_str(&choice)? {
-        Program::Hsa => hsa::run(),
-        Program::Hip { library, gfx } => hip::run(&library, &gfx),
+        Workload::Hsa => hsa::run(),
+        Workload::Hip { library, gfx } => hip::run(&library, &gfx),
     }
 }
 

@@ -1,21 +1,40 @@
 //! Reads a process, and its files, for the pool and the caller of each allocation.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use tracer_common::probe::{CallRecord, StackRecord};
 
-use super::backlog::{Backlog, Details, Task};
 use super::effect_of;
-use crate::source::probe::Unwinder;
 use hsatop_event::Pid;
-use hsatop_target::rocr::Pool;
-use hsatop_target::{Registers, Target};
+use hsatop_target::rocr::MemoryPool;
+use hsatop_target::{FrameRegisters, Service, Target, Unwinder};
 
-const MOST_POOLS: usize = 1024;
+const MAX_POOLS: usize = 1024;
+
+pub(super) enum Job {
+    NoteLibraries(Target),
+    Describe(Box<CallRecord>, Option<Box<StackRecord>>),
+    Forget(Pid),
+}
+
+pub(super) enum Answer {
+    NotedLibraries(Pid),
+    Described(Details),
+    Forgot,
+}
 
 #[derive(Default)]
+pub(super) struct Details {
+    pub(super) pool: Option<MemoryPool>,
+    pub(super) is_first_unknown_pool: bool,
+    pub(super) stack: Arc<[String]>,
+}
+
 pub(super) struct Describer {
+    /// Once hsatop is quitting, no more large files are read.
+    is_quitting: Arc<AtomicBool>,
     unwinder: Unwinder,
     processes: FxHashMap<Pid, Known>,
 }
@@ -23,39 +42,55 @@ pub(super) struct Describer {
 struct Known {
     process: Target,
     /// As last read, for the allocations that are described once the process has gone.
-    pools: FxHashMap<u64, Pool>,
+    pools: FxHashMap<u64, MemoryPool>,
     has_unknown_pool: bool,
 }
 
+impl Service for Describer {
+    type Job = Job;
+    type Answer = Answer;
+
+    fn serve(&mut self, job: Job) -> Answer {
+        match job {
+            Job::NoteLibraries(process) => {
+                self.unwinder.note_libraries(&process);
+                let pid = process.pid();
+                let known = Known {
+                    process,
+                    pools: FxHashMap::default(),
+                    has_unknown_pool: false,
+                };
+                self.processes.insert(pid, known);
+                Answer::NotedLibraries(pid)
+            }
+            Job::Describe(call, stack) => {
+                Answer::Described(self.describe(&call, stack).unwrap_or_default())
+            }
+            Job::Forget(pid) => {
+                self.unwinder.forget(pid);
+                self.processes.remove(&pid);
+                Answer::Forgot
+            }
+        }
+    }
+}
+
 impl Describer {
-    pub(super) fn run(mut self, backlog: &Backlog) {
-        let mut details = Details::default();
-        while let Some(task) = backlog.exchange(details) {
-            details = self.carry_out(task).unwrap_or_default();
+    pub(super) fn new(is_quitting: Arc<AtomicBool>) -> Self {
+        Self {
+            is_quitting,
+            unwinder: Unwinder::default(),
+            processes: FxHashMap::default(),
         }
     }
 
-    fn carry_out(&mut self, task: Task) -> Option<Details> {
-        for pid in task.departed {
-            self.unwinder.forget(pid);
-            self.processes.remove(&pid);
-        }
-        if let Some(process) = task.newcomer {
-            self.unwinder.meet(&process);
-            let known = Known {
-                process,
-                pools: FxHashMap::default(),
-                has_unknown_pool: false,
-            };
-            self.processes.insert(known.process.pid(), known);
-        }
-        self.unwinder.set_frugal(task.is_hurried);
-        let (call, stack) = task.call?;
+    fn describe(&mut self, call: &CallRecord, stack: Option<Box<StackRecord>>) -> Option<Details> {
+        (self.unwinder).skip_large_files(self.is_quitting.load(Relaxed));
         let stack = stack.and_then(|stack| self.caller(&stack));
         let known = self.processes.get_mut(&call.header.pid)?;
         let had_unknown_pool = known.has_unknown_pool;
         Some(Details {
-            pool: known.pool(&call),
+            pool: known.pool(call),
             is_first_unknown_pool: known.has_unknown_pool && !had_unknown_pool,
             stack: stack.unwrap_or_default(),
         })
@@ -63,7 +98,7 @@ impl Describer {
 
     fn caller(&mut self, record: &StackRecord) -> Option<Arc<[String]>> {
         let process = &self.processes.get(&record.call.header.pid)?.process;
-        let registers = Registers {
+        let registers = FrameRegisters {
             ip: record.instruction_pointer,
             sp: record.stack_pointer,
             bp: record.frame_pointer,
@@ -76,11 +111,14 @@ impl Describer {
 
 impl Known {
     /// It is read each time: a runtime that is started again may use its addresses for others.
-    fn pool(&mut self, call: &CallRecord) -> Option<Pool> {
+    fn pool(&mut self, call: &CallRecord) -> Option<MemoryPool> {
         let handle = effect_of(call.header.detail as u16)?.pool(call)?;
         let memory = self.process.memory().ok();
-        if let Some(pool) = memory.as_ref().and_then(|memory| Pool::at(memory, handle)) {
-            if self.pools.len() < MOST_POOLS {
+        if let Some(pool) = memory
+            .as_ref()
+            .and_then(|memory| MemoryPool::at(memory, handle))
+        {
+            if self.pools.len() < MAX_POOLS {
                 self.pools.insert(handle, pool);
             }
             return Some(pool);

@@ -1,101 +1,228 @@
 //! Allocations, with their pool and their caller.
 //!
-//! Symbolising can take seconds the first time that a large library is met, and for ever on a file
-//! system that has stalled, so the [`describer`] has a thread of its own. Events that must come
-//! after a process's allocations wait in its [`backlog`] too.
+//! Naming a caller can take seconds the first time that a large library is met, and for ever on a
+//! file system that has stalled. So the [`describer`] does it on a worker, while the calls wait
+//! here in order. A process's exit waits in the same queue, so that it follows its allocations.
 
-mod backlog;
 mod describer;
 mod effect;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{io, thread};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::probe::{CallRecord, StackRecord};
 
-use self::backlog::{Backlog, Job};
-use self::describer::Describer;
+use self::describer::{Answer, Describer, Details, Job};
 pub(super) use self::effect::{effect_of, functions};
-use super::Shared;
-use hsatop_event::{Event, Kind, Loss, Pid};
-use hsatop_target::Target;
+use hsatop_event::{Event, GpuInfo, Kind, Loss, Notice, Pid};
+use hsatop_target::{Target, Worker};
 
 /// Each holds 8 KiB.
-const MOST_WAITING_STACKS: usize = 1024;
-const MOST_WAITING_CALLS: usize = 1 << 16;
-const LONGEST_TASK: Duration = Duration::from_secs(4);
+const MAX_WAITING_STACKS: usize = 1024;
+const MAX_WAITING_CALLS: usize = 1 << 16;
+/// While the describer has been at one job for longer, calls go out with no pool or caller.
+const STUCK_AFTER: Duration = Duration::from_secs(4);
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
 const LOST_STACKS: &str = "allocation_stacks";
+const UNKNOWN_POOL: &str = "Some of its allocations have no pool or GPU: its runtime has shut down, \
+                            or keeps its records in a layout that only a newer hsatop may know.";
+
+enum Waiting {
+    Call {
+        call: Box<CallRecord>,
+        has_stack: bool,
+    },
+    Exit(Event),
+}
 
 pub(super) struct Allocations {
-    backlog: Arc<Backlog>,
+    describer: Worker<Job, Answer>,
+    is_quitting: Arc<AtomicBool>,
+    gpus: Vec<GpuInfo>,
+    waiting: VecDeque<Waiting>,
+    /// How many of the describer's next answers are for calls that have gone out without them.
+    outdated: usize,
+    /// The processes that the describer has been told of.
+    known: FxHashSet<Pid>,
+    /// Those whose libraries it has yet to note.
+    unread: FxHashSet<Pid>,
     /// By process and kind, since they were last taken.
     losses: FxHashMap<(Pid, &'static str), u64>,
 }
 
 impl Allocations {
-    pub(super) fn start(shared: Shared) -> io::Result<Self> {
-        let backlog = Arc::new(Backlog::new(shared));
-        let theirs = backlog.clone();
-        thread::Builder::new()
-            .name("allocations".into())
-            .spawn(move || Describer::default().run(&theirs))?;
-        Ok(Self {
-            backlog,
+    pub(super) fn start(gpus: Vec<GpuInfo>) -> Self {
+        let is_quitting = Arc::new(AtomicBool::new(false));
+        Self {
+            describer: Worker::start("allocations", Describer::new(is_quitting.clone())),
+            is_quitting,
+            gpus,
+            waiting: VecDeque::new(),
+            outdated: 0,
+            known: FxHashSet::default(),
+            unread: FxHashSet::default(),
             losses: FxHashMap::default(),
-        })
-    }
-
-    /// Has the process looked at soon: it may be gone by the time that its allocations are.
-    pub(super) fn meet(&self, process: &Target) {
-        self.backlog.introduce(process);
-    }
-
-    pub(super) fn add(&mut self, call: &CallRecord, mut stack: Option<Box<StackRecord>>) {
-        let waiting = self.backlog.len();
-        let mut lose = |what| *self.losses.entry((call.header.pid, what)).or_default() += 1;
-        if waiting >= MOST_WAITING_CALLS {
-            return lose("memory_records");
         }
-        if waiting >= MOST_WAITING_STACKS && stack.take().is_some() {
-            lose(LOST_STACKS);
-        }
-        self.backlog.push(Job::Call(*call, stack));
     }
 
-    pub(super) fn take_losses(&mut self, time_ns: u64) -> impl Iterator<Item = Event> {
-        let losses = self.losses.drain();
-        losses.map(move |((pid, what), count)| {
+    /// Has its libraries opened now: it may be gone by the time that its allocations are read.
+    pub(super) fn note_libraries(&mut self, process: &Target) {
+        if !self.is_stuck() && self.unread.insert(process.pid()) {
+            self.known.insert(process.pid());
+            self.describer.send(Job::NoteLibraries(process.clone()));
+        }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        process: Option<&Target>,
+        call: &CallRecord,
+        mut stack: Option<Box<StackRecord>>,
+        events: &mut Vec<Event>,
+    ) {
+        self.release(events);
+        let pid = call.header.pid;
+        if self.is_stuck() {
+            return self.release_call(call, stack.is_some(), None, events);
+        }
+        if self.waiting.len() >= MAX_WAITING_CALLS {
+            return self.lose(pid, "memory_records");
+        }
+        if self.waiting.len() >= MAX_WAITING_STACKS && stack.take().is_some() {
+            self.lose(pid, LOST_STACKS);
+        }
+        if let Some(process) = process.filter(|_| !self.known.contains(&pid)) {
+            self.note_libraries(process);
+        }
+        let (call, has_stack) = (Box::new(*call), stack.is_some());
+        self.describer.send(Job::Describe(call.clone(), stack));
+        self.waiting.push_back(Waiting::Call { call, has_stack });
+    }
+
+    pub(super) fn add_exit(&mut self, pid: Pid, exit: Event) {
+        if self.known.remove(&pid) {
+            self.describer.send(Job::Forget(pid));
+        }
+        self.waiting.push_back(Waiting::Exit(exit));
+    }
+
+    /// Whether every call and exit has gone out.
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Lets out the calls that have been described, and the exits that waited for them.
+    pub(super) fn release(&mut self, events: &mut Vec<Event>) {
+        while let Some(answer) = self.describer.try_answer() {
+            self.take_answer(answer, events);
+        }
+        self.release_exits(events);
+        if self.is_stuck() || self.describer.pending() == 0 {
+            self.release_undescribed(events);
+        }
+    }
+
+    /// Waits a little for the describer, and lets everything out.
+    pub(super) fn finish(&mut self, events: &mut Vec<Event>) {
+        self.is_quitting.store(true, Relaxed);
+        let deadline = Instant::now() + LAST_WAIT;
+        let left = || deadline.saturating_duration_since(Instant::now());
+        self.release_exits(events);
+        while !self.is_empty()
+            && let Some(answer) = self.describer.answer_within(left())
+        {
+            self.take_answer(answer, events);
+        }
+        self.release_undescribed(events);
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.describer.busy_for() > STUCK_AFTER
+    }
+
+    fn lose(&mut self, pid: Pid, what: &'static str) {
+        *self.losses.entry((pid, what)).or_default() += 1;
+    }
+
+    pub(super) fn report_losses(&mut self, time_ns: u64, events: &mut Vec<Event>) {
+        events.extend(self.losses.drain().map(|((pid, what), count)| {
             Event::of_process(time_ns, pid, Kind::Loss(Loss::new(what, count)))
-        })
+        }));
     }
 
-    pub(super) fn then_exit(&self, exit: Event) {
-        self.backlog.push(Job::Exit(exit));
-    }
-
-    pub(super) fn then_over(&self) {
-        self.backlog.push(Job::Over);
-    }
-
-    /// While the describer is stuck, lets everything out without pools or callers.
-    pub(super) fn bypass_if_stuck(&self) {
-        if self.backlog.has_been_busy_for(LONGEST_TASK) {
-            self.backlog.flush();
+    fn take_answer(&mut self, answer: Answer, events: &mut Vec<Event>) {
+        match answer {
+            Answer::NotedLibraries(pid) => drop(self.unread.remove(&pid)),
+            Answer::Forgot => {}
+            Answer::Described(_) if self.outdated > 0 => self.outdated -= 1,
+            Answer::Described(details) => {
+                self.release_exits(events);
+                if let Some(Waiting::Call { call, has_stack }) = self.waiting.pop_front() {
+                    self.release_call(&call, has_stack, Some(details), events);
+                }
+                self.release_exits(events);
+            }
         }
     }
 
-    pub(super) fn finish(&self) {
-        self.backlog.hurry(LAST_WAIT);
-        self.backlog.flush();
+    fn release_exits(&mut self, events: &mut Vec<Event>) {
+        let is_exit = |waiting: &mut Waiting| matches!(waiting, Waiting::Exit(_));
+        while let Some(Waiting::Exit(exit)) = self.waiting.pop_front_if(is_exit) {
+            self.release_exit(exit, events);
+        }
     }
-}
 
-impl Drop for Allocations {
-    fn drop(&mut self) {
-        self.backlog.close();
+    fn release_exit(&mut self, exit: Event, events: &mut Vec<Event>) {
+        self.report_losses(exit.time_ns, events);
+        events.push(exit);
+    }
+
+    fn release_undescribed(&mut self, events: &mut Vec<Event>) {
+        while let Some(waiting) = self.waiting.pop_front() {
+            match waiting {
+                Waiting::Call { call, has_stack } => {
+                    self.outdated += 1;
+                    self.release_call(&call, has_stack, None, events);
+                }
+                Waiting::Exit(exit) => self.release_exit(exit, events),
+            }
+        }
+    }
+
+    fn release_call(
+        &mut self,
+        call: &CallRecord,
+        has_stack: bool,
+        details: Option<Details>,
+        events: &mut Vec<Event>,
+    ) {
+        let pid = call.header.pid;
+        if has_stack && details.is_none() {
+            self.lose(pid, LOST_STACKS);
+        }
+        let effect = effect_of(call.header.detail as u16);
+        let Some((effect, mut change)) = effect.and_then(|it| Some((it, it.change(call)?))) else {
+            return;
+        };
+        let details = details.unwrap_or_default();
+        if let Some(pool) = details.pool {
+            change.pool = Some(pool.label.into());
+            change.gpu = pool.gpu.and_then(|agent| agent.index(&self.gpus));
+        }
+        change.stack = details.stack;
+        // Another thread can be given the address before the release has returned.
+        let time_ns = match effect.acquires() {
+            true => call.header.time_ns,
+            false => call.frame.start_ns,
+        };
+        let mut emit = |kind| events.push(Event::of_process(time_ns, pid, kind));
+        if details.is_first_unknown_pool {
+            emit(Kind::Notice(Notice::new("pools", UNKNOWN_POOL)));
+        }
+        emit(Kind::Memory(Box::new(change)));
     }
 }

@@ -9,10 +9,9 @@ use tracer_common::probe::{ACCOUNTS, BUSY, HOT, RARE};
 use super::Probes;
 use crate::source::probe::governor::{Phase, Verdict};
 use crate::source::probe::placement::Placement;
+use crate::source::probe::process::ProbedProcess;
 use crate::source::probe::sites::{TableTarget, table_targets};
-use crate::source::probe::subject::Subject;
 use hsatop_event::Pid;
-use hsatop_event::SECOND_NS;
 use hsatop_system::clock::{now_ns, read_ns};
 
 /// Placing a probe visits every process that has the file mapped. With many busy processes,
@@ -22,11 +21,11 @@ const WINDOW_SPACING: u64 = 200;
 impl Probes {
     /// Acts on a limit that the process has passed.
     pub(crate) fn review(&mut self, pid: Pid, account: usize) -> Result<()> {
-        let maps = &mut self.kernel.maps;
-        let (Some(subject), Some(usage)) = (self.subjects.get_mut(&pid), maps.usage(pid)) else {
+        let maps = &mut self.bpf.maps;
+        let (Some(probed), Some(usage)) = (self.processes.get_mut(&pid), maps.usage(pid)) else {
             return Ok(());
         };
-        let sampling = &mut subject.sampling;
+        let sampling = &mut probed.sampling;
         let group = &mut sampling.groups[account];
         let verdict = group.governor.review(now_ns(), usage.cost_ns[account]);
         let mut ended = Vec::new();
@@ -40,11 +39,11 @@ impl Probes {
                 sampling.groups[BUSY].governor.owe(debt_ns);
             }
         }
-        subject.write_control(maps);
+        probed.write_control(maps);
         drop(ended);
         match verdict {
             Verdict::CarryOn => {}
-            Verdict::WindowEnded => subject.sampling.end_sample(account, maps, now_ns()),
+            Verdict::WindowEnded => probed.sampling.end_sample(account, maps, now_ns()),
             Verdict::Overspent => self.restrain(pid, account)?,
         }
         Ok(())
@@ -55,19 +54,10 @@ impl Probes {
         all.try_for_each(|(pid, account)| self.review(pid, account))
     }
 
-    /// Shared probes also hit processes outside hsatop's pid namespace, which can have no windows.
-    pub(crate) fn review_unseen(&mut self) -> Result<()> {
-        let spent_ns = self.kernel.maps.unseen_cost_ns();
-        match self.unseen.review(now_ns(), spent_ns) {
-            Verdict::Overspent => self.placement.share_only_essentials(&mut self.subjects),
-            _ => Ok(()),
-        }
-    }
-
     /// Opens the window that has been due longest, if any is.
     pub(crate) fn open_due_window(&mut self) -> Result<()> {
         let due = self.accounts().filter_map(|(pid, account)| {
-            let governor = &self.subjects[&pid].sampling.groups[account].governor;
+            let governor = &self.processes[&pid].sampling.groups[account].governor;
             Some((governor.next_window_ns()?, pid, account))
         });
         let is_due =
@@ -84,10 +74,10 @@ impl Probes {
         opened
     }
 
-    /// Puts named hot functions behind the table at once, where the process has probes of its own.
+    /// Puts named hot functions behind the table at once.
     pub(super) fn promote_named(&mut self, pid: Pid) {
         let placement = &self.placement;
-        let Some(subject) = self.subjects.get_mut(&pid).filter(|_| !placement.shares) else {
+        let Some(probed) = self.processes.get_mut(&pid) else {
             return;
         };
         let hot = FUNCTIONS.iter().filter(|function| function.is_hot());
@@ -96,15 +86,15 @@ impl Probes {
             .map(|function| function.id.0)
             .collect();
         if !named.is_empty()
-            && let Some(table) = read_table(placement, subject).filter(|table| !table.is_empty())
+            && let Some(table) = read_table(placement, probed).filter(|table| !table.is_empty())
         {
-            subject.sampling.promoted.extend(named);
-            subject.sampling.table = Some(table);
+            probed.sampling.promoted.extend(named);
+            probed.sampling.table = Some(table);
         }
     }
 
     fn accounts(&self) -> impl Iterator<Item = (Pid, usize)> {
-        self.subjects
+        self.processes
             .keys()
             .flat_map(|&pid| (0..ACCOUNTS).map(move |account| (pid, account)))
     }
@@ -112,27 +102,25 @@ impl Probes {
     /// Moves the functions that overspend behind the table, and those not named under windows.
     fn restrain(&mut self, pid: Pid, account: usize) -> Result<()> {
         let placement = &self.placement;
-        let Some(subject) = self
-            .subjects
+        let Some(probed) = self
+            .processes
             .get_mut(&pid)
-            .filter(|_| !placement.is_sparing())
+            .filter(|_| !placement.lacks_multi_links())
         else {
             return Ok(());
         };
-        // One that could not be looked at has most often ended. If it has not, there is no telling
-        // which file to take probes off.
-        let age_ns = now_ns() - subject.sampling.groups[RARE].changed_ns;
-        if placement.shares && subject.process.is_none() && age_ns > SECOND_NS / 2 {
-            return self.placement.share_only_essentials(&mut self.subjects);
-        }
-        let sampling = &mut subject.sampling;
+        let sampling = &mut probed.sampling;
         let noisy = match account {
             BUSY => Vec::new(),
-            _ => sampling.noisy_functions(account, &self.kernel.maps, now_ns()),
+            _ => sampling.noisy_functions(account, &self.bpf.maps, now_ns()),
         };
-        let is_named = |id: &u16| placement.filter.names(&placement.functions.name(*id));
+        let is_named = |id: &u16| {
+            placement
+                .filter
+                .names(&placement.parsed.functions.name(*id))
+        };
         let (named, mut unnamed): (Vec<u16>, Vec<u16>) = noisy.into_iter().partition(is_named);
-        let has_given_up = sampling.give_up_exits(&mut unnamed, &self.kernel.maps);
+        let has_given_up = sampling.give_up_exits(&mut unnamed, &self.bpf.maps);
         sampling.groups[RARE].governor.cancel_debt();
         let group = &sampling.groups[account];
         let was_continuous =
@@ -144,7 +132,7 @@ impl Probes {
         if !named.is_empty() {
             sampling.promoted.extend(named);
             sampling.groups[RARE].changed_ns = now_ns();
-            if let Some(usage) = self.kernel.maps.usage(pid) {
+            if let Some(usage) = self.bpf.maps.usage(pid) {
                 // What was asked for by name is not the budget's concern.
                 sampling.groups[HOT]
                     .governor
@@ -153,41 +141,44 @@ impl Probes {
         } else if window.is_none() && !has_given_up {
             return Ok(());
         }
-        if subject.sampling.table.is_none() {
-            subject.sampling.table = Some(read_table(placement, subject).unwrap_or_default());
+        if probed.sampling.table.is_none() {
+            probed.sampling.table = Some(read_table(placement, probed).unwrap_or_default());
         }
         match window {
             Some(account) => self.open_window(pid, account),
-            None => self.replace(pid),
+            None => self.update(pid),
         }
     }
 
     fn open_window(&mut self, pid: Pid, account: usize) -> Result<()> {
-        let Some(subject) = self.subjects.get_mut(&pid) else {
+        let Some(probed) = self.processes.get_mut(&pid) else {
             return Ok(());
         };
-        let placed = self.placement.place_window(subject, account);
-        subject
+        let placed = self.placement.place_window(probed, account);
+        probed
             .sampling
-            .begin_sample(account, &self.kernel.maps, now_ns());
+            .begin_sample(account, &self.bpf.maps, now_ns());
         // This opens the gate, and only then takes new functions off the probes that stay on.
-        let replaced = self.replace(pid);
-        let maps = &mut self.kernel.maps;
-        if let Some((subject, usage)) = self.subjects.get_mut(&pid).zip(maps.usage(pid)) {
-            subject.sampling.groups[account]
+        let replaced = self.update(pid);
+        let maps = &mut self.bpf.maps;
+        if let Some((probed, usage)) = self.processes.get_mut(&pid).zip(maps.usage(pid)) {
+            probed.sampling.groups[account]
                 .governor
                 .open_window(now_ns(), usage.cost_ns[account]);
-            subject.write_control(maps);
+            probed.write_control(maps);
         }
         placed.and(replaced)
     }
 }
 
-fn read_table(placement: &Placement, subject: &Subject) -> Option<FxHashMap<u16, TableTarget>> {
-    let memory = subject.process.as_ref()?.memory().ok()?;
+fn read_table(
+    placement: &Placement,
+    probed: &ProbedProcess,
+) -> Option<FxHashMap<u16, TableTarget>> {
+    let memory = probed.target.as_ref()?.memory().ok()?;
     Some(table_targets(
-        subject.runtimes.first()?,
-        placement.exports_of(subject)?,
+        probed.runtimes.first()?,
+        placement.exports_of(probed)?,
         &memory,
     ))
 }

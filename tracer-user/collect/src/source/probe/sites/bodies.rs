@@ -1,7 +1,7 @@
 //! Which function the runtime puts in each slot of its API tables, found in the file.
 //!
-//! The probes must be in place before a process starts, and what one process's table holds cannot
-//! be trusted for the others. But the tables are filled at run time, by code that stores one
+//! A starting process needs its probes before it has filled its tables, and what another process's
+//! table holds cannot be trusted. The tables are filled at run time, by code that stores one
 //! function's address after another. So that code is found by following what each function of the
 //! library moves through registers and memory.
 

@@ -8,25 +8,23 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind};
-use object::elf::{DT_RELA, DT_RELASZ, PT_DYNAMIC, PT_GNU_EH_FRAME, R_X86_64_RELATIVE};
+use object::elf::PT_GNU_EH_FRAME;
 use rustc_hash::FxHashMap;
 
-use hsatop_target::Segment;
 use hsatop_target::discovery::RuntimeFile;
+use hsatop_target::{Segment, UnwindIndex};
 
 /// The file is untrusted. No function of a real runtime comes near these.
-const MOST_PARTS: usize = 16;
-const MOST_EXITS: usize = 32;
+const MAX_PARTS: usize = 16;
+const MAX_EXITS: usize = 32;
 const LONGEST_PART: u64 = 64 << 10;
-/// Version 1, and a table of 32-bit offsets from the header, which is what every linker writes.
-const FRAME_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
 pub(super) struct Code<'a> {
     contents: &'a [(Segment, Vec<u8>)],
     /// In order, and with no overlap.
     pub(super) parts: Vec<Range<u64>>,
     /// What the loader writes at each address, less the load bias.
-    relocations: FxHashMap<u64, u64>,
+    relocations: &'a FxHashMap<u64, u64>,
 }
 
 /// What can be reached from a function's start by falling through and by jumping.
@@ -42,14 +40,11 @@ impl<'a> Code<'a> {
         let mut code = Self {
             contents: &runtime.contents,
             parts: Vec::new(),
-            relocations: FxHashMap::default(),
+            relocations: &runtime.relocations,
         };
         let segment = |kind| runtime.elf.segments.iter().find(|it| it.kind == kind);
         code.parts = segment(PT_GNU_EH_FRAME)
             .and_then(|header| code.read_parts(header.address))
-            .unwrap_or_default();
-        code.relocations = segment(PT_DYNAMIC)
-            .and_then(|dynamic| code.read_relocations(dynamic))
             .unwrap_or_default();
         code
     }
@@ -61,7 +56,7 @@ impl<'a> Code<'a> {
             for &body in bodies.iter().filter(|_| own.jumps_indirectly) {
                 own.exits.extend(self.reach(body)?.exits);
             }
-            Some(own.exits).filter(|exits| exits.len() <= MOST_EXITS)
+            Some(own.exits).filter(|exits| exits.len() <= MAX_EXITS)
         };
         exits().unwrap_or_default()
     }
@@ -99,7 +94,7 @@ impl<'a> Code<'a> {
         let (mut boundaries, mut targets) = (Vec::new(), vec![start]);
         while let Some(&part) = parts.get(done) {
             done += 1;
-            (done <= MOST_PARTS).then_some(())?;
+            (done <= MAX_PARTS).then_some(())?;
             for instruction in self.instructions(part) {
                 boundaries.push(instruction.ip());
                 let is_direct = instruction.op0_kind() == OpKind::NearBranch64;
@@ -132,15 +127,13 @@ impl<'a> Code<'a> {
     }
 
     fn read_parts(&self, header: u64) -> Option<Vec<Range<u64>>> {
-        (self.array(header)? == FRAME_HEADER).then_some(())?;
-        let count = u32::from_le_bytes(self.array(header.checked_add(8)?)?);
-        let table = self.bytes(header.checked_add(12)?, 8 * u64::from(count))?;
+        let index = UnwindIndex::parse(header, self.rest_at(header)?)?;
         let offset = |base: u64, word| base.wrapping_add_signed(i32::from_le_bytes(word).into());
         let mut end = 0;
-        let part = |&[start, entry]: &[[u8; 4]; 2]| {
+        let part = |[start, entry]: [u64; 2]| {
             // An entry has its length and its CIE, then the start, relative to that field, and the
             // size. In another encoding the two starts would not agree.
-            let (start, field) = (offset(header, start), offset(header, entry).checked_add(8)?);
+            let field = entry.checked_add(8)?;
             let bytes = u32::from_le_bytes(self.array(field.checked_add(4)?)?).into();
             let is_sound = offset(field, self.array(field)?) == start
                 && start >= end
@@ -148,19 +141,7 @@ impl<'a> Code<'a> {
             end = start.checked_add(bytes).filter(|_| is_sound)?;
             Some(start..end)
         };
-        let entries = table.as_chunks::<4>().0.as_chunks::<2>().0;
-        Some(entries.iter().filter_map(part).collect())
-    }
-
-    fn read_relocations(&self, dynamic: &Segment) -> Option<FxHashMap<u64, u64>> {
-        let tags = self.bytes(dynamic.address, dynamic.file_bytes)?;
-        let value = |tag| {
-            let [_, value] = rows(tags).find(|&[found, _]| found == tag as u64)?;
-            Some(value)
-        };
-        let table = self.bytes(value(DT_RELA)?, value(DT_RELASZ)?)?;
-        let relative = rows(table).filter(|&[_, kind, _]| kind == u64::from(R_X86_64_RELATIVE));
-        Some(relative.map(|[at, _, addend]| (at, addend)).collect())
+        Some(index.functions().filter_map(part).collect())
     }
 
     fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
@@ -168,17 +149,16 @@ impl<'a> Code<'a> {
     }
 
     fn bytes(&self, address: u64, length: u64) -> Option<&'a [u8]> {
+        self.rest_at(address)?.get(..length as usize)
+    }
+
+    /// From `address` to the end of its segment.
+    fn rest_at(&self, address: u64) -> Option<&'a [u8]> {
         self.contents.iter().find_map(|(segment, bytes)| {
-            let rest = bytes.get(address.checked_sub(segment.address)? as usize..)?;
-            rest.get(..length as usize)
+            let rest = bytes.get(address.checked_sub(segment.address)? as usize..);
+            rest.filter(|rest| !rest.is_empty())
         })
     }
-}
-
-/// A table whose rows have `N` words.
-fn rows<const N: usize>(bytes: &[u8]) -> impl Iterator<Item = [u64; N]> {
-    let rows = bytes.as_chunks::<8>().0.as_chunks::<N>().0;
-    rows.iter().map(|row| row.map(u64::from_le_bytes))
 }
 
 #[cfg(test)]
@@ -206,7 +186,7 @@ mod tests {
         work(&Code {
             contents: &[(segment, parts.concat())],
             parts: bounds.collect(),
-            relocations: FxHashMap::default(),
+            relocations: &FxHashMap::default(),
         })
     }
 
@@ -246,7 +226,7 @@ mod tests {
 
         #[test]
         fn any_bytes_are_read_without_a_panic(rest in prop::collection::vec(any::<u8>(), 64..256)) {
-            let bytes = [&FRAME_HEADER[..], &[0, 0, 0, 0, 4, 0, 0, 0], &rest].concat();
+            let bytes = [&[1, 0x1b, 3, 0x3b, 0, 0, 0, 0, 4, 0, 0, 0][..], &rest].concat();
             with_code(&[&bytes[..40], &bytes[40..]], |code| {
                 let parts = code.read_parts(0).unwrap();
                 assert!(parts.is_sorted_by(|first, second| first.end <= second.start));

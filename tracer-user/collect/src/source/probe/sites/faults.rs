@@ -11,7 +11,7 @@ use tracer_common::probe::{Cookie, FaultMessage};
 
 use super::code::Code;
 use super::{code_offset, decode, is_conditional_jump};
-use crate::source::probe::kernel::Probe;
+use crate::source::probe::bpf::Probe;
 use hsatop_target::discovery::RuntimeFile;
 
 const MESSAGES: [(u16, &str); 2] = [
@@ -32,7 +32,7 @@ const LOADS: [(u8, &[u8; 3]); 2] = [
 ];
 const LOAD_BYTES: usize = 7;
 
-const MOST_POINTER_CALLS: usize = 16;
+const MAX_POINTER_CALLS: usize = 16;
 
 pub(crate) fn fault_probes(runtime: &RuntimeFile) -> Vec<Probe> {
     let (code, mut probes) = (Code::of(runtime), Vec::new());
@@ -89,7 +89,7 @@ fn pointer_calls(instructions: &[Instruction]) -> impl Iterator<Item = u64> {
             && matches!(it.op0_kind(), OpKind::Register | OpKind::Memory)
             && !it.is_ip_rel_memory_operand()
     });
-    calls.map(|it| it.ip()).take(MOST_POINTER_CALLS)
+    calls.map(|it| it.ip()).take(MAX_POINTER_CALLS)
 }
 
 fn address_of(text: &str, runtime: &RuntimeFile) -> Option<u64> {

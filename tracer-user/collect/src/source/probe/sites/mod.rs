@@ -15,7 +15,7 @@ use tracer_common::probe::MAX_FUNCTIONS;
 use self::code::Code;
 pub(super) use self::faults::fault_probes;
 pub(super) use self::table::{TableTarget, doorbell_slot, table_targets};
-use super::functions::{Functions, INIT, is_hot};
+use super::functions::{Functions, is_hot};
 use hsatop_target::discovery::RuntimeFile;
 
 #[derive(Clone, Debug)]
@@ -27,8 +27,7 @@ pub(super) struct Export {
     pub(super) exits: Vec<u64>,
 }
 
-/// Each exported HSA function once. `hsa_init` is last: whoever is seen calling it has all the
-/// other probes already. The hot ones are first, and so are the first to come off.
+/// Each exported HSA function once. The hot ones are first, and so are the first to come off.
 pub(super) fn exports(runtime: &RuntimeFile, functions: &mut Functions) -> Vec<Export> {
     let mut names = BTreeMap::new();
     for symbol in runtime.elf.symbols() {
@@ -56,7 +55,7 @@ pub(super) fn exports(runtime: &RuntimeFile, functions: &mut Functions) -> Vec<E
     // The file is untrusted, and can give one name to any number of addresses.
     let names = names.into_iter().take(MAX_FUNCTIONS);
     let mut exports: Vec<Export> = names.filter_map(export).collect();
-    exports.sort_by_key(|export| (export.function == INIT, !is_hot(export.function)));
+    exports.sort_by_key(|export| !is_hot(export.function));
     exports
 }
 

@@ -1,0 +1,106 @@
+//! Notice of code being mapped, from perf's records, with one ring for each processor.
+//!
+//! No tracepoint reports a mapping, short of one on every system call, which would slow every
+//! process. A hardened Linux also lets no program attach to its functions.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use perf_event::data::{Mmap2, Record};
+use perf_event::events::Software;
+use perf_event::{Builder, Clock, SampleFlag, Sampler};
+
+use hsatop_event::Pid;
+use hsatop_target::discovery::could_be_runtime;
+use hsatop_target::{FileId, Mapping};
+
+/// Room for some two hundred records.
+const RING_BYTES: usize = 32 << 10;
+
+/// A process has mapped code that may be the runtime's.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Mapped {
+    pub(crate) time_ns: u64,
+    pub(crate) pid: Pid,
+    pub(crate) mapping: Mapping,
+}
+
+pub(super) struct Mappings {
+    rings: Vec<Sampler>,
+    /// Those that have been read from the rings, oldest first.
+    pub(super) mapped: VecDeque<Mapped>,
+    /// How often a ring has overflowed.
+    pub(super) overflows: u64,
+}
+
+impl Mappings {
+    pub(super) fn open() -> io::Result<Self> {
+        let mut event = Builder::new(Software::DUMMY);
+        event.any_pid().enabled(true).wakeup_watermark(1);
+        event.mmap(true).mmap2(true).clockid(Clock::BOOTTIME);
+        event.sample(SampleFlag::TIME).sample_id_all(true);
+        let processors = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let open = |processor| {
+            event
+                .one_cpu(processor as usize)
+                .build()?
+                .sampled(RING_BYTES)
+        };
+        Ok(Self {
+            rings: processors.into_iter().map(open).collect::<Result<_, _>>()?,
+            mapped: VecDeque::new(),
+            overflows: 0,
+        })
+    }
+
+    /// Each is readable when its ring has a new record.
+    #[expect(unsafe_code, reason = "perf-event2 gives only raw descriptors")]
+    pub(super) fn wakeups(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        // SAFETY: a descriptor stays open for as long as its ring is borrowed.
+        (self.rings.iter()).map(|ring| unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) })
+    }
+
+    pub(super) fn read(&mut self) {
+        for ring in &mut self.rings {
+            while let Some(record) = ring.next_record() {
+                let mapped = match record.parse_record() {
+                    Ok(Record::Mmap2(mapping)) => parse(&mapping, &record.to_contiguous()),
+                    Ok(Record::Lost(_)) => {
+                        self.overflows += 1;
+                        None
+                    }
+                    _ => None,
+                };
+                // The pid is 0 for a process outside our pid namespace.
+                if let Some(new) = mapped.filter(|it| it.pid != 0 && could_be_runtime(&it.mapping))
+                {
+                    let place = self.mapped.partition_point(|it| it.time_ns <= new.time_ns);
+                    self.mapped.insert(place, new);
+                }
+            }
+        }
+    }
+}
+
+/// `bytes` are the whole record's. They end with its time, which perf-event2 does not pass on.
+fn parse(record: &Mmap2, bytes: &[u8]) -> Option<Mapped> {
+    Some(Mapped {
+        time_ns: u64::from_ne_bytes(*bytes.last_chunk()?),
+        pid: record.pid,
+        mapping: Mapping {
+            start: record.addr,
+            end: record.addr.checked_add(record.len)?,
+            readable: true,
+            writable: false,
+            executable: true,
+            shared: false,
+            offset: record.pgoff,
+            file: FileId {
+                device: rustix::fs::makedev(record.maj()?, record.min()?),
+                inode: record.ino()?,
+            },
+            path: record.filename_os().into(),
+        },
+    })
+}
