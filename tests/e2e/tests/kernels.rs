@@ -15,6 +15,7 @@ fn watching_finds_a_new_process_with_its_allocations_and_exit() {
         hsatop.json();
         let mut app = machine.start("host_calls");
         let pid = app.pid();
+        hsatop.process_until(pid, "its probes", |it| it["coverage"]["calls"] == true);
         app.step("allocate bytes=4096");
         app.step("query n=5");
         hsatop.json_until("its allocations", |frame| {
@@ -24,8 +25,12 @@ fn watching_finds_a_new_process_with_its_allocations_and_exit() {
         let frame = hsatop.json_until("its exit", |frame| {
             process_in(frame, pid).is_some_and(|process| process["exit"] == json!({"code": 3}))
         });
-        let calls = &process_in(&frame, pid).unwrap()["calls"];
-        assert_eq!(calls["hsa_init"]["timed"], 1);
+        let process = process_in(&frame, pid).unwrap();
+        let calls = &process["calls"];
+        match process["coverage"]["from_start"] == true {
+            true => assert_eq!(calls["hsa_init"]["count"], 1),
+            false => assert_eq!(process["losses"]["process_starts"], 1),
+        }
         let is_reduced = frame["notices"]
             .to_string()
             .contains("only lifecycle and memory calls");

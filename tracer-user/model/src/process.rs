@@ -119,6 +119,10 @@ impl ProcessModel {
                 });
             }
             Kind::Coverage(coverage) => {
+                let were_counted = reported.coverage.calls || self.work.attach.attached;
+                if coverage.calls && !were_counted && self.calls.count == 0 {
+                    self.interval.calls_since_ns = Some(time_ns);
+                }
                 self.allocations.traced |= coverage.allocations;
                 reported.coverage = coverage;
             }

@@ -31,6 +31,8 @@ pub struct Interval {
     previous_length_ns: u64,
     /// Set if packets were counted only from some time within it.
     pub packets_since_ns: Option<u64>,
+    /// The same for calls: a process is listed before it has its probes.
+    pub calls_since_ns: Option<u64>,
 }
 
 impl Interval {
@@ -72,6 +74,10 @@ impl Interval {
         };
         let share = |of| growth(of).map(|amount| amount / length_ns as f64);
         let per_second = |of| share(of).map(|per_ns| per_ns * SECOND_NS as f64);
+        let calls_since_ns = self.calls_since_ns.unwrap_or(0).max(start.time_ns);
+        let probed_ns = Some(now.time_ns.saturating_sub(calls_since_ns))
+            .filter(|&probed_ns| probed_ns >= SHORTEST_INTERVAL_NS.min(length_ns));
+        let probed_share = |of| Some(growth(of)? / probed_ns? as f64);
 
         let sampled_ns = now.sampled_ns - start.sampled_ns;
         let sampled_busy_ns = now.sampled_busy_ns - start.sampled_busy_ns;
@@ -85,7 +91,7 @@ impl Interval {
         let is_whole = now.untimed - start.untimed <= dispatches / 20;
         let measured = share(|r| r.busy_ns).filter(|_| is_timely && is_whole);
         Rates {
-            calls_per_second: per_second(|r| r.calls),
+            calls_per_second: probed_share(|r| r.calls).map(|per_ns| per_ns * SECOND_NS as f64),
             calls_estimated: now.call_estimates > start.call_estimates,
             // With no sample, the queues were not read at all.
             packets_per_second: (growth(|r| r.packets).zip(packet_seconds))
@@ -94,7 +100,7 @@ impl Interval {
             dispatches_per_second: per_second(|r| r.dispatches),
             busy: measured.or(sampled).map(|busy| busy.min(1.0)),
             busy_estimated: measured.is_none() && sampled.is_some(),
-            waiting: share(|r| r.waited_ns),
+            waiting: probed_share(|r| r.waited_ns),
             cpu: None,
             evicted: share(|r| r.evicted_ns).map(|evicted| evicted.min(1.0)),
             overhead: share(|r| Some(r.overhead_ns)),

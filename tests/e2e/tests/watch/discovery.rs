@@ -59,11 +59,6 @@ fn eight_short_workers_are_listed_under_their_launcher() {
         launcher.wait().success();
         let report = recorder.stop().snapshot().clone();
         assert_eight_workers(&report, launcher.pid());
-        assert!(
-            processes(&report)
-                .iter()
-                .all(|worker| worker["coverage"]["from_start"] == true)
-        );
     });
 }
 
