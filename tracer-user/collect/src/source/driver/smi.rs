@@ -153,17 +153,17 @@ fn parse(line: &str, gpu: GpuIndex) -> Option<Line> {
 mod ioctl {
     use std::fs::File;
     use std::io;
-    use std::os::fd::{FromRawFd, OwnedFd};
-
-    use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
     /// `AMDKFD_IOC_SMI_EVENTS`. Its arguments are the GPU's id, then the new descriptor.
-    const SMI_EVENTS: Opcode = opcode::read_write::<[u32; 2]>(b'K', 0x1f);
+    const SMI_EVENTS: libc::Ioctl = libc::_IOWR::<[u32; 2]>(b'K' as u32, 0x1f);
 
     pub(super) fn open_events(kfd: &File, gpu_id: u32) -> io::Result<OwnedFd> {
         let mut arguments = [gpu_id, u32::MAX];
         // SAFETY: `arguments` has the size that the request states, and outlives the call.
-        unsafe { ioctl(kfd, Updater::<SMI_EVENTS, _>::new(&mut arguments)) }?;
+        if unsafe { libc::ioctl(kfd.as_raw_fd(), SMI_EVENTS, &raw mut arguments) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
         let fd = i32::try_from(arguments[1]).map_err(|_| io::ErrorKind::Unsupported)?;
         // SAFETY: the driver has just opened this descriptor, and nothing else owns it.
         Ok(unsafe { OwnedFd::from_raw_fd(fd) })
