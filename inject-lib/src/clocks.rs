@@ -3,18 +3,14 @@
 //! The runtime's conversion takes a lock and may call the driver, so it stays off the launch
 //! path. Pairs are sent ahead of need, so that stamps can still be converted after a death.
 
-#![expect(unsafe_code, reason = "calls the runtime")]
+use tracer_common::record::{ClockRecord, RecordKind};
 
-use tracer_common::record;
-
-use crate::agents::Agent;
-use crate::hsa::SUCCESS;
-use crate::process::Process;
-use crate::runtime::system_tick;
+use crate::ffi::rocr::Rocr;
+use crate::output::Output;
 
 /// In the runtime's ticks, which are nanoseconds on Linux.
-const SHORTEST_GAP: i64 = 1_000_000;
-const LONGEST_GAP: i64 = 50_000_000;
+const MIN_GAP: i64 = 1_000_000;
+const MAX_GAP: i64 = 50_000_000;
 
 #[derive(Clone, Copy)]
 struct Pair {
@@ -33,27 +29,28 @@ struct Clock {
 pub struct Clocks(Vec<Clock>);
 
 impl Clocks {
-    pub fn follow(&mut self, process: &Process, agents: &[Agent], agent: usize) {
+    pub fn follow(&mut self, output: &Output, rocr: &Rocr, agent: usize) {
+        let convert = |tick| convert(rocr, agent, tick);
         if self.0.iter().all(|clock| clock.agent != agent)
-            && let Some([first, last]) = find_present(agents[agent].handle)
+            && let Some([first, last]) = find_present(convert, || rocr.system_tick())
         {
-            send(process, agent, first);
-            send(process, agent, last);
+            send(output, agent, first);
+            send(output, agent, last);
             self.0.push(Clock { agent, first, last });
         }
     }
 
     /// Often at first, so that nothing is extrapolated further than has been measured.
-    pub fn refresh(&mut self, process: &Process, agents: &[Agent]) {
-        let now = system_tick().unwrap_or(0) as i64;
+    pub fn refresh(&mut self, output: &Output, rocr: &Rocr) {
+        let now = rocr.system_tick().unwrap_or(0) as i64;
         for clock in &mut self.0 {
             let measured = clock.last.system - clock.first.system;
-            if now - clock.last.system >= (measured / 2).clamp(SHORTEST_GAP, LONGEST_GAP)
+            if now - clock.last.system >= (measured / 2).clamp(MIN_GAP, MAX_GAP)
                 && let Some(tick) = tick_at(clock.first, clock.last, now)
-                && let Some(pair) = convert(agents[clock.agent].handle, tick)
+                && let Some(pair) = convert(rocr, clock.agent, tick)
             {
                 clock.last = pair;
-                send(process, clock.agent, pair);
+                send(output, clock.agent, pair);
             }
         }
     }
@@ -62,18 +59,21 @@ impl Clocks {
 /// Two pairs close to now. No call reads a GPU's clock, but the conversion is a straight line
 /// that can be solved for the present. It starts in the far future, which has the runtime
 /// synchronise its clocks.
-fn find_present(agent: u64) -> Option<[Pair; 2]> {
-    let far = convert(agent, 1 << 52)?;
-    let mut near = convert(agent, 1 << 30)?;
+fn find_present(
+    convert: impl Fn(i64) -> Option<Pair>,
+    system_tick: impl Fn() -> Option<u64>,
+) -> Option<[Pair; 2]> {
+    let far = convert(1 << 52)?;
+    let mut near = convert(1 << 30)?;
     for _ in 0..16 {
         let now = system_tick()? as i64;
-        if now.abs_diff(near.system) < SHORTEST_GAP as u64 / 10 {
+        if now.abs_diff(near.system) < MIN_GAP as u64 / 10 {
             break;
         }
-        near = convert(agent, tick_at(far, near, now)?.max(1))?;
+        near = convert(tick_at(far, near, now)?.max(1))?;
     }
-    let earlier = tick_at(far, near, near.system - SHORTEST_GAP)?;
-    Some([convert(agent, earlier.max(1))?, near])
+    let earlier = tick_at(far, near, near.system - MIN_GAP)?;
+    Some([convert(earlier.max(1))?, near])
 }
 
 fn tick_at(other: Pair, near: Pair, system: i64) -> Option<i64> {
@@ -83,24 +83,33 @@ fn tick_at(other: Pair, near: Pair, system: i64) -> Option<i64> {
     near.tick.checked_add(ticks.try_into().ok()?)
 }
 
-fn convert(agent: u64, tick: i64) -> Option<Pair> {
-    let mut system = 0_i64;
-    // SAFETY: the agent is a live GPU, and the result is a word.
-    let status = unsafe {
-        hsa!(hsa_amd_profiling_convert_tick_to_system_domain(
-            agent,
-            tick,
-            &raw mut system
-        ))
-    };
-    (status == SUCCESS).then_some(Pair { tick, system })
+fn convert(rocr: &Rocr, agent: usize, tick: i64) -> Option<Pair> {
+    let system = rocr.agents[agent].convert_tick(tick)?;
+    Some(Pair { tick, system })
 }
 
-fn send(process: &Process, agent: usize, pair: Pair) {
-    let record = record::Clock {
+fn send(output: &Output, agent: usize, pair: Pair) {
+    let record = ClockRecord {
         agent: agent as u64,
         tick: pair.tick as u64,
         system_tick: pair.system as u64,
     };
-    process.emit_vital(record::Clock::TAG, &record.words());
+    output.send(RecordKind::Clock, &record.words());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_present_tick_is_found_from_the_conversion_alone() {
+        const STARTED: i64 = 5_000_000_000;
+        const NOW: i64 = 900_000_000_000;
+        let convert = |tick| {
+            let system = STARTED + 10 * tick;
+            Some(Pair { tick, system })
+        };
+        let pairs = find_present(convert, || Some(NOW as u64)).unwrap();
+        assert_eq!(pairs.map(|pair| pair.system), [NOW - MIN_GAP, NOW]);
+    }
 }

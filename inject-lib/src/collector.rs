@@ -1,4 +1,4 @@
-//! Our one thread.
+//! Our one thread. It answers hsatop's requests, and closes the cells of finished work.
 
 use std::io;
 use std::sync::atomic::Ordering::Acquire;
@@ -6,8 +6,11 @@ use std::time::{Duration, Instant};
 
 use tracer_common::shared::RING_WORDS;
 
+use crate::ffi::linux;
+use crate::guard::guard;
+use crate::output::Output;
 use crate::process::{self, Process};
-use crate::{guard, session, sys};
+use crate::session;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
@@ -18,41 +21,43 @@ const LAST_THREAD_CHECK: Duration = Duration::from_secs(1);
 const POPULATED_WORDS: usize = 1 << 17;
 
 pub fn start(process: &'static Process) -> io::Result<()> {
-    sys::spawn(move || run(process))
+    linux::spawn(move || run(process))
 }
 
 fn run(process: &'static Process) {
-    let request = &process.header.control.request;
+    let output = process.output();
+    let request = &output.header.control.request;
     let mut owner_check = Every::new(OWNER_CHECK);
     let mut last_thread_check = Every::new(LAST_THREAD_CHECK);
     let (mut populated, mut written) = (0, 0);
-    while !(last_thread_check.is_due() && sys::is_last_thread()) {
+    while !(last_thread_check.is_due() && linux::is_last_thread()) {
         let seen = request.load(Acquire);
         let pause = guard(|| {
             session::answer(process);
-            if process.has_panicked() || (owner_check.is_due() && !process.memory.is_owned()) {
+            if process.has_panicked() || (owner_check.is_due() && !output.memory.is_owned()) {
                 session::end(process);
             }
             session::destroy_deferred_queues(process);
             process::active()?;
             session::collect(process);
-            let before = std::mem::replace(&mut written, process.words_written());
-            populate(process, written as usize, &mut populated);
+            let (head, bulk_head) = (output.header.ring.head(), output.header.bulk_ring.head());
+            let before = std::mem::replace(&mut written, head.wrapping_add(bulk_head));
+            populate(output, head as usize, &mut populated);
             Some(if written > before {
                 BUSY_PAUSE
             } else {
                 IDLE_PAUSE
             })
         });
-        sys::wait(request, seen, pause.flatten().unwrap_or(LAST_THREAD_CHECK));
+        linux::wait(request, seen, pause.flatten().unwrap_or(LAST_THREAD_CHECK));
     }
 }
 
-fn populate(process: &Process, written: usize, populated: &mut usize) {
+fn populate(output: &Output, written: usize, populated: &mut usize) {
     let wanted = (written / POPULATED_WORDS + 2).min(RING_WORDS / POPULATED_WORDS);
     if wanted * POPULATED_WORDS > *populated {
         let from = std::mem::replace(populated, wanted * POPULATED_WORDS);
-        process.memory.populate_ring(from, *populated);
+        output.memory.populate_ring(from, *populated);
     }
 }
 

@@ -1,43 +1,81 @@
 //! The library that hsatop loads into a running process. `docs/attach.md` has the protocol.
 //!
 //! Hooks run on the application's threads. For each packet they take no lock, allocate nothing
-//! and make no system call; the first sight of a queue, a kernel or a page of signals takes the
-//! slow path, [`Process::with_runtime`](process::Process::with_runtime). One thread of ours, the
-//! collector, does the rest, and sleeps between attaches.
+//! and make no system call. The first sight of a queue, a kernel or a page of signals is slower,
+//! and the first two take the library's one lock. One thread of ours, the collector, does the
+//! rest, and sleeps between attaches.
+//!
+//! All `unsafe` is in [`ffi`], which gives the other modules typed handles. A module imports only
+//! from those that are listed before it.
 
-// First, for its macros.
-#[macro_use]
-mod hsa;
+#[forbid(unsafe_code)]
+mod guard;
 
+#[forbid(unsafe_code)]
+mod hash;
+
+#[expect(
+    unsafe_code,
+    reason = "the one way to the runtime, Linux and raw memory"
+)]
+mod ffi;
+
+#[forbid(unsafe_code)]
+mod output;
+
+#[forbid(unsafe_code)]
 mod agents;
-mod api_trace;
+
+#[forbid(unsafe_code)]
 mod clocks;
+
+#[forbid(unsafe_code)]
 mod code_objects;
-mod collector;
-mod counters;
-mod entry;
-mod faults;
-mod hip;
-mod hooks;
-mod loaded;
-mod memory;
-mod names;
-mod process;
-mod queue;
-mod runtime;
-mod session;
-mod stack;
-mod sys;
-mod table;
-mod thread;
+
+#[forbid(unsafe_code)]
+mod kernel_names;
+
+#[forbid(unsafe_code)]
+mod other_tools;
+
+#[forbid(unsafe_code)]
+mod api_trace;
+
+#[forbid(unsafe_code)]
+mod cells;
+
+#[forbid(unsafe_code)]
+mod queues;
+
+#[forbid(unsafe_code)]
 mod timing;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+#[forbid(unsafe_code)]
+mod faults;
 
-/// Keeps a panic from the application: the library goes dormant instead.
-#[inline(always)]
-fn guard<T>(work: impl FnOnce() -> T) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .map_err(|_| process::give_up())
-        .ok()
-}
+#[forbid(unsafe_code)]
+mod counters;
+
+#[forbid(unsafe_code)]
+mod adoption;
+
+#[forbid(unsafe_code)]
+mod process;
+
+#[forbid(unsafe_code)]
+mod session;
+
+#[forbid(unsafe_code)]
+mod collector;
+
+#[forbid(unsafe_code)]
+mod hooks;
+
+#[forbid(unsafe_code)]
+mod entry;
+
+#[cfg(test)]
+#[forbid(unsafe_code)]
+mod structure;
+
+ffi::export_entry_points!(entry::Library);

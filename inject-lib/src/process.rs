@@ -1,64 +1,37 @@
-//! All that the library holds for one process, and who may use it when.
+//! All that the library holds for one process, and which of it hooks may use when.
 
-#![expect(
-    unsafe_code,
-    reason = "publishes one leaked value through atomic pointers"
-)]
-
-use std::cell::Cell;
 use std::io;
-use std::ptr::{self, null_mut};
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tracer_common::record::{Limit, Limited};
-use tracer_common::ring::Ring;
-use tracer_common::shared::{Header, mode};
-
-use crate::memory::Memory;
-use crate::names::Kernels;
-use crate::queue::Queues;
-use crate::runtime::Runtime;
-use crate::session::Session;
-use crate::sys;
-use crate::timing::{Borrowed, Copies, Pins};
+use crate::adoption::Adopter;
+use crate::clocks::Clocks;
+use crate::counters::CounterEnv;
+use crate::ffi::atomics::AtomicRef;
+use crate::ffi::hip::HipProfiling;
+use crate::ffi::rocr::{Alive, QueueHandle};
+use crate::ffi::shared_memory::SharedMemory;
+use crate::guard::UnderLock;
+use crate::output::Output;
+use crate::queues::{LiveQueue, Queues};
+use crate::timing::{Copies, Harvest, Timer};
 
 pub struct Process {
-    pub header: &'static Header,
-    pub memory: Memory,
-    ring: Ring<'static>,
+    pub timer: Timer,
     pub queues: Queues,
-    pub kernels: Kernels,
-    pub pins: Pins,
-    pub borrowed: Borrowed,
     pub copies: Copies,
-    session: Mutex<Session>,
-    panicked: AtomicBool,
+    pub harvest: UnderLock<Harvest>,
+    pub clocks: UnderLock<Clocks>,
+    pub hip: UnderLock<HipProfiling>,
+    /// An attach has begun and has not been ended. Unlike [`active`], a panic leaves this set.
+    pub is_attached: AtomicBool,
+    /// The collector is destroying a queue, in the runtime and without our lock.
+    pub is_destroying: AtomicBool,
+    has_panicked: AtomicBool,
 }
 
-/// Null, or the one leaked [`Process`].
-struct Gate(AtomicPtr<Process>);
-
-impl Gate {
-    #[inline]
-    fn get(&self) -> Option<&'static Process> {
-        // SAFETY: only `set` writes here.
-        unsafe { self.0.load(Acquire).as_ref() }
-    }
-
-    fn set(&self, process: Option<&'static Process>) {
-        let pointer = process.map_or(null_mut(), |process| ptr::from_ref(process).cast_mut());
-        self.0.store(pointer, SeqCst);
-    }
-}
-
-static RESIDENT: Gate = Gate(AtomicPtr::new(null_mut()));
-static ACTIVE: Gate = Gate(AtomicPtr::new(null_mut()));
-static TIMING: Gate = Gate(AtomicPtr::new(null_mut()));
-
-thread_local! {
-    static HOLDS_LOCK: Cell<bool> = const { Cell::new(false) };
-}
+static RESIDENT: AtomicRef<Process> = AtomicRef::none();
+static ACTIVE: AtomicRef<Process> = AtomicRef::none();
+static TIMING: AtomicRef<Process> = AtomicRef::none();
 
 /// From the library's start, but not in a forked child.
 pub fn resident() -> Option<&'static Process> {
@@ -91,105 +64,65 @@ pub fn give_up() {
     TIMING.set(None);
     ACTIVE.set(None);
     if let Some(process) = resident() {
-        process.panicked.store(true, Relaxed);
+        process.has_panicked.store(true, Relaxed);
     }
 }
 
-/// Where there is no collector, as in a forked child. A later attach starts afresh, since another
-/// thread may have held our lock.
+/// Where there is no collector, as in a forked child. A later attach starts afresh.
 pub fn abandon() {
     TIMING.set(None);
     ACTIVE.set(None);
-    if let Some(process) = resident() {
-        process.memory.close();
-    }
     RESIDENT.set(None);
 }
 
 impl Process {
     pub fn create() -> io::Result<&'static Self> {
-        let memory = Memory::create()?;
         let process = Box::leak(Box::new(Self {
-            header: memory.header(),
-            ring: memory.ring(),
-            memory,
+            timer: Timer::new(Output::new(SharedMemory::create()?)),
             queues: Queues::new(),
-            kernels: Kernels::new(),
-            pins: Pins::new(),
-            borrowed: Borrowed::new(),
             copies: Copies::default(),
-            session: Mutex::default(),
-            panicked: AtomicBool::new(false),
+            harvest: UnderLock::default(),
+            clocks: UnderLock::default(),
+            hip: UnderLock::default(),
+            is_attached: AtomicBool::new(false),
+            is_destroying: AtomicBool::new(false),
+            has_panicked: AtomicBool::new(false),
         }));
         RESIDENT.set(Some(process));
         Ok(process)
     }
 
     pub fn has_panicked(&self) -> bool {
-        self.panicked.load(Relaxed)
+        self.has_panicked.load(Relaxed)
     }
 
-    /// Takes the one lock. `None` if this thread has it already, which happens when another
-    /// tool's wrapper, called by us, calls the runtime in turn.
-    pub fn with_session<T>(&self, work: impl FnOnce(&mut Session) -> T) -> Option<T> {
-        if HOLDS_LOCK.replace(true) {
-            return None;
-        }
-        let _errno = sys::KeptErrno::new();
-        let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
-        let result = crate::guard(|| work(&mut session));
-        HOLDS_LOCK.set(false);
-        result
+    #[inline(always)]
+    pub fn output(&self) -> &Output {
+        &self.timer.output
     }
 
-    /// The slow path, for a hook: the application's call shows that the runtime is alive.
-    pub fn with_runtime<T>(&self, work: impl FnOnce(&mut Runtime) -> T) -> Option<T> {
-        self.with_session(|session| session.open_runtime().map(work))?
-    }
-
-    /// False if the ring was full.
-    #[inline]
-    pub fn emit(&self, tag: u8, words: &[u64]) -> bool {
-        self.ring.push(tag, words)
-    }
-
-    pub fn emit_vital(&self, tag: u8, words: &[u64]) -> bool {
-        self.ring.push_vital(tag, words)
-    }
-
-    /// Emits a record, or counts it as lost.
-    #[inline]
-    pub fn report(&self, tag: u8, words: &[u64]) {
-        if !self.emit(tag, words) {
-            self.header.totals.lost_records.fetch_add(1, Relaxed);
+    pub fn adopter(&'static self) -> Adopter {
+        Adopter {
+            timer: &self.timer,
+            queues: &self.queues,
+            harvest: &self.harvest,
+            clocks: &self.clocks,
+            hip: &self.hip,
         }
     }
 
-    pub fn report_limit(&self, limit: Limit, queue: u64) {
-        let limit = limit as u64;
-        self.emit_vital(Limited::TAG, &Limited { limit, queue }.words());
+    #[inline(always)]
+    pub fn counters<'a>(&'a self, alive: Alive<'a>) -> CounterEnv<'a> {
+        CounterEnv::new(self.output(), &self.queues, alive)
     }
 
-    pub fn words_written(&self) -> u64 {
-        self.ring.head()
-    }
-
+    /// The queue that one of the application's calls names, if it is ours to follow.
     #[inline]
-    pub fn mode(&self) -> u32 {
-        self.header.settings.mode.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn capturing(&self) -> bool {
-        self.mode() & mode::PAUSED == 0
-    }
-
-    /// Host ticks, which hsatop converts.
-    #[inline]
-    pub fn now(&self) -> u64 {
-        match self.mode() & mode::TSC {
-            0 => sys::boottime_ns(),
-            _ => sys::tsc(),
-        }
+    pub fn queue_named<'a>(&'static self, handle: QueueHandle<'a>) -> Option<LiveQueue<'a>> {
+        let known = self.queues.live_at(handle.address());
+        (known.and_then(|queue| queue.named(handle))).or_else(|| match known {
+            Some(queue) if queue.is_foreign() => None,
+            _ => self.adopter().first_sight(handle),
+        })
     }
 }

@@ -1,157 +1,25 @@
 //! The beginning and end of an attach, and of the runtime's life within one.
-//!
-//! Our lock is never held across `hsa_init` or `hsa_shut_down`: both take a lock of the runtime's
-//! under which it calls tools, and the second waits for a thread that may be in a hook.
-
-#![expect(unsafe_code, reason = "takes a reference on the runtime")]
 
 use std::sync::atomic::Ordering::*;
 use std::time::{Duration, Instant};
 
-use tracer_common::record::{Begin, Limit, NONE};
+use tracer_common::record::{BeginRecord, Limit, NONE, RecordKind};
 use tracer_common::shared::Refusal;
 
-use crate::hsa::SUCCESS;
+use crate::ffi::rocr::{self, Alive, Connection, Reference, Rocr, Tables, with_lock};
+use crate::ffi::{linux, stack};
+use crate::guard::guard;
 use crate::process::{self, Process};
-use crate::runtime::Runtime;
-use crate::table::{self, Runtimes, Tables};
-use crate::{api_trace, counters, queue, sys};
+use crate::{agents, api_trace, code_objects, counters, faults, other_tools};
 
 /// How long an exit waits for the collector to finish destroying a queue.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
-
-#[derive(Default)]
-pub struct Session {
-    attached: bool,
-    runtimes: Runtimes,
-    tables: Option<Tables>,
-    /// Kept between attaches, though the runtime may end unseen then.
-    runtime: Option<Runtime>,
-    /// `runtime` is known to be the one that is running, and our hooks would see it end.
-    open: bool,
-    /// Threads within `hsa_shut_down`. Only the runtime knows whether one is the last.
-    closing: u32,
-    /// The process has begun to run its destructors.
-    exiting: bool,
-    /// The collector is in the runtime without our lock.
-    is_destroying: bool,
-}
-
-impl Session {
-    pub fn open_runtime(&mut self) -> Option<&mut Runtime> {
-        self.runtime.as_mut().filter(|_| self.open)
-    }
-
-    /// For a thread that has no call of the application's to vouch for the runtime.
-    fn steady_runtime(&mut self) -> Option<&mut Runtime> {
-        let steady = self.closing == 0 && !self.exiting;
-        self.open_runtime().filter(|_| steady)
-    }
-
-    fn begin(&mut self, process: &'static Process, request: u32) -> Result<(), Refusal> {
-        if process.has_panicked() {
-            return Err(Refusal::Panicked);
-        }
-        self.find_tables()?;
-        let request = request.into();
-        process.emit_vital(Begin::TAG, &Begin { request }.words());
-        self.attached = true;
-        process::set_active(Some(process));
-        self.hook();
-        Ok(())
-    }
-
-    /// Some runtimes have no tables to find until their first `hsa_init`.
-    fn find_tables(&mut self) -> Result<(), Refusal> {
-        if self.tables.is_none() {
-            self.tables = self.runtimes.find_tables()?;
-        }
-        self.tables.as_ref().map_or(Ok(()), Tables::check)
-    }
-
-    fn hook(&self) {
-        if let Some(tables) = self.tables.as_ref().filter(|_| self.attached) {
-            table::install(tables);
-        }
-    }
-
-    /// The caller keeps the runtime alive.
-    fn open(&mut self, process: &'static Process) {
-        if !self.attached || self.open {
-            return;
-        }
-        self.hook();
-        self.forget_runtime_if_gone(process);
-        let Some(tables) = &self.tables else { return };
-        table::install_extensions(tables);
-        let runtime = self
-            .runtime
-            .get_or_insert_with(|| Runtime::new(tables.path()));
-        runtime.begin(process);
-        self.open = true;
-        process::set_timing(Some(process));
-    }
-
-    fn forget_runtime_if_gone(&mut self, process: &Process) {
-        if !self.runtime.as_ref().is_none_or(Runtime::is_running) {
-            self.forget_runtime(process);
-        }
-    }
-
-    fn forget_runtime(&mut self, process: &Process) {
-        process::set_timing(None);
-        self.open = false;
-        if let Some(runtime) = self.runtime.take() {
-            runtime.ended(process);
-            counters::runtime_closed();
-            table::forget_extensions();
-        }
-    }
-
-    fn end(&mut self, process: &Process) {
-        if !std::mem::take(&mut self.attached) {
-            return;
-        }
-        // Harvest while the hooks still guard borrowed signals and queues from destruction.
-        if let Some(runtime) = self.steady_runtime() {
-            crate::guard(|| runtime.end(process));
-            table::restore_extensions();
-        } else if self.open {
-            crate::timing::give_up_on_all(process);
-        }
-        process::set_timing(None);
-        self.open = false;
-        api_trace::collect(process);
-        table::restore();
-        process::set_active(None);
-        let control = &process.header.control;
-        if process.has_panicked() {
-            control.refusal.store(Refusal::Panicked.word(), Relaxed);
-        }
-        control.active.store(0, Release);
-    }
-
-    /// Deals with a new request, and gives its number.
-    fn take_request(&mut self, process: &'static Process) -> Option<u32> {
-        let control = &process.header.control;
-        let request = control.request.load(Acquire);
-        if request == control.answered.load(Relaxed) {
-            return None;
-        }
-        self.end(process);
-        if control.wanted.load(Relaxed) != 0 {
-            let refusal = self.begin(process, request).err();
-            (control.refusal).store(refusal.map_or(0, Refusal::word), Relaxed);
-            control.active.store(refusal.is_none().into(), Release);
-        }
-        Some(request)
-    }
-}
+/// A queue with fewer packets gets no cells ahead of need.
+const BUSY_PACKETS: u64 = 256;
 
 /// Begins or ends an attach, if hsatop has asked for that.
 pub fn answer(process: &'static Process) {
-    let taken = process.with_session(|session| session.take_request(process));
-    let Some(request) = taken.flatten() else {
+    let Some(request) = with_lock(|connection| take_request(process, connection)).flatten() else {
         return;
     };
     // Counters load their library in one pass and start in the next.
@@ -160,129 +28,242 @@ pub fn answer(process: &'static Process) {
         collect(process);
     }
     if process::active().is_some() && process::timing().is_none() {
-        process.report_limit(Limit::NotInitialised, NONE);
+        process.output().report_limit(Limit::NotInitialised, NONE);
     }
     acknowledge(process, request);
 }
 
-fn acknowledge(process: &Process, request: u32) {
-    let answered = &process.header.control.answered;
-    answered.store(request, Release);
-    sys::wake(answered);
+/// Deals with a new request, and gives its number.
+fn take_request(process: &'static Process, connection: &mut Connection) -> Option<u32> {
+    let control = &process.output().header.control;
+    let request = control.request.load(Acquire);
+    if request == control.answered.load(Relaxed) {
+        return None;
+    }
+    end_attach(process, connection);
+    if control.wanted.load(Relaxed) != 0 {
+        let refusal = begin_attach(process, connection, request).err();
+        (control.refusal).store(refusal.map_or(0, Refusal::word), Relaxed);
+        control.active.store(refusal.is_none().into(), Release);
+    }
+    Some(request)
 }
 
-pub fn end(process: &Process) {
-    process.with_session(|session| session.end(process));
+fn acknowledge(process: &Process, request: u32) {
+    let answered = &process.output().header.control.answered;
+    answered.store(request, Release);
+    linux::wake(answered);
+}
+
+fn begin_attach(
+    process: &'static Process,
+    connection: &mut Connection,
+    request: u32,
+) -> Result<(), Refusal> {
+    if process.has_panicked() {
+        return Err(Refusal::Panicked);
+    }
+    connection.find_tables()?;
+    let begin = BeginRecord {
+        request: request.into(),
+        bulk_head: process.output().header.bulk_ring.head(),
+    };
+    process.output().send(RecordKind::Begin, &begin.words());
+    process.is_attached.store(true, Relaxed);
+    process::set_active(Some(process));
+    connection.hook();
+    Ok(())
+}
+
+pub fn end(process: &'static Process) {
+    with_lock(|connection| end_attach(process, connection));
+}
+
+fn end_attach(process: &'static Process, connection: &mut Connection) {
+    if !process.is_attached.swap(false, Relaxed) {
+        return;
+    }
+    // Harvest while the hooks still guard borrowed signals and queues from destruction.
+    if let Some(rocr) = connection.steady_runtime() {
+        guard(|| stop_timing(process, rocr));
+    } else if connection.is_open() {
+        process.timer.give_up_on_all();
+    }
+    process::set_timing(None);
+    api_trace::collect(process.output());
+    connection.unhook();
+    process::set_active(None);
+    let control = &process.output().header.control;
+    if process.has_panicked() {
+        control.refusal.store(Refusal::Panicked.word(), Relaxed);
+    }
+    control.active.store(0, Release);
+}
+
+/// Nothing that an earlier attach learnt is trusted.
+fn start_timing(process: &'static Process, connection: &mut Connection, alive: Alive) {
+    if !process.is_attached.load(Relaxed) {
+        return;
+    }
+    let Some(rocr) = connection.open(alive, || runtime_ended(process)) else {
+        return;
+    };
+    other_tools::survey(rocr);
+    *process.clocks.get() = Default::default();
+    *process.harvest.get() = Default::default();
+    process.timer.kernels.forget_all(rocr);
+    process.timer.discard_all();
+    process.adopter().set_aside_all(rocr);
+
+    agents::report(process.output(), rocr);
+    stack::prepare();
+    process.hip.get().find();
+    process.adopter().choose_methods(rocr);
+    rocr::start_profiling_copies(rocr);
+    code_objects::list(process.output(), rocr);
+    process::set_timing(Some(process));
+}
+
+fn stop_timing(process: &Process, rocr: &Rocr) {
+    process.hip.get().set(false);
+    runtime_may_end(process, rocr);
+    for queue in process.queues.followed() {
+        queue.tracker.unwrap_error_callback(rocr);
+    }
+    process.timer.give_up_on_all();
+}
+
+/// Reports all work that has ended.
+pub fn drain(process: &Process, rocr: &Rocr) {
+    process.clocks.get().refresh(process.output(), rocr);
+    (process.harvest.get()).drain_all(&process.timer, rocr, &process.queues, &process.copies);
 }
 
 /// One pass of the collector.
 pub fn collect(process: &'static Process) {
-    open_if_running(process);
-    process.with_session(|session| session.steady_runtime().map(|it| it.collect(process)));
-    counters::load(process);
-    api_trace::collect(process);
+    start_timing_if_initialised(process);
+    with_lock(|connection| connection.steady_runtime().map(|rocr| pass(process, rocr)));
+    counters::load(process.output(), process::timing().is_some());
+    api_trace::collect(process.output());
 }
 
-fn open_if_running(process: &'static Process) {
-    let wants_opening = |session: &mut Session| {
-        if !session.attached || session.open || session.exiting || session.closing > 0 {
+fn pass(process: &'static Process, rocr: &Rocr) {
+    let Process { timer, queues, .. } = process;
+    process.clocks.get().refresh(process.output(), rocr);
+    process.adopter().choose_methods(rocr);
+    (process.harvest.get()).pass(timer, rocr, queues, &process.copies);
+    // One chunk of cells at most, which keeps the pass short.
+    for queue in queues.followed().filter(|it| it.packets() > BUSY_PACKETS) {
+        let index = queue.with(rocr.alive(), |queue| queue.ring.write_index());
+        if index.is_some_and(|index| queue.cells.prepare_ahead(&timer.pool, rocr, index)) {
+            break;
+        }
+    }
+    faults::look_for_stopped_queues(timer, rocr, queues);
+    counters::collect(process.counters(rocr.alive()), rocr);
+}
+
+fn start_timing_if_initialised(process: &'static Process) {
+    let is_due = |connection: &mut Connection| {
+        if !process.is_attached.load(Relaxed) || connection.is_open() || !connection.is_steady() {
             return false;
         }
-        if let Err(refusal) = session.find_tables() {
-            let control = &process.header.control;
+        if let Err(refusal) = connection.find_tables() {
+            let control = &process.output().header.control;
             control.refusal.store(refusal.word(), Relaxed);
-            session.end(process);
+            end_attach(process, connection);
             return false;
         }
-        session.hook();
-        Runtime::seems_open()
+        connection.hook();
+        connection.runtime_seems_initialised()
     };
     // A reference of our own waits out an `hsa_init` or `hsa_shut_down` that began unhooked.
-    // SAFETY: it takes no argument.
-    if process.with_session(wants_opening) == Some(true) && unsafe { hsa!(hsa_init()) } == SUCCESS {
-        runtime_initialised(process);
-        shut_down(process);
+    if with_lock(is_due) == Some(true)
+        && let Some(reference) = Reference::take()
+    {
+        runtime_initialised(process, reference.alive());
+        release(process, reference);
     }
+}
+
+/// Ours may have become the last reference.
+fn release(process: &'static Process, reference: Reference) {
+    reference.release(
+        |rocr| runtime_may_end(process, rocr),
+        || runtime_ended(process),
+    );
 }
 
 /// For the collector, attached or not.
 pub fn destroy_deferred_queues(process: &'static Process) {
-    fn waiting(session: &mut Session) -> Option<&mut Vec<u64>> {
-        let is_steady = !session.exiting && session.closing == 0;
-        let runtime = session.runtime.as_mut().filter(|_| is_steady)?;
-        let is_due = !runtime.deferred_queues.is_empty() && runtime.is_running();
-        is_due.then_some(&mut runtime.deferred_queues)
-    }
-    let is_due = process.with_session(|session| waiting(session).is_some());
-    // SAFETY: it takes no argument.
-    if is_due != Some(true) || unsafe { hsa!(hsa_init()) } != SUCCESS {
+    if with_lock(|connection| connection.has_deferred_queues()) != Some(true) {
         return;
     }
-    let queues = process.with_session(|session| {
-        let queues = waiting(session).map(std::mem::take);
-        session.is_destroying = true;
-        queues
+    let Some(reference) = Reference::take() else {
+        return;
+    };
+    let (adopter, alive) = (process.adopter(), reference.alive());
+    let destructions = with_lock(|connection| {
+        process.is_destroying.store(true, SeqCst);
+        connection.take_deferred_queues(alive)
     });
-    for address in queues.flatten().unwrap_or_default() {
-        // SAFETY: it is this runtime's, on which we hold a reference.
-        unsafe { queue::destroy_deferred(process, address) };
+    for destruction in destructions.unwrap_or_default() {
+        let leaving = adopter.destroying(alive, destruction.address());
+        destruction.carry_out();
+        leaving
+            .into_iter()
+            .for_each(|it| adopter.destroyed(alive, it));
     }
-    shut_down(process);
-    process.with_session(|session| session.is_destroying = false);
+    release(process, reference);
+    process.is_destroying.store(false, SeqCst);
 }
 
 /// After an `hsa_init` that succeeded.
-pub fn runtime_initialised(process: &'static Process) {
-    process.with_session(|session| session.open(process));
+pub fn runtime_initialised(process: &'static Process, alive: Alive) {
+    with_lock(|connection| start_timing(process, connection, alive));
 }
 
 /// From `OnLoad`, so the runtime is a new one, and we are inside its `hsa_init`.
-pub fn runtime_loaded_us(process: &'static Process, tables: Tables) {
-    process.with_session(|session| {
-        session.forget_runtime(process);
-        session.tables = Some(tables);
-        let request = session.take_request(process);
-        session.open(process);
-        if let Some(runtime) = session.open_runtime() {
-            counters::start(process, runtime);
+pub fn runtime_loaded_us(process: &'static Process, alive: Alive, tables: Tables) {
+    with_lock(|connection| {
+        connection.replace_tables(tables, || runtime_ended(process));
+        let request = take_request(process, connection);
+        start_timing(process, connection, alive);
+        if let Some(rocr) = connection.runtime(alive) {
+            counters::start(process.counters(alive), rocr);
         }
         request.inspect(|&request| acknowledge(process, request));
     });
 }
 
-/// Forwards `hsa_shut_down`. The last one frees every queue and signal, and resets the tables.
-pub fn shut_down(process: &'static Process) -> u32 {
-    let entered = process.with_session(|session| {
-        if let Some(runtime) = session.steady_runtime() {
-            runtime.pause(process);
-        }
-        session.closing += 1;
-    });
-    // SAFETY: it takes no argument.
-    let status = unsafe { hsa!(hsa_shut_down()) };
-    process.with_session(|session| {
-        session.closing -= u32::from(entered.is_some());
-        if session.closing == 0 && session.open {
-            session.forget_runtime_if_gone(process);
-            session.hook();
-        }
-    });
-    status
+/// Before a shut-down or an exit, either of which may free every queue and signal.
+pub fn runtime_may_end(process: &Process, rocr: &Rocr) {
+    counters::stop(process.counters(rocr.alive()));
+    drain(process, rocr);
+}
+
+/// Under the lock. The runtime's queues and signals are unmapped.
+pub fn runtime_ended(process: &'static Process) {
+    process::set_timing(None);
+    std::mem::take(&mut *process.hip.get()).set(false);
+    process.timer.give_up_on_all();
+    process.adopter().forget_all();
+    process.copies.cells.release(&process.timer.pool);
+    process.timer.pool.forget_gpu_addresses();
+    counters::runtime_ended();
 }
 
 /// The collector stops calling the runtime. The hooks carry on, and hsatop sweeps the cells.
 pub fn exiting(process: &Process) {
-    process.with_session(|session| {
-        if let Some(runtime) = session.steady_runtime() {
-            runtime.pause(process);
-        }
-        session.exiting = true;
+    with_lock(|connection| {
+        guard(|| (connection.steady_runtime()).map(|rocr| runtime_may_end(process, rocr)));
+        connection.note_exit();
     });
     let deadline = Instant::now() + EXIT_PATIENCE;
-    while process.with_session(|it| it.is_destroying) == Some(true) && Instant::now() < deadline {
+    while process.is_destroying.load(SeqCst) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(1));
     }
     if process::active().is_some() {
-        crate::guard(|| api_trace::collect(process));
+        guard(|| api_trace::collect(process.output()));
     }
 }

@@ -3,19 +3,11 @@
 
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-use crate::catalogue::{COUNT, MAX_ARGUMENTS};
+use crate::catalogue::COUNT;
 pub use crate::latency::{BUCKETS, bucket};
 
-/// The ring's tag for one call: [`RECORD_HEAD_WORDS`] words, then its arguments.
-///
-/// The head is the thread id and function id (high and low half), the correlation id, the start
-/// and the end in host ticks, and the result.
-pub const RECORD_TAG: u8 = 64;
-pub const RECORD_HEAD_WORDS: usize = 5;
-pub const RECORD_WORDS: usize = RECORD_HEAD_WORDS + MAX_ARGUMENTS;
-
-/// Each thread counts in a lane of its own. Any more threads than this share the first.
-pub const LANES: usize = 256;
+/// So many threads have counters of their own. Any more share the first set.
+pub const MAX_THREADS: usize = 256;
 
 pub const FAILURE_KINDS: usize = 8;
 
@@ -29,22 +21,22 @@ pub mod depth {
 }
 
 #[repr(C, align(64))]
-pub struct Shared {
+pub struct CallCounters {
     /// A [`depth`] for each function.
     pub depths: [AtomicU8; COUNT],
-    /// The thread that has each lane, or zero.
-    pub owners: [AtomicU32; LANES],
-    /// One more than the highest lane ever taken.
-    pub lanes_used: AtomicU32,
+    /// The id of the thread that owns each entry of `threads`, or zero.
+    pub owners: [AtomicU32; MAX_THREADS],
+    /// One more than the highest entry of `threads` ever taken.
+    pub threads_used: AtomicU32,
     pub lost_records: AtomicU64,
     /// Failures of a function that already has [`FAILURE_KINDS`] other statuses.
     pub lost_failures: AtomicU64,
     pub outcomes: [Outcomes; COUNT],
-    pub lanes: [Lane; LANES],
+    pub threads: [ThreadCounters; MAX_THREADS],
 }
 
 #[repr(C, align(64))]
-pub struct Lane {
+pub struct ThreadCounters {
     /// When the wait in progress began, in host ticks; zero if there is none. Stored last.
     pub wait_since: AtomicU64,
     pub wait_function: AtomicU64,

@@ -1,11 +1,4 @@
-//! The ring's records about code objects.
-
-/// The time in host ticks, a [`Load`], then the URI as text.
-pub const LOAD_TAG: u8 = 80;
-/// The time, and an executable all of whose code objects are about to be unloaded.
-pub const UNLOAD_TAG: u8 = 81;
-/// The next part of the binary of the load that follows: its offset, then the bytes as text.
-pub const PART_TAG: u8 = 82;
+//! What the library says of a code object that is loaded.
 
 /// A binary up to this size is sent at once, since its memory may soon be freed. hsatop reads a
 /// larger one by its URI.

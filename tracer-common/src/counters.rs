@@ -13,34 +13,30 @@
 //! together 0 1              the inputs of one metric, best read in one pass
 //! ```
 //!
-//! A record is 64-bit words. After [`NOTICE`] comes text, padded with zeros. A reading is a
-//! [`Head`], a [`Gpu`], and then for each counter its place in `count`, five extents and that many samples.
+//! A reading is 64-bit words: a [`Head`], a [`Gpu`], and then for each counter its place in `count`,
+//! five extents and that many samples.
 
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 pub const MAX_REQUEST_BYTES: usize = 32 << 10;
 
-/// Of every record, in the ring.
-pub const TAG: u8 = 96;
-
-/// The first word of a record.
+/// Values of [`Head::kind`].
 pub const KERNEL: u64 = 1;
 pub const DEVICE: u64 = 2;
-pub const NOTICE: u64 = 3;
 
 #[repr(C)]
-pub struct Shared {
+pub struct CounterControl {
     /// Odd while the request is being written.
     generation: AtomicU32,
     /// The generation that inject-lib has set up or refused.
     answered: AtomicU32,
-    /// Readings that the ring had no room for, that were spoilt, or that a detach cut short.
+    /// Readings that the bulk ring had no room for, that were spoilt, or that a detach cut short.
     pub lost: AtomicU64,
     /// Ends at the first zero.
     request: [AtomicU8; MAX_REQUEST_BYTES],
 }
 
-impl Shared {
+impl CounterControl {
     /// An empty request turns counters off.
     pub fn ask(&self, request: &[u8]) {
         let writing = self.generation.fetch_or(1, Ordering::SeqCst) | 1;

@@ -1,13 +1,10 @@
-//! The records of the ring, but for those of calls, code objects and counters.
-
-use crate::coded::coded;
-use core::ops::Range;
+//! Every kind of record that the library sends to hsatop.
+//!
+//! To add a kind, list it below and send it with the library's `Output`. The compiler then asks for
+//! an arm in hsatop's `WorkDecoder::decode`.
 
 use crate::cell::{Cause, Ending, State, Work};
-
-pub const CALL_TAGS: Range<u8> = 64..80;
-pub const CODE_OBJECT_TAGS: Range<u8> = 80..96;
-pub const COUNTER_TAGS: Range<u8> = 96..128;
+use crate::coded::coded;
 
 /// The id of a kernel that the loader does not know, or whose packet was overwritten.
 pub const UNKNOWN_KERNEL: u32 = 0;
@@ -15,77 +12,138 @@ pub const UNKNOWN_KERNEL: u32 = 0;
 /// Stands for an agent, a queue, an index or a size that is not known.
 pub const NONE: u64 = u64::MAX;
 
-/// Defines records whose fields are all words. What follows the fields is the record's tail.
+/// Which ring carries a kind of record, and how much of it the kind may fill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// The main ring, but for its last eighth.
+    Ordinary,
+    /// All of the main ring. This is for rare records that others depend on, such as names.
+    Vital,
+    /// A ring of its own, so that a flood drops no record of another route. hsatop reads such a
+    /// record only after all that the main ring was given before it.
+    Bulk,
+}
+
+/// Each entry is a kind, its tag in the ring and its [`Route`]. If the record starts with fields
+/// that are all words, a struct for them follows. What comes after those is the record's tail.
 macro_rules! records {
-    ($($(#[$doc:meta])* $name:ident = $tag:literal { $($(#[$field_doc:meta])* $field:ident),* $(,)? })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub struct $name {
-            $($(#[$field_doc])* pub $field: u64,)*
+    ($($(#[$doc:meta])* $kind:ident = $tag:literal, $route:ident $(, $name:ident { $($field:ident),* })?;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        pub enum RecordKind {
+            $($(#[$doc])* $kind = $tag,)*
         }
 
-        impl $name {
-            pub const TAG: u8 = $tag;
-
+        impl RecordKind {
             #[inline]
-            pub fn words(&self) -> [u64; [$(stringify!($field)),*].len()] {
-                [$(self.$field),*]
+            pub const fn from_tag(tag: u8) -> Option<Self> {
+                match tag {
+                    $($tag => Some(Self::$kind),)*
+                    _ => None,
+                }
             }
 
-            /// The record and its tail.
-            #[inline]
-            pub fn parse(words: &[u64]) -> Option<(Self, &[u64])> {
-                let (&[$($field),*], tail) = words.split_first_chunk()?;
-                Some((Self { $($field),* }, tail))
+            #[inline(always)]
+            pub const fn route(self) -> Route {
+                match self {
+                    $(Self::$kind => Route::$route,)*
+                }
             }
         }
-    )*};
+
+        $($(
+            #[doc = concat!("The fields of a [`RecordKind::", stringify!($kind), "`].")]
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+            pub struct $name {
+                $(pub $field: u64,)*
+            }
+
+            impl $name {
+                #[inline]
+                pub fn words(&self) -> [u64; [$(stringify!($field)),*].len()] {
+                    [$(self.$field),*]
+                }
+
+                /// The fields, and the tail.
+                #[inline]
+                pub fn parse(words: &[u64]) -> Option<(Self, &[u64])> {
+                    let (&[$($field),*], tail) = words.split_first_chunk()?;
+                    Some((Self { $($field),* }, tail))
+                }
+            }
+        )?)*
+    };
 }
 
 records! {
-    /// What precedes this belongs to an earlier attach.
-    Begin = 1 { request }
+    /// What precedes this belongs to an earlier attach, as does the bulk ring up to `bulk_head`.
+    Begin = 1, Vital, BeginRecord { request, bulk_head };
 
     /// Agents are numbered in the runtime's order, anew each time that it starts. The tail is
     /// the name.
-    Agent = 2 { number, handle, is_gpu, node, pci_domain, location_id }
+    Agent = 2, Vital, AgentRecord { number, handle, is_gpu, node, pci_domain, location_id };
 
     /// A global memory pool of the last agent.
-    Pool = 3 { handle, flags, bytes }
+    Pool = 3, Vital, PoolRecord { handle, flags, bytes };
 
     /// The last agent has been described.
-    Opened = 4 { ticks_per_second }
+    Opened = 4, Vital, OpenedRecord { ticks_per_second };
 
     /// One instant in an agent's ticks and in the runtime's.
-    Clock = 5 { agent, tick, system_tick }
+    Clock = 5, Vital, ClockRecord { agent, tick, system_tick };
 
     /// Sent again when its [`Method`] changes. `obstacle` is an [`Obstacle`], or [`NONE`].
-    Queue = 6 { id, agent, slots, destroyed, method, obstacle }
+    Queue = 6, Vital, QueueRecord { id, agent, slots, destroyed, method, obstacle };
 
     /// The tail is the symbol. The other fields are from the kernel's descriptor.
-    Kernel = 7 { id, has_descriptor, resources1, resources3, properties, agent }
+    Kernel = 7, Vital, KernelRecord { id, has_descriptor, resources1, resources3, properties, agent };
 
-    /// A dispatch was submitted. Sent only under a capture window, which counts in this order.
-    Submitted = 8 { queue, index, kernel }
+    /// A dispatch was submitted. Sent only under `--skip` or `--count`, which count in this order.
+    Submitted = 8, Ordinary, SubmittedRecord { queue, index, kernel };
 
     /// Several packets were rung at once; `members` of them will have a [`Closed`] record.
-    Submit = 9 { queue, first_index, packets, members, tid, submit, signal }
+    Submit = 9, Ordinary, SubmitRecord { queue, first_index, packets, members, tid, submit, signal };
 
     /// The tail is the signals that it waits for.
-    Barrier = 10 { queue, index, submit, any, signal }
+    Barrier = 10, Ordinary, BarrierRecord { queue, index, submit, any, signal };
 
-    Scratch = 11 { queue, operation, index, bytes, start, end }
+    Scratch = 11, Ordinary, ScratchRecord { queue, operation, index, bytes, start, end };
 
     /// `code` is a mask of reasons, a reset's cause or a status, according to `kind`.
-    Fault = 12 { time, kind, agent, address, code, queue, kernel, scratch_bytes }
+    Fault = 12, Vital, GpuFaultRecord { time, kind, agent, address, code, queue, kernel, scratch_bytes };
 
     /// Something that cannot be seen or timed: a [`Limit`].
-    Limited = 13 { limit, queue }
+    Limit = 13, Vital, LimitRecord { limit, queue };
+
+    /// A packet or a copy has ended: see [`Closed`].
+    Closed = 14, Ordinary;
+
+    /// One call of `hsa_amd_memory_async_batch_copy`, whose copies are not seen. It is empty.
+    BatchCopy = 15, Ordinary;
+
+    /// One call of the API. `who` has the thread id in its high half and the function's id in its
+    /// low half. The times are in host ticks, and the tail is the arguments.
+    Call = 64, Ordinary, ApiCallRecord { who, correlation, start, end, result };
+
+    /// The time in host ticks, a [`Load`](crate::code::Load), and then the URI as text.
+    CodeLoad = 80, Vital;
+
+    /// The time, and an executable all of whose code objects are about to be unloaded.
+    CodeUnload = 81, Vital;
+
+    /// The next part of the binary of the load that follows: its offset, then the bytes as text.
+    CodePart = 82, Ordinary;
+
+    /// As [`counters`](crate::counters) describes it.
+    CounterReading = 96, Bulk;
+
+    /// Text for the user about counters, which replaces the last such text.
+    CounterNotice = 97, Vital;
 }
 
 pub const SCRATCH_OPERATIONS: [&str; 3] = ["allocate", "free", "reclaim"];
 
-impl Fault {
+impl GpuFaultRecord {
     pub const MEMORY: u64 = 0;
     pub const HARDWARE: u64 = 1;
     pub const QUEUE: u64 = 2;
@@ -124,7 +182,6 @@ coded! {
         NoRemap,
         NoCells,
         TooManyQueues,
-        /// Sent for each call.
         BatchCopy,
         NotInitialised,
         /// HIP reads some packets' signal fields back.
@@ -148,8 +205,6 @@ pub struct Closed {
 }
 
 impl Closed {
-    pub const TAG: u8 = 14;
-
     #[inline]
     pub fn words(&self) -> [u64; 12] {
         let (ending, [start, end]) = match self.ending {

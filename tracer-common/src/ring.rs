@@ -15,42 +15,49 @@ const COMMITTED: u64 = 1 << 63;
 /// Zero is an empty ring.
 #[derive(Default)]
 #[repr(C, align(64))]
-pub struct Cursors {
+pub struct RingCursors {
     head: AtomicU64,
-    padding: [u64; 7],
+    /// Keeps the writers and the reader on different cache lines. The target can write here too.
+    _padding: [AtomicU64; 7],
     /// Read up to here. Kept apart from `freed` so that a reader can follow one that was killed.
     consumed: AtomicU64,
     /// Zeroed up to here.
     freed: AtomicU64,
 }
 
+impl RingCursors {
+    /// Words written since the ring was made.
+    pub fn head(&self) -> u64 {
+        self.head.load(Ordering::Relaxed)
+    }
+}
+
 #[derive(Clone, Copy)]
-pub struct Ring<'a> {
-    cursors: &'a Cursors,
+pub struct RecordRing<'a> {
+    cursors: &'a RingCursors,
     words: &'a [AtomicU64],
 }
 
-impl<'a> Ring<'a> {
+impl<'a> RecordRing<'a> {
     /// # Panics
     /// Unless the number of words is a power of two.
-    pub fn new(cursors: &'a Cursors, words: &'a [AtomicU64]) -> Self {
+    pub fn new(cursors: &'a RingCursors, words: &'a [AtomicU64]) -> Self {
         assert!(words.len().is_power_of_two());
         Self { cursors, words }
     }
 
-    /// Words written since the ring was made.
     pub fn head(&self) -> u64 {
-        self.cursors.head.load(Ordering::Relaxed)
+        self.cursors.head()
     }
 
-    /// False if the record was dropped. The last eighth of the ring is left for `push_vital`.
+    /// False if the record was dropped. The last eighth of the ring is left for `push_to_the_end`.
     #[inline]
     pub fn push(&self, tag: u8, payload: &[u64]) -> bool {
         self.push_within(self.capacity() - self.capacity() / 8, tag, payload)
     }
 
-    /// For a rare record that others depend on, such as a name.
-    pub fn push_vital(&self, tag: u8, payload: &[u64]) -> bool {
+    /// The same, with all of the ring to use.
+    pub fn push_to_the_end(&self, tag: u8, payload: &[u64]) -> bool {
         payload.len() <= MAX_PAYLOAD_WORDS && self.push_within(self.capacity(), tag, payload)
     }
 
@@ -82,7 +89,7 @@ impl<'a> Ring<'a> {
         self.words.len() as u64
     }
 
-    /// The `length` words from `position` on, or all if that is fewer: up to the ring's end, and the rest.
+    /// At most `length` words from `position` on, in two parts: before the ring wraps, and after.
     #[inline]
     fn run(&self, position: u64, length: usize) -> [&[AtomicU64]; 2] {
         let (before, after) = self
@@ -110,13 +117,13 @@ pub enum Writers {
 }
 
 /// The reader's own position, which the target cannot move.
-pub struct Reader {
+pub struct RingReader {
     position: u64,
 }
 
-impl Reader {
+impl RingReader {
     /// Carries on from where the last reader stopped.
-    pub fn resume(ring: &Ring) -> Result<Self, Corrupt> {
+    pub fn resume(ring: &RecordRing) -> Result<Self, Corrupt> {
         let position = ring.cursors.consumed.load(Ordering::Relaxed);
         let freed = ring.cursors.freed.load(Ordering::Relaxed);
         if position.wrapping_sub(freed) > ring.capacity() {
@@ -127,15 +134,25 @@ impl Reader {
         Ok(reader)
     }
 
+    /// Whether every record before this position has been read.
+    pub fn has_reached(&self, position: u64) -> bool {
+        self.words_until(position) == 0
+    }
+
+    /// Zero if the position has been passed.
+    pub fn words_until(&self, position: u64) -> u64 {
+        (position.wrapping_sub(self.position) as i64).max(0) as u64
+    }
+
     /// In words.
-    pub fn backlog(&self, ring: &Ring) -> u64 {
+    pub fn backlog(&self, ring: &RecordRing) -> u64 {
         ring.head().wrapping_sub(self.position)
     }
 
     /// Hands each record, copied into `buffer`, to `take`: at most one ring's worth.
     pub fn read(
         &mut self,
-        ring: &Ring,
+        ring: &RecordRing,
         writers: Writers,
         buffer: &mut [u64],
         take: impl FnMut(u8, &[u64]),
@@ -143,11 +160,11 @@ impl Reader {
         self.read_some(u64::MAX, ring, writers, buffer, take)
     }
 
-    /// Stops after the record that reaches `most_words`.
+    /// Stops after the record that reaches `max_words`.
     pub fn read_some(
         &mut self,
-        most_words: u64,
-        ring: &Ring,
+        max_words: u64,
+        ring: &RecordRing,
         writers: Writers,
         buffer: &mut [u64],
         mut take: impl FnMut(u8, &[u64]),
@@ -156,7 +173,7 @@ impl Reader {
         if left > ring.capacity() {
             return Err(Corrupt);
         }
-        let (mut freed, for_later) = (self.position, left.saturating_sub(most_words));
+        let (mut freed, for_later) = (self.position, left.saturating_sub(max_words));
         while left > for_later {
             let header = ring.at(self.position).load(Ordering::Acquire);
             let committed = header & COMMITTED != 0;
@@ -191,7 +208,7 @@ impl Reader {
         Ok(())
     }
 
-    fn free_from(&self, ring: &Ring, from: u64) {
+    fn free_from(&self, ring: &RecordRing, from: u64) {
         let cursors = ring.cursors;
         cursors.consumed.store(self.position, Ordering::Relaxed);
         for places in ring.run(from, self.position.wrapping_sub(from) as usize) {

@@ -1,7 +1,8 @@
-//! The one sealed memfd that a target shares with hsatop: a header, the ring, then the cells.
+//! The one sealed memfd that a target shares with hsatop: a header, the main ring, the bulk
+//! ring, and then the cells.
 //!
 //! The library makes it, and keeps it for the life of the process. Whoever holds a write lock on
-//! its first byte (`F_OFD_SETLK`) is attached; the kernel drops that lock if they die. Every
+//! its first byte (`F_OFD_SETLK`) is attached; Linux drops that lock if they die. Every
 //! field is atomic and starts as zero. The file is sparse, so only what is used takes memory.
 
 use core::ffi::CStr;
@@ -9,12 +10,12 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use crate::cell::Cell;
 use crate::hsa::signal;
-use crate::ring::Cursors;
+use crate::ring::RingCursors;
 
 pub const MEMFD_NAME: &CStr = c"hsatop-shared";
 
 /// Raise this when the meaning of anything shared changes.
-const REVISION: u64 = 3;
+const REVISION: u64 = 4;
 
 /// Two builds understand each other if this is the same in both.
 pub const VERSION: u64 =
@@ -22,7 +23,9 @@ pub const VERSION: u64 =
 
 pub const RING_OFFSET: usize = size_of::<Header>().next_multiple_of(1 << 16);
 pub const RING_WORDS: usize = 1 << 22;
-pub const CELLS_OFFSET: usize = RING_OFFSET + 8 * RING_WORDS;
+pub const BULK_RING_OFFSET: usize = RING_OFFSET + 8 * RING_WORDS;
+pub const BULK_RING_WORDS: usize = 1 << 22;
+pub const CELLS_OFFSET: usize = BULK_RING_OFFSET + 8 * BULK_RING_WORDS;
 
 /// Cells are pinned a chunk at a time, which keeps each pause short.
 pub const CHUNK_CELLS: usize = 2048;
@@ -40,13 +43,14 @@ pub struct Header {
     pub control: Control,
     pub settings: Settings,
     pub totals: Totals,
-    pub ring: Cursors,
+    pub ring: RingCursors,
+    pub bulk_ring: RingCursors,
     /// How many chunks have ever been used.
     pub chunks: AtomicU32,
     /// The id of the queue that each chunk serves.
     pub chunk_queues: [AtomicU64; MAX_CHUNKS],
-    pub calls: crate::calls::Shared,
-    pub counters: crate::counters::Shared,
+    pub calls: crate::calls::CallCounters,
+    pub counters: crate::counters::CounterControl,
 }
 
 /// How an attach begins and ends. The first two fields never move.

@@ -18,7 +18,7 @@ use loom::sync::Arc;
 use loom::thread;
 
 use self::cell::{Cause, Cell, Ending, Phase, Signal, State, Work};
-use self::ring::{Cursors, Reader, Ring, Writers};
+use self::ring::{RecordRing, RingCursors, RingReader, Writers};
 use self::sync::{AtomicU64, Ordering::*};
 
 fn model(test: impl Fn() + Send + Sync + 'static) {
@@ -29,16 +29,16 @@ fn model(test: impl Fn() + Send + Sync + 'static) {
 
 #[derive(Default)]
 struct Memory {
-    cursors: Cursors,
+    cursors: RingCursors,
     words: [AtomicU64; 4],
 }
 
 impl Memory {
-    fn ring(&self) -> Ring<'_> {
-        Ring::new(&self.cursors, &self.words)
+    fn ring(&self) -> RecordRing<'_> {
+        RecordRing::new(&self.cursors, &self.words)
     }
 
-    fn read(&self, reader: &mut Reader, records: &mut Vec<(u8, u64)>) {
+    fn read(&self, reader: &mut RingReader, records: &mut Vec<(u8, u64)>) {
         let take = |tag, words: &[u64]| records.push((tag, words[0]));
         let read = reader.read(&self.ring(), Writers::Alive, &mut [0], take);
         assert_eq!(read, Ok(()));
@@ -49,7 +49,7 @@ impl Memory {
 fn each_record_that_the_ring_accepts_is_read_once_and_whole() {
     model(|| {
         let memory = Arc::new(Memory::default());
-        let mut reader = Reader::resume(&memory.ring()).unwrap();
+        let mut reader = RingReader::resume(&memory.ring()).unwrap();
         // With room for two, a third record needs this one's to have been freed.
         assert!(memory.ring().push(9, &[90]));
         let writers = [1, 2].map(|tag| {

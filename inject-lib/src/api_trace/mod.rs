@@ -3,21 +3,21 @@
 //! Nothing here locks, allocates, panics or makes a system call on an application's thread. An
 //! exception from a callback, or a thread's cancellation, may unwind through any of it.
 
-mod lane;
-mod wrappers;
+mod thread_counters;
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
-use tracer_common::calls::{
-    Lane, RECORD_HEAD_WORDS, RECORD_TAG, RECORD_WORDS, Shared, bucket, depth,
-};
-use tracer_common::catalogue::{Class, Function, FunctionId, Kind, is_failure};
+use tracer_common::calls::{CallCounters, ThreadCounters, bucket, depth};
+use tracer_common::catalogue::{Class, Function, FunctionId, Kind, MAX_ARGUMENTS, is_failure};
+use tracer_common::record::{ApiCallRecord, RecordKind};
 
-use self::lane::Caller;
-pub use self::lane::{collect, correlation};
-pub use self::wrappers::wrapper;
-use crate::process::{self, Process};
+use self::thread_counters::Caller;
+pub use self::thread_counters::{collect, correlation};
+use crate::ffi::shims::Forward;
+use crate::output::Output;
+
+const HEAD_WORDS: usize = size_of::<ApiCallRecord>() / 8;
 
 /// A thread's first calls of a hot function are all timed, and then one in this many. It is prime,
 /// so that a loop with a period of its own is sampled fairly.
@@ -25,33 +25,36 @@ const SAMPLE_PERIOD: u64 = 251;
 
 /// Counts a hot call that is to be neither timed nor recorded. False if it needs [`trace`].
 #[inline(always)]
-fn only_count(function: FunctionId) -> bool {
-    process::active().is_some_and(|process| {
-        let shared = &process.header.calls;
-        shared.depths[usize::from(function.0)].load(Relaxed) == depth::COUNTED
-            && lane::count_unless(process, function, is_sampled)
-    })
+pub fn only_count(output: &Output, function: FunctionId) -> bool {
+    output.header.calls.depths[usize::from(function.0)].load(Relaxed) == depth::COUNTED
+        && thread_counters::count_unless(output, function, is_sampled)
 }
 
-/// Makes the call through `forward`, and accounts for it.
+/// Makes the call through `forward`, and accounts for it. `attached` gives the output for as long as
+/// hsatop is attached.
 #[inline(always)]
-fn trace(function: &Function, arguments: &[u64], forward: impl Fn() -> u64 + Copy) -> u64 {
-    let Some(process) = process::active() else {
+pub fn trace(
+    attached: impl Fn() -> Option<&'static Output>,
+    function: &Function,
+    arguments: &[u64],
+    forward: impl Forward,
+) -> u64 {
+    let Some(output) = attached() else {
         return forward();
     };
-    let shared = &process.header.calls;
+    let shared = &output.header.calls;
     let depth = shared.depths[usize::from(function.id.0)].load(Relaxed);
     if depth == depth::IGNORED {
         return forward();
     }
-    let caller = Caller::this_thread(process);
+    let caller = Caller::this_thread(output);
     // Counted first, so that a call that never returns is counted too.
     let earlier = caller.count(function.id);
-    let _waiting = (caller.own_lane())
+    let _waiting = (caller.own_counters())
         .filter(|_| function.class == Class::Wait)
-        .map(|lane| Waiting::begin(lane, function, arguments, process.now()));
-    let result = if depth == depth::RECORDED && process.capturing() {
-        record(process, &caller, function, arguments, forward)
+        .map(|counters| Waiting::begin(counters, function, arguments, output.now()));
+    let result = if depth == depth::RECORDED && output.is_capturing() {
+        record(output, attached, &caller, function, arguments, forward)
     } else if function.class != Class::Hot || is_sampled(earlier) {
         time(shared, function, forward)
     } else {
@@ -70,7 +73,7 @@ fn is_sampled(earlier: u64) -> bool {
 }
 
 #[inline(always)]
-fn time(shared: &Shared, function: &Function, forward: impl Fn() -> u64) -> u64 {
+fn time(shared: &CallCounters, function: &Function, forward: impl Forward) -> u64 {
     let start = Instant::now();
     let result = forward();
     let ns = start.elapsed().as_nanos() as u64;
@@ -82,41 +85,44 @@ fn time(shared: &Shared, function: &Function, forward: impl Fn() -> u64) -> u64 
 
 #[inline(always)]
 fn record(
-    process: &Process,
+    output: &Output,
+    attached: impl Fn() -> Option<&'static Output>,
     caller: &Caller,
     function: &Function,
     arguments: &[u64],
-    forward: impl Fn() -> u64,
+    forward: impl Forward,
 ) -> u64 {
     let correlation = caller.correlate();
-    let start = process.now();
+    let start = output.now();
     let result = forward();
-    let end = process.now();
-    let who = u64::from(caller.tid) << 32 | u64::from(function.id.0);
-    let arguments = &arguments[..function.arguments.len()];
-    emit(
-        process,
-        &[who, correlation.id, start, end, result],
-        arguments,
-    );
+    let end = output.now();
+    // A long call can outlast the attach, and a callback can fork.
+    if attached().is_some() {
+        let head = ApiCallRecord {
+            who: u64::from(caller.tid) << 32 | u64::from(function.id.0),
+            correlation: correlation.id,
+            start,
+            end,
+            result,
+        };
+        send(output, &head, &arguments[..function.arguments.len()]);
+    }
     result
 }
 
 /// Apart, so that the record is not on the application's stack during the call.
 #[inline(never)]
-fn emit(process: &Process, head: &[u64; RECORD_HEAD_WORDS], arguments: &[u64]) {
-    let mut words = [0; RECORD_WORDS];
-    words[..RECORD_HEAD_WORDS].copy_from_slice(head);
-    words[RECORD_HEAD_WORDS..][..arguments.len()].copy_from_slice(arguments);
-    let words = &words[..RECORD_HEAD_WORDS + arguments.len()];
-    // A long call can outlast the attach, and a callback can fork.
-    if process::active().is_some() && !process.emit(RECORD_TAG, words) {
-        process.header.calls.lost_records.fetch_add(1, Relaxed);
+fn send(output: &Output, head: &ApiCallRecord, arguments: &[u64]) {
+    let mut words = [0; HEAD_WORDS + MAX_ARGUMENTS];
+    words[..HEAD_WORDS].copy_from_slice(&head.words());
+    words[HEAD_WORDS..][..arguments.len()].copy_from_slice(arguments);
+    if !output.send(RecordKind::Call, &words[..HEAD_WORDS + arguments.len()]) {
+        output.header.calls.lost_records.fetch_add(1, Relaxed);
     }
 }
 
 #[cold]
-fn count_failure(shared: &Shared, function: &Function, status: u32) {
+fn count_failure(shared: &CallCounters, function: &Function, status: u32) {
     let outcomes = &shared.outcomes[usize::from(function.id.0)];
     let place = outcomes.statuses.iter().position(|known| {
         let claim = known.compare_exchange(0, status, Relaxed, Relaxed);
@@ -127,18 +133,24 @@ fn count_failure(shared: &Shared, function: &Function, status: u32) {
 }
 
 /// Shows hsatop a wait for as long as it lasts.
-struct Waiting<'a>(&'a Lane);
+struct Waiting<'a>(&'a ThreadCounters);
 
 impl<'a> Waiting<'a> {
     #[inline(always)]
-    fn begin(lane: &'a Lane, function: &Function, arguments: &[u64], now: u64) -> Self {
+    fn begin(
+        counters: &'a ThreadCounters,
+        function: &Function,
+        arguments: &[u64],
+        now: u64,
+    ) -> Self {
         let first = function.arguments.first().zip(arguments.first());
         let signal = first.filter(|(argument, _)| argument.kind == Kind::Signal);
-        lane.wait_function.store(function.id.0.into(), Release);
-        lane.wait_signal
+        counters.wait_function.store(function.id.0.into(), Release);
+        counters
+            .wait_signal
             .store(signal.map_or(0, |(_, &handle)| handle), Release);
-        lane.wait_since.store(now, Release);
-        Self(lane)
+        counters.wait_since.store(now, Release);
+        Self(counters)
     }
 }
 
@@ -146,5 +158,54 @@ impl Drop for Waiting<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.wait_since.store(0, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ffi::rocr::id;
+
+    fn call(output: &'static Output, id: FunctionId, result: u64) {
+        if !only_count(output, id) {
+            let function = id.function().unwrap();
+            assert_eq!(
+                trace(|| Some(output), function, &[7; 10], || result),
+                result
+            );
+        }
+    }
+
+    #[test]
+    fn every_hot_call_is_counted_and_a_sample_is_timed() {
+        let (output, id) = (Output::for_test(), id!(hsa_signal_load_relaxed));
+        (0..10 * SAMPLE_PERIOD).for_each(|_| call(output, id, 3));
+        let (calls, index) = (&output.header.calls, usize::from(id.0));
+        let counts = calls
+            .threads
+            .iter()
+            .map(|it| it.counts[index].load(Relaxed));
+        let timed = calls.outcomes[index]
+            .histogram
+            .iter()
+            .map(|it| it.load(Relaxed));
+        assert_eq!(counts.sum::<u64>(), 10 * SAMPLE_PERIOD);
+        assert_eq!(timed.sum::<u64>(), SAMPLE_PERIOD + 9);
+    }
+
+    #[test]
+    fn a_recorded_call_has_its_own_arguments_and_its_failure_is_counted() {
+        let (output, id) = (Output::for_test(), id!(hsa_queue_destroy));
+        let (calls, index) = (&output.header.calls, usize::from(id.0));
+        calls.depths[index].store(depth::RECORDED, Relaxed);
+        call(output, id, 0x1007);
+        let records = output.take_records(RecordKind::Call);
+        let (head, arguments) = ApiCallRecord::parse(&records[0]).unwrap();
+        assert_eq!(
+            (head.who as u16, head.result, arguments),
+            (id.0, 0x1007, &[7][..])
+        );
+        assert_eq!(calls.outcomes[index].failures[0].load(Relaxed), 1);
+        assert_eq!(correlation(), 0);
     }
 }

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tracer_common::counters::{Gpu, is_rdna3_or_later};
+use tracer_common::counters::is_rdna3_or_later;
 
-use super::PATIENCE;
-use super::device::Sampler;
-use super::gpu::{card, has_doorbells};
-use super::kernels::Brackets;
-use super::lanes::{Lanes, has_shared_ring};
+use super::brackets::Brackets;
+use super::env::{CounterEnv, PATIENCE};
+use super::gpu::GpuNode;
+use super::gpu_sampler::GpuSampler;
 use super::lock::Claim;
-use super::memory::Signal;
+use super::producer;
 use super::program::Program;
+use super::queue_states::{QueueStates, has_shared_ring};
 use super::remarks::{Remark, Remarks};
-use super::request::Request;
-use crate::process::Process;
-use crate::queue::Queue;
+use super::request::ParsedRequest;
+use super::signal::OwnSignal;
+use crate::ffi::rocr::Alive;
+use crate::queues::{LiveQueue, Queue};
 use crate::timing::Batch;
 
 /// Between looks for other processes on the GPUs whose kernels are measured.
@@ -32,19 +33,19 @@ pub struct Collection {
     any_queue: bool,
     /// By agent number.
     devices: BTreeMap<usize, Device>,
-    lanes: Lanes,
+    states: QueueStates,
     /// Of the last packets in queues that outlive their use of the counters.
-    awaited: Vec<Signal>,
+    awaited: Vec<OwnSignal>,
     remarks: Remarks,
     surveyed_at: Option<Instant>,
 }
 
 struct Device {
-    gpu: Gpu,
+    node: GpuNode,
     had_queues: bool,
     access: Access,
     brackets: Brackets,
-    sampler: Option<Sampler>,
+    sampler: Option<GpuSampler>,
 }
 
 enum Access {
@@ -71,15 +72,15 @@ impl Device {
 }
 
 impl Collection {
-    pub fn new(request: &Request, program: Program, gpus: Vec<(usize, Gpu)>) -> Self {
-        let device = |(number, gpu): (usize, Gpu)| {
+    pub fn new(request: &ParsedRequest, program: Program, gpus: Vec<GpuNode>) -> Self {
+        let device = |node: GpuNode| {
             (
-                number,
+                node.number,
                 Device {
-                    gpu,
-                    had_queues: request.interval.is_some() && has_doorbells(gpu.agent),
+                    node,
+                    had_queues: request.interval.is_some() && node.has_doorbells(),
                     access: Access::Unasked,
-                    brackets: Brackets::new(gpu, program.passes()),
+                    brackets: Brackets::new(node.gpu, program.passes()),
                     sampler: None,
                 },
             )
@@ -88,7 +89,7 @@ impl Collection {
             interval: request.interval,
             any_queue: request.any_queue,
             devices: gpus.into_iter().map(device).collect(),
-            lanes: Lanes::default(),
+            states: QueueStates::default(),
             awaited: Vec::new(),
             surveyed_at: None,
             remarks: Remarks::default(),
@@ -97,22 +98,22 @@ impl Collection {
     }
 
     /// False if another profiler has the GPU's counters.
-    fn claim(&mut self, process: &Process, number: usize) -> bool {
+    fn claim(&mut self, env: CounterEnv, number: usize) -> bool {
         let Some(device) = self.devices.get(&number) else {
             return false;
         };
-        let agent = match device.access {
-            Access::Unasked => device.gpu.agent,
+        let node = match device.access {
+            Access::Unasked => &device.node,
             Access::Granted(_) => return true,
             Access::Refused => return false,
         };
         let mut locked = self.devices.values().filter(|it| it.has_drivers_lock());
-        let has_card = locked.any(|other| card(other.gpu.agent) == card(agent));
-        let claim = Claim::take(agent, has_card);
+        let has_card = locked.any(|other| other.node.card() == node.card());
+        let claim = Claim::take(node, has_card);
         match &claim {
-            None => self.remarks.add(process, Remark::Refused),
+            None => self.remarks.add(env, Remark::Refused),
             Some(claim) if self.interval.is_some() && !claim.has_drivers_lock() => {
-                self.remarks.add(process, Remark::NoDriversLock)
+                self.remarks.add(env, Remark::NoDriversLock)
             }
             Some(_) => {}
         }
@@ -127,24 +128,24 @@ impl Collection {
     /// False if it has to be called again, with whether the caller `shares` its queues.
     pub fn before_reserve(
         &mut self,
-        process: &Process,
-        queue: &Queue,
+        env: CounterEnv,
+        queue: LiveQueue,
         slots: u64,
         shares: Option<bool>,
     ) -> bool {
-        let lane = self.lanes.of(queue);
+        let state = self.states.of(queue);
         // Before ROCm 6.2, a queue's GPU is known only from its first kernel.
-        (lane.shares, lane.gpu) = (lane.shares.or(shares), queue.agent());
-        let is_settled = lane.shares.is_some() || self.any_queue || !has_shared_ring(queue);
-        if lane.objection(queue, self.any_queue).is_none()
+        (state.shares, state.gpu) = (state.shares.or(shares), queue.agent());
+        let is_settled = state.shares.is_some() || self.any_queue || !has_shared_ring(&queue);
+        if state.objection(&queue, self.any_queue).is_none()
             && let Some(number) = queue.agent()
-            && self.claim(process, number)
+            && self.claim(env, number)
             && let Some(device) = self.devices.get_mut(&number)
         {
             if self.interval.is_none() {
                 let brackets = &mut device.brackets;
-                brackets.tend(process, &mut self.program);
-                brackets.before_reserve(&mut self.lanes, queue, slots, process.capturing());
+                brackets.tend(env, &mut self.program);
+                brackets.before_reserve(&mut self.states, queue, slots, env.output.is_capturing());
             } else if !device.has_drivers_lock() {
                 self.enable(queue, slots);
             }
@@ -154,117 +155,117 @@ impl Collection {
 
     /// Has the SQ block count the queue's kernels from here on. The application's own doorbell
     /// will cover the packet.
-    fn enable(&mut self, queue: &Queue, spare: u64) {
-        let lane = self.lanes.of(queue);
-        if lane.counted_from.is_none()
-            && let Some(signal) = self.program.take_signal()
+    fn enable(&mut self, queue: LiveQueue, spare: u64) {
+        let (state, ring) = (self.states.of(queue), queue.ring);
+        if state.counted_from.is_none()
+            && let Some(signal) = self.program.take_signal(ring.alive)
         {
-            let Some(slots) = lane.ring.reserve(lane.ring.write_index(), 1, spare) else {
+            let Some(slots) = producer::reserve(ring, ring.write_index(), 1, spare) else {
                 return self.program.return_signal(signal);
             };
-            lane.counted_from = Some(slots.start);
-            let enable = self.program.enable().signalling(signal.arm());
-            lane.ring.write(slots, &[enable]);
+            state.counted_from = Some(slots.start);
+            let enable = self.program.enable().signalling(signal.arm(ring.alive));
+            producer::write(ring, slots, &[enable]);
             queue.note_appended(1);
             self.awaited.push(signal);
         }
     }
 
-    pub fn after_doorbell(&mut self, process: &Process, queue: &Queue, batch: &Batch) {
-        let lane = self.lanes.of(queue);
-        (lane.gpu, lane.awaits_doorbell) = (queue.agent(), false);
+    pub fn after_doorbell(&mut self, env: CounterEnv, queue: LiveQueue, batch: &Batch) {
+        let state = self.states.of(queue);
+        (state.gpu, state.awaits_doorbell) = (queue.agent(), false);
         if batch.dispatches > 0 {
-            lane.busy_until = lane.busy_until.max(batch.end);
+            state.busy_until = state.busy_until.max(batch.end);
         }
         // A doorbell for slots that were reserved before we came says nothing of the producer.
-        let is_known = lane.shares.is_some() || batch.reserved || !has_shared_ring(queue);
-        let objection = lane.objection(queue, self.any_queue);
+        let is_known = state.shares.is_some() || batch.reserved || !has_shared_ring(&queue);
+        let objection = state.objection(&queue, self.any_queue);
         let objection = objection.filter(|_| batch.dispatches > 0 && is_known);
-        let is_counted = lane.counted_from.is_some_and(|from| from < batch.first);
+        let is_counted = state.counted_from.is_some_and(|from| from < batch.first);
         let Some(number) = queue.agent() else { return };
         let Some(device) = self.devices.get_mut(&number) else {
-            return self.remarks.add(process, Remark::OtherModel);
+            return self.remarks.add(env, Remark::OtherModel);
         };
         if self.interval.is_none() {
             let brackets = &mut device.brackets;
-            brackets.after_doorbell(process, &mut self.program, &self.lanes, queue, batch);
-            objection.inspect(|why| self.remarks.add(process, Remark::Unmeasured(why)));
+            brackets.after_doorbell(env, &mut self.program, &self.states, &queue, batch);
+            objection.inspect(|why| self.remarks.add(env, Remark::Unmeasured(why)));
         } else if batch.dispatches > 0 && !is_counted {
             device.note_uncounted_work();
             if device.sampler.is_some() && !device.has_drivers_lock() {
-                objection.inspect(|why| self.remarks.add(process, Remark::Uncounted(why)));
+                objection.inspect(|why| self.remarks.add(env, Remark::Uncounted(why)));
             }
         }
     }
 
-    pub fn tend_kernels(&mut self, process: &Process) {
+    pub fn tend_kernels(&mut self, env: CounterEnv) {
         for device in self.devices.values_mut() {
-            device.brackets.tend(process, &mut self.program);
+            device.brackets.tend(env, &mut self.program);
         }
     }
 
     /// Whether all our packets in the queue have run.
-    pub fn has_left(&mut self, process: &Process, queue: &Queue) -> bool {
-        self.tend_kernels(process);
+    pub fn has_left(&mut self, env: CounterEnv, queue: &Queue) -> bool {
+        self.tend_kernels(env);
         self.devices
             .values()
             .all(|device| device.brackets.is_idle() || !device.brackets.is_of(queue))
     }
 
-    pub fn forget_queue(&mut self, process: &Process, queue: &Queue) {
+    pub fn forget_queue(&mut self, env: CounterEnv, queue: &Queue) {
         let devices = self.devices.values_mut();
         for device in devices.filter(|device| device.brackets.is_of(queue)) {
             // A cooperative queue is shared, and runs on after the call that destroys it.
-            let last = device.brackets.give_up(process, &mut self.program);
+            let last = device.brackets.give_up(env, &mut self.program);
             self.awaited.extend(last);
         }
-        self.lanes.forget(queue);
+        self.states.forget(queue);
     }
 
     /// The collector's share of the work.
-    pub fn tend(&mut self, process: &Process) {
-        for queue in process.queues.live() {
-            self.lanes.of(queue);
-        }
+    pub fn tend(&mut self, env: CounterEnv) {
+        env.queues.for_each_followed(env.alive, |queue| {
+            self.states.of(queue);
+        });
         let Some(interval) = self.interval else {
-            return self.tend_kernels(process);
+            return self.tend_kernels(env);
         };
         for number in Vec::from_iter(self.devices.keys().copied()) {
-            self.start_sampler(process, number, interval);
+            self.start_sampler(env, number, interval);
         }
         for (&number, device) in &mut self.devices {
-            if !self.lanes.count_all_on(number) {
+            if !self.states.count_all_on(env.alive, number) {
                 device.note_uncounted_work();
             }
             if let Some(sampler) = &mut device.sampler {
-                sampler.tend(process, &mut self.program);
+                sampler.tend(env, &mut self.program);
             }
         }
     }
 
-    fn start_sampler(&mut self, process: &Process, number: usize, interval: Duration) {
+    fn start_sampler(&mut self, env: CounterEnv, number: usize, interval: Duration) {
         let device = &self.devices[&number];
         // A first queue on a GPU would have the runtime make others, which it never destroys.
-        let is_used = || process.queues.live().any(|it| it.agent() == Some(number));
+        let is_used = || env.queues.followed().any(|it| it.agent() == Some(number));
         if device.sampler.is_none()
             && !self.remarks.has(Remark::NoQueue)
             && (device.had_queues || is_used())
-            && self.claim(process, number)
+            && self.claim(env, number)
             && let Some(device) = self.devices.get_mut(&number)
         {
-            let interval = match is_rdna3_or_later(device.gpu.gfx()) {
+            let interval = match is_rdna3_or_later(device.node.gpu.gfx()) {
                 true => interval.min(NARROW_INTERVAL),
                 false => interval,
             };
-            device.sampler = Sampler::start(device.gpu, interval, &self.program);
+            device.sampler = GpuSampler::start(env.alive, &device.node, interval, &self.program);
             if device.sampler.is_none() {
-                self.remarks.add(process, Remark::NoQueue);
+                self.remarks.add(env, Remark::NoQueue);
             }
         }
     }
 
-    /// The agents to look for other processes on, if that is due.
-    pub fn take_gpus_to_survey(&mut self) -> Vec<u64> {
+    /// The GPUs to look for other processes on, if that is due.
+    pub fn take_gpus_to_survey(&mut self) -> Vec<GpuNode> {
         let is_due = self.interval.is_none()
             && !self.remarks.has(Remark::SharedGpu)
             && self
@@ -272,36 +273,36 @@ impl Collection {
                 .is_none_or(|at| at.elapsed() > SURVEY_INTERVAL);
         let devices = self.devices.values();
         let measured = devices.filter(|it| is_due && matches!(it.access, Access::Granted(_)));
-        let agents: Vec<_> = measured.map(|device| device.gpu.agent).collect();
-        if !agents.is_empty() {
+        let nodes: Vec<_> = measured.map(|device| device.node).collect();
+        if !nodes.is_empty() {
             self.surveyed_at = Some(Instant::now());
         }
-        agents
+        nodes
     }
 
-    pub fn note_shared_gpu(&mut self, process: &Process) {
-        self.remarks.add(process, Remark::SharedGpu);
+    pub fn note_shared_gpu(&mut self, env: CounterEnv) {
+        self.remarks.add(env, Remark::SharedGpu);
     }
 
     /// Reports what ends soon enough, destroys our queues and releases the GPUs.
-    pub fn finish(mut self, process: &Process) -> Remains {
+    pub fn finish(mut self, env: CounterEnv) -> Remains {
         await_briefly(|| {
-            self.tend_kernels(process);
+            self.tend_kernels(env);
             let mut is_done = true;
             for device in self.devices.values_mut() {
                 is_done &= device.brackets.is_idle();
                 is_done &= device
                     .sampler
                     .as_mut()
-                    .is_none_or(|sampler| sampler.wind_down(process, &mut self.program));
+                    .is_none_or(|sampler| sampler.wind_down(env, &mut self.program));
             }
             is_done
         });
         let mut awaited = self.awaited;
         for mut device in self.devices.into_values() {
-            awaited.extend(device.brackets.give_up(process, &mut self.program));
+            awaited.extend(device.brackets.give_up(env, &mut self.program));
             if let Some(sampler) = device.sampler {
-                sampler.destroy(process);
+                sampler.destroy(env);
             }
         }
         Remains {
@@ -322,15 +323,16 @@ pub fn await_briefly(mut is_done: impl FnMut() -> bool) {
 /// still refer to.
 pub struct Remains {
     program: Program,
-    awaited: Vec<Signal>,
+    awaited: Vec<OwnSignal>,
 }
 
 impl Remains {
-    pub fn is_idle(&self) -> bool {
-        self.awaited.iter().all(Signal::has_fired)
+    pub fn is_idle(&self, alive: Alive) -> bool {
+        self.awaited.iter().all(|signal| signal.has_fired(alive))
     }
 
-    pub fn free(self) {
-        self.program.free();
+    pub fn free(self, alive: Alive) {
+        drop(self.awaited);
+        self.program.free(alive);
     }
 }

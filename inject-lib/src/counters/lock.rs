@@ -1,16 +1,9 @@
 //! Keeps two processes from programming one GPU's counters.
 
-#![expect(unsafe_code, reason = "asks the driver")]
-
 use std::fs::{File, TryLockError};
 
-use super::driver::{self, READ, READ_WRITE};
-use super::gpu;
-
-const KFD: u8 = b'K';
-const GET_VERSION: u8 = 0x01;
-const PROFILER_PMC: u32 = 0;
-const PROFILER_VERSION: u32 = 2;
+use super::gpu::GpuNode;
+use crate::ffi::driver::{KfdProfiler, RenderNode};
 
 /// The right to a GPU's counters, until it is dropped or the process ends.
 pub struct Claim {
@@ -23,17 +16,18 @@ pub struct Claim {
 impl Claim {
     /// `None` if another profiler has the counters. `has_card` says that a claim on another
     /// partition of the same card has the driver's lock.
-    pub fn take(agent: u64, has_card: bool) -> Option<Self> {
-        let node = match gpu::open_render_node(agent).map(|node| (node.try_lock(), node)) {
+    pub fn take(gpu: &GpuNode, has_card: bool) -> Option<Self> {
+        let file = gpu.open_render_node().map(RenderNode::into_file);
+        let node = match file.map(|node| (node.try_lock(), node)) {
             Some((Ok(()), node)) => Some(NodeLock(node)),
             Some((Err(TryLockError::WouldBlock), _)) => return None,
             _ => None,
         };
-        let card = match CardLock::take(agent) {
+        let card = match CardLock::take(gpu) {
             Ok(lock) => Some(lock),
             Err(Some(libc::EALREADY)) if !has_card => return None,
             // Each partition has counters of its own, so the holder may well be on another.
-            Err(Some(libc::EBUSY)) if !gpu::is_partition(agent) => return None,
+            Err(Some(libc::EBUSY)) if !gpu.is_partition() => return None,
             Err(_) => None,
         };
         Some(Self { card, _node: node })
@@ -54,38 +48,22 @@ impl Drop for NodeLock {
     }
 }
 
-/// `AMDKFD_IOC_PROFILER`, which needs `CAP_PERFMON`.
+/// The driver's own lock.
 struct CardLock {
-    /// The driver knows a process by its address space, so this is the runtime's own context.
-    kfd: File,
-    number: u8,
+    profiler: KfdProfiler,
     gpu_id: u32,
 }
 
 impl CardLock {
     /// The error is the driver's answer to the request for the lock, if it came to that.
-    fn take(agent: u64) -> Result<Self, Option<i32>> {
-        let (kfd, gpu_id) = driver::open("/dev/kfd")
-            .zip(gpu::gpu_id(agent))
-            .ok_or(None)?;
-        // SAFETY: its argument holds no pointer.
-        let version = unsafe { driver::ioctl(&kfd, READ, KFD, GET_VERSION, [0; 2]) };
-        // AMD's own module had it before it got its number in Linux.
-        let number = if version.or(Err(None))? >= [1, 23] {
-            0x28
-        } else {
-            0x86
-        };
-        request(&kfd, number, [PROFILER_VERSION, 0, 0, 0]).or(Err(None))?;
-        match request(&kfd, number, [PROFILER_PMC, gpu_id, 1, 1]) {
+    fn take(gpu: &GpuNode) -> Result<Self, Option<i32>> {
+        let gpu_id = gpu.gpu_id().ok_or(None)?;
+        let profiler = KfdProfiler::open().ok_or(None)?;
+        match (profiler.set_counters_locked(gpu_id, true)).map_err(|error| error.raw_os_error()) {
             Err(refusal @ Some(libc::EBUSY | libc::EALREADY | libc::EPERM)) => Err(refusal),
             outcome => {
                 // If it cannot switch the card's limiter off, the driver fails yet keeps the lock.
-                let lock = Self {
-                    kfd,
-                    number,
-                    gpu_id,
-                };
+                let lock = Self { profiler, gpu_id };
                 outcome.map(|()| lock)
             }
         }
@@ -94,13 +72,6 @@ impl CardLock {
 
 impl Drop for CardLock {
     fn drop(&mut self) {
-        request(&self.kfd, self.number, [PROFILER_PMC, self.gpu_id, 0, 0]).ok();
+        self.profiler.set_counters_locked(self.gpu_id, false).ok();
     }
-}
-
-/// The operation, the GPU, whether to lock, and whether to count on every queue.
-fn request(kfd: &File, number: u8, argument: [u32; 4]) -> Result<(), Option<i32>> {
-    // SAFETY: the argument holds no pointer, and KFD pads it to its own size with zeros.
-    let outcome = unsafe { driver::ioctl(kfd, READ_WRITE, KFD, number, argument) };
-    outcome.map(drop).map_err(|error| error.raw_os_error())
 }

@@ -3,43 +3,36 @@
 //! Unlike timing, this takes a lock for each packet while it is on. Nothing under that lock waits
 //! for the GPU, and only [`load`] waits for the dynamic loader.
 
-mod aqlprofile;
+mod brackets;
 mod collection;
-mod device;
-mod driver;
+mod commands;
+mod env;
+mod find_library;
 mod gpu;
-mod kernels;
-mod lanes;
+mod gpu_sampler;
 mod lock;
-mod memory;
-mod own_queue;
 mod passes;
+mod producer;
 mod program;
+mod queue_states;
 mod remarks;
 mod request;
-mod ring;
 mod setup;
-mod tally;
+mod signal;
 mod units;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
-
-use tracer_common::counters::{NOTICE, TAG};
 
 use self::collection::{Collection, Remains};
+pub use self::env::CounterEnv;
+use self::gpu::GpuNode;
 use self::setup::Setup;
-pub use self::tally::Tally;
-use crate::process::Process;
-use crate::queue::Queue;
-use crate::runtime::Runtime;
-use crate::sys::KeptErrno;
+use crate::ffi::linux::KeptErrno;
+use crate::ffi::rocr::Rocr;
+use crate::output::Output;
+use crate::queues::{LiveQueue, Queue};
 use crate::timing::Batch;
-
-/// How long a detach, an exit or the end of a queue waits for our last packets, and how long
-/// those wait for an application that has reserved a slot and not used it.
-const PATIENCE: Duration = Duration::from_millis(100);
 
 struct State {
     /// Of the request that is being served.
@@ -80,81 +73,81 @@ fn while_on<T>(work: impl FnOnce(&mut Collection) -> T) -> Option<T> {
 }
 
 #[inline(always)]
-pub fn before_reserve(process: &Process, queue: &Queue, slots: u64) {
+pub fn before_reserve(env: CounterEnv, queue: LiveQueue, slots: u64) {
     #[inline(never)]
-    fn prepare(process: &Process, queue: &Queue, slots: u64) {
-        let attempt = |shares| while_on(|it| it.before_reserve(process, queue, slots, shares));
+    fn prepare(env: CounterEnv, queue: LiveQueue, slots: u64) {
+        let attempt = |shares| while_on(|it| it.before_reserve(env, queue, slots, shares));
         if attempt(None) == Some(false) {
             // The producer is not known yet, and finding out waits for the dynamic loader.
-            attempt(lanes::producer_shares(queue));
+            attempt(queue_states::producer_shares(&queue));
         }
     }
     if are_on() && slots > 0 {
-        prepare(process, queue, slots);
+        prepare(env, queue, slots);
     }
 }
 
 #[inline(always)]
-pub fn after_doorbell(process: &Process, queue: &Queue, batch: &Batch) {
-    while_on(|collection| collection.after_doorbell(process, queue, batch));
+pub fn after_doorbell(env: CounterEnv, queue: LiveQueue, batch: &Batch) {
+    while_on(|collection| collection.after_doorbell(env, queue, batch));
 }
 
 /// So that nothing is lost if the process is killed straight after its last wait.
 #[inline(always)]
-pub fn after_wait(process: &Process) {
-    while_on(|collection| collection.tend_kernels(process));
+pub fn after_wait(env: CounterEnv) {
+    while_on(|collection| collection.tend_kernels(env));
 }
 
-pub fn forget_queue(process: &Process, _: &Runtime, queue: &Queue) {
+pub fn forget_queue(env: CounterEnv, queue: &Queue) {
     // The application has waited for its own last packet, but not for ours behind it.
     collection::await_briefly(|| {
-        while_on(|collection| collection.has_left(process, queue)) != Some(false)
+        while_on(|collection| collection.has_left(env, queue)) != Some(false)
     });
-    while_on(|collection| collection.forget_queue(process, queue));
+    while_on(|collection| collection.forget_queue(env, queue));
 }
 
 /// One pass of the collector.
-pub fn collect(process: &Process, runtime: &Runtime) {
-    let shared = &process.header.counters;
+pub fn collect(env: CounterEnv, rocr: &Rocr) {
+    let shared = &env.output.header.counters;
     let generation = shared.generation();
     if state().generation != Some(generation) {
         let request: Vec<_> = shared.request().collect();
         if generation % 2 == 1 || generation != shared.generation() {
             return;
         }
-        stop(process, runtime);
+        stop(env);
         state().generation = Some(generation);
-        match Setup::new(process, runtime, &request) {
+        match Setup::new(env, rocr, &request) {
             Ok(Some(setup)) => state().setup = Some(setup),
-            outcome => answer(process, generation, outcome.map(|_| ())),
+            outcome => answer(env, generation, outcome.map(|_| ())),
         }
     }
     let loaded = state().setup.take_if(|setup| setup.is_loaded());
     if let Some(setup) = loaded {
-        let outcome = setup.finish(runtime).map(|collection| {
+        let outcome = setup.finish(rocr).map(|collection| {
             state().collection = Some(collection);
             IS_ON.store(true, Relaxed);
         });
-        answer(process, generation, outcome);
+        answer(env, generation, outcome);
     }
-    while_on(|collection| collection.tend(process));
+    while_on(|collection| collection.tend(env));
     // This reads many files, so launches must not wait for it.
     let measured = while_on(Collection::take_gpus_to_survey).unwrap_or_default();
-    if measured.into_iter().any(gpu::is_shared) {
-        while_on(|collection| collection.note_shared_gpu(process));
+    if measured.iter().any(GpuNode::is_shared) {
+        while_on(|collection| collection.note_shared_gpu(env));
     }
     state()
         .remains
-        .extract_if(.., |remains| remains.is_idle())
-        .for_each(Remains::free);
+        .extract_if(.., |remains| remains.is_idle(env.alive))
+        .for_each(|remains| remains.free(env.alive));
 }
 
 /// Loads aqlprofile, if [`collect`] has found that it is wanted. No lock of ours may be held: a
 /// library's constructor can be in one of our hooks, and it holds the dynamic loader's.
-pub fn load(process: &Process) {
-    if crate::process::timing().is_none() {
+pub fn load(output: &Output, is_runtime_open: bool) {
+    if !is_runtime_open {
         // There is nothing for hsatop to wait for until the runtime starts.
-        let shared = &process.header.counters;
+        let shared = &output.header.counters;
         return shared.answer(shared.generation());
     }
     let Some(mut setup) = state().setup.clone().filter(|setup| !setup.is_loaded()) else {
@@ -168,31 +161,28 @@ pub fn load(process: &Process) {
 }
 
 /// Sets counters up at once, before a runtime that is starting runs its first kernel.
-pub fn start(process: &Process, runtime: &Runtime) {
-    collect(process, runtime);
-    load(process);
-    collect(process, runtime);
+pub fn start(env: CounterEnv, rocr: &Rocr) {
+    collect(env, rocr);
+    load(env.output, true);
+    collect(env, rocr);
 }
 
-fn answer(process: &Process, generation: u32, outcome: Result<(), String>) {
+fn answer(env: CounterEnv, generation: u32, outcome: Result<(), String>) {
     match outcome {
-        Err(reason) => notify(
-            process,
-            &format!("Counters are off, and timing goes on: {reason}."),
-        ),
+        Err(reason) => env.notify(&format!("Counters are off, and timing goes on: {reason}.")),
         // This withdraws what was said of an earlier request.
-        Ok(()) if generation > 0 => notify(process, ""),
+        Ok(()) if generation > 0 => env.notify(""),
         Ok(()) => {}
     }
-    process.header.counters.answer(generation);
+    env.output.header.counters.answer(generation);
 }
 
 /// [`collect`] starts again if the attach and the runtime go on.
-pub fn stop(process: &Process, _: &Runtime) {
+pub fn stop(env: CounterEnv) {
     if let Some(collection) = reset() {
-        let remains = collection.finish(process);
-        if remains.is_idle() {
-            remains.free()
+        let remains = collection.finish(env);
+        if remains.is_idle(env.alive) {
+            remains.free(env.alive)
         } else {
             state().remains.push(remains)
         }
@@ -200,10 +190,9 @@ pub fn stop(process: &Process, _: &Runtime) {
 }
 
 /// The runtime has taken its queues and memory with it.
-pub fn runtime_closed() {
+pub fn runtime_ended() {
     reset();
     state().remains.clear();
-    aqlprofile::runtime_closed();
 }
 
 fn reset() -> Option<Collection> {
@@ -211,29 +200,4 @@ fn reset() -> Option<Collection> {
     IS_ON.store(false, Relaxed);
     (state.generation, state.setup) = (None, None);
     state.collection.take()
-}
-
-/// Replaces the previous notice.
-fn notify(process: &Process, text: &str) {
-    let word = |bytes: &[u8]| {
-        bytes
-            .iter()
-            .rev()
-            .fold(0, |word, &byte| word << 8 | u64::from(byte))
-    };
-    let words: Vec<_> = [NOTICE]
-        .into_iter()
-        .chain(text.as_bytes().chunks(8).map(word))
-        .collect();
-    process.emit_vital(TAG, &words);
-}
-
-fn report(process: &Process, reading: &[u64]) {
-    if !process.emit(TAG, reading) {
-        lose(process);
-    }
-}
-
-fn lose(process: &Process) {
-    process.header.counters.lost.fetch_add(1, Relaxed);
 }

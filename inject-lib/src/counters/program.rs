@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use tracer_common::counters::{Gpu, Head};
 use tracer_common::hsa::packet::Packet;
 
-use super::aqlprofile::{Block, Commands, Event, Layout, Library, Packets};
-use super::memory::{Arena, Signal};
+use super::commands::{Commands, are_well_formed};
 use super::passes::{Demand, plan};
+use super::producer::AddedPacket;
 use super::request::{Counter, Section};
-use super::ring::Entry;
+use super::signal::OwnSignal;
 use super::units::Units;
+use crate::ffi::aqlprofile::{Aqlprofile, Block, Event, Layout, Packets};
+use crate::ffi::rocr::{Alive, Arena};
 
 /// gfx1201 claims 16, and its library aborts at the ninth.
 const MAX_SQ_COUNTERS: u32 = 8;
@@ -20,13 +22,13 @@ const UNKNOWN_FORM: &str = "aqlprofile's packets are not of a form that hsatop k
 
 pub struct Program {
     request: u64,
-    library: Library,
+    library: Aqlprofile,
     arena: Arena,
     passes: Vec<Pass>,
     enable: Packet,
     /// By agent; empty if any GPU's are unknown.
     units: BTreeMap<u64, Units>,
-    idle_signals: Vec<Signal>,
+    idle_signals: Vec<OwnSignal>,
 }
 
 struct Pass {
@@ -52,24 +54,26 @@ struct Placement {
 impl Program {
     /// Builds every pass once, so that whatever is wrong shows before a packet is sent.
     pub fn new(
+        alive: Alive,
         request: u64,
         section: &Section,
-        library: Library,
+        library: Aqlprofile,
         mut arena: Arena,
         gpu: &Gpu,
         units: BTreeMap<u64, Units>,
     ) -> Result<Self, String> {
         let l2_channels = units.values().map(|it| it.l2_channels).max().unwrap_or(0);
-        let built =
-            build_passes(section, &library, &mut arena, gpu, l2_channels).and_then(|passes| {
+        let built = build_passes(alive, section, &library, &mut arena, gpu, l2_channels).and_then(
+            |passes| {
                 let span = units.values().map(Units::wgp_span).max();
                 for counter in passes.iter().flat_map(|pass| &pass.counters) {
                     counter.check(gpu, span)?;
                 }
-                let enable = Commands::of(passes[0].start, passes[0].idle[0].commands)
-                    .and_then(|start| start.only_enabling(&mut arena));
+                let enable = Commands::of(alive, passes[0].start, &passes[0].idle[0].commands)
+                    .and_then(|start| start.only_enabling(alive, &mut arena));
                 Ok((enable.ok_or(UNKNOWN_FORM)?, passes))
-            });
+            },
+        );
         match built {
             Ok((enable, passes)) => Ok(Self {
                 request,
@@ -81,7 +85,7 @@ impl Program {
                 idle_signals: Vec::new(),
             }),
             Err(reason) => {
-                arena.free();
+                arena.free(alive);
                 Err(reason)
             }
         }
@@ -96,37 +100,41 @@ impl Program {
     }
 
     /// Has the SQ block count the kernels that follow it in a queue, as a start packet does.
-    pub fn enable(&self) -> Entry {
-        Entry::at_once(self.enable)
+    pub fn enable(&self) -> AddedPacket {
+        AddedPacket::at_once(self.enable)
     }
 
     /// For counters that nobody will read.
-    pub fn stop_at_once(&self, pass: usize) -> Entry {
-        Entry::at_once(self.passes[pass].stop_at_once)
+    pub fn stop_at_once(&self, pass: usize) -> AddedPacket {
+        AddedPacket::at_once(self.passes[pass].stop_at_once)
     }
 
     /// `None` once too many are in flight.
-    pub fn take_packets(&mut self, pass: usize) -> Option<Packets> {
+    pub fn take_packets(&mut self, alive: Alive, pass: usize) -> Option<Packets> {
         let pass = &mut self.passes[pass];
         // A failed build would leave a handle in the library.
         let has_room = !self.arena.is_nearly_full();
         pass.idle.pop().or_else(|| {
-            has_room.then(|| self.library.build(&pass.events, &mut self.arena, None))?
+            has_room.then(|| {
+                self.library
+                    .build(alive, &pass.events, &mut self.arena, None)
+            })?
         })
     }
 
-    pub fn return_packets(&mut self, pass: usize, packets: Packets) {
-        packets.output.clear();
+    pub fn return_packets(&mut self, alive: Alive, pass: usize, packets: Packets) {
+        // gfx11 writes only the low half of some results.
+        packets.output.clear(alive);
         self.passes[pass].idle.push(packets);
     }
 
-    pub fn take_signal(&mut self) -> Option<Signal> {
+    pub fn take_signal(&mut self, alive: Alive) -> Option<OwnSignal> {
         self.idle_signals
             .pop()
-            .or_else(|| Signal::new(&mut self.arena))
+            .or_else(|| OwnSignal::new(alive, &mut self.arena))
     }
 
-    pub fn return_signal(&mut self, signal: Signal) {
+    pub fn return_signal(&mut self, signal: OwnSignal) {
         self.idle_signals.push(signal);
     }
 
@@ -157,19 +165,21 @@ impl Program {
     }
 
     /// No packet of it may be in flight.
-    pub fn free(self) {
-        self.arena.free();
+    pub fn free(self, alive: Alive) {
+        drop((self.passes, self.idle_signals));
+        self.arena.free(alive);
     }
 }
 
 fn build_passes(
+    alive: Alive,
     section: &Section,
-    library: &Library,
+    library: &Aqlprofile,
     arena: &mut Arena,
     gpu: &Gpu,
     l2_channels: u32,
 ) -> Result<Vec<Pass>, String> {
-    if library.block("GRBM").is_none() {
+    if library.block(alive, "GRBM").is_none() {
         return Err(format!(
             "this aqlprofile does not support {}; a newer one may",
             gpu.gfx()
@@ -178,7 +188,7 @@ fn build_passes(
     let blocks = section
         .counters
         .iter()
-        .map(|counter| block_of(counter, library, gpu, l2_channels));
+        .map(|counter| block_of(alive, counter, library, gpu, l2_channels));
     let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
     let counters: Vec<_> = section.counters.iter().zip(&blocks).collect();
     let demands: Vec<_> = counters
@@ -217,13 +227,13 @@ fn build_passes(
         }
         let mut layout = Layout::new();
         let packets = library
-            .build(&events, arena, Some(&mut layout))
+            .build(alive, &events, arena, Some(&mut layout))
             .ok_or_else(unbuilt)?;
         if layout.len() > MAX_SAMPLES {
             return Err("these counters have too many samples: ask for fewer at a time".to_owned());
         }
-        let in_output = |&(_, word): &(_, usize)| word < packets.output.words().len();
-        let is_sound = packets.are_well_formed() && layout.iter().all(in_output);
+        let in_output = |&(_, word): &(_, usize)| word < packets.output.words(alive).len();
+        let is_sound = are_well_formed(alive, &packets) && layout.iter().all(in_output);
         let locate = |place| {
             let placement =
                 Placement::new(place, event(place), blocks[place].instances, &layout, gpu);
@@ -235,9 +245,11 @@ fn build_passes(
         };
         let counters: Option<_> = places.into_iter().map(locate).collect();
         // Where stopping also reads, it must not write to an output that is in use.
-        let spare = library.build(&events, arena, None).ok_or_else(unbuilt)?;
-        let stop_at_once =
-            Commands::of(spare.stop, spare.commands).and_then(|stop| stop.without_waiting(arena));
+        let spare = library
+            .build(alive, &events, arena, None)
+            .ok_or_else(unbuilt)?;
+        let stop_at_once = Commands::of(alive, spare.stop, &spare.commands)
+            .and_then(|stop| stop.without_waiting(alive, arena));
         let (counters, stop_at_once) = counters
             .zip(stop_at_once)
             .filter(|_| is_sound)
@@ -262,8 +274,9 @@ fn registers(counter: &Counter) -> u32 {
 }
 
 fn block_of(
+    alive: Alive,
     counter: &Counter,
-    library: &Library,
+    library: &Aqlprofile,
     gpu: &Gpu,
     l2_channels: u32,
 ) -> Result<Block, String> {
@@ -271,7 +284,7 @@ fn block_of(
         return Err("accumulate() needs the aqlprofile of ROCm 6.2 or later".to_owned());
     }
     let block = library
-        .block(&counter.block)
+        .block(alive, &counter.block)
         .filter(|block| block.instances > 0 && block.limit >= registers(counter));
     let mut block = block.ok_or_else(|| {
         format!(

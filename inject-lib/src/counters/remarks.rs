@@ -2,8 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::notify;
-use crate::process::Process;
+use super::env::CounterEnv;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Remark {
@@ -62,11 +61,11 @@ impl Remarks {
         self.0.contains(&remark)
     }
 
-    pub fn add(&mut self, process: &Process, remark: Remark) {
+    pub fn add(&mut self, env: CounterEnv, remark: Remark) {
         if !self.has(remark) {
             self.0.push(remark);
             let all: Vec<_> = self.0.iter().map(Remark::to_string).collect();
-            notify(process, &all.join(" "));
+            env.notify(&all.join(" "));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracer_common::counters::family;
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Request {
+pub struct ParsedRequest {
     pub id: u64,
     /// Between samples of whole GPUs; `None` to measure kernels.
     pub interval: Option<Duration>,
@@ -30,7 +30,7 @@ pub struct Counter {
     pub accumulate: u32,
 }
 
-impl Request {
+impl ParsedRequest {
     pub fn parse(text: &str) -> Option<Self> {
         let mut request = Self::default();
         for line in text.lines() {
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn a_model_without_a_section_has_its_familys() {
         let request =
-            Request::parse("gpus gfx11\ncount SQ:1:0\ngpus gfx1100\ncount SQ:2:0").unwrap();
+            ParsedRequest::parse("gpus gfx11\ncount SQ:1:0\ngpus gfx1100\ncount SQ:2:0").unwrap();
         let event = |gfx| Some(request.section(gfx)?.counters[0].event);
         assert_eq!(
             ["gfx1100", "gfx1151", "gfx90a"].map(event),
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn a_group_may_name_only_counters_that_exist() {
         assert_eq!(
-            Request::parse("gpus gfx11\ncount SQ:1:0\ntogether 0 1"),
+            ParsedRequest::parse("gpus gfx11\ncount SQ:1:0\ntogether 0 1"),
             None
         );
     }

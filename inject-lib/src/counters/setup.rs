@@ -6,79 +6,69 @@ use std::sync::{Arc, OnceLock};
 
 use tracer_common::counters::{Gpu, family};
 
-use super::aqlprofile::{Library, other_profiler};
 use super::collection::Collection;
-use super::gpu;
-use super::memory::Arena;
+use super::env::CounterEnv;
+use super::find_library::{self, other_profiler};
+use super::gpu::GpuNode;
 use super::program::Program;
-use super::request::Request;
+use super::request::ParsedRequest;
 use super::units::Units;
-use crate::process::Process;
-use crate::runtime::Runtime;
+use crate::ffi::aqlprofile::UncheckedAqlprofile;
+use crate::ffi::rocr::{Arena, Rocr};
 
 /// aqlprofile gives every GPU the tables of the first that it was told of, until the process ends.
 static MODEL: OnceLock<Gpu> = OnceLock::new();
 
 #[derive(Clone)]
 pub struct Setup {
-    request: Arc<Request>,
+    request: Arc<ParsedRequest>,
     runtime_path: CString,
-    /// The GPU that packets are built for, and its PCI domain and location.
-    gpu: Gpu,
-    pci_address: [u32; 2],
+    /// The GPU that packets are built for.
+    node: GpuNode,
     /// Of the GPUs of that model, by agent.
     units: BTreeMap<u64, Units>,
-    library: Option<Result<Library, String>>,
+    library: Option<Result<UncheckedAqlprofile, String>>,
 }
 
-fn model_of(gpu: &Gpu) -> Gpu {
-    Gpu { agent: 0, ..*gpu }
-}
-
-fn gpus(runtime: &Runtime) -> impl Iterator<Item = (usize, Gpu)> {
-    let agents = runtime.agents.iter().enumerate();
-    agents
-        .filter(|(_, agent)| agent.is_gpu)
-        .map(|(number, agent)| (number, gpu::describe(agent)))
+fn gpus(rocr: &Rocr) -> impl Iterator<Item = GpuNode> {
+    let gpus = rocr
+        .agents
+        .iter()
+        .enumerate()
+        .filter(|(_, agent)| agent.is_gpu);
+    gpus.map(|(number, agent)| GpuNode::describe(number, agent))
 }
 
 impl Setup {
     /// `None` if no counter is wanted.
-    pub fn new(
-        process: &Process,
-        runtime: &Runtime,
-        request: &[u8],
-    ) -> Result<Option<Self>, String> {
+    pub fn new(env: CounterEnv, rocr: &Rocr, request: &[u8]) -> Result<Option<Self>, String> {
         if request.is_empty() {
             return Ok(None);
         }
         let request = str::from_utf8(request)
             .ok()
-            .and_then(Request::parse)
+            .and_then(ParsedRequest::parse)
             .ok_or("the request is damaged")?;
         // Of different models: the one chosen before, else one that is in use, else the largest.
-        let merit = |(number, gpu): &(usize, Gpu)| {
-            let is_used = process
+        let merit = |node: &GpuNode| {
+            let has_queue = env
                 .queues
-                .live()
-                .any(|queue| queue.agent() == Some(*number))
-                || gpu::has_doorbells(gpu.agent);
+                .followed()
+                .any(|it| it.agent() == Some(node.number));
             (
-                MODEL.get() == Some(&model_of(gpu)),
-                family(gpu.gfx()).is_some(),
-                is_used,
-                gpu.compute_units,
+                MODEL.get() == Some(&node.model()),
+                family(node.gpu.gfx()).is_some(),
+                has_queue || node.has_doorbells(),
+                node.gpu.compute_units,
             )
         };
         // Most machines have one model, and then the process's mappings need not be read.
-        let mut models: Vec<_> = gpus(runtime).collect();
-        let is_mixed = models
-            .iter()
-            .any(|(_, gpu)| model_of(gpu) != model_of(&models[0].1));
-        if is_mixed {
-            models.sort_by_cached_key(merit);
+        let mut nodes: Vec<_> = gpus(rocr).collect();
+        if nodes.iter().any(|node| node.model() != nodes[0].model()) {
+            nodes.sort_by_cached_key(merit);
         }
-        let (_, gpu) = models.pop().ok_or("the process sees no GPU")?;
+        let node = *nodes.last().ok_or("the process sees no GPU")?;
+        let gpu = node.gpu;
         match request.section(gpu.gfx()) {
             None => Err(format!("hsatop knows no counters of {}", gpu.gfx())),
             Some(section) if section.counters.is_empty() => Err(format!(
@@ -87,12 +77,10 @@ impl Setup {
             )),
             Some(_) => Ok(Some(Self {
                 request: request.into(),
-                runtime_path: runtime.path.clone(),
-                gpu,
-                pci_address: gpu::pci_address(gpu.agent),
-                units: gpus(runtime)
-                    .filter(|(_, other)| model_of(other) == model_of(&gpu))
-                    .filter_map(|(_, gpu)| Some((gpu.agent, Units::of(&gpu)?)))
+                runtime_path: rocr.tables.path().into(),
+                node,
+                units: (nodes.iter().filter(|other| other.model() == node.model()))
+                    .filter_map(|other| Some((other.gpu.agent, Units::of(other)?)))
                     .collect(),
                 library: None,
             })),
@@ -105,11 +93,12 @@ impl Setup {
 
     /// As it would be with no WGP fused off, so that aqlprofile reads every one.
     fn uncut_gpu(&self) -> Gpu {
-        let arrays = self.gpu.shader_engines * self.gpu.arrays_per_engine;
+        let arrays = self.node.gpu.shader_engines * self.node.gpu.arrays_per_engine;
         let span = self.units.values().map(Units::wgp_span).max();
         Gpu {
-            compute_units: span.map_or(self.gpu.compute_units, |wgps| 2 * wgps as u64 * arrays),
-            ..self.gpu
+            compute_units: span
+                .map_or(self.node.gpu.compute_units, |wgps| 2 * wgps as u64 * arrays),
+            ..self.node.gpu
         }
     }
 
@@ -119,41 +108,48 @@ impl Setup {
             Some(other) => Err(format!(
                 "another profiler ({other}) is in the process, and the two would spoil each other's counts"
             )),
-            None => Library::open(
-                self.request.library.as_deref(),
-                &self.runtime_path,
-                &self.uncut_gpu(),
-                self.pci_address,
-            ),
+            None => {
+                let (node, gpu) = (&self.node, self.uncut_gpu());
+                let bind =
+                    |file| UncheckedAqlprofile::bind(&file, node.agent, &gpu, node.pci_address);
+                find_library::load(self.request.library.as_deref(), &self.runtime_path)
+                    .and_then(bind)
+            }
         });
         if matches!(self.library, Some(Ok(_))) {
-            MODEL.get_or_init(|| model_of(&self.gpu));
+            MODEL.get_or_init(|| self.node.model());
         }
     }
 
-    pub fn finish(self, runtime: &Runtime) -> Result<Collection, String> {
+    pub fn finish(self, rocr: &Rocr) -> Result<Collection, String> {
         let Self {
             request,
-            gpu,
+            node,
             library,
             units,
             ..
         } = self;
         let (library, section) = library
-            .zip(request.section(gpu.gfx()))
+            .zip(request.section(node.gpu.gfx()))
             .ok_or("aqlprofile was not loaded")?;
         let library = library?;
-        if MODEL.get() != Some(&model_of(&gpu)) {
+        if MODEL.get() != Some(&node.model()) {
             return Err("aqlprofile has served another model of GPU in this process".to_owned());
         }
-        library.check_is_safe()?;
-        let alike: Vec<_> = gpus(runtime)
-            .filter(|(_, other)| model_of(other) == model_of(&gpu))
-            .collect();
-        let arena = Arena::new(runtime, alike.iter().map(|(_, gpu)| gpu.agent).collect());
-        let is_mapped = alike.iter().all(|(_, gpu)| units.contains_key(&gpu.agent));
+        let library = library.check(rocr.alive())?;
+        let alike: Vec<_> = gpus(rocr).filter(|it| it.model() == node.model()).collect();
+        let arena = Arena::new(rocr, alike.iter().map(|it| &rocr.agents[it.number]));
+        let is_mapped = alike.iter().all(|it| units.contains_key(&it.gpu.agent));
         let units = if is_mapped { units } else { BTreeMap::new() };
-        let program = Program::new(request.id, section, library, arena, &gpu, units)?;
+        let program = Program::new(
+            rocr.alive(),
+            request.id,
+            section,
+            library,
+            arena,
+            &node.gpu,
+            units,
+        )?;
         Ok(Collection::new(&request, program, alike))
     }
 }

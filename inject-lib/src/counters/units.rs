@@ -8,12 +8,10 @@
 //!
 //! It also knows too few channels of L2 on some models, but reads any that it is asked to.
 
-#![expect(unsafe_code, reason = "asks the driver")]
-
 use tracer_common::counters::{Gpu, is_rdna3_or_later};
 
-use super::driver::{self, WRITE};
-use super::gpu;
+use super::gpu::GpuNode;
+use crate::ffi::driver::DeviceInfo;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Units {
@@ -25,22 +23,12 @@ pub struct Units {
 /// In `drm_amdgpu_info_device`, in words.
 const CU_BITMAP: usize = 14;
 const NUM_TCC_BLOCKS: usize = 63;
-type DeviceInfo = [u32; NUM_TCC_BLOCKS + 1];
 
 impl Units {
     /// `None` before gfx11, or unless the driver's map agrees with the runtime.
-    pub fn of(gpu: &Gpu) -> Option<Self> {
-        const AMDGPU_INFO: u8 = 0x45;
-        const DEV_INFO: u32 = 0x16;
-        is_rdna3_or_later(gpu.gfx()).then_some(())?;
-        let node = gpu::open_render_node(gpu.agent)?;
-        let mut info: DeviceInfo = [0; _];
-        let (address, bytes) = (&raw mut info as u64, size_of_val(&info) as u32);
-        let (low, high) = (address as u32, (address >> 32) as u32);
-        let request = [low, high, bytes, DEV_INFO, 0, 0, 0, 0];
-        // SAFETY: the driver writes no more than the size that is given with the address.
-        unsafe { driver::ioctl(&node, WRITE, b'd', AMDGPU_INFO, request) }.ok()?;
-        Self::decode(&info, gpu)
+    pub fn of(node: &GpuNode) -> Option<Self> {
+        is_rdna3_or_later(node.gpu.gfx()).then_some(())?;
+        Self::decode(&node.open_render_node()?.device_info()?, &node.gpu)
     }
 
     fn decode(info: &DeviceInfo, gpu: &Gpu) -> Option<Self> {

@@ -8,16 +8,16 @@ use std::io::Read;
 
 use tracer_common::launch::{BOOT_ID_PATH, CHECKED_FILTERS_VARIABLE, seccomp_filters};
 
-use super::variable;
+use crate::ffi::entry::Startup;
 
 /// True if the thread has no filter, or only those that hsatop has checked.
-pub fn is_known_to_allow_us() -> bool {
+pub fn is_known_to_allow_us(startup: Startup) -> bool {
     match read("/proc/thread-self/status").and_then(|status| seccomp_filters(&status)) {
         None => false,
         Some(0) => true,
         Some(count) => read(BOOT_ID_PATH).is_some_and(|boot| {
             let ours = format!("{count}@{}", boot.trim());
-            variable(CHECKED_FILTERS_VARIABLE) == Some(ours.as_bytes())
+            startup.variable(CHECKED_FILTERS_VARIABLE) == Some(ours.as_bytes())
         }),
     }
 }

@@ -4,17 +4,23 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::*;
 
 use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
-use tracer_common::hsa::packet::{INVALID, Packet, PacketKind, SIGNAL_WORD};
-use tracer_common::record::{Barrier, Closed, Submit, Submitted, UNKNOWN_KERNEL};
+use tracer_common::hsa::packet::{INVALID, Packet, PacketKind};
+use tracer_common::record::{
+    BarrierRecord, Closed, Method, RecordKind, SubmitRecord, SubmittedRecord, UNKNOWN_KERNEL,
+};
 use tracer_common::shared::mode;
 
 use super::borrowed::{self, Occasion};
-use super::cells::Place;
+use super::lending::{Lending, free_until, record_flags};
 use super::reservations::{self, Held};
+use super::summary::DispatchSummary;
+use super::timer::Timer;
 use super::{cost, harvest};
-use crate::process::Process;
-use crate::queue::Queue;
-use crate::{api_trace, counters, names, sys, thread};
+use crate::api_trace;
+use crate::cells::CellRef;
+use crate::ffi::linux;
+use crate::ffi::rocr::RocrSignal;
+use crate::queues::LiveQueue;
 
 /// The consecutive packets that a doorbell publishes.
 #[derive(Default)]
@@ -22,12 +28,10 @@ pub struct Batch {
     pub first: u64,
     pub end: u64,
     pub dispatches: u32,
-    /// Of the last dispatch.
-    pub kernel: u32,
-    /// By this thread, through the table.
+    /// This thread reserved them, through the table.
     pub reserved: bool,
-
-    pub tally: counters::Tally,
+    /// Empty unless it was asked for.
+    pub summary: DispatchSummary,
 }
 
 /// A store to a queue's doorbell.
@@ -36,17 +40,19 @@ pub struct Doorbell {
     pub index: u64,
     /// It came to us through another tool, which has had its look at the packets.
     pub is_relayed: bool,
+    /// Whether to fill in [`Batch::summary`].
+    pub wants_summary: bool,
 }
 
 /// Leaves the last batch in `batch`: a thread that reserved in several steps may have more.
 #[inline]
-pub fn before_doorbell(process: &Process, queue: &Queue, doorbell: Doorbell, batch: &mut Batch) {
+pub fn before_doorbell(timer: &Timer, queue: &LiveQueue, doorbell: Doorbell, batch: &mut Batch) {
     let held = reservations::ring_each(queue, |slots| {
         let published = published(queue, &slots, doorbell.index);
         if !published.is_empty() {
             let reserved_until = Some(slots.end);
-            take(
-                process,
+            walk_batch(
+                timer,
                 queue,
                 doorbell,
                 published.clone(),
@@ -61,18 +67,18 @@ pub fn before_doorbell(process: &Process, queue: &Queue, doorbell: Doorbell, bat
         (held, doorbell.is_relayed),
         (Held::Nothing, _) | (Held::Spent, true)
     ) {
-        take_unreserved(process, queue, doorbell, batch);
+        walk_unreserved(timer, queue, doorbell, batch);
     }
 }
 
 /// The slots were reserved before we came, by another thread, or without the table.
-fn take_unreserved(process: &Process, queue: &Queue, doorbell: Doorbell, batch: &mut Batch) {
+fn walk_unreserved(timer: &Timer, queue: &LiveQueue, doorbell: Doorbell, batch: &mut Batch) {
     let rung = doorbell.index;
     let (rung_until, end) = (queue.rung_until.load(Relaxed), rung.wrapping_add(1));
-    if rung_until <= rung && rung < queue.write_index() {
+    if rung_until <= rung && rung < queue.ring.write_index() {
         let first = if rung_until == 0 { rung } else { rung_until };
-        let first = first.max(end.saturating_sub(queue.slots()));
-        take(process, queue, doorbell, first..end, None, batch);
+        let first = first.max(end.saturating_sub(queue.ring.slots()));
+        walk_batch(timer, queue, doorbell, first..end, None, batch);
     }
 }
 
@@ -80,53 +86,49 @@ fn take_unreserved(process: &Process, queue: &Queue, doorbell: Doorbell, batch: 
 /// been read, as HIP 7.2 rings a batch's first index. A slot that is not free holds an older
 /// packet.
 #[inline]
-fn published(queue: &Queue, slots: &Range<u64>, rung: u64) -> Range<u64> {
-    let free_until = slots.end.min(queue.read_index() + queue.slots());
+fn published(queue: &LiveQueue, slots: &Range<u64>, rung: u64) -> Range<u64> {
+    let free_until = slots.end.min(free_until(queue));
     let mut end = rung.saturating_add(1).min(free_until).max(slots.start);
     let is_valid = |index| queue.ring.slot(index)[0].load(Acquire) as u8 != INVALID;
-    while end < free_until && (is_valid(end) || end < queue.read_index()) {
+    while end < free_until && (is_valid(end) || end < queue.ring.read_index()) {
         end += 1;
     }
     // Anything earlier has been overwritten, and shows as a gap.
-    slots.start.max(end.saturating_sub(queue.slots()))..end
+    slots.start.max(end.saturating_sub(queue.ring.slots()))..end
 }
 
-/// Whether a packet whose header the GPU has cleared could have been a dispatch. Barriers have
-/// zeros where a dispatch has its workgroup.
-#[inline]
-pub fn has_dispatch_body(packet: &Packet) -> bool {
-    (packet.is_dispatch() || packet.kind() == PacketKind::Invalid)
-        && packet.workgroup()[0] != 0
-        && packet.kernel_object() >= sys::PAGE_BYTES
-}
-
-fn take(
-    process: &Process,
-    queue: &Queue,
+fn walk_batch(
+    timer: &Timer,
+    queue: &LiveQueue,
     doorbell: Doorbell,
     slots: Range<u64>,
     reserved_until: Option<u64>,
     batch: &mut Batch,
 ) {
-    let (packets, submit) = (slots.end - slots.start, process.now());
+    let (packets, submit) = (slots.end - slots.start, timer.output.now());
     *batch = Batch {
         first: slots.start,
         end: slots.end,
         reserved: reserved_until.is_some(),
         ..Batch::default()
     };
-    let mut walk = Walk {
-        process,
+    let mut walk = BatchWalk {
+        timer,
         queue,
-        mode: process.mode(),
-        may_lend: queue.may_write() && !doorbell.is_relayed,
+        lending: Lending {
+            queue: *queue,
+            end: slots.end,
+            reserved_until: reserved_until.unwrap_or(0),
+            is_relayed: doorbell.is_relayed,
+        },
+        mode: timer.output.mode(),
         rung: doorbell.index,
-        reserved_until: reserved_until.unwrap_or(0),
+        wants_summary: doorbell.wants_summary,
         bounds: bounds(queue, &slots),
         work: Work {
             submit,
             correlation: api_trace::correlation(),
-            tid: thread::id(),
+            tid: linux::thread_id(),
             ..Work::default()
         },
         members: 0,
@@ -138,18 +140,18 @@ fn take(
     }
     walk.report_submit();
     queue.rung_until.store(slots.end, Relaxed);
-    cost::sample_if_due(process, queue.note_seen(packets), packets, submit);
+    cost::sample_if_due(&timer.output, queue.note_seen(packets), packets, submit);
 }
 
 /// The first and last packets that take a signal, whose times are the submit's.
 #[inline]
-fn bounds(queue: &Queue, slots: &Range<u64>) -> [u64; 2] {
+fn bounds(queue: &LiveQueue, slots: &Range<u64>) -> [u64; 2] {
     if slots.end - slots.start == 1 {
         return [slots.start; 2];
     }
     let is_known = |&index: &u64| {
         !matches!(
-            queue.ring.packet(index).kind(),
+            queue.packet(index).kind(),
             PacketKind::Pm4 | PacketKind::Unknown
         )
     };
@@ -162,33 +164,36 @@ fn flag(is_set: bool, flag: u16) -> u16 {
     if is_set { flag } else { 0 }
 }
 
-struct Walk<'a> {
-    process: &'a Process,
-    queue: &'a Queue,
+struct BatchWalk<'a> {
+    timer: &'a Timer,
+    queue: &'a LiveQueue<'a>,
+    lending: Lending<'a>,
     mode: u32,
-    may_lend: bool,
+    /// The index that was stored to the doorbell.
     rung: u64,
-    reserved_until: u64,
+    wants_summary: bool,
     bounds: [u64; 2],
     /// What all packets of the batch have in common.
     work: Work,
+    /// How many of them will have a record of their own.
     members: u64,
-    /// The last one that the application supplied.
+    /// The last completion signal that the application supplied.
     signal: u64,
     batch: &'a mut Batch,
 }
 
-impl Walk<'_> {
+impl BatchWalk<'_> {
     #[inline]
     fn visit(&mut self, index: u64) {
-        let (process, queue) = (self.process, self.queue);
-        let packet = queue.ring.packet(index);
-        if self.may_be_overwritten(index) {
+        let (timer, queue) = (self.timer, self.queue);
+        let packet = queue.packet(index);
+        if self.lending.may_be_overwritten(index) {
             return self.visit_overwritten(index);
         }
         let signal = self.application_signal(&packet);
         // It may have been reset through a pointer, with no call that we could see.
-        let contested = signal != 0 && borrowed::settle(process, signal, Occasion::Reused);
+        let contested =
+            signal != 0 && borrowed::settle(timer, queue.ring.alive, signal, Occasion::Reused);
         if signal != 0 {
             self.signal = signal;
         }
@@ -203,7 +208,7 @@ impl Walk<'_> {
         };
         let flags = flags
             | flag(contested, flags::CONTESTED)
-            | flag(queue.behind().is_some(), flags::UNCONFIRMED);
+            | flag(queue.is_intercepted(), flags::UNCONFIRMED);
         let work = Work {
             kernel: kernel.unwrap_or(UNKNOWN_KERNEL),
             detail: packet.shape(),
@@ -213,21 +218,13 @@ impl Walk<'_> {
         self.time(index, &packet, flags, &work);
     }
 
-    /// Whether the GPU has passed the packet and another thread holds its slot for the next lap.
-    #[inline]
-    fn may_be_overwritten(&self, index: u64) -> bool {
-        let next_lap = index + self.queue.slots();
-        self.queue.write_index() > next_lap
-            && next_lap >= self.reserved_until
-            && self.queue.read_index() > index
-    }
-
     /// This thread stalled for a whole lap. What the packet was is known only if the queue has
     /// never held anything else.
     #[cold]
     fn visit_overwritten(&mut self, index: u64) {
         if self.queue.is_mixed.load(Relaxed) {
-            self.process
+            self.timer
+                .output
                 .header
                 .totals
                 .unseen_packets
@@ -241,23 +238,28 @@ impl Walk<'_> {
     #[inline]
     fn application_signal(&self, packet: &Packet) -> u64 {
         let signal = packet.completion_signal();
-        if signal == 0 || self.process.borrowed.is_known_signal(signal) {
+        if signal == 0 || RocrSignal::is_in_known_page(signal) {
             return signal;
         }
-        let Some(old) = self.queue.cells.lent_as(self.process, signal) else {
+        let Some(old) = self.queue.cells.lent_as(&self.timer.pool, signal) else {
             return signal;
         };
-        harvest::close_before_reuse(self.process, self.queue, old);
+        harvest::close_before_reuse(self.timer, self.queue, old);
         0
     }
 
     /// `None` unless the packet is, or was, a dispatch.
     #[inline]
     fn kernel_of(&self, packet: &Packet) -> Option<u32> {
-        let id = || names::kernel_id(self.process, packet.kernel_object());
+        let (timer, alive) = (self.timer, self.queue.ring.alive);
+        let id = || {
+            timer
+                .kernels
+                .id(&timer.output, alive, packet.kernel_object())
+        };
         match packet.kind() {
             PacketKind::Dispatch | PacketKind::ExtendedDispatch => Some(id()),
-            PacketKind::Invalid if has_dispatch_body(packet) => {
+            PacketKind::Invalid if packet.has_dispatch_body() => {
                 Some(id()).filter(|&id| id != UNKNOWN_KERNEL)
             }
             _ => None,
@@ -267,8 +269,9 @@ impl Walk<'_> {
     #[inline]
     fn count_dispatch(&mut self, index: u64, packet: &Packet, kernel: u32) {
         self.batch.dispatches += 1;
-        self.batch.kernel = kernel;
-        self.batch.tally.add(index, packet, kernel);
+        if self.wants_summary {
+            self.batch.summary.add(index, packet, kernel);
+        }
     }
 
     /// False for a packet that is not understood well enough to be timed.
@@ -279,7 +282,7 @@ impl Walk<'_> {
             return false;
         }
         if matches!(kind, PacketKind::Pm4 | PacketKind::Unknown) {
-            let totals = &self.process.header.totals;
+            let totals = &self.timer.output.header.totals;
             totals.undecoded_packets.fetch_add(1, Relaxed);
             return false;
         }
@@ -290,7 +293,7 @@ impl Walk<'_> {
     }
 
     fn report_barrier(&self, index: u64, packet: &Packet, signal: u64) {
-        let fields = Barrier {
+        let fields = BarrierRecord {
             queue: self.queue.id(),
             index,
             submit: self.work.submit,
@@ -302,13 +305,16 @@ impl Walk<'_> {
             words[length] = word;
             length += 1;
         }
-        self.process.report(Barrier::TAG, &words[..length]);
+        self.timer
+            .output
+            .report(RecordKind::Barrier, &words[..length]);
     }
 
     /// What the packet's record will stand for, or `None` if it needs none.
     #[inline(always)]
     fn flags(&mut self, index: u64, kernel: Option<u32>) -> Option<u16> {
-        let ignored = kernel.is_some_and(|kernel| self.process.header.settings.ignores(kernel));
+        let ignored =
+            kernel.is_some_and(|kernel| self.timer.output.header.settings.ignores(kernel));
         let alone = self.batch.end - self.batch.first == 1;
         if self.mode & mode::PAUSED != 0 || (alone && ignored) {
             self.members += u64::from(alone);
@@ -317,75 +323,70 @@ impl Walk<'_> {
         let wanted = kernel.filter(|_| !ignored);
         if let Some(kernel) = wanted.filter(|_| self.mode & mode::ANNOUNCE != 0) {
             let (queue, kernel) = (self.queue.id(), kernel.into());
-            let record = Submitted {
+            let record = SubmittedRecord {
                 queue,
                 index,
                 kernel,
             };
-            self.process.report(Submitted::TAG, &record.words());
+            self.timer
+                .output
+                .report(RecordKind::Submitted, &record.words());
         }
         let reported = wanted.is_some() && self.mode & mode::SUBMITS_ONLY == 0;
         let is_bound = self.bounds.contains(&index);
         self.members += u64::from(reported || is_bound);
-        (reported || is_bound).then_some(
-            flag(reported, flags::DISPATCH)
-                | flag(is_bound, flags::BOUND)
-                | if alone { flags::ALONE } else { flags::MEMBER },
-        )
+        (reported || is_bound).then_some(record_flags(reported, is_bound, alone))
     }
 
     #[inline]
     fn time(&self, index: u64, packet: &Packet, flags: u16, work: &Work) {
-        let (process, cells) = (self.process, &self.queue.cells);
+        let (timer, alive) = (self.timer, self.queue.ring.alive);
         if self.has_own_signal(index, flags, work.signal) {
-            if let Some(ending) = borrowed::completed(process, work.signal) {
+            if let Some(ending) = borrowed::completed(alive, work.signal) {
                 return self.report(index, flags, work, ending);
             }
         } else if packet.kind() == PacketKind::Invalid {
             return self.report_untimed(index, flags, work, Cause::TakenEarly);
         }
-        let Some(place) = cells.get_or_prepare(process, index) else {
+        let Some(cell) = self.queue.cells.get_or_prepare(&timer.pool, alive, index) else {
             return self.report_untimed(index, flags, work, Cause::NoMemory);
         };
-        let mut seen = place.cell.state();
+        let mut seen = cell.cell.state();
         if seen.has_reached(index) {
             // Another thread rang this packet too, and came first.
             return;
         }
         let mut is_clean = true;
         if seen.is_in_flight() {
-            is_clean = harvest::close_before_reuse(process, self.queue, place);
-            seen = place.cell.state();
+            is_clean = harvest::close_before_reuse(timer, self.queue, cell);
+            seen = cell.cell.state();
         }
-        if !place.cell.claim(seen, index) {
+        if !cell.cell.claim(seen, index) {
             return self.report_untimed(index, flags, work, Cause::Overtaken);
         }
         if work.signal != 0 {
-            borrowed::borrow(process, place, index, flags, work);
+            borrowed::borrow(timer, alive, cell, index, flags, work);
         } else {
-            let lent = is_clean.then(|| self.lend(index, packet, place));
-            let state = match lent.unwrap_or(Err(Cause::Overtaken)) {
-                Ok(more) => State::new(index, flags | more, Phase::Lent),
-                Err(cause) => State::watched(index, flags, cause),
+            let state = match is_clean {
+                true => self.lend(index, packet, cell, flags),
+                false => State::watched(index, flags, Cause::Overtaken),
             };
-            place.cell.publish(state, work, 0);
+            cell.cell.publish(state, work, 0);
         }
-        place.prefetch_later();
+        cell.prefetch_later();
     }
 
-    /// Gives the flags that go with the signal. If this thread stalled before the swap, it may
-    /// have hit a later packet. That one then completes a cell that nobody reads.
+    /// Gives the state to publish the cell in.
     #[inline]
-    fn lend(&self, index: u64, packet: &Packet, place: Place) -> Result<u16, Cause> {
-        let is_read_back = self.queue.reads_back(packet.header()) && index + 1 == self.batch.end;
-        if !self.may_lend || is_read_back {
-            return Err(Cause::NoSignal);
+    fn lend(&self, index: u64, packet: &Packet, cell: CellRef, flags: u16) -> State {
+        let lending = &self.lending;
+        if !lending.may_write() || lending.is_read_back(index, packet) {
+            return State::watched(index, flags, Cause::NoSignal);
         }
-        let lent = place.signal(self.process).ok_or(Cause::NoMemory)?;
-        let field = &self.queue.ring.slot(index)[SIGNAL_WORD];
-        let is_lent = (lent.signal).lend(lent.address, field, packet.completion_signal())
-            && !self.may_be_overwritten(index);
-        is_lent.then_some(lent.flags).ok_or(Cause::Overtaken)
+        match self.timer.pool.lendable(self.queue.ring.alive, cell) {
+            Some(lendable) => lending.lend(index, packet.completion_signal(), lendable, flags),
+            None => State::watched(index, flags, Cause::NoMemory),
+        }
     }
 
     /// Whether the signal cannot have gone to other work, even if the GPU has run the packet already.
@@ -393,8 +394,8 @@ impl Walk<'_> {
     #[inline]
     fn has_own_signal(&self, index: u64, flags: u16, signal: u64) -> bool {
         signal != 0
-            && self.queue.is_timed_by_hip()
-            && (self.rung..self.reserved_until).contains(&index)
+            && self.queue.method.load(Relaxed) == Method::Hip as u64
+            && (self.rung..self.lending.reserved_until).contains(&index)
             && flags & (flags::CONTESTED | flags::UNCONFIRMED) == 0
     }
 
@@ -411,15 +412,15 @@ impl Walk<'_> {
             work: *work,
             ending,
         };
-        harvest::report(self.process, &closed);
+        self.timer.report(&closed);
     }
 
-    /// A lone packet's record stands for its submit too.
+    /// The record of a batch's only packet stands for the submit too.
     #[inline]
     fn report_submit(&self) {
         let packets = self.batch.end - self.batch.first;
         if self.mode & mode::PAUSED == 0 && (packets > 1 || self.members == 0) {
-            let record = Submit {
+            let record = SubmitRecord {
                 queue: self.queue.id(),
                 first_index: self.batch.first,
                 packets,
@@ -428,7 +429,9 @@ impl Walk<'_> {
                 submit: self.work.submit,
                 signal: self.signal,
             };
-            self.process.report(Submit::TAG, &record.words());
+            self.timer
+                .output
+                .report(RecordKind::Submit, &record.words());
         }
     }
 }

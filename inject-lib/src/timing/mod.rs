@@ -3,20 +3,22 @@
 
 mod batch;
 mod borrowed;
-mod cells;
+mod borrowers;
 mod copies;
 mod cost;
+mod fast_path;
 mod harvest;
-mod lone;
+mod lending;
 mod reservations;
-
-pub use self::batch::{Batch, Doorbell, before_doorbell, has_dispatch_body};
-pub use self::borrowed::{Borrowed, Occasion, confirm, settle};
-pub use self::cells::{Cells, Pins, prepare_ahead};
-pub use self::copies::{Copies, Transfer};
-pub use self::harvest::{Harvest, discard_all, give_up_on, give_up_on_all};
-pub use self::lone::time_lone_dispatch;
-pub use self::reservations::{forget_reservations, last_queue, reserved};
-
+mod summary;
 #[cfg(test)]
 mod tests;
+mod timer;
+
+pub use self::batch::{Batch, Doorbell, before_doorbell};
+pub use self::borrowed::{Occasion, confirm, settle};
+pub use self::copies::Copies;
+pub use self::fast_path::time_usual_launch;
+pub use self::harvest::Harvest;
+pub use self::reservations::{forget_reservations, last_queue, last_queue_named, reserved};
+pub use self::timer::Timer;

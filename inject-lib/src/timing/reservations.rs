@@ -4,7 +4,9 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use crate::queue::Queue;
+use crate::ffi::rocr::QueueHandle;
+use crate::guard::guard;
+use crate::queues::{LiveQueue, Queue};
 
 const CAPACITY: usize = 64;
 
@@ -51,7 +53,7 @@ pub fn reserved(queue: &'static Queue, slots: Range<u64>) {
 
 #[inline(never)]
 fn add_another(new: Reservation) {
-    crate::guard(|| with(|all| all.add(new)));
+    guard(|| with(|all| all.add(new)));
 }
 
 /// The queue at this address, if this thread's last reservation was on it.
@@ -59,6 +61,13 @@ fn add_another(new: Reservation) {
 pub fn last_queue(address: u64) -> Option<&'static Queue> {
     let (queue, serial) = with(|all| Some((all.last_queue?, all.last_serial)))??;
     (queue.is_live_at(address) && queue.serial() == serial).then_some(queue)
+}
+
+/// The same, with its ring.
+#[inline(always)]
+pub fn last_queue_named(handle: QueueHandle<'_>) -> Option<LiveQueue<'_>> {
+    let (queue, serial) = with(|all| Some((all.last_queue?, all.last_serial)))??;
+    queue.named(handle).filter(|_| queue.serial() == serial)
 }
 
 /// For the one thread of a forked child, whose queues were its parent's.
@@ -75,6 +84,7 @@ pub fn is_only(queue: &Queue, index: u64) -> bool {
     })
 }
 
+/// For the slot that [`is_only`] has found.
 #[inline(always)]
 pub fn spend_only() {
     with(|all| all.length = 0);

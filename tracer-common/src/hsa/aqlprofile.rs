@@ -3,7 +3,7 @@
 pub const NAMES: [&str; 2] = ["libhsa-amd-aqlprofile64.so.1", "libhsa-amd-aqlprofile64.so"];
 
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum SearchPlace {
     BesideRuntime,
     /// Wherever the dynamic loader finds a bare name.
     LibraryPath,
@@ -13,10 +13,10 @@ pub enum Place {
 }
 
 /// In the order in which they are tried.
-pub const PLACES: [Place; 5] = [
-    Place::BesideRuntime,
-    Place::LibraryPath,
-    Place::Prefix("ROCM_PATH"),
-    Place::Directory("/opt/rocm/lib"),
-    Place::Directory("/opt/rocm/hsa-amd-aqlprofile/lib"),
+pub const PLACES: [SearchPlace; 5] = [
+    SearchPlace::BesideRuntime,
+    SearchPlace::LibraryPath,
+    SearchPlace::Prefix("ROCM_PATH"),
+    SearchPlace::Directory("/opt/rocm/lib"),
+    SearchPlace::Directory("/opt/rocm/hsa-amd-aqlprofile/lib"),
 ];

@@ -77,6 +77,15 @@ impl Packet {
         )
     }
 
+    /// Whether it is a dispatch, or could have been one before the GPU cleared its header. Barriers
+    /// have zeros where a dispatch has its workgroup.
+    #[inline]
+    pub const fn has_dispatch_body(&self) -> bool {
+        (self.is_dispatch() || matches!(self.kind(), PacketKind::Invalid))
+            && self.workgroup()[0] != 0
+            && self.kernel_object() >= crate::PAGE_BYTES
+    }
+
     /// The words that hold a dispatch's header, sizes and segments.
     #[inline]
     pub const fn shape(&self) -> [u64; 4] {

@@ -7,7 +7,6 @@ pub const KIND: usize = 0;
 /// Of a doorbell, this holds the address of the register instead.
 pub const VALUE: usize = 8;
 pub const MAILBOX: usize = 16;
-pub const START_TICK: usize = 32;
 pub const END_TICK: usize = 40;
 /// Of a doorbell: the address of its queue.
 pub const QUEUE: usize = 48;

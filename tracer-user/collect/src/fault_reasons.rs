@@ -1,14 +1,14 @@
 //! The runtime's codes for a fault, in words. The probes and the injected library both report them.
 
 use tracer_common::catalogue::status_name;
-use tracer_common::record::{Fault, NONE};
+use tracer_common::record::{GpuFaultRecord, NONE};
 
 use hsatop_event::FaultKind;
 
-pub fn describe_fault(fault: &Fault) -> (FaultKind, Option<String>) {
+pub fn describe_fault(fault: &GpuFaultRecord) -> (FaultKind, Option<String>) {
     match fault.kind {
-        Fault::MEMORY => (FaultKind::Memory, reasons(fault.code, &MEMORY_REASONS)),
-        Fault::HARDWARE => (
+        GpuFaultRecord::MEMORY => (FaultKind::Memory, reasons(fault.code, &MEMORY_REASONS)),
+        GpuFaultRecord::HARDWARE => (
             FaultKind::HardwareException,
             reasons(fault.code, &RESET_CAUSES),
         ),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use tracer_common::hsa::aqlprofile::{NAMES, PLACES, Place};
+use tracer_common::hsa::aqlprofile::{NAMES, PLACES, SearchPlace};
 
 use super::{Check, CheckStatus};
 use hsatop_collect::source::driver::{self, Roots};
@@ -119,12 +119,14 @@ pub(super) fn aqlprofile(runtimes: &[PathBuf]) -> Result<String> {
     };
     let directories = |place| -> Vec<PathBuf> {
         match place {
-            Place::BesideRuntime => Vec::from_iter(runtimes.iter().map(|it| it.with_file_name(""))),
-            Place::LibraryPath => discovery::library_path().collect(),
-            Place::Prefix(name) => {
+            SearchPlace::BesideRuntime => {
+                Vec::from_iter(runtimes.iter().map(|it| it.with_file_name("")))
+            }
+            SearchPlace::LibraryPath => discovery::library_path().collect(),
+            SearchPlace::Prefix(name) => {
                 Vec::from_iter(env::var_os(name).map(|it| Path::new(&it).join("lib")))
             }
-            Place::Directory(path) => vec![path.into()],
+            SearchPlace::Directory(path) => vec![path.into()],
         }
     };
     let found = match env::var_os("HSATOP_AQLPROFILE").map(PathBuf::from) {

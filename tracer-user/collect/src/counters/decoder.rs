@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tracer_common::counters::{DEVICE, Gpu, Head, KERNEL, NOTICE, is_rdna3_or_later};
+use tracer_common::counters::{DEVICE, Gpu, Head, KERNEL, is_rdna3_or_later};
 
 use super::Request;
 use super::selection::{Counter, Selection};
@@ -58,14 +58,7 @@ impl Decoder {
         events: &mut Vec<Event>,
     ) {
         let mut emit = |kind| events.push(Event::of_process(now_ns, pid, kind));
-        if let [NOTICE, text @ ..] = record {
-            let text: Vec<_> = text.iter().flat_map(|word| word.to_le_bytes()).collect();
-            let text = String::from_utf8_lossy(&text);
-            emit(Kind::Notice(Notice::new(
-                "counters",
-                text.trim_end_matches('\0'),
-            )));
-        } else if self.reading(record, lookup, &mut emit).is_none() {
+        if self.reading(record, lookup, &mut emit).is_none() {
             emit(Kind::Loss(Loss::new("counter_readings", 1)));
         }
     }

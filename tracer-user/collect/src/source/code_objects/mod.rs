@@ -6,7 +6,8 @@ mod uri;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use tracer_common::code::{LOAD_TAG, Load, MAX_SENT_BYTES, PART_TAG, UNLOAD_TAG};
+use tracer_common::code::{Load, MAX_SENT_BYTES};
+use tracer_common::record::RecordKind;
 use tracer_common::ring::text_bytes;
 
 use self::reader::{BinaryReader, Change, LoadedObject};
@@ -43,14 +44,14 @@ impl CodeObjects {
     }
 
     /// Its events come from a later [`poll`](Self::poll).
-    pub fn decode(&mut self, tag: u8, words: &[u64], context: &mut Context) {
-        match (tag, words) {
-            (PART_TAG, [offset, part @ ..]) => self.add_part(*offset, part),
-            (LOAD_TAG, [ticks, words @ ..]) => match self.loaded(words, context) {
+    pub fn decode(&mut self, kind: RecordKind, words: &[u64], context: &mut Context) {
+        match (kind, words) {
+            (RecordKind::CodePart, [offset, part @ ..]) => self.add_part(*offset, part),
+            (RecordKind::CodeLoad, [ticks, words @ ..]) => match self.loaded(words, context) {
                 Some(loaded) => self.queue(context.host_ns(*ticks), Change::Load(loaded.into())),
                 None => self.lost += 1,
             },
-            (UNLOAD_TAG, &[ticks, executable]) => {
+            (RecordKind::CodeUnload, &[ticks, executable]) => {
                 self.queue(context.host_ns(ticks), Change::Unload { executable });
             }
             _ => self.lost += 1,

@@ -14,7 +14,7 @@ const EXTENDED_FINE_GRAINED: u64 = 8;
 
 #[derive(Debug)]
 pub struct AgentInfo {
-    record: record::Agent,
+    record: record::AgentRecord,
     pub name: String,
     pub gpu: Option<GpuIndex>,
     pub clock: Correlation,
@@ -53,7 +53,7 @@ impl Agents {
         agent.or((handle == 0).then_some(false))
     }
 
-    pub fn add(&mut self, record: record::Agent, name: String) {
+    pub fn add(&mut self, record: record::AgentRecord, name: String) {
         self.list
             .truncate((record.number as usize).min(MOST_AGENTS));
         self.list.push(AgentInfo {
@@ -65,7 +65,7 @@ impl Agents {
         });
     }
 
-    pub fn add_pool(&mut self, pool: record::Pool) {
+    pub fn add_pool(&mut self, pool: record::PoolRecord) {
         let label = match pool.flags {
             flags if flags & KERNARG != 0 => "kernarg",
             flags if flags & EXTENDED_FINE_GRAINED != 0 => "extended fine-grained",
@@ -123,7 +123,11 @@ impl AgentInfo {
 
 /// A process that may open only some GPUs numbers their nodes afresh, so the PCI address counts
 /// for more. The partitions of one GPU can share that. Without a topology: CPU nodes come first.
-fn index_of(agent: &record::Agent, topology: Option<&[GpuInfo]>, cpus: usize) -> Option<GpuIndex> {
+fn index_of(
+    agent: &record::AgentRecord,
+    topology: Option<&[GpuInfo]>,
+    cpus: usize,
+) -> Option<GpuIndex> {
     let likeness = |gpu: &GpuInfo| {
         let address = (gpu.pci_domain.into(), gpu.location_id.into());
         (

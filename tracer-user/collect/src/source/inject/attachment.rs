@@ -6,14 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use tracer_common::launch::FIRST_REQUEST;
-use tracer_common::record::{self, CALL_TAGS, CODE_OBJECT_TAGS, COUNTER_TAGS};
-use tracer_common::ring::{Corrupt, MAX_PAYLOAD_WORDS, Reader, Writers};
+use tracer_common::record::RecordKind;
+use tracer_common::ring::{Corrupt, Writers};
 use tracer_common::shared::{Refusal, mode};
 
 use super::calls::Calls;
 use super::correlation::HostClock;
 use super::decoder::Decoder;
 use super::link::Link;
+use super::records::RecordStream;
 use super::sweep::sweep;
 use super::totals::{Totals, UNSEEN_PACKETS};
 use super::{AttachConfig, Context, resident, words};
@@ -48,11 +49,7 @@ enum Over {
 pub struct Attachment {
     target: Target,
     link: Link,
-    reader: Reader,
-    buffer: Vec<u64>,
-    /// Ours. Records count from the one that answers it.
-    request: u32,
-    has_begun: bool,
+    records: RecordStream,
     /// The request to end, and how long its answer is awaited.
     leaving: Option<(u32, Instant)>,
     over: Option<Over>,
@@ -76,7 +73,11 @@ impl Attachment {
         let memory = resident::memory(&target)?;
         let attachment = Self::begin(target, memory, config)?;
         let Self { link, target, .. } = &attachment;
-        if !link.await_answer(attachment.request, target, Instant::now() + ATTACH_PATIENCE) {
+        if !link.await_answer(
+            attachment.records.request,
+            target,
+            Instant::now() + ATTACH_PATIENCE,
+        ) {
             match target.is_alive() {
                 true => bail!("the library in it does not answer: is it stopped, or exiting?"),
                 false => bail!("it has ended"),
@@ -104,18 +105,11 @@ impl Attachment {
     /// Makes the request, and does not wait for its answer.
     fn begin(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
         let mut attachment = Self::claim(target, memory, config)?;
-        let Self {
-            link,
-            reader,
-            buffer,
-            ..
-        } = &mut attachment;
-        let discarded = reader.read(&link.ring(), Writers::Alive, buffer, |_, _| ());
-        discarded.ok().context(CORRUPT)?;
         let link = &attachment.link;
+        (attachment.records.discard(link.rings()).ok()).context(CORRUPT)?;
         attachment.calls = Calls::from_now(&link.header().calls);
         attachment.totals = Totals::of(link.header());
-        attachment.request = link.request(true);
+        attachment.records.request = link.request(true);
         Ok(attachment)
     }
 
@@ -128,7 +122,7 @@ impl Attachment {
         clock: HostClock,
     ) -> Result<Self> {
         let mut attachment = Self::claim(target, memory, config)?;
-        attachment.request = FIRST_REQUEST;
+        attachment.records.request = FIRST_REQUEST;
         attachment.decoder.context.clock = clock;
         if attachment.counters.is_some() && attachment.link.is_answered(FIRST_REQUEST) {
             let text = "it went on before hsatop could ask for counters, so its first kernels may \
@@ -143,14 +137,10 @@ impl Attachment {
         let (pid, args) = (target.pid(), &config.args);
         let counters = counters::Request::for_process(&args.counters, Some(pid))?;
         let link = Link::claim(memory)?;
-        let reader = Reader::resume(&link.ring()).ok().context(CORRUPT)?;
-        let buffer = vec![0; MAX_PAYLOAD_WORDS];
+        let records = RecordStream::resume(link.rings()).ok().context(CORRUPT)?;
         link.header().settings.ignore_none();
         let mut attachment = Self {
-            reader,
-            buffer,
-            request: 0,
-            has_begun: false,
+            records,
             leaving: None,
             over: None,
             paused: false,
@@ -246,13 +236,15 @@ impl Attachment {
     /// Why the library is not recording, once it has answered.
     fn refusal(&self) -> Option<String> {
         let control = &self.link.header().control;
-        (self.link.is_answered(self.request) && control.active.load(Acquire) == 0).then(|| {
-            let refusal = Refusal::from_word(control.refusal.load(Relaxed));
-            refusal.map_or(
-                "it has closed the library's descriptor".to_owned(),
-                words::refusal,
-            )
-        })
+        (self.link.is_answered(self.records.request) && control.active.load(Acquire) == 0).then(
+            || {
+                let refusal = Refusal::from_word(control.refusal.load(Relaxed));
+                refusal.map_or(
+                    "it has closed the library's descriptor".to_owned(),
+                    words::refusal,
+                )
+            },
+        )
     }
 
     pub fn poll(&mut self, round: &Round, events: &mut Vec<Event>) {
@@ -273,10 +265,10 @@ impl Attachment {
         }
     }
 
-    /// Reads a portion of the ring, if it holds more than that. False if it read nothing.
+    /// Reads a portion of the rings, if one holds more than that. False if it read nothing.
     pub fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
         let before = events.len();
-        if self.has_begun && self.reader.backlog(&self.link.ring()) > PORTION_WORDS {
+        if self.records.has_begun() && self.records.backlog(self.link.rings()) > PORTION_WORDS {
             self.read(PORTION_WORDS, events);
         }
         events.len() > before
@@ -305,47 +297,44 @@ impl Attachment {
         )));
     }
 
-    fn read(&mut self, most_words: u64, out: &mut Vec<Event>) {
+    fn read(&mut self, max_words: u64, out: &mut Vec<Event>) {
         out.append(&mut self.waiting);
         let writers = match self.over {
             Some(Over::Corrupt) => return,
             Some(Over::Gone) => Writers::Dead,
             _ => Writers::Alive,
         };
-        let (ring, settings) = (self.link.ring(), &self.link.header().settings);
-        let (decoder, mut senseless) = (&mut self.decoder, 0);
+        let (rings, settings) = (self.link.rings(), &self.link.header().settings);
+        let (decoder, mut is_first) = (&mut self.decoder, true);
         decoder.context.next_round();
-        let mut records = 0_u32;
-        let result = self.reader.read_some(
-            most_words,
-            &ring,
-            writers,
-            &mut self.buffer,
-            |tag, words| {
-                // Reading the clock only now keeps it ahead of every record.
-                if records == 0 {
-                    decoder.now_ns = clock::now_ns();
+        let result = self.records.read(rings, writers, max_words, |kind, words| {
+            // Reading the clock only now keeps it ahead of every record.
+            if std::mem::take(&mut is_first) {
+                decoder.now_ns = clock::now_ns();
+            }
+            let context = &mut decoder.context;
+            match kind {
+                RecordKind::Call => self.calls.decode(words, context, out)?,
+                RecordKind::CodeLoad | RecordKind::CodeUnload | RecordKind::CodePart => {
+                    self.code_objects.decode(kind, words, context)
                 }
-                records = records.saturating_add(1);
-                let context = &mut decoder.context;
-                if !self.has_begun {
-                    self.has_begun =
-                        tag == record::Begin::TAG && words == [u64::from(self.request)];
-                } else if CALL_TAGS.contains(&tag) {
-                    self.calls.decode(tag, words, context, out);
-                } else if CODE_OBJECT_TAGS.contains(&tag) {
-                    self.code_objects.decode(tag, words, context);
-                } else if !COUNTER_TAGS.contains(&tag) {
-                    let ignore = |kernel| settings.ignore(kernel);
-                    senseless += u64::from(decoder.decode(tag, words, ignore, out).is_none());
-                } else if let Some(counters) = &mut self.counters {
-                    counters.decode(decoder.now_ns, context.pid, words, context, out);
-                }
-            },
-        );
+                // These were under way when the counters were turned off.
+                RecordKind::CounterReading | RecordKind::CounterNotice
+                    if self.counters.is_none() => {}
+                RecordKind::CounterReading => (self.counters.as_mut()?).decode(
+                    decoder.now_ns,
+                    context.pid,
+                    words,
+                    context,
+                    out,
+                ),
+                _ => decoder.decode(kind, words, |kernel| settings.ignore(kernel), out)?,
+            }
+            Some(())
+        });
         decoder.now_ns = clock::now_ns();
-        if senseless > 0 {
-            self.post(Kind::Loss(Loss::new("corrupt_records", senseless)));
+        if let skipped @ 1.. = std::mem::take(&mut self.records.skipped) {
+            self.post(Kind::Loss(Loss::new("corrupt_records", skipped)));
         }
         if result == Err(Corrupt) {
             self.give_up(Over::Corrupt, CORRUPT);
@@ -401,7 +390,7 @@ impl Attachment {
         if !self.target.is_alive() {
             self.over.get_or_insert(Over::Gone);
         }
-        let has_begun = self.has_begun || self.link.is_answered(self.request);
+        let has_begun = self.records.has_begun() || self.link.is_answered(self.records.request);
         if !answered && has_begun && self.over != Some(Over::Corrupt) {
             self.decoder.expect_swept(sweep(&self.link));
         }

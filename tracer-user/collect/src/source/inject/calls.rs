@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use tracer_common::calls::{
-    BUCKETS, FAILURE_KINDS, LANES, Lane, RECORD_TAG, Shared, bucket, depth,
+    BUCKETS, CallCounters, FAILURE_KINDS, MAX_THREADS, ThreadCounters, bucket, depth,
 };
 use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, Kind as Type};
+use tracer_common::record::ApiCallRecord;
 
 use super::Context;
 use crate::CallFilter;
@@ -49,7 +50,7 @@ struct Totals {
 
 impl Calls {
     /// Leaves out what earlier attaches counted.
-    pub fn from_now(shared: &Shared) -> Self {
+    pub fn from_now(shared: &CallCounters) -> Self {
         Self {
             reported: (0..COUNT).map(|id| Totals::read(shared, id)).collect(),
             reported_losses: losses(shared),
@@ -71,21 +72,28 @@ impl Calls {
         }
     }
 
-    pub fn configure(&self, shared: &Shared, filter: &CallFilter) {
+    pub fn configure(&self, shared: &CallCounters, filter: &CallFilter) {
         for (function, setting) in FUNCTIONS.iter().zip(&shared.depths) {
             setting.store(depth_of(function, filter), Relaxed);
         }
     }
 
-    pub fn decode(&mut self, tag: u8, words: &[u64], context: &mut Context, out: &mut Vec<Event>) {
-        let (RECORD_TAG, Some((&[who, correlation, start, end, result], arguments))) =
-            (tag, words.split_first_chunk())
-        else {
-            return;
-        };
-        let Some(function) = FunctionId(who as u16).function() else {
-            return;
-        };
+    /// `None` for a record that makes no sense.
+    pub fn decode(
+        &mut self,
+        words: &[u64],
+        context: &mut Context,
+        out: &mut Vec<Event>,
+    ) -> Option<()> {
+        let (record, arguments) = ApiCallRecord::parse(words)?;
+        let ApiCallRecord {
+            who,
+            correlation,
+            start,
+            end,
+            result,
+        } = record;
+        let function = FunctionId(who as u16).function()?;
         let id = usize::from(function.id.0);
         let start_ns = context.host_ns(start);
         let end_ns = context.host_ns(end).max(start_ns);
@@ -113,13 +121,14 @@ impl Calls {
             context.pid,
             Kind::Call(call.into()),
         ));
+        Some(())
     }
 
     /// Reports all that is new since the last time, and returns an estimate of what it cost the
     /// target in nanoseconds.
     pub fn report(
         &mut self,
-        shared: &Shared,
+        shared: &CallCounters,
         now_ns: u64,
         context: &mut Context,
         out: &mut Vec<Event>,
@@ -148,7 +157,7 @@ impl Calls {
     }
 
     /// What is new of one function, if anything, and its cost.
-    fn counts(&mut self, shared: &Shared, id: usize) -> Option<(CallCounts, u64)> {
+    fn counts(&mut self, shared: &CallCounters, id: usize) -> Option<(CallCounts, u64)> {
         let now = Totals::read(shared, id);
         let before = &self.reported[id];
         let count = now.count.saturating_sub(before.count);
@@ -197,12 +206,12 @@ pub fn depth_of(function: &Function, filter: &CallFilter) -> u8 {
 }
 
 impl Totals {
-    fn read(shared: &Shared, id: usize) -> Self {
+    fn read(shared: &CallCounters, id: usize) -> Self {
         let outcomes = &shared.outcomes[id];
         Self {
-            count: sum(lanes(shared)
+            count: sum(threads(shared)
                 .iter()
-                .map(|lane| lane.counts[id].load(Relaxed))),
+                .map(|thread| thread.counts[id].load(Relaxed))),
             latencies: Latencies {
                 total_ns: outcomes.timed_ns.load(Relaxed),
                 histogram: load(&outcomes.histogram),
@@ -213,17 +222,17 @@ impl Totals {
 }
 
 /// Only those in use: reading any other would give its pages memory.
-fn lanes(shared: &Shared) -> &[Lane] {
-    &shared.lanes[..LANES.min(shared.lanes_used.load(Relaxed) as usize)]
+fn threads(shared: &CallCounters) -> &[ThreadCounters] {
+    &shared.threads[..MAX_THREADS.min(shared.threads_used.load(Relaxed) as usize)]
 }
 
-fn waits(shared: &Shared, context: &mut Context) -> Vec<Wait> {
-    let owned = lanes(shared).iter().zip(&shared.owners);
-    let waits = owned.filter_map(|(lane, owner)| {
-        let since = lane.wait_since.load(Acquire);
-        let function = NAMES.get(lane.wait_function.load(Acquire) as usize)?;
-        let signal = lane.wait_signal.load(Acquire);
-        (since != 0 && since == lane.wait_since.load(Relaxed)).then(|| Wait {
+fn waits(shared: &CallCounters, context: &mut Context) -> Vec<Wait> {
+    let owned = threads(shared).iter().zip(&shared.owners);
+    let waits = owned.filter_map(|(thread, owner)| {
+        let since = thread.wait_since.load(Acquire);
+        let function = NAMES.get(thread.wait_function.load(Acquire) as usize)?;
+        let signal = thread.wait_signal.load(Acquire);
+        (since != 0 && since == thread.wait_since.load(Relaxed)).then(|| Wait {
             tid: context.tid(owner.load(Relaxed)),
             function: function.clone(),
             since_ns: context.host_ns(since),
@@ -233,7 +242,7 @@ fn waits(shared: &Shared, context: &mut Context) -> Vec<Wait> {
     waits.collect()
 }
 
-fn losses(shared: &Shared) -> [u64; 2] {
+fn losses(shared: &CallCounters) -> [u64; 2] {
     [&shared.lost_records, &shared.lost_failures].map(|count| count.load(Relaxed))
 }
 

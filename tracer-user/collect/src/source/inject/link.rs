@@ -13,11 +13,13 @@ use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::{SealFlags, fcntl_get_seals};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::thread::futex;
-use tracer_common::ring::Ring;
+use tracer_common::ring::RecordRing;
 use tracer_common::shared::{
-    CELLS_OFFSET, Chunk, FILE_BYTES, Header, MAX_CHUNKS, RING_OFFSET, RING_WORDS, VERSION,
+    BULK_RING_OFFSET, BULK_RING_WORDS, CELLS_OFFSET, Chunk, FILE_BYTES, Header, MAX_CHUNKS,
+    RING_OFFSET, RING_WORDS, VERSION,
 };
 
+use super::records::Rings;
 use hsatop_target::Target;
 
 /// An hsatop that was just killed holds the lock until the kernel has cleared it away.
@@ -110,11 +112,16 @@ impl Link {
         unsafe { &*(self.base as *const Header) }
     }
 
-    pub fn ring(&self) -> Ring<'_> {
-        let words = (self.base + RING_OFFSET) as *const AtomicU64;
+    pub fn rings(&self) -> Rings<'_> {
         // SAFETY: as for the header.
-        let words = unsafe { slice::from_raw_parts(words, RING_WORDS) };
-        Ring::new(&self.header().ring, words)
+        let words = |offset: usize, count| unsafe {
+            slice::from_raw_parts((self.base + offset) as *const AtomicU64, count)
+        };
+        let header = self.header();
+        Rings {
+            main: RecordRing::new(&header.ring, words(RING_OFFSET, RING_WORDS)),
+            bulk: RecordRing::new(&header.bulk_ring, words(BULK_RING_OFFSET, BULK_RING_WORDS)),
+        }
     }
 
     pub fn chunks(&self) -> &[Chunk] {

@@ -9,6 +9,7 @@ mod correlation;
 mod decoder;
 mod link;
 mod preload;
+mod records;
 mod registers;
 mod resident;
 mod submits;

@@ -7,7 +7,7 @@ use hsatop_event::Registers;
 const WAVE32: u64 = 1 << 10;
 
 /// As allocated, so rounded up. `None` for a model whose granules are not known.
-pub fn decode(kernel: &record::Kernel, gfx: &str) -> Option<Registers> {
+pub fn decode(kernel: &record::KernelRecord, gfx: &str) -> Option<Registers> {
     let model = gfx
         .strip_prefix("gfx")
         .filter(|_| kernel.has_descriptor != 0)?;
@@ -40,7 +40,7 @@ mod tests {
 
     #[test]
     fn one_descriptor_means_different_counts_on_each_family() {
-        let kernel = record::Kernel {
+        let kernel = record::KernelRecord {
             has_descriptor: 1,
             resources1: 5 | 4 << 6,
             resources3: 7,

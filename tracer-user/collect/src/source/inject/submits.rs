@@ -13,7 +13,7 @@ pub type Key = (u64, u64, u32);
 
 #[derive(Debug, Default)]
 pub struct Open {
-    pub record: Option<record::Submit>,
+    pub record: Option<record::SubmitRecord>,
     members: u64,
     span: Option<(u64, u64)>,
     /// Its first or last packet has no times.
@@ -44,7 +44,7 @@ pub struct Submits(BTreeMap<Key, Open>);
 
 impl Submits {
     /// Gives a submit that is now whole, or has had to be given up.
-    pub fn add_record(&mut self, record: record::Submit) -> Option<Open> {
+    pub fn add_record(&mut self, record: record::SubmitRecord) -> Option<Open> {
         let key = (record.submit, record.queue, record.tid as u32);
         self.update(key, |open| open.record = Some(record))
     }

@@ -39,7 +39,7 @@ pub fn untimed_reason(cause: Cause) -> UntimedReason {
     }
 }
 
-pub fn queue_timing(queue: &record::Queue) -> Option<QueueTiming> {
+pub fn queue_timing(queue: &record::QueueRecord) -> Option<QueueTiming> {
     let timed_by = match Method::from_code(queue.method)? {
         Method::Lent => TimedBy::LentSignals,
         Method::Hip => TimedBy::Hip,

@@ -40,13 +40,13 @@ impl Faults {
         }
         self.seen.push_front((time_ns, key));
         self.seen.truncate(MAX_REMEMBERED);
-        let (fault, reasons) = describe_fault(&record::Fault {
+        let (fault, reasons) = describe_fault(&record::GpuFaultRecord {
             kind: match is_memory {
-                true => record::Fault::MEMORY,
-                false => record::Fault::HARDWARE,
+                true => record::GpuFaultRecord::MEMORY,
+                false => record::GpuFaultRecord::HARDWARE,
             },
             code: record.reasons,
-            ..record::Fault::default()
+            ..record::GpuFaultRecord::default()
         });
         let printed = Some(records::text(&record.reason)).filter(|reason| !reason.is_empty());
         let agent = GpuAgent::from_words(record.agent, &record.agent_words);

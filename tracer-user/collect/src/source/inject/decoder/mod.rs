@@ -7,7 +7,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use tracer_common::record::{self, Closed, Limit, NONE, SCRATCH_OPERATIONS};
+use tracer_common::record::{self, Closed, Limit, NONE, RecordKind, SCRATCH_OPERATIONS};
 use tracer_common::ring::text_bytes;
 
 use super::config::{CaptureConfig, TimingLevel};
@@ -60,53 +60,68 @@ impl Decoder {
     #[inline]
     pub fn decode(
         &mut self,
-        tag: u8,
+        kind: RecordKind,
         words: &[u64],
         ignore: impl FnOnce(u32),
         out: &mut Vec<Event>,
     ) -> Option<()> {
-        match tag {
-            Closed::TAG => self.closed(&Closed::parse(words)?, out),
-            record::Submit::TAG => {
-                let whole = self.submits.add_record(record::Submit::parse(words)?.0);
+        match kind {
+            RecordKind::Closed => self.closed(&Closed::parse(words)?, out),
+            RecordKind::Submit => {
+                let whole = self
+                    .submits
+                    .add_record(record::SubmitRecord::parse(words)?.0);
                 self.submit(whole, out);
             }
-            record::Submitted::TAG => {
-                let (record, _) = record::Submitted::parse(words)?;
+            RecordKind::Submitted => {
+                let (record, _) = record::SubmittedRecord::parse(words)?;
                 if self.context.captured(record.kernel as u32).is_some() {
                     self.context.window.submitted(record.queue, record.index);
                 }
             }
-            record::Barrier::TAG => self.barrier(words, out)?,
-            record::Kernel::TAG => self.kernel(words, ignore)?,
-            _ => self.decode_rare(tag, words, out)?,
-        }
-        Some(())
-    }
-
-    fn decode_rare(&mut self, tag: u8, words: &[u64], out: &mut Vec<Event>) -> Option<()> {
-        match tag {
-            record::Clock::TAG => {
-                let (pair, _) = record::Clock::parse(words)?;
+            RecordKind::Barrier => self.barrier(words, out)?,
+            RecordKind::Kernel => self.kernel(words, ignore)?,
+            RecordKind::Clock => {
+                let (pair, _) = record::ClockRecord::parse(words)?;
                 let ns = self.system_ns(pair.system_tick);
                 let agent = self.context.agents.get_mut(pair.agent)?;
                 agent.clock.add(pair.tick, ns);
             }
-            record::Agent::TAG => {
-                let (agent, name) = record::Agent::parse(words)?;
+            RecordKind::Agent => {
+                let (agent, name) = record::AgentRecord::parse(words)?;
                 let name = text(name).filter(|name| name.len() <= 256)?;
                 self.context.agents.add(agent, name);
             }
-            record::Pool::TAG => self.context.agents.add_pool(record::Pool::parse(words)?.0),
-            record::Opened::TAG => self.opened(record::Opened::parse(words)?.0, out),
-            record::Queue::TAG => self.queue(record::Queue::parse(words)?.0, out)?,
-            record::Scratch::TAG => self.scratch(record::Scratch::parse(words)?.0, out)?,
-            record::Fault::TAG => self.fault(record::Fault::parse(words)?.0, out),
-            record::Limited::TAG => {
-                let (limited, _) = record::Limited::parse(words)?;
-                self.limited(Limit::from_code(limited.limit)?, limited.queue, out);
+            RecordKind::Pool => self
+                .context
+                .agents
+                .add_pool(record::PoolRecord::parse(words)?.0),
+            RecordKind::Opened => self.opened(record::OpenedRecord::parse(words)?.0, out),
+            RecordKind::Queue => self.queue(record::QueueRecord::parse(words)?.0, out)?,
+            RecordKind::Scratch => self.scratch(record::ScratchRecord::parse(words)?.0, out)?,
+            RecordKind::Fault => self.fault(record::GpuFaultRecord::parse(words)?.0, out),
+            RecordKind::Limit => {
+                let (limited, _) = record::LimitRecord::parse(words)?;
+                self.post(
+                    words::limit(Limit::from_code(limited.limit)?, limited.queue),
+                    out,
+                );
             }
-            _ => return None,
+            RecordKind::BatchCopy => {
+                out.push(self.event(self.now_ns, Kind::Loss(Loss::new("batch_copies", 1))));
+                self.post(words::limit(Limit::BatchCopy, NONE), out);
+            }
+            RecordKind::CounterNotice => {
+                let notice = Notice::new("counters", text(words)?);
+                out.push(self.event(self.now_ns, Kind::Notice(notice)));
+            }
+            // An attach begins only once, and `Attachment` gives these to other decoders.
+            RecordKind::Begin
+            | RecordKind::Call
+            | RecordKind::CodeLoad
+            | RecordKind::CodeUnload
+            | RecordKind::CodePart
+            | RecordKind::CounterReading => return None,
         }
         Some(())
     }
@@ -121,7 +136,7 @@ impl Decoder {
         (scaled / u128::from(self.system_ticks_per_second)) as u64
     }
 
-    fn opened(&mut self, opened: record::Opened, out: &mut Vec<Event>) {
+    fn opened(&mut self, opened: record::OpenedRecord, out: &mut Vec<Event>) {
         self.system_ticks_per_second = opened.ticks_per_second.max(1);
         self.notices.remove(words::NOT_INITIALISED);
         let withdrawn = Kind::Notice(Notice::new(words::NOT_INITIALISED, ""));
@@ -140,7 +155,7 @@ impl Decoder {
     }
 
     fn kernel(&mut self, words: &[u64], ignore: impl FnOnce(u32)) -> Option<()> {
-        let (record, symbol) = record::Kernel::parse(words)?;
+        let (record, symbol) = record::KernelRecord::parse(words)?;
         let (id, symbol) = (u32::try_from(record.id).ok()?, text(symbol)?);
         let agent = self.context.agents.get(record.agent);
         let registers = agent.and_then(|agent| registers::decode(&record, &agent.name));
@@ -152,14 +167,7 @@ impl Decoder {
         Some(())
     }
 
-    fn limited(&mut self, limit: Limit, queue: u64, out: &mut Vec<Event>) {
-        if limit == Limit::BatchCopy {
-            out.push(self.event(self.now_ns, Kind::Loss(Loss::new("batch_copies", 1))));
-        }
-        self.post(words::limit(limit, queue), out);
-    }
-
-    /// Unless it stands already: many queues have the same to say.
+    /// Unless the same notice was the last on its topic: many queues have the same to say.
     fn post(&mut self, notice: Notice, out: &mut Vec<Event>) {
         let earlier = self
             .notices
@@ -169,7 +177,7 @@ impl Decoder {
         }
     }
 
-    fn queue(&mut self, queue: record::Queue, out: &mut Vec<Event>) -> Option<()> {
+    fn queue(&mut self, queue: record::QueueRecord, out: &mut Vec<Event>) -> Option<()> {
         let timing = words::queue_timing(&queue)?;
         if let Some(notice) = words::about_timing(timing).filter(|_| queue.destroyed == 0) {
             self.post(notice, out);
@@ -192,7 +200,8 @@ impl Decoder {
     }
 
     fn barrier(&mut self, words: &[u64], out: &mut Vec<Event>) -> Option<()> {
-        let (record, waits_for) = record::Barrier::parse(words).filter(|it| it.1.len() <= 5)?;
+        let (record, waits_for) =
+            record::BarrierRecord::parse(words).filter(|it| it.1.len() <= 5)?;
         if self.context.window.contains(record.queue, record.index) {
             let barrier = Barrier {
                 queue: record.queue,
@@ -207,7 +216,7 @@ impl Decoder {
         Some(())
     }
 
-    fn scratch(&self, record: record::Scratch, out: &mut Vec<Event>) -> Option<()> {
+    fn scratch(&self, record: record::ScratchRecord, out: &mut Vec<Event>) -> Option<()> {
         let start_ns = self.context.host_ns(record.start);
         let scratch = Scratch {
             queue: record.queue,
@@ -221,7 +230,7 @@ impl Decoder {
         Some(())
     }
 
-    fn fault(&self, record: record::Fault, out: &mut Vec<Event>) {
+    fn fault(&self, record: record::GpuFaultRecord, out: &mut Vec<Event>) {
         let (kind, reason) = crate::fault_reasons::describe_fault(&record);
         let name = |id| self.context.kernel(id as u32).name.clone();
         let fault = Fault {

@@ -32,17 +32,17 @@ impl Stream {
         stream.decoder.context.clock = crate::source::inject::correlation::HostClock::default();
         stream.decoder.now_ns = 2 * EPOCH_NS;
         let agent = [0, 77, 1, 0, 0, 0].into_iter().chain(text_words(b"gfx90a"));
-        stream.feed(record::Agent::TAG, &agent.collect::<Vec<_>>());
-        stream.feed(record::Opened::TAG, &[SECOND_NS]);
-        stream.feed(record::Queue::TAG, &[QUEUE, 0, 64, 0, 0, NONE]);
-        stream.feed(record::Clock::TAG, &[0, 0, EPOCH_NS]);
-        stream.feed(record::Clock::TAG, &[0, 1000, EPOCH_NS + 10_000]);
+        stream.feed(RecordKind::Agent, &agent.collect::<Vec<_>>());
+        stream.feed(RecordKind::Opened, &[SECOND_NS]);
+        stream.feed(RecordKind::Queue, &[QUEUE, 0, 64, 0, 0, NONE]);
+        stream.feed(RecordKind::Clock, &[0, 0, EPOCH_NS]);
+        stream.feed(RecordKind::Clock, &[0, 1000, EPOCH_NS + 10_000]);
         stream.events.clear();
         stream
     }
 
-    fn feed(&mut self, tag: u8, words: &[u64]) {
-        self.decoder.decode(tag, words, drop, &mut self.events);
+    fn feed(&mut self, kind: RecordKind, words: &[u64]) {
+        self.decoder.decode(kind, words, drop, &mut self.events);
     }
 
     fn kinds(&self) -> impl Iterator<Item = &Kind> {
@@ -67,7 +67,7 @@ fn stamps_are_checked_and_put_in_order() {
     let outcome = |stamps| {
         let mut stream = Stream::new();
         let record = closed(0, flags::DISPATCH, Phase::Lent, Ending::Stamped(stamps));
-        stream.feed(Closed::TAG, &record.words());
+        stream.feed(RecordKind::Closed, &record.words());
         let Kind::Dispatch(dispatch) = &stream.events[0].kind else {
             panic!("no dispatch");
         };
@@ -101,11 +101,11 @@ fn a_submit_whose_last_packet_is_untimed_is_a_plain_one() {
         (1, Ending::Untimed(Cause::NoSignal)),
     ] {
         let record = closed(index, flags::MEMBER | flags::BOUND, Phase::Lent, ending);
-        stream.feed(Closed::TAG, &record.words());
+        stream.feed(RecordKind::Closed, &record.words());
     }
     assert!(stream.events.is_empty());
     stream.feed(
-        record::Submit::TAG,
+        RecordKind::Submit,
         &[QUEUE, 0, 2, 2, 0, EPOCH_NS + 5_000, 0],
     );
     let submit = &stream.events[0].kind;
@@ -123,9 +123,9 @@ fn a_death_between_a_record_and_the_freeing_of_its_cell_doubles_nothing() {
             Ending::Untimed(Cause::NoSignal),
         )
     });
-    stream.feed(Closed::TAG, &cells[0].words());
+    stream.feed(RecordKind::Closed, &cells[0].words());
     stream.decoder.expect_swept(cells.to_vec());
-    stream.feed(Closed::TAG, &cells[1].words());
+    stream.feed(RecordKind::Closed, &cells[1].words());
     stream.decoder.finish(&mut stream.events);
     assert_eq!(
         stream
@@ -156,7 +156,9 @@ proptest! {
     ) {
         let mut stream = Stream::new();
         for (tag, words) in records {
-            stream.feed(tag, &words);
+            if let Some(kind) = RecordKind::from_tag(tag) {
+                stream.feed(kind, &words);
+            }
         }
         stream.decoder.finish(&mut stream.events);
         for kind in stream.kinds() {

@@ -1,0 +1,163 @@
+//! A thread's own counts of calls, which it updates without an atomic instruction.
+//!
+//! A destructor for thread-local state would take the dynamic loader's lock. So the collector takes
+//! back the counters of threads that have ended, and another thread then adds to the same counts.
+
+use std::cell::Cell;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+use tracer_common::calls::{MAX_THREADS, ThreadCounters};
+use tracer_common::catalogue::FunctionId;
+
+use crate::ffi::linux;
+use crate::output::Output;
+
+/// The index of the counters that threads share once there are no others left.
+const COMMON: usize = 0;
+const PASSES_BETWEEN_SWEEPS: u32 = 64;
+
+static HAVE_RUN_OUT: AtomicBool = AtomicBool::new(false);
+
+struct Local {
+    /// Unless it uses the common ones. A forked child has another output.
+    own: Cell<Option<(&'static Output, &'static ThreadCounters)>>,
+    index: Cell<usize>,
+    tid: Cell<u32>,
+    correlation: Cell<u64>,
+}
+
+thread_local! {
+    static LOCAL: Local = const {
+        Local {
+            own: Cell::new(None),
+            index: Cell::new(COMMON),
+            tid: Cell::new(u32::MAX),
+            correlation: Cell::new(0),
+        }
+    };
+}
+
+/// The id of the recorded call that this thread is in, or zero.
+#[inline]
+pub fn correlation() -> u64 {
+    LOCAL.with(|local| local.correlation.get())
+}
+
+/// Counts a call in the thread's own counters, if it has any and `declines` is false of the count so far.
+#[inline(always)]
+pub fn count_unless(output: &Output, function: FunctionId, declines: fn(u64) -> bool) -> bool {
+    let own = LOCAL.with(|local| local.own.get());
+    let Some((_, counters)) = own.filter(|&(of, _)| ptr::eq(of, output)) else {
+        return false;
+    };
+    let count = &counters.counts[usize::from(function.0)];
+    let earlier = count.load(Relaxed);
+    let counts = !declines(earlier);
+    if counts {
+        count.store(earlier.wrapping_add(1), Relaxed);
+    }
+    counts
+}
+
+pub struct Caller<'a> {
+    counters: &'a ThreadCounters,
+    index: usize,
+    pub tid: u32,
+}
+
+impl<'a> Caller<'a> {
+    #[inline(always)]
+    pub fn this_thread(output: &'static Output) -> Self {
+        let shared = &output.header.calls;
+        LOCAL.with(|local| {
+            // After a fork, the counters that the thread remembers were in its parent's memory.
+            if shared.owners[local.index.get() % MAX_THREADS].load(Relaxed) != local.tid.get() {
+                claim(output, local);
+            }
+            let index = local.index.get() % MAX_THREADS;
+            Self {
+                counters: &shared.threads[index],
+                index,
+                tid: local.tid.get(),
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub fn own_counters(&self) -> Option<&'a ThreadCounters> {
+        (self.index != COMMON).then_some(self.counters)
+    }
+
+    /// Returns how many calls of the function these counters had before.
+    #[inline(always)]
+    pub fn count(&self, function: FunctionId) -> u64 {
+        self.increment(&self.counters.counts[usize::from(function.0)])
+    }
+
+    /// Makes a new id the thread's [`correlation`], until the result is dropped.
+    #[inline(always)]
+    pub fn correlate(&self) -> Correlation {
+        let serial = self.increment(&self.counters.correlations).wrapping_add(1);
+        let id = serial.wrapping_mul(MAX_THREADS as u64) | self.index as u64;
+        let outer = LOCAL.with(|local| local.correlation.replace(id));
+        Correlation { id, outer }
+    }
+
+    #[inline(always)]
+    fn increment(&self, counter: &AtomicU64) -> u64 {
+        if self.index == COMMON {
+            return counter.fetch_add(1, Relaxed);
+        }
+        let before = counter.load(Relaxed);
+        counter.store(before.wrapping_add(1), Relaxed);
+        before
+    }
+}
+
+pub struct Correlation {
+    pub id: u64,
+    outer: u64,
+}
+
+impl Drop for Correlation {
+    #[inline(always)]
+    fn drop(&mut self) {
+        LOCAL.with(|local| local.correlation.set(self.outer));
+    }
+}
+
+#[cold]
+fn claim(output: &'static Output, local: &Local) {
+    let (shared, tid) = (&output.header.calls, linux::thread_id());
+    let take = |&index: &usize| {
+        let owner = &shared.owners[index];
+        owner.load(Relaxed) == 0 && owner.compare_exchange(0, tid, Acquire, Relaxed).is_ok()
+    };
+    let index = (COMMON + 1..MAX_THREADS).find(take).unwrap_or_else(|| {
+        HAVE_RUN_OUT.store(true, Relaxed);
+        COMMON
+    });
+    shared.threads_used.fetch_max(index as u32 + 1, Relaxed);
+    let own = (index != COMMON).then_some((output, &shared.threads[index]));
+    local.own.set(own);
+    local.index.set(index);
+    local.tid.set(tid);
+}
+
+/// Takes counters back once they have run out. To be called in each pass of the collector.
+pub fn collect(output: &Output) {
+    static PASSES: AtomicU32 = AtomicU32::new(0);
+    let is_due = PASSES
+        .fetch_add(1, Relaxed)
+        .is_multiple_of(PASSES_BETWEEN_SWEEPS);
+    if is_due && HAVE_RUN_OUT.swap(false, Relaxed) {
+        for owner in &output.header.calls.owners {
+            let tid = owner.load(Relaxed);
+            if tid != 0 && linux::thread_has_ended(tid) {
+                owner.store(0, Release);
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The PM4 commands that one of aqlprofile's packets points to.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tracer_common::hsa::packet::Packet;
+
+use crate::ffi::aqlprofile::Packets;
+use crate::ffi::rocr::{Alive, Arena, Buffer};
+
+/// In a packet: format 1, and then `INDIRECT_BUFFER` with three words.
+const INDIRECT_BUFFER: u64 = 0xc002_3f00_0001;
+/// In the packet's third word: how many 32-bit words the commands are.
+const LENGTH: u64 = 0xf_ffff;
+
+const NOP: u32 = 0x10;
+/// aqlprofile uses it only to wait until the queue's kernels have ended.
+const EVENT_WRITE: u32 = 0x46;
+const SET_SH_REG: u32 = 0x76;
+const COMPUTE_PERFCOUNT_ENABLE: u32 = 0x20b;
+
+pub struct Commands {
+    packet: Packet,
+    /// Each has its header first.
+    each: Vec<Vec<u32>>,
+}
+
+fn opcode(command: &[u32]) -> u32 {
+    command[0] >> 8 & 0xff
+}
+
+/// The 32-bit words at `address`, if they lie in the buffer.
+fn half_words(alive: Alive, buffer: &Buffer, address: u64, count: usize) -> Option<Vec<u32>> {
+    let first = usize::try_from(address.checked_sub(buffer.address())?).ok()? / 4;
+    let words = buffer.words(alive).iter().map(|word| word.load(Relaxed));
+    let halves = words.flat_map(|word| [word as u32, (word >> 32) as u32]);
+    Some(halves.skip(first).take(count).collect::<Vec<_>>()).filter(|found| found.len() == count)
+}
+
+pub fn are_well_formed(alive: Alive, packets: &Packets) -> bool {
+    let mut each = [packets.start, packets.stop]
+        .into_iter()
+        .chain(packets.read);
+    each.all(|packet| Commands::of(alive, packet, &packets.commands).is_some())
+}
+
+impl Commands {
+    /// `None` unless the packet points to whole commands within the buffer. A GPU hangs on others.
+    pub fn of(alive: Alive, packet: Packet, buffer: &Buffer) -> Option<Self> {
+        let Packet(words) = packet;
+        (words[0] >> 16 == INDIRECT_BUFFER).then_some(())?;
+        let all = half_words(alive, buffer, words[1], (words[2] & LENGTH) as usize)?;
+        let (mut rest, mut each) = (&all[..], Vec::new());
+        while let Some(&header) = rest.first() {
+            (header >> 30 == 3).then_some(())?;
+            let command;
+            (command, rest) = rest.split_at_checked(2 + (header >> 16 & 0x3fff) as usize)?;
+            each.push(command.to_vec());
+        }
+        Some(Self { packet, each })
+    }
+
+    /// Of a start packet: the one command that has a queue counted. The library offers the same
+    /// only through v1, whose first use can abort the process.
+    pub fn only_enabling(mut self, alive: Alive, arena: &mut Arena) -> Option<Packet> {
+        self.each.retain(|command| {
+            opcode(command) == SET_SH_REG && matches!(command[..], [_, COMPUTE_PERFCOUNT_ENABLE, 1])
+        });
+        self.copy(alive, arena)
+    }
+
+    /// The same commands, which no longer wait for the queue's kernels. None is taken out, as an
+    /// earlier one may count the words that follow it.
+    pub fn without_waiting(mut self, alive: Alive, arena: &mut Arena) -> Option<Packet> {
+        let waits = self.each.iter_mut().filter(|it| opcode(it) == EVENT_WRITE);
+        waits.for_each(|wait| wait[0] = wait[0] & !0xff00 | NOP << 8);
+        self.copy(alive, arena)
+    }
+
+    fn copy(self, alive: Alive, arena: &mut Arena) -> Option<Packet> {
+        let all = Some(self.each.concat()).filter(|all| !all.is_empty())?;
+        let buffer = arena.take(alive, 4 * all.len())?;
+        for (place, pair) in buffer.words(alive).iter().zip(all.chunks(2)) {
+            let high = pair.get(1).copied().unwrap_or(0);
+            place.store(u64::from(high) << 32 | u64::from(pair[0]), Relaxed);
+        }
+        let Packet(mut words) = self.packet;
+        (words[1], words[2]) = (buffer.address(), words[2] & !LENGTH | all.len() as u64);
+        Some(Packet(words))
+    }
+}

@@ -1,0 +1,47 @@
+//! Single instructions of x86-64.
+
+use std::arch::x86_64::{__m128i, _mm_mfence, _mm_sfence, _mm_stream_load_si128, _rdtsc};
+use std::sync::atomic::AtomicU64;
+
+/// The time-stamp counter.
+#[inline]
+pub fn tsc() -> u64 {
+    // SAFETY: hsatop asks for it only where Linux's own clock is built on it.
+    unsafe { _rdtsc() }
+}
+
+/// Takes its cache lines from the cores that last read them, ahead of our writing.
+#[inline]
+pub fn prefetch<T>(place: *const T) {
+    for offset in (0..size_of::<T>()).step_by(64) {
+        let line = place.cast::<u8>().wrapping_add(offset);
+        // SAFETY: a prefetch changes nothing, and a processor without this one ignores it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags))
+        };
+    }
+}
+
+/// Orders stores to GPU memory, which the CPU would otherwise combine.
+pub fn store_fence() {
+    // SAFETY: every x86-64 has it.
+    unsafe { _mm_sfence() };
+}
+
+/// Reads a slot of a ring in GPU memory, which the CPU maps write-combined and never caches.
+/// Streaming loads fetch it in one trip over the bus, where plain ones make one each.
+///
+/// # Safety
+/// The slot must be 16-byte aligned, and the CPU must have SSE4.1.
+#[cold]
+#[target_feature(enable = "sse4.1")]
+pub unsafe fn stream_slot(slot: &[AtomicU64; 8]) -> [u64; 8] {
+    let quarters = slot.as_ptr().cast::<__m128i>();
+    // HIP's non-temporal stores may still be in this core, as may what we streamed a lap ago.
+    _mm_mfence();
+    // SAFETY: the slot has four aligned quarters, and any bits are valid words.
+    unsafe {
+        let copy = [0, 1, 2, 3].map(|quarter| _mm_stream_load_si128(quarters.add(quarter)));
+        std::mem::transmute::<[__m128i; 4], [u64; 8]>(copy)
+    }
+}
