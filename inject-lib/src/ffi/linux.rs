@@ -25,6 +25,9 @@ pub fn errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap_or(0)
 }
 
+/// Never inlined: a hook that has passed the address of a local cannot end in a tail call, and so
+/// would stay on the application's stack.
+#[inline(never)]
 pub fn boottime_ns() -> u64 {
     let mut time = libc::timespec {
         tv_sec: 0,

@@ -62,6 +62,6 @@ fn lend(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
     cell.prefetch_later();
     reservations::spend_only();
     queue.rung_until.store(lending.end, Relaxed);
-    cost::sample_if_due(&timer.output, queue.note_one_seen(work.tid), 1, submit);
+    cost::sample_one_if_due(&timer.output, queue.note_one_seen(work.tid), submit);
     Some(())
 }
