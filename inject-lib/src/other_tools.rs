@@ -7,6 +7,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tracer_common::catalogue::COUNT;
+use tracer_common::shared::START_SYMBOL;
 
 use crate::ffi::loaded::{self, LoadedObject};
 use crate::ffi::rocr::slots::CoreFunction;
@@ -39,19 +40,29 @@ pub fn survey(rocr: &Rocr) {
         HARMLESS[function.index()].store(function.ours(), Relaxed);
     }
     let (mut wrappers, tables) = (REVEALING.iter().map(|it| it.next()), &rocr.tables);
-    let is_wrapped = wrappers.any(|it| it != 0 && !tables.owns(it) && !is_roctracer_alone(it));
+    // The hook of another hsatop's library stays in a slot if a tool wrapped it for a while.
+    let is_blind = |object: &LoadedObject| is_roctracer(object) || is_hsatops(object);
+    let is_wrapped = wrappers.any(|it| it != 0 && !tables.owns(it) && !is_harmless(it, is_blind));
     IS_PRESENT.store(is_wrapped || loaded::any(sees_packets_anyway), Relaxed);
 }
 
-/// roctracer, which older PyTorch loads, wraps every function and looks at no packet. Its
-/// wrappers would hide those of another tool, though.
-fn is_roctracer_alone(wrapper: u64) -> bool {
-    let is_roctracer = |object: &LoadedObject| object.is_named("libroctracer64");
+/// roctracer, which older PyTorch loads, wraps every function and looks at no packet.
+fn is_roctracer(object: &LoadedObject) -> bool {
+    object.is_named("libroctracer64")
+}
+
+/// This library, or that of another version, which hsatop keeps dormant while it is attached.
+fn is_hsatops(object: &LoadedObject) -> bool {
+    object.symbol(START_SYMBOL).is_some()
+}
+
+/// Whether the wrapper is in a library that `is_blind` to packets, and there is no other tool whose
+/// own wrapper it could hide.
+fn is_harmless(wrapper: u64, is_blind: impl Fn(&LoadedObject) -> bool) -> bool {
     let is_another_tool = |object: &LoadedObject| {
-        let is_ours = object.contains(survey as *const () as u64);
-        !is_ours && !is_roctracer(object) && object.symbol(c"OnLoad").is_some()
+        !is_hsatops(object) && !is_roctracer(object) && object.symbol(c"OnLoad").is_some()
     };
-    loaded::any(|object| object.contains(wrapper) && is_roctracer(object))
+    loaded::any(|object| object.contains(wrapper) && is_blind(object))
         && !loaded::any(is_another_tool)
 }
 
@@ -71,7 +82,7 @@ pub fn look_again() {
         && let Some(function) = wrapped.next()
     {
         match function.outermost() {
-            it if is_roctracer_alone(it) => HARMLESS[function.index()].store(it, Relaxed),
+            it if is_harmless(it, is_roctracer) => HARMLESS[function.index()].store(it, Relaxed),
             _ => IS_PRESENT.store(true, Relaxed),
         }
     }

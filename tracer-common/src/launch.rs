@@ -5,9 +5,10 @@ use core::ffi::CStr;
 /// Names the socket to which the library sends its memfd.
 pub const SOCKET_VARIABLE: &CStr = c"HSATOP_SOCKET";
 
-/// `MODE,DEPTHS`: the [mode](crate::shared::mode) in decimal, then one digit for the
-/// [depth](crate::calls::depth) of each function. With these the library begins by itself, so
-/// neither the process nor its first kernels have to wait for hsatop.
+/// `vVERSION,MODE,DEPTHS`: hsatop's [version](crate::shared::VERSION) and the
+/// [mode](crate::shared::mode) in decimal, then one digit for the [depth](crate::calls::depth) of
+/// each function. With these a library of that version begins by itself, so neither the process nor
+/// its first kernels have to wait for hsatop. Any other library stays dormant.
 pub const CAPTURE_VARIABLE: &CStr = c"HSATOP_CAPTURE";
 
 /// `COUNT@BOOT_ID`: hsatop had this many seccomp filters, and has tried the library's system calls
@@ -21,7 +22,7 @@ pub const BOOT_ID_PATH: &str = "/proc/sys/kernel/random/boot_id";
 pub const FIRST_REQUEST: u32 = 1;
 
 /// How many seccomp filters a thread has, by the text of its `status` in /proc. `None` if it has
-/// some and the kernel does not say how many, as before Linux 5.9.
+/// some and Linux does not say how many, as before Linux 5.9.
 pub fn seccomp_filters(status: &str) -> Option<u32> {
     let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
     match field("Seccomp:").map(str::trim) {

@@ -4,8 +4,13 @@
 //! The library makes it, and keeps it for the life of the process. Whoever holds a write lock on
 //! its first byte (`F_OFD_SETLK`) is attached; Linux drops that lock if they die. Every
 //! field is atomic and starts as zero. The file is sparse, so only what is used takes memory.
+//!
+//! A library cannot be unloaded, so a process may hold those of several versions of hsatop, each
+//! with its memfd. All versions agree on the memfd's name, the lock, [`Control`] and the two
+//! exported symbols. With these any hsatop can keep the others' libraries dormant.
 
 use core::ffi::CStr;
+use core::mem::offset_of;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use crate::cell::Cell;
@@ -14,12 +19,34 @@ use crate::ring::RingCursors;
 
 pub const MEMFD_NAME: &CStr = c"hsatop-shared";
 
-/// Raise this when the meaning of anything shared changes.
-const REVISION: u64 = 4;
+/// The library's function that hsatop's injector calls. No other tool exports it.
+pub const START_SYMBOL: &CStr = c"hsatop_start";
+/// The library's exported word that holds its [`VERSION`].
+pub const VERSION_SYMBOL: &str = "hsatop_version";
 
-/// Two builds understand each other if this is the same in both.
-pub const VERSION: u64 =
-    REVISION << 48 | (crate::catalogue::COUNT as u64) << 32 | size_of::<Header>() as u64;
+/// Raise this when the meaning of anything shared changes, and its size does not.
+const REVISION: usize = 4;
+
+/// hsatop uses only a library of its own version. Each release has another, and so has each build
+/// with another catalogue or layout. It is never zero.
+pub const VERSION: u64 = {
+    /// FNV-1a.
+    const fn mix(mut hash: u64, mut bytes: &[u8]) -> u64 {
+        while let [byte, rest @ ..] = bytes {
+            (hash, bytes) = ((hash ^ *byte as u64).wrapping_mul(0x100_0000_01b3), rest);
+        }
+        hash
+    }
+    let mut hash = mix(0xcbf2_9ce4_8422_2325, env!("CARGO_PKG_VERSION").as_bytes());
+    hash = mix(hash, &REVISION.to_le_bytes());
+    hash = mix(hash, &size_of::<Header>().to_le_bytes());
+    hash = mix(hash, &FILE_BYTES.to_le_bytes());
+    let mut functions = crate::catalogue::FUNCTIONS;
+    while let [function, rest @ ..] = functions {
+        (hash, functions) = (mix(hash, function.name.as_bytes()), rest);
+    }
+    hash | 1
+};
 
 pub const RING_OFFSET: usize = size_of::<Header>().next_multiple_of(1 << 16);
 pub const RING_WORDS: usize = 1 << 22;
@@ -36,7 +63,7 @@ pub const FILE_BYTES: usize = CELLS_OFFSET + MAX_CHUNKS * CHUNK_BYTES;
 pub type Chunk = [Cell; CHUNK_CELLS];
 
 const _: () = assert!(size_of::<Cell>() == 128);
-const _: () = assert!(core::mem::offset_of!(crate::cell::Signal, end) == signal::END_TICK);
+const _: () = assert!(offset_of!(crate::cell::Signal, end) == signal::END_TICK);
 
 #[repr(C)]
 pub struct Header {
@@ -53,9 +80,21 @@ pub struct Header {
     pub counters: crate::counters::CounterControl,
 }
 
-/// How an attach begins and ends. The first two fields never move.
+// Every version of hsatop relies on these offsets in every other.
+const _: () = assert!(
+    offset_of!(Header, control) == 0
+        && offset_of!(Control, version) == 0
+        && offset_of!(Control, owner) == 8
+        && offset_of!(Control, request) == 16
+        && offset_of!(Control, wanted) == 20
+        && offset_of!(Control, answered) == 24
+        && offset_of!(Control, active) == 28
+);
+
+/// How an attach begins and ends. Its fields up to `active` never move or change their meaning.
 #[repr(C, align(64))]
 pub struct Control {
+    /// Zero for a moment while the library starts.
     pub version: AtomicU64,
     /// The attached hsatop's pid, in its own namespace.
     pub owner: AtomicU32,

@@ -5,8 +5,9 @@ mod seccomp;
 
 use std::io;
 
-use tracer_common::launch::SOCKET_VARIABLE;
+use tracer_common::launch::{CAPTURE_VARIABLE, SOCKET_VARIABLE};
 
+use self::launcher::Capture;
 use crate::ffi::entry::{self, Entry, Startup};
 use crate::ffi::linux::KeptErrno;
 use crate::ffi::socket::Socket;
@@ -58,12 +59,13 @@ impl Entry for Library {
 /// read the seccomp filters first.
 fn start_unasked(startup: Startup) -> Option<&'static Process> {
     seccomp::is_known_to_allow_us(startup).then_some(())?;
-    let Some(path) = startup.variable(SOCKET_VARIABLE) else {
+    let capture = startup.variable(CAPTURE_VARIABLE).and_then(Capture::parse);
+    let Some((path, capture)) = startup.variable(SOCKET_VARIABLE).zip(capture) else {
         return become_resident().ok();
     };
     let socket = Socket::connect(path)?;
     let process = become_resident().ok()?;
-    launcher::hand_over(startup, &socket, process.output());
+    launcher::hand_over(&capture, &socket, process.output());
     Some(process)
 }
 

@@ -1,4 +1,4 @@
-//! The two exported functions, and the handlers that libc calls.
+//! What the library exports, and the handlers that libc calls.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,9 +19,12 @@ pub trait Entry {
 /// Defines the library's exports, which call the [`Entry`] with this path below the crate's root.
 macro_rules! export_entry_points {
     ($($entry:ident)::+) => {
-        #[expect(unsafe_code, reason = "exports two functions by name")]
+        #[expect(unsafe_code, reason = "exports symbols by name")]
         mod exports {
             use $crate::ffi::entry::{Entry, Startup};
+
+            #[unsafe(export_name = "hsatop_version")]
+            static VERSION: u64 = tracer_common::shared::VERSION;
 
             #[unsafe(no_mangle)]
             extern "C" fn hsatop_start() -> u64 {

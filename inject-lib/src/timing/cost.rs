@@ -23,7 +23,10 @@ pub fn sample_if_due(output: &Output, earlier: u64, packets: u64, since: u64) {
 /// The same for one packet, with one multiplication in place of a division.
 #[inline(always)]
 pub fn sample_one_if_due(output: &Output, earlier: u64, since: u64) {
-    if (earlier as u32).wrapping_add(1).is_multiple_of(SAMPLED_PACKETS as u32) {
+    if (earlier as u32)
+        .wrapping_add(1)
+        .is_multiple_of(SAMPLED_PACKETS as u32)
+    {
         sample(output, 1, since);
     }
 }

@@ -4,24 +4,31 @@ use std::io;
 
 use procfs::ProcError;
 use procfs::process::{Stat, StatFlags};
+use tracer_common::shared::START_SYMBOL;
 
 use super::hijack::Hijacker;
 use super::mailbox::Post;
 use super::objects::Objects;
 use super::stub::Stub;
-use super::{DEADLINE, ENTRY, Loaded, Refusal, eligibility};
+use super::{DEADLINE, Loaded, Refusal, eligibility};
 use crate::{Memory, Target};
 
 pub const SUBCOMMAND: &str = "inject-helper";
 
 /// Refuses a process that started at another time than `start_ticks`, and so has only the same pid.
 pub fn run(pid: u32, start_ticks: Option<u64>, library: &[u8]) -> anyhow::Result<()> {
-    // The default action ends this process wherever it is blocked, even if hsatop is gone.
-    nix::unistd::alarm::set(DEADLINE.as_secs() as u32);
+    end_at_deadline();
     let outcome = open(pid).and_then(|target| {
         lock_and_inject(&target, start_ticks, library).map_err(|it| explained(&target, it))
     });
     Ok(serde_json::to_writer(io::stdout(), &outcome)?)
+}
+
+/// The signal's default action ends this process wherever it is blocked, even if hsatop is gone.
+#[expect(unsafe_code, reason = "rustix has no alarm")]
+fn end_at_deadline() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::alarm(DEADLINE.as_secs() as u32) };
 }
 
 /// A process that is being reaped fails either step of that, with ESRCH, ENOENT or EINVAL.
@@ -103,7 +110,7 @@ fn inject(target: &Target, memory: &Memory, library: &[u8]) -> Result<Loaded, Re
         None => mailbox.hand_over(library)?,
     };
     Ok(Loaded {
-        result: mailbox.call(&path, ENTRY)?,
+        result: mailbox.call(&path, START_SYMBOL)?,
         reused: resident.is_some(),
         longest_stop_ns: hijacker.longest_stop().as_nanos() as u64,
     })

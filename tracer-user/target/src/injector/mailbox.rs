@@ -139,9 +139,9 @@ impl Mailbox<'_> {
         Ok(format!("/proc/{thread}/fd/{descriptor}").into_bytes())
     }
 
-    pub fn call(mut self, path: &[u8], entry: &str) -> Result<u64, Refusal> {
+    pub fn call(mut self, path: &[u8], entry: &CStr) -> Result<u64, Refusal> {
         self.letter.text = terminated(path)?;
-        self.letter.entry = terminated(entry.as_bytes())?;
+        self.letter.entry = terminated(entry.to_bytes())?;
         self.send()?;
         self.wait_until_closed();
         let reply = read_letter(&self.file).ok_or(Refusal::Gone)?;

@@ -32,15 +32,12 @@ use crate::{Target, with_deadline};
 /// The helper ends itself after this long, which frees any thread that it is waiting for.
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// An `extern "C" fn() -> u64` of inject-lib. It runs on a thread that ends when it returns, with
-/// every signal blocked but glibc's own. Two calls never overlap.
-const ENTRY: &str = "hsatop_start";
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Loaded {
-    /// What the entry function returned.
+    /// What the library's start function returned. It runs on a thread that ends when it returns,
+    /// with every signal blocked but glibc's own. Two calls never overlap.
     pub result: u64,
-    /// The library was there before, perhaps from another build, and was only started again.
+    /// Our version of the library was there before, and was only started again.
     pub reused: bool,
     /// The longest that a thread was held stopped.
     pub longest_stop_ns: u64,

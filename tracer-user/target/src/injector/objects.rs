@@ -4,6 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::thread::sleep;
 use std::time::Duration;
 
+use tracer_common::shared::{VERSION, VERSION_SYMBOL};
+
 use super::Refusal;
 use crate::{Elf, Mapping, Memory, Target, link_map};
 
@@ -77,11 +79,15 @@ impl<'a> Objects<'a> {
         found.ok_or_else(|| Refusal::MissingFunction(name.to_owned()))
     }
 
-    /// The name under which `dlopen` finds inject-lib, if it is loaded.
+    /// The name under which `dlopen` finds our version of inject-lib, if that is loaded.
     pub fn resident_library(&self) -> Result<Option<Vec<u8>>, Refusal> {
+        let version = |object: &Object| {
+            let elf = Elf::read(&self.target.open_mapped(&object.mapping).ok()?).ok()?;
+            let address = object.bias.wrapping_add(elf.symbol(VERSION_SYMBOL)?);
+            self.memory.u64(address).ok()
+        };
         let is_ours = |object: &&Object| {
-            let name = file_name(&object.mapping);
-            name.contains("hsatop") && name.contains("inject")
+            file_name(&object.mapping).contains("hsatop") && version(object) == Some(VERSION)
         };
         let name = |object: &Object| {
             self.memory

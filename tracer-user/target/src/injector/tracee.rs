@@ -1,17 +1,12 @@
 //! One thread, stopped with ptrace for as long as a [`Tracee`] lives.
 
-#![expect(
-    unsafe_code,
-    reason = "nix lacks real-time signals, signal masks, rseq and seccomp in its ptrace"
-)]
+#![expect(unsafe_code, reason = "rustix has no ptrace")]
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 use libc::{c_int, c_long, c_uint, c_void, sock_filter, user_regs_struct};
-use nix::sys::ptrace::{self, Options};
-use nix::unistd::Pid;
 
 use super::blocked::{Call, RESTART_UNLESS_HANDLED};
 
@@ -30,7 +25,7 @@ pub enum Stop {
 }
 
 pub struct Tracee {
-    tid: Pid,
+    tid: libc::pid_t,
     pub stop: Stop,
     _priority: Priority,
 }
@@ -38,14 +33,16 @@ pub struct Tracee {
 impl Tracee {
     pub fn stop(tid: u32) -> io::Result<Self> {
         let priority = Priority::raise();
-        let tid = Pid::from_raw(tid as i32);
-        ptrace::seize(tid, Options::empty())?;
+        let (tid, none) = (tid as libc::pid_t, null_mut::<c_void>());
+        // SAFETY: the request takes no pointer.
+        checked(unsafe { libc::ptrace(libc::PTRACE_SEIZE, tid, none, none) })?;
         let mut tracee = Self {
             tid,
             stop: Stop::Interrupt,
             _priority: priority,
         };
-        ptrace::interrupt(tid)?;
+        // SAFETY: the request takes no pointer.
+        unsafe { tracee.request(libc::PTRACE_INTERRUPT, 0, none) }?;
         tracee.stop = tracee.wait()?;
         tracee.hide_interruption()?;
         Ok(tracee)
@@ -68,7 +65,7 @@ impl Tracee {
 
     fn report(&self, flags: c_int) -> io::Result<libc::siginfo_t> {
         let mut report = MaybeUninit::zeroed();
-        let (tid, flags) = (self.tid.as_raw() as u32, flags | libc::__WALL);
+        let (tid, flags) = (self.tid as u32, flags | libc::__WALL);
         // SAFETY: the pointer is to a siginfo_t, which is valid when zeroed.
         unsafe {
             checked(libc::waitid(libc::P_PID, tid, report.as_mut_ptr(), flags).into())?;
@@ -88,17 +85,25 @@ impl Tracee {
     }
 
     pub fn registers(&self) -> io::Result<user_regs_struct> {
-        Ok(ptrace::getregs(self.tid)?)
+        let mut registers = MaybeUninit::<user_regs_struct>::zeroed();
+        // SAFETY: the request writes one such structure, which is valid when zeroed.
+        unsafe {
+            self.request(libc::PTRACE_GETREGS, 0, registers.as_mut_ptr().cast())?;
+            Ok(registers.assume_init())
+        }
     }
 
-    pub fn set_registers(&self, registers: user_regs_struct) -> io::Result<()> {
-        Ok(ptrace::setregs(self.tid, registers)?)
+    pub fn set_registers(&self, mut registers: user_regs_struct) -> io::Result<()> {
+        // SAFETY: the request reads one such structure.
+        unsafe { self.request(libc::PTRACE_SETREGS, 0, (&raw mut registers).cast()) }.map(drop)
     }
 
     /// Writes whole words, even to code. Unlike /proc/PID/mem, no kernel option forbids that.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         for (word, at) in bytes.as_chunks().0.iter().zip((address..).step_by(8)) {
-            ptrace::write(self.tid, at as *mut c_void, c_long::from_le_bytes(*word))?;
+            let word = null_mut::<c_void>().with_addr(usize::from_le_bytes(*word));
+            // SAFETY: this request takes a number, not a pointer.
+            unsafe { self.request(libc::PTRACE_POKEDATA, at as usize, word) }?;
         }
         Ok(())
     }
@@ -150,7 +155,7 @@ impl Tracee {
         data: *mut c_void,
     ) -> io::Result<c_long> {
         // SAFETY: the caller vouches for `data`; `address` is never one of ours.
-        checked(unsafe { libc::ptrace(request, self.tid.as_raw(), address, data) })
+        checked(unsafe { libc::ptrace(request, self.tid, address, data) })
     }
 }
 

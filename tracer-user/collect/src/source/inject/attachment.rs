@@ -1,6 +1,5 @@
 //! One attach to one process, from the handshake to the last record.
 
-use std::fs::File;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
@@ -13,11 +12,12 @@ use tracer_common::shared::{Refusal, mode};
 use super::calls::Calls;
 use super::correlation::HostClock;
 use super::decoder::Decoder;
-use super::link::Link;
+use super::library::{ANSWER_PATIENCE, NO_ANSWER};
 use super::records::RecordStream;
+use super::resident::LibraryClaim;
 use super::sweep::sweep;
 use super::totals::{Totals, UNSEEN_PACKETS};
-use super::{AttachConfig, Context, resident, words};
+use super::{AttachConfig, Context, words};
 use crate::counters;
 use crate::source::Round;
 use crate::source::code_objects::CodeObjects;
@@ -26,7 +26,6 @@ use hsatop_event::{Attach, Event, Kind, Loss, Notice, Overhead, Pid};
 use hsatop_system::clock;
 use hsatop_target::Target;
 
-const ATTACH_PATIENCE: Duration = Duration::from_secs(10);
 const DETACH_PATIENCE: Duration = Duration::from_millis(200);
 const EXEC_CHECK_NS: u64 = SECOND_NS / 4;
 /// Under `--timing submits`, how long the window's last submits are given to end.
@@ -48,7 +47,7 @@ enum Over {
 
 pub struct Attachment {
     target: Target,
-    link: Link,
+    claim: LibraryClaim,
     records: RecordStream,
     /// The request to end, and how long its answer is awaited.
     leaving: Option<(u32, Instant)>,
@@ -70,16 +69,16 @@ impl Attachment {
     /// Loads the library if it is not there yet, and waits until its hooks are in place.
     pub fn attach(pid: Pid, config: &AttachConfig) -> Result<Self> {
         let target = Target::open(pid).context("there is no such process")?;
-        let memory = resident::memory(&target)?;
-        let attachment = Self::begin(target, memory, config)?;
-        let Self { link, target, .. } = &attachment;
-        if !link.await_answer(
+        let claim = LibraryClaim::of_process(&target)?;
+        let attachment = Self::begin(target, claim, config)?;
+        let Self { claim, target, .. } = &attachment;
+        if !claim.library.await_answer(
             attachment.records.request,
             target,
-            Instant::now() + ATTACH_PATIENCE,
+            Instant::now() + ANSWER_PATIENCE,
         ) {
             match target.is_alive() {
-                true => bail!("the library in it does not answer: is it stopped, or exiting?"),
+                true => bail!(NO_ANSWER),
                 false => bail!("it has ended"),
             }
         }
@@ -91,9 +90,9 @@ impl Attachment {
 
     /// So that they too cover the first kernel after the attach.
     fn await_counters(&self) {
-        let deadline = Instant::now() + ATTACH_PATIENCE;
+        let deadline = Instant::now() + ANSWER_PATIENCE;
         while self.counters.is_some()
-            && !self.link.header().counters.is_answered()
+            && !self.claim.memory.header().counters.is_answered()
             && self.refusal().is_none()
             && self.target.is_alive()
             && Instant::now() < deadline
@@ -103,13 +102,13 @@ impl Attachment {
     }
 
     /// Makes the request, and does not wait for its answer.
-    fn begin(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
-        let mut attachment = Self::claim(target, memory, config)?;
-        let link = &attachment.link;
-        (attachment.records.discard(link.rings()).ok()).context(CORRUPT)?;
-        attachment.calls = Calls::from_now(&link.header().calls);
-        attachment.totals = Totals::of(link.header());
-        attachment.records.request = link.request(true);
+    fn begin(target: Target, claim: LibraryClaim, config: &AttachConfig) -> Result<Self> {
+        let mut attachment = Self::new(target, claim, config)?;
+        let claim = &attachment.claim;
+        (attachment.records.discard(claim.memory.rings()).ok()).context(CORRUPT)?;
+        attachment.calls = Calls::from_now(&claim.memory.header().calls);
+        attachment.totals = Totals::of(claim.memory.header());
+        attachment.records.request = claim.library.request(true);
         Ok(attachment)
     }
 
@@ -117,14 +116,14 @@ impl Attachment {
     /// `clock` has readings from before then.
     pub(super) fn adopt(
         target: Target,
-        memory: File,
+        claim: LibraryClaim,
         config: &AttachConfig,
         clock: HostClock,
     ) -> Result<Self> {
-        let mut attachment = Self::claim(target, memory, config)?;
+        let mut attachment = Self::new(target, claim, config)?;
         attachment.records.request = FIRST_REQUEST;
         attachment.decoder.context.clock = clock;
-        if attachment.counters.is_some() && attachment.link.is_answered(FIRST_REQUEST) {
+        if attachment.counters.is_some() && attachment.claim.library.is_answered(FIRST_REQUEST) {
             let text = "it went on before hsatop could ask for counters, so its first kernels may \
                         have none";
             attachment.post(Kind::Notice(Notice::new("counters_late", text)));
@@ -132,13 +131,14 @@ impl Attachment {
         Ok(attachment)
     }
 
-    /// Takes the lock, and says what is to be captured.
-    fn claim(target: Target, memory: File, config: &AttachConfig) -> Result<Self> {
+    /// Says what is to be captured.
+    fn new(target: Target, claim: LibraryClaim, config: &AttachConfig) -> Result<Self> {
         let (pid, args) = (target.pid(), &config.args);
         let counters = counters::Request::for_process(&args.counters, Some(pid))?;
-        let link = Link::claim(memory)?;
-        let records = RecordStream::resume(link.rings()).ok().context(CORRUPT)?;
-        link.header().settings.ignore_none();
+        let records = RecordStream::resume(claim.memory.rings())
+            .ok()
+            .context(CORRUPT)?;
+        claim.memory.header().settings.ignore_none();
         let mut attachment = Self {
             records,
             leaving: None,
@@ -154,11 +154,11 @@ impl Attachment {
             exec_checked_ns: clock::now_ns(),
             window_full_ns: None,
             target,
-            link,
+            claim,
         };
         attachment
             .calls
-            .configure(&attachment.link.header().calls, &config.calls);
+            .configure(&attachment.claim.memory.header().calls, &config.calls);
         attachment.ask_for_counters(counters);
         attachment.set_paused(false);
         Ok(attachment)
@@ -191,7 +191,7 @@ impl Attachment {
     /// Takes up the calls and the counters. The capture window stays as it began.
     pub fn reconfigure(&mut self, config: &AttachConfig) {
         self.calls
-            .configure(&self.link.header().calls, &config.calls);
+            .configure(&self.claim.memory.header().calls, &config.calls);
         if self.counter_args != config.args.counters {
             self.counter_args = config.args.counters.clone();
             self.post(Kind::Notice(Notice::new("counters", "")));
@@ -206,14 +206,18 @@ impl Attachment {
 
     fn ask_for_counters(&mut self, request: Option<counters::Request>) {
         let bytes = request.as_ref().map(counters::Request::bytes);
-        self.link.header().counters.ask(bytes.unwrap_or_default());
+        self.claim
+            .memory
+            .header()
+            .counters
+            .ask(bytes.unwrap_or_default());
         self.counters = request.map(counters::Decoder::new);
     }
 
     fn set_mode(&self) {
         let mode = mode_of(&self.decoder, self.paused || self.leaving.is_some());
         // The hooks read it for every packet, and keep it in their cache while it is not written.
-        let shared = &self.link.header().settings.mode;
+        let shared = &self.claim.memory.header().settings.mode;
         if shared.load(Relaxed) != mode {
             shared.store(mode, Relaxed);
         }
@@ -235,16 +239,15 @@ impl Attachment {
 
     /// Why the library is not recording, once it has answered.
     fn refusal(&self) -> Option<String> {
-        let control = &self.link.header().control;
-        (self.link.is_answered(self.records.request) && control.active.load(Acquire) == 0).then(
-            || {
+        let control = &self.claim.memory.header().control;
+        (self.claim.library.is_answered(self.records.request) && control.active.load(Acquire) == 0)
+            .then(|| {
                 let refusal = Refusal::from_word(control.refusal.load(Relaxed));
                 refusal.map_or(
                     "it has closed the library's descriptor".to_owned(),
                     words::refusal,
                 )
-            },
-        )
+            })
     }
 
     pub fn poll(&mut self, round: &Round, events: &mut Vec<Event>) {
@@ -268,7 +271,9 @@ impl Attachment {
     /// Reads a portion of the rings, if one holds more than that. False if it read nothing.
     pub fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
         let before = events.len();
-        if self.records.has_begun() && self.records.backlog(self.link.rings()) > PORTION_WORDS {
+        if self.records.has_begun()
+            && self.records.backlog(self.claim.memory.rings()) > PORTION_WORDS
+        {
             self.read(PORTION_WORDS, events);
         }
         events.len() > before
@@ -282,7 +287,8 @@ impl Attachment {
         if self.over.is_some() {
             return;
         }
-        if !self.target.is_alive() || (checks_exec && !self.link.is_held_by(&self.target)) {
+        if !self.target.is_alive() || (checks_exec && !self.claim.library.is_held_by(&self.target))
+        {
             self.over = Some(Over::Gone);
         } else if let Some(why) = self.refusal() {
             self.give_up(Over::Left, &why);
@@ -304,7 +310,10 @@ impl Attachment {
             Some(Over::Gone) => Writers::Dead,
             _ => Writers::Alive,
         };
-        let (rings, settings) = (self.link.rings(), &self.link.header().settings);
+        let (rings, settings) = (
+            self.claim.memory.rings(),
+            &self.claim.memory.header().settings,
+        );
         let (decoder, mut is_first) = (&mut self.decoder, true);
         decoder.context.next_round();
         let result = self.records.read(rings, writers, max_words, |kind, words| {
@@ -342,7 +351,7 @@ impl Attachment {
     }
 
     fn report_losses(&mut self, out: &mut Vec<Event>) {
-        for loss in self.totals.new_losses(self.link.header()) {
+        for loss in self.totals.new_losses(self.claim.memory.header()) {
             if loss.what == Loss::DISPATCHES {
                 self.decoder.context.window.reported(loss.count);
             } else if loss.what == UNSEEN_PACKETS {
@@ -357,7 +366,7 @@ impl Attachment {
     }
 
     fn report_calls(&mut self, out: &mut Vec<Event>) {
-        let (header, decoder) = (self.link.header(), &mut self.decoder);
+        let (header, decoder) = (self.claim.memory.header(), &mut self.decoder);
         let now_ns = decoder.now_ns;
         let for_calls_ns = self
             .calls
@@ -373,26 +382,29 @@ impl Attachment {
             let deadline = Instant::now() + DETACH_PATIENCE;
             self.leaving = Some((0, deadline));
             self.set_mode();
-            self.leaving = Some((self.link.request(false), deadline));
+            self.leaving = Some((self.claim.library.request(false), deadline));
         }
     }
 
     /// A library that does not answer in time ends the attach when it next runs.
     pub fn detach(mut self, events: &mut Vec<Event>) {
         self.begin_detach();
-        if !self.target.is_alive() || !self.link.is_held_by(&self.target) {
+        if !self.target.is_alive() || !self.claim.library.is_held_by(&self.target) {
             self.over.get_or_insert(Over::Gone);
         }
         let answered = self.over != Some(Over::Gone)
             && (self.leaving).is_some_and(|(request, deadline)| {
-                self.link.await_answer(request, &self.target, deadline)
+                self.claim
+                    .library
+                    .await_answer(request, &self.target, deadline)
             });
         if !self.target.is_alive() {
             self.over.get_or_insert(Over::Gone);
         }
-        let has_begun = self.records.has_begun() || self.link.is_answered(self.records.request);
+        let has_begun =
+            self.records.has_begun() || self.claim.library.is_answered(self.records.request);
         if !answered && has_begun && self.over != Some(Over::Corrupt) {
-            self.decoder.expect_swept(sweep(&self.link));
+            self.decoder.expect_swept(sweep(&self.claim.memory));
         }
         self.read(u64::MAX, events);
         self.decoder.finish(events);

@@ -6,14 +6,14 @@ use rustc_hash::FxHashMap;
 use tracer_common::cell::{Cause, Cell, Ending, Phase, State, flags};
 use tracer_common::record::Closed;
 
-use super::link::Link;
+use super::memfd::MappedWhole;
 
 /// Those in [`Phase::Closing`] may have been reported already.
-pub fn sweep(link: &Link) -> Vec<Closed> {
+pub fn sweep(memory: &MappedWhole) -> Vec<Closed> {
     let mut left = Vec::new();
     // For each queue, the latest packet that is known to have ended.
     let mut ended = FxHashMap::<u64, u64>::default();
-    for (chunk, queue) in link.chunks().iter().zip(&link.header().chunk_queues) {
+    for (chunk, queue) in memory.chunks().iter().zip(&memory.header().chunk_queues) {
         let queue = queue.load(Relaxed);
         for cell in chunk {
             let state = cell.state();

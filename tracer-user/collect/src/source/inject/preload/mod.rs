@@ -6,7 +6,8 @@ mod directory;
 use std::ffi::{CStr, OsString};
 use std::fs::{self, File, Permissions};
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -16,16 +17,19 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Context as _, Result};
-use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::socket::{self, Backlog, ControlMessageOwned, MsgFlags, Shutdown, sockopt};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, Shutdown};
 use tempfile::NamedTempFile;
 use tracer_common::catalogue::FUNCTIONS;
 use tracer_common::launch::{CAPTURE_VARIABLE, SOCKET_VARIABLE, seccomp_filters};
+use tracer_common::shared::VERSION;
 
 use super::attachment::mode_of;
 use super::calls::depth_of;
 use super::correlation::HostClock;
 use super::decoder::Decoder;
+use super::library::ResidentLibrary;
+use super::resident::LibraryClaim;
 use super::{AttachConfig, Attachment, Context};
 use hsatop_event::Pid;
 use hsatop_system::privileges::invoking_ids;
@@ -136,7 +140,7 @@ impl Preload {
 impl Drop for Preload {
     fn drop(&mut self) {
         // This fails the thread's `accept`.
-        let _ = socket::shutdown(self.socket.as_file().as_raw_fd(), Shutdown::Both);
+        let _ = net::shutdown(self.socket.as_file(), Shutdown::Both);
     }
 }
 
@@ -147,7 +151,7 @@ fn listen_in(directory: &Path) -> io::Result<NamedTempFile<UnixListener>> {
     fs::set_permissions(socket.path(), Permissions::from_mode(0o600))?;
     let user = invoking_ids().map(|(uid, _)| uid.as_raw());
     chown(socket.path(), user, None)?;
-    socket::listen(socket.as_file(), Backlog::new(MOST_WAITING)?)?;
+    net::listen(socket.as_file(), MOST_WAITING)?;
     Ok(socket)
 }
 
@@ -157,7 +161,7 @@ fn first_capture(config: &AttachConfig) -> Result<String> {
     let mode = mode_of(&Decoder::new(context, &config.args), false);
     let digit = |function| char::from(b'0' + depth_of(function, &config.calls));
     let depths: String = FUNCTIONS.iter().map(digit).collect();
-    Ok(format!("{mode},{depths}"))
+    Ok(format!("v{VERSION},{mode},{depths}"))
 }
 
 /// Each caller has a thread, as a job's ranks come together and each waits until we hang up.
@@ -178,7 +182,8 @@ fn serve(
         let served = listener.accept().and_then(|(caller, _)| {
             let (config, arrived, clock) = (config.clone(), arrived.clone(), clock.clone());
             thread::Builder::new().spawn(move || {
-                drop(arrived.send(admit(&caller, &config, clock)));
+                let arrival = admit(&caller, &config, clock).transpose();
+                drop(arrival.map(|arrival| arrived.send(arrival)));
                 drop(admission);
             })
         });
@@ -192,14 +197,18 @@ fn serve(
 }
 
 fn is_called(listener: &UnixListener, within_ms: u16) -> bool {
-    poll(
-        &mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)],
-        within_ms,
-    ) == Ok(1)
+    let limit = Timespec::try_from(Duration::from_millis(within_ms.into())).ok();
+    poll(&mut [PollFd::new(listener, PollFlags::IN)], limit.as_ref()) == Ok(1)
 }
 
-fn admit(caller: &UnixStream, config: &AttachConfig, clock: HostClock) -> Result<Attachment> {
-    let pid = socket::getsockopt(caller, sockopt::PeerCredentials)?.pid() as u32;
+/// `None` for the library of another version, which `HSA_TOOLS_LIB` may name beside ours. It goes
+/// dormant when we hang up.
+fn admit(
+    caller: &UnixStream,
+    config: &AttachConfig,
+    clock: HostClock,
+) -> Result<Option<Attachment>> {
+    let pid = pid_of(caller)?;
     let attach = || {
         // Its records outlive a process that came and went while hsatop was stopped.
         let target = Target::open(pid).or_else(|error| {
@@ -209,30 +218,45 @@ fn admit(caller: &UnixStream, config: &AttachConfig, clock: HostClock) -> Result
             }
         })?;
         // This very open file has the lock. The other only proves that it is a memfd.
-        let memory = receive(caller)?;
+        let Some(memory) = receive(caller)? else {
+            return Ok(None);
+        };
         reopen_memfd(&memory).context("cannot open the library's memory")?;
-        Attachment::adopt(target, File::from(memory), config, clock)
+        let library = ResidentLibrary::open(File::from(memory))?;
+        let adopt =
+            |library| Attachment::adopt(target, LibraryClaim::of_caller(library)?, config, clock);
+        (library.is_our_version().then(|| adopt(library))).transpose()
     };
     attach().with_context(|| format!("cannot attach to process {pid}"))
 }
 
-#[expect(unsafe_code, reason = "takes ownership of received descriptors")]
-fn receive(caller: &UnixStream) -> Result<OwnedFd> {
+/// Zero for a caller outside our pid namespace, which rustix's own type for this cannot hold.
+#[expect(unsafe_code, reason = "asks Linux who is at the other end")]
+fn pid_of(caller: &UnixStream) -> io::Result<Pid> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let (mut bytes, place) = (size_of_val(&peer) as u32, (&raw mut peer).cast());
+    let (fd, level, name) = (caller.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED);
+    // SAFETY: Linux writes no more than the size that it is given.
+    match unsafe { libc::getsockopt(fd, level, name, place, &mut bytes) } {
+        0 => Ok(peer.pid as Pid),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// `None` if the caller hung up without sending a file.
+fn receive(caller: &UnixStream) -> Result<Option<OwnedFd>> {
     caller.set_read_timeout(Some(CALLER_PATIENCE))?;
-    // As many as a message can hold, so that none is received and left open.
-    let (mut space, mut byte) = (nix::cmsg_space!([RawFd; 253]), [0]);
-    let (data, flags) = (
-        &mut [IoSliceMut::new(&mut byte)],
-        MsgFlags::MSG_CMSG_CLOEXEC,
-    );
-    let message = socket::recvmsg::<()>(caller.as_raw_fd(), data, Some(&mut space), flags)?;
-    let descriptors = message.cmsgs()?.flat_map(|control| match control {
-        ControlMessageOwned::ScmRights(descriptors) => descriptors,
-        _ => Vec::new(),
-    });
-    // SAFETY: the kernel has just opened each of these for us.
-    let owned = descriptors.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
-    owned
-        .reduce(|_, later| later)
-        .context("its library sent no memory")
+    // Linux closes any files for which there is no room, and the buffer those that are not taken.
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let (mut control, mut byte) = (RecvAncillaryBuffer::new(&mut space), [0]);
+    let data = &mut [IoSliceMut::new(&mut byte)];
+    net::recvmsg(caller, data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    Ok(control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(files) => files.reduce(|_, later| later),
+        _ => None,
+    }))
 }
