@@ -59,10 +59,20 @@ enum Attempt {
     NeedsApproval(Confinement),
 }
 
-#[derive(PartialEq)]
 struct Confinement {
     filters: Vec<Vec<sock_filter>>,
     uses_rseq: bool,
+}
+
+impl PartialEq for Confinement {
+    fn eq(&self, other: &Self) -> bool {
+        let fields = |it: &sock_filter| (it.code, it.jt, it.jf, it.k);
+        let programs = |it: &Self| -> Vec<Vec<_>> {
+            let filters = it.filters.iter();
+            filters.map(|it| it.iter().map(fields).collect()).collect()
+        };
+        self.uses_rseq == other.uses_rseq && programs(self) == programs(other)
+    }
 }
 
 pub struct Hijacker<'a> {
