@@ -5,20 +5,20 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::*};
 
-use tracer_common::cell::{Cell, Signal, flags};
+use tracer_common::cell::{AmdSignal, TimingCell, flags};
 use tracer_common::hsa::attribute::agent::{IS_APU, MEMORY_PROPERTIES};
 use tracer_common::record::Limit;
 use tracer_common::shared::{CHUNK_BYTES, CHUNK_CELLS, MAX_CHUNKS};
 
 use crate::ffi::cpu;
-use crate::ffi::rocr::{self, Agent, Alive, Rocr, SignalBlock};
+use crate::ffi::rocr::{self, Alive, Rocr, RocrAgent, SignalBlock};
 use crate::output::Output;
 
 /// Two cells a slot, for the largest queue that ROCr makes.
 const MAX_QUEUE_CHUNKS: usize = 128;
 
 const PREFETCHED_AHEAD: usize = 4;
-const CELL_BYTES: u64 = size_of::<Cell>() as u64;
+const CELL_BYTES: u64 = size_of::<TimingCell>() as u64;
 
 /// All cells of the process.
 pub struct CellPool {
@@ -40,7 +40,7 @@ struct ChunkState {
 #[derive(Clone, Copy)]
 pub struct CellRef {
     pub number: u32,
-    pub cell: &'static Cell,
+    pub cell: &'static TimingCell,
 }
 
 impl CellRef {
@@ -59,7 +59,7 @@ impl CellRef {
 /// The signal that a cell has to lend.
 #[derive(Clone, Copy)]
 pub struct Lendable<'a> {
-    pub signal: &'a Signal,
+    pub signal: &'a AmdSignal,
     /// As the GPU knows it.
     pub address: u64,
     /// For the cell's state.
@@ -150,7 +150,7 @@ impl CellPool {
 
 /// Whether it may keep pinned host memory in its cache, where the CPU would not see a signal
 /// change. It does so on MI300A, MI350 and RDNA4, and so may any GPU that is newer.
-fn caches_pinned_memory(agent: &Agent) -> bool {
+fn caches_pinned_memory(agent: &RocrAgent) -> bool {
     let properties = || agent.attribute(MEMORY_PROPERTIES);
     agent.is_gpu
         && match agent.name.as_bytes() {

@@ -26,9 +26,9 @@ struct Clock {
 
 /// Only of the GPUs that have been given work, as asking could wake one that sleeps.
 #[derive(Default)]
-pub struct Clocks(Vec<Clock>);
+pub struct GpuClocks(Vec<Clock>);
 
-impl Clocks {
+impl GpuClocks {
     pub fn follow(&mut self, output: &Output, rocr: &Rocr, agent: usize) {
         let convert = |tick| convert(rocr, agent, tick);
         if self.0.iter().all(|clock| clock.agent != agent)

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tracer_common::code::{Load, MAX_SENT_BYTES};
 use tracer_common::record::RecordKind;
 
-use crate::ffi::rocr::{CodeObject, Executable, Rocr};
+use crate::ffi::rocr::{Executable, LoadedCode, Rocr};
 use crate::output::Output;
 
 const PART_BYTES: usize = 1 << 17;
@@ -38,7 +38,7 @@ pub fn unloading(output: &Output, executable: u64) {
     );
 }
 
-fn report(output: &Output, executable: Executable, object: &CodeObject) {
+fn report(output: &Output, executable: Executable, object: &LoadedCode) {
     let load = Load {
         executable: executable.handle(),
         agent: object.agent,

@@ -9,7 +9,7 @@ use tracer_common::shared::RING_WORDS;
 use crate::ffi::linux;
 use crate::guard::guard;
 use crate::output::Output;
-use crate::process::{self, Process};
+use crate::process::{self, ProcessState};
 use crate::session;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
@@ -20,11 +20,11 @@ const LAST_THREAD_CHECK: Duration = Duration::from_secs(1);
 /// How far ahead of the writers the ring has its pages.
 const POPULATED_WORDS: usize = 1 << 17;
 
-pub fn start(process: &'static Process) -> io::Result<()> {
+pub fn start(process: &'static ProcessState) -> io::Result<()> {
     linux::spawn(move || run(process))
 }
 
-fn run(process: &'static Process) {
+fn run(process: &'static ProcessState) {
     let output = process.output();
     let request = &output.header.control.request;
     let mut owner_check = Every::new(OWNER_CHECK);

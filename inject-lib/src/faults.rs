@@ -9,7 +9,7 @@ use tracer_common::record::{GpuFaultRecord, NONE, RecordKind};
 use crate::ffi::rocr::Rocr;
 use crate::ffi::shims::SystemEvent;
 use crate::output::Output;
-use crate::queues::{LiveQueue, Queue, Queues};
+use crate::queues::{LiveQueue, QueueEntry, QueueTable};
 use crate::timing::Timer;
 
 const EVENT_MEMORY_FAULT: u32 = 0;
@@ -47,7 +47,7 @@ pub fn report_system_fault(output: &Output, rocr: &Rocr, fault: GpuFaultRecord) 
 }
 
 /// Only the first error of a queue is reported. With `live`, the kernel at its head is named too.
-pub fn report_queue_error(timer: &Timer, queue: &Queue, live: Option<LiveQueue>, code: u64) {
+pub fn report_queue_error(timer: &Timer, queue: &QueueEntry, live: Option<LiveQueue>, code: u64) {
     if queue.has_reported_error.swap(true, Relaxed) {
         return;
     }
@@ -71,7 +71,7 @@ pub fn report_queue_error(timer: &Timer, queue: &Queue, live: Option<LiveQueue>,
 }
 
 /// For the queues whose error callback could not be wrapped.
-pub fn look_for_stopped_queues(timer: &Timer, rocr: &Rocr, queues: &Queues) {
+pub fn look_for_stopped_queues(timer: &Timer, rocr: &Rocr, queues: &QueueTable) {
     queues.for_each_followed(rocr.alive(), |queue| {
         let is_unwrapped = queue.tracker.wrapped_error_callback().is_none();
         if is_unwrapped && queue.gpu_ring().has_stopped_on_error() {
@@ -89,7 +89,7 @@ mod tests {
     #[test]
     fn a_queues_error_is_reported_once_with_the_kernel_at_its_head() {
         let (timer, gpu) = (Timer::new(*Output::for_test()), FakeQueue::new(8));
-        let queue = Queues::new().add_writable(gpu.handle());
+        let queue = QueueTable::new().add_writable(gpu.handle());
         (timer.kernels).learn(&timer.output, runtime(), 0x7000, symbol("greedy"));
         gpu.write(3, Packet([2 | 1 << 32, 0, 0, 4096, 0x7000, 0, 0, 0]));
         gpu.set_indices(3, 5);

@@ -13,8 +13,8 @@ use crate::ffi::rocr::{
 use crate::ffi::shims::{Forward, Hooks, ScratchEvent, SystemEvent, Transfer};
 use crate::ffi::stack;
 use crate::guard::guard;
-use crate::process::{self, Process};
-use crate::queues::Queue;
+use crate::process::{self, ProcessState};
+use crate::queues::QueueEntry;
 use crate::timing::{self, Batch, Doorbell, Occasion};
 use crate::{api_trace, code_objects, counters, faults, other_tools, session};
 
@@ -27,7 +27,7 @@ thread_local! {
 
 /// It runs on a stack of ours, as the application's may have no room, and catches a panic.
 #[inline(always)]
-fn while_timing<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
+fn while_timing<T>(work: impl FnOnce(&'static ProcessState) -> T) -> Option<T> {
     let process = process::timing()?;
     stack::run(move || work(process))
 }
@@ -48,7 +48,7 @@ impl Hooks for Tracing {
 
     #[inline(always)]
     fn trace(function: &Function, arguments: &[u64], forward: impl Forward) -> u64 {
-        let attached = || process::active().map(Process::output);
+        let attached = || process::active().map(ProcessState::output);
         api_trace::trace(attached, function, arguments, forward)
     }
 
@@ -99,7 +99,11 @@ impl Hooks for Tracing {
 
     #[inline(always)]
     fn needs_profiling(queue: u64) -> bool {
-        let is_followed = |it: &Process| it.queues.live_at(queue).is_some_and(Queue::is_followed);
+        let is_followed = |it: &ProcessState| {
+            it.queues
+                .live_at(queue)
+                .is_some_and(QueueEntry::is_followed)
+        };
         while_timing(is_followed) == Some(true)
     }
 
@@ -279,14 +283,14 @@ impl Hooks for Tracing {
 }
 
 #[inline(always)]
-fn before_reserving(queue: QueueHandle, slots: u64) -> Option<&'static Queue> {
+fn before_reserving(queue: QueueHandle, slots: u64) -> Option<&'static QueueEntry> {
     let entry = timing::last_queue(queue.address());
     let entry = entry.filter(|_| process::timing().is_some() && !counters::are_on());
     entry.or_else(|| before_reserving_in_full(queue, slots))
 }
 
 #[inline(never)]
-fn before_reserving_in_full(queue: QueueHandle, slots: u64) -> Option<&'static Queue> {
+fn before_reserving_in_full(queue: QueueHandle, slots: u64) -> Option<&'static QueueEntry> {
     while_timing(|process| {
         let queue = process.queue_named(queue)?;
         counters::before_reserve(process.counters(queue.ring.alive), queue, slots);
@@ -297,12 +301,12 @@ fn before_reserving_in_full(queue: QueueHandle, slots: u64) -> Option<&'static Q
 /// Gives the queue if the signal is its doorbell, and leaves what was rung in `batch`.
 #[inline]
 fn before_store(
-    process: &'static Process,
+    process: &'static ProcessState,
     function: CoreFunction,
     signal: SignalHandle,
     index: u64,
     batch: &mut Batch,
-) -> Option<&'static Queue> {
+) -> Option<&'static QueueEntry> {
     let queue = match signal.doorbell_queue() {
         Some(handle) => process.queue_named(handle)?,
         None => process.queues.intercepted_at(signal).or_else(|| {

@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracer_common::record::{Limit, LimitRecord, RecordKind, Route};
 use tracer_common::ring::{RecordRing, text_words};
-use tracer_common::shared::{Header, mode};
+use tracer_common::shared::{SharedHeader, mode};
 
 use crate::ffi::shared_memory::SharedMemory;
 use crate::ffi::{cpu, linux};
 
 #[derive(Clone, Copy)]
 pub struct Output {
-    pub header: &'static Header,
+    pub header: &'static SharedHeader,
     pub memory: &'static SharedMemory,
     ring: RecordRing<'static>,
 }

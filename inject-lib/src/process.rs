@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::adoption::Adopter;
-use crate::clocks::Clocks;
+use crate::clocks::GpuClocks;
 use crate::counters::CounterEnv;
 use crate::ffi::atomics::AtomicRef;
 use crate::ffi::hip::HipProfiling;
@@ -12,15 +12,15 @@ use crate::ffi::rocr::{Alive, QueueHandle};
 use crate::ffi::shared_memory::SharedMemory;
 use crate::guard::UnderLock;
 use crate::output::Output;
-use crate::queues::{LiveQueue, Queues};
+use crate::queues::{LiveQueue, QueueTable};
 use crate::timing::{Copies, Harvest, Timer};
 
-pub struct Process {
+pub struct ProcessState {
     pub timer: Timer,
-    pub queues: Queues,
+    pub queues: QueueTable,
     pub copies: Copies,
     pub harvest: UnderLock<Harvest>,
-    pub clocks: UnderLock<Clocks>,
+    pub clocks: UnderLock<GpuClocks>,
     pub hip: UnderLock<HipProfiling>,
     /// An attach has begun and has not been ended. Unlike [`active`], a panic leaves this set.
     pub is_attached: AtomicBool,
@@ -29,32 +29,32 @@ pub struct Process {
     has_panicked: AtomicBool,
 }
 
-static RESIDENT: AtomicRef<Process> = AtomicRef::none();
-static ACTIVE: AtomicRef<Process> = AtomicRef::none();
-static TIMING: AtomicRef<Process> = AtomicRef::none();
+static RESIDENT: AtomicRef<ProcessState> = AtomicRef::none();
+static ACTIVE: AtomicRef<ProcessState> = AtomicRef::none();
+static TIMING: AtomicRef<ProcessState> = AtomicRef::none();
 
 /// From the library's start, but not in a forked child.
-pub fn resident() -> Option<&'static Process> {
+pub fn resident() -> Option<&'static ProcessState> {
     RESIDENT.get()
 }
 
 /// While hsatop is attached.
 #[inline]
-pub fn active() -> Option<&'static Process> {
+pub fn active() -> Option<&'static ProcessState> {
     ACTIVE.get()
 }
 
 /// While hsatop is attached and the runtime is open.
 #[inline]
-pub fn timing() -> Option<&'static Process> {
+pub fn timing() -> Option<&'static ProcessState> {
     TIMING.get()
 }
 
-pub fn set_active(process: Option<&'static Process>) {
+pub fn set_active(process: Option<&'static ProcessState>) {
     ACTIVE.set(process);
 }
 
-pub fn set_timing(process: Option<&'static Process>) {
+pub fn set_timing(process: Option<&'static ProcessState>) {
     TIMING.set(process);
 }
 
@@ -75,11 +75,11 @@ pub fn abandon() {
     RESIDENT.set(None);
 }
 
-impl Process {
+impl ProcessState {
     pub fn create() -> io::Result<&'static Self> {
         let process = Box::leak(Box::new(Self {
             timer: Timer::new(Output::new(SharedMemory::create()?)),
-            queues: Queues::new(),
+            queues: QueueTable::new(),
             copies: Copies::default(),
             harvest: UnderLock::default(),
             clocks: UnderLock::default(),

@@ -17,7 +17,7 @@ const HINT_BITS: u32 = 10;
 /// not live dates from an earlier attach, or its queue is being destroyed.
 #[derive(Default)]
 #[repr(align(64))]
-pub struct Queue {
+pub struct QueueEntry {
     /// The address of the `amd_queue_t`, or zero in an unused entry.
     address: AtomicU64,
     /// The same while the entry is live, else zero.
@@ -61,7 +61,7 @@ pub struct Queue {
     unread_behind: AtomicU64,
 }
 
-impl Queue {
+impl QueueEntry {
     pub fn number(&self) -> usize {
         self.number
     }
@@ -228,17 +228,17 @@ impl Queue {
 /// An entry together with its queue, which exists during `'a`.
 #[derive(Clone, Copy)]
 pub struct LiveQueue<'a> {
-    pub entry: &'static Queue,
+    pub entry: &'static QueueEntry,
     /// The one that the application writes. Of an intercept queue, the read index passes a packet
     /// when the tool takes it.
     pub ring: QueueRef<'a>,
 }
 
 impl Deref for LiveQueue<'_> {
-    type Target = Queue;
+    type Target = QueueEntry;
 
     #[inline(always)]
-    fn deref(&self) -> &Queue {
+    fn deref(&self) -> &QueueEntry {
         self.entry
     }
 }
@@ -304,19 +304,19 @@ impl<'a> LiveQueue<'a> {
     }
 }
 
-pub struct Queues {
-    entries: &'static [Queue],
+pub struct QueueTable {
+    entries: &'static [QueueEntry],
     /// No entry beyond these has been used.
     used: AtomicUsize,
     /// By a hash of the address: the entry that last matched.
     hints: [AtomicU16; 1 << HINT_BITS],
 }
 
-impl Queues {
+impl QueueTable {
     pub fn new() -> Self {
-        let entry = |number| Queue {
+        let entry = |number| QueueEntry {
             number,
-            ..Queue::default()
+            ..QueueEntry::default()
         };
         Self {
             entries: Vec::leak((0..MAX_QUEUES).map(entry).collect()),
@@ -326,7 +326,7 @@ impl Queues {
     }
 
     /// An unused entry for a queue. `None` if there is none left.
-    pub fn add(&self, _: &Rocr, address: u64, id: u64, slots: u32) -> Option<&'static Queue> {
+    pub fn add(&self, _: &Rocr, address: u64, id: u64, slots: u32) -> Option<&'static QueueEntry> {
         let queue = self.entries.iter().find(|queue| queue.address() == 0)?;
         queue.address.store(address, Relaxed);
         queue.index_was_stored.store(false, Relaxed);
@@ -336,12 +336,12 @@ impl Queues {
         Some(queue)
     }
 
-    pub fn in_use(&self) -> impl Iterator<Item = &'static Queue> + use<> {
+    pub fn in_use(&self) -> impl Iterator<Item = &'static QueueEntry> + use<> {
         let used = &self.entries[..self.used.load(Acquire)];
         used.iter().filter(|queue| queue.address() != 0)
     }
 
-    pub fn followed(&self) -> impl Iterator<Item = &'static Queue> + use<> {
+    pub fn followed(&self) -> impl Iterator<Item = &'static QueueEntry> + use<> {
         self.in_use().filter(|queue| queue.is_followed())
     }
 
@@ -361,13 +361,13 @@ impl Queues {
     }
 
     /// The entry for an address, live or not.
-    pub fn any_at(&self, address: u64) -> Option<&'static Queue> {
+    pub fn any_at(&self, address: u64) -> Option<&'static QueueEntry> {
         self.in_use().find(|queue| queue.address() == address)
     }
 
     #[inline]
-    pub fn live_at(&self, address: u64) -> Option<&'static Queue> {
-        let is_it = |queue: &&Queue| queue.is_live_at(address);
+    pub fn live_at(&self, address: u64) -> Option<&'static QueueEntry> {
+        let is_it = |queue: &&QueueEntry| queue.is_live_at(address);
         let hint = &self.hints[spread(address, HINT_BITS)];
         let hinted = self.entries.get(usize::from(hint.load(Relaxed)));
         hinted.filter(is_it).or_else(|| {
@@ -379,7 +379,7 @@ impl Queues {
 }
 
 #[cfg(test)]
-impl Queues {
+impl QueueTable {
     /// Takes on a queue whose ring may be written.
     pub fn add_writable<'a>(&self, handle: QueueHandle<'a>) -> LiveQueue<'a> {
         let queue = GpuQueue::recognise(handle).unwrap();

@@ -4,12 +4,12 @@ use std::sync::atomic::Ordering::*;
 use std::time::{Duration, Instant};
 
 use tracer_common::record::{BeginRecord, Limit, NONE, RecordKind};
-use tracer_common::shared::Refusal;
+use tracer_common::shared::LibraryRefusal;
 
 use crate::ffi::rocr::{self, Alive, Connection, Reference, Rocr, Tables, with_lock};
 use crate::ffi::{linux, stack};
 use crate::guard::guard;
-use crate::process::{self, Process};
+use crate::process::{self, ProcessState};
 use crate::{agents, api_trace, code_objects, counters, faults, other_tools};
 
 /// How long an exit waits for the collector to finish destroying a queue.
@@ -18,7 +18,7 @@ const EXIT_PATIENCE: Duration = Duration::from_millis(100);
 const BUSY_PACKETS: u64 = 256;
 
 /// Begins or ends an attach, if hsatop has asked for that.
-pub fn answer(process: &'static Process) {
+pub fn answer(process: &'static ProcessState) {
     let Some(request) = with_lock(|connection| take_request(process, connection)).flatten() else {
         return;
     };
@@ -34,7 +34,7 @@ pub fn answer(process: &'static Process) {
 }
 
 /// Deals with a new request, and gives its number.
-fn take_request(process: &'static Process, connection: &mut Connection) -> Option<u32> {
+fn take_request(process: &'static ProcessState, connection: &mut Connection) -> Option<u32> {
     let control = &process.output().header.control;
     let request = control.request.load(Acquire);
     if request == control.answered.load(Relaxed) {
@@ -43,25 +43,25 @@ fn take_request(process: &'static Process, connection: &mut Connection) -> Optio
     end_attach(process, connection);
     if control.wanted.load(Relaxed) != 0 {
         let refusal = begin_attach(process, connection, request).err();
-        (control.refusal).store(refusal.map_or(0, Refusal::word), Relaxed);
+        (control.refusal).store(refusal.map_or(0, LibraryRefusal::word), Relaxed);
         control.active.store(refusal.is_none().into(), Release);
     }
     Some(request)
 }
 
-fn acknowledge(process: &Process, request: u32) {
+fn acknowledge(process: &ProcessState, request: u32) {
     let answered = &process.output().header.control.answered;
     answered.store(request, Release);
     linux::wake(answered);
 }
 
 fn begin_attach(
-    process: &'static Process,
+    process: &'static ProcessState,
     connection: &mut Connection,
     request: u32,
-) -> Result<(), Refusal> {
+) -> Result<(), LibraryRefusal> {
     if process.has_panicked() {
-        return Err(Refusal::Panicked);
+        return Err(LibraryRefusal::Panicked);
     }
     connection.find_tables()?;
     let begin = BeginRecord {
@@ -75,11 +75,11 @@ fn begin_attach(
     Ok(())
 }
 
-pub fn end(process: &'static Process) {
+pub fn end(process: &'static ProcessState) {
     with_lock(|connection| end_attach(process, connection));
 }
 
-fn end_attach(process: &'static Process, connection: &mut Connection) {
+fn end_attach(process: &'static ProcessState, connection: &mut Connection) {
     if !process.is_attached.swap(false, Relaxed) {
         return;
     }
@@ -95,13 +95,15 @@ fn end_attach(process: &'static Process, connection: &mut Connection) {
     process::set_active(None);
     let control = &process.output().header.control;
     if process.has_panicked() {
-        control.refusal.store(Refusal::Panicked.word(), Relaxed);
+        control
+            .refusal
+            .store(LibraryRefusal::Panicked.word(), Relaxed);
     }
     control.active.store(0, Release);
 }
 
 /// Nothing that an earlier attach learnt is trusted.
-fn start_timing(process: &'static Process, connection: &mut Connection, alive: Alive) {
+fn start_timing(process: &'static ProcessState, connection: &mut Connection, alive: Alive) {
     if !process.is_attached.load(Relaxed) {
         return;
     }
@@ -124,7 +126,7 @@ fn start_timing(process: &'static Process, connection: &mut Connection, alive: A
     process::set_timing(Some(process));
 }
 
-fn stop_timing(process: &Process, rocr: &Rocr) {
+fn stop_timing(process: &ProcessState, rocr: &Rocr) {
     process.hip.get().set(false);
     runtime_may_end(process, rocr);
     for queue in process.queues.followed() {
@@ -134,21 +136,21 @@ fn stop_timing(process: &Process, rocr: &Rocr) {
 }
 
 /// Reports all work that has ended.
-pub fn drain(process: &Process, rocr: &Rocr) {
+pub fn drain(process: &ProcessState, rocr: &Rocr) {
     process.clocks.get().refresh(process.output(), rocr);
     (process.harvest.get()).drain_all(&process.timer, rocr, &process.queues, &process.copies);
 }
 
 /// One pass of the collector.
-pub fn collect(process: &'static Process) {
+pub fn collect(process: &'static ProcessState) {
     start_timing_if_initialised(process);
     with_lock(|connection| connection.steady_runtime().map(|rocr| pass(process, rocr)));
     counters::load(process.output(), process::timing().is_some());
     api_trace::collect(process.output());
 }
 
-fn pass(process: &'static Process, rocr: &Rocr) {
-    let Process { timer, queues, .. } = process;
+fn pass(process: &'static ProcessState, rocr: &Rocr) {
+    let ProcessState { timer, queues, .. } = process;
     process.clocks.get().refresh(process.output(), rocr);
     process.adopter().choose_methods(rocr);
     (process.harvest.get()).pass(timer, rocr, queues, &process.copies);
@@ -163,7 +165,7 @@ fn pass(process: &'static Process, rocr: &Rocr) {
     counters::collect(process.counters(rocr.alive()), rocr);
 }
 
-fn start_timing_if_initialised(process: &'static Process) {
+fn start_timing_if_initialised(process: &'static ProcessState) {
     let is_due = |connection: &mut Connection| {
         if !process.is_attached.load(Relaxed) || connection.is_open() || !connection.is_steady() {
             return false;
@@ -187,7 +189,7 @@ fn start_timing_if_initialised(process: &'static Process) {
 }
 
 /// Ours may have become the last reference.
-fn release(process: &'static Process, reference: Reference) {
+fn release(process: &'static ProcessState, reference: Reference) {
     reference.release(
         |rocr| runtime_may_end(process, rocr),
         || runtime_ended(process),
@@ -195,7 +197,7 @@ fn release(process: &'static Process, reference: Reference) {
 }
 
 /// For the collector, attached or not.
-pub fn destroy_deferred_queues(process: &'static Process) {
+pub fn destroy_deferred_queues(process: &'static ProcessState) {
     if with_lock(|connection| connection.has_deferred_queues()) != Some(true) {
         return;
     }
@@ -219,12 +221,12 @@ pub fn destroy_deferred_queues(process: &'static Process) {
 }
 
 /// After an `hsa_init` that succeeded.
-pub fn runtime_initialised(process: &'static Process, alive: Alive) {
+pub fn runtime_initialised(process: &'static ProcessState, alive: Alive) {
     with_lock(|connection| start_timing(process, connection, alive));
 }
 
 /// From `OnLoad`, so the runtime is a new one, and we are inside its `hsa_init`.
-pub fn runtime_loaded_us(process: &'static Process, alive: Alive, tables: Tables) {
+pub fn runtime_loaded_us(process: &'static ProcessState, alive: Alive, tables: Tables) {
     with_lock(|connection| {
         connection.replace_tables(tables, || runtime_ended(process));
         let request = take_request(process, connection);
@@ -237,13 +239,13 @@ pub fn runtime_loaded_us(process: &'static Process, alive: Alive, tables: Tables
 }
 
 /// Before a shut-down or an exit, either of which may free every queue and signal.
-pub fn runtime_may_end(process: &Process, rocr: &Rocr) {
+pub fn runtime_may_end(process: &ProcessState, rocr: &Rocr) {
     counters::stop(process.counters(rocr.alive()));
     drain(process, rocr);
 }
 
 /// Under the lock. The runtime's queues and signals are unmapped.
-pub fn runtime_ended(process: &'static Process) {
+pub fn runtime_ended(process: &'static ProcessState) {
     process::set_timing(None);
     std::mem::take(&mut *process.hip.get()).set(false);
     process.timer.give_up_on_all();
@@ -254,7 +256,7 @@ pub fn runtime_ended(process: &'static Process) {
 }
 
 /// The collector stops calling the runtime. The hooks carry on, and hsatop sweeps the cells.
-pub fn exiting(process: &Process) {
+pub fn exiting(process: &ProcessState) {
     with_lock(|connection| {
         guard(|| (connection.steady_runtime()).map(|rocr| runtime_may_end(process, rocr)));
         connection.note_exit();

@@ -77,9 +77,9 @@ const CAUSE_SHIFT: u32 = 10;
 
 /// The low 48 bits of a packet's index, its [`flags`], and a phase.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct State(pub u64);
+pub struct CellState(pub u64);
 
-impl State {
+impl CellState {
     #[inline]
     pub const fn new(index: u64, flags: u16, phase: Phase) -> Self {
         Self(index << 16 | flags as u64 | phase as u64)
@@ -154,7 +154,7 @@ pub struct Work {
 /// `amd_signal_t`. A cell's own has no mailbox, so completing it raises no interrupt.
 #[derive(Default)]
 #[repr(C, align(64))]
-pub struct Signal {
+pub struct AmdSignal {
     pub kind: AtomicU64,
     pub value: AtomicU64,
     mailbox: [AtomicU64; 2],
@@ -165,7 +165,7 @@ pub struct Signal {
     old_end: AtomicU64,
 }
 
-impl Signal {
+impl AmdSignal {
     /// Arms this signal, which the GPU knows as `address`, and swaps it into a packet's signal
     /// field if that still holds `expected`. The GPU may have fetched the packet already.
     #[inline]
@@ -192,40 +192,40 @@ impl Signal {
 
     /// How a lent signal's packet ended, or `None` if it has not completed this signal.
     #[inline]
-    pub fn lent_ending(&self) -> Option<Ending> {
+    pub fn lent_ending(&self) -> Option<WorkEnding> {
         match self.value() {
             1 => None,
-            0 => Some(Ending::Stamped(self.stamps())),
+            0 => Some(WorkEnding::Stamped(self.stamps())),
             // More than one packet completed it.
-            _ => Some(Ending::Untimed(Cause::SharedSignal)),
+            _ => Some(WorkEnding::Untimed(Cause::SharedSignal)),
         }
     }
 
     /// The same for a borrowed signal, whose stamps are never cleared.
     #[inline]
-    pub fn borrowed_ending(&self, old_end: u64) -> Option<Ending> {
+    pub fn borrowed_ending(&self, old_end: u64) -> Option<WorkEnding> {
         match self.value() {
             1.. => None,
             0 => Some(self.fresh_stamps(old_end)),
-            _ => Some(Ending::Untimed(Cause::SharedSignal)),
+            _ => Some(WorkEnding::Untimed(Cause::SharedSignal)),
         }
     }
 
     /// The stamps, if they were written since the end stamp was `old_end`.
     #[inline]
-    pub fn fresh_stamps(&self, old_end: u64) -> Ending {
+    pub fn fresh_stamps(&self, old_end: u64) -> WorkEnding {
         match self.stamps() {
             // An end of zero on a new signal is a bad stamp if the start was written.
             [start, end] if end != old_end || (end == 0 && start != 0) => {
-                Ending::Stamped([start, end])
+                WorkEnding::Stamped([start, end])
             }
-            _ => Ending::Untimed(Cause::NotStamped),
+            _ => WorkEnding::Untimed(Cause::NotStamped),
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum WorkEnding {
     /// As the GPU wrote them, unchecked.
     Stamped([u64; 2]),
     Untimed(Cause),
@@ -234,28 +234,28 @@ pub enum Ending {
 
 #[derive(Default)]
 #[repr(C, align(128))]
-pub struct Cell {
-    pub signal: Signal,
+pub struct TimingCell {
+    pub signal: AmdSignal,
     state: AtomicU64,
     work: [AtomicU64; 7],
 }
 
-impl Cell {
+impl TimingCell {
     #[inline]
-    pub fn state(&self) -> State {
-        State(self.state.load(Ordering::Acquire))
+    pub fn state(&self) -> CellState {
+        CellState(self.state.load(Ordering::Acquire))
     }
 
     /// Takes a cell that was `seen` to be new or free.
     #[inline]
-    pub fn claim(&self, seen: State, index: u64) -> bool {
+    pub fn claim(&self, seen: CellState, index: u64) -> bool {
         matches!(seen.phase(), Phase::New | Phase::Free)
-            && self.swap(seen, State::new(index, 0, Phase::Arming))
+            && self.swap(seen, CellState::new(index, 0, Phase::Arming))
     }
 
     /// Ends a claim. `old_end` is the end stamp that a borrowed signal had.
     #[inline]
-    pub fn publish(&self, state: State, work: &Work, old_end: u64) {
+    pub fn publish(&self, state: CellState, work: &Work, old_end: u64) {
         let who = u64::from(work.kernel) | u64::from(work.tid) << 32;
         let [a, b, c, d] = work.detail;
         let words = [work.submit, work.correlation, who, a, b, c, d];
@@ -294,7 +294,7 @@ impl Cell {
     /// Calls `report` if the cell is still as it was `seen`, in flight. The cell is freed only
     /// afterwards, so a death at any step leaves the work in the cell, in the report, or in both.
     #[inline]
-    pub fn close(&self, seen: State, report: impl FnOnce(Work)) -> bool {
+    pub fn close(&self, seen: CellState, report: impl FnOnce(Work)) -> bool {
         let won = seen.is_in_flight() && self.swap(seen, seen.with(Phase::Closing));
         if won {
             report(self.work());
@@ -305,8 +305,8 @@ impl Cell {
     }
 
     /// Clears [`flags::UNCONFIRMED`], if the cell is still as it was `seen`.
-    pub fn confirm(&self, seen: State) {
-        self.swap(seen, State(seen.0 & !u64::from(flags::UNCONFIRMED)));
+    pub fn confirm(&self, seen: CellState) {
+        self.swap(seen, CellState(seen.0 & !u64::from(flags::UNCONFIRMED)));
     }
 
     /// For a cell that goes to another queue.
@@ -315,7 +315,7 @@ impl Cell {
     }
 
     #[inline]
-    fn swap(&self, old: State, new: State) -> bool {
+    fn swap(&self, old: CellState, new: CellState) -> bool {
         self.state
             .compare_exchange(old.0, new.0, Ordering::SeqCst, Ordering::Acquire)
             .is_ok()

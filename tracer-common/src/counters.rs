@@ -13,14 +13,14 @@
 //! together 0 1              the inputs of one metric, best read in one pass
 //! ```
 //!
-//! A reading is 64-bit words: a [`Head`], a [`Gpu`], and then for each counter its place in `count`,
+//! A reading is 64-bit words: a [`ReadingHead`], a [`GpuShape`], and then for each counter its place in `count`,
 //! five extents and that many samples.
 
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 
 pub const MAX_REQUEST_BYTES: usize = 32 << 10;
 
-/// Values of [`Head::kind`].
+/// Values of [`ReadingHead::kind`].
 pub const KERNEL: u64 = 1;
 pub const DEVICE: u64 = 2;
 
@@ -107,7 +107,7 @@ macro_rules! words {
 
 words! {
     /// What starts a reading.
-    pub struct Head {
+    pub struct ReadingHead {
         pub kind: u64,
         pub request: u64,
         pub pass: u64,
@@ -129,9 +129,9 @@ words! {
 
 words! {
     /// A GPU as the target's runtime describes it.
-    pub struct Gpu {
+    pub struct GpuShape {
         pub agent: u64,
-        pub name: Name,
+        pub name: GfxName,
         pub xccs: u64,
         /// Of all XCCs together, as are the compute units.
         pub shader_engines: u64,
@@ -143,7 +143,7 @@ words! {
     }
 }
 
-impl Gpu {
+impl GpuShape {
     /// Such as `gfx1100`.
     pub fn gfx(&self) -> &str {
         str::from_utf8(&self.name.0)
@@ -154,9 +154,9 @@ impl Gpu {
 
 /// The first eight bytes of a text, padded with zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Name([u8; 8]);
+pub struct GfxName([u8; 8]);
 
-impl From<&str> for Name {
+impl From<&str> for GfxName {
     fn from(text: &str) -> Self {
         Self(core::array::from_fn(|at| {
             text.as_bytes().get(at).copied().unwrap_or(0)
@@ -164,14 +164,14 @@ impl From<&str> for Name {
     }
 }
 
-impl From<u64> for Name {
+impl From<u64> for GfxName {
     fn from(word: u64) -> Self {
         Self(word.to_le_bytes())
     }
 }
 
-impl From<Name> for u64 {
-    fn from(name: Name) -> Self {
+impl From<GfxName> for u64 {
+    fn from(name: GfxName) -> Self {
         Self::from_le_bytes(name.0)
     }
 }

@@ -3,7 +3,7 @@
 //! To add a kind, list it below and send it with the library's `Output`. The compiler then asks for
 //! an arm in hsatop's `WorkDecoder::decode`.
 
-use crate::cell::{Cause, Ending, State, Work};
+use crate::cell::{Cause, CellState, Work, WorkEnding};
 use crate::coded::coded;
 
 /// The id of a kernel that the loader does not know, or whose packet was overwritten.
@@ -199,18 +199,18 @@ coded! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Closed {
     pub queue: u64,
-    pub state: State,
+    pub state: CellState,
     pub work: Work,
-    pub ending: Ending,
+    pub ending: WorkEnding,
 }
 
 impl Closed {
     #[inline]
     pub fn words(&self) -> [u64; 12] {
         let (ending, [start, end]) = match self.ending {
-            Ending::Stamped(stamps) => (0, stamps),
-            Ending::Untimed(cause) => (1, [cause as u64, 0]),
-            Ending::Unfinished => (2, [0, 0]),
+            WorkEnding::Stamped(stamps) => (0, stamps),
+            WorkEnding::Untimed(cause) => (1, [cause as u64, 0]),
+            WorkEnding::Unfinished => (2, [0, 0]),
         };
         let work = &self.work;
         [
@@ -233,14 +233,14 @@ impl Closed {
     pub fn parse(words: &[u64]) -> Option<Self> {
         let words: &[u64; 12] = words.try_into().ok()?;
         let ending = match words[1] & 0xf {
-            0 => Ending::Stamped([words[10], words[11]]),
-            1 => Ending::Untimed(Cause::from_code(words[10])?),
-            2 => Ending::Unfinished,
+            0 => WorkEnding::Stamped([words[10], words[11]]),
+            1 => WorkEnding::Untimed(Cause::from_code(words[10])?),
+            2 => WorkEnding::Unfinished,
             _ => return None,
         };
         Some(Self {
             queue: words[0],
-            state: State(words[1] & !0xf),
+            state: CellState(words[1] & !0xf),
             work: Work {
                 submit: words[2],
                 correlation: words[3],

@@ -6,14 +6,14 @@
 //! field is atomic and starts as zero. The file is sparse, so only what is used takes memory.
 //!
 //! A library cannot be unloaded, so a process may hold those of several versions of hsatop, each
-//! with its memfd. All versions agree on the memfd's name, the lock, [`Control`] and the two
+//! with its memfd. All versions agree on the memfd's name, the lock, [`AttachControl`] and the two
 //! exported symbols. With these any hsatop can keep the others' libraries dormant.
 
 use core::ffi::CStr;
 use core::mem::offset_of;
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use crate::cell::Cell;
+use crate::cell::TimingCell;
 use crate::hsa::signal;
 use crate::ring::RingCursors;
 
@@ -39,7 +39,7 @@ pub const VERSION: u64 = {
     }
     let mut hash = mix(0xcbf2_9ce4_8422_2325, env!("CARGO_PKG_VERSION").as_bytes());
     hash = mix(hash, &REVISION.to_le_bytes());
-    hash = mix(hash, &size_of::<Header>().to_le_bytes());
+    hash = mix(hash, &size_of::<SharedHeader>().to_le_bytes());
     hash = mix(hash, &FILE_BYTES.to_le_bytes());
     let mut functions = crate::catalogue::FUNCTIONS;
     while let [function, rest @ ..] = functions {
@@ -48,7 +48,7 @@ pub const VERSION: u64 = {
     hash | 1
 };
 
-pub const RING_OFFSET: usize = size_of::<Header>().next_multiple_of(1 << 16);
+pub const RING_OFFSET: usize = size_of::<SharedHeader>().next_multiple_of(1 << 16);
 pub const RING_WORDS: usize = 1 << 22;
 pub const BULK_RING_OFFSET: usize = RING_OFFSET + 8 * RING_WORDS;
 pub const BULK_RING_WORDS: usize = 1 << 22;
@@ -60,16 +60,16 @@ pub const CHUNK_BYTES: usize = size_of::<Chunk>();
 pub const MAX_CHUNKS: usize = 2048;
 pub const FILE_BYTES: usize = CELLS_OFFSET + MAX_CHUNKS * CHUNK_BYTES;
 
-pub type Chunk = [Cell; CHUNK_CELLS];
+pub type Chunk = [TimingCell; CHUNK_CELLS];
 
-const _: () = assert!(size_of::<Cell>() == 128);
-const _: () = assert!(offset_of!(crate::cell::Signal, end) == signal::END_TICK);
+const _: () = assert!(size_of::<TimingCell>() == 128);
+const _: () = assert!(offset_of!(crate::cell::AmdSignal, end) == signal::END_TICK);
 
 #[repr(C)]
-pub struct Header {
-    pub control: Control,
-    pub settings: Settings,
-    pub totals: Totals,
+pub struct SharedHeader {
+    pub control: AttachControl,
+    pub settings: CaptureSettings,
+    pub totals: SharedTotals,
     pub ring: RingCursors,
     pub bulk_ring: RingCursors,
     /// How many chunks have ever been used.
@@ -82,18 +82,18 @@ pub struct Header {
 
 // Every version of hsatop relies on these offsets in every other.
 const _: () = assert!(
-    offset_of!(Header, control) == 0
-        && offset_of!(Control, version) == 0
-        && offset_of!(Control, owner) == 8
-        && offset_of!(Control, request) == 16
-        && offset_of!(Control, wanted) == 20
-        && offset_of!(Control, answered) == 24
-        && offset_of!(Control, active) == 28
+    offset_of!(SharedHeader, control) == 0
+        && offset_of!(AttachControl, version) == 0
+        && offset_of!(AttachControl, owner) == 8
+        && offset_of!(AttachControl, request) == 16
+        && offset_of!(AttachControl, wanted) == 20
+        && offset_of!(AttachControl, answered) == 24
+        && offset_of!(AttachControl, active) == 28
 );
 
 /// How an attach begins and ends. Its fields up to `active` never move or change their meaning.
 #[repr(C, align(64))]
-pub struct Control {
+pub struct AttachControl {
     /// Zero for a moment while the library starts.
     pub version: AtomicU64,
     /// The attached hsatop's pid, in its own namespace.
@@ -107,12 +107,12 @@ pub struct Control {
     pub answered: AtomicU32,
     /// Nonzero while the hooks record.
     pub active: AtomicU32,
-    /// Why they do not: a [`Refusal`] as a word, or zero.
+    /// Why they do not: a [`LibraryRefusal`] as a word, or zero.
     pub refusal: AtomicU64,
 }
 
 #[repr(C, align(64))]
-pub struct Settings {
+pub struct CaptureSettings {
     /// Bits from [`mode`].
     pub mode: AtomicU32,
     /// Nonzero once this file is exempt from NUMA balancing. Until then no GPU may use it: the
@@ -133,7 +133,7 @@ pub mod mode {
     pub const FILTERED: u32 = 1 << 4;
 }
 
-impl Settings {
+impl CaptureSettings {
     #[inline]
     pub fn ignores(&self, kernel: u32) -> bool {
         let word = self.ignored.get(kernel as usize / 64);
@@ -156,7 +156,7 @@ impl Settings {
 
 /// Counts that only grow.
 #[repr(C, align(64))]
-pub struct Totals {
+pub struct SharedTotals {
     pub lost_dispatches: AtomicU64,
     /// Submits, barriers, copies and the like.
     pub lost_records: AtomicU64,
@@ -169,7 +169,7 @@ pub struct Totals {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum LibraryRefusal {
     NoRuntime,
     /// The exports do not jump through a table in a way that we can follow.
     NoTable,
@@ -180,7 +180,7 @@ pub enum Refusal {
     Panicked,
 }
 
-impl Refusal {
+impl LibraryRefusal {
     pub const fn word(self) -> u64 {
         match self {
             Self::NoRuntime => 1,

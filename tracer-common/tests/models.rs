@@ -17,7 +17,7 @@ mod sync {
 use loom::sync::Arc;
 use loom::thread;
 
-use self::cell::{Cause, Cell, Ending, Phase, Signal, State, Work};
+use self::cell::{AmdSignal, Cause, CellState, Phase, TimingCell, Work, WorkEnding};
 use self::ring::{RecordRing, RingCursors, RingReader, Writers};
 use self::sync::{AtomicU64, Ordering::*};
 
@@ -72,33 +72,36 @@ fn each_record_that_the_ring_accepts_is_read_once_and_whole() {
 }
 
 /// What a GPU does at the end of a packet, having acquired what was written before it.
-fn complete(signal: &Signal, [start, end]: [u64; 2]) {
+fn complete(signal: &AmdSignal, [start, end]: [u64; 2]) {
     signal.start.store(start, Release);
     signal.end.store(end, Release);
     signal.value.fetch_sub(1, Release);
 }
 
 /// Closes the cell if `ending` has an answer, and gives what was reported.
-fn harvest(cell: &Cell, ending: impl FnOnce() -> Option<Ending>) -> Option<(u64, Ending)> {
+fn harvest(
+    cell: &TimingCell,
+    ending: impl FnOnce() -> Option<WorkEnding>,
+) -> Option<(u64, WorkEnding)> {
     let state = Some(cell.state()).filter(|state| state.is_in_flight())?;
     let (ending, mut report) = (ending()?, None);
     cell.close(state, |work| report = Some((work.submit, ending)));
     report
 }
 
-fn publish(cell: &Cell, index: u64, phase: Phase) {
+fn publish(cell: &TimingCell, index: u64, phase: Phase) {
     let work = Work {
         submit: index,
         ..Work::default()
     };
-    cell.publish(State::new(index, 0, phase), &work, 0);
+    cell.publish(CellState::new(index, 0, phase), &work, 0);
 }
 
 #[test]
 fn a_lent_cell_is_reported_once_and_timed_only_if_the_gpu_took_it() {
     const ADDRESS: u64 = 0x1000;
     model(|| {
-        let shared = Arc::new((Cell::default(), AtomicU64::new(0)));
+        let shared = Arc::new((TimingCell::default(), AtomicU64::new(0)));
         let (for_gpu, for_collector) = (shared.clone(), shared.clone());
         let gpu = thread::spawn(move || {
             let took_it = for_gpu.1.load(Acquire) == ADDRESS;
@@ -113,11 +116,11 @@ fn a_lent_cell_is_reported_once_and_timed_only_if_the_gpu_took_it() {
         publish(cell, 1, Phase::Lent);
 
         // Two laps later the hook needs the cell again.
-        let truth = gpu.join().unwrap().map(|()| Ending::Stamped([5, 6]));
+        let truth = gpu.join().unwrap().map(|()| WorkEnding::Stamped([5, 6]));
         let by_hook = harvest(cell, || {
             cell.signal
                 .lent_ending()
-                .or(Some(Ending::Untimed(Cause::Overtaken)))
+                .or(Some(WorkEnding::Untimed(Cause::Overtaken)))
         });
         if cell.claim(cell.state(), 2) {
             cell.signal.lend(ADDRESS, &AtomicU64::new(0), 0);
@@ -129,7 +132,7 @@ fn a_lent_cell_is_reported_once_and_timed_only_if_the_gpu_took_it() {
             .collect();
         assert_eq!(
             reports,
-            [(1, truth.unwrap_or(Ending::Untimed(Cause::Overtaken)))]
+            [(1, truth.unwrap_or(WorkEnding::Untimed(Cause::Overtaken)))]
         );
     });
 }
@@ -137,7 +140,7 @@ fn a_lent_cell_is_reported_once_and_timed_only_if_the_gpu_took_it() {
 #[test]
 fn borrowed_stamps_are_never_those_of_the_signal_s_next_packet() {
     model(|| {
-        let shared = Arc::new((Cell::default(), Signal::default()));
+        let shared = Arc::new((TimingCell::default(), AmdSignal::default()));
         let (cell, signal) = &*shared;
         signal.value.store(1, Relaxed);
         assert!(cell.claim(cell.state(), 1));
@@ -153,7 +156,7 @@ fn borrowed_stamps_are_never_those_of_the_signal_s_next_packet() {
         let by_hook = harvest(cell, || {
             signal
                 .borrowed_ending(0)
-                .or(Some(Ending::Untimed(Cause::Overtaken)))
+                .or(Some(WorkEnding::Untimed(Cause::Overtaken)))
         });
         signal.value.store(1, Release);
         complete(signal, [7, 8]);
@@ -162,6 +165,6 @@ fn borrowed_stamps_are_never_those_of_the_signal_s_next_packet() {
             .into_iter()
             .chain(collector.join().unwrap())
             .collect();
-        assert_eq!(reports, [(1, Ending::Stamped([5, 6]))]);
+        assert_eq!(reports, [(1, WorkEnding::Stamped([5, 6]))]);
     });
 }

@@ -9,10 +9,10 @@ use crate::ffi::hip::HipProfiling;
 use crate::ffi::rocr::Rocr;
 use crate::other_tools;
 use crate::output::Output;
-use crate::queues::{Queue, Queues};
+use crate::queues::{QueueEntry, QueueTable};
 
 /// Notes which of a new queue's packets may be changed.
-pub fn restrict(output: &Output, rocr: &Rocr, hip: &HipProfiling, queue: &Queue) {
+pub fn restrict(output: &Output, rocr: &Rocr, hip: &HipProfiling, queue: &QueueEntry) {
     let fences = read_back::fences();
     let obstacle = match queue.agent().map(|agent| &*rocr.agents[agent].name) {
         None => Some(Obstacle::UnknownGpu),
@@ -40,7 +40,12 @@ fn has_metadata_ring(gfx: &str) -> bool {
 
 /// Asks HIP for signals if a queue needs that, and reports each queue whose method has changed.
 /// `new` is a queue that is about to go live.
-pub fn choose(output: &Output, queues: &Queues, hip: &HipProfiling, new: Option<&'static Queue>) {
+pub fn choose(
+    output: &Output,
+    queues: &QueueTable,
+    hip: &HipProfiling,
+    new: Option<&'static QueueEntry>,
+) {
     let queues = || queues.followed().chain(new);
     other_tools::look_again();
     for queue in queues().filter(|queue| queue.may_write() && other_tools::are_present()) {
@@ -64,7 +69,7 @@ pub fn choose(output: &Output, queues: &Queues, hip: &HipProfiling, new: Option<
     }
 }
 
-pub fn report(output: &Output, queue: &Queue, destroyed: bool) {
+pub fn report(output: &Output, queue: &QueueEntry, destroyed: bool) {
     let record = QueueRecord {
         id: queue.id(),
         agent: queue.agent.load(Relaxed),

@@ -7,26 +7,26 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracer_common::record::{Limit, NONE};
 
-use crate::clocks::Clocks;
+use crate::clocks::GpuClocks;
 use crate::counters::{self, CounterEnv};
 use crate::ffi::hip::{self, HipProfiling};
 use crate::ffi::rocr::{self, Alive, GpuQueue, QueueHandle, Rocr};
 use crate::guard::UnderLock;
-use crate::queues::{LiveQueue, Queue, Queues};
+use crate::queues::{LiveQueue, QueueEntry, QueueTable};
 use crate::timing::{Harvest, Timer};
 
 /// The parts that a queue's coming and going concerns.
 #[derive(Clone, Copy)]
 pub struct Adopter {
     pub timer: &'static Timer,
-    pub queues: &'static Queues,
+    pub queues: &'static QueueTable,
     pub harvest: &'static UnderLock<Harvest>,
-    pub clocks: &'static UnderLock<Clocks>,
+    pub clocks: &'static UnderLock<GpuClocks>,
     pub hip: &'static UnderLock<HipProfiling>,
 }
 
 /// An entry whose queue is being destroyed, and its serial at the time.
-pub struct Leaving(&'static Queue, u64);
+pub struct Leaving(&'static QueueEntry, u64);
 
 impl Adopter {
     /// For a call that names a queue which has no live entry. `None` for a foreign queue.
@@ -44,12 +44,17 @@ impl Adopter {
     }
 
     /// A cooperative queue outlives its destruction, which may have emptied a live entry's tracker.
-    fn known(self, handle: QueueHandle) -> Option<&'static Queue> {
+    fn known(self, handle: QueueHandle) -> Option<&'static QueueEntry> {
         let queue = self.queues.live_at(handle.address())?;
         (queue.is_foreign() || queue.named(handle).is_some()).then_some(queue)
     }
 
-    fn adopt(self, rocr: &Rocr, handle: QueueHandle, agent: Option<u64>) -> Option<&'static Queue> {
+    fn adopt(
+        self,
+        rocr: &Rocr,
+        handle: QueueHandle,
+        agent: Option<u64>,
+    ) -> Option<&'static QueueEntry> {
         if let Some(queue) = self.known(handle) {
             return Some(queue);
         }
@@ -65,7 +70,7 @@ impl Adopter {
     }
 
     /// The entry that this queue had in an earlier attach, with its cells, or else a new one.
-    fn entry_for(self, rocr: &Rocr, handle: QueueHandle) -> Option<&'static Queue> {
+    fn entry_for(self, rocr: &Rocr, handle: QueueHandle) -> Option<&'static QueueEntry> {
         let id = handle.id()?;
         match self.queues.any_at(handle.address()) {
             Some(queue) if queue.id() == id => return Some(queue),
@@ -79,7 +84,13 @@ impl Adopter {
         entry
     }
 
-    fn prepare(self, rocr: &Rocr, entry: &'static Queue, queue: &GpuQueue, agent: Option<u64>) {
+    fn prepare(
+        self,
+        rocr: &Rocr,
+        entry: &'static QueueEntry,
+        queue: &GpuQueue,
+        agent: Option<u64>,
+    ) {
         let output = &self.timer.output;
         let handles = agent.or_else(|| queue.ask_for_agent()).into_iter();
         let agent = (handles.chain(queue.object_words()))
@@ -166,7 +177,7 @@ impl Adopter {
     }
 }
 
-fn still_exists(queue: &Queue) -> bool {
+fn still_exists(queue: &QueueEntry) -> bool {
     QueueHandle::exists(queue.address(), queue.id())
 }
 
@@ -181,7 +192,7 @@ mod tests {
     fn adopter() -> Adopter {
         Adopter {
             timer: Box::leak(Box::new(Timer::new(*Output::for_test()))),
-            queues: Box::leak(Box::new(Queues::new())),
+            queues: Box::leak(Box::new(QueueTable::new())),
             harvest: Box::leak(Box::default()),
             clocks: Box::leak(Box::default()),
             hip: Box::leak(Box::default()),

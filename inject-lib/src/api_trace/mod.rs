@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Instant;
 
 use tracer_common::calls::{CallCounters, ThreadCounters, bucket, depth};
-use tracer_common::catalogue::{Class, Function, FunctionId, Kind, MAX_ARGUMENTS, is_failure};
+use tracer_common::catalogue::{Class, Function, FunctionId, MAX_ARGUMENTS, ValueKind, is_failure};
 use tracer_common::record::{ApiCallRecord, RecordKind};
 
 use self::thread_counters::Caller;
@@ -60,7 +60,7 @@ pub fn trace(
     } else {
         forward()
     };
-    if function.returns == Kind::Status && is_failure(result as u32) {
+    if function.returns == ValueKind::Status && is_failure(result as u32) {
         count_failure(shared, function, result as u32);
     }
     result
@@ -144,7 +144,7 @@ impl<'a> Waiting<'a> {
         now: u64,
     ) -> Self {
         let first = function.arguments.first().zip(arguments.first());
-        let signal = first.filter(|(argument, _)| argument.kind == Kind::Signal);
+        let signal = first.filter(|(argument, _)| argument.kind == ValueKind::Signal);
         counters.wait_function.store(function.id.0.into(), Release);
         counters
             .wait_signal

@@ -98,11 +98,11 @@ impl<'a> Caller<'a> {
 
     /// Makes a new id the thread's [`correlation`], until the result is dropped.
     #[inline(always)]
-    pub fn correlate(&self) -> Correlation {
+    pub fn correlate(&self) -> CorrelationScope {
         let serial = self.increment(&self.counters.correlations).wrapping_add(1);
         let id = serial.wrapping_mul(MAX_THREADS as u64) | self.index as u64;
         let outer = LOCAL.with(|local| local.correlation.replace(id));
-        Correlation { id, outer }
+        CorrelationScope { id, outer }
     }
 
     #[inline(always)]
@@ -116,12 +116,12 @@ impl<'a> Caller<'a> {
     }
 }
 
-pub struct Correlation {
+pub struct CorrelationScope {
     pub id: u64,
     outer: u64,
 }
 
-impl Drop for Correlation {
+impl Drop for CorrelationScope {
     #[inline(always)]
     fn drop(&mut self) {
         LOCAL.with(|local| local.correlation.set(self.outer));

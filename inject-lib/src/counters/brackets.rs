@@ -16,20 +16,20 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tracer_common::counters::{Gpu, Head, KERNEL};
+use tracer_common::counters::{GpuShape, KERNEL, ReadingHead};
 use tracer_common::hsa::packet::BARRIER_BIT;
 
+use super::counted_queues::{CountedQueues, has_shared_ring};
 use super::env::{CounterEnv, PATIENCE};
 use super::passes::Rotation;
 use super::producer::{self, AddedPacket};
-use super::program::Program;
-use super::queue_states::{QueueStates, has_shared_ring};
+use super::program::CounterProgram;
 use super::signal::OwnSignal;
 use crate::ffi::aqlprofile::Packets;
 use crate::ffi::rocr::slots::CoreFunction;
 use crate::ffi::rocr::{Alive, QueueRef, id};
 use crate::other_tools;
-use crate::queues::{LiveQueue, Queue};
+use crate::queues::{LiveQueue, QueueEntry};
 use crate::timing::Batch;
 
 /// How long a queue keeps the counters while another has kernels too.
@@ -41,7 +41,7 @@ const CLOSING_SLOTS: u64 = 2;
 
 /// Slots of ours that are not written yet. The queue cannot get past them.
 struct Gap {
-    queue: &'static Queue,
+    queue: &'static QueueEntry,
     slots: Range<u64>,
     /// The last is for a start packet.
     opens: bool,
@@ -64,7 +64,7 @@ struct Bracket {
     /// Its batch has been seen.
     is_rung: bool,
     /// `None` while it holds no kernel that is wanted.
-    head: Option<Head>,
+    head: Option<ReadingHead>,
     started: OwnSignal,
     stopped: Option<OwnSignal>,
     read: Option<Packets>,
@@ -78,7 +78,7 @@ impl Bracket {
     }
 
     /// Takes note of the batch that comes next in its queue.
-    fn extend(&mut self, batch: &Batch, head: Option<Head>) {
+    fn extend(&mut self, batch: &Batch, head: Option<ReadingHead>) {
         if !self.is_rung {
             (self.is_rung, self.head) = (true, head);
         } else if batch.dispatches == 1 && batch.summary.is_unordered {
@@ -92,7 +92,7 @@ impl Bracket {
 
 /// Those of one GPU.
 pub struct Brackets {
-    gpu: Gpu,
+    gpu: GpuShape,
     rotation: Rotation,
     /// The number of the queue whose they are, and since when.
     owner: (usize, Instant),
@@ -107,7 +107,7 @@ pub struct Brackets {
 }
 
 impl Brackets {
-    pub fn new(gpu: Gpu, passes: usize) -> Self {
+    pub fn new(gpu: GpuShape, passes: usize) -> Self {
         let now = Instant::now();
         Self {
             gpu,
@@ -125,15 +125,15 @@ impl Brackets {
         self.gap.is_none() && self.open.is_none() && self.closed.is_empty()
     }
 
-    pub fn is_of(&self, queue: &Queue) -> bool {
+    pub fn is_of(&self, queue: &QueueEntry) -> bool {
         self.owner.0 == queue.number()
     }
 
-    fn owner(&self, env: CounterEnv) -> Option<&'static Queue> {
+    fn owner(&self, env: CounterEnv) -> Option<&'static QueueEntry> {
         env.queues.followed().find(|queue| self.is_of(queue))
     }
 
-    fn may_open(&mut self, queue: &Queue, now: Instant) -> bool {
+    fn may_open(&mut self, queue: &QueueEntry, now: Instant) -> bool {
         let is_owner = self.is_of(queue);
         let gives_way = is_owner
             && now - self.owner.1 > TURN
@@ -152,7 +152,7 @@ impl Brackets {
     /// Leaves a gap ahead of the slots that the application is about to reserve.
     pub fn before_reserve(
         &mut self,
-        states: &mut QueueStates,
+        states: &mut CountedQueues,
         queue: LiveQueue,
         slots: u64,
         is_wanted: bool,
@@ -191,9 +191,9 @@ impl Brackets {
     pub fn after_doorbell(
         &mut self,
         env: CounterEnv,
-        program: &mut Program,
-        states: &QueueStates,
-        queue: &Queue,
+        program: &mut CounterProgram,
+        states: &CountedQueues,
+        queue: &QueueEntry,
         batch: &Batch,
     ) {
         if !self.is_of(queue) {
@@ -218,7 +218,7 @@ impl Brackets {
     }
 
     /// Rings for the packets before `written_until` too, which the application has rung for.
-    fn fill_gap(&mut self, alive: Alive, program: &mut Program, written_until: u64) {
+    fn fill_gap(&mut self, alive: Alive, program: &mut CounterProgram, written_until: u64) {
         if let Some(queue) = self.gap.as_ref().map(|gap| gap.queue) {
             queue.with(alive, |it| {
                 self.fill_gap_in(it.ring, program, written_until)
@@ -227,7 +227,7 @@ impl Brackets {
         }
     }
 
-    fn fill_gap_in(&mut self, ring: QueueRef, program: &mut Program, written_until: u64) {
+    fn fill_gap_in(&mut self, ring: QueueRef, program: &mut CounterProgram, written_until: u64) {
         let Some(gap) = &self.gap else { return };
         let (alive, slots) = (ring.alive, gap.slots.clone());
         let (opens, overlapped) = (gap.opens, gap.overlapped);
@@ -262,7 +262,12 @@ impl Brackets {
 
     /// The packets that end the open bracket, if they are to go at `index`. They wait for its
     /// kernels only if it is read, and it is not if an unknown packet has come between.
-    fn close(&mut self, alive: Alive, program: &mut Program, index: u64) -> Vec<AddedPacket> {
+    fn close(
+        &mut self,
+        alive: Alive,
+        program: &mut CounterProgram,
+        index: u64,
+    ) -> Vec<AddedPacket> {
         let Some(mut bracket) = self.open.take() else {
             return Vec::new();
         };
@@ -290,13 +295,14 @@ impl Brackets {
     }
 
     /// Ends the open bracket at the end of its queue. With `is_last`, it does not wait to be read.
-    fn close_at_end(&mut self, env: CounterEnv, program: &mut Program, is_last: bool) {
+    fn close_at_end(&mut self, env: CounterEnv, program: &mut CounterProgram, is_last: bool) {
         const RESERVE: CoreFunction = CoreFunction::new(id!(hsa_queue_add_write_index_screlease));
         if self.open.is_none() || self.gap.is_some() {
             return;
         }
         // A tool that has only just wrapped the table may already keep a write index of its own.
-        let may_append = |it: &&Queue| has_shared_ring(it) && !other_tools::is_in_front(RESERVE);
+        let may_append =
+            |it: &&QueueEntry| has_shared_ring(it) && !other_tools::is_in_front(RESERVE);
         let owner = self.owner(env).filter(may_append);
         let close = |queue: LiveQueue| self.close_at_end_of(env, program, queue, is_last);
         if owner
@@ -310,7 +316,7 @@ impl Brackets {
     fn close_at_end_of(
         &mut self,
         env: CounterEnv,
-        program: &mut Program,
+        program: &mut CounterProgram,
         queue: LiveQueue,
         is_last: bool,
     ) {
@@ -342,7 +348,7 @@ impl Brackets {
     }
 
     /// Does what no doorbell has done, and reports the brackets that have ended.
-    pub fn tend(&mut self, env: CounterEnv, program: &mut Program) {
+    pub fn tend(&mut self, env: CounterEnv, program: &mut CounterProgram) {
         // Until its doorbell, a written packet has been lent no signal and must not be let through.
         let rung_until = self.owner(env).map(|it| it.rung_until.load(Relaxed));
         let is_rung = |gap: &Gap| rung_until > Some(gap.slots.end);
@@ -355,7 +361,7 @@ impl Brackets {
         self.harvest(env, program);
     }
 
-    fn harvest(&mut self, env: CounterEnv, program: &mut Program) {
+    fn harvest(&mut self, env: CounterEnv, program: &mut CounterProgram) {
         let now = Instant::now();
         while let Some(bracket) = self
             .closed
@@ -363,7 +369,7 @@ impl Brackets {
         {
             if let Some((head, packets)) = bracket.head.zip(bracket.read) {
                 let elapsed = Instant::now() - bracket.opened_at.max(self.unstarted_at);
-                let head = Head {
+                let head = ReadingHead {
                     elapsed_ns: elapsed.as_nanos() as u64,
                     overlapped: bracket.overlapped.into(),
                     ..head
@@ -386,7 +392,7 @@ impl Brackets {
 
     /// Leaves the queue free to run, counts the readings that will not come, and gives the signal
     /// of our last packet. What the packets refer to is not used again.
-    pub fn give_up(&mut self, env: CounterEnv, program: &mut Program) -> Option<OwnSignal> {
+    pub fn give_up(&mut self, env: CounterEnv, program: &mut CounterProgram) -> Option<OwnSignal> {
         if let Some(gap) = self.gap.take() {
             gap.queue.with(env.alive, |queue| {
                 producer::write(queue.ring, gap.slots.clone(), &[]);
@@ -403,10 +409,10 @@ impl Brackets {
 }
 
 /// How a reading of the batch begins; `None` if it has no kernel that is wanted.
-fn head_of(env: CounterEnv, queue: &Queue, batch: &Batch) -> Option<Head> {
+fn head_of(env: CounterEnv, queue: &QueueEntry, batch: &Batch) -> Option<ReadingHead> {
     let summary = &batch.summary;
     let is_wanted = summary.is_mixed || !env.output.header.settings.ignores(summary.first_kernel);
-    (summary.has_first && batch.reserved && is_wanted).then_some(Head {
+    (summary.has_first && batch.reserved && is_wanted).then_some(ReadingHead {
         kind: KERNEL,
         queue: queue.id(),
         first_dispatch: summary.first_index,
@@ -418,6 +424,6 @@ fn head_of(env: CounterEnv, queue: &Queue, batch: &Batch) -> Option<Head> {
         },
         min_waves: summary.min_waves,
         max_waves: summary.max_waves,
-        ..Head::default()
+        ..ReadingHead::default()
     })
 }

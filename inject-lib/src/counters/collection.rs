@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use tracer_common::counters::is_rdna3_or_later;
 
 use super::brackets::Brackets;
+use super::counted_queues::{CountedQueues, has_shared_ring};
 use super::env::{CounterEnv, PATIENCE};
 use super::gpu::GpuNode;
 use super::gpu_sampler::GpuSampler;
 use super::lock::Claim;
 use super::producer;
-use super::program::Program;
-use super::queue_states::{QueueStates, has_shared_ring};
+use super::program::CounterProgram;
 use super::remarks::{Remark, Remarks};
 use super::request::ParsedRequest;
 use super::signal::OwnSignal;
 use crate::ffi::rocr::Alive;
-use crate::queues::{LiveQueue, Queue};
+use crate::queues::{LiveQueue, QueueEntry};
 use crate::timing::Batch;
 
 /// Between looks for other processes on the GPUs whose kernels are measured.
@@ -27,13 +27,13 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 const NARROW_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Collection {
-    program: Program,
+    program: CounterProgram,
     /// Between samples of whole GPUs; `None` to measure kernels.
     interval: Option<Duration>,
     any_queue: bool,
     /// By agent number.
     devices: BTreeMap<usize, Device>,
-    states: QueueStates,
+    states: CountedQueues,
     /// Of the last packets in queues that outlive their use of the counters.
     awaited: Vec<OwnSignal>,
     remarks: Remarks,
@@ -72,7 +72,7 @@ impl Device {
 }
 
 impl Collection {
-    pub fn new(request: &ParsedRequest, program: Program, gpus: Vec<GpuNode>) -> Self {
+    pub fn new(request: &ParsedRequest, program: CounterProgram, gpus: Vec<GpuNode>) -> Self {
         let device = |node: GpuNode| {
             (
                 node.number,
@@ -89,7 +89,7 @@ impl Collection {
             interval: request.interval,
             any_queue: request.any_queue,
             devices: gpus.into_iter().map(device).collect(),
-            states: QueueStates::default(),
+            states: CountedQueues::default(),
             awaited: Vec::new(),
             surveyed_at: None,
             remarks: Remarks::default(),
@@ -205,14 +205,14 @@ impl Collection {
     }
 
     /// Whether all our packets in the queue have run.
-    pub fn has_left(&mut self, env: CounterEnv, queue: &Queue) -> bool {
+    pub fn has_left(&mut self, env: CounterEnv, queue: &QueueEntry) -> bool {
         self.tend_kernels(env);
         self.devices
             .values()
             .all(|device| device.brackets.is_idle() || !device.brackets.is_of(queue))
     }
 
-    pub fn forget_queue(&mut self, env: CounterEnv, queue: &Queue) {
+    pub fn forget_queue(&mut self, env: CounterEnv, queue: &QueueEntry) {
         let devices = self.devices.values_mut();
         for device in devices.filter(|device| device.brackets.is_of(queue)) {
             // A cooperative queue is shared, and runs on after the call that destroys it.
@@ -322,7 +322,7 @@ pub fn await_briefly(mut is_done: impl FnMut() -> bool) {
 /// The memory of a collection that has ended, which packets in the application's queues may
 /// still refer to.
 pub struct Remains {
-    program: Program,
+    program: CounterProgram,
     awaited: Vec<OwnSignal>,
 }
 

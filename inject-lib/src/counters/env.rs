@@ -7,7 +7,7 @@ use tracer_common::record::RecordKind;
 
 use crate::ffi::rocr::Alive;
 use crate::output::Output;
-use crate::queues::Queues;
+use crate::queues::QueueTable;
 
 /// How long a detach, an exit or the end of a queue waits for our last packets, and how long
 /// those wait for an application that has reserved a slot and not used it.
@@ -16,13 +16,13 @@ pub const PATIENCE: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy)]
 pub struct CounterEnv<'a> {
     pub(super) output: &'a Output,
-    pub(super) queues: &'a Queues,
+    pub(super) queues: &'a QueueTable,
     pub(super) alive: Alive<'a>,
 }
 
 impl<'a> CounterEnv<'a> {
     #[inline(always)]
-    pub fn new(output: &'a Output, queues: &'a Queues, alive: Alive<'a>) -> Self {
+    pub fn new(output: &'a Output, queues: &'a QueueTable, alive: Alive<'a>) -> Self {
         Self {
             output,
             queues,
@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn each_reading_that_finds_the_bulk_ring_full_is_counted() {
-        let (output, queues) = (Output::for_test(), Queues::new());
+        let (output, queues) = (Output::for_test(), QueueTable::new());
         let env = CounterEnv::new(output, &queues, runtime().alive());
         (0..BULK_RING_WORDS / 1024 + 3).for_each(|_| env.report(&[0; 1023]));
         assert_eq!(output.header.counters.lost.load(Relaxed), 3);

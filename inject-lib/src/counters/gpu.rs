@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use tracer_common::counters::Gpu;
+use tracer_common::counters::GpuShape;
 use tracer_common::hsa::attribute::agent::*;
 
 use crate::ffi::driver::{self, RenderNode};
-use crate::ffi::rocr::{Agent, KeptAgent};
+use crate::ffi::rocr::{KeptAgent, RocrAgent};
 
 const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 
@@ -16,7 +16,7 @@ pub struct GpuNode {
     /// The agent's place in the runtime's list.
     pub number: usize,
     pub agent: KeptAgent,
-    pub gpu: Gpu,
+    pub gpu: GpuShape,
     /// Its domain, and its bus, device and function.
     pub pci_address: [u32; 2],
     /// Its number in the driver's topology.
@@ -26,7 +26,7 @@ pub struct GpuNode {
 }
 
 impl GpuNode {
-    pub fn describe(number: usize, agent: &Agent) -> Self {
+    pub fn describe(number: usize, agent: &RocrAgent) -> Self {
         // Zero if this runtime does not know it.
         let attribute = |which| agent.attribute(which).unwrap_or(0) as u32;
         // aqlprofile divides by most of these.
@@ -34,7 +34,7 @@ impl GpuNode {
         let mut node = Self {
             number,
             agent: agent.keep(),
-            gpu: Gpu {
+            gpu: GpuShape {
                 agent: agent.handle(),
                 name: agent.name.as_str().into(),
                 xccs: count(NUM_XCC),
@@ -54,8 +54,8 @@ impl GpuNode {
     }
 
     /// What it has in common with every GPU of the same model.
-    pub fn model(&self) -> Gpu {
-        Gpu {
+    pub fn model(&self) -> GpuShape {
+        GpuShape {
             agent: 0,
             ..self.gpu
         }

@@ -5,17 +5,17 @@
 
 use std::time::{Duration, Instant};
 
-use tracer_common::counters::{DEVICE, Gpu, Head, is_rdna3_or_later};
+use tracer_common::counters::{DEVICE, GpuShape, ReadingHead, is_rdna3_or_later};
 
 use super::env::CounterEnv;
 use super::gpu::GpuNode;
 use super::producer::{self, AddedPacket};
-use super::program::Program;
+use super::program::CounterProgram;
 use crate::ffi::aqlprofile::Packets;
 use crate::ffi::rocr::{Alive, OwnQueue};
 
 pub struct GpuSampler {
-    gpu: Gpu,
+    gpu: GpuShape,
     interval: Duration,
     queue: OwnQueue,
     /// The pass that is counting, and when it was started or last read; `None` once stopped.
@@ -40,7 +40,7 @@ impl GpuSampler {
         alive: Alive,
         node: &GpuNode,
         interval: Duration,
-        program: &Program,
+        program: &CounterProgram,
     ) -> Option<Self> {
         let queue = OwnQueue::create(alive, node.agent)?;
         submit(alive, &queue, &[AddedPacket::in_turn(program.start(0))]);
@@ -55,7 +55,7 @@ impl GpuSampler {
         })
     }
 
-    pub fn tend(&mut self, env: CounterEnv, program: &mut Program) {
+    pub fn tend(&mut self, env: CounterEnv, program: &mut CounterProgram) {
         self.harvest(env, program);
         if self
             .running
@@ -66,7 +66,7 @@ impl GpuSampler {
     }
 
     /// Takes a last sample, and says whether that is over.
-    pub fn wind_down(&mut self, env: CounterEnv, program: &mut Program) -> bool {
+    pub fn wind_down(&mut self, env: CounterEnv, program: &mut CounterProgram) -> bool {
         self.harvest(env, program);
         self.sample(env.alive, program, false);
         self.running.is_none() && self.pending.is_none()
@@ -79,7 +79,7 @@ impl GpuSampler {
         self.queue.destroy(env.alive);
     }
 
-    fn sample(&mut self, alive: Alive, program: &mut Program, goes_on: bool) -> Option<()> {
+    fn sample(&mut self, alive: Alive, program: &mut CounterProgram, goes_on: bool) -> Option<()> {
         let (pass, since) = self.running.filter(|_| self.pending.is_none())?;
         let packets = program.take_packets(alive, pass)?;
         let next = goes_on.then(|| ((pass + 1) % program.passes(), Instant::now()));
@@ -105,7 +105,7 @@ impl GpuSampler {
         Some(())
     }
 
-    fn harvest(&mut self, env: CounterEnv, program: &mut Program) {
+    fn harvest(&mut self, env: CounterEnv, program: &mut CounterProgram) {
         let Some(sample) = self
             .pending
             .take_if(|_| self.queue.has_signalled(env.alive))
@@ -118,10 +118,10 @@ impl GpuSampler {
             env.lose_reading();
         }
         if let Some(output) = output.filter(|_| env.output.is_capturing()) {
-            let head = Head {
+            let head = ReadingHead {
                 kind: DEVICE,
                 elapsed_ns: sample.elapsed.as_nanos() as u64,
-                ..Head::default()
+                ..ReadingHead::default()
             };
             let with_sq = self.uncounted_at.is_none_or(|at| at < sample.since);
             env.report(&program.record(head, &self.gpu, sample.pass, &output, with_sq));

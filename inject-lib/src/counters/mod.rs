@@ -6,6 +6,7 @@
 mod brackets;
 mod collection;
 mod commands;
+mod counted_queues;
 mod env;
 mod find_library;
 mod gpu;
@@ -14,7 +15,6 @@ mod lock;
 mod passes;
 mod producer;
 mod program;
-mod queue_states;
 mod remarks;
 mod request;
 mod setup;
@@ -31,7 +31,7 @@ use self::setup::Setup;
 use crate::ffi::linux::KeptErrno;
 use crate::ffi::rocr::Rocr;
 use crate::output::Output;
-use crate::queues::{LiveQueue, Queue};
+use crate::queues::{LiveQueue, QueueEntry};
 use crate::timing::Batch;
 
 struct State {
@@ -79,7 +79,7 @@ pub fn before_reserve(env: CounterEnv, queue: LiveQueue, slots: u64) {
         let attempt = |shares| while_on(|it| it.before_reserve(env, queue, slots, shares));
         if attempt(None) == Some(false) {
             // The producer is not known yet, and finding out waits for the dynamic loader.
-            attempt(queue_states::producer_shares(&queue));
+            attempt(counted_queues::producer_shares(&queue));
         }
     }
     if are_on() && slots > 0 {
@@ -98,7 +98,7 @@ pub fn after_wait(env: CounterEnv) {
     while_on(|collection| collection.tend_kernels(env));
 }
 
-pub fn forget_queue(env: CounterEnv, queue: &Queue) {
+pub fn forget_queue(env: CounterEnv, queue: &QueueEntry) {
     // The application has waited for its own last packet, but not for ours behind it.
     collection::await_briefly(|| {
         while_on(|collection| collection.has_left(env, queue)) != Some(false)

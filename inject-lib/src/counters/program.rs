@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use tracer_common::counters::{Gpu, Head};
+use tracer_common::counters::{GpuShape, ReadingHead};
 use tracer_common::hsa::packet::Packet;
 
 use super::commands::{Commands, are_well_formed};
 use super::passes::{Demand, plan};
 use super::producer::AddedPacket;
-use super::request::{Counter, Section};
+use super::request::{RequestedCounter, Section};
 use super::signal::OwnSignal;
 use super::units::Units;
-use crate::ffi::aqlprofile::{Aqlprofile, Block, Event, Layout, Packets};
+use crate::ffi::aqlprofile::{Aqlprofile, Block, CounterEvent, Packets, SampleLayout};
 use crate::ffi::rocr::{Alive, Arena};
 
 /// gfx1201 claims 16, and its library aborts at the ninth.
@@ -20,7 +20,7 @@ const MAX_SQ_COUNTERS: u32 = 8;
 const MAX_SAMPLES: usize = 16_384;
 const UNKNOWN_FORM: &str = "aqlprofile's packets are not of a form that hsatop knows";
 
-pub struct Program {
+pub struct CounterProgram {
     request: u64,
     library: Aqlprofile,
     arena: Arena,
@@ -32,7 +32,7 @@ pub struct Program {
 }
 
 struct Pass {
-    events: Vec<Event>,
+    events: Vec<CounterEvent>,
     counters: Vec<Placement>,
     /// These two refer to no output that is read, so all measurements share them.
     start: Packet,
@@ -51,7 +51,7 @@ struct Placement {
     words: Vec<usize>,
 }
 
-impl Program {
+impl CounterProgram {
     /// Builds every pass once, so that whatever is wrong shows before a packet is sent.
     pub fn new(
         alive: Alive,
@@ -59,7 +59,7 @@ impl Program {
         section: &Section,
         library: Aqlprofile,
         mut arena: Arena,
-        gpu: &Gpu,
+        gpu: &GpuShape,
         units: BTreeMap<u64, Units>,
     ) -> Result<Self, String> {
         let l2_channels = units.values().map(|it| it.l2_channels).max().unwrap_or(0);
@@ -141,13 +141,13 @@ impl Program {
     /// The record of what a pass wrote to its output.
     pub fn record(
         &self,
-        head: Head,
-        gpu: &Gpu,
+        head: ReadingHead,
+        gpu: &GpuShape,
         pass: usize,
         output: &[u64],
         with_sq: bool,
     ) -> Vec<u64> {
-        let head = Head {
+        let head = ReadingHead {
             request: self.request,
             pass: pass as u64,
             passes: self.passes.len() as u64,
@@ -176,7 +176,7 @@ fn build_passes(
     section: &Section,
     library: &Aqlprofile,
     arena: &mut Arena,
-    gpu: &Gpu,
+    gpu: &GpuShape,
     l2_channels: u32,
 ) -> Result<Vec<Pass>, String> {
     if library.block(alive, "GRBM").is_none() {
@@ -201,7 +201,7 @@ fn build_passes(
         .collect();
     let event = |place: usize| {
         let (counter, block) = counters[place];
-        Event {
+        CounterEvent {
             instance: 0,
             id: counter.event,
             accumulate: counter.accumulate,
@@ -219,13 +219,13 @@ fn build_passes(
         let mut events = Vec::new();
         for &place in &places {
             if !events.contains(&event(place)) {
-                events.extend((0..blocks[place].instances).map(|instance| Event {
+                events.extend((0..blocks[place].instances).map(|instance| CounterEvent {
                     instance,
                     ..event(place)
                 }));
             }
         }
-        let mut layout = Layout::new();
+        let mut layout = SampleLayout::new();
         let packets = library
             .build(alive, &events, arena, Some(&mut layout))
             .ok_or_else(unbuilt)?;
@@ -269,15 +269,15 @@ fn build_passes(
 }
 
 /// An accumulated counter is counted in one register and added up in the next.
-fn registers(counter: &Counter) -> u32 {
+fn registers(counter: &RequestedCounter) -> u32 {
     if counter.accumulate == 0 { 1 } else { 2 }
 }
 
 fn block_of(
     alive: Alive,
-    counter: &Counter,
+    counter: &RequestedCounter,
     library: &Aqlprofile,
-    gpu: &Gpu,
+    gpu: &GpuShape,
     l2_channels: u32,
 ) -> Result<Block, String> {
     if counter.accumulate != 0 && !library.can_accumulate() {
@@ -304,11 +304,17 @@ fn block_of(
 impl Placement {
     /// The library gives an instance's samples by XCC, SE, SA and WGP, the last varying fastest.
     /// Its own function for their coordinates has them wrong on gfx11 and gfx12.
-    fn new(place: usize, event: Event, instances: u32, layout: &Layout, gpu: &Gpu) -> Option<Self> {
+    fn new(
+        place: usize,
+        event: CounterEvent,
+        instances: u32,
+        layout: &SampleLayout,
+        gpu: &GpuShape,
+    ) -> Option<Self> {
         let words_of = |instance| {
             let samples = layout
                 .iter()
-                .filter(|sample| sample.0 == Event { instance, ..event });
+                .filter(|sample| sample.0 == CounterEvent { instance, ..event });
             samples.map(|sample| sample.1).collect::<Vec<_>>()
         };
         let by_instance: Vec<_> = (0..instances).map(words_of).collect();
@@ -337,7 +343,7 @@ impl Placement {
 
     /// Refuses samples that leave out a part of the GPU. The library may have been set up for
     /// another model by another tool, and its older interface cannot be told of fused-off WGPs.
-    fn check(&self, gpu: &Gpu, wgp_span: Option<usize>) -> Result<(), String> {
+    fn check(&self, gpu: &GpuShape, wgp_span: Option<usize>) -> Result<(), String> {
         let [xccs, engines, arrays, wgps, _] = self.extents;
         let has_engines = (xccs * engines) as u64 == gpu.shader_engines;
         let is_whole = match (arrays, wgps) {
@@ -370,9 +376,9 @@ mod tests {
     use super::*;
 
     fn placed(xccs: u64, shader_engines: u64, instances: u32, each: usize) -> Placement {
-        let event = |instance| Event {
+        let event = |instance| CounterEvent {
             instance,
-            ..Event::default()
+            ..CounterEvent::default()
         };
         let of_xcc = (0..instances).flat_map(|instance| std::iter::repeat_n(event(instance), each));
         let layout = (0..xccs).flat_map(|_| of_xcc.clone()).zip(0..).collect();
@@ -381,10 +387,10 @@ mod tests {
             event(0),
             instances,
             &layout,
-            &Gpu {
+            &GpuShape {
                 xccs,
                 shader_engines,
-                ..Gpu::default()
+                ..GpuShape::default()
             },
         )
         .unwrap()

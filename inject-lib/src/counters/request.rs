@@ -17,13 +17,13 @@ pub struct ParsedRequest {
 #[derive(Debug, Default, PartialEq)]
 pub struct Section {
     gpus: Vec<String>,
-    pub counters: Vec<Counter>,
+    pub counters: Vec<RequestedCounter>,
     /// Places in `counters`.
     pub groups: Vec<Vec<usize>>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Counter {
+pub struct RequestedCounter {
     pub block: String,
     pub event: u32,
     /// Zero, or aqlprofile's number for the resolution.
@@ -45,11 +45,11 @@ impl ParsedRequest {
                     gpus: words.map(str::to_owned).collect(),
                     ..Section::default()
                 }),
-                "count" => request
-                    .sections
-                    .last_mut()?
-                    .counters
-                    .extend(words.map(Counter::parse).collect::<Option<Vec<_>>>()?),
+                "count" => request.sections.last_mut()?.counters.extend(
+                    words
+                        .map(RequestedCounter::parse)
+                        .collect::<Option<Vec<_>>>()?,
+                ),
                 "together" => {
                     let section = request.sections.last_mut()?;
                     let place = |word: &str| {
@@ -77,7 +77,7 @@ impl ParsedRequest {
     }
 }
 
-impl Counter {
+impl RequestedCounter {
     fn parse(word: &str) -> Option<Self> {
         let (block, rest) = word.split_once(':')?;
         let (event, accumulate) = rest.split_once(':')?;

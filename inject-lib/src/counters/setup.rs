@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
-use tracer_common::counters::{Gpu, family};
+use tracer_common::counters::{GpuShape, family};
 
 use super::collection::Collection;
 use super::env::CounterEnv;
 use super::find_library::{self, other_profiler};
 use super::gpu::GpuNode;
-use super::program::Program;
+use super::program::CounterProgram;
 use super::request::ParsedRequest;
 use super::units::Units;
 use crate::ffi::aqlprofile::UncheckedAqlprofile;
 use crate::ffi::rocr::{Arena, Rocr};
 
 /// aqlprofile gives every GPU the tables of the first that it was told of, until the process ends.
-static MODEL: OnceLock<Gpu> = OnceLock::new();
+static MODEL: OnceLock<GpuShape> = OnceLock::new();
 
 #[derive(Clone)]
 pub struct Setup {
@@ -92,10 +92,10 @@ impl Setup {
     }
 
     /// As it would be with no WGP fused off, so that aqlprofile reads every one.
-    fn uncut_gpu(&self) -> Gpu {
+    fn uncut_gpu(&self) -> GpuShape {
         let arrays = self.node.gpu.shader_engines * self.node.gpu.arrays_per_engine;
         let span = self.units.values().map(Units::wgp_span).max();
-        Gpu {
+        GpuShape {
             compute_units: span
                 .map_or(self.node.gpu.compute_units, |wgps| 2 * wgps as u64 * arrays),
             ..self.node.gpu
@@ -141,7 +141,7 @@ impl Setup {
         let arena = Arena::new(rocr, alike.iter().map(|it| &rocr.agents[it.number]));
         let is_mapped = alike.iter().all(|it| units.contains_key(&it.gpu.agent));
         let units = if is_mapped { units } else { BTreeMap::new() };
-        let program = Program::new(
+        let program = CounterProgram::new(
             rocr.alive(),
             request.id,
             section,

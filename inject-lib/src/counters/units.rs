@@ -8,7 +8,7 @@
 //!
 //! It also knows too few channels of L2 on some models, but reads any that it is asked to.
 
-use tracer_common::counters::{Gpu, is_rdna3_or_later};
+use tracer_common::counters::{GpuShape, is_rdna3_or_later};
 
 use super::gpu::GpuNode;
 use crate::ffi::driver::DeviceInfo;
@@ -31,7 +31,7 @@ impl Units {
         Self::decode(&node.open_render_node()?.device_info()?, &node.gpu)
     }
 
-    fn decode(info: &DeviceInfo, gpu: &Gpu) -> Option<Self> {
+    fn decode(info: &DeviceInfo, gpu: &GpuShape) -> Option<Self> {
         // The map is four by four, with the fifth engine beside the first.
         let (bitmap, l2_channels) = (&info[CU_BITMAP..], info[NUM_TCC_BLOCKS]);
         let (engines, arrays) = (gpu.shader_engines as usize, gpu.arrays_per_engine as usize);
@@ -68,11 +68,11 @@ mod tests {
         let mut info: DeviceInfo = [0; _];
         // The first array of engine 0, and the second of engine 5.
         (info[CU_BITMAP], info[CU_BITMAP + 7]) = (0x33f, 0xff);
-        let gpu = |compute_units| Gpu {
+        let gpu = |compute_units| GpuShape {
             shader_engines: 6,
             arrays_per_engine: 2,
             compute_units,
-            ..Gpu::default()
+            ..GpuShape::default()
         };
         let live = Units::decode(&info, &gpu(16)).unwrap();
         assert_eq!(live.wgp_span(), 5);

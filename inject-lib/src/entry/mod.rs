@@ -14,7 +14,7 @@ use crate::ffi::socket::Socket;
 use crate::ffi::{rocr, shims};
 use crate::guard::{guard, silence_panics};
 use crate::hooks::Tracing;
-use crate::process::{self, Process};
+use crate::process::{self, ProcessState};
 use crate::{collector, session, timing};
 
 pub struct Library;
@@ -57,7 +57,7 @@ impl Entry for Library {
 
 /// `None` leaves the library doing nothing at all. hsatop's injector can still start it, having
 /// read the seccomp filters first.
-fn start_unasked(startup: Startup) -> Option<&'static Process> {
+fn start_unasked(startup: Startup) -> Option<&'static ProcessState> {
     seccomp::is_known_to_allow_us(startup).then_some(())?;
     let capture = startup.variable(CAPTURE_VARIABLE).and_then(Capture::parse);
     let Some((path, capture)) = startup.variable(SOCKET_VARIABLE).zip(capture) else {
@@ -69,16 +69,16 @@ fn start_unasked(startup: Startup) -> Option<&'static Process> {
     Some(process)
 }
 
-fn become_resident() -> io::Result<&'static Process> {
+fn become_resident() -> io::Result<&'static ProcessState> {
     if entry::register_handlers::<Library>() {
         silence_panics(process::give_up);
     }
     rocr::create_lock(shims::calling::<Tracing>());
-    Process::create()
+    ProcessState::create()
 }
 
 /// Without a collector, nobody would answer an hsatop that found the shared memory.
-fn leave(process: &Process) {
+fn leave(process: &ProcessState) {
     process::abandon();
     process.output().memory.close();
 }

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 
 use tracer_common::ring::RecordRing;
 use tracer_common::shared::{
-    BULK_RING_OFFSET, BULK_RING_WORDS, CELLS_OFFSET, CHUNK_BYTES, Chunk, FILE_BYTES, Header,
-    MAX_CHUNKS, MEMFD_NAME, RING_OFFSET, RING_WORDS, VERSION,
+    BULK_RING_OFFSET, BULK_RING_WORDS, CELLS_OFFSET, CHUNK_BYTES, Chunk, FILE_BYTES, MAX_CHUNKS,
+    MEMFD_NAME, RING_OFFSET, RING_WORDS, SharedHeader, VERSION,
 };
 
 use super::atomics::AtomicRef;
@@ -59,9 +59,9 @@ impl SharedMemory {
         Ok(memory)
     }
 
-    pub fn header(&self) -> &'static Header {
+    pub fn header(&self) -> &'static SharedHeader {
         // SAFETY: it is mapped for good, and made of atomics for which any bits are valid.
-        unsafe { &*(self.base as *const Header) }
+        unsafe { &*(self.base as *const SharedHeader) }
     }
 
     pub fn ring(&self) -> RecordRing<'static> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::*;
 
-use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
+use tracer_common::cell::{Cause, CellState, Phase, Work, WorkEnding, flags};
 use tracer_common::hsa::packet::{INVALID, Packet, PacketKind};
 use tracer_common::record::{
     BarrierRecord, Closed, Method, RecordKind, SubmitRecord, SubmittedRecord, UNKNOWN_KERNEL,
@@ -12,7 +12,7 @@ use tracer_common::shared::mode;
 
 use super::borrowed::{self, Occasion};
 use super::lending::{Lending, free_until, record_flags};
-use super::reservations::{self, Held};
+use super::reservations::{self, ReservedSlots};
 use super::summary::DispatchSummary;
 use super::timer::Timer;
 use super::{cost, harvest};
@@ -65,7 +65,7 @@ pub fn before_doorbell(timer: &Timer, queue: &LiveQueue, doorbell: Doorbell, bat
     // A tool in front of us may keep a write index of its own, and pass no reservation on.
     if matches!(
         (held, doorbell.is_relayed),
-        (Held::Nothing, _) | (Held::Spent, true)
+        (ReservedSlots::Nothing, _) | (ReservedSlots::Spent, true)
     ) {
         walk_unreserved(timer, queue, doorbell, batch);
     }
@@ -369,7 +369,7 @@ impl BatchWalk<'_> {
         } else {
             let state = match is_clean {
                 true => self.lend(index, packet, cell, flags),
-                false => State::watched(index, flags, Cause::Overtaken),
+                false => CellState::watched(index, flags, Cause::Overtaken),
             };
             cell.cell.publish(state, work, 0);
         }
@@ -378,14 +378,14 @@ impl BatchWalk<'_> {
 
     /// Gives the state to publish the cell in.
     #[inline]
-    fn lend(&self, index: u64, packet: &Packet, cell: CellRef, flags: u16) -> State {
+    fn lend(&self, index: u64, packet: &Packet, cell: CellRef, flags: u16) -> CellState {
         let lending = &self.lending;
         if !lending.may_write() || lending.is_read_back(index, packet) {
-            return State::watched(index, flags, Cause::NoSignal);
+            return CellState::watched(index, flags, Cause::NoSignal);
         }
         match self.timer.pool.lendable(self.queue.ring.alive, cell) {
             Some(lendable) => lending.lend(index, packet.completion_signal(), lendable, flags),
-            None => State::watched(index, flags, Cause::NoMemory),
+            None => CellState::watched(index, flags, Cause::NoMemory),
         }
     }
 
@@ -401,14 +401,14 @@ impl BatchWalk<'_> {
 
     #[cold]
     fn report_untimed(&self, index: u64, flags: u16, work: &Work, cause: Cause) {
-        self.report(index, flags, work, Ending::Untimed(cause));
+        self.report(index, flags, work, WorkEnding::Untimed(cause));
     }
 
     #[cold]
-    fn report(&self, index: u64, flags: u16, work: &Work, ending: Ending) {
+    fn report(&self, index: u64, flags: u16, work: &Work, ending: WorkEnding) {
         let closed = Closed {
             queue: self.queue.id(),
-            state: State::new(index, flags, Phase::Free),
+            state: CellState::new(index, flags, Phase::Free),
             work: *work,
             ending,
         };

@@ -1,7 +1,7 @@
 //! The application's own completion signals, whose stamps we read before it spoils them. We never
 //! write to one, so nothing that the application waits for depends on us.
 
-use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
+use tracer_common::cell::{Cause, CellState, Phase, Work, WorkEnding, flags};
 
 use super::timer::Timer;
 use crate::cells::CellRef;
@@ -33,7 +33,7 @@ fn is_armed(value: i64) -> bool {
 #[inline]
 pub fn borrow(timer: &Timer, alive: Alive, cell: CellRef, index: u64, flags: u16, work: &Work) {
     let mut work = *work;
-    let watched = |cause| (State::watched(index, flags, cause), 0);
+    let watched = |cause| (CellState::watched(index, flags, cause), 0);
     let (state, old_end) = match RocrSignal::at(alive, work.signal) {
         None => watched(Cause::ForeignSignal),
         Some(signal) => {
@@ -46,7 +46,7 @@ pub fn borrow(timer: &Timer, alive: Alive, cell: CellRef, index: u64, flags: u16
                 value if !is_armed(value) => watched(Cause::SharedSignal),
                 // The entry comes first, so that whoever closes the cell finds it to remove.
                 _ if timer.borrowers.add(work.signal, cell.number) => {
-                    (State::new(index, flags, Phase::Borrowed), old_end)
+                    (CellState::new(index, flags, Phase::Borrowed), old_end)
                 }
                 _ => watched(Cause::NoMemory),
             }
@@ -56,10 +56,10 @@ pub fn borrow(timer: &Timer, alive: Alive, cell: CellRef, index: u64, flags: u16
 }
 
 /// The stamps of a signal that has been completed once.
-pub fn completed(alive: Alive, signal: u64) -> Option<Ending> {
+pub fn completed(alive: Alive, signal: u64) -> Option<WorkEnding> {
     let signal = RocrSignal::at(alive, signal)?;
     (signal.value() == 0)
-        .then(|| Ending::Stamped(signal.stamps()))
+        .then(|| WorkEnding::Stamped(signal.stamps()))
         .filter(is_whole)
 }
 
@@ -114,7 +114,7 @@ fn settle_cell(
         Occasion::Reused => Some(Cause::SharedSignal),
         Occasion::Changed | Occasion::Destroyed => Some(Cause::SignalReused),
     };
-    if let Some(ending) = ending.or(cause.map(Ending::Untimed)) {
+    if let Some(ending) = ending.or(cause.map(WorkEnding::Untimed)) {
         let is_closed = timer.close(cell, state, ending);
         if !is_closed && state.has(flags::UNCONFIRMED) && cell.cell.state() != state {
             return settle_cell(timer, alive, cell, signal, occasion);
@@ -124,13 +124,20 @@ fn settle_cell(
 }
 
 /// How the work ended, or `None` if it has not been seen to.
-fn ending(cell: CellRef, state: State, signal: RocrSignal, occasion: Occasion) -> Option<Ending> {
+fn ending(
+    cell: CellRef,
+    state: CellState,
+    signal: RocrSignal,
+    occasion: Occasion,
+) -> Option<WorkEnding> {
     let (value, old_end) = (signal.value(), cell.cell.old_end());
     let of_copy = || copy_ending(cell, signal, signal.fresh_stamps(old_end));
     let ending = match value {
         // The new packet may have run already, and the stamps be its own.
-        ..=0 if occasion == Occasion::Reused => Ending::Untimed(Cause::SignalReused),
-        ..=0 if state.has(flags::COPY) => of_copy().unwrap_or(Ending::Untimed(Cause::NotStamped)),
+        ..=0 if occasion == Occasion::Reused => WorkEnding::Untimed(Cause::SignalReused),
+        ..=0 if state.has(flags::COPY) => {
+            of_copy().unwrap_or(WorkEnding::Untimed(Cause::NotStamped))
+        }
         ..=0 => signal.borrowed_ending(old_end)?,
         // Armed, with new stamps: it completed, and was reset through a pointer or is held by a tool.
         _ if !is_armed(value) => return None,
@@ -138,27 +145,27 @@ fn ending(cell: CellRef, state: State, signal: RocrSignal, occasion: Occasion) -
         _ => Some(signal.fresh_stamps(old_end)).filter(is_whole)?,
     };
     Some(match () {
-        () if state.has(flags::CONTESTED) => Ending::Untimed(Cause::SharedSignal),
-        () if state.has(flags::UNCONFIRMED) => Ending::Untimed(Cause::MovedByTool),
+        () if state.has(flags::CONTESTED) => WorkEnding::Untimed(Cause::SharedSignal),
+        () if state.has(flags::UNCONFIRMED) => WorkEnding::Untimed(Cause::MovedByTool),
         () => ending,
     })
 }
 
 /// `None` unless the copy has written stamps: a DMA engine's or, if a kernel did it, the `ordinary`
 /// ones.
-fn copy_ending(cell: CellRef, signal: RocrSignal, ordinary: Ending) -> Option<Ending> {
+fn copy_ending(cell: CellRef, signal: RocrSignal, ordinary: WorkEnding) -> Option<WorkEnding> {
     let is_by_dma = ![0, cell.cell.work().detail[3]].contains(&signal.dma_end());
     (is_by_dma || is_whole(&ordinary)).then_some(())?;
-    signal.copy_times().map(Ending::Stamped)
+    signal.copy_times().map(WorkEnding::Stamped)
 }
 
-fn is_whole(ending: &Ending) -> bool {
-    matches!(*ending, Ending::Stamped([start, end]) if 0 < start && start <= end)
+fn is_whole(ending: &WorkEnding) -> bool {
+    matches!(*ending, WorkEnding::Stamped([start, end]) if 0 < start && start <= end)
 }
 
 /// How a borrowing cell's work ended, for one who has no call of the application's to keep the
 /// signal alive. Whoever destroys a signal closes its cell first, and then waits for us.
-pub fn ending_under_lock(rocr: &Rocr, cell: CellRef, state: State) -> Option<Ending> {
+pub fn ending_under_lock(rocr: &Rocr, cell: CellRef, state: CellState) -> Option<WorkEnding> {
     RocrSignal::read_unnamed(
         rocr,
         cell.cell.application_signal(),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
+use tracer_common::cell::{Cause, CellState, Phase, Work, WorkEnding, flags};
 use tracer_common::record::{Closed, NONE};
 
 use super::borrowed::{self, Occasion};
@@ -31,7 +31,7 @@ impl Default for Copies {
 }
 
 /// A copy that has a cell.
-pub struct BegunCopy(CellRef, State);
+pub struct BegunCopy(CellRef, CellState);
 
 impl Copies {
     pub fn count(&self) -> u64 {
@@ -57,15 +57,19 @@ impl Copies {
             .cells
             .get_or_prepare(&timer.pool, alive, index)
             .filter(|&cell| {
-                timer.close(cell, cell.cell.state(), Ending::Untimed(Cause::Overtaken));
+                timer.close(
+                    cell,
+                    cell.cell.state(),
+                    WorkEnding::Untimed(Cause::Overtaken),
+                );
                 cell.cell.claim(cell.cell.state(), index)
             });
         let Some(cell) = cell else {
             let closed = Closed {
                 queue: NONE,
-                state: State::new(index, flags, Phase::Free),
+                state: CellState::new(index, flags, Phase::Free),
                 work,
-                ending: Ending::Untimed(Cause::NoMemory),
+                ending: WorkEnding::Untimed(Cause::NoMemory),
             };
             timer.report(&closed);
             return None;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::*;
 
-use tracer_common::cell::{Cause, Ending, Phase, State, flags};
+use tracer_common::cell::{Cause, CellState, Phase, WorkEnding, flags};
 
 use super::borrowed;
 use super::copies::Copies;
@@ -13,7 +13,7 @@ use crate::cells::{CellRef, QueueCells};
 use crate::ffi::linux;
 use crate::ffi::rocr::Rocr;
 use crate::output::Output;
-use crate::queues::{LiveQueue, Queue, Queues};
+use crate::queues::{LiveQueue, QueueEntry, QueueTable};
 
 /// The read index moves when a packet has ended. If its signal has not followed after this long,
 /// the GPU had fetched the packet before we lent it one.
@@ -22,14 +22,14 @@ const PATIENCE_NS: u64 = 1_000_000_000;
 const LOOK_AHEAD: u64 = 16;
 
 /// For a packet that the GPU has passed without completing its signal.
-fn close_passed(timer: &Timer, cell: CellRef, state: State) {
+fn close_passed(timer: &Timer, cell: CellRef, state: CellState) {
     let cause = match state.phase() {
         Phase::Lent => Cause::TakenEarly,
         Phase::Watched => state.cause(),
         _ if state.has(flags::UNCONFIRMED) => Cause::MovedByTool,
         _ => Cause::SharedSignal,
     };
-    timer.close(cell, state, Ending::Untimed(cause));
+    timer.close(cell, state, WorkEnding::Untimed(cause));
 }
 
 /// For a hook that needs a cell which the collector has not come to. False if the GPU may yet
@@ -42,13 +42,13 @@ pub fn close_before_reuse(timer: &Timer, queue: &LiveQueue, cell: CellRef) -> bo
             let read = |rocr: &Rocr| borrowed::ending_under_lock(rocr, cell, state);
             queue.ring.alive.locked(read).flatten()
         }
-        Phase::Watched => Some(Ending::Untimed(state.cause())),
+        Phase::Watched => Some(WorkEnding::Untimed(state.cause())),
         _ => None,
     };
     timer.close(
         cell,
         state,
-        ending.unwrap_or(Ending::Untimed(Cause::Overtaken)),
+        ending.unwrap_or(WorkEnding::Untimed(Cause::Overtaken)),
     );
     ending.is_some() || state.phase() != Phase::Lent
 }
@@ -89,12 +89,12 @@ impl<'a> Scan<'a> {
 
     /// Closes the cell if its work has ended, and says whether it is still in flight.
     #[inline]
-    fn try_close(self, cell: CellRef, state: State) -> bool {
+    fn try_close(self, cell: CellRef, state: CellState) -> bool {
         let ending = match (state.phase(), self.queue) {
             (Phase::Lent, Some(queue)) => lent_ending(self.timer, queue, cell, state),
             (Phase::Borrowed, _) => borrowed::ending_under_lock(self.rocr, cell, state),
             (Phase::Watched, Some(_)) if self.passed <= state.index() => None,
-            (Phase::Watched, _) => Some(Ending::Untimed(state.cause())),
+            (Phase::Watched, _) => Some(WorkEnding::Untimed(state.cause())),
             (Phase::Arming, _) => None,
             _ => return false,
         };
@@ -108,7 +108,7 @@ impl<'a> Scan<'a> {
 
     /// The cell of this index, if it is still in flight after a try at closing it.
     #[inline]
-    fn visit(self, index: u64) -> Option<(CellRef, State)> {
+    fn visit(self, index: u64) -> Option<(CellRef, CellState)> {
         let cell = self.cells.get(&self.timer.pool, index)?;
         let state = cell.cell.state();
         (state.index() == index && self.try_close(cell, state)).then_some((cell, state))
@@ -135,7 +135,7 @@ pub struct Harvest {
 }
 
 impl Harvest {
-    pub fn pass(&mut self, timer: &Timer, rocr: &Rocr, queues: &Queues, copies: &Copies) {
+    pub fn pass(&mut self, timer: &Timer, rocr: &Rocr, queues: &QueueTable, copies: &Copies) {
         let now = linux::boottime_ns();
         let mut live = 0;
         queues.for_each_followed(rocr.alive(), |queue| {
@@ -157,7 +157,7 @@ impl Harvest {
         (self.copies).advance(Scan::of_copies(timer, rocr, copies, counted), now);
     }
 
-    fn progress(&mut self, queue: &Queue) -> &mut Progress {
+    fn progress(&mut self, queue: &QueueEntry) -> &mut Progress {
         let start = || Progress {
             cursor: (queue.first_index()).saturating_sub(queue.slots.load(Relaxed)),
             ..Progress::default()
@@ -182,7 +182,7 @@ impl Harvest {
     }
 
     /// The same for every queue, and for the copies.
-    pub fn drain_all(&mut self, timer: &Timer, rocr: &Rocr, queues: &Queues, copies: &Copies) {
+    pub fn drain_all(&mut self, timer: &Timer, rocr: &Rocr, queues: &QueueTable, copies: &Copies) {
         queues.for_each_followed(rocr.alive(), |queue| self.drain(timer, rocr, &queue));
         for cell in copies.cells.all(&timer.pool) {
             Scan::of_copies(timer, rocr, copies, 0).try_close(cell, cell.cell.state());
@@ -190,7 +190,7 @@ impl Harvest {
     }
 
     /// A pass that goes on to the latest copy.
-    pub fn catch_up(&mut self, timer: &Timer, rocr: &Rocr, queues: &Queues, copies: &Copies) {
+    pub fn catch_up(&mut self, timer: &Timer, rocr: &Rocr, queues: &QueueTable, copies: &Copies) {
         self.copies_counted = copies.count();
         self.pass(timer, rocr, queues, copies);
     }

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use tracer_common::cell::{Cause, Ending, Phase, State, flags};
+use tracer_common::cell::{Cause, CellState, Phase, WorkEnding, flags};
 use tracer_common::hsa::packet::{Packet, SIGNAL_WORD};
 
 use super::timer::Timer;
@@ -72,12 +72,12 @@ impl Lending<'_> {
     /// If this thread stalled before the swap, it may have hit a later packet. That one then
     /// completes a cell that nobody reads.
     #[inline(always)]
-    pub fn lend(&self, index: u64, held: u64, lendable: Lendable, flags: u16) -> State {
+    pub fn lend(&self, index: u64, held: u64, lendable: Lendable, flags: u16) -> CellState {
         let field = &self.queue.ring.slot(index)[SIGNAL_WORD];
         match lendable.signal.lend(lendable.address, field, held) && !self.may_be_overwritten(index)
         {
-            true => State::new(index, flags | lendable.flags, Phase::Lent),
-            false => State::watched(index, flags, Cause::Overtaken),
+            true => CellState::new(index, flags | lendable.flags, Phase::Lent),
+            false => CellState::watched(index, flags, Cause::Overtaken),
         }
     }
 }
@@ -89,15 +89,15 @@ pub fn lent_ending(
     timer: &Timer,
     queue: &LiveQueue,
     cell: CellRef,
-    state: State,
-) -> Option<Ending> {
+    state: CellState,
+) -> Option<WorkEnding> {
     let (ring, index) = (queue.ring, state.index());
     let lent = timer.pool.lendable(ring.alive, cell)?;
     let ending = lent.signal.lent_ending()?;
     let is_resubmitted = ring.read_index() > index + ring.slots()
         && ring.slot(index)[SIGNAL_WORD].load(Acquire) == lent.address;
     Some(match is_resubmitted {
-        true => Ending::Untimed(Cause::Overtaken),
+        true => WorkEnding::Untimed(Cause::Overtaken),
         false => ending,
     })
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use crate::ffi::rocr::QueueHandle;
 use crate::guard::guard;
-use crate::queues::{LiveQueue, Queue};
+use crate::queues::{LiveQueue, QueueEntry};
 
 const CAPACITY: usize = 64;
 
@@ -22,7 +22,7 @@ struct Reservation {
 #[repr(C)]
 struct Reservations {
     /// The queue on which this thread last reserved, and its serial then.
-    last_queue: Option<&'static Queue>,
+    last_queue: Option<&'static QueueEntry>,
     last_serial: u64,
     length: usize,
     /// Oldest first.
@@ -43,7 +43,7 @@ fn with<T>(work: impl FnOnce(&mut Reservations) -> T) -> Option<T> {
 }
 
 #[inline(always)]
-pub fn reserved(queue: &'static Queue, slots: Range<u64>) {
+pub fn reserved(queue: &'static QueueEntry, slots: Range<u64>) {
     let (serial, Range { start: first, end }) = (queue.serial(), slots);
     let new = Reservation { serial, first, end };
     if first < end && with(|all| all.begin(queue, new)) == Some(false) {
@@ -58,7 +58,7 @@ fn add_another(new: Reservation) {
 
 /// The queue at this address, if this thread's last reservation was on it.
 #[inline(always)]
-pub fn last_queue(address: u64) -> Option<&'static Queue> {
+pub fn last_queue(address: u64) -> Option<&'static QueueEntry> {
     let (queue, serial) = with(|all| Some((all.last_queue?, all.last_serial)))??;
     (queue.is_live_at(address) && queue.serial() == serial).then_some(queue)
 }
@@ -77,7 +77,7 @@ pub fn forget_reservations() {
 
 /// Whether that one slot is all that this thread has reserved.
 #[inline(always)]
-pub fn is_only(queue: &Queue, index: u64) -> bool {
+pub fn is_only(queue: &QueueEntry, index: u64) -> bool {
     let only = with(|all| (all.length == 1).then_some(all.list[0])).flatten();
     only.is_some_and(|it| {
         (it.serial, it.first, it.end.wrapping_sub(it.first)) == (queue.serial(), index, 1)
@@ -92,7 +92,7 @@ pub fn spend_only() {
 
 /// What a thread has reserved on a queue.
 #[derive(Clone, Copy)]
-pub enum Held {
+pub enum ReservedSlots {
     Slots,
     /// It reserves through the table, and has rung all that it reserved.
     Spent,
@@ -102,20 +102,20 @@ pub enum Held {
 /// Gives `ring` each of this thread's reservations on the queue. It returns the first index that
 /// it has not dealt with.
 #[inline]
-pub fn ring_each(queue: &Queue, mut ring: impl FnMut(Range<u64>) -> u64) -> Held {
+pub fn ring_each(queue: &QueueEntry, mut ring: impl FnMut(Range<u64>) -> u64) -> ReservedSlots {
     let serial = queue.serial();
     let held = with(|all| {
         let mut held = if all.last_serial == serial {
-            Held::Spent
+            ReservedSlots::Spent
         } else {
-            Held::Nothing
+            ReservedSlots::Nothing
         };
         let mut kept = 0;
         for position in 0..all.length {
             let mut reservation = all.list[position];
             if reservation.serial == serial {
                 reservation.first = ring(reservation.first..reservation.end);
-                held = Held::Slots;
+                held = ReservedSlots::Slots;
             }
             if reservation.first < reservation.end {
                 all.list[kept] = reservation;
@@ -125,13 +125,13 @@ pub fn ring_each(queue: &Queue, mut ring: impl FnMut(Range<u64>) -> u64) -> Held
         all.length = kept;
         held
     });
-    held.unwrap_or(Held::Spent)
+    held.unwrap_or(ReservedSlots::Spent)
 }
 
 impl Reservations {
     /// Notes the queue, and takes the reservation if there is no other.
     #[inline(always)]
-    fn begin(&mut self, queue: &'static Queue, new: Reservation) -> bool {
+    fn begin(&mut self, queue: &'static QueueEntry, new: Reservation) -> bool {
         (self.last_queue, self.last_serial) = (Some(queue), new.serial);
         let is_first = self.length == 0;
         if is_first {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use tracer_common::cell::{Cause, Ending, flags};
+use tracer_common::cell::{Cause, WorkEnding, flags};
 use tracer_common::hsa::packet::{Packet, PacketKind, SIGNAL_WORD};
 use tracer_common::record::{Closed, NONE, Obstacle, RecordKind};
 
@@ -14,21 +14,21 @@ use super::*;
 use crate::ffi::rocr::fake::{FakeQueue, FakeSignal, exclusively, runtime};
 use crate::kernel_names::tests::symbol;
 use crate::output::Output;
-use crate::queues::{LiveQueue, Queues};
+use crate::queues::{LiveQueue, QueueTable};
 
 const SLOTS: u64 = 16;
 const KNOWN_KERNEL: u64 = 0x5000_0000;
 
 struct Bench {
     timer: Timer,
-    queues: Queues,
+    queues: QueueTable,
     gpu: FakeQueue,
     queue: LiveQueue<'static>,
 }
 
 impl Bench {
     fn new() -> Self {
-        let (timer, queues) = (Timer::new(*Output::for_test()), Queues::new());
+        let (timer, queues) = (Timer::new(*Output::for_test()), QueueTable::new());
         let gpu = FakeQueue::new(SLOTS);
         let queue = queues.add_writable(gpu.handle());
         queue.cells.prepare(&timer.pool, runtime(), 0);
@@ -78,7 +78,7 @@ impl Bench {
         closed.filter(|it| it.state.has(flags::DISPATCH)).collect()
     }
 
-    fn endings(&self) -> Vec<Ending> {
+    fn endings(&self) -> Vec<WorkEnding> {
         self.dispatches().iter().map(|it| it.ending).collect()
     }
 }
@@ -230,7 +230,7 @@ fn a_lent_signal_is_harvested_once_the_gpu_has_completed_it() {
         field.store(value, Relaxed);
     }
     bench.harvest();
-    assert_eq!(bench.endings(), [Ending::Stamped([10, 20])]);
+    assert_eq!(bench.endings(), [WorkEnding::Stamped([10, 20])]);
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn a_borrowed_signal_is_read_once_by_whoever_first_sees_it_done() {
         }
         assert!(!seen());
         bench.harvest();
-        assert_eq!(bench.endings(), [Ending::Stamped([10, 20])]);
+        assert_eq!(bench.endings(), [WorkEnding::Stamped([10, 20])]);
     }
 }
 
@@ -276,6 +276,6 @@ fn a_signal_whose_stamps_cannot_be_trusted_gives_the_cause() {
         signal.complete([10, 20]);
         bench.gpu.set_indices(1, 1);
         bench.harvest();
-        assert_eq!(bench.endings(), [Ending::Untimed(cause)]);
+        assert_eq!(bench.endings(), [WorkEnding::Untimed(cause)]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tracer_common::cell::{Ending, Phase, State, flags};
+use tracer_common::cell::{CellState, Phase, WorkEnding, flags};
 use tracer_common::record::{Closed, RecordKind};
 
 use super::borrowers::Borrowers;
@@ -41,7 +41,7 @@ impl Timer {
 
     /// Does nothing, and says so, unless the cell is in flight and still in `state`.
     #[inline]
-    pub(super) fn close(&self, cell: CellRef, state: State, ending: Ending) -> bool {
+    pub(super) fn close(&self, cell: CellRef, state: CellState, ending: WorkEnding) -> bool {
         cell.cell.close(state, |work| {
             if state.phase() == Phase::Borrowed {
                 self.borrowers.remove(work.signal, cell.number);
@@ -58,13 +58,13 @@ impl Timer {
     /// Reports whatever is still in flight as unfinished. It reads nothing of the runtime's.
     pub fn give_up_on(&self, cells: &QueueCells) {
         for cell in cells.all(&self.pool) {
-            self.close(cell, cell.cell.state(), Ending::Unfinished);
+            self.close(cell, cell.cell.state(), WorkEnding::Unfinished);
         }
     }
 
     pub fn give_up_on_all(&self) {
         for cell in self.pool.all() {
-            self.close(cell, cell.cell.state(), Ending::Unfinished);
+            self.close(cell, cell.cell.state(), WorkEnding::Unfinished);
         }
     }
 

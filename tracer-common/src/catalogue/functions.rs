@@ -1,17 +1,17 @@
 //! The list behind the catalogue, each table in the slot order of the newest runtime.
 
-use super::{Argument, Class, Function, FunctionId, Kind, Table};
+use super::{ApiTable, Argument, Class, Function, FunctionId, ValueKind};
 
 macro_rules! functions {
     ($($table:ident { $($class:ident $name:ident($($argument:ident: $kind:ident),*) -> $returns:ident;)* })*) => {
         [$($(Function {
             id: FunctionId(0),
             name: stringify!($name),
-            table: Table::$table,
+            table: ApiTable::$table,
             newest_slot: 0,
             class: Class::$class,
-            arguments: &[$(Argument { name: stringify!($argument), kind: Kind::$kind }),*],
-            returns: Kind::$returns,
+            arguments: &[$(Argument { name: stringify!($argument), kind: ValueKind::$kind }),*],
+            returns: ValueKind::$returns,
         },)*)*]
     };
 }

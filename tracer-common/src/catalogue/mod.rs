@@ -36,7 +36,7 @@ impl FunctionId {
 
 /// The API table that holds a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Table {
+pub enum ApiTable {
     Core,
     Amd,
     Image,
@@ -47,7 +47,7 @@ pub enum Table {
     Unlisted,
 }
 
-impl Table {
+impl ApiTable {
     /// Whether the slots of a table with this major version and size are known.
     pub const fn is_known(self, major: u32, size_bytes: u32) -> bool {
         let slots = slot_count(size_bytes);
@@ -81,7 +81,7 @@ pub enum Class {
 
 /// The type of an argument or result. All but `Opaque` travel in one integer register or stack word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum ValueKind {
     Void,
     Status,
     Bool,
@@ -106,7 +106,7 @@ pub enum Kind {
     Opaque,
 }
 
-impl Kind {
+impl ValueKind {
     /// The value in a raw register, whose bits above the type's width are undefined.
     /// `I32` is sign-extended.
     pub const fn value(self, register: u64) -> u64 {
@@ -125,7 +125,7 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Argument {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ValueKind,
 }
 
 /// One HSA function.
@@ -133,11 +133,11 @@ pub struct Argument {
 pub struct Function {
     pub id: FunctionId,
     pub name: &'static str,
-    pub table: Table,
+    pub table: ApiTable,
     newest_slot: u16,
     pub class: Class,
     pub arguments: &'static [Argument],
-    pub returns: Kind,
+    pub returns: ValueKind,
 }
 
 impl Function {
@@ -150,9 +150,9 @@ impl Function {
         let slots = slot_count(size_bytes);
         // ROCr 5.5 and 5.6 inserted slots into the AMD table without changing its version.
         let slot = match (self.table, slots, self.newest_slot as usize) {
-            (Table::Amd, 48 | 51, 16..=17) | (Table::Amd, 48, 49..=51) => return None,
-            (Table::Amd, 48, slot @ 52..) => slot - 5,
-            (Table::Amd, 48 | 51, slot @ 18..) => slot - 2,
+            (ApiTable::Amd, 48 | 51, 16..=17) | (ApiTable::Amd, 48, 49..=51) => return None,
+            (ApiTable::Amd, 48, slot @ 52..) => slot - 5,
+            (ApiTable::Amd, 48 | 51, slot @ 18..) => slot - 2,
             (_, _, slot) => slot,
         };
         if slot < slots { Some(slot) } else { None }
@@ -165,15 +165,15 @@ impl Function {
 
     /// Whether it is given a function to call, through which an exception may unwind.
     pub const fn takes_callback(&self) -> bool {
-        self.takes(Kind::Callback)
+        self.takes(ValueKind::Callback)
     }
 
     /// Whether a wrapper that forwards `arguments.len()` words passes on all that it takes.
     pub const fn is_wrappable(&self) -> bool {
-        !self.takes(Kind::Opaque)
+        !self.takes(ValueKind::Opaque)
     }
 
-    const fn takes(&self, kind: Kind) -> bool {
+    const fn takes(&self, kind: ValueKind) -> bool {
         let mut index = 0;
         while index < self.arguments.len() {
             if self.arguments[index].kind as u8 == kind as u8 {
@@ -240,7 +240,7 @@ mod tests {
         for (major, slots) in [(1, 48), (1, 51), (1, 55), (2, 67), (2, 71), (2, 92)] {
             let taken: Vec<usize> = FUNCTIONS
                 .iter()
-                .filter(|function| function.table == Table::Amd)
+                .filter(|function| function.table == ApiTable::Amd)
                 .filter_map(|function| amd_slot(function.name, major, slots))
                 .collect();
             assert_eq!(taken, (0..slots as usize).collect::<Vec<_>>());
@@ -263,7 +263,10 @@ mod tests {
             .iter()
             .filter_map(|it| amd_slot(it.name, 2, 200).zip(Some(it.table)));
         assert_eq!(
-            slots.filter(|it| it.1 == Table::Amd).map(|it| it.0).max(),
+            slots
+                .filter(|it| it.1 == ApiTable::Amd)
+                .map(|it| it.0)
+                .max(),
             Some(91)
         );
         assert_eq!(amd_slot("hsa_amd_signal_batch_create", 2, 200), None);

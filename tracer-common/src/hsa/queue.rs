@@ -21,7 +21,7 @@ pub const BYTES: usize = 192;
 
 /// A copy of the fields of a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Queue {
+pub struct QueueFields {
     pub ring: u64,
     /// A signal handle.
     pub doorbell: u64,
@@ -32,7 +32,7 @@ pub struct Queue {
     pub profiling: bool,
 }
 
-impl Queue {
+impl QueueFields {
     /// `None` if the bytes cannot be a queue. To be sure that they are one, check that the
     /// doorbell points back at them.
     pub fn from_bytes(bytes: &[u8; BYTES]) -> Option<Self> {

@@ -33,13 +33,13 @@ pub const fn is_doorbell(kind: i64) -> bool {
 
 /// A copy of the fields of a signal.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Signal {
+pub struct SignalFields {
     pub kind: i64,
     pub value: i64,
     pub queue: u64,
 }
 
-impl Signal {
+impl SignalFields {
     pub fn from_bytes(bytes: &[u8; BYTES]) -> Self {
         Self {
             kind: word(bytes, KIND) as i64,

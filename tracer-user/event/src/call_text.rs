@@ -1,6 +1,6 @@
 //! Calls as people read them.
 
-use tracer_common::catalogue::{self, Kind, status_name};
+use tracer_common::catalogue::{self, ValueKind, status_name};
 
 use crate::{Call, text};
 
@@ -25,10 +25,10 @@ impl Call {
 
     /// Its status or result. `None` if the function returns nothing.
     pub fn outcome(&self) -> Option<String> {
-        let returns = catalogue::find(&self.function).map_or(Kind::U64, |it| it.returns);
+        let returns = catalogue::find(&self.function).map_or(ValueKind::U64, |it| it.returns);
         match (self.status, self.result) {
             (Some(code), _) => Some(status_text(code)),
-            _ if returns == Kind::Void => None,
+            _ if returns == ValueKind::Void => None,
             (None, result) => Some(text::or_unknown(result.map(|raw| argument(returns, raw)))),
         }
     }
@@ -42,17 +42,19 @@ pub fn status_text(status: u32) -> String {
     }
 }
 
-fn argument(kind: Kind, register: u64) -> String {
+fn argument(kind: ValueKind, register: u64) -> String {
     let value = kind.value(register);
     match kind {
-        Kind::Void => String::new(),
-        Kind::Opaque => "?".to_owned(),
-        Kind::Status => status_text(value as u32),
-        Kind::Bool => (value != 0).to_string(),
-        Kind::U16 | Kind::U32 | Kind::Size => value.to_string(),
-        Kind::U64 if value < 1 << 32 => value.to_string(),
-        Kind::I32 | Kind::I64 => (value as i64).to_string(),
-        Kind::Pointer | Kind::Text | Kind::Callback if value == 0 => "NULL".to_owned(),
+        ValueKind::Void => String::new(),
+        ValueKind::Opaque => "?".to_owned(),
+        ValueKind::Status => status_text(value as u32),
+        ValueKind::Bool => (value != 0).to_string(),
+        ValueKind::U16 | ValueKind::U32 | ValueKind::Size => value.to_string(),
+        ValueKind::U64 if value < 1 << 32 => value.to_string(),
+        ValueKind::I32 | ValueKind::I64 => (value as i64).to_string(),
+        ValueKind::Pointer | ValueKind::Text | ValueKind::Callback if value == 0 => {
+            "NULL".to_owned()
+        }
         _ => format!("{value:#x}"),
     }
 }

@@ -15,7 +15,7 @@ pub mod report;
 pub mod serve;
 
 use crate::options::{ScopeArgs, SourceArgs};
-use hsatop_collect::counters::Request;
+use hsatop_collect::counters::CounterRequest;
 use hsatop_collect::session::{Scope, SourceConfig};
 
 /// A mistake on the command line that parsing alone cannot find. It gives status 2.
@@ -26,7 +26,7 @@ pub struct WrongUsage(pub String);
 /// Refuses a misspelt counter before any process is touched.
 fn settings(scope: ScopeArgs, sources: SourceArgs) -> Result<(Scope, SourceConfig), WrongUsage> {
     let (scope, sources) = (Scope::from(scope), SourceConfig::from(sources));
-    Request::for_process(&sources.capture.counters, scope.pids.first().copied())
+    CounterRequest::for_process(&sources.capture.counters, scope.pids.first().copied())
         .map_err(|error| WrongUsage(format!("{error:#}")))?;
     Ok((scope, sources))
 }

@@ -7,10 +7,10 @@ mod v2;
 
 use std::ffi::{CString, c_char};
 
-use tracer_common::counters::Gpu;
+use tracer_common::counters::GpuShape;
 
 pub use self::file::LibraryFile;
-pub use self::types::{Block, Event, Layout, Packets};
+pub use self::types::{Block, CounterEvent, Packets, SampleLayout};
 use crate::ffi::rocr::{Alive, Arena, KeptAgent};
 
 /// The attributes of `get_info` that both interfaces have.
@@ -27,8 +27,8 @@ struct BlockQuery {
 
 #[derive(Clone)]
 enum Api {
-    V2(v2::Api),
-    V1(v1::Api),
+    V2(v2::V2Api),
+    V1(v1::V1Api),
 }
 
 /// The library's functions, bound to one model of GPU.
@@ -43,11 +43,11 @@ impl UncheckedAqlprofile {
     pub fn bind(
         file: &LibraryFile,
         agent: KeptAgent,
-        gpu: &Gpu,
+        gpu: &GpuShape,
         pci_address: [u32; 2],
     ) -> Result<Self, String> {
-        let Some(api) = v2::Api::bind(file, gpu, pci_address) else {
-            return v1::Api::bind(file, agent, gpu).map(|api| Self(Api::V1(api)));
+        let Some(api) = v2::V2Api::bind(file, gpu, pci_address) else {
+            return v1::V1Api::bind(file, agent, gpu).map(|api| Self(Api::V1(api)));
         };
         // A thread's first query registers destructors with the loader.
         // SAFETY: `query_block` passes what each attribute takes.
@@ -89,9 +89,9 @@ impl Aqlprofile {
     pub fn build(
         &self,
         alive: Alive,
-        events: &[Event],
+        events: &[CounterEvent],
         arena: &mut Arena,
-        layout: Option<&mut Layout>,
+        layout: Option<&mut SampleLayout>,
     ) -> Option<Packets> {
         let packets = match &self.0 {
             Api::V2(api) => api.build(alive, events, arena, layout),
@@ -103,7 +103,7 @@ impl Aqlprofile {
 }
 
 /// `info` is an interface's `get_info`, and says whether it succeeded.
-fn query_block(name: &str, info: impl Fn(Event, u32, *mut ()) -> bool) -> Option<Block> {
+fn query_block(name: &str, info: impl Fn(CounterEvent, u32, *mut ()) -> bool) -> Option<Block> {
     let name = CString::new(name).ok()?;
     let mut query = BlockQuery {
         name: name.as_ptr(),
@@ -112,9 +112,9 @@ fn query_block(name: &str, info: impl Fn(Event, u32, *mut ()) -> bool) -> Option
     };
     let mut limit = 0_u32;
     let ask = |block, attribute, value: *mut ()| {
-        let event = Event {
+        let event = CounterEvent {
             block,
-            ..Event::default()
+            ..CounterEvent::default()
         };
         info(event, attribute, value).then_some(())
     };

@@ -9,7 +9,7 @@ use crate::ffi::rocr::{Alive, Buffer};
 /// `aqlprofile_pmc_event_t`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
-pub struct Event {
+pub struct CounterEvent {
     pub instance: u32,
     pub id: u32,
     pub accumulate: u32,
@@ -34,7 +34,7 @@ pub struct Packets {
 }
 
 /// Each sample, in the library's order, with the word of the output that holds it.
-pub type Layout = Vec<(Event, usize)>;
+pub type SampleLayout = Vec<(CounterEvent, usize)>;
 
 /// Writes each word's own number to it, from one.
 pub fn number_words(alive: Alive, output: &Buffer) {
@@ -44,7 +44,7 @@ pub fn number_words(alive: Alive, output: &Buffer) {
 }
 
 /// Notes a sample of an output that [`number_words`] has filled.
-pub fn locate(layout: &mut Layout, event: Event, number: u64) -> u32 {
+pub fn locate(layout: &mut SampleLayout, event: CounterEvent, number: u64) -> u32 {
     layout.push((event, (number as usize).wrapping_sub(1)));
     0
 }

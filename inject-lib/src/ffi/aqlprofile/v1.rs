@@ -3,12 +3,12 @@
 use std::ptr;
 use std::sync::OnceLock;
 
-use tracer_common::counters::Gpu;
+use tracer_common::counters::GpuShape;
 use tracer_common::hsa::attribute::agent;
 use tracer_common::hsa::packet::Packet;
 
 use super::file::LibraryFile;
-use super::types::{Event, Layout, Packets, locate, number_words};
+use super::types::{CounterEvent, Packets, SampleLayout, locate, number_words};
 use crate::ffi::rocr::call::hsa;
 use crate::ffi::rocr::{Alive, Arena, KeptAgent, Life};
 
@@ -52,10 +52,10 @@ struct Data {
 }
 
 type Build = unsafe extern "C" fn(&mut Profile, &mut [u64; 8]) -> u32;
-type Deliver = extern "C" fn(u32, *const Data, &mut Layout) -> u32;
+type Deliver = extern "C" fn(u32, *const Data, &mut SampleLayout) -> u32;
 
 #[derive(Clone)]
-pub struct Api {
+pub struct V1Api {
     agent: KeptAgent,
     /// Of the runtime that the library is linked to, which need not be the process's.
     linked_agent_info: Option<extern "C" fn(u64, u32, *mut u64) -> u32>,
@@ -63,11 +63,11 @@ pub struct Api {
     start: Build,
     read: Build,
     stop: Build,
-    iterate: unsafe extern "C" fn(&Profile, Deliver, &mut Layout) -> u32,
+    iterate: unsafe extern "C" fn(&Profile, Deliver, &mut SampleLayout) -> u32,
 }
 
-impl Api {
-    pub fn bind(library: &LibraryFile, agent: KeptAgent, gpu: &Gpu) -> Result<Self, String> {
+impl V1Api {
+    pub fn bind(library: &LibraryFile, agent: KeptAgent, gpu: &GpuShape) -> Result<Self, String> {
         // SAFETY: the types are those of the header.
         let functions = || unsafe {
             Some(Self {
@@ -114,7 +114,13 @@ impl Api {
 
     /// # Safety
     /// `value` points to what the attribute takes.
-    pub unsafe fn info(&self, alive: Alive, event: Event, attribute: u32, value: *mut ()) -> bool {
+    pub unsafe fn info(
+        &self,
+        alive: Alive,
+        event: CounterEvent,
+        attribute: u32,
+        value: *mut (),
+    ) -> bool {
         let events = [shorten(&event)];
         // SAFETY: the event outlives the call.
         (self.profile(alive, &events))
@@ -124,9 +130,9 @@ impl Api {
     pub fn build(
         &self,
         alive: Alive,
-        events: &[Event],
+        events: &[CounterEvent],
         arena: &mut Arena,
-        layout: Option<&mut Layout>,
+        layout: Option<&mut SampleLayout>,
     ) -> Option<Packets> {
         let events: Vec<_> = events.iter().map(shorten).collect();
         let mut profile = self.profile(alive, &events)?;
@@ -170,7 +176,7 @@ impl Api {
 }
 
 /// What would make the library abort or crash on its first call.
-fn hazard(api: &Api, alive: Alive) -> Option<&'static str> {
+fn hazard(api: &V1Api, alive: Alive) -> Option<&'static str> {
     const AQLPROFILE_EXTENSION: u16 = 0x202;
     let mut scratch = [0_u64; 32];
     let place = scratch.as_mut_ptr();
@@ -199,16 +205,16 @@ fn hazard(api: &Api, alive: Alive) -> Option<&'static str> {
     }
 }
 
-fn shorten(event: &Event) -> ShortEvent {
+fn shorten(event: &CounterEvent) -> ShortEvent {
     [event.block, event.instance, event.id]
 }
 
-extern "C" fn deliver(_kind: u32, data: *const Data, layout: &mut Layout) -> u32 {
+extern "C" fn deliver(_kind: u32, data: *const Data, layout: &mut SampleLayout) -> u32 {
     // SAFETY: the library passes one sample of a counter.
     let ([block, instance, id], value) = unsafe { ((*data).event, (*data).value) };
     locate(
         layout,
-        Event {
+        CounterEvent {
             instance,
             id,
             accumulate: 0,

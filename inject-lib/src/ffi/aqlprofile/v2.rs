@@ -2,11 +2,11 @@
 
 use std::ffi::{CString, c_char};
 
-use tracer_common::counters::Gpu;
+use tracer_common::counters::GpuShape;
 use tracer_common::hsa::packet::Packet;
 
 use super::file::LibraryFile;
-use super::types::{Event, Layout, Packets, locate, number_words};
+use super::types::{CounterEvent, Packets, SampleLayout, locate, number_words};
 use crate::ffi::rocr::{Alive, Arena, Buffer};
 
 const OUT_OF_RESOURCES: u32 = 0x1008;
@@ -30,7 +30,7 @@ struct AgentInfo {
 #[repr(C)]
 struct Profile {
     agent: u64,
-    events: *const Event,
+    events: *const CounterEvent,
     count: u32,
 }
 
@@ -46,10 +46,10 @@ type RegisterVersioned = unsafe extern "C" fn(&mut u64, &AgentInfo, u32) -> u32;
 type Allocate = extern "C" fn(*mut u64, u64, u32, &mut Allocations) -> u32;
 type Free = extern "C" fn(u64, u64);
 type Copy = unsafe extern "C" fn(*mut u8, *const u8, usize, u64) -> u32;
-type Deliver = extern "C" fn(Event, u64, u64, &mut Layout) -> u32;
+type Deliver = extern "C" fn(CounterEvent, u64, u64, &mut SampleLayout) -> u32;
 
 #[derive(Clone)]
-pub struct Api {
+pub struct V2Api {
     agent: u64,
     info: unsafe extern "C" fn(&Profile, u32, *mut ()) -> u32,
     /// The packets are start, stop and read.
@@ -62,13 +62,17 @@ pub struct Api {
         Copy,
         &mut Allocations,
     ) -> u32,
-    iterate: unsafe extern "C" fn(u64, Deliver, &mut Layout) -> u32,
+    iterate: unsafe extern "C" fn(u64, Deliver, &mut SampleLayout) -> u32,
     delete: unsafe extern "C" fn(u64),
 }
 
-impl Api {
+impl V2Api {
     /// `None` if the library lacks this interface.
-    pub fn bind(library: &LibraryFile, gpu: &Gpu, [domain, location]: [u32; 2]) -> Option<Self> {
+    pub fn bind(
+        library: &LibraryFile,
+        gpu: &GpuShape,
+        [domain, location]: [u32; 2],
+    ) -> Option<Self> {
         let gfx = CString::new(gpu.gfx()).ok()?;
         let info = AgentInfo {
             gfx: gfx.as_ptr(),
@@ -101,7 +105,7 @@ impl Api {
         }
     }
 
-    fn profile(&self, events: &[Event]) -> Profile {
+    fn profile(&self, events: &[CounterEvent]) -> Profile {
         Profile {
             agent: self.agent,
             events: events.as_ptr(),
@@ -111,7 +115,7 @@ impl Api {
 
     /// # Safety
     /// `value` points to what the attribute takes.
-    pub unsafe fn info(&self, event: Event, attribute: u32, value: *mut ()) -> bool {
+    pub unsafe fn info(&self, event: CounterEvent, attribute: u32, value: *mut ()) -> bool {
         // SAFETY: the event outlives the call.
         unsafe { (self.info)(&self.profile(&[event]), attribute, value) == 0 }
     }
@@ -119,9 +123,9 @@ impl Api {
     pub fn build(
         &self,
         alive: Alive,
-        events: &[Event],
+        events: &[CounterEvent],
         arena: &mut Arena,
-        layout: Option<&mut Layout>,
+        layout: Option<&mut SampleLayout>,
     ) -> Option<Packets> {
         let mut allocations = Allocations {
             alive,
@@ -188,6 +192,11 @@ unsafe extern "C" fn copy(to: *mut u8, from: *const u8, bytes: usize, _allocatio
     0
 }
 
-extern "C" fn deliver(event: Event, _sample: u64, value: u64, layout: &mut Layout) -> u32 {
+extern "C" fn deliver(
+    event: CounterEvent,
+    _sample: u64,
+    value: u64,
+    layout: &mut SampleLayout,
+) -> u32 {
     locate(layout, event, value)
 }

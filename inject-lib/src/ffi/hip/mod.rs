@@ -45,7 +45,7 @@ pub struct HipProfiling(Vec<Switch>);
 struct Switch {
     /// The address of the tracer's callback.
     callback: u64,
-    /// The address of `Agent::enabledCapabilities_`, if it was found.
+    /// The address of `RocrAgent::enabledCapabilities_`, if it was found.
     capabilities: Option<u64>,
     is_on: Cell<bool>,
 }

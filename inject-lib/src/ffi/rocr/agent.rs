@@ -7,7 +7,7 @@ use super::call::{SUCCESS, handles, hsa, id, info};
 use super::life::{Alive, Life};
 
 /// A CPU or a GPU. It can only be borrowed from the open runtime, so its handle is valid.
-pub struct Agent {
+pub struct RocrAgent {
     handle: u64,
     life: Life,
     pub is_gpu: bool,
@@ -17,11 +17,11 @@ pub struct Agent {
 /// Any attribute has room in this.
 type AttributeRoom = [u64; 32];
 
-pub(super) fn list(_: Alive, life: Life) -> Vec<Agent> {
+pub(super) fn list(_: Alive, life: Life) -> Vec<RocrAgent> {
     // SAFETY: `handles` gives a callback of the right type.
     let all = handles(|push, list| unsafe { hsa!(hsa_iterate_agents(push, list)) });
     let describe = |handle| {
-        let mut agent = Agent {
+        let mut agent = RocrAgent {
             handle,
             life,
             is_gpu: false,
@@ -38,14 +38,17 @@ pub(super) fn list(_: Alive, life: Life) -> Vec<Agent> {
 }
 
 /// The first pool of host memory with this flag, or zero.
-pub(super) fn host_pool(agents: &[Agent], flag: u64) -> u64 {
-    let is_cpu = |agent: &&Agent| agent.attribute(agent::DEVICE) == Some(agent::DEVICE_CPU);
-    let mut pools = agents.iter().filter(is_cpu).flat_map(Agent::global_pools);
+pub(super) fn host_pool(agents: &[RocrAgent], flag: u64) -> u64 {
+    let is_cpu = |agent: &&RocrAgent| agent.attribute(agent::DEVICE) == Some(agent::DEVICE_CPU);
+    let mut pools = agents
+        .iter()
+        .filter(is_cpu)
+        .flat_map(RocrAgent::global_pools);
     let found = pools.find(|pool| pool.flags & flag != 0 && pool.bytes > 0);
     found.map_or(0, |pool| pool.handle)
 }
 
-impl Agent {
+impl RocrAgent {
     pub fn handle(&self) -> u64 {
         self.handle
     }

@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::agent::Agent;
+use super::agent::RocrAgent;
 use super::call::{SUCCESS, hsa};
 use super::life::{Alive, Life};
 use super::runtime::Rocr;
@@ -45,14 +45,14 @@ pub struct Buffer {
 
 impl Arena {
     /// In the uncached pool, where the runtime keeps its own PM4 commands.
-    pub fn new<'a>(rocr: &'a Rocr, gpus: impl Iterator<Item = &'a Agent>) -> Self {
+    pub fn new<'a>(rocr: &'a Rocr, gpus: impl Iterator<Item = &'a RocrAgent>) -> Self {
         Self {
             life: rocr.life,
             pool: match rocr.kernarg_pool {
                 0 => rocr.host_pool,
                 pool => pool,
             },
-            gpus: gpus.map(Agent::handle).collect(),
+            gpus: gpus.map(RocrAgent::handle).collect(),
             blocks: Vec::new(),
             bytes: 0,
             rest: Buffer::default(),

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
 
-use tracer_common::shared::Refusal;
+use tracer_common::shared::LibraryRefusal;
 
 use super::call::{SUCCESS, hsa};
 use super::find_tables::{Runtimes, Tables};
@@ -78,7 +78,7 @@ impl Alive<'_> {
 
 impl Connection {
     /// Some runtimes have no tables to find until their first `hsa_init`, which is no error.
-    pub fn find_tables(&mut self) -> Result<(), Refusal> {
+    pub fn find_tables(&mut self) -> Result<(), LibraryRefusal> {
         if self.tables.is_none() {
             self.tables = self.runtimes.find_tables()?;
         }

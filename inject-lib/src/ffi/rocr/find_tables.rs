@@ -4,8 +4,8 @@
 
 use std::ffi::{CStr, CString, c_void};
 
-use tracer_common::catalogue::{TABLE_HEADER_BYTES, Table};
-use tracer_common::shared::Refusal;
+use tracer_common::catalogue::{ApiTable, TABLE_HEADER_BYTES};
+use tracer_common::shared::LibraryRefusal;
 
 use super::call::{SUCCESS, call_address};
 use crate::ffi::linux::probe_word;
@@ -76,20 +76,20 @@ impl Tables {
     }
 
     /// The extensions' tables are listed only while the runtime is open.
-    pub(super) fn get(&self, table: Table) -> Option<FoundTable> {
+    pub(super) fn get(&self, table: ApiTable) -> Option<FoundTable> {
         let found = self.listed(match table {
-            Table::Core => ROOT_CORE,
-            Table::Amd => ROOT_AMD,
-            Table::Finalizer => ROOT_FINALIZER,
-            Table::Image => ROOT_IMAGE,
-            Table::PcSampling => ROOT_PC_SAMPLING,
-            Table::Unlisted => return None,
+            ApiTable::Core => ROOT_CORE,
+            ApiTable::Amd => ROOT_AMD,
+            ApiTable::Finalizer => ROOT_FINALIZER,
+            ApiTable::Image => ROOT_IMAGE,
+            ApiTable::PcSampling => ROOT_PC_SAMPLING,
+            ApiTable::Unlisted => return None,
         })?;
         // An extension that is not installed has version zero, and slots that all fail.
         let slots = match (table, found.major) {
-            (Table::Finalizer, 0) => 6,
-            (Table::Image, 0) => 13,
-            (Table::PcSampling, 0) => 7,
+            (ApiTable::Finalizer, 0) => 6,
+            (ApiTable::Image, 0) => 13,
+            (ApiTable::PcSampling, 0) => 7,
             _ => return Some(found),
         };
         Some(FoundTable {
@@ -111,15 +111,18 @@ impl Tables {
     }
 
     /// The two tables without which nothing works must have layouts that we know.
-    pub fn check(&self) -> Result<(), Refusal> {
-        [Table::Core, Table::Amd].into_iter().try_for_each(|table| {
-            let FoundTable { major, bytes, .. } = self.get(table).ok_or(Refusal::NoTable)?;
-            let unknown = Refusal::UnknownTable {
-                major: major as u16,
-                bytes,
-            };
-            table.is_known(major, bytes).then_some(()).ok_or(unknown)
-        })
+    pub fn check(&self) -> Result<(), LibraryRefusal> {
+        [ApiTable::Core, ApiTable::Amd]
+            .into_iter()
+            .try_for_each(|table| {
+                let FoundTable { major, bytes, .. } =
+                    self.get(table).ok_or(LibraryRefusal::NoTable)?;
+                let unknown = LibraryRefusal::UnknownTable {
+                    major: major as u16,
+                    bytes,
+                };
+                table.is_known(major, bytes).then_some(()).ok_or(unknown)
+            })
     }
 }
 
@@ -134,15 +137,15 @@ pub struct Runtimes {
 
 impl Runtimes {
     /// `None` for now, if `hsa_init` has yet to set the tables up, or to pick one of two copies.
-    pub fn find_tables(&mut self) -> Result<Option<Tables>, Refusal> {
+    pub fn find_tables(&mut self) -> Result<Option<Tables>, LibraryRefusal> {
         self.refresh();
         if self.exports.is_empty() {
-            return Err(Refusal::NoRuntime);
+            return Err(LibraryRefusal::NoRuntime);
         }
         for &get_info in &self.exports {
-            let core = table_behind(get_info).ok_or(Refusal::NoTable)?;
+            let core = table_behind(get_info).ok_or(LibraryRefusal::NoTable)?;
             if core != 0 && (self.exports.len() == 1 || answers(get_info)) {
-                let root = root_before(core).ok_or(Refusal::NoTable)?;
+                let root = root_before(core).ok_or(LibraryRefusal::NoTable)?;
                 // SAFETY: it has the size of a root table, and lists the core table.
                 return Ok(Some(unsafe { Tables::from_root(root) }));
             }

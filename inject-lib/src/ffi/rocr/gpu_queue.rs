@@ -25,7 +25,7 @@ pub struct GpuQueue<'a> {
     /// The one that the application rings.
     doorbell: u64,
     /// Of the queue that the GPU reads, as is the object.
-    fields: layout::Queue,
+    fields: layout::QueueFields,
     pub(super) object: QueueObject,
 }
 
@@ -62,7 +62,7 @@ impl<'a> GpuQueue<'a> {
     }
 
     /// Of the queue that the GPU reads, as they were when it was recognised.
-    pub fn fields(&self) -> &layout::Queue {
+    pub fn fields(&self) -> &layout::QueueFields {
         &self.fields
     }
 
@@ -85,10 +85,10 @@ impl<'a> GpuQueue<'a> {
     }
 }
 
-type Found<'a> = (QueueRef<'a>, layout::Queue);
+type Found<'a> = (QueueRef<'a>, layout::QueueFields);
 
 /// An intercept queue's object points to that of the GPU's queue, and the two have the same id.
-fn find_behind<'a>(front: QueueRef<'a>, fields: &layout::Queue) -> Option<Found<'a>> {
+fn find_behind<'a>(front: QueueRef<'a>, fields: &layout::QueueFields) -> Option<Found<'a>> {
     let (address, object) = (front.address(), QueueObject::before(fields.doorbell)?);
     // A mere copy of the fields could be freed unseen.
     object.values().any(|it| it == address).then_some(())?;

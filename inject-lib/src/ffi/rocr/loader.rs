@@ -64,7 +64,7 @@ impl Executable<'_> {
 }
 
 /// What the loader says of one loaded code object.
-pub struct CodeObject {
+pub struct LoadedCode {
     pub agent: u64,
     pub base: u64,
     pub bytes: u64,
@@ -133,7 +133,7 @@ impl Loader {
         (handles.into_iter().map(|it| Executable(it, PhantomData))).collect()
     }
 
-    pub fn code_objects(&self, executable: Executable) -> Vec<CodeObject> {
+    pub fn code_objects(&self, executable: Executable) -> Vec<LoadedCode> {
         let mut objects = Vec::<u64>::new();
         let arguments = [
             executable.0,
@@ -147,7 +147,7 @@ impl Loader {
         objects.into_iter().map(|it| self.describe(it)).collect()
     }
 
-    fn describe(&self, object: u64) -> CodeObject {
+    fn describe(&self, object: u64) -> LoadedCode {
         // Zero if the runtime does not know it.
         let word = |attribute: u32| {
             let mut value = 0_u64;
@@ -171,7 +171,7 @@ impl Loader {
             // SAFETY: the loader keeps a copy of each image in host memory, `bytes` long.
             unsafe { (copy as *const u8).copy_to_nonoverlapping(head.as_mut_ptr().cast(), length) };
         }
-        CodeObject {
+        LoadedCode {
             agent: word(OBJECT_AGENT),
             base,
             bytes,

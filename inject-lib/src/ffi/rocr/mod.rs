@@ -21,7 +21,7 @@ mod signal_memory;
 pub mod slots;
 mod tracker;
 
-pub use self::agent::{Agent, KeptAgent};
+pub use self::agent::{KeptAgent, RocrAgent};
 pub use self::arena::{Arena, Buffer};
 pub(crate) use self::call::id;
 pub use self::call::{SUCCESS, runtime_has};
@@ -31,7 +31,7 @@ pub use self::find_tables::Tables;
 pub use self::gpu_queue::GpuQueue;
 pub use self::life::Alive;
 pub(super) use self::life::Life;
-pub use self::loader::{CodeObject, Executable, KernelSymbol};
+pub use self::loader::{Executable, KernelSymbol, LoadedCode};
 pub use self::own_queue::OwnQueue;
 pub use self::profiling::start_profiling_copies;
 pub use self::queue::{QueueHandle, QueueRef};

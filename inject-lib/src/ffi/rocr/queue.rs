@@ -99,10 +99,13 @@ impl<'a> QueueRef<'a> {
     ///
     /// # Safety
     /// A queue must be at this address for as long as the result is used.
-    pub(super) unsafe fn read(alive: Alive<'a>, address: u64) -> Option<(Self, layout::Queue)> {
+    pub(super) unsafe fn read(
+        alive: Alive<'a>,
+        address: u64,
+    ) -> Option<(Self, layout::QueueFields)> {
         // SAFETY: the runtime makes every kind of queue in this shape.
         let bytes = unsafe { (address as *const [u8; layout::BYTES]).read_volatile() };
-        let fields = layout::Queue::from_bytes(&bytes)?;
+        let fields = layout::QueueFields::from_bytes(&bytes)?;
         // SAFETY: the caller's promise, and these are its own fields.
         let queue = unsafe { Self::new(alive, [address, fields.ring, fields.slots.into()]) };
         Some((queue, fields))

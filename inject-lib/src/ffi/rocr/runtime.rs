@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use tracer_common::PAGE_BYTES;
 use tracer_common::hsa::attribute::{pool, system};
 
-use super::agent::{self, Agent};
+use super::agent::{self, RocrAgent};
 use super::call::{SUCCESS, hsa};
 use super::find_tables::Tables;
 use super::life::{Alive, Life};
@@ -16,7 +16,7 @@ use super::slots::Shims;
 /// shut down.
 pub struct Rocr {
     pub tables: Tables,
-    pub agents: Vec<Agent>,
+    pub agents: Vec<RocrAgent>,
     pub loader: Loader,
     pub(super) life: Life,
     pub(super) shims: Shims,

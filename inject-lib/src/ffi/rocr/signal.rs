@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use tracer_common::PAGE_BYTES;
-use tracer_common::cell::{Ending, Signal};
+use tracer_common::cell::{AmdSignal, WorkEnding};
 use tracer_common::hsa::signal::{KIND, QUEUE, ROCR_MAGIC, ROCR_MARK, SDMA_END_TICK, is_doorbell};
 
 use super::call::{SUCCESS, hsa};
@@ -109,9 +109,9 @@ impl<'a> RocrSignal<'a> {
     }
 
     #[inline]
-    fn fields(self) -> &'a Signal {
+    fn fields(self) -> &'a AmdSignal {
         // SAFETY: it is aligned, and within a page that stays mapped.
-        unsafe { &*(self.0 as *const Signal) }
+        unsafe { &*(self.0 as *const AmdSignal) }
     }
 
     #[inline]
@@ -124,15 +124,15 @@ impl<'a> RocrSignal<'a> {
         self.fields().stamps()
     }
 
-    /// See [`Signal::fresh_stamps`].
+    /// See [`AmdSignal::fresh_stamps`].
     #[inline]
-    pub fn fresh_stamps(self, old_end: u64) -> Ending {
+    pub fn fresh_stamps(self, old_end: u64) -> WorkEnding {
         self.fields().fresh_stamps(old_end)
     }
 
-    /// See [`Signal::borrowed_ending`].
+    /// See [`AmdSignal::borrowed_ending`].
     #[inline]
-    pub fn borrowed_ending(self, old_end: u64) -> Option<Ending> {
+    pub fn borrowed_ending(self, old_end: u64) -> Option<WorkEnding> {
         self.fields().borrowed_ending(old_end)
     }
 

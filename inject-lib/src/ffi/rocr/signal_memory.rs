@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-use tracer_common::cell::{Cell, Signal};
+use tracer_common::cell::{AmdSignal, TimingCell};
 use tracer_common::shared::{CHUNK_BYTES, CHUNK_CELLS, Chunk};
 
 use super::call::{SUCCESS, hsa};
@@ -67,9 +67,9 @@ impl SignalBlock {
 
     /// `None` unless it was allocated in the runtime's present life.
     #[inline(always)]
-    pub fn signal<'a>(&self, alive: Alive<'a>, index: usize) -> Option<&'a Signal> {
+    pub fn signal<'a>(&self, alive: Alive<'a>, index: usize) -> Option<&'a AmdSignal> {
         Life(self.life.load(Acquire)).is_current(alive).then(|| {
-            let cells = self.address.load(Relaxed) as *const Cell;
+            let cells = self.address.load(Relaxed) as *const TimingCell;
             // SAFETY: the allocation has that many cells, and lasts as long as the runtime.
             unsafe { &(*cells.add(index % CHUNK_CELLS)).signal }
         })

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
 
-use tracer_common::catalogue::{COUNT, FUNCTIONS, FunctionId, Table};
+use tracer_common::catalogue::{ApiTable, COUNT, FUNCTIONS, FunctionId};
 
 use super::call::{NEXT, SCRATCH_EVENTS, SLOTS, id, next};
 use super::find_tables::Tables;
@@ -43,7 +43,10 @@ impl CoreFunction {
     /// # Panics
     /// If the function is in another table. It is meant for constants.
     pub const fn new(function: FunctionId) -> Self {
-        assert!(matches!(FUNCTIONS[function.0 as usize].table, Table::Core));
+        assert!(matches!(
+            FUNCTIONS[function.0 as usize].table,
+            ApiTable::Core
+        ));
         Self(function.0)
     }
 
@@ -76,7 +79,7 @@ impl CoreFunction {
 
 /// Hooks the core, AMD and tools tables, where we are not in the chain of calls already.
 pub(super) fn install(tables: &Tables, shims: &Shims) {
-    install_functions(tables, shims, &[Table::Core, Table::Amd], false);
+    install_functions(tables, shims, &[ApiTable::Core, ApiTable::Amd], false);
     let Some(tools) = tables.tools() else { return };
     for (event, hook) in shims.scratch_events.into_iter().enumerate() {
         if let Some(address) = tools.slot_address(event as u64) {
@@ -88,12 +91,12 @@ pub(super) fn install(tables: &Tables, shims: &Shims) {
 /// Only while the runtime is kept open.
 pub(super) fn install_extensions(tables: &Tables, shims: &Shims) {
     install_functions(tables, shims, &EXTENSIONS, true);
-    install_functions(tables, shims, &[Table::Amd], true);
+    install_functions(tables, shims, &[ApiTable::Amd], true);
 }
 
-const EXTENSIONS: [Table; 3] = [Table::Image, Table::Finalizer, Table::PcSampling];
+const EXTENSIONS: [ApiTable; 3] = [ApiTable::Image, ApiTable::Finalizer, ApiTable::PcSampling];
 
-fn install_functions(tables: &Tables, shims: &Shims, wanted: &[Table], extensions: bool) {
+fn install_functions(tables: &Tables, shims: &Shims, wanted: &[ApiTable], extensions: bool) {
     let found = wanted.iter().filter_map(|&it| Some((it, tables.get(it)?)));
     for (table, found) in found {
         let listed = FUNCTIONS.iter().filter(|function| function.table == table);

@@ -7,7 +7,7 @@
 use std::marker::PhantomData;
 use std::mem::transmute;
 
-use tracer_common::catalogue::{COUNT, Class, FUNCTIONS, FunctionId, Kind, MAX_ARGUMENTS};
+use tracer_common::catalogue::{COUNT, Class, FUNCTIONS, FunctionId, MAX_ARGUMENTS, ValueKind};
 
 use super::hooks::Hooks;
 use super::table::launch_hook_of;
@@ -67,7 +67,7 @@ wrappers! {
 /// Most calls of such a function need nothing done once they return.
 const fn is_plain_and_hot(id: u16) -> bool {
     match FunctionId(id).function() {
-        Some(it) => matches!(it.class, Class::Hot) && !matches!(it.returns, Kind::Status),
+        Some(it) => matches!(it.class, Class::Hot) && !matches!(it.returns, ValueKind::Status),
         None => false,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::process::Command;
 
-use tracer_common::catalogue::{FUNCTIONS, Function, Kind, Table, find};
+use tracer_common::catalogue::{ApiTable, FUNCTIONS, Function, ValueKind, find};
 
 use super::*;
 
@@ -34,24 +34,24 @@ fn every_export_is_listed_under_one_of_its_names() {
 }
 
 /// A condition on the C++ type `T`.
-fn condition(kind: Kind) -> &'static str {
+fn condition(kind: ValueKind) -> &'static str {
     match kind {
-        Kind::Void => "is_void_v<T>",
-        Kind::Status => "is_same_v<T, hsa_status_t>",
-        Kind::Bool => "is_same_v<T, bool>",
-        Kind::U16 => "is_same_v<T, uint16_t>",
-        Kind::U32 => "(is_enum_v<T> || is_same_v<T, uint32_t>) && bytes<T> == 4",
-        Kind::I32 => "is_same_v<T, int32_t>",
-        Kind::U64 | Kind::Size => "is_same_v<T, uint64_t>",
-        Kind::I64 => "is_same_v<T, int64_t>",
-        Kind::Pointer => "is_pointer_v<T> && !is_function_v<remove_pointer_t<T>>",
-        Kind::Text => "is_same_v<T, const char *>",
-        Kind::Callback => "is_function_v<remove_pointer_t<T>>",
-        Kind::Agent => "is_same_v<T, hsa_agent_t>",
-        Kind::Signal => "is_same_v<T, hsa_signal_t>",
-        Kind::Queue => "is_same_v<remove_const_t<remove_pointer_t<T>>, hsa_queue_t>",
-        Kind::Handle => "is_class_v<T> && bytes<T> == 8",
-        Kind::Opaque => "true",
+        ValueKind::Void => "is_void_v<T>",
+        ValueKind::Status => "is_same_v<T, hsa_status_t>",
+        ValueKind::Bool => "is_same_v<T, bool>",
+        ValueKind::U16 => "is_same_v<T, uint16_t>",
+        ValueKind::U32 => "(is_enum_v<T> || is_same_v<T, uint32_t>) && bytes<T> == 4",
+        ValueKind::I32 => "is_same_v<T, int32_t>",
+        ValueKind::U64 | ValueKind::Size => "is_same_v<T, uint64_t>",
+        ValueKind::I64 => "is_same_v<T, int64_t>",
+        ValueKind::Pointer => "is_pointer_v<T> && !is_function_v<remove_pointer_t<T>>",
+        ValueKind::Text => "is_same_v<T, const char *>",
+        ValueKind::Callback => "is_function_v<remove_pointer_t<T>>",
+        ValueKind::Agent => "is_same_v<T, hsa_agent_t>",
+        ValueKind::Signal => "is_same_v<T, hsa_signal_t>",
+        ValueKind::Queue => "is_same_v<remove_const_t<remove_pointer_t<T>>, hsa_queue_t>",
+        ValueKind::Handle => "is_class_v<T> && bytes<T> == 8",
+        ValueKind::Opaque => "true",
     }
 }
 
@@ -81,9 +81,9 @@ fn signatures_and_slots_agree_with_the_headers() {
         template <class> struct signature;\n\
         template <class R, class... A> struct signature<R (*)(A...)> { using types = tuple<R, A...>; static constexpr size_t count = sizeof...(A); };\n";
     let tables = [
-        (Table::Core, "CoreApiTable", "CORE"),
-        (Table::Amd, "AmdExtTable", "AMD_EXT"),
-        (Table::Image, "ImageExtTable", "IMAGE"),
+        (ApiTable::Core, "CoreApiTable", "CORE"),
+        (ApiTable::Amd, "AmdExtTable", "AMD_EXT"),
+        (ApiTable::Image, "ImageExtTable", "IMAGE"),
     ];
     for rocm in Rocm::ALL {
         let include = rocm.prefix().join("include");

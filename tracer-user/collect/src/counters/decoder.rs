@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tracer_common::counters::{DEVICE, Gpu, Head, KERNEL, is_rdna3_or_later};
+use tracer_common::counters::{DEVICE, GpuShape, KERNEL, ReadingHead, is_rdna3_or_later};
 
-use super::Request;
+use super::CounterRequest;
 use super::selection::{Counter, Selection};
 use hsatop_event::counter_text::explain;
 use hsatop_event::formula::{Expression, Grid};
@@ -15,7 +15,7 @@ use hsatop_event::{
 };
 
 /// What the rest of an attachment knows.
-pub trait Lookup {
+pub trait DispatchLookup {
     fn kernel(&self, id: u32) -> Arc<Kernel>;
     fn gpu_by_handle(&self, agent: u64) -> Option<GpuIndex>;
     /// Whether the dispatch is in the capture window.
@@ -23,8 +23,8 @@ pub trait Lookup {
 }
 
 #[derive(Debug)]
-pub struct Decoder {
-    request: Request,
+pub struct CounterDecoder {
+    request: CounterRequest,
     /// For the GPU of the latest reading.
     formulas: Option<Formulas>,
     warned: Vec<Suspicion>,
@@ -32,7 +32,7 @@ pub struct Decoder {
 
 #[derive(Debug)]
 struct Formulas {
-    gpu: Gpu,
+    gpu: GpuShape,
 
     selection: Selection,
     names: Vec<Arc<str>>,
@@ -40,8 +40,8 @@ struct Formulas {
     metrics: Arc<[Metric]>,
 }
 
-impl Decoder {
-    pub fn new(request: Request) -> Self {
+impl CounterDecoder {
+    pub fn new(request: CounterRequest) -> Self {
         Self {
             request,
             formulas: None,
@@ -54,7 +54,7 @@ impl Decoder {
         now_ns: u64,
         pid: Pid,
         record: &[u64],
-        lookup: &impl Lookup,
+        lookup: &impl DispatchLookup,
         events: &mut Vec<Event>,
     ) {
         let mut emit = |kind| events.push(Event::of_process(now_ns, pid, kind));
@@ -66,16 +66,16 @@ impl Decoder {
     fn reading(
         &mut self,
         record: &[u64],
-        lookup: &impl Lookup,
+        lookup: &impl DispatchLookup,
         emit: &mut impl FnMut(Kind),
     ) -> Option<()> {
         let mut words = record.iter().copied();
-        let (head, gpu) = (Head::read(&mut words)?, Gpu::read(&mut words)?);
+        let (head, gpu) = (ReadingHead::read(&mut words)?, GpuShape::read(&mut words)?);
         if head.request != self.request.id() {
             // It was under way when other counters were asked for.
             return Some(());
         }
-        let model = Gpu { agent: 0, ..gpu };
+        let model = GpuShape { agent: 0, ..gpu };
         if self
             .formulas
             .as_ref()
@@ -123,7 +123,7 @@ impl Decoder {
 }
 
 fn of_kernel(
-    head: &Head,
+    head: &ReadingHead,
     gpu: Option<GpuIndex>,
     kernel: Option<Arc<Kernel>>,
     reading: CounterReading,
@@ -150,7 +150,7 @@ fn of_kernel(
 }
 
 impl Formulas {
-    fn new(request: &Request, gpu: Gpu) -> Option<Self> {
+    fn new(request: &CounterRequest, gpu: GpuShape) -> Option<Self> {
         let selection = request.selection(gpu.gfx())?.clone();
         let expressions: Vec<_> = selection
             .metrics
@@ -179,7 +179,7 @@ impl Formulas {
         })
     }
 
-    fn omissions(&self, request: &Request) -> Option<Notice> {
+    fn omissions(&self, request: &CounterRequest) -> Option<Notice> {
         let lacks = self.selection.missing.iter().map(|(name, reason)| {
             let reason = reason.as_deref().unwrap_or("it is not defined");
             format!("{name} is not collected on {}: {reason}", self.gpu.gfx())
@@ -188,7 +188,11 @@ impl Formulas {
         (!all.is_empty()).then(|| Notice::new("counter definitions", all.join("; ")))
     }
 
-    fn read(&self, head: &Head, mut words: impl Iterator<Item = u64>) -> Option<CounterReading> {
+    fn read(
+        &self,
+        head: &ReadingHead,
+        mut words: impl Iterator<Item = u64>,
+    ) -> Option<CounterReading> {
         let mut reading = CounterReading {
             pass: head.pass.try_into().ok()?,
             passes: head.passes.try_into().ok()?,
@@ -219,7 +223,7 @@ impl Formulas {
 
     fn suspicion(
         &self,
-        head: &Head,
+        head: &ReadingHead,
         read: &[&Counter],
         grids: &BTreeMap<&str, Grid>,
     ) -> Option<Suspicion> {
@@ -242,13 +246,13 @@ impl Formulas {
         let cycles = grids
             .get("GRBM_GUI_ACTIVE")
             .map_or(head.elapsed_ns as f64 * 3.5, Grid::total);
-        let may_wrap = |counter: &&Counter| cycles * most_per_cycle(counter) > f64::from(u32::MAX);
+        let may_wrap = |counter: &&Counter| cycles * max_per_cycle(counter) > f64::from(u32::MAX);
         (narrow && read.iter().any(may_wrap)).then_some(Suspicion::Wrapped)
     }
 }
 
 /// How fast a 32-bit counter of one WGP can grow: it has four SIMDs, with 16 waves each.
-fn most_per_cycle(counter: &Counter) -> f64 {
+fn max_per_cycle(counter: &Counter) -> f64 {
     let adds_up_waves = ["WAVE_CYCLES", "WAIT", "LEVEL"]
         .iter()
         .any(|part| counter.name.contains(part));
@@ -282,7 +286,7 @@ mod tests {
 
     struct Everything;
 
-    impl Lookup for Everything {
+    impl DispatchLookup for Everything {
         fn kernel(&self, _: u32) -> Arc<Kernel> {
             Arc::new(Kernel::from_symbol("k", None))
         }
@@ -298,23 +302,23 @@ mod tests {
     /// (wave cycles, active cycles) and `SQ_WAVES`.
     fn decode(body: &[u64]) -> Vec<Kind> {
         let request = request("occupancy_pct SQ_WAVES").unwrap().unwrap();
-        let head = Head {
+        let head = ReadingHead {
             kind: KERNEL,
             request: request.id(),
             dispatches: 1,
             min_waves: 50,
             max_waves: 100,
-            ..Head::default()
+            ..ReadingHead::default()
         };
-        let gpu = Gpu {
+        let gpu = GpuShape {
             name: "gfx1100".into(),
             compute_units: 2,
-            ..Gpu::default()
+            ..GpuShape::default()
         };
         let words = head.words().chain(gpu.words()).chain(body.iter().copied());
         let record: Vec<_> = words.collect();
         let mut events = Vec::new();
-        Decoder::new(request).decode(0, 1, &record, &Everything, &mut events);
+        CounterDecoder::new(request).decode(0, 1, &record, &Everything, &mut events);
         events.into_iter().map(|event| event.kind).collect()
     }
 

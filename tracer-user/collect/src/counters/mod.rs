@@ -8,5 +8,5 @@ mod request;
 pub mod selection;
 
 pub use self::config::CounterConfig;
-pub use self::decoder::{Decoder, Lookup};
-pub use self::request::Request;
+pub use self::decoder::{CounterDecoder, DispatchLookup};
+pub use self::request::CounterRequest;

@@ -19,7 +19,7 @@ const DEFAULT_INTERVAL_MS: u32 = 100;
 const MAX_COUNTERS: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Request(Arc<Resolved>);
+pub struct CounterRequest(Arc<Resolved>);
 
 #[derive(Debug, PartialEq)]
 struct Resolved {
@@ -30,7 +30,7 @@ struct Resolved {
     warnings: Vec<String>,
 }
 
-impl Request {
+impl CounterRequest {
     /// With the definitions of the ROCm that the process uses. `None` if no counter is wanted.
     /// A name is wrong only if no GPU has it.
     pub fn for_process(args: &CounterConfig, pid: Option<Pid>) -> Result<Option<Self>> {
@@ -176,8 +176,8 @@ fn section(selection: &Selection) -> Result<String> {
 pub(super) mod tests {
     use super::*;
 
-    pub fn request(names: &str) -> Result<Option<Request>> {
-        Request::for_process(
+    pub fn request(names: &str) -> Result<Option<CounterRequest>> {
+        CounterRequest::for_process(
             &CounterConfig {
                 counters: vec![names.to_owned()],
                 ..CounterConfig::default()

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use anyhow::{Context, Result, bail, ensure};
-use tracer_common::counters::Gpu;
+use tracer_common::counters::GpuShape;
 
 use super::definitions::{Definition, Meaning, Names, find};
 use super::presets;
@@ -150,7 +150,9 @@ impl Expansion<'_> {
             find(names, name).with_context(|| format!("it needs {name}, which is not defined"))
         };
         match leaf {
-            Expression::Name(name) if property(name, &Gpu::default()).is_some() => Ok(leaf.clone()),
+            Expression::Name(name) if property(name, &GpuShape::default()).is_some() => {
+                Ok(leaf.clone())
+            }
             Expression::Name(name) => self.definition(defined(name)?),
             Expression::Accumulate(name, resolution) => match defined(name)? {
                 Definition {
@@ -188,7 +190,7 @@ impl Expansion<'_> {
 
 impl Derived {
     /// The formula with the GPU's properties as numbers.
-    pub fn formula_on(&self, gpu: &Gpu) -> Expression {
+    pub fn formula_on(&self, gpu: &GpuShape) -> Expression {
         let Ok(formula) = self.formula.substitute(&mut |leaf| {
             let number = match leaf {
                 Expression::Name(name) => property(name, gpu).map(Expression::Number),
@@ -201,7 +203,7 @@ impl Derived {
 }
 
 /// The constants of formulas: properties of the driver's topology, and ROCm's names for some.
-fn property(name: &str, gpu: &Gpu) -> Option<f64> {
+fn property(name: &str, gpu: &GpuShape) -> Option<f64> {
     let arrays = gpu.shader_engines.saturating_mul(gpu.arrays_per_engine);
     let value = match name.to_ascii_lowercase().as_str() {
         "cu_num" => gpu.compute_units,
@@ -253,9 +255,9 @@ mod tests {
         let [metric] = &selection.metrics[..] else {
             panic!("{selection:?}")
         };
-        let gpu = Gpu {
+        let gpu = GpuShape {
             compute_units: 104,
-            ..Gpu::default()
+            ..GpuShape::default()
         };
         assert_eq!(
             metric.formula_on(&gpu).to_string(),

@@ -4,7 +4,7 @@ use libc::{c_long, user_regs_struct};
 
 use crate::Syscall;
 
-/// What the kernel leaves in rax of an interrupted call (`include/linux/errno.h`).
+/// What Linux leaves in rax of an interrupted call (`include/linux/errno.h`).
 const RESTART_IF_ASKED: i64 = -512;
 const RESTART_ALWAYS: i64 = -513;
 pub const RESTART_UNLESS_HANDLED: i64 = -514;
@@ -15,7 +15,7 @@ const RESTART_FROM_BLOCK: i64 = -516;
 pub enum Rank {
     /// On a condition variable, semaphore or join.
     Waiting,
-    /// The kernel resumes the call exactly.
+    /// Linux resumes the call exactly.
     Resumable,
     /// KFD restarts this wait, but older drivers begin its timeout again and can drop an event
     /// that is set in the same instant.
@@ -25,9 +25,9 @@ pub enum Rank {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Call(pub Syscall);
+pub struct BlockedCall(pub Syscall);
 
-impl Call {
+impl BlockedCall {
     /// `None` for a thread that was stopped in its own code.
     pub fn of(registers: &user_regs_struct) -> Option<Self> {
         let number = registers.orig_rax as c_long;
@@ -104,13 +104,14 @@ pub struct Resumption {
 impl Resumption {
     /// `None` for a thread in a call that is not a safe place, or that has already returned.
     pub fn of(registers: &user_regs_struct) -> Option<Self> {
-        let (is_interruptible, restart_flag) = match (Call::of(registers), registers.rax as i64) {
-            (Some(call), _) if call.rank().is_none() => return None,
-            (None, _) | (_, RESTART_ALWAYS) => (false, 0),
-            (_, RESTART_IF_ASKED) => (true, libc::SA_RESTART as u64),
-            (_, RESTART_UNLESS_HANDLED | RESTART_FROM_BLOCK) => (true, 0),
-            _ => return None,
-        };
+        let (is_interruptible, restart_flag) =
+            match (BlockedCall::of(registers), registers.rax as i64) {
+                (Some(call), _) if call.rank().is_none() => return None,
+                (None, _) | (_, RESTART_ALWAYS) => (false, 0),
+                (_, RESTART_IF_ASKED) => (true, libc::SA_RESTART as u64),
+                (_, RESTART_UNLESS_HANDLED | RESTART_FROM_BLOCK) => (true, 0),
+                _ => return None,
+            };
         Some(Self {
             is_interruptible,
             restart_flag,
@@ -123,7 +124,7 @@ mod tests {
     use super::*;
 
     fn rank(number: c_long, arguments: [u64; 4]) -> Option<Rank> {
-        Call(Syscall { number, arguments }).rank()
+        BlockedCall(Syscall { number, arguments }).rank()
     }
 
     #[test]

@@ -7,10 +7,10 @@ use procfs::process::{Stat, StatFlags};
 use tracer_common::shared::START_SYMBOL;
 
 use super::hijack::Hijacker;
-use super::mailbox::Post;
+use super::mailbox::MailboxFinder;
 use super::objects::Objects;
 use super::stub::Stub;
-use super::{DEADLINE, Loaded, Refusal, eligibility};
+use super::{DEADLINE, Injected, Refusal, eligibility};
 use crate::{Memory, Target};
 
 pub const SUBCOMMAND: &str = "inject-helper";
@@ -72,7 +72,7 @@ fn lock_and_inject(
     target: &Target,
     expected_ticks: Option<u64>,
     library: &[u8],
-) -> Result<Loaded, Refusal> {
+) -> Result<Injected, Refusal> {
     let started = start_ticks(target)?;
     if expected_ticks.is_some_and(|ticks| ticks != started) {
         return Err(Refusal::Gone);
@@ -93,23 +93,23 @@ fn lock_and_inject(
     })
 }
 
-fn inject(target: &Target, memory: &Memory, library: &[u8]) -> Result<Loaded, Refusal> {
+fn inject(target: &Target, memory: &Memory, library: &[u8]) -> Result<Injected, Refusal> {
     eligibility::check(target)?;
-    let post = Post::new(target)?;
-    post.clear()?;
+    let finder = MailboxFinder::new(target)?;
+    finder.clear()?;
 
     let objects = Objects::read(target, memory)?;
     let stub = Stub::place(&objects)?;
     let resident = objects.resident_library()?;
-    let mut hijacker = Hijacker::new(&objects, &stub, post.tag())?;
+    let mut hijacker = Hijacker::new(&objects, &stub, finder.tag())?;
     let launch = hijacker.launch()?;
 
-    let mailbox = post.receive(|| launch.check(memory))?;
+    let mailbox = finder.receive(|| launch.check(memory))?;
     let path = match &resident {
         Some(name) => name.clone(),
         None => mailbox.hand_over(library)?,
     };
-    Ok(Loaded {
+    Ok(Injected {
         result: mailbox.call(&path, START_SYMBOL)?,
         reused: resident.is_some(),
         longest_stop_ns: hijacker.longest_stop().as_nanos() as u64,

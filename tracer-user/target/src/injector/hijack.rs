@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use libc::{sock_filter, user_regs_struct};
 
-use super::blocked::{Call, Rank, Resumption};
+use super::blocked::{BlockedCall, Rank, Resumption};
 use super::objects::Objects;
 use super::stack::{Stacks, Verdict};
-use super::stub::{BLOCKED_SIGNALS, Frame, RED_ZONE_BYTES, Stub};
+use super::stub::{BLOCKED_SIGNALS, RED_ZONE_BYTES, Stub, StubFrame};
 use super::tracee::{Stop, Tracee};
 use super::{Refusal, seccomp};
 use crate::{Mapping, Memory, Parked, Status};
@@ -36,7 +36,7 @@ impl Launch {
             return Err(Refusal::Gone);
         }
         // The thread may have used that stack again since, or ended.
-        let outcome = memory.u64(self.frame + offset_of!(Frame, outcome) as u64);
+        let outcome = memory.u64(self.frame + offset_of!(StubFrame, outcome) as u64);
         let change = outcome.unwrap_or(OUTCOME_MARK) ^ OUTCOME_MARK;
         match change as i32 {
             errno @ 1..4096 if change >> 32 == errno as u64 => Err(Refusal::NoThread(
@@ -136,7 +136,7 @@ impl<'a> Hijacker<'a> {
             .iter()
             .filter_map(|&tid| {
                 let place = self.objects.target.parked(tid)?;
-                let rank = Call(place.call?).rank()?;
+                let rank = BlockedCall(place.call?).rank()?;
                 // Signals for the process go to the main thread, so it is the second choice.
                 Some((rank, tid == self.objects.target.pid(), tid, place))
             })
@@ -220,7 +220,7 @@ impl<'a> Hijacker<'a> {
         let Some(resumption) = Resumption::of(&registers) else {
             return Ok(Attempt::Missed);
         };
-        let is_parked = Call::of(&registers).is_some();
+        let is_parked = BlockedCall::of(&registers).is_some();
         match self.stacks.judge(&self.mappings, &registers, is_parked) {
             Verdict::Safe if !self.is_in_rseq_section(tracee, registers.rip) => {}
             Verdict::Needs(object) => return Ok(Attempt::NeedsTables(object)),
@@ -256,7 +256,7 @@ impl<'a> Hijacker<'a> {
             .field("SigCgt")
             .and_then(|set| u64::from_str_radix(set, 16).ok())
             .filter(|_| resumption.is_interruptible);
-        let frame = Frame {
+        let frame = StubFrame {
             mask,
             interrupting: handled.unwrap_or(0) & !mask,
             restart_flag: resumption.restart_flag,
@@ -264,9 +264,9 @@ impl<'a> Hijacker<'a> {
             outcome: OUTCOME_MARK,
             resume: registers.rip,
         };
-        let rsp = registers.rsp - RED_ZONE_BYTES - size_of::<Frame>() as u64;
+        let rsp = registers.rsp - RED_ZONE_BYTES - size_of::<StubFrame>() as u64;
         tracee.write(rsp, bytemuck::bytes_of(&frame))?;
-        // The kernel still has the call to end or to restart, and does so at the stub's entry.
+        // Linux still has the call to end or to restart, and does so at the stub's entry.
         tracee.set_registers(user_regs_struct {
             rip: self.stub.entry(),
             rsp,
@@ -277,7 +277,7 @@ impl<'a> Hijacker<'a> {
         Ok(Launch { frame: rsp })
     }
 
-    /// The kernel aborts an interrupted section only if the thread resumes inside it.
+    /// Linux aborts an interrupted section only if the thread resumes inside it.
     fn is_in_rseq_section(&self, tracee: &Tracee, rip: u64) -> bool {
         let memory = self.objects.memory;
         let section = || {

@@ -1,6 +1,6 @@
 //! Talking to the thread that the stub started.
 //!
-//! It makes two memfds, one for the library and one for a [`Letter`], and waits until the letter is
+//! It makes two memfds, one for the library and one for a [`Message`], and waits until the message is
 //! sealed. We write to these files only, never to its memory, so it may give up at any time.
 
 use std::ffi::CStr;
@@ -32,7 +32,7 @@ const FIXED_SIZE: SealFlags = SealFlags::SHRINK
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Letter {
+pub struct Message {
     /// Zero, then `CALLED` or `FAILED`.
     pub state: u32,
     /// The descriptor of the memfd for the library.
@@ -47,17 +47,17 @@ pub struct Letter {
 }
 
 /// Finds a process's mailboxes.
-pub struct Post<'a> {
+pub struct MailboxFinder<'a> {
     target: &'a Target,
     /// Its pid in its own namespace, so that a mailbox inherited through fork is told apart.
     tag: [u8; 8],
     link: PathBuf,
 }
 
-impl<'a> Post<'a> {
+impl<'a> MailboxFinder<'a> {
     pub fn new(target: &'a Target) -> Result<Self, Refusal> {
         let pid = target.status()?.numbers("NSpid").last().unwrap_or(0);
-        // The kernel's largest pid has seven digits.
+        // Linux's largest pid has seven digits.
         let digits = format!("{pid:0>7}");
         let prefix = String::from_utf8_lossy(NAME_PREFIX);
         Ok(Self {
@@ -76,7 +76,7 @@ impl<'a> Post<'a> {
     pub fn clear(&self) -> Result<(), Refusal> {
         while let Some(mut mailbox) = self.find()? {
             if !fcntl_get_seals(&mailbox.file)?.contains(SealFlags::SEAL) {
-                mailbox.letter.text[0] = 0;
+                mailbox.message.text[0] = 0;
                 mailbox.send()?;
             }
             mailbox.wait_until_closed();
@@ -105,9 +105,9 @@ impl<'a> Post<'a> {
         Ok(descriptors.into_iter().find_map(|descriptor| {
             let file = open_named(self.target, descriptor, &self.link).ok()?;
             Some(Mailbox {
-                post: self,
+                finder: self,
                 descriptor,
-                letter: read_letter(&file)?,
+                message: read_message(&file)?,
                 file,
             })
         }))
@@ -115,10 +115,10 @@ impl<'a> Post<'a> {
 }
 
 pub struct Mailbox<'a> {
-    post: &'a Post<'a>,
+    finder: &'a MailboxFinder<'a>,
     descriptor: i32,
     file: File,
-    letter: Letter,
+    message: Message,
 }
 
 impl Mailbox<'_> {
@@ -127,24 +127,24 @@ impl Mailbox<'_> {
     /// `dlopen` knows a library by its path. This one names a thread that is about to end, so the
     /// application can never come to use it for a library of its own.
     pub fn hand_over(&self, library: &[u8]) -> Result<Vec<u8>, Refusal> {
-        let thread = until_nul(&self.letter.thread);
+        let thread = until_nul(&self.message.thread);
         if thread.is_empty() {
             return Err(Refusal::NoProc);
         }
-        let descriptor = self.letter.library;
+        let descriptor = self.message.library;
         let link = Path::new("/memfd:hsatop-inject (deleted)");
-        let file = open_named(self.post.target, descriptor, link)?;
+        let file = open_named(self.finder.target, descriptor, link)?;
         file.write_all_at(library, 0)?;
         fcntl_add_seals(&file, FIXED_SIZE | SealFlags::WRITE)?;
         Ok(format!("/proc/{thread}/fd/{descriptor}").into_bytes())
     }
 
     pub fn call(mut self, path: &[u8], entry: &CStr) -> Result<u64, Refusal> {
-        self.letter.text = terminated(path)?;
-        self.letter.entry = terminated(entry.to_bytes())?;
+        self.message.text = terminated(path)?;
+        self.message.entry = terminated(entry.to_bytes())?;
         self.send()?;
         self.wait_until_closed();
-        let reply = read_letter(&self.file).ok_or(Refusal::Gone)?;
+        let reply = read_message(&self.file).ok_or(Refusal::Gone)?;
         match reply.state {
             CALLED => Ok(reply.value),
             FAILED => Err(Refusal::Dlopen(
@@ -156,12 +156,12 @@ impl Mailbox<'_> {
 
     fn send(&self) -> Result<(), Refusal> {
         self.file
-            .write_all_at(bytemuck::bytes_of(&self.letter), 0)?;
+            .write_all_at(bytemuck::bytes_of(&self.message), 0)?;
         Ok(fcntl_add_seals(&self.file, FIXED_SIZE)?)
     }
 
     fn wait_until_closed(&self) {
-        let Post { target, link, .. } = self.post;
+        let MailboxFinder { target, link, .. } = self.finder;
         while target.descriptor_name(self.descriptor).ok().as_ref() == Some(link) {
             sleep(POLL);
         }
@@ -177,10 +177,10 @@ fn open_named(target: &Target, descriptor: i32, link: &Path) -> Result<File, Ref
     Ok(file)
 }
 
-fn read_letter(file: &File) -> Option<Letter> {
-    let mut letter = Letter::zeroed();
-    let read = file.read_exact_at(bytemuck::bytes_of_mut(&mut letter), 0);
-    read.ok().map(|()| letter)
+fn read_message(file: &File) -> Option<Message> {
+    let mut message = Message::zeroed();
+    let read = file.read_exact_at(bytemuck::bytes_of_mut(&mut message), 0);
+    read.ok().map(|()| message)
 }
 
 fn terminated<const N: usize>(text: &[u8]) -> Result<[u8; N], Refusal> {

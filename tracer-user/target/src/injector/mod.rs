@@ -33,7 +33,7 @@ use crate::{Target, with_deadline};
 const DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Loaded {
+pub struct Injected {
     /// What the library's start function returned. It runs on a thread that ends when it returns,
     /// with every signal blocked but glibc's own. Two calls never overlap.
     pub result: u64,
@@ -47,7 +47,7 @@ pub struct Loaded {
 ///
 /// The work is done by a subprocess: a thread that never stops cannot be detached from, and is
 /// freed only by its tracer's exit.
-pub fn load(target: &Target) -> Result<Loaded, Refusal> {
+pub fn load(target: &Target) -> Result<Injected, Refusal> {
     let helper = Command::new("/proc/self/exe")
         .arg0("hsatop")
         .args([helper::SUBCOMMAND, &target.pid().to_string()])

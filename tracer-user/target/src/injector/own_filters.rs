@@ -24,7 +24,7 @@ pub fn vouch_for_own_filters() -> Result<Option<(String, String)>> {
     let count = match own_filter_count() {
         Some(0) => return Ok(None),
         Some(count) => count,
-        None => bail!("hsatop runs under seccomp filters that this kernel does not count"),
+        None => bail!("hsatop runs under seccomp filters that this Linux does not count"),
     };
     if let Some(call) = first_fatal_call().context("cannot try hsatop's seccomp filter")? {
         bail!("hsatop runs under a seccomp filter that would kill a job for calling {call}");

@@ -74,7 +74,7 @@ pub enum Refusal {
     #[error("it could not load the library: {0}")]
     Dlopen(String),
     #[error(
-        "it did not load the library in time, as if blocked in the kernel or in dlopen: try again"
+        "it did not load the library in time, as if blocked in a system call or in dlopen: try again"
     )]
     TimedOut,
     #[error("{0}")]

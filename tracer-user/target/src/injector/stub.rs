@@ -12,13 +12,13 @@ use std::os::unix::fs::FileExt;
 use bytemuck::{Pod, Zeroable};
 use tracer_common::PAGE_BYTES;
 
-use super::mailbox::{self, Letter};
+use super::mailbox::{self, Message};
 use super::objects::{Object, Objects};
 use super::{DEADLINE, Refusal};
 use crate::Elf;
 
 const STUB_BYTES: usize = 832;
-/// The kernel restarts a call by going back this far.
+/// Linux restarts a call by going back this far.
 const SYSCALL_BYTES: u64 = 2;
 const POLL_NS: u128 = 200_000;
 
@@ -31,7 +31,7 @@ pub const BLOCKED_SIGNALS: u64 = !(1 << 32);
 /// What the injector leaves for the stub, just below the thread's red zone.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Frame {
+pub struct StubFrame {
     /// The thread's own signal mask.
     pub mask: u64,
     /// Signals whose handler ends the call that the thread was in...
@@ -66,20 +66,20 @@ global_asm!(
     syscall_bytes = const SYSCALL_BYTES,
     red_zone = const RED_ZONE_BYTES,
     blocked_signals = const BLOCKED_SIGNALS,
-    frame_mask = const offset_of!(Frame, mask),
-    frame_interrupting = const offset_of!(Frame, interrupting),
-    frame_restart_flag = const offset_of!(Frame, restart_flag),
-    frame_tag = const offset_of!(Frame, tag),
-    frame_outcome = const offset_of!(Frame, outcome),
-    frame_resume = const offset_of!(Frame, resume),
+    frame_mask = const offset_of!(StubFrame, mask),
+    frame_interrupting = const offset_of!(StubFrame, interrupting),
+    frame_restart_flag = const offset_of!(StubFrame, restart_flag),
+    frame_tag = const offset_of!(StubFrame, tag),
+    frame_outcome = const offset_of!(StubFrame, outcome),
+    frame_resume = const offset_of!(StubFrame, resume),
     mailbox_prefix = const u64::from_le_bytes(*mailbox::NAME_PREFIX),
-    letter_bytes = const size_of::<Letter>(),
-    letter_state = const offset_of!(Letter, state),
-    letter_library = const offset_of!(Letter, library),
-    letter_value = const offset_of!(Letter, value),
-    letter_thread = const offset_of!(Letter, thread),
-    letter_entry = const offset_of!(Letter, entry),
-    letter_text = const offset_of!(Letter, text),
+    message_bytes = const size_of::<Message>(),
+    message_state = const offset_of!(Message, state),
+    message_library = const offset_of!(Message, library),
+    message_value = const offset_of!(Message, value),
+    message_thread = const offset_of!(Message, thread),
+    message_entry = const offset_of!(Message, entry),
+    message_text = const offset_of!(Message, text),
     thread_bytes = const mailbox::THREAD_BYTES,
     text_bytes = const mailbox::TEXT_BYTES,
     called = const mailbox::CALLED,
@@ -139,7 +139,7 @@ impl Stub {
         found.ok_or(Refusal::NoRoom)
     }
 
-    /// A thread whose call the kernel restarts arrives just before this.
+    /// A thread whose call Linux restarts arrives just before this.
     pub fn entry(&self) -> u64 {
         self.address + size_of::<Imports>() as u64 + SYSCALL_BYTES
     }

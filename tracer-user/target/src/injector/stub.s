@@ -17,7 +17,7 @@ hsatop_stub:
 .Ldlsym:            .quad 0
 .Ldlerror:          .quad 0
 
-# The borrowed thread arrives with its own registers, and rsp at a `Frame`. If the kernel has
+# The borrowed thread arrives with its own registers, and rsp at a `StubFrame`. If Linux has
 # decided to restart its call, it arrives here, and must go back over its own `syscall` too.
 .Lentries:
     jmp .Lrestarted
@@ -79,7 +79,7 @@ hsatop_stub:
     mov edx, eax
     xrstor64 [rsp + 64]
 
-    # A signal that came meanwhile ends the interrupted call, if the kernel would have ended it.
+    # A signal that came meanwhile ends the interrupted call, if Linux would have ended it.
     # One that comes after this test does not, so as little as possible is done after it.
     mov rdi, rsp
     mov esi, 8
@@ -103,7 +103,7 @@ hsatop_stub:
     mov qword ptr [rbp + .Lsaved_rax], -{eintr}
     add qword ptr [rbp + .Lframe + {frame_resume}], {syscall_bytes}
 
-# sigreturn would be shorter, but it discards the kernel's record of a sleep's deadline.
+# sigreturn would be shorter, but it discards Linux's record of a sleep's deadline.
 .Lrestore:
     mov rsp, rbp
     lea rsi, [rbp + .Lframe + {frame_mask}]
@@ -131,7 +131,7 @@ hsatop_stub:
     syscall
     ret
 
-# The new thread. rdi is the tag; a `Letter` is at rsp; ebx is the mailbox, and ebp the library.
+# The new thread. rdi is the tag; a `Message` is at rsp; ebx is the mailbox, and ebp the library.
 .Lthread:
     push rbx
     push rbp
@@ -140,10 +140,10 @@ hsatop_stub:
     push rdi
     movabs rax, {mailbox_prefix}
     push rax
-    sub rsp, {letter_bytes}
+    sub rsp, {message_bytes}
     mov rdi, rsp
     xor eax, eax
-    mov ecx, {letter_bytes}
+    mov ecx, {message_bytes}
     rep stosb
     call [rip + .Lpthread_self]
     mov rdi, rax
@@ -153,19 +153,19 @@ hsatop_stub:
     call .Lmemfd
     js .Lend
     mov ebp, eax
-    lea rdi, [rsp + {letter_bytes}]
+    lea rdi, [rsp + {message_bytes}]
     call .Lmemfd
     js .Lclose_library
     mov ebx, eax
 
-    mov [rsp + {letter_library}], ebp
+    mov [rsp + {message_library}], ebp
     lea rdi, [rip + .Lthread_self]
-    lea rsi, [rsp + {letter_thread}]
+    lea rsi, [rsp + {message_thread}]
     mov edx, {thread_bytes} - 1
     mov eax, {readlink}
     syscall
     mov eax, {pwrite}
-    call .Lmove_letter
+    call .Lmove_message
 
     mov r12d, {polls}
 .Lwait:
@@ -188,8 +188,8 @@ hsatop_stub:
 
 .Lsealed:
     mov eax, {pread}
-    call .Lmove_letter
-    lea rdi, [rsp + {letter_text}]
+    call .Lmove_message
+    lea rdi, [rsp + {message_text}]
     cmp byte ptr [rdi], 0
     je .Lclose
     mov esi, {rtld_now}
@@ -197,22 +197,22 @@ hsatop_stub:
     test rax, rax
     jz .Lfailed
     mov rdi, rax
-    lea rsi, [rsp + {letter_entry}]
+    lea rsi, [rsp + {message_entry}]
     call [rip + .Ldlsym]
     test rax, rax
     jz .Lfailed
     call rax
-    mov [rsp + {letter_value}], rax
-    mov byte ptr [rsp + {letter_state}], {called}
+    mov [rsp + {message_value}], rax
+    mov byte ptr [rsp + {message_state}], {called}
     jmp .Lreply
 
 .Lfailed:
-    mov byte ptr [rsp + {letter_state}], {failed}
+    mov byte ptr [rsp + {message_state}], {failed}
     call [rip + .Ldlerror]
     test rax, rax
     jz .Lreply
     mov rsi, rax
-    lea rdi, [rsp + {letter_text}]
+    lea rdi, [rsp + {message_text}]
     mov ecx, {text_bytes}
 .Lcopy_error:
     lodsb
@@ -222,7 +222,7 @@ hsatop_stub:
 
 .Lreply:
     mov eax, {pwrite}
-    call .Lmove_letter
+    call .Lmove_message
 .Lclose:
     # The mailbox goes last: to the injector, that is the end.
     mov edi, ebp
@@ -234,7 +234,7 @@ hsatop_stub:
     mov eax, {close}
     syscall
 .Lend:
-    add rsp, {letter_bytes} + 16
+    add rsp, {message_bytes} + 16
     pop r12
     pop rbp
     pop rbx
@@ -254,10 +254,10 @@ hsatop_stub:
 .Lcreated:
     ret
 
-.Lmove_letter:
+.Lmove_message:
     mov edi, ebx
     lea rsi, [rsp + 8]
-    mov edx, {letter_bytes}
+    mov edx, {message_bytes}
     xor r10d, r10d
     syscall
     ret

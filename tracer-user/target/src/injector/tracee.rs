@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 
 use libc::{c_int, c_long, c_uint, c_void, sock_filter, user_regs_struct};
 
-use super::blocked::{Call, RESTART_UNLESS_HANDLED};
+use super::blocked::{BlockedCall, RESTART_UNLESS_HANDLED};
 
 const SECCOMP_GET_FILTER: c_uint = 0x420C;
 const MAX_FILTER_INSTRUCTIONS: usize = 4096;
@@ -73,11 +73,11 @@ impl Tracee {
         }
     }
 
-    /// A stop fails some calls with EINTR. Have the kernel repeat them, unless a handler runs.
+    /// A stop fails some calls with EINTR. Have Linux repeat them, unless a handler runs.
     fn hide_interruption(&self) -> io::Result<()> {
         let mut registers = self.registers()?;
         let was_failed = registers.rax as i64 == -i64::from(libc::EINTR);
-        if was_failed && Call::of(&registers).is_some_and(|call| call.can_be_repeated()) {
+        if was_failed && BlockedCall::of(&registers).is_some_and(|call| call.can_be_repeated()) {
             registers.rax = RESTART_UNLESS_HANDLED as u64;
             self.set_registers(registers)?;
         }
@@ -98,7 +98,7 @@ impl Tracee {
         unsafe { self.request(libc::PTRACE_SETREGS, 0, (&raw mut registers).cast()) }.map(drop)
     }
 
-    /// Writes whole words, even to code. Unlike /proc/PID/mem, no kernel option forbids that.
+    /// Writes whole words, even to code. Unlike /proc/PID/mem, no option of Linux forbids that.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         for (word, at) in bytes.as_chunks().0.iter().zip((address..).step_by(8)) {
             let word = null_mut::<c_void>().with_addr(usize::from_le_bytes(*word));
@@ -135,7 +135,7 @@ impl Tracee {
         loop {
             let mut filter = Vec::<sock_filter>::with_capacity(MAX_FILTER_INSTRUCTIONS);
             let room = filter.as_mut_ptr().cast();
-            // SAFETY: the kernel accepts no filter that is longer than this buffer.
+            // SAFETY: Linux accepts no filter that is longer than this buffer.
             match unsafe { self.request(SECCOMP_GET_FILTER, filters.len(), room) } {
                 // SAFETY: the request has written that many instructions.
                 Ok(length) => unsafe { filter.set_len(length as usize) },

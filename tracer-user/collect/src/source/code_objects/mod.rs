@@ -12,7 +12,7 @@ use tracer_common::ring::text_bytes;
 
 use self::reader::{BinaryReader, Change, LoadedObject};
 pub use self::uri::{MAX_URI_BYTES, Stored};
-use super::inject::Context;
+use super::inject::RecordContext;
 use hsatop_event::{Event, Kind, Loss, Pid};
 use hsatop_system::clock;
 use hsatop_target::{Target, Worker};
@@ -44,7 +44,7 @@ impl CodeObjects {
     }
 
     /// Its events come from a later [`poll`](Self::poll).
-    pub fn decode(&mut self, kind: RecordKind, words: &[u64], context: &mut Context) {
+    pub fn decode(&mut self, kind: RecordKind, words: &[u64], context: &mut RecordContext) {
         match (kind, words) {
             (RecordKind::CodePart, [offset, part @ ..]) => self.add_part(*offset, part),
             (RecordKind::CodeLoad, [ticks, words @ ..]) => match self.loaded(words, context) {
@@ -67,7 +67,7 @@ impl CodeObjects {
         }
     }
 
-    fn loaded(&mut self, words: &[u64], context: &mut Context) -> Option<LoadedObject> {
+    fn loaded(&mut self, words: &[u64], context: &mut RecordContext) -> Option<LoadedObject> {
         let mut sent = mem::take(&mut self.sent);
         let (load, uri) = Load::parse(words)?;
         let uri: Vec<u8> = text_bytes(uri)?.take(MAX_URI_BYTES).collect();

@@ -2,11 +2,11 @@
 
 use tracer_common::record;
 
-use super::correlation::Correlation;
+use super::clock_map::ClockMap;
 use hsatop_event::{Agent, GpuIndex, GpuInfo, Kind, Pool};
 
-const MOST_AGENTS: usize = 256;
-const MOST_POOLS: usize = 32;
+const MAX_AGENTS: usize = 256;
+const MAX_POOLS: usize = 32;
 
 const KERNARG: u64 = 1;
 const FINE_GRAINED: u64 = 2;
@@ -17,7 +17,7 @@ pub struct AgentInfo {
     record: record::AgentRecord,
     pub name: String,
     pub gpu: Option<GpuIndex>,
-    pub clock: Correlation,
+    pub clock: ClockMap,
     pools: Vec<Pool>,
 }
 
@@ -54,13 +54,12 @@ impl Agents {
     }
 
     pub fn add(&mut self, record: record::AgentRecord, name: String) {
-        self.list
-            .truncate((record.number as usize).min(MOST_AGENTS));
+        self.list.truncate((record.number as usize).min(MAX_AGENTS));
         self.list.push(AgentInfo {
             record,
             name,
             gpu: None,
-            clock: Correlation::default(),
+            clock: ClockMap::default(),
             pools: Vec::new(),
         });
     }
@@ -72,11 +71,7 @@ impl Agents {
             flags if flags & FINE_GRAINED != 0 => "fine-grained",
             _ => "coarse-grained",
         };
-        if let Some(agent) = self
-            .list
-            .last_mut()
-            .filter(|it| it.pools.len() < MOST_POOLS)
-        {
+        if let Some(agent) = self.list.last_mut().filter(|it| it.pools.len() < MAX_POOLS) {
             agent.pools.push(Pool {
                 handle: pool.handle,
                 label: label.to_owned(),

@@ -7,17 +7,17 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use tracer_common::launch::FIRST_REQUEST;
 use tracer_common::record::RecordKind;
 use tracer_common::ring::{Corrupt, Writers};
-use tracer_common::shared::{Refusal, mode};
+use tracer_common::shared::{LibraryRefusal, mode};
 
 use super::calls::Calls;
-use super::correlation::HostClock;
-use super::decoder::Decoder;
+use super::clock_map::HostClock;
+use super::decoder::WorkDecoder;
 use super::library::{ANSWER_PATIENCE, NO_ANSWER};
 use super::records::RecordStream;
 use super::resident::LibraryClaim;
 use super::sweep::sweep;
-use super::totals::{Totals, UNSEEN_PACKETS};
-use super::{AttachConfig, Context, words};
+use super::totals::{ReportedTotals, UNSEEN_PACKETS};
+use super::{AttachConfig, RecordContext, wording};
 use crate::counters;
 use crate::source::Round;
 use crate::source::code_objects::CodeObjects;
@@ -53,14 +53,14 @@ pub struct Attachment {
     leaving: Option<(u32, Instant)>,
     over: Option<Over>,
     paused: bool,
-    decoder: Decoder,
+    decoder: WorkDecoder,
     calls: Calls,
     code_objects: CodeObjects,
-    counters: Option<counters::Decoder>,
+    counters: Option<counters::CounterDecoder>,
     counter_args: counters::CounterConfig,
     /// For the next poll.
     waiting: Vec<Event>,
-    totals: Totals,
+    totals: ReportedTotals,
     exec_checked_ns: u64,
     window_full_ns: Option<u64>,
 }
@@ -107,7 +107,7 @@ impl Attachment {
         let claim = &attachment.claim;
         (attachment.records.discard(claim.memory.rings()).ok()).context(CORRUPT)?;
         attachment.calls = Calls::from_now(&claim.memory.header().calls);
-        attachment.totals = Totals::of(claim.memory.header());
+        attachment.totals = ReportedTotals::of(claim.memory.header());
         attachment.records.request = claim.library.request(true);
         Ok(attachment)
     }
@@ -134,7 +134,7 @@ impl Attachment {
     /// Says what is to be captured.
     fn new(target: Target, claim: LibraryClaim, config: &AttachConfig) -> Result<Self> {
         let (pid, args) = (target.pid(), &config.args);
-        let counters = counters::Request::for_process(&args.counters, Some(pid))?;
+        let counters = counters::CounterRequest::for_process(&args.counters, Some(pid))?;
         let records = RecordStream::resume(claim.memory.rings())
             .ok()
             .context(CORRUPT)?;
@@ -144,13 +144,13 @@ impl Attachment {
             leaving: None,
             over: None,
             paused: false,
-            decoder: Decoder::new(Context::new(&target, args), args),
+            decoder: WorkDecoder::new(RecordContext::new(&target, args), args),
             calls: Calls::from_the_start(),
             code_objects: CodeObjects::new(&target, args.code_objects),
             counters: None,
             counter_args: args.counters.clone(),
             waiting: Vec::new(),
-            totals: Totals::default(),
+            totals: ReportedTotals::default(),
             exec_checked_ns: clock::now_ns(),
             window_full_ns: None,
             target,
@@ -195,7 +195,7 @@ impl Attachment {
         if self.counter_args != config.args.counters {
             self.counter_args = config.args.counters.clone();
             self.post(Kind::Notice(Notice::new("counters", "")));
-            match counters::Request::for_process(&self.counter_args, Some(self.pid())) {
+            match counters::CounterRequest::for_process(&self.counter_args, Some(self.pid())) {
                 Ok(request) => self.ask_for_counters(request),
                 Err(error) => {
                     self.post(Kind::Notice(Notice::new("counters", format!("{error:#}"))))
@@ -204,14 +204,14 @@ impl Attachment {
         }
     }
 
-    fn ask_for_counters(&mut self, request: Option<counters::Request>) {
-        let bytes = request.as_ref().map(counters::Request::bytes);
+    fn ask_for_counters(&mut self, request: Option<counters::CounterRequest>) {
+        let bytes = request.as_ref().map(counters::CounterRequest::bytes);
         self.claim
             .memory
             .header()
             .counters
             .ask(bytes.unwrap_or_default());
-        self.counters = request.map(counters::Decoder::new);
+        self.counters = request.map(counters::CounterDecoder::new);
     }
 
     fn set_mode(&self) {
@@ -242,10 +242,10 @@ impl Attachment {
         let control = &self.claim.memory.header().control;
         (self.claim.library.is_answered(self.records.request) && control.active.load(Acquire) == 0)
             .then(|| {
-                let refusal = Refusal::from_word(control.refusal.load(Relaxed));
+                let refusal = LibraryRefusal::from_word(control.refusal.load(Relaxed));
                 refusal.map_or(
                     "it has closed the library's descriptor".to_owned(),
-                    words::refusal,
+                    wording::refusal,
                 )
             })
     }
@@ -357,7 +357,7 @@ impl Attachment {
             } else if loss.what == UNSEEN_PACKETS {
                 self.post(Kind::Notice(Notice::new(
                     UNSEEN_PACKETS,
-                    words::UNSEEN_PACKETS,
+                    wording::UNSEEN_PACKETS,
                 )));
             }
             self.post(Kind::Loss(loss));
@@ -416,7 +416,7 @@ impl Attachment {
 }
 
 /// What the hooks are to do for `decoder`.
-pub(super) fn mode_of(decoder: &Decoder, is_paused: bool) -> u32 {
+pub(super) fn mode_of(decoder: &WorkDecoder, is_paused: bool) -> u32 {
     let context = &decoder.context;
     let bits = [
         (is_paused || context.window.is_full(), mode::PAUSED),

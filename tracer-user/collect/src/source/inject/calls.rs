@@ -7,10 +7,10 @@ use std::sync::{Arc, LazyLock};
 use tracer_common::calls::{
     BUCKETS, CallCounters, FAILURE_KINDS, MAX_THREADS, ThreadCounters, bucket, depth,
 };
-use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, Kind as Type};
+use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, ValueKind};
 use tracer_common::record::ApiCallRecord;
 
-use super::Context;
+use super::RecordContext;
 use crate::CallFilter;
 use hsatop_event::{Call, CallCounts, Event, Kind, Loss, Wait, Waits};
 
@@ -24,7 +24,7 @@ static NAMES: LazyLock<Vec<Arc<str>>> =
 
 pub struct Calls {
     /// The totals at the last report. The library never resets them.
-    reported: Vec<Totals>,
+    reported: Vec<FunctionTotals>,
     reported_losses: [u64; 2],
     /// The latencies of the records since then, by function.
     recorded: Vec<Latencies>,
@@ -42,7 +42,7 @@ const NO_LATENCIES: Latencies = Latencies {
     histogram: [0; BUCKETS],
 };
 
-struct Totals {
+struct FunctionTotals {
     count: u64,
     latencies: Latencies,
     failures: [u64; FAILURE_KINDS],
@@ -52,14 +52,16 @@ impl Calls {
     /// Leaves out what earlier attaches counted.
     pub fn from_now(shared: &CallCounters) -> Self {
         Self {
-            reported: (0..COUNT).map(|id| Totals::read(shared, id)).collect(),
+            reported: (0..COUNT)
+                .map(|id| FunctionTotals::read(shared, id))
+                .collect(),
             reported_losses: losses(shared),
             ..Self::from_the_start()
         }
     }
 
     pub fn from_the_start() -> Self {
-        let none = || Totals {
+        let none = || FunctionTotals {
             count: 0,
             latencies: NO_LATENCIES,
             failures: [0; FAILURE_KINDS],
@@ -82,7 +84,7 @@ impl Calls {
     pub fn decode(
         &mut self,
         words: &[u64],
-        context: &mut Context,
+        context: &mut RecordContext,
         out: &mut Vec<Event>,
     ) -> Option<()> {
         let (record, arguments) = ApiCallRecord::parse(words)?;
@@ -107,8 +109,8 @@ impl Calls {
             function: NAMES[id].clone(),
             start_ns,
             end_ns: Some(end_ns),
-            status: (function.returns == Type::Status).then_some(result as u32),
-            result: (!matches!(function.returns, Type::Status | Type::Void))
+            status: (function.returns == ValueKind::Status).then_some(result as u32),
+            result: (!matches!(function.returns, ValueKind::Status | ValueKind::Void))
                 .then(|| function.returns.value(result)),
             arguments: kinds
                 .zip(arguments)
@@ -130,7 +132,7 @@ impl Calls {
         &mut self,
         shared: &CallCounters,
         now_ns: u64,
-        context: &mut Context,
+        context: &mut RecordContext,
         out: &mut Vec<Event>,
     ) -> u64 {
         let waits = waits(shared, context);
@@ -158,7 +160,7 @@ impl Calls {
 
     /// What is new of one function, if anything, and its cost.
     fn counts(&mut self, shared: &CallCounters, id: usize) -> Option<(CallCounts, u64)> {
-        let now = Totals::read(shared, id);
+        let now = FunctionTotals::read(shared, id);
         let before = &self.reported[id];
         let count = now.count.saturating_sub(before.count);
         let sampled = growth(&now.latencies.histogram, &before.latencies.histogram);
@@ -205,7 +207,7 @@ pub fn depth_of(function: &Function, filter: &CallFilter) -> u8 {
     }
 }
 
-impl Totals {
+impl FunctionTotals {
     fn read(shared: &CallCounters, id: usize) -> Self {
         let outcomes = &shared.outcomes[id];
         Self {
@@ -226,7 +228,7 @@ fn threads(shared: &CallCounters) -> &[ThreadCounters] {
     &shared.threads[..MAX_THREADS.min(shared.threads_used.load(Relaxed) as usize)]
 }
 
-fn waits(shared: &CallCounters, context: &mut Context) -> Vec<Wait> {
+fn waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
     let owned = threads(shared).iter().zip(&shared.owners);
     let waits = owned.filter_map(|(thread, owner)| {
         let since = thread.wait_since.load(Acquire);

@@ -7,15 +7,15 @@ use rustc_hash::FxHashMap;
 
 use super::CaptureConfig;
 use super::agents::Agents;
-use super::correlation::HostClock;
-use super::threads::Threads;
-use super::window::Window;
-use crate::counters::Lookup;
+use super::clock_map::HostClock;
+use super::thread_ids::ThreadIds;
+use super::window::CaptureWindow;
+use crate::counters::DispatchLookup;
 use hsatop_event::{GpuIndex, Kernel, Pid};
 use hsatop_target::Target;
 
 /// Far more than any program has. Kernels beyond it are reported as unknown.
-const MOST_NAME_BYTES: usize = 512 << 20;
+const MAX_NAME_BYTES: usize = 512 << 20;
 
 pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";
 
@@ -24,26 +24,26 @@ struct Named {
     is_captured: bool,
 }
 
-pub struct Context {
+pub struct RecordContext {
     pub pid: Pid,
     pub(super) clock: HostClock,
     pub(super) agents: Agents,
-    pub(super) window: Window,
+    pub(super) window: CaptureWindow,
     filter: Option<Regex>,
     kernels: FxHashMap<u32, Named>,
     unknown: Named,
     name_bytes: usize,
     /// For a target in another pid namespace.
-    threads: Option<Threads>,
+    threads: Option<ThreadIds>,
 }
 
-impl Context {
+impl RecordContext {
     pub(super) fn new(target: &Target, args: &CaptureConfig) -> Self {
         Self {
             pid: target.pid(),
             clock: HostClock::new(),
             agents: Agents::default(),
-            window: Window::new(args.skip, args.count),
+            window: CaptureWindow::new(args.skip, args.count),
             filter: args.kernels.clone().map(|pattern| pattern.0),
             kernels: FxHashMap::default(),
             unknown: Named {
@@ -51,7 +51,7 @@ impl Context {
                 is_captured: args.kernels.is_none(),
             },
             name_bytes: 0,
-            threads: Threads::of_nested(target),
+            threads: ThreadIds::of_nested(target),
         }
     }
 
@@ -78,7 +78,7 @@ impl Context {
     }
 
     pub(super) fn name(&mut self, id: u32, kernel: impl FnOnce() -> Kernel) {
-        if self.name_bytes < MOST_NAME_BYTES {
+        if self.name_bytes < MAX_NAME_BYTES {
             let kernel = Arc::new(kernel());
             self.name_bytes += kernel.name.len() + kernel.symbol.len() + 256;
             let is_captured = self.matches(&kernel);
@@ -114,7 +114,7 @@ impl Context {
     }
 }
 
-impl Lookup for Context {
+impl DispatchLookup for RecordContext {
     fn kernel(&self, id: u32) -> Arc<Kernel> {
         self.named(id).kernel.clone()
     }

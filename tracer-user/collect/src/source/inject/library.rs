@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rustix::thread::futex;
-use tracer_common::shared::{Control, VERSION};
+use tracer_common::shared::{AttachControl, VERSION};
 
 use super::memfd::{self, MappedControl};
 use hsatop_target::Target;
@@ -32,7 +32,7 @@ impl ResidentLibrary {
         Ok(Self { file, mapped })
     }
 
-    fn control(&self) -> &Control {
+    fn control(&self) -> &AttachControl {
         self.mapped.control()
     }
 

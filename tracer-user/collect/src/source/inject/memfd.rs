@@ -12,8 +12,8 @@ use rustix::fs::{SealFlags, fcntl_get_seals};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use tracer_common::ring::RecordRing;
 use tracer_common::shared::{
-    BULK_RING_OFFSET, BULK_RING_WORDS, CELLS_OFFSET, Chunk, Control, FILE_BYTES, Header,
-    MAX_CHUNKS, RING_OFFSET, RING_WORDS,
+    AttachControl, BULK_RING_OFFSET, BULK_RING_WORDS, CELLS_OFFSET, Chunk, FILE_BYTES, MAX_CHUNKS,
+    RING_OFFSET, RING_WORDS, SharedHeader,
 };
 
 use super::records::Rings;
@@ -22,7 +22,7 @@ use super::records::Rings;
 pub struct MappedMemfd<const BYTES: usize>(usize);
 
 /// The part that is the same in every version.
-pub type MappedControl = MappedMemfd<{ size_of::<Control>() }>;
+pub type MappedControl = MappedMemfd<{ size_of::<AttachControl>() }>;
 /// All of a file of our own version.
 pub type MappedWhole = MappedMemfd<FILE_BYTES>;
 
@@ -48,16 +48,16 @@ impl<const BYTES: usize> MappedMemfd<BYTES> {
 }
 
 impl MappedControl {
-    pub fn control(&self) -> &Control {
+    pub fn control(&self) -> &AttachControl {
         // SAFETY: it is mapped while `self` lives, and made of atomics for which any bits are valid.
-        unsafe { &*(self.0 as *const Control) }
+        unsafe { &*(self.0 as *const AttachControl) }
     }
 }
 
 impl MappedWhole {
-    pub fn header(&self) -> &Header {
+    pub fn header(&self) -> &SharedHeader {
         // SAFETY: it is mapped while `self` lives, and made of atomics for which any bits are valid.
-        unsafe { &*(self.0 as *const Header) }
+        unsafe { &*(self.0 as *const SharedHeader) }
     }
 
     pub fn rings(&self) -> Rings<'_> {

@@ -3,9 +3,9 @@
 mod agents;
 mod attachment;
 mod calls;
+mod clock_map;
 mod config;
 mod context;
-mod correlation;
 mod decoder;
 mod library;
 mod memfd;
@@ -15,16 +15,16 @@ mod registers;
 mod resident;
 mod submits;
 mod sweep;
-mod threads;
+mod thread_ids;
 mod totals;
 mod window;
-mod words;
+mod wording;
 
 pub use self::attachment::Attachment;
 pub use self::config::{AttachConfig, CaptureConfig, Pattern, TimingLevel};
-pub use self::context::Context;
+pub use self::context::RecordContext;
 pub use self::preload::{Preload, tool_environment};
-pub use self::words::NOT_INITIALISED;
+pub use self::wording::NOT_INITIALISED;
 
 #[cfg(test)]
 use test_support::seeded;

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use tracer_common::record;
 
 /// More than all queues can hold. Beyond it the oldest is given up.
-const MOST_OPEN: usize = 1 << 17;
+const MAX_OPEN: usize = 1 << 17;
 
 /// Its submit ticks, queue and thread.
 pub type Key = (u64, u64, u32);
 
 #[derive(Debug, Default)]
-pub struct Open {
+pub struct OpenSubmit {
     pub record: Option<record::SubmitRecord>,
     members: u64,
     span: Option<(u64, u64)>,
@@ -22,7 +22,7 @@ pub struct Open {
     pub is_captured: bool,
 }
 
-impl Open {
+impl OpenSubmit {
     /// `None` for a plain submit.
     pub fn span(&self) -> Option<(u64, u64)> {
         self.span.filter(|_| !self.is_plain && self.is_whole())
@@ -33,24 +33,24 @@ impl Open {
     }
 }
 
-pub struct Member {
+pub struct SubmitMember {
     pub span: Option<(u64, u64)>,
     pub is_bound: bool,
     pub is_captured: bool,
 }
 
 #[derive(Debug, Default)]
-pub struct Submits(BTreeMap<Key, Open>);
+pub struct Submits(BTreeMap<Key, OpenSubmit>);
 
 impl Submits {
     /// Gives a submit that is now whole, or has had to be given up.
-    pub fn add_record(&mut self, record: record::SubmitRecord) -> Option<Open> {
+    pub fn add_record(&mut self, record: record::SubmitRecord) -> Option<OpenSubmit> {
         let key = (record.submit, record.queue, record.tid as u32);
         self.update(key, |open| open.record = Some(record))
     }
 
     #[inline]
-    pub fn add_member(&mut self, key: Key, member: Member) -> Option<Open> {
+    pub fn add_member(&mut self, key: Key, member: SubmitMember) -> Option<OpenSubmit> {
         self.update(key, |open| {
             open.members += 1;
             open.is_captured |= member.is_captured;
@@ -63,17 +63,17 @@ impl Submits {
     }
 
     #[inline]
-    fn update(&mut self, key: Key, change: impl FnOnce(&mut Open)) -> Option<Open> {
+    fn update(&mut self, key: Key, change: impl FnOnce(&mut OpenSubmit)) -> Option<OpenSubmit> {
         let open = self.0.entry(key).or_default();
         change(open);
         if open.is_whole() {
             return self.0.remove(&key);
         }
-        let oldest = (self.0.len() > MOST_OPEN).then(|| self.0.pop_first());
+        let oldest = (self.0.len() > MAX_OPEN).then(|| self.0.pop_first());
         oldest.flatten().map(|(_, open)| open)
     }
 
-    pub fn take_all(&mut self) -> impl Iterator<Item = Open> + use<> {
+    pub fn take_all(&mut self) -> impl Iterator<Item = OpenSubmit> + use<> {
         std::mem::take(&mut self.0).into_values()
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use tracer_common::cell::{Cause, Cell, Ending, Phase, State, flags};
+use tracer_common::cell::{Cause, CellState, Phase, TimingCell, WorkEnding, flags};
 use tracer_common::record::Closed;
 
 use super::memfd::MappedWhole;
@@ -18,7 +18,8 @@ pub fn sweep(memory: &MappedWhole) -> Vec<Closed> {
         for cell in chunk {
             let state = cell.state();
             let ending = ending(cell);
-            if state.phase() == Phase::Free || ending.is_some_and(|it| it != Ending::Unfinished) {
+            if state.phase() == Phase::Free || ending.is_some_and(|it| it != WorkEnding::Unfinished)
+            {
                 let latest = ended.entry(queue).or_default();
                 *latest = state.index().max(*latest);
             }
@@ -33,7 +34,7 @@ pub fn sweep(memory: &MappedWhole) -> Vec<Closed> {
     }
     for closed in &mut left {
         let is_passed = ended.get(&closed.queue) > Some(&closed.state.index());
-        if closed.ending == Ending::Unfinished && is_passed && !closed.state.has(flags::COPY) {
+        if closed.ending == WorkEnding::Unfinished && is_passed && !closed.state.has(flags::COPY) {
             closed.ending = untimed(closed.state);
         }
     }
@@ -42,8 +43,8 @@ pub fn sweep(memory: &MappedWhole) -> Vec<Closed> {
 }
 
 /// Of work that is known to have ended.
-fn untimed(state: State) -> Ending {
-    Ending::Untimed(match state.phase() {
+fn untimed(state: CellState) -> WorkEnding {
+    WorkEnding::Untimed(match state.phase() {
         Phase::Watched => state.cause(),
         Phase::Lent if !state.has(flags::ELSEWHERE) => Cause::TakenEarly,
         _ => Cause::ProcessEnded,
@@ -51,17 +52,17 @@ fn untimed(state: State) -> Ending {
 }
 
 /// The stamps of any signal but the cell's own died with the process.
-fn ending(cell: &Cell) -> Option<Ending> {
+fn ending(cell: &TimingCell) -> Option<WorkEnding> {
     let state = cell.state();
     let is_own = cell.application_signal() == 0 && !state.has(flags::ELSEWHERE);
     let own = is_own.then(|| cell.signal.lent_ending()).flatten();
     match state.phase() {
         Phase::New | Phase::Free | Phase::Arming => None,
-        Phase::Lent => Some(own.unwrap_or(Ending::Unfinished)),
-        Phase::Borrowed | Phase::Watched => Some(Ending::Unfinished),
+        Phase::Lent => Some(own.unwrap_or(WorkEnding::Unfinished)),
+        Phase::Borrowed | Phase::Watched => Some(WorkEnding::Unfinished),
         // The cell of a packet that was lent nothing still has an earlier packet's stamps.
         Phase::Closing if state.cause() != Cause::NotStamped => {
-            Some(Ending::Untimed(state.cause()))
+            Some(WorkEnding::Untimed(state.cause()))
         }
         Phase::Closing => Some(own.unwrap_or(untimed(state))),
     }

@@ -2,20 +2,20 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tracer_common::shared::Header;
+use tracer_common::shared::SharedHeader;
 
 use hsatop_event::Loss;
 
 pub const UNSEEN_PACKETS: &str = "unseen_packets";
 
 #[derive(Default)]
-pub struct Totals {
+pub struct ReportedTotals {
     losses: [(&'static str, u64); 6],
     added_ticks: u64,
 }
 
-impl Totals {
-    pub fn of(header: &Header) -> Self {
+impl ReportedTotals {
+    pub fn of(header: &SharedHeader) -> Self {
         let totals = &header.totals;
         let losses = [
             (Loss::DISPATCHES, &totals.lost_dispatches),
@@ -31,7 +31,7 @@ impl Totals {
         }
     }
 
-    pub fn new_losses(&mut self, header: &Header) -> impl Iterator<Item = Loss> + use<> {
+    pub fn new_losses(&mut self, header: &SharedHeader) -> impl Iterator<Item = Loss> + use<> {
         let before = std::mem::replace(&mut self.losses, Self::of(header).losses);
         let pairs = self.losses.into_iter().zip(before);
         pairs
@@ -39,7 +39,7 @@ impl Totals {
             .map(|(now, before)| Loss::new(now.0, now.1 - before.1))
     }
 
-    pub fn new_added_ticks(&mut self, header: &Header) -> u64 {
+    pub fn new_added_ticks(&mut self, header: &SharedHeader) -> u64 {
         let now = header.totals.added_ticks.load(Relaxed);
         now.saturating_sub(std::mem::replace(&mut self.added_ticks, now))
     }

@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Threads announce only slightly out of order, so real exceptions are few.
-const MOST_EXCEPTIONS: usize = 1 << 16;
-const MOST_QUEUES: usize = 1 << 16;
+const MAX_EXCEPTIONS: usize = 1 << 16;
+const MAX_QUEUES: usize = 1 << 16;
 
 /// The part of one queue that is inside the window.
 #[derive(Clone, Copy, Debug, Default)]
@@ -14,7 +14,7 @@ struct Span {
 }
 
 #[derive(Debug, Default)]
-pub struct Window {
+pub struct CaptureWindow {
     to_skip: u64,
     /// `None` for no end.
     to_admit: Option<u64>,
@@ -26,7 +26,7 @@ pub struct Window {
     refused_early: FxHashSet<(u64, u64)>,
 }
 
-impl Window {
+impl CaptureWindow {
     pub fn new(skip: Option<u64>, count: Option<u64>) -> Self {
         Self {
             to_skip: skip.unwrap_or(0),
@@ -50,7 +50,7 @@ impl Window {
 
     pub fn submitted(&mut self, queue: u64, index: u64) {
         let exceptions = self.admitted_late.len() + self.refused_early.len();
-        if self.spans.len() >= MOST_QUEUES || exceptions >= MOST_EXCEPTIONS {
+        if self.spans.len() >= MAX_QUEUES || exceptions >= MAX_EXCEPTIONS {
             return;
         }
         let (is_full, end) = (self.is_full(), index.saturating_add(1));
@@ -104,7 +104,7 @@ mod tests {
             skip in 0..70_usize,
             count in 1..70_usize,
         ) {
-            let mut window = Window::new(Some(skip as u64), Some(count as u64));
+            let mut window = CaptureWindow::new(Some(skip as u64), Some(count as u64));
             order.iter().for_each(|&it| window.submitted(it % 3, it / 3));
             for (position, &it) in order.iter().enumerate() {
                 let inside = (skip..skip + count).contains(&position);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tracer_common::catalogue::{self, Class, FUNCTIONS, Function, FunctionId, Kind, Table};
+use tracer_common::catalogue::{self, ApiTable, Class, FUNCTIONS, Function, FunctionId, ValueKind};
 use tracer_common::probe::{Cookie, MAX_FUNCTIONS};
 
 use super::{CallFilter, memory};
@@ -98,9 +98,9 @@ pub(super) fn follows_memory(filter: &CallFilter) -> bool {
 pub(super) fn nature(function: &Function) -> u32 {
     let name = function.name;
     let is_init = function.id.0 == INIT;
-    let is_hooked = function.table != Table::Unlisted && function.is_wrappable();
+    let is_hooked = function.table != ApiTable::Unlisted && function.is_wrappable();
     [
-        (Cookie::STATUS, function.returns == Kind::Status),
+        (Cookie::STATUS, function.returns == ValueKind::Status),
         (Cookie::INIT, is_init),
         (Cookie::BRIEF, function.class == Class::Hot),
         (Cookie::HOOKED, is_hooked && !is_init),

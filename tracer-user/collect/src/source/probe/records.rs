@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use tracer_common::catalogue::Kind as Type;
+use tracer_common::catalogue::ValueKind;
 use tracer_common::probe::{CallRecord, Cookie};
 
 use super::functions::{self, Functions};
@@ -14,15 +14,15 @@ pub(super) fn call(record: &CallRecord, functions: &Functions) -> Call {
     let returned = record.frame.flags & Cookie::RETURNS != 0;
     let returns = function
         .filter(|_| returned)
-        .map_or(Type::Void, |function| function.returns);
+        .map_or(ValueKind::Void, |function| function.returns);
     let arguments = function.map_or(&[][..], |function| function.arguments);
     Call {
         tid: record.header.tid,
         function: functions.name(id),
         start_ns: record.frame.start_ns,
         end_ns: returned.then_some(record.header.time_ns),
-        status: (returns == Type::Status).then_some(record.result as u32),
-        result: (!matches!(returns, Type::Status | Type::Void))
+        status: (returns == ValueKind::Status).then_some(record.result as u32),
+        result: (!matches!(returns, ValueKind::Status | ValueKind::Void))
             .then(|| returns.value(record.result)),
         arguments: arguments
             .iter()

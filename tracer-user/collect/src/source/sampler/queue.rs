@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use tracer_common::hsa::packet::{self, Packet, PacketKind};
-use tracer_common::hsa::queue::{self, Queue};
-use tracer_common::hsa::signal::{self, Signal};
+use tracer_common::hsa::queue::{self, QueueFields};
+use tracer_common::hsa::signal::{self, SignalFields};
 
 use super::gpu::gpu_of;
 use hsatop_event::SECOND_NS;
@@ -34,7 +34,7 @@ pub(super) struct FoundQueue {
     pub(super) internal: bool,
     gpu: Option<GpuIndex>,
     /// As last read.
-    queue: Queue,
+    queue: QueueFields,
     /// How many readings in a row have found the same read index.
     unmoved: u32,
 }
@@ -63,8 +63,8 @@ fn read_array<const N: usize>(memory: &Memory, address: u64) -> io::Result<[u8; 
     memory.read(address, &mut bytes).map(|()| bytes)
 }
 
-fn read_signal(memory: &Memory, handle: u64) -> io::Result<Signal> {
-    read_array(memory, handle).map(|bytes| Signal::from_bytes(&bytes))
+fn read_signal(memory: &Memory, handle: u64) -> io::Result<SignalFields> {
+    read_array(memory, handle).map(|bytes| SignalFields::from_bytes(&bytes))
 }
 
 impl FoundQueue {
@@ -75,7 +75,7 @@ impl FoundQueue {
         mappings: &[Mapping],
         gpus: &[GpuInfo],
     ) -> Option<Self> {
-        let queue = Queue::from_bytes(&read_array(memory, address).ok()?)?;
+        let queue = QueueFields::from_bytes(&read_array(memory, address).ok()?)?;
         let doorbell = read_signal(memory, queue.doorbell).ok()?;
         if queue.id == NO_ID || !doorbell.is_doorbell_of(address) {
             return None;
@@ -106,7 +106,7 @@ impl FoundQueue {
         detailed: bool,
         name: &mut Namer,
     ) -> io::Result<Reading> {
-        let queue = Queue::from_bytes(&read_array(memory, self.address)?);
+        let queue = QueueFields::from_bytes(&read_array(memory, self.address)?);
         let queue = queue
             .filter(|queue| queue.id == self.id())
             .ok_or(io::ErrorKind::NotFound)?;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
-use tracer_common::catalogue::{self, Table};
+use tracer_common::catalogue::{self, ApiTable};
 
 use super::{Exporter, Metadata, Output};
 use hsatop_event::{
@@ -117,9 +117,9 @@ const CALL_DOMAINS: [&str; 4] = [
 /// An index into [`CALL_DOMAINS`].
 fn domain(function: &str) -> usize {
     match catalogue::find(function).map(|function| function.table) {
-        Some(Table::Core) => 0,
-        Some(Table::Image) => 2,
-        Some(Table::Finalizer) => 3,
+        Some(ApiTable::Core) => 0,
+        Some(ApiTable::Image) => 2,
+        Some(ApiTable::Finalizer) => 3,
         _ => 1,
     }
 }

@@ -1,13 +1,13 @@
 //! A closed cell: a dispatch, a copy, or one end of a submit.
 
-use tracer_common::cell::{Ending, Phase, Work, flags};
+use tracer_common::cell::{Phase, Work, WorkEnding, flags};
 use tracer_common::hsa::packet::{Packet, PacketKind};
 use tracer_common::record::Closed;
 
 use super::super::agents::AgentInfo;
-use super::super::submits::{Member, Open};
-use super::super::words;
-use super::{Decoder, RECENT, nonzero};
+use super::super::submits::{OpenSubmit, SubmitMember};
+use super::super::wording;
+use super::{RECENT, WorkDecoder, nonzero};
 use hsatop_event::SECOND_NS;
 use hsatop_event::{
     Direction, Dispatch, Event, Kind, MemoryCopy, Shape, Submit, Timing, UntimedReason,
@@ -16,7 +16,7 @@ use hsatop_event::{
 /// The two clocks agree to about this, so a start so little before its submit needs no remark.
 const CLOCK_ERROR_NS: u64 = 1_000;
 /// Work that seems to have ended this long before its submit, or after now, has stale stamps.
-const GREATEST_SKEW_NS: u64 = SECOND_NS / 20;
+const MAX_SKEW_NS: u64 = SECOND_NS / 20;
 
 /// Times that are in order. The GPU's own are never moved, as durations depend on them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +31,7 @@ impl Times {
     #[inline]
     pub fn new(
         submit_ns: u64,
-        ending: Ending,
+        ending: WorkEnding,
         now_ns: u64,
         convert: impl Fn(u64) -> Option<u64>,
     ) -> Self {
@@ -46,17 +46,17 @@ impl Times {
             ..without(Timing::Untimed)
         };
         let [first, second] = match ending {
-            Ending::Untimed(cause) => return untimed(words::untimed_reason(cause)),
-            Ending::Stamped([0, 0]) => return untimed(UntimedReason::NotStamped),
-            Ending::Unfinished => return without(Timing::Unfinished),
-            Ending::Stamped([0, _] | [_, 0]) => return without(Timing::BadStamps),
-            Ending::Stamped(stamps) => stamps,
+            WorkEnding::Untimed(cause) => return untimed(wording::untimed_reason(cause)),
+            WorkEnding::Stamped([0, 0]) => return untimed(UntimedReason::NotStamped),
+            WorkEnding::Unfinished => return without(Timing::Unfinished),
+            WorkEnding::Stamped([0, _] | [_, 0]) => return without(Timing::BadStamps),
+            WorkEnding::Stamped(stamps) => stamps,
         };
         let Some((a, b)) = convert(first).zip(convert(second)) else {
             return untimed(UntimedReason::UnknownGpu);
         };
         let (start, end) = (a.min(b), a.max(b));
-        let possible = submit_ns.saturating_sub(GREATEST_SKEW_NS)..=now_ns + GREATEST_SKEW_NS;
+        let possible = submit_ns.saturating_sub(MAX_SKEW_NS)..=now_ns + MAX_SKEW_NS;
         if !possible.contains(&start) || !possible.contains(&end) {
             return without(Timing::BadStamps);
         }
@@ -86,7 +86,7 @@ impl Times {
     }
 }
 
-impl Decoder {
+impl WorkDecoder {
     /// Takes what the cells held, before the ring is read for the last time. A cell that was
     /// being closed may be in both, and so may any cell if the library is still running.
     pub fn expect_swept(&mut self, mut left: Vec<Closed>) {
@@ -160,7 +160,7 @@ impl Decoder {
         }
         if !state.has(flags::ALONE) {
             let is_bound = state.has(flags::BOUND);
-            let member = Member {
+            let member = SubmitMember {
                 span: times.span,
                 is_bound,
                 is_captured,
@@ -188,7 +188,7 @@ impl Decoder {
     }
 
     #[inline]
-    pub(super) fn submit(&mut self, open: Option<Open>, out: &mut Vec<Event>) {
+    pub(super) fn submit(&mut self, open: Option<OpenSubmit>, out: &mut Vec<Event>) {
         let Some(open) = open.filter(|open| open.is_captured || !self.is_filtered) else {
             return;
         };
@@ -208,7 +208,7 @@ impl Decoder {
         out.push(self.event(submit.end_ns.unwrap_or(submit_ns), Kind::Submit(submit)));
     }
 
-    fn copy(&mut self, work: &Work, ending: Ending, out: &mut Vec<Event>) {
+    fn copy(&mut self, work: &Work, ending: WorkEnding, out: &mut Vec<Event>) {
         let [bytes, source, destination, _] = work.detail;
         let submit_ns = self.context.host_ns(work.submit);
         let times = Times::new(submit_ns, ending, self.now_ns, |tick| {

@@ -12,17 +12,17 @@ use tracer_common::ring::text_bytes;
 
 use super::config::{CaptureConfig, TimingLevel};
 use super::submits::Submits;
-use super::{Context, registers, words};
-use crate::counters::Lookup;
+use super::{RecordContext, registers, wording};
+use crate::counters::DispatchLookup;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Barrier, Engine, Event, Fault, Kernel, Kind, Loss, Notice, QueueInfo, Scratch};
 
-const MOST_QUEUES: usize = 1 << 16;
+const MAX_QUEUES: usize = 1 << 16;
 /// A record that is both in the ring and in its cell is among the last in the ring.
 const RECENT: usize = 1024;
 
-pub struct Decoder {
-    pub context: Context,
+pub struct WorkDecoder {
+    pub context: RecordContext,
     /// No event is later than this.
     pub now_ns: u64,
     pub submits_only: bool,
@@ -39,8 +39,8 @@ pub struct Decoder {
     swept: BTreeMap<(u64, u64), Closed>,
 }
 
-impl Decoder {
-    pub fn new(context: Context, args: &CaptureConfig) -> Self {
+impl WorkDecoder {
+    pub fn new(context: RecordContext, args: &CaptureConfig) -> Self {
         Self {
             context,
             now_ns: 0,
@@ -103,13 +103,13 @@ impl Decoder {
             RecordKind::Limit => {
                 let (limited, _) = record::LimitRecord::parse(words)?;
                 self.post(
-                    words::limit(Limit::from_code(limited.limit)?, limited.queue),
+                    wording::limit(Limit::from_code(limited.limit)?, limited.queue),
                     out,
                 );
             }
             RecordKind::BatchCopy => {
                 out.push(self.event(self.now_ns, Kind::Loss(Loss::new("batch_copies", 1))));
-                self.post(words::limit(Limit::BatchCopy, NONE), out);
+                self.post(wording::limit(Limit::BatchCopy, NONE), out);
             }
             RecordKind::CounterNotice => {
                 let notice = Notice::new("counters", text(words)?);
@@ -138,8 +138,8 @@ impl Decoder {
 
     fn opened(&mut self, opened: record::OpenedRecord, out: &mut Vec<Event>) {
         self.system_ticks_per_second = opened.ticks_per_second.max(1);
-        self.notices.remove(words::NOT_INITIALISED);
-        let withdrawn = Kind::Notice(Notice::new(words::NOT_INITIALISED, ""));
+        self.notices.remove(wording::NOT_INITIALISED);
+        let withdrawn = Kind::Notice(Notice::new(wording::NOT_INITIALISED, ""));
         for kind in self
             .context
             .agents
@@ -178,13 +178,13 @@ impl Decoder {
     }
 
     fn queue(&mut self, queue: record::QueueRecord, out: &mut Vec<Event>) -> Option<()> {
-        let timing = words::queue_timing(&queue)?;
-        if let Some(notice) = words::about_timing(timing).filter(|_| queue.destroyed == 0) {
+        let timing = wording::queue_timing(&queue)?;
+        if let Some(notice) = wording::about_timing(timing).filter(|_| queue.destroyed == 0) {
             self.post(notice, out);
         }
         if queue.destroyed != 0 {
             self.queues.remove(&queue.id);
-        } else if self.queues.len() < MOST_QUEUES {
+        } else if self.queues.len() < MAX_QUEUES {
             self.queues.insert(queue.id, queue.agent);
         }
         let info = QueueInfo {

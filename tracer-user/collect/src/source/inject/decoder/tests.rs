@@ -1,6 +1,6 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
-use tracer_common::cell::{Cause, Ending, Phase, State, Work, flags};
+use tracer_common::cell::{Cause, CellState, Phase, Work, WorkEnding, flags};
 use tracer_common::ring::text_words;
 
 use super::*;
@@ -13,7 +13,7 @@ const EPOCH_NS: u64 = 1_000_000_000;
 
 /// A decoder that knows one queue of one GPU, whose ticks are 10 ns from `EPOCH_NS`.
 struct Stream {
-    decoder: Decoder,
+    decoder: WorkDecoder,
 
     events: Vec<Event>,
 }
@@ -25,11 +25,11 @@ impl Stream {
             CaptureConfig::default(),
         );
         let mut stream = Self {
-            decoder: Decoder::new(Context::new(&target, &args), &args),
+            decoder: WorkDecoder::new(RecordContext::new(&target, &args), &args),
 
             events: Vec::new(),
         };
-        stream.decoder.context.clock = crate::source::inject::correlation::HostClock::default();
+        stream.decoder.context.clock = crate::source::inject::clock_map::HostClock::default();
         stream.decoder.now_ns = 2 * EPOCH_NS;
         let agent = [0, 77, 1, 0, 0, 0].into_iter().chain(text_words(b"gfx90a"));
         stream.feed(RecordKind::Agent, &agent.collect::<Vec<_>>());
@@ -50,10 +50,10 @@ impl Stream {
     }
 }
 
-fn closed(index: u64, flags: u16, phase: Phase, ending: Ending) -> Closed {
+fn closed(index: u64, flags: u16, phase: Phase, ending: WorkEnding) -> Closed {
     Closed {
         queue: QUEUE,
-        state: State::new(index, flags, phase),
+        state: CellState::new(index, flags, phase),
         work: Work {
             submit: EPOCH_NS + 5_000,
             ..Work::default()
@@ -66,7 +66,7 @@ fn closed(index: u64, flags: u16, phase: Phase, ending: Ending) -> Closed {
 fn stamps_are_checked_and_put_in_order() {
     let outcome = |stamps| {
         let mut stream = Stream::new();
-        let record = closed(0, flags::DISPATCH, Phase::Lent, Ending::Stamped(stamps));
+        let record = closed(0, flags::DISPATCH, Phase::Lent, WorkEnding::Stamped(stamps));
         stream.feed(RecordKind::Closed, &record.words());
         let Kind::Dispatch(dispatch) = &stream.events[0].kind else {
             panic!("no dispatch");
@@ -97,8 +97,8 @@ fn stamps_are_checked_and_put_in_order() {
 fn a_submit_whose_last_packet_is_untimed_is_a_plain_one() {
     let mut stream = Stream::new();
     for (index, ending) in [
-        (0, Ending::Stamped([600, 700])),
-        (1, Ending::Untimed(Cause::NoSignal)),
+        (0, WorkEnding::Stamped([600, 700])),
+        (1, WorkEnding::Untimed(Cause::NoSignal)),
     ] {
         let record = closed(index, flags::MEMBER | flags::BOUND, Phase::Lent, ending);
         stream.feed(RecordKind::Closed, &record.words());
@@ -120,7 +120,7 @@ fn a_death_between_a_record_and_the_freeing_of_its_cell_doubles_nothing() {
             index,
             flags::DISPATCH,
             Phase::Closing,
-            Ending::Untimed(Cause::NoSignal),
+            WorkEnding::Untimed(Cause::NoSignal),
         )
     });
     stream.feed(RecordKind::Closed, &cells[0].words());

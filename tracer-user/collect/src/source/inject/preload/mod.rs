@@ -26,11 +26,11 @@ use tracer_common::shared::VERSION;
 
 use super::attachment::mode_of;
 use super::calls::depth_of;
-use super::correlation::HostClock;
-use super::decoder::Decoder;
+use super::clock_map::HostClock;
+use super::decoder::WorkDecoder;
 use super::library::ResidentLibrary;
 use super::resident::LibraryClaim;
-use super::{AttachConfig, Attachment, Context};
+use super::{AttachConfig, Attachment, RecordContext};
 use hsatop_event::Pid;
 use hsatop_system::privileges::invoking_ids;
 use hsatop_target::injector::{own_filter_count, vouch_for_own_filters};
@@ -41,7 +41,7 @@ const TOOLS: &str = "HSA_TOOLS_LIB";
 const BESIDE_SDK_TOOLS: &str = "HSA_TOOLS_ROCPROFILER_V1_TOOLS";
 
 /// Each caller that waits for a stopped hsatop keeps its shared memory, even once it has ended.
-const MOST_WAITING: i32 = 128;
+const MAX_WAITING: i32 = 128;
 const CALLER_PATIENCE: Duration = Duration::from_secs(2);
 const CLOCK_REFRESH_MS: u16 = 500;
 
@@ -151,14 +151,14 @@ fn listen_in(directory: &Path) -> io::Result<NamedTempFile<UnixListener>> {
     fs::set_permissions(socket.path(), Permissions::from_mode(0o600))?;
     let user = invoking_ids().map(|(uid, _)| uid.as_raw());
     chown(socket.path(), user, None)?;
-    net::listen(socket.as_file(), MOST_WAITING)?;
+    net::listen(socket.as_file(), MAX_WAITING)?;
     Ok(socket)
 }
 
 /// The value of [`CAPTURE_VARIABLE`]: the settings with which any attach begins.
 fn first_capture(config: &AttachConfig) -> Result<String> {
-    let context = Context::new(&Target::open(std::process::id())?, &config.args);
-    let mode = mode_of(&Decoder::new(context, &config.args), false);
+    let context = RecordContext::new(&Target::open(std::process::id())?, &config.args);
+    let mode = mode_of(&WorkDecoder::new(context, &config.args), false);
     let digit = |function| char::from(b'0' + depth_of(function, &config.calls));
     let depths: String = FUNCTIONS.iter().map(digit).collect();
     Ok(format!("v{VERSION},{mode},{depths}"))

@@ -104,7 +104,7 @@ impl Effect {
 
 #[cfg(test)]
 mod tests {
-    use tracer_common::catalogue::Kind;
+    use tracer_common::catalogue::ValueKind;
 
     use super::*;
 
@@ -119,7 +119,7 @@ mod tests {
                     .map(|a| a.kind)
             };
             assert_eq!(
-                kind(1) == Some(Kind::Size),
+                kind(1) == Some(ValueKind::Size),
                 effect.has_size,
                 "{}",
                 effect.function.name
@@ -127,7 +127,7 @@ mod tests {
             assert!(
                 effect
                     .output()
-                    .is_none_or(|argument| kind(argument) == Some(Kind::Pointer))
+                    .is_none_or(|argument| kind(argument) == Some(ValueKind::Pointer))
             );
             assert!(!effect.function.takes_callback());
         }

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
-use tracer_common::catalogue::{FUNCTIONS, TABLE_HEADER_BYTES, Table, named};
+use tracer_common::catalogue::{ApiTable, FUNCTIONS, TABLE_HEADER_BYTES, named};
 
 use super::code::Code;
 
@@ -47,7 +47,7 @@ pub(super) fn find(code: &Code, is_export: impl Fn(u64) -> bool) -> FxHashMap<u1
         let Some(table) = table_of(&run) else {
             continue;
         };
-        if let Some(last) = run.pop_if(|_| table == Table::Image) {
+        if let Some(last) = run.pop_if(|_| table == ApiTable::Image) {
             add(AFTER_IMAGE_TABLE, last);
         }
         let bytes = (TABLE_HEADER_BYTES + 8 * run.len()) as u32;
@@ -61,13 +61,13 @@ pub(super) fn find(code: &Code, is_export: impl Fn(u64) -> bool) -> FxHashMap<u1
     bodies
 }
 
-fn table_of(run: &[u64]) -> Option<Table> {
+fn table_of(run: &[u64]) -> Option<ApiTable> {
     let are_distinct = BTreeSet::from_iter(run).len() == run.len() && !run.contains(&0);
     match run.len() {
-        CORE_SLOTS => Some(Table::Core),
-        FEWEST_AMD_SLOTS.. => Some(Table::Amd),
-        PC_SAMPLING_SLOTS if are_distinct => Some(Table::PcSampling),
-        slots if IMAGE_SLOTS.contains(&slots) && are_distinct => Some(Table::Image),
+        CORE_SLOTS => Some(ApiTable::Core),
+        FEWEST_AMD_SLOTS.. => Some(ApiTable::Amd),
+        PC_SAMPLING_SLOTS if are_distinct => Some(ApiTable::PcSampling),
+        slots if IMAGE_SLOTS.contains(&slots) && are_distinct => Some(ApiTable::Image),
         _ => None,
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use tracer_common::catalogue::{Class, Kind as Type};
+use tracer_common::catalogue::{Class, ValueKind};
 use tracer_common::probe::{CallFrame, CallRecord, Cookie, FrameKey, RecordHeader};
 
 use super::Watcher;
@@ -117,6 +117,6 @@ fn wait(key: FrameKey, frame: &CallFrame) -> Option<Wait> {
         tid: frame.tid,
         function: function.name.into(),
         since_ns: frame.start_ns,
-        signal: (function.arguments[0].kind == Type::Signal).then_some(frame.arguments[0]),
+        signal: (function.arguments[0].kind == ValueKind::Signal).then_some(frame.arguments[0]),
     })
 }

@@ -2,25 +2,27 @@
 
 use tracer_common::cell::Cause;
 use tracer_common::record::{self, Limit, Method, Obstacle};
-use tracer_common::shared::Refusal;
+use tracer_common::shared::LibraryRefusal;
 
 use hsatop_event::{NotLent, Notice, QueueTiming, TimedBy, UntimedReason};
 
 pub const NOT_INITIALISED: &str = "runtime_not_initialised";
 
-pub fn refusal(refusal: Refusal) -> String {
+pub fn refusal(refusal: LibraryRefusal) -> String {
     match refusal {
-        Refusal::NoRuntime => "it has no HSA runtime loaded as a shared library".to_owned(),
-        Refusal::NoTable => "its runtime's API table could not be found; \
+        LibraryRefusal::NoRuntime => "it has no HSA runtime loaded as a shared library".to_owned(),
+        LibraryRefusal::NoTable => "its runtime's API table could not be found; \
                              `hsatop record --attach -- COMMAND` is handed the table"
             .to_owned(),
-        Refusal::UnknownTable { major, bytes } => format!(
+        LibraryRefusal::UnknownTable { major, bytes } => format!(
             "its runtime has an unknown API table (version {major}, {bytes} bytes); \
              a newer hsatop may know it"
         ),
-        Refusal::Panicked => "the library failed inside the process and has left it running \
+        LibraryRefusal::Panicked => {
+            "the library failed inside the process and has left it running \
                               untraced; please report this"
-            .to_owned(),
+                .to_owned()
+        }
     }
 }
 

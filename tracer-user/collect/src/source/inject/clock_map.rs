@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use hsatop_system::clock;
 
 /// Older pairs are thinned out beyond this, as a kernel may have started hours ago.
-const MOST_PAIRS: usize = 1024;
+const MAX_PAIRS: usize = 1024;
 /// Beyond the last pair, the slope is taken over this many, to average their errors.
 const SLOPE_PAIRS: usize = 8;
 /// Right to a nanosecond after an hour of the fastest clock, and enough for one of 2 kHz.
@@ -29,18 +29,18 @@ impl Point {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Correlation {
+pub struct ClockMap {
     /// In order of tick.
     points: Vec<Point>,
     /// The point that served last, as ticks mostly come in order.
     recent: Cell<usize>,
 }
 
-impl Correlation {
+impl ClockMap {
     pub fn add(&mut self, tick: u64, ns: u64) {
         // A GPU's clock starts again when the GPU is reset.
         self.points.retain(|point| point.tick < tick);
-        if self.points.len() == MOST_PAIRS {
+        if self.points.len() == MAX_PAIRS {
             self.thin();
         }
         let mut point = Point { tick, ns, slope: 0 };
@@ -60,7 +60,7 @@ impl Correlation {
         let mut position = 0;
         self.points.retain(|_| {
             position += 1;
-            position % 2 == 1 || position > MOST_PAIRS / 2
+            position % 2 == 1 || position > MAX_PAIRS / 2
         });
         for index in 1..self.points.len() {
             self.points[index - 1].slope = slope(&self.points[index - 1], &self.points[index]);
@@ -93,9 +93,9 @@ fn slope(from: &Point, to: &Point) -> i64 {
 }
 
 /// The clock that the hooks read. The time-stamp counter is the quickest, and knows no time
-/// namespace; it is used where the kernel trusts it to agree between CPUs.
+/// namespace; it is used where Linux trusts it to agree between CPUs.
 #[derive(Clone, Debug, Default)]
-pub struct HostClock(Option<Correlation>);
+pub struct HostClock(Option<ClockMap>);
 
 impl HostClock {
     pub fn new() -> Self {
@@ -103,7 +103,7 @@ impl HostClock {
             let source = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
             std::fs::read_to_string(source).is_ok_and(|name| name.trim() == "tsc")
         });
-        let mut clock = Self(IS_TSC.then(Correlation::default));
+        let mut clock = Self(IS_TSC.then(ClockMap::default));
         clock.refresh();
         clock
     }
@@ -146,7 +146,7 @@ mod tests {
 
     #[test]
     fn follows_a_drifting_clock_between_and_beyond_its_pairs() {
-        let mut clock = Correlation::default();
+        let mut clock = ClockMap::default();
         clock.add(1_000, 50_000);
         assert_eq!(clock.convert(1_000), None);
         clock.add(2_000, 60_000);
@@ -157,17 +157,17 @@ mod tests {
 
     #[test]
     fn a_tick_from_long_ago_converts_in_bounded_memory() {
-        let mut clock = Correlation::default();
+        let mut clock = ClockMap::default();
         for step in 1..20_000 {
             clock.add(step * 5_000_000, step * 50_000_000 + 7);
         }
-        assert!(clock.points.len() <= MOST_PAIRS);
+        assert!(clock.points.len() <= MAX_PAIRS);
         assert_eq!(clock.convert(12_345_678), Some(123_456_787));
     }
 
     #[test]
     fn a_clock_that_starts_again_is_followed_afresh() {
-        let mut clock = Correlation::default();
+        let mut clock = ClockMap::default();
         for (tick, ns) in [(900, 9_000), (1_000, 10_000), (10, 20_000), (20, 20_100)] {
             clock.add(tick, ns);
         }

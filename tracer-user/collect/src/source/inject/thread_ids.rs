@@ -5,16 +5,16 @@ use rustc_hash::FxHashMap;
 use hsatop_event::Pid;
 use hsatop_target::Target;
 
-const MOST_THREADS: usize = 1 << 16;
+const MAX_THREADS: usize = 1 << 16;
 
-pub struct Threads {
+pub struct ThreadIds {
     target: Target,
     outer: FxHashMap<u32, Pid>,
     /// They have been listed in this round.
     is_fresh: bool,
 }
 
-impl Threads {
+impl ThreadIds {
     /// `None` for a process whose ids are ours.
     pub fn of_nested(target: &Target) -> Option<Self> {
         target.status().ok()?.numbers("NSpid").nth(1)?;
@@ -39,7 +39,7 @@ impl Threads {
     }
 
     fn list(&mut self) {
-        if self.outer.len() >= MOST_THREADS {
+        if self.outer.len() >= MAX_THREADS {
             self.outer.clear();
         }
         for tid in self.target.threads().unwrap_or_default() {

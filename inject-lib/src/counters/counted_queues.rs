@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::ffi::loaded;
 use crate::ffi::rocr::Alive;
-use crate::queues::{LiveQueue, Queue};
+use crate::queues::{LiveQueue, QueueEntry};
 
-pub struct QueueState {
-    queue: &'static Queue,
+pub struct CountedQueue {
+    queue: &'static QueueEntry,
     /// The agent's number.
     pub gpu: Option<usize>,
     /// Whether its producer is known to share it; `None` until a reservation tells.
@@ -23,26 +23,28 @@ pub struct QueueState {
 
 /// By the queue's number.
 #[derive(Default)]
-pub struct QueueStates(BTreeMap<usize, QueueState>);
+pub struct CountedQueues(BTreeMap<usize, CountedQueue>);
 
-impl QueueStates {
-    pub fn of(&mut self, queue: LiveQueue) -> &mut QueueState {
-        self.0.entry(queue.number()).or_insert_with(|| QueueState {
-            queue: queue.entry,
-            gpu: queue.agent(),
-            shares: None,
-            counted_from: None,
-            awaits_doorbell: false,
-            busy_until: queue.ring.write_index(),
-        })
+impl CountedQueues {
+    pub fn of(&mut self, queue: LiveQueue) -> &mut CountedQueue {
+        self.0
+            .entry(queue.number())
+            .or_insert_with(|| CountedQueue {
+                queue: queue.entry,
+                gpu: queue.agent(),
+                shares: None,
+                counted_from: None,
+                awaits_doorbell: false,
+                busy_until: queue.ring.write_index(),
+            })
     }
 
-    pub fn forget(&mut self, queue: &Queue) {
+    pub fn forget(&mut self, queue: &QueueEntry) {
         self.0.remove(&queue.number());
     }
 
     /// Whether another queue of the same GPU has a kernel that has not ended.
-    pub fn is_another_busy(&self, alive: Alive, queue: &Queue) -> bool {
+    pub fn is_another_busy(&self, alive: Alive, queue: &QueueEntry) -> bool {
         let mut others = self
             .0
             .iter()
@@ -54,7 +56,7 @@ impl QueueStates {
     /// with none may be running the kernels of a queue that no hook has seen.
     pub fn count_all_on(&self, alive: Alive, gpu: usize) -> bool {
         let states = || self.0.values().filter(move |state| state.gpu == Some(gpu));
-        let has_uncounted = |state: &QueueState| {
+        let has_uncounted = |state: &CountedQueue| {
             state.is_before(
                 alive,
                 state.busy_until.min(state.counted_from.unwrap_or(u64::MAX)),
@@ -65,18 +67,18 @@ impl QueueStates {
 }
 
 /// Whether the queue can take packets from a second producer, as far as is known of any queue.
-pub fn has_shared_ring(queue: &Queue) -> bool {
+pub fn has_shared_ring(queue: &QueueEntry) -> bool {
     queue.may_write() && !queue.index_was_stored()
 }
 
-impl QueueState {
+impl CountedQueue {
     /// Whether the GPU has yet to pass a packet before this index.
     fn is_before(&self, alive: Alive, index: u64) -> bool {
         self.queue.with(alive, |it| it.ring.read_index() < index) == Some(true)
     }
 
     /// Why nothing may be added to the queue.
-    pub fn objection(&self, queue: &Queue, any_queue: bool) -> Option<&'static str> {
+    pub fn objection(&self, queue: &QueueEntry, any_queue: bool) -> Option<&'static str> {
         if !queue.may_write() {
             Some("its ring is in GPU memory, or another tool stands between it and the GPU")
         } else if queue.index_was_stored() {
@@ -93,7 +95,7 @@ impl QueueState {
 
 /// Whether the producer is HIP or OpenCL, whose threads already share their queues.
 #[cold]
-pub fn producer_shares(queue: &Queue) -> Option<bool> {
+pub fn producer_shares(queue: &QueueEntry) -> Option<bool> {
     let creator = || library_at(queue.tracker.wrapped_error_callback()?);
     let name = caller().or_else(creator)?;
     Some(name.contains("libamdhip64") || name.contains("libamdocl"))
