@@ -24,7 +24,7 @@ pub struct ProgramSettings {
     pub inside: u32,
 }
 
-/// What hsatop finds out about the kernel while the programs load.
+/// What hsatop finds out about Linux while the programs load.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
@@ -37,7 +37,7 @@ pub struct Layout {
     pub namespace_device: u32,
 }
 
-/// Where the running kernel keeps the fields that the programs read, as `struct_field`.
+/// Where Linux keeps the fields that the programs read, as `struct_field`.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
@@ -249,7 +249,7 @@ pub struct CallFrame {
     pub stack_pointer: u64,
     pub return_address: u64,
     pub frame_pointer: u64,
-    /// Where the kernel saves the thread's registers whenever it enters the kernel.
+    /// Where Linux saves the thread's registers at each system call or interrupt.
     pub saved_registers: u64,
     pub arguments: [u64; MAX_ARGUMENTS],
 }

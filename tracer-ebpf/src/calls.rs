@@ -96,7 +96,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
     }
     let frame = CallFrame {
         arguments: arguments(cookie, registers),
-        // With none, every link takes the call for one that another has seen.
+        // A twin sets no bit, so the probe behind the table takes its call for a repeat.
         links: if is_twin { 0 } else { link_bit(cookie) },
         pid: thread.pid,
         tid: thread.tid,

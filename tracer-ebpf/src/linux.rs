@@ -1,4 +1,4 @@
-//! Safe forms of the kernel's helpers.
+//! Safe forms of Linux's helpers.
 
 #![expect(unsafe_code, reason = "the helpers are foreign functions")]
 
@@ -60,7 +60,7 @@ pub fn add(total: &mut u64, amount: u64) {
     unsafe { atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(total, amount) };
 }
 
-/// A field of a kernel structure, or 0 if it cannot be read.
+/// A field of one of Linux's structures, or 0 if it cannot be read.
 #[inline(always)]
 pub fn field<T: Default>(structure: u64, offset: u32) -> T {
     let mut value = T::default();

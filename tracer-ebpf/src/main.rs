@@ -1,6 +1,6 @@
 //! The eBPF programs: they count and time calls in maps, and send what is rare through a ring.
 //!
-//! Every probe returns 0. On some kernels another value removes a uprobe from the process.
+//! Every probe returns 0. On some versions of Linux another value removes a uprobe from the process.
 
 #![no_std]
 #![no_main]

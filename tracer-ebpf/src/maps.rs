@@ -44,10 +44,10 @@ static ZEROES: [u64; 64] = [0; 64];
 #[inline(always)]
 #[expect(
     clippy::mut_from_ref,
-    reason = "the value is in the kernel's memory, not in the map's handle"
+    reason = "the value is in Linux's memory, not in the map's handle"
 )]
 pub fn find<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
-    // SAFETY: the kernel keeps a value's memory until the program ends. Values are integers,
+    // SAFETY: Linux keeps a value's memory until the program ends. Values are integers,
     // and those that threads share are only added to, atomically.
     map.get_ptr_mut(key).map(|value| unsafe { &mut *value })
 }
@@ -56,7 +56,7 @@ pub fn find<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V
 #[inline(always)]
 #[expect(
     clippy::mut_from_ref,
-    reason = "the value is in the kernel's memory, not in the map's handle"
+    reason = "the value is in Linux's memory, not in the map's handle"
 )]
 pub fn create<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static mut V> {
     const { assert!(size_of::<V>() <= size_of_val(&ZEROES)) };

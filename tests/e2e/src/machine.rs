@@ -73,7 +73,7 @@ impl Machine {
         self.root().join("out").join(name).display().to_string()
     }
 
-    /// The machine's own copy of ROCr. Probes go on a file, so they touch no other test.
+    /// The machine's own copy of ROCr. Placing a probe visits all who map its file.
     pub fn runtime(&self) -> PathBuf {
         self.root().join("lib").join(RUNTIME)
     }

@@ -44,7 +44,7 @@ pub fn checks(roots: &Roots) -> Vec<Check> {
     checks
 }
 
-/// A setting that the kernel does not have reads as empty.
+/// A setting that Linux does not have reads as empty.
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
@@ -52,7 +52,7 @@ fn read(path: impl AsRef<Path>) -> String {
 fn lockdown(setting: &str) -> Result<String> {
     ensure!(
         !setting.contains("[confidentiality]"),
-        "confidentiality mode keeps eBPF from reading the kernel: boot with lockdown=integrity"
+        "confidentiality mode keeps eBPF from reading Linux's memory: boot with lockdown=integrity"
     );
     Ok(if setting.contains("[integrity]") {
         "integrity mode, which allows probes"

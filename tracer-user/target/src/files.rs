@@ -22,7 +22,7 @@ const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// Their files pass for regular ones, but a read can act: `/proc/kmsg` gives each message once,
 /// and amdgpu has a file in debugfs that resets the GPU.
-const KERNEL_FILE_SYSTEMS: [FsWord; 5] = [
+const PSEUDO_FILE_SYSTEMS: [FsWord; 5] = [
     libc::PROC_SUPER_MAGIC,
     libc::SYSFS_MAGIC,
     libc::DEBUGFS_MAGIC,
@@ -42,7 +42,7 @@ impl Target {
     }
 
     fn open_by_name(&self, mapping: &Mapping) -> io::Result<File> {
-        // The kernel prints the path from our root where it can, as for a chroot.
+        // Linux prints the path from our root where it can, as for a chroot.
         let root = readlinkat(&self.0.directory, self.live("root")?, [])?;
         let inside = mapping
             .path
@@ -60,7 +60,7 @@ impl Target {
         let root = self.open_proc(&self.live("root")?, HANDLE)?;
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let handle = openat2(root, path, HANDLE, Mode::empty(), confined)?;
-        if fstatfs(&handle).is_ok_and(|system| KERNEL_FILE_SYSTEMS.contains(&system.f_type)) {
+        if fstatfs(&handle).is_ok_and(|system| PSEUDO_FILE_SYSTEMS.contains(&system.f_type)) {
             return Err(invalid("not a stored file"));
         }
         reopen(&handle, OFlags::RDONLY)
@@ -71,7 +71,7 @@ impl Target {
         reopen(&self.open_proc(&self.live("exe")?, HANDLE)?, OFlags::RDONLY)
     }
 
-    /// The kernel's name for an open file: a path, or such as `/memfd:NAME (deleted)`.
+    /// Linux's name for an open file: a path, or such as `/memfd:NAME (deleted)`.
     pub fn descriptor_name(&self, fd: i32) -> io::Result<PathBuf> {
         let link = self.live(&format!("fd/{fd}"))?;
         let name = readlinkat(&self.0.directory, link, [])?;
@@ -140,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_of_the_kernels_is_not_opened() {
+    fn a_file_of_a_pseudo_file_system_is_not_opened() {
         for path in ["/proc/version", "/sys/devices/system/cpu/online"] {
             let error = this_process().open_path(Path::new(path)).unwrap_err();
             assert_eq!(error.to_string(), "not a stored file");

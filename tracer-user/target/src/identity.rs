@@ -61,7 +61,7 @@ pub fn identify(target: &Target) -> Identity {
     }
 }
 
-/// `USER_HZ` is 100 on x86-64, however the kernel was configured.
+/// `USER_HZ` is 100 on x86-64, however Linux was configured.
 pub const TICK_NS: u64 = SECOND_NS / 100;
 
 struct Environment<'a>(HashMap<&'a str, &'a str>);
@@ -87,9 +87,9 @@ impl<'a> Environment<'a> {
 }
 
 fn command(cmdline: &str) -> Vec<String> {
-    let words = |text: &str, most_bytes| -> Vec<String> {
+    let words = |text: &str, max_bytes| -> Vec<String> {
         // A process that rewrites its title pads it with zeros.
-        let kept = text[..text.floor_char_boundary(most_bytes)].trim_end_matches('\0');
+        let kept = text[..text.floor_char_boundary(max_bytes)].trim_end_matches('\0');
         kept.split_terminator('\0').map(str::to_owned).collect()
     };
     // Masked before the last cut, which could take away what gives a secret away.

@@ -102,7 +102,7 @@ impl Target {
     }
 
     /// The first thread that still has the address space. The main thread may have left through
-    /// `pthread_exit`, and the kernel then shows no memory, files or root under the pid.
+    /// `pthread_exit`, and Linux then shows no memory, files or root under the pid.
     pub fn live_thread(&self) -> io::Result<u32> {
         let has_memory = |tid: &u32| self.pages_of(*tid).is_some();
         if has_memory(&self.pid()) {

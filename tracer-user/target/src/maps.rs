@@ -21,7 +21,7 @@ pub struct Mapping {
     pub shared: bool,
     pub offset: u64,
     pub file: FileId,
-    /// As the kernel prints it: empty, `[stack]`, or a path that may end in ` (deleted)`.
+    /// As Linux prints it: empty, `[stack]`, or a path that may end in ` (deleted)`.
     pub path: PathBuf,
 }
 

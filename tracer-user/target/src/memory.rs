@@ -23,7 +23,7 @@ impl Memory {
 
     pub fn read(&self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
         for (index, piece) in buffer.chunks_mut(LONGEST_READ).enumerate() {
-            // The kernel refuses an address long before this could wrap.
+            // Linux refuses an address long before this could wrap.
             let address = address.wrapping_add((index * LONGEST_READ) as u64);
             self.0.read_exact_at(piece, address)?;
         }

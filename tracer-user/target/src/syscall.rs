@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_each_form_that_the_kernel_prints() {
+    fn reads_each_form_that_linux_prints() {
         let waiting = Parked::parse("16 0x3 0xc0184b0c 0x0 0x0 0x0 0x0 0x7ffc 0x55\n").unwrap();
         assert!(waiting.call.unwrap().is_gpu_wait());
         assert_eq!((waiting.sp, waiting.ip), (0x7ffc, 0x55));

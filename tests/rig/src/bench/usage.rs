@@ -28,7 +28,7 @@ pub fn status_bytes(pid: &str, key: &str) -> f64 {
     1024.0 * field(&format!("/proc/{pid}/status"), key).expect("the process is running")
 }
 
-/// The kernel's memory in its eBPF maps, each counted once.
+/// Linux's memory in its eBPF maps, each counted once.
 pub fn map_bytes(pid: &str) -> f64 {
     let map = |info: String| field(&info, "map_id:").zip(field(&info, "memlock:"));
     let mut maps: Vec<_> = entries(pid, "fdinfo").filter_map(map).collect();

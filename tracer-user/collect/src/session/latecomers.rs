@@ -33,7 +33,7 @@ impl Latecomers {
         }
     }
 
-    /// The attach of this process misses nothing that was asked for.
+    /// Notes that this process needs no notice: it was attached in time, or only on a later request.
     pub fn excuse(&mut self, pid: Pid) {
         self.standings.insert(pid, Standing::Settled);
     }
@@ -57,7 +57,8 @@ impl Latecomers {
         }
     }
 
-    /// For when no attach of a process that has ended can still arrive.
+    /// Gives the notices of the processes that have ended. Call it only while no preloaded library
+    /// is waiting to be accepted.
     pub fn report_ended(&mut self, events: &mut Vec<Event>) {
         for (pid, time_ns) in self.ended.drain(..) {
             let cause = match self.standings.remove(&pid) {

@@ -51,7 +51,7 @@ impl RuntimeFile {
     }
 }
 
-/// As this machine last knew it, because asking a file server can stall.
+/// From this machine's cache, because asking a file server can stall.
 fn version(file: &File) -> Option<Version> {
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     let it = statx(file, "", flags, StatxFlags::SIZE | StatxFlags::MTIME).ok()?;
@@ -94,7 +94,7 @@ pub struct Recogniser {
     others: FxHashSet<(FileId, PathBuf)>,
     /// By device.
     stalls: FxHashMap<u64, StalledRead>,
-    /// What the reads that ended late have found, until their processes have been looked at.
+    /// Keeps alive the files whose slow reads have ended, until their processes have been looked at.
     late: Vec<Arc<RuntimeFile>>,
 }
 

@@ -16,7 +16,7 @@ pub(super) struct ProcessSummary {
     pub(super) virtual_bytes: u64,
 }
 
-/// Every process but the kernel's threads and hsatop.
+/// Every process but Linux's threads and hsatop.
 pub(super) fn list() -> FxHashMap<Pid, ProcessSummary> {
     let processes = procfs::process::all_processes().into_iter().flatten();
     processes

@@ -44,7 +44,7 @@ impl Stored {
             None => (Medium::Memory(target.memory()?), size),
             Some(path) => {
                 let file = target.open_path(&path)?;
-                // The kernel's own files claim to be empty, so none is ever read.
+                // Linux's own files claim to be empty, so none is ever read.
                 let rest = file.metadata()?.len().saturating_sub(offset);
                 let size = Some(size.unwrap_or(rest)).filter(|&size| size <= rest);
                 (Medium::File(file), size)

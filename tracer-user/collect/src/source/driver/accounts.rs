@@ -9,7 +9,7 @@ use super::files;
 use hsatop_event::{GpuIndex, GpuInfo, GpuSample, GpuUse};
 
 /// Of `enum kfd_queue_type`. A process's other queues are all SDMA's, whose numbers differ from
-/// kernel to kernel.
+/// one version of Linux to the next.
 const COMPUTE_QUEUE: u32 = 0;
 
 /// Ten years: a longer time has wrapped below zero.

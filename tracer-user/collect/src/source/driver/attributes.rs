@@ -5,7 +5,7 @@
 
 use std::slice::Chunks;
 
-/// Values of the kernel's `enum amdgpu_metrics_attr_id`.
+/// Values of Linux's `enum amdgpu_metrics_attr_id`.
 pub(super) const HOTSPOT_CELSIUS: u64 = 0;
 pub(super) const SOCKET_WATTS: u64 = 3;
 pub(super) const BUSY_PERCENT: u64 = 4;

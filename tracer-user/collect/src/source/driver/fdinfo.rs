@@ -111,7 +111,7 @@ mod tests {
     use test_support::seeded;
 
     #[test]
-    fn reads_the_spellings_of_old_and_new_kernels() {
+    fn reads_the_spellings_of_old_and_new_linux() {
         for text in [
             "pdev:\t0000:03:00.0\npasid:\t32771\nvram mem:\t2048 kB\ngtt mem:\t0 kB\n",
             "pasid:\t32771\ndrm-memory-vram:\t2048 KiB\ndrm-memory-gtt: \t0 KiB\n",

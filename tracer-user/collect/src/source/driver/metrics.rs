@@ -1,7 +1,7 @@
 //! `gpu_metrics`: a binary table from the GPU's firmware.
 //!
-//! It starts with a u16 size, a format and a content revision. The layouts are those of the
-//! kernel's `kgd_pp_interface.h`, and a field of all ones is one that the GPU does not have.
+//! It starts with a u16 size, a format and a content revision. The layouts are those of
+//! Linux's `kgd_pp_interface.h`, and a field of all ones is one that the GPU does not have.
 
 use super::attributes;
 

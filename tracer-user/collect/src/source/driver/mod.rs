@@ -1,4 +1,4 @@
-//! What the kernel driver says: its topology, its files and its stream of events.
+//! What the amdgpu driver says: its topology, its files and its stream of events.
 //!
 //! Files are read on a worker, once an interval: a sensor can take milliseconds,
 //! and blocks for as long as a GPU is being reset.
@@ -21,7 +21,7 @@ use std::time::Duration;
 use self::evictions::Evictions;
 pub use self::files::Roots;
 use self::owners::Owners;
-use self::reader::{Reader, Reading, Watched};
+use self::reader::{ProcessKey, Reader, Reading};
 pub use self::topology::{Node, nodes, topology};
 use super::cpu_budget::CpuBudget;
 use super::{Message, Output, Round, Source};
@@ -40,7 +40,7 @@ pub(crate) struct DriverSource {
     gpus: Vec<GpuInfo>,
     streams: Vec<smi::Stream>,
     /// It answers `None` if the budget could not pay for a reading.
-    reader: Worker<Vec<Watched>, Option<Reading>>,
+    reader: Worker<Vec<ProcessKey>, Option<Reading>>,
     /// Taken from the reader, for the next poll.
     reading: Option<Reading>,
     has_requested: bool,
@@ -90,7 +90,7 @@ impl DriverSource {
         let gpus = topology(roots);
         let reader = Reader::new(roots, &gpus);
         let mut owners = Owners::default();
-        owners.update(reader.plain_pids());
+        owners.update(reader.unambiguous_pids());
         let (streams, notice) = subscribe(roots, &gpus);
         let described = gpus.iter().map(|gpu| Kind::Gpu(Box::new(gpu.clone())));
         let (kinds, now_ns) = (described.chain(notice.map(Kind::Notice)), clock::now_ns());
@@ -182,7 +182,7 @@ impl DriverSource {
         event
     }
 
-    /// Old figures would pass for present ones.
+    /// Marks the figures as unknown, as old ones would pass for present ones.
     fn withdraw(&mut self, round: &Round, events: &mut Vec<Event>) {
         if self.set_caveat("driver", STUCK, round, events) {
             events.extend(self.gpus.iter().map(|gpu| {
@@ -244,10 +244,10 @@ struct BudgetedReader {
 }
 
 impl Service for BudgetedReader {
-    type Job = Vec<Watched>;
+    type Job = Vec<ProcessKey>;
     type Answer = Option<Reading>;
 
-    fn serve(&mut self, watched: Vec<Watched>) -> Option<Reading> {
+    fn serve(&mut self, watched: Vec<ProcessKey>) -> Option<Reading> {
         self.budget.run(CPU_SHARE, || self.reader.read(&watched))
     }
 }

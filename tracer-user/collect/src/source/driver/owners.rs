@@ -11,7 +11,7 @@ pub(super) struct Owners {
     /// From the driver's pids to ours.
     pids: BTreeMap<u32, Pid>,
     /// A fault names the thread that opened the GPU, and its process may be gone before the fault
-    /// is read. So these are the threads that each had at first sight.
+    /// is read. So these are the threads that each process had when it was first seen.
     threads: HashMap<Pid, Vec<u32>>,
 }
 

@@ -13,14 +13,14 @@ use hsatop_event::{GpuInfo, GpuSample, GpuUse, Pid};
 use hsatop_system::clock;
 use hsatop_target::Target;
 
-/// The inode of the first pid namespace: the kernel's `PROC_PID_INIT_INO`.
+/// The inode of the first pid namespace: Linux's `PROC_PID_INIT_INO`.
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// A runtime keeps a little GTT on GPUs that it only enumerates.
 const IDLE_CLIENT_BYTES: u64 = 16 << 20;
 
 /// A pid, and the start time that tells its process from a later one.
-pub(super) type Watched = (Pid, u64);
+pub(super) type ProcessKey = (Pid, u64);
 
 #[derive(Default)]
 pub(super) struct Reading {
@@ -41,7 +41,7 @@ pub(super) struct Reader {
     devices: Vec<Device>,
     /// By the driver's pid.
     accounts: BTreeMap<u32, Account>,
-    render_nodes: HashMap<Watched, RenderNodes>,
+    render_nodes: HashMap<ProcessKey, RenderNodes>,
     /// The driver numbers processes as we do.
     same_pids: bool,
 }
@@ -62,7 +62,7 @@ impl Reader {
     }
 
     /// The pids that need no further evidence to be matched.
-    pub(super) fn plain_pids(&self) -> BTreeMap<u32, Pid> {
+    pub(super) fn unambiguous_pids(&self) -> BTreeMap<u32, Pid> {
         let pids = self
             .accounts
             .keys()
@@ -70,7 +70,7 @@ impl Reader {
         pids.map(|&pid| (pid, pid)).collect()
     }
 
-    pub(super) fn read(&mut self, watched: &[Watched]) -> Reading {
+    pub(super) fn read(&mut self, watched: &[ProcessKey]) -> Reading {
         let has_accounts = self.list_accounts();
         let mut gpus: Vec<_> = self.devices.iter_mut().map(Device::sample).collect();
         for account in self.accounts.values_mut() {
@@ -86,7 +86,7 @@ impl Reader {
             .retain(|process, _| watched.contains(process));
         let mut reading = Reading {
             gpus,
-            pids: self.plain_pids(),
+            pids: self.unambiguous_pids(),
             caveats: self.devices.iter().flat_map(Device::caveats).collect(),
             ..Reading::default()
         };
@@ -119,14 +119,14 @@ impl Reader {
 
     /// `pids` is from the driver's to ours.
     fn users(&mut self, pids: &BTreeMap<u32, Pid>) -> Vec<User> {
-        let mut bearers = HashMap::<u32, u32>::new();
+        let mut processes_with_number = HashMap::<u32, u32>::new();
         for (&host_pid, account) in &mut self.accounts {
             if self.same_pids && account.inner_pid.is_none() {
                 account.inner_pid = inner_pid(host_pid);
             }
             let inner_pid = account.inner_pid.filter(|&pid| pid != host_pid);
             for number in inner_pid.into_iter().chain([host_pid]) {
-                *bearers.entry(number).or_default() += 1;
+                *processes_with_number.entry(number).or_default() += 1;
             }
         }
         let mut users = Vec::new();
@@ -135,7 +135,9 @@ impl Reader {
                 continue;
             };
             let numbers = [*host_pid, account.inner_pid.unwrap_or(*host_pid)];
-            let is_contested = numbers.iter().any(|number| bearers.get(number) > Some(&1));
+            let is_contested = numbers
+                .iter()
+                .any(|number| processes_with_number.get(number) > Some(&1));
             let gpus = (self.gpus.iter()).filter(|gpu| account.vram.contains_key(&gpu.index));
             users.extend(gpus.map(|gpu| User {
                 pid,
@@ -162,7 +164,7 @@ impl Reader {
         directory.is_dir()
     }
 
-    fn clients(&mut self, process: Watched) -> Vec<Client> {
+    fn clients(&mut self, process: ProcessKey) -> Vec<Client> {
         let now_ns = clock::now_ns();
         if !self.render_nodes.contains_key(&process)
             && let Ok(target) = Target::open(process.0)

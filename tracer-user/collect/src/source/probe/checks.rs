@@ -1,4 +1,4 @@
-//! What the kernel offers for watching, found by trying it.
+//! What Linux offers for watching, found by trying it.
 
 use rustix::thread::{CapabilitySet, capabilities};
 

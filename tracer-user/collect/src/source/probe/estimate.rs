@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 const FEWEST_PACKETS: f64 = 8.0;
-/// The weight of earlier windows. They even out what happens once in many launches.
+/// The weight of earlier windows, which even out what happens once in many launches.
 const MEMORY: f64 = 0.6;
 /// A window's time is known to be the probes' only to within this share.
 const LEAST_OWN_TIME: f64 = 0.05;
@@ -46,7 +46,7 @@ impl PacketHistory {
         self.0.back().map(|&(_, written)| written)
     }
 
-    /// Gives by how much it has grown.
+    /// Takes the count, and gives by how much it has grown.
     pub(super) fn note(&mut self, now_ns: u64, written: u64) -> u64 {
         let before = self.written();
         if before < Some(written) {
@@ -57,7 +57,7 @@ impl PacketHistory {
         written.saturating_sub(before.unwrap_or(written))
     }
 
-    /// Packets a nanosecond.
+    /// In packets for each nanosecond.
     pub(super) fn rate_since(&self, since_ns: u64, now_ns: u64) -> f64 {
         let since_ns = since_ns.min(now_ns.saturating_sub(Self::SHORTEST_SPAN_NS));
         let mut span = self
@@ -90,13 +90,14 @@ pub(super) struct Estimator {
     last: Sample,
     recent_calls: FxHashMap<u16, f64>,
     recent_packets: f64,
-    /// Unseen packets that have been accounted for.
+    /// How many of the packets that no window saw have had their calls estimated.
     accounted: Option<i64>,
     gap_since_ns: Option<u64>,
-    /// Gaps not yet estimated.
+    /// The time between windows whose calls have not been estimated yet.
     gap_ns: u64,
     /// The count of packets lags, so some of a gap's arrive after it.
     had_gap: bool,
+    /// The fraction of a call that rounding has left over, by function.
     owed: FxHashMap<u16, f64>,
 }
 

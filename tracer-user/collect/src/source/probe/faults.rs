@@ -21,7 +21,7 @@ const REPEATS_WITHIN_NS: u64 = 10 * SECOND_NS;
 /// a record, and only the first is an event.
 #[derive(Default)]
 pub(super) struct Faults {
-    /// The latest, each with its time.
+    /// The latest faults, each with its time.
     seen: VecDeque<(u64, FaultKey)>,
 }
 

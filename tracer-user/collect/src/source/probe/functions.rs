@@ -52,7 +52,7 @@ pub(super) fn is_hot(id: u16) -> bool {
 }
 
 pub(super) fn writes_packets(id: u16) -> bool {
-    describe(id).map_or(0, nature)
+    describe(id).map_or(0, inherent_flags)
         & (Cookie::ADDS_PACKETS | Cookie::SWAPS_PACKETS | Cookie::STORES_PACKETS)
         != 0
 }
@@ -62,11 +62,17 @@ pub(super) fn is_essential(id: u16) -> bool {
     matches!(class(id), Class::Lifecycle | Class::Memory)
 }
 
-/// The probe on a function, or `None` if it needs none. `sparing` leaves out all that is neither
+/// The probe on a function, or `None` if it needs none. `essential_only` leaves out all that is neither
 /// essential nor named.
-pub(super) fn cookie(id: u16, name: &str, filter: &CallFilter, sparing: bool) -> Option<Cookie> {
+pub(super) fn cookie(
+    id: u16,
+    name: &str,
+    filter: &CallFilter,
+    essential_only: bool,
+) -> Option<Cookie> {
     let function = describe(id);
-    let counted = filter.names(name) || filter.counts(name) && (!sparing || is_essential(id));
+    let counted =
+        filter.names(name) || filter.counts(name) && (!essential_only || is_essential(id));
     let mut cookie = Cookie {
         function: id,
         output: u8::MAX,
@@ -80,7 +86,7 @@ pub(super) fn cookie(id: u16, name: &str, filter: &CallFilter, sparing: bool) ->
     } else if id != INIT || filter.is_none() {
         return None;
     }
-    cookie.flags |= function.map_or(0, nature);
+    cookie.flags |= function.map_or(0, inherent_flags);
     if follows_memory(filter)
         && let Some(effect) = memory::effect_of(id)
     {
@@ -95,7 +101,7 @@ pub(super) fn follows_memory(filter: &CallFilter) -> bool {
     memory::functions().all(|function| filter.counts(function.name))
 }
 
-pub(super) fn nature(function: &Function) -> u32 {
+pub(super) fn inherent_flags(function: &Function) -> u32 {
     let name = function.name;
     let is_init = function.id.0 == INIT;
     let is_hooked = function.table != ApiTable::Unlisted && function.is_wrappable();
@@ -127,9 +133,9 @@ pub(super) fn nature(function: &Function) -> u32 {
 mod tests {
     use super::*;
 
-    fn flags(name: &str, filter: &str, sparing: bool) -> Option<u32> {
+    fn flags(name: &str, filter: &str, essential_only: bool) -> Option<u32> {
         let id = Functions::default().id(name).unwrap();
-        cookie(id, name, &filter.parse().unwrap(), sparing).map(|cookie| cookie.flags)
+        cookie(id, name, &filter.parse().unwrap(), essential_only).map(|cookie| cookie.flags)
     }
 
     #[test]
@@ -143,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn sparing_keeps_what_is_essential_or_named() {
+    fn essential_only_keeps_what_is_essential_or_named() {
         assert!(flags("hsa_amd_memory_pool_free", "default", true).is_some());
         assert!(flags("hsa_agent_get_info", "default", true).is_none());
         assert!(flags("hsa_agent_get_info", "hsa_agent_*", true).is_some());

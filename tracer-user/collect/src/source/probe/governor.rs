@@ -28,7 +28,7 @@ pub(super) enum Verdict {
 #[derive(Debug)]
 pub(super) struct Governor {
     share: f64,
-    most_ns: f64,
+    capacity_ns: f64,
     credit_ns: f64,
     spent_ns: u64,
     limit_ns: u64,
@@ -39,15 +39,15 @@ pub(super) struct Governor {
 }
 
 impl Governor {
-    /// It saves up for at most `saving_ns`, and begins with that much.
+    /// The bucket holds what `share` earns in `saving_ns`, and is full at first.
     pub(super) fn new(share: f64, saving_ns: f64, now_ns: u64, spent_ns: u64) -> Self {
-        let most_ns = (share * saving_ns).max(WINDOW_NS + SWITCH_NS);
+        let capacity_ns = (share * saving_ns).max(WINDOW_NS + SWITCH_NS);
         Self {
             share,
-            most_ns,
-            credit_ns: most_ns,
+            capacity_ns,
+            credit_ns: capacity_ns,
             spent_ns,
-            limit_ns: spent_ns.saturating_add(most_ns as u64),
+            limit_ns: spent_ns.saturating_add(capacity_ns as u64),
             phase: Phase::Continuous,
             settled_ns: now_ns,
             allowed_ns: now_ns,
@@ -69,7 +69,7 @@ impl Governor {
             return Verdict::CarryOn;
         }
         let took_ns = now_ns.saturating_sub(self.allowed_ns) as f64;
-        let least_ns = self.most_ns / 8.0;
+        let least_ns = self.capacity_ns / 8.0;
         let is_spent = self.credit_ns < least_ns;
         self.allow(self.credit_ns.max(least_ns).max(WINDOW_NS));
         match self.phase {
@@ -105,13 +105,13 @@ impl Governor {
         self.phase = Phase::Gap;
     }
 
-    /// Fills the bucket, and gives what that took.
-    pub(super) fn forgive(&mut self, now_ns: u64, spent_ns: u64) -> f64 {
+    /// Fills the bucket, and gives how much was missing from it.
+    pub(super) fn refill(&mut self, now_ns: u64, spent_ns: u64) -> f64 {
         self.settle(now_ns, spent_ns);
-        self.most_ns - std::mem::replace(&mut self.credit_ns, self.most_ns)
+        self.capacity_ns - std::mem::replace(&mut self.credit_ns, self.capacity_ns)
     }
 
-    /// Takes over another's debt, so far as that leaves the next window in sight.
+    /// Takes over another group's debt, up to the cost of two windows.
     pub(super) fn owe(&mut self, debt_ns: f64) {
         self.credit_ns -= debt_ns.min(2.0 * WINDOW_NS);
     }
@@ -125,8 +125,8 @@ impl Governor {
         let cost_ns = spent_ns.saturating_sub(self.spent_ns) as f64;
         let earned_ns = self.share * now_ns.saturating_sub(self.settled_ns) as f64;
         // The cost may have come in a burst at the end, when the bucket had long been full.
-        let earned_ns = earned_ns.min(self.most_ns - self.credit_ns + cost_ns / 2.0);
-        self.credit_ns = (self.credit_ns + earned_ns - cost_ns).min(self.most_ns);
+        let earned_ns = earned_ns.min(self.capacity_ns - self.credit_ns + cost_ns / 2.0);
+        self.credit_ns = (self.credit_ns + earned_ns - cost_ns).min(self.capacity_ns);
         (self.settled_ns, self.spent_ns) = (now_ns, spent_ns);
     }
 

@@ -4,13 +4,13 @@ use tracer_common::probe::{ACCOUNTS, Usage};
 
 use super::bpf::Outage;
 
-/// The breakpoints of a process that gives no cause are looked at in one check of this many.
+/// The breakpoints of a process that shows no symptom are looked at in one check of this many.
 const ROUTINE_CHECKS: u32 = 10;
 /// Packets are counted later than calls, so one check may see only the packets of earlier calls.
 const MAX_UNANSWERED_CHECKS: u32 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum Sight {
+enum Visibility {
     #[default]
     Clear,
     /// No call has arrived since an outage, in which the process may have begun a wait.
@@ -29,13 +29,13 @@ pub(super) struct Symptoms {
 
 #[derive(Default)]
 pub(super) struct Health {
-    sight: Sight,
-    /// One that the next report is to allow for.
+    visibility: Visibility,
+    /// An outage for which the next report must mark the counts as estimates.
     outage: Option<Outage>,
     checks: u32,
-    /// Those in a row that found new packets and no new call.
+    /// The number of checks in a row that found new packets and no new call.
     unanswered: u32,
-    /// As of the last check.
+    /// When the last check was. The fields below are as of then.
     pub(super) checked_ns: u64,
     packets: Option<u64>,
     calls: u64,
@@ -44,18 +44,18 @@ pub(super) struct Health {
 
 impl Health {
     pub(super) fn sees_calls(&self) -> bool {
-        self.sight == Sight::Clear
+        self.visibility == Visibility::Clear
     }
 
     pub(super) fn is_blind(&self) -> bool {
-        self.sight == Sight::Blind
+        self.visibility == Visibility::Blind
     }
 
     pub(super) fn set_blind(&mut self, is_blind: bool) {
         let calls = self.calls;
-        self.sight = match is_blind {
-            true => Sight::Blind,
-            false => Sight::Doubtful { calls },
+        self.visibility = match is_blind {
+            true => Visibility::Blind,
+            false => Visibility::Doubtful { calls },
         };
     }
 
@@ -67,18 +67,18 @@ impl Health {
         self.set_blind(self.is_blind());
     }
 
-    /// One that still lasts is given every time.
+    /// The outage since the last report. One that still lasts is given every time.
     pub(super) fn take_outage(&mut self) -> Option<Outage> {
         let outage = self.outage.take();
         self.outage = outage.filter(|_| self.is_blind());
         outage
     }
 
-    /// True if these end a doubt.
+    /// Takes the total of calls. True if it shows that the probes fire again after an outage.
     pub(super) fn note_calls(&mut self, total: u64) -> bool {
-        let ends = matches!(self.sight, Sight::Doubtful { calls } if total > calls);
+        let ends = matches!(self.visibility, Visibility::Doubtful { calls } if total > calls);
         if ends {
-            self.sight = Sight::Clear;
+            self.visibility = Visibility::Clear;
         }
         ends
     }

@@ -224,7 +224,7 @@ impl Placement {
                     }
                     cookie.flags &= !Cookie::RETURNS;
                 }
-                if probed.sampling.promoted.contains(&cookie.function) {
+                if probed.sampling.behind_table.contains(&cookie.function) {
                     cookie.flags &= !Cookie::HOT;
                 }
                 let target = probed.table_target(cookie.function);

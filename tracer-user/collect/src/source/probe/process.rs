@@ -38,11 +38,11 @@ pub(super) struct ProbedProcess {
     /// The probes that stay on, each link with the time since which its file has had one.
     pub(super) links: FxHashMap<FileId, (ProbeLink, u64)>,
     pub(super) last_link_id: u8,
-    /// No call that began earlier is sure to have its return seen.
+    /// When its probes last changed as a whole. An earlier call may return unseen.
     pub(super) since_ns: u64,
     pub(super) health: Health,
     reported: Reported,
-    /// A read of its memory that has overrun.
+    /// A read of its memory that is taking too long.
     stalled_read: Option<Task<Option<Vec<u64>>>>,
 }
 
@@ -116,15 +116,15 @@ impl ProbedProcess {
         self.sampling.interrupt(outage.since_ns, now_ns(), spent_ns);
     }
 
-    /// Whether a probe that stays on is wanted.
+    /// Whether this probe belongs in its steady link.
     pub(super) fn wants(&self, cookie: Cookie) -> bool {
         let is_counted_inside = self.counter.is_inside() && cookie.has(Cookie::HOOKED);
         cookie.has(Cookie::FAULT | Cookie::MEMORY)
-            || !(is_counted_inside || self.sampling.is_governed(cookie.function))
+            || !(is_counted_inside || self.sampling.is_sampled(cookie.function))
     }
 
     fn is_costly(&self, function: u16) -> bool {
-        self.sampling.special_since(function).is_some()
+        self.sampling.changed_since(function).is_some()
             || functions::is_hot(function) && self.counter.is_inside()
     }
 
@@ -132,8 +132,8 @@ impl ProbedProcess {
     pub(super) fn table_target(&self, function: u16) -> Option<&TableTarget> {
         // Were its probe to move, a wait in progress would return unseen, and the thread's next
         // call would be taken for the same one. A named function must be exact.
-        let must_stay =
-            self.sampling.promoted.contains(&function) && functions::class(function) == Class::Wait;
+        let must_stay = self.sampling.behind_table.contains(&function)
+            && functions::class(function) == Class::Wait;
         let table = self.sampling.table.as_ref()?;
         table
             .get(&function)
@@ -145,7 +145,7 @@ impl ProbedProcess {
         start_ns
             >= self
                 .since_ns
-                .max(self.sampling.special_since(function).unwrap_or(0))
+                .max(self.sampling.changed_since(function).unwrap_or(0))
     }
 
     /// The words at these addresses, with 0 for one that is not mapped. `None` if the read is slow:
@@ -177,7 +177,7 @@ impl ProbedProcess {
                 .map(|group| group.governor.limit_ns()),
             code_start: code.map_or(0, |code| code.start),
             code_end: code.map_or(0, |code| code.end),
-            windows: self.sampling.gates(),
+            windows: self.sampling.open_windows(),
             ..self.counter.control()
         };
         maps.set_control(self.pid, control);
@@ -190,8 +190,9 @@ impl ProbedProcess {
         };
         let mut missed = self.sampling.estimate(&usage, now_ns);
         if let Some(outage) = self.health.take_outage() {
-            let is_hooked =
-                |id| functions::describe(id).map_or(0, functions::nature) & Cookie::HOOKED != 0;
+            let is_hooked = |id| {
+                functions::describe(id).map_or(0, functions::inherent_flags) & Cookie::HOOKED != 0
+            };
             let is_affected = |&id: &u16| {
                 (outage.is_total || !functions::is_essential(id))
                     && !(self.counter.is_inside() && is_hooked(id))

@@ -24,10 +24,10 @@ use hsatop_event::Pid;
 /// Each group's share of the budget, and for how long it saves up what it does not use. The rest
 /// allows for what the estimate of a probe's cost leaves out. Starting a program takes thousands
 /// of rare calls.
-const TERMS: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.35, 0.9e9), (0.35, 0.0)];
-/// A function is to blame for a cost if it made one call in this many, and no fewer than these.
-const NOISY_SHARE: u64 = 20;
-const FEWEST_NOISY_CALLS: [u64; ACCOUNTS] = [500, 50, u64::MAX];
+const BUDGET_SHARES: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.35, 0.9e9), (0.35, 0.0)];
+/// A function counts as costly if it made one call in this many, and no fewer than these.
+const COSTLY_SHARE: u64 = 20;
+const FEWEST_COSTLY_CALLS: [u64; ACCOUNTS] = [500, 50, u64::MAX];
 /// Once a process has proved busy, waiting for that many of each function would cost too much.
 /// A wait is still given the benefit of the doubt, as a sampled one may hang unseen.
 const FEWEST_WHEN_BUSY: u64 = 12;
@@ -45,9 +45,9 @@ struct Reading {
 
 pub(super) struct Group {
     pub(super) governor: Governor,
-    /// Probed only in windows.
+    /// The functions that are probed only in its windows.
     pub(super) functions: BTreeSet<u16>,
-    /// All with one id.
+    /// The links of the window that is open, if one is. They all have the same id.
     pub(super) windows: Vec<ProbeLink>,
     /// When the probes on its functions last changed. An earlier call may return unseen.
     pub(super) changed_ns: u64,
@@ -59,24 +59,25 @@ pub(super) struct Group {
 pub(super) struct Sampling {
     pid: Pid,
     pub(super) groups: [Group; ACCOUNTS],
-    /// Named, so always probed, but behind the table.
-    pub(super) promoted: BTreeSet<u16>,
+    /// Those that `--calls` names and that have proved busy. They stay exact, but are probed behind
+    /// the API table, where that is cheaper.
+    pub(super) behind_table: BTreeSet<u16>,
     /// Counted, but with no probes on their exits, which mostly other calls would hit.
     pub(super) untimed: BTreeSet<u16>,
     pub(super) table: Option<FxHashMap<u16, TableTarget>>,
     /// Functions have moved to `BUSY`, which has yet to take over what they cost before that.
-    pub(super) busy_owes: bool,
+    pub(super) busy_has_unpaid_cost: bool,
     history: PacketHistory,
-    /// Written while `HOT`'s functions were probed.
+    /// The packets that were written while `HOT`'s functions were probed.
     hot_packets: u64,
-    at_blame: Reading,
+    at_last_search: Reading,
 }
 
 impl Sampling {
     pub(super) fn new(pid: Pid, budget: f64, now_ns: u64, spent_ns: [u64; ACCOUNTS]) -> Self {
         const { assert!(RARE == 0 && HOT == 1 && BUSY == 2) };
         let group = |account: usize| {
-            let (share, saving_ns) = TERMS[account];
+            let (share, saving_ns) = BUDGET_SHARES[account];
             Group {
                 governor: Governor::new(budget * share, saving_ns, now_ns, spent_ns[account]),
                 functions: BTreeSet::new(),
@@ -89,36 +90,37 @@ impl Sampling {
         Self {
             pid,
             groups: std::array::from_fn(group),
-            promoted: BTreeSet::new(),
+            behind_table: BTreeSet::new(),
             untimed: BTreeSet::new(),
             table: None,
-            busy_owes: false,
+            busy_has_unpaid_cost: false,
             history: PacketHistory::default(),
             hot_packets: 0,
-            at_blame: Reading::default(),
+            at_last_search: Reading::default(),
         }
     }
 
-    pub(super) fn is_governed(&self, function: u16) -> bool {
+    pub(super) fn is_sampled(&self, function: u16) -> bool {
         self.groups
             .iter()
             .any(|group| group.functions.contains(&function))
     }
 
-    /// When the function's probe last changed, if it is no ordinary one.
-    pub(super) fn special_since(&self, function: u16) -> Option<u64> {
+    /// When the function's probe last changed, if it is sampled or behind the table.
+    pub(super) fn changed_since(&self, function: u16) -> Option<u64> {
         let governed = self
             .groups
             .iter()
             .find(|group| group.functions.contains(&function));
-        let promoted = self
-            .promoted
+        let behind_table = self
+            .behind_table
             .contains(&function)
             .then_some(&self.groups[RARE]);
-        Some(governed.or(promoted)?.changed_ns)
+        Some(governed.or(behind_table)?.changed_ns)
     }
 
-    pub(super) fn gates(&self) -> [u32; ACCOUNTS] {
+    /// As [`ProcessControl::windows`] has them.
+    pub(super) fn open_windows(&self) -> [u32; ACCOUNTS] {
         self.groups
             .each_ref()
             .map(|group| match group.windows.first() {
@@ -130,55 +132,61 @@ impl Sampling {
 
     /// The ordinary functions that have made most of the calls since this was last asked. The
     /// runtime's own calls of their code count too, as they hit the probes on its exits.
-    pub(super) fn noisy_functions(&mut self, account: usize, maps: &Maps, now_ns: u64) -> Vec<u16> {
+    pub(super) fn find_costly_functions(
+        &mut self,
+        account: usize,
+        maps: &Maps,
+        now_ns: u64,
+    ) -> Vec<u16> {
         let now = self.read(maps, now_ns, account, |function, stats| {
             (!functions::is_essential(function)).then_some(stats.count + stats.stray_exits)
         });
-        let mut calls = now.calls_since(&self.at_blame);
+        let mut calls = now.calls_since(&self.at_last_search);
         let all: u64 = calls.iter().map(|&(_, calls)| calls).sum();
         calls.retain(|&(id, _)| account == RARE || functions::is_hot(id));
-        calls.retain(|&(id, _)| self.special_since(id).is_none());
+        calls.retain(|&(id, _)| self.changed_since(id).is_none());
         // The functions of a launch belong in one group, though only one may have made enough calls.
-        let proves_busy = |&(_, calls): &(u16, u64)| calls >= FEWEST_NOISY_CALLS[HOT];
+        let proves_busy = |&(_, calls): &(u16, u64)| calls >= FEWEST_COSTLY_CALLS[HOT];
         let is_busy = account == HOT
             && (!self.groups[BUSY].functions.is_empty() || calls.iter().any(proves_busy));
         let fewest = |id| match is_busy && functions::class(id) != Class::Wait {
             true => FEWEST_WHEN_BUSY,
-            false => FEWEST_NOISY_CALLS[account],
+            false => FEWEST_COSTLY_CALLS[account],
         };
-        calls.retain(|&(id, calls)| calls >= fewest(id).max(all / NOISY_SHARE));
+        calls.retain(|&(id, calls)| calls >= fewest(id).max(all / COSTLY_SHARE));
         // Where a probe is costly, one allowance pays for too few calls to tell by.
-        if account == RARE || !calls.is_empty() || all / NOISY_SHARE >= FEWEST_NOISY_CALLS[HOT] {
-            self.at_blame = now;
+        if account == RARE || !calls.is_empty() || all / COSTLY_SHARE >= FEWEST_COSTLY_CALLS[HOT] {
+            self.at_last_search = now;
         }
         calls.into_iter().map(|(id, _)| id).collect()
     }
 
-    /// Takes from the noisy functions those that are so by stray hits. True if any is new.
-    pub(super) fn give_up_exits(&mut self, noisy: &mut Vec<u16>, maps: &Maps) -> bool {
+    /// Takes out of `costly` the functions whose exits are mostly hit by the runtime's own calls, and
+    /// stops timing them. True if any is new.
+    pub(super) fn give_up_exits(&mut self, costly: &mut Vec<u16>, maps: &Maps) -> bool {
         let is_stray = |&mut id: &mut u16| {
             functions::class(id) != Class::Wait
                 && (maps.stats(self.pid, id))
                     .is_some_and(|it| it.stray_exits > MAX_STRAYS * it.count)
         };
         let before = self.untimed.len();
-        self.untimed.extend(noisy.extract_if(.., is_stray));
+        self.untimed.extend(costly.extract_if(.., is_stray));
         self.untimed.len() > before
     }
 
     /// Puts the functions under windows, and gives the group.
-    pub(super) fn govern(&mut self, noisy: Vec<u16>, now_ns: u64) -> usize {
+    pub(super) fn sample_in_windows(&mut self, costly: Vec<u16>, now_ns: u64) -> usize {
         // `BUSY`'s windows count the packets that they see, so the write index goes there.
         let is_busy = self.groups[BUSY].functions.is_empty()
-            || noisy.iter().any(|&id| functions::writes_packets(id));
+            || costly.iter().any(|&id| functions::writes_packets(id));
         let account = if is_busy { BUSY } else { HOT };
-        self.busy_owes |= is_busy;
-        self.groups[account].functions.extend(noisy);
+        self.busy_has_unpaid_cost |= is_busy;
+        self.groups[account].functions.extend(costly);
         self.groups[account].changed_ns = now_ns;
         account
     }
 
-    /// With the window's probes placed, and before they count.
+    /// Call this once the window's probes are placed, and before they count.
     pub(super) fn begin_sample(&mut self, account: usize, maps: &Maps, now_ns: u64) {
         self.groups[account].at_window = self.read_group(account, maps, now_ns);
         self.groups[account].estimator.set_gap(now_ns, false);
@@ -207,7 +215,7 @@ impl Sampling {
     /// any gap. What a window overspent before that is forgiven, or the next might be minutes away.
     pub(super) fn interrupt(&mut self, since_ns: u64, now_ns: u64, spent_ns: [u64; ACCOUNTS]) {
         for (group, spent_ns) in self.groups.iter_mut().zip(spent_ns) {
-            group.governor.forgive(now_ns, spent_ns);
+            group.governor.refill(now_ns, spent_ns);
             group.changed_ns = now_ns;
             if !std::mem::take(&mut group.windows).is_empty() {
                 group.governor.close_window();
@@ -218,7 +226,8 @@ impl Sampling {
 
     /// Whether some function is between two windows.
     pub(super) fn has_gap(&self) -> bool {
-        self.gates().contains(&ProcessControl::BETWEEN_WINDOWS)
+        self.open_windows()
+            .contains(&ProcessControl::BETWEEN_WINDOWS)
     }
 
     /// `written` is the count of packets from outside.

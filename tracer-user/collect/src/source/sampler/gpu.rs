@@ -9,8 +9,8 @@ use hsatop_target::{Mapping, Memory};
 /// The offset at which the driver has doorbells mapped holds the GPU's id from this bit on.
 const GPU_ID_SHIFT: u32 = 46;
 
-/// Of ROCr's signal: the address of the C++ object behind it. A doorbell's is its queue's, and
-/// the queue's agent is among the members that follow.
+/// The offset in ROCr's signal of a pointer to the C++ object behind it. For a doorbell that is
+/// part of its queue's object, which has the agent among the members that follow.
 const OWNER: u64 = ROCR_MARK as u64 - 8;
 const OWNER_WORDS: usize = 32;
 

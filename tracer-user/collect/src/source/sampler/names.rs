@@ -14,7 +14,7 @@ use hsatop_target::{Elf, LinkMapEntry, LoadedImage, Mapping, Memory, Target, lin
 
 const LIST_SYMBOL: &str = "_amdgpu_r_debug";
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
-/// Of one core. A process can make each look-up walk 65,536 code objects.
+/// The share of one core for look-ups. A process can make each look-up walk 65,536 code objects.
 const LOOK_UP_SHARE: f64 = 0.1;
 /// An address can be used again by another code object, so a name is checked after this long.
 const TRUSTED_NS: u64 = SECOND_NS / 20;
@@ -33,7 +33,7 @@ pub(super) struct Names {
 
 struct Known {
     kernel: Option<Arc<Kernel>>,
-    /// Bytes that stay at these addresses for as long as the name is right.
+    /// Bytes of the target's that stay as they are for as long as the name is right.
     evidence: Evidence,
     trusted_until_ns: u64,
 }

@@ -27,7 +27,7 @@ const SCAN_PERIOD_NS: u64 = SECOND_NS / 20;
 pub(super) struct Pass {
     /// An interval is ending: read more than the indices and the heads.
     pub(super) detailed: bool,
-    /// How many share the budgets.
+    /// How many processes share the budgets.
     pub(super) processes: usize,
 }
 
@@ -37,7 +37,7 @@ pub(super) struct SampledProcess {
     starting_until_ns: u64,
     /// Locked while the process is read. `None` if it was gone before we came to it.
     reader: Mutex<Option<ProcessReader>>,
-    /// Never locked for long.
+    /// Never locked during a read of the process, so the source can always take it.
     observations: Mutex<Observations>,
 }
 

@@ -29,7 +29,7 @@ pub(super) type Namer<'a> = dyn FnMut(u64) -> Option<Arc<Kernel>> + 'a;
 
 pub(super) struct FoundQueue {
     pub(super) address: u64,
-    /// Queues of one GPU share it.
+    /// The start of the mapping that holds its doorbell. Queues of one GPU share it.
     pub(super) doorbell_mapping: u64,
     pub(super) internal: bool,
     gpu: Option<GpuIndex>,

@@ -119,7 +119,7 @@ fn unwind(unwinder: &mut Unwinder, request: &StackRequest) -> ThreadStacks {
     request.threads.iter().map(of_thread).collect()
 }
 
-/// The kernel does not tell a sleeping thread's frame pointer, and some frames need it. It points
+/// Linux does not tell a sleeping thread's frame pointer, and some frames need it. It points
 /// just below a return address, so the nearest of those that takes the walk further is used.
 /// Also gives how many of the frames rest on no guess.
 fn walk(

@@ -67,7 +67,7 @@ impl ThreadWatch {
             cpu: earlier_ticks
                 .zip(period_ns)
                 .map(|(ticks, ns)| cpu_share(ticks, stat.utime + stat.stime, ns)),
-            // The kernel gives 0 once the main thread has left.
+            // Linux gives 0 once the main thread has left.
             rss_bytes: Some(stat.rss * PAGE_BYTES).filter(|&bytes| bytes != 0),
             threads,
         })
@@ -140,7 +140,7 @@ impl Schedule {
         let runnable_ns = numbers.next()??.saturating_add(numbers.next()??);
         Some(Self {
             runnable_ns,
-            // A kernel that keeps no such figures gives zeros.
+            // A Linux that keeps no such figures gives zeros.
             slices: numbers.next()?.filter(|&slices| slices != 0)?,
         })
     }

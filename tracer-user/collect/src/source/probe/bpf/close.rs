@@ -1,4 +1,4 @@
-//! Closing links without waiting. The kernel removes a link's probes at once, and then keeps the
+//! Closing links without waiting. Linux removes a link's probes at once, and then keeps the
 //! closing thread for an RCU grace period or two: tens of milliseconds, for each link in turn.
 
 use std::thread;

@@ -16,10 +16,10 @@ const DEEPEST_PID_NAMESPACE: u32 = 32;
 const CALLS: u32 = 32;
 const ROUNDS: usize = 5;
 
-/// Of one hit.
+/// The time that one hit adds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Costs {
-    /// The kernel emulates the probed instruction.
+    /// Linux emulates the probed instruction.
     emulated_ns: u16,
     /// It must single-step it, which takes a second trap.
     stepped_ns: u16,
@@ -42,7 +42,8 @@ impl Costs {
         });
         let program = std::fs::File::open("/proc/self/exe")?;
         let link = uprobes.place(&program, own.pid(), probes.to_vec(), 0)?;
-        // Nothing tells a process how deep its pid namespace lies, but only there is it counted.
+        // Nothing tells a process how deep its pid namespace lies. So each depth is tried until
+        // the programs count our own call.
         let is_counted = (0..=DEEPEST_PID_NAMESPACE).any(|level| {
             maps.amend_layout(|layout| layout.namespace_level = level);
             black_box(functions[0])();
@@ -67,7 +68,7 @@ impl Costs {
         }
     }
 
-    /// The kernel does not emulate the `ret` at its end.
+    /// Linux does not emulate the `ret` at its end.
     pub(crate) fn of_timed_call(self, is_entry_emulated: bool) -> u64 {
         u64::from(self.of(is_entry_emulated)) + u64::from(self.stepped_ns)
     }

@@ -11,9 +11,9 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use tracer_common::probe::Cookie;
 
-use super::keeper::{Batch, Keeper};
+use super::keeper::{Batch, Keeper, Tier};
 use super::programs::Programs;
-use crate::source::probe::functions::is_essential;
+use crate::source::probe::functions::{is_essential, is_hot};
 use hsatop_event::Pid;
 use hsatop_system::clock::now_ns;
 
@@ -136,17 +136,12 @@ impl Uprobes {
             }
             [offset, cookie.pack()]
         };
-        let lasts = |cookie: Cookie| cookie.has(Cookie::FAULT) || is_essential(cookie.function);
         let mut batches = Vec::new();
-        for outlasts_stop in [true, false] {
+        for tier in [Tier::Essential, Tier::Frequent, Tier::Other] {
             for hook in Hook::ALL {
-                let is_in =
-                    |it: &&Probe| hook.takes(it.cookie) && lasts(it.cookie) == outlasts_stop;
-                batches.push(Batch {
-                    hook,
-                    outlasts_stop,
-                    probes: link.probes.iter().filter(is_in).map(&mut pack).collect(),
-                });
+                let is_in = |it: &&Probe| hook.takes(it.cookie) && tier_of(it.cookie) == tier;
+                let probes = link.probes.iter().filter(is_in).map(&mut pack).collect();
+                batches.push(Batch { hook, tier, probes });
             }
         }
         let placing = self.keeper.place(link.key, file, pid, &batches)?;
@@ -172,5 +167,15 @@ impl Uprobes {
     /// seconds, and is never waited for.
     pub(crate) fn remove_all(&self, waits: bool) {
         self.keeper.finish(waits && self.has_multi_links());
+    }
+}
+
+fn tier_of(cookie: Cookie) -> Tier {
+    if cookie.has(Cookie::FAULT) || is_essential(cookie.function) {
+        Tier::Essential
+    } else if cookie.has(Cookie::WINDOW) || is_hot(cookie.function) {
+        Tier::Frequent
+    } else {
+        Tier::Other
     }
 }

@@ -1,4 +1,4 @@
-//! The eBPF programs, loaded. aya makes the maps and loads what it can; libbpf reads the kernel's
+//! The eBPF programs, loaded. aya makes the maps and loads what it can; libbpf reads Linux's
 //! type information and supplies multi-uprobe links, which aya lacks.
 
 mod close;
@@ -43,7 +43,7 @@ pub(super) struct Bpf {
     pub(super) maps: Maps,
     /// `None` where perf events are refused: processes must then be scanned.
     mappings: Option<Mappings>,
-    /// Taken from the ring, and waiting for earlier mappings.
+    /// A record that was taken from the ring, and waits for earlier mappings to be given first.
     held: Option<Record>,
     hooks: Vec<FdLink>,
     /// Holds the programs.
@@ -87,6 +87,7 @@ impl Bpf {
             .map_max_entries("BRIEF_FRAMES", 2048 + kept_free)
             .override_global("SETTINGS", &settings, true)
             .load(EBPF)?;
+        release_free_memory();
         let uprobes = Uprobes::new(programs::Programs::load(&ebpf)?)?;
         for event in SCHEDULER_EVENTS {
             scheduler_program(&mut ebpf, event)?.load()?;
@@ -101,7 +102,7 @@ impl Bpf {
         let hooks = SCHEDULER_EVENTS.map(|event| hook_scheduler(&mut ebpf, event));
         let hooks = hooks.into_iter().collect::<Result<_>>()?;
         let diagnostics = Diagnostics::default();
-        let kernel = Self {
+        let bpf = Self {
             maps,
             logger: EbpfLogger::init_with_logger(&mut ebpf, diagnostics.clone())?,
             mappings: Mappings::open().ok(),
@@ -110,7 +111,7 @@ impl Bpf {
             diagnostics,
             ebpf,
         };
-        Ok((kernel, uprobes))
+        Ok((bpf, uprobes))
     }
 
     pub(super) fn reports_mappings(&self) -> bool {
@@ -179,12 +180,19 @@ impl Bpf {
         self.diagnostics.0.lock().ok()?.take()
     }
 
-    /// Removes the hooks without waiting for the kernel to finish doing so.
+    /// Removes the hooks without waiting for Linux to finish doing so.
     pub(super) fn unload(self) {
         let mut closer = Closer::default();
         closer.add(self.hooks);
         closer.add(self.mappings);
     }
+}
+
+/// Parsing the types takes half as much memory as all the rest, and the C library would keep it.
+#[expect(unsafe_code, reason = "a function of the C library's")]
+fn release_free_memory() {
+    // SAFETY: it takes only a number.
+    unsafe { libc::malloc_trim(0) };
 }
 
 fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>

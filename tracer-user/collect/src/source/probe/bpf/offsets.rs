@@ -1,4 +1,4 @@
-//! Where the running kernel keeps the fields that the programs read. Rust emits no CO-RE
+//! Where Linux keeps the fields that the programs read. Rust emits no CO-RE
 //! relocations, so they are looked up here.
 
 #![expect(
@@ -19,7 +19,7 @@ pub(super) fn read() -> Result<Offsets> {
     // libbpf would print to the terminal.
     libbpf_rs::set_print(None);
     let btf =
-        Btf::of_kernel().context("the kernel has no type information (CONFIG_DEBUG_INFO_BTF)")?;
+        Btf::of_linux().context("this Linux has no type information (CONFIG_DEBUG_INFO_BTF)")?;
     // Each search goes through all types.
     let mut ids = FxHashMap::default();
     let mut offset = |structure: &'static str, path: &str| {
@@ -27,7 +27,7 @@ pub(super) fn read() -> Result<Offsets> {
             .entry(structure)
             .or_insert_with(|| btf.structure(structure));
         id.and_then(|id| btf.offset(id, path))
-            .with_context(|| format!("the kernel has no {structure}.{path}"))
+            .with_context(|| format!("this Linux has no {structure}.{path}"))
     };
     Ok(Offsets {
         task_comm: offset("task_struct", "comm")?,
@@ -47,7 +47,7 @@ pub(super) fn read() -> Result<Offsets> {
 struct Btf(NonNull<sys::btf>);
 
 impl Btf {
-    fn of_kernel() -> Option<Self> {
+    fn of_linux() -> Option<Self> {
         // SAFETY: the path is a C string.
         NonNull::new(unsafe { sys::btf__parse_raw(c"/sys/kernel/btf/vmlinux".as_ptr()) }).map(Self)
     }

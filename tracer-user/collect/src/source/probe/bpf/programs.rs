@@ -76,7 +76,7 @@ impl Programs {
                 .raw_os_error()
         };
         // Where the pid filter takes a whole process, and not one thread, -1 is refused before
-        // the path is looked at. Both changed in one commit, in Linux 6.10. A kernel without such
+        // the path is looked at. Both changed in one commit, in Linux 6.10. A Linux without such
         // links says the same of everything.
         refusal(Pid::MAX) == Some(libc::EINVAL) && refusal(0) == Some(libc::EBADF)
     }
@@ -166,7 +166,7 @@ fn load(object: &Object, name: &str, attach_type: sys::bpf_attach_type) -> Resul
         ..Default::default()
     };
     let name = CString::new(name)?;
-    // SAFETY: the pointers outlive the call, and both crates' `bpf_insn` is the kernel's.
+    // SAFETY: the pointers outlive the call, and both crates' `bpf_insn` is Linux's.
     let loaded = unsafe {
         sys::bpf_prog_load(
             sys::BPF_PROG_TYPE_KPROBE,

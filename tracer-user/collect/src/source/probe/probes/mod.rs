@@ -49,8 +49,9 @@ pub(super) struct Probes {
     pub(super) placement: Placement,
     pub(super) processes: FxHashMap<Pid, ProbedProcess>,
     budget: f64,
+    /// Who counts the calls of a new program.
     first_counter: CountedBy,
-    /// Those that are counted inside already, until they are enrolled.
+    /// The processes that inject-lib counts already, until they are among `processes`.
     attached: Vec<Pid>,
     no_window_before_ns: u64,
 }
@@ -108,7 +109,7 @@ impl Probes {
             self.placement.add_file(&runtime.file);
         }
         if has_table {
-            self.promote_named(target.pid());
+            self.move_named_behind_table(target.pid());
         }
         self.update(target.pid())
     }
@@ -155,7 +156,7 @@ impl Probes {
         placed
     }
 
-    /// Report first: what sampling has not yet estimated is forgotten.
+    /// Report the counts first, because what sampling has not yet estimated is forgotten.
     pub(super) fn set_counter(&mut self, pid: Pid, counter: CountedBy) -> Result<()> {
         let _old_windows = self.restart_sampling(pid);
         if let Some(probed) = self.processes.get_mut(&pid) {
@@ -164,7 +165,7 @@ impl Probes {
         self.update(pid)
     }
 
-    /// For a change that leaves the probes as they are.
+    /// As [`Self::set_counter`], for a change that needs no other probes.
     pub(super) fn amend_counter(&mut self, pid: Pid, counter: CountedBy) {
         if let Some(probed) = self.processes.get_mut(&pid) {
             probed.counter = counter;

@@ -32,10 +32,10 @@ impl Probes {
         if verdict == Verdict::WindowEnded && group.governor.phase() == Phase::Gap {
             ended = std::mem::take(&mut group.windows);
             group.changed_ns = now_ns();
-            if account == BUSY && std::mem::take(&mut sampling.busy_owes) {
+            if account == BUSY && std::mem::take(&mut sampling.busy_has_unpaid_cost) {
                 let debt_ns = sampling.groups[HOT]
                     .governor
-                    .forgive(now_ns(), usage.cost_ns[HOT]);
+                    .refill(now_ns(), usage.cost_ns[HOT]);
                 sampling.groups[BUSY].governor.owe(debt_ns);
             }
         }
@@ -44,7 +44,7 @@ impl Probes {
         match verdict {
             Verdict::CarryOn => {}
             Verdict::WindowEnded => probed.sampling.end_sample(account, maps, now_ns()),
-            Verdict::Overspent => self.restrain(pid, account)?,
+            Verdict::Overspent => self.reduce_cost(pid, account)?,
         }
         Ok(())
     }
@@ -75,7 +75,7 @@ impl Probes {
     }
 
     /// Puts named hot functions behind the table at once.
-    pub(super) fn promote_named(&mut self, pid: Pid) {
+    pub(super) fn move_named_behind_table(&mut self, pid: Pid) {
         let placement = &self.placement;
         let Some(probed) = self.processes.get_mut(&pid) else {
             return;
@@ -88,7 +88,7 @@ impl Probes {
         if !named.is_empty()
             && let Some(table) = read_table(placement, probed).filter(|table| !table.is_empty())
         {
-            probed.sampling.promoted.extend(named);
+            probed.sampling.behind_table.extend(named);
             probed.sampling.table = Some(table);
         }
     }
@@ -100,7 +100,7 @@ impl Probes {
     }
 
     /// Moves the functions that overspend behind the table, and those not named under windows.
-    fn restrain(&mut self, pid: Pid, account: usize) -> Result<()> {
+    fn reduce_cost(&mut self, pid: Pid, account: usize) -> Result<()> {
         let placement = &self.placement;
         let Some(probed) = self
             .processes
@@ -110,16 +110,16 @@ impl Probes {
             return Ok(());
         };
         let sampling = &mut probed.sampling;
-        let noisy = match account {
+        let costly = match account {
             BUSY => Vec::new(),
-            _ => sampling.noisy_functions(account, &self.bpf.maps, now_ns()),
+            _ => sampling.find_costly_functions(account, &self.bpf.maps, now_ns()),
         };
         let is_named = |id: &u16| {
             placement
                 .filter
                 .names(&placement.parsed.functions.name(*id))
         };
-        let (named, mut unnamed): (Vec<u16>, Vec<u16>) = noisy.into_iter().partition(is_named);
+        let (named, mut unnamed): (Vec<u16>, Vec<u16>) = costly.into_iter().partition(is_named);
         let has_given_up = sampling.give_up_exits(&mut unnamed, &self.bpf.maps);
         sampling.groups[RARE].governor.cancel_debt();
         let group = &sampling.groups[account];
@@ -127,16 +127,16 @@ impl Probes {
             group.governor.phase() == Phase::Continuous && !group.functions.is_empty();
         let window = match unnamed.is_empty() {
             true => was_continuous.then_some(account),
-            false => Some(sampling.govern(unnamed, now_ns())),
+            false => Some(sampling.sample_in_windows(unnamed, now_ns())),
         };
         if !named.is_empty() {
-            sampling.promoted.extend(named);
+            sampling.behind_table.extend(named);
             sampling.groups[RARE].changed_ns = now_ns();
             if let Some(usage) = self.bpf.maps.usage(pid) {
                 // What was asked for by name is not the budget's concern.
                 sampling.groups[HOT]
                     .governor
-                    .forgive(now_ns(), usage.cost_ns[HOT]);
+                    .refill(now_ns(), usage.cost_ns[HOT]);
             }
         } else if window.is_none() && !has_given_up {
             return Ok(());
@@ -158,7 +158,7 @@ impl Probes {
         probed
             .sampling
             .begin_sample(account, &self.bpf.maps, now_ns());
-        // This opens the gate, and only then takes new functions off the probes that stay on.
+        // This lets the window count, and only then takes newly sampled functions off the steady link.
         let replaced = self.update(pid);
         let maps = &mut self.bpf.maps;
         if let Some((probed, usage)) = self.processes.get_mut(&pid).zip(maps.usage(pid)) {

@@ -1,6 +1,6 @@
 //! The functions behind the API table.
 //!
-//! An export loads the table's address and jumps through a slot. The kernel must single-step that
+//! An export loads the table's address and jumps through a slot. Linux must single-step that
 //! load, but it emulates the `push` or the branch with which the function in the slot usually
 //! begins, so a probe there costs less than half as much.
 
@@ -108,7 +108,7 @@ fn tail_call(code: &[Instruction]) -> Option<u64> {
     (end.op0_kind() == OpKind::NearBranch64).then(|| end.near_branch64())
 }
 
-/// The first instruction that the kernel emulates, if arguments and stack are untouched there.
+/// The first instruction that Linux emulates, if arguments and stack are untouched there.
 fn emulated(code: &[Instruction]) -> Option<u64> {
     let sets_only_flags = |early: &&Instruction| {
         matches!(

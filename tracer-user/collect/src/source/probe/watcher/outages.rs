@@ -9,13 +9,13 @@ use hsatop_event::SECOND_NS;
 use hsatop_event::{Event, Kind, Loss, Pid};
 use hsatop_system::clock::now_ns;
 
-/// Less than the keeper waits before it takes a probe off, so no report is made unaware of that.
+/// Shorter than the keeper waits before it takes probes off, so that a report always knows of it.
 const CHECK_IN_NS: u64 = SECOND_NS / 5;
 
 const STOPPED: &str = "hsatop was stopped for a time and took its probes off, so calls and waits of that time are missing or estimated; allocations and faults were still followed";
 const RESTORED: &str = "its probes were lost for a time and have been put back, so calls and allocations of that time are missing";
-const UNPLACEABLE: &str = "the kernel does not put the probes in its copy of the runtime, so its calls and allocations are unknown; attach to count its calls";
-const NO_MAIN_THREAD: &str = "its main thread has ended, and the kernel then puts no new probe in it, so its calls and allocations are unknown; attach to count its calls";
+const UNPLACEABLE: &str = "Linux does not put the probes in its copy of the runtime, so its calls and allocations are unknown; attach to count its calls";
+const NO_MAIN_THREAD: &str = "its main thread has ended, and Linux then puts no new probe in it, so its calls and allocations are unknown; attach to count its calls";
 const BYPASSED: &str = "its queues got work while no call reached the probes, so its calls of that time are unknown; it may ring its doorbells itself, or call the runtime by a private way";
 
 impl Watcher {
@@ -96,12 +96,12 @@ impl Watcher {
         let outage = total_since(std::mem::replace(&mut probed.health.checked_ns, now_ns()));
         let symptoms = probes.symptoms(pid, packets)?;
         let lacks = symptoms.is_suspect && probes.lacks_breakpoints(pid)?;
-        // One that is blind is tried again, and not taken to see because no window is open.
+        // A process whose probes could not be put back is tried again at each routine check.
         if !(lacks || symptoms.is_bypassed || was_blind && symptoms.is_suspect) {
             return None;
         }
         let has_main_thread = process.live_thread().ok()? == pid;
-        // Without one, new links would only displace those that still work.
+        // Without a main thread, new links would only displace those that still work.
         if has_main_thread {
             self.with_probes(Some(pid), |probes| probes.renew(pid));
         }
@@ -134,7 +134,7 @@ impl Watcher {
             return;
         }
         probes.note_outage(pid, outage);
-        // One that has just ended has no start, but is yet to be reported.
+        // A process that has just ended is no longer in `starts`, but has a last report to come.
         let has_run = probes
             .processes
             .get(&pid)

@@ -17,7 +17,7 @@ use hsatop_system::clock::now_ns;
 const SHORTEST_WAIT_NS: u64 = SECOND_NS / 1000;
 /// A younger call is most likely under way, and is not worth a look at its thread.
 const SHORTEST_CHECKED_NS: u64 = SECOND_NS / 20;
-/// By then no other link can see the call.
+/// A frame that no exit will remove is kept this long, while another link may see the same call.
 const STALE_FRAME_NS: u64 = SECOND_NS;
 
 type Frames = Vec<(FrameKey, CallFrame)>;

@@ -10,12 +10,14 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::{IntoRawFd, OwnedFd};
 use std::ptr;
 
+use super::Tier;
+
 /// More links than this do not wait their turn to be closed.
 const MAX_QUEUED: usize = 4096;
 
 pub(super) struct HeldLink {
     pub(super) key: u64,
-    pub(super) outlasts_stop: bool,
+    pub(super) tier: Tier,
     /// inotify's number for its file.
     pub(super) watch: Option<i32>,
     pub(super) descriptor: OwnedFd,
@@ -24,16 +26,15 @@ pub(super) struct HeldLink {
 #[derive(Default)]
 pub(super) struct Links {
     pub(super) wanted: Vec<HeldLink>,
-    /// Unwanted, and waiting to be closed one at a time.
+    /// Unwanted, and waiting their turn to be closed.
     queued: Vec<HeldLink>,
-    /// The thread that is closing one of those.
-    closing: Option<libc::pthread_t>,
+    /// The threads that are closing some of those.
+    closing: Vec<libc::pthread_t>,
 }
 
 impl Links {
-    /// Closes them all at once. Gives how many of them were still wanted.
-    pub(super) fn close(&mut self, is_chosen: impl Fn(&HeldLink) -> bool) -> usize {
-        let before = self.wanted.len();
+    /// Closes them all at once.
+    pub(super) fn close(&mut self, is_chosen: impl Fn(&HeldLink) -> bool) {
         for list in [&mut self.wanted, &mut self.queued] {
             let chosen = list.extract_if(.., |link| is_chosen(link));
             for thread in chosen.filter_map(close_on_a_thread) {
@@ -41,44 +42,28 @@ impl Links {
                 unsafe { libc::pthread_detach(thread) };
             }
         }
-        before - self.wanted.len()
     }
 
-    /// Leaves them to [`Self::close_next`]. Closing a perf event takes a tenth of a second, under
-    /// a lock that opening one needs too. Were one process's all closed at once, the next process
-    /// would wait many seconds for its probes.
-    pub(super) fn queue(&mut self, key: u64) {
-        if self.queued.len() >= MAX_QUEUED {
-            self.close(|link| link.key == key);
-        }
-        let chosen = self.wanted.extract_if(.., |link| link.key == key);
-        self.queued.extend(chosen);
+    /// Leaves them to [`Self::close_queued`]. False if there were none.
+    pub(super) fn queue(&mut self, is_chosen: impl Fn(&HeldLink) -> bool) -> bool {
+        let before = self.queued.len();
+        (self.queued).extend(self.wanted.extract_if(.., |link| is_chosen(link)));
+        self.queued.sort_by_key(|link| link.tier);
+        self.queued.len() > before
     }
 
-    pub(super) fn has_queued(&self) -> bool {
-        !self.queued.is_empty()
+    pub(super) fn is_closing(&self) -> bool {
+        !self.queued.is_empty() || !self.closing.is_empty()
     }
 
-    /// Starts on the latest queued link, unless the last is still being closed.
-    pub(super) fn close_next(&mut self) {
-        // SAFETY: it is neither detached nor joined, and is forgotten once it has been joined.
-        (self.closing).take_if(|it| unsafe { libc::pthread_tryjoin_np(*it, ptr::null_mut()) } == 0);
-        if self.closing.is_none() {
-            self.closing = self.queued.pop().and_then(close_on_a_thread);
-        }
-    }
-
-    /// Returns once every probe is gone.
-    pub(super) fn close_all(mut self) {
-        self.wanted.append(&mut self.queued);
-        // The costliest go first: the windows, which are the latest, and other frequent calls.
-        self.wanted.reverse();
-        let (essential, costly): (Vec<_>, _) =
-            self.wanted.into_iter().partition(|link| link.outlasts_stop);
-        let links = costly.into_iter().chain(essential);
-        for thread in Vec::from_iter(links.filter_map(close_on_a_thread)) {
-            // SAFETY: it is neither detached nor joined.
-            unsafe { libc::pthread_join(thread, ptr::null_mut()) };
+    /// Starts on further queued links, the costliest first, until `at_once` are being closed.
+    pub(super) fn close_queued(&mut self, at_once: usize) {
+        // SAFETY: each is neither detached nor joined, and is forgotten once it has been joined.
+        (self.closing).retain(|&it| unsafe { libc::pthread_tryjoin_np(it, ptr::null_mut()) } != 0);
+        while (self.closing.len() < at_once || self.queued.len() > MAX_QUEUED)
+            && let Some(link) = self.queued.pop()
+        {
+            self.closing.extend(close_on_a_thread(link));
         }
     }
 }

@@ -40,7 +40,7 @@ struct Request {
     pid: Pid,
     kind: u16,
     hook: u8,
-    outlasts_stop: u8,
+    tier: u8,
 }
 
 impl Request {
@@ -66,9 +66,23 @@ pub(super) struct Placing {
     pub(super) ended_ns: u64,
 }
 
+/// What a link's probes are for. Links of a later tier are closed sooner.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tier {
+    /// Faults, and the functions that are never sampled. These stay on while hsatop is stopped.
+    Essential,
+    Other,
+    /// Functions that may be called for every launch, and those in a window.
+    Frequent,
+}
+
+impl Tier {
+    const ALL: [Self; 3] = [Self::Essential, Self::Other, Self::Frequent];
+}
+
 pub(super) struct Batch {
     pub(super) hook: Hook,
-    pub(super) outlasts_stop: bool,
+    pub(super) tier: Tier,
     /// Each one's offset and cookie.
     pub(super) probes: Vec<[u64; 2]>,
 }
@@ -100,7 +114,7 @@ impl Keeper {
                 pid,
                 kind: Request::PLACE,
                 hook: batch.hook as u8,
-                outlasts_stop: batch.outlasts_stop.into(),
+                tier: batch.tier as u8,
             };
             for probes in batch.probes.chunks(MAX_PROBES) {
                 self.send(request, probes, &[file.as_fd()])?;

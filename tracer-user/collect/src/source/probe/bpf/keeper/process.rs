@@ -21,7 +21,7 @@ use rustix::process::{Pid, setsid};
 use rustix::time::ClockId;
 
 use super::links::{HeldLink, Links};
-use super::{Answer, MAX_PROBES, PATIENCE, Request};
+use super::{Answer, MAX_PROBES, PATIENCE, Request, Tier};
 use crate::source::probe::bpf::link::Hook;
 use crate::source::probe::bpf::programs::Programs;
 use crate::source::probe::watcher::NICENESS;
@@ -32,7 +32,13 @@ use hsatop_system::clock::{now_ns, read_ns};
 /// waits for a slow file.
 const LONGEST_SILENCE_NS: u64 = 3 * SECOND_NS;
 /// How often the keeper looks whether the next queued link can be closed.
-const CLOSING_PERIOD: Duration = Duration::from_millis(10);
+const CLOSING_PERIOD: Duration = Duration::from_millis(2);
+/// Each closing takes turns at a lock that every `fork` on the machine needs. With hundreds of
+/// them, a fork would wait for tens of milliseconds.
+const MAX_CLOSING: usize = 16;
+/// Without multi-uprobe links, closing takes a tenth of a second for each probe, under a lock that
+/// placing needs too. Were a process's all closed at once, the next would wait many seconds.
+const MAX_CLOSING_PERF_EVENTS: usize = 1;
 
 pub(super) fn spawn(programs: &Programs, socket: OwnedFd) -> io::Result<Pid> {
     let hsatop = File::open("/proc/self/stat")?;
@@ -59,7 +65,7 @@ pub(super) fn spawn(programs: &Programs, socket: OwnedFd) -> io::Result<Pid> {
         };
         keeper.serve();
         // hsatop takes the socket's closing to mean that the probes are gone.
-        std::mem::take(&mut keeper.links).close_all();
+        keeper.close_all();
         std::mem::forget(keeper);
     }));
     // SAFETY: it takes only a status.
@@ -86,7 +92,7 @@ impl Keeper<'_> {
                 .into_iter()
                 .flatten();
             let mut sources = Vec::from_iter(sources.map(|it| PollFd::new(it, PollFlags::IN)));
-            let timeout = match self.links.has_queued() {
+            let timeout = match self.links.is_closing() {
                 true => CLOSING_PERIOD,
                 false => PATIENCE,
             };
@@ -98,13 +104,27 @@ impl Keeper<'_> {
                 heard_ns = now_ns();
                 continue;
             }
-            self.links.close_next();
-            if self.is_hsatop_stopped()? || now_ns() - heard_ns > LONGEST_SILENCE_NS {
-                let now_ns = now_ns();
-                if self.links.close(|link| !link.outlasts_stop) > 0 && self.removed_ns == 0 {
-                    self.removed_ns = now_ns;
-                }
+            let is_silent = now_ns() - heard_ns > LONGEST_SILENCE_NS;
+            if (self.is_hsatop_stopped()? || is_silent)
+                && self.links.queue(|link| link.tier != Tier::Essential)
+                && self.removed_ns == 0
+            {
+                self.removed_ns = now_ns();
             }
+            self.links
+                .close_queued(match self.programs.has_multi_links() {
+                    true => MAX_CLOSING,
+                    false => MAX_CLOSING_PERF_EVENTS,
+                });
+        }
+    }
+
+    fn close_all(&mut self) {
+        self.links.queue(|_| true);
+        while self.links.is_closing() {
+            self.close_links_on_written_files();
+            self.links.close_queued(MAX_CLOSING);
+            std::thread::sleep(CLOSING_PERIOD);
         }
     }
 
@@ -133,8 +153,8 @@ impl Keeper<'_> {
             Request::CHECK_IN => std::mem::take(&mut self.removed_ns),
             _ => {
                 match self.programs.has_multi_links() {
-                    true => drop(self.links.close(|link| link.key == request.key)),
-                    false => self.links.queue(request.key),
+                    true => self.links.close(|link| link.key == request.key),
+                    false => drop(self.links.queue(|link| link.key == request.key)),
                 }
                 return Some(());
             }
@@ -166,7 +186,7 @@ impl Keeper<'_> {
             .wanted
             .extend(placed.into_iter().map(|descriptor| HeldLink {
                 key: request.key,
-                outlasts_stop: request.outlasts_stop != 0,
+                tier: Tier::ALL[usize::from(request.tier)],
                 watch,
                 descriptor,
             }));
