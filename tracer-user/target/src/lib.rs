@@ -35,7 +35,7 @@ pub use self::elf::{
 pub use self::files::reopen_memfd;
 pub use self::listing::PageMap;
 pub use self::maps::{FileId, Mapping};
-pub use self::memory::{LinkMapEntry, Memory, link_map};
+pub use self::memory::{LinkMapEntry, ProcessMemory, link_map};
 pub use self::status::Status;
 pub use self::syscall::{Parked, Syscall};
 pub use self::unwind::{FrameRegisters, Step, UnwindIndex, UnwindTables, Unwinder};
@@ -155,9 +155,9 @@ impl Target {
         Ok(maps::parse(&self.read_proc_bytes(&self.live("maps")?)?))
     }
 
-    pub fn memory(&self) -> io::Result<Memory> {
+    pub fn memory(&self) -> io::Result<ProcessMemory> {
         let file = self.open_proc(&self.live("mem")?, OFlags::RDONLY)?;
-        Ok(Memory::new(file.into()))
+        Ok(ProcessMemory::new(file.into()))
     }
 
     fn live(&self, name: &str) -> io::Result<String> {

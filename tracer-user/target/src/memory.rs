@@ -14,9 +14,9 @@ const LONGEST_READ: usize = 4088;
 
 /// One address space. After an exec every access fails: none reaches the new program.
 #[derive(Debug)]
-pub struct Memory(File);
+pub struct ProcessMemory(File);
 
-impl Memory {
+impl ProcessMemory {
     pub(super) fn new(file: File) -> Self {
         Self(file)
     }
@@ -89,7 +89,7 @@ pub struct LinkMapEntry {
 
 /// Walks the list of the `struct r_debug` at `address`. ld.so and ROCr's loader each keep one.
 /// It can change during the walk, so try again after a failure.
-pub fn link_map(memory: &Memory, address: u64) -> io::Result<Vec<LinkMapEntry>> {
+pub fn link_map(memory: &ProcessMemory, address: u64) -> io::Result<Vec<LinkMapEntry>> {
     let [_version, mut next] = memory.words(address)?;
     let mut links = Vec::new();
     while next != 0 {

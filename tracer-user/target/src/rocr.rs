@@ -6,7 +6,7 @@
 
 use tracer_common::probe::AGENT_BYTES;
 
-use super::Memory;
+use super::ProcessMemory;
 use hsatop_event::{GpuIndex, GpuInfo};
 
 const AGENT_CODE: u64 = 0xF6BC_25EB_17E6_F917;
@@ -49,7 +49,7 @@ pub struct MemoryPool {
 }
 
 impl GpuAgent {
-    pub fn at(memory: &Memory, address: u64) -> Option<Self> {
+    pub fn at(memory: &ProcessMemory, address: u64) -> Option<Self> {
         Self::from_words(address, &object(memory, address, AGENT_CODE)?)
     }
 
@@ -117,7 +117,7 @@ fn numa_nodes() -> u32 {
 impl MemoryPool {
     /// The object says what the pool is twice: in flags of its own, and in those that it gives the
     /// driver with each allocation.
-    pub fn at(memory: &Memory, address: u64) -> Option<Self> {
+    pub fn at(memory: &ProcessMemory, address: u64) -> Option<Self> {
         let [_, _, own_flags, owner, heap, _, _, _, flags] = object(memory, address, REGION_CODE)?;
         let gpu = GpuAgent::from_words(owner, &object(memory, owner, AGENT_CODE)?);
         let is_device = flags & NON_PAGED != 0;
@@ -143,7 +143,7 @@ impl MemoryPool {
 }
 
 /// The first words of the object, if it is of that class.
-fn object<const N: usize>(memory: &Memory, address: u64, code: u64) -> Option<[u64; N]> {
+fn object<const N: usize>(memory: &ProcessMemory, address: u64, code: u64) -> Option<[u64; N]> {
     // The mark is read alone: a word that is no such object may point anywhere.
     let mark = address.checked_add(8)?;
     (memory.u64(mark).ok()? == mark ^ code).then(|| memory.words(address).ok())?

@@ -12,7 +12,7 @@ use object::read::elf::FileHeader as _;
 use object::{LittleEndian as LE, Pod, pod};
 
 use super::Segment;
-use crate::{Memory, invalid};
+use crate::{ProcessMemory, invalid};
 
 const MAX_TABLE_BYTES: u64 = 128 << 20;
 const MAX_SEGMENTS: u16 = 1024;
@@ -44,7 +44,7 @@ impl ElfSource for &[u8] {
 
 /// A shared object in a process's memory. It has segments, but no sections.
 pub struct LoadedImage<'a> {
-    pub memory: &'a Memory,
+    pub memory: &'a ProcessMemory,
     pub base: u64,
 }
 

@@ -11,7 +11,7 @@ use super::mailbox::MailboxFinder;
 use super::objects::Objects;
 use super::stub::Stub;
 use super::{DEADLINE, Injected, Refusal, eligibility};
-use crate::{Memory, Target};
+use crate::{ProcessMemory, Target};
 
 pub const SUBCOMMAND: &str = "inject-helper";
 
@@ -93,7 +93,7 @@ fn lock_and_inject(
     })
 }
 
-fn inject(target: &Target, memory: &Memory, library: &[u8]) -> Result<Injected, Refusal> {
+fn inject(target: &Target, memory: &ProcessMemory, library: &[u8]) -> Result<Injected, Refusal> {
     eligibility::check(target)?;
     let finder = MailboxFinder::new(target)?;
     finder.clear()?;

@@ -10,11 +10,11 @@ use libc::{sock_filter, user_regs_struct};
 
 use super::blocked::{BlockedCall, Rank, Resumption};
 use super::objects::Objects;
-use super::stack::{Stacks, Verdict};
+use super::stack::{StackVerdict, Stacks};
 use super::stub::{BLOCKED_SIGNALS, RED_ZONE_BYTES, Stub, StubFrame};
 use super::tracee::{Stop, Tracee};
 use super::{Refusal, seccomp};
-use crate::{Mapping, Memory, Parked, Status};
+use crate::{Mapping, Parked, ProcessMemory, Status};
 
 const SEARCH_LIMIT: Duration = Duration::from_secs(3);
 /// How long to wait for a thread to park before stopping ones that run.
@@ -31,7 +31,7 @@ pub struct Launch {
 
 impl Launch {
     /// Fails once it is known that no new thread will come.
-    pub fn check(&self, memory: &Memory) -> Result<(), Refusal> {
+    pub fn check(&self, memory: &ProcessMemory) -> Result<(), Refusal> {
         if !memory.is_current() {
             return Err(Refusal::Gone);
         }
@@ -222,8 +222,8 @@ impl<'a> Hijacker<'a> {
         };
         let is_parked = BlockedCall::of(&registers).is_some();
         match self.stacks.judge(&self.mappings, &registers, is_parked) {
-            Verdict::Safe if !self.is_in_rseq_section(tracee, registers.rip) => {}
-            Verdict::Needs(object) => return Ok(Attempt::NeedsTables(object)),
+            StackVerdict::Safe if !self.is_in_rseq_section(tracee, registers.rip) => {}
+            StackVerdict::Needs(object) => return Ok(Attempt::NeedsTables(object)),
             _ if is_parked => return Ok(Attempt::Unsuitable),
             _ => return Ok(Attempt::Missed),
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracer_common::shared::{VERSION, VERSION_SYMBOL};
 
 use super::Refusal;
-use crate::{Elf, Mapping, Memory, Target, link_map};
+use crate::{Elf, Mapping, ProcessMemory, Target, link_map};
 
 /// `r_state` in `struct r_debug`, which is 0 unless objects are being added or removed.
 const LIST_STATE_OFFSET: u64 = 24;
@@ -35,7 +35,7 @@ pub enum Role {
 
 pub struct Objects<'a> {
     pub target: &'a Target,
-    pub memory: &'a Memory,
+    pub memory: &'a ProcessMemory,
     /// In load order: the program first, and all that can be unloaded last.
     pub list: Vec<Object>,
     /// The allocators, then glibc; each with its bias.
@@ -43,7 +43,7 @@ pub struct Objects<'a> {
 }
 
 impl<'a> Objects<'a> {
-    pub fn read(target: &'a Target, memory: &'a Memory) -> Result<Self, Refusal> {
+    pub fn read(target: &'a Target, memory: &'a ProcessMemory) -> Result<Self, Refusal> {
         let mut list = settled_list(target, memory)?;
         let elf = |object: &Object| Elf::read(&target.open_mapped(&object.mapping)?);
         let mut libc = Vec::new();
@@ -107,7 +107,7 @@ impl<'a> Objects<'a> {
 }
 
 /// Waits for a moment at which the process has started up and is not loading anything.
-fn settled_list(target: &Target, memory: &Memory) -> Result<Vec<Object>, Refusal> {
+fn settled_list(target: &Target, memory: &ProcessMemory) -> Result<Vec<Object>, Refusal> {
     let debug = debugger_interface(target)?;
     for _ in 0..LIST_ATTEMPTS {
         let is_settled = || match memory.u64(debug + LIST_STATE_OFFSET) {

@@ -21,7 +21,7 @@ const CALL_BYTES: u64 = 32 << 10;
 const SIGRETURN: [u8; 9] = [0x48, 0xC7, 0xC0, 0x0F, 0, 0, 0, 0x0F, 0x05];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum StackVerdict {
     Safe,
     Unsafe,
     /// The tables of this object are needed first. They are read while no thread is stopped.
@@ -69,12 +69,12 @@ impl<'a> Stacks<'a> {
         mappings: &[Mapping],
         registers: &user_regs_struct,
         is_parked: bool,
-    ) -> Verdict {
+    ) -> StackVerdict {
         let first = self.objects.at(mappings, registers.rip);
         let is_in_libc = first.is_some_and(|index| self.objects.list[index].role == Role::Libc);
         // A call made by other code is from a runtime with its own rules, such as Go's.
         if is_in_libc != is_parked || !self.has_room(mappings, registers) {
-            return Verdict::Unsafe;
+            return StackVerdict::Unsafe;
         }
         let frames = match self.frames(mappings, registers) {
             Ok(frames) => frames,
@@ -87,9 +87,9 @@ impl<'a> Stacks<'a> {
         };
         let roles: Vec<Role> = frames.iter().map(role).collect();
         if holds_no_lock(&roles) {
-            Verdict::Safe
+            StackVerdict::Safe
         } else {
-            Verdict::Unsafe
+            StackVerdict::Unsafe
         }
     }
 
@@ -98,18 +98,18 @@ impl<'a> Stacks<'a> {
         &self,
         mappings: &[Mapping],
         registers: &user_regs_struct,
-    ) -> Result<Vec<usize>, Verdict> {
+    ) -> Result<Vec<usize>, StackVerdict> {
         let memory = self.objects.memory;
         let (ip, sp, bp) = (registers.rip, registers.rsp, registers.rbp);
         let (mut registers, mut frames) = (FrameRegisters { ip, sp, bp }, Vec::new());
         loop {
             let index = self.objects.at(mappings, registers.ip);
-            let index = index.ok_or(Verdict::Unsafe)?;
+            let index = index.ok_or(StackVerdict::Unsafe)?;
             let code = memory.bytes(registers.ip, SIGRETURN.len());
             if code.is_ok_and(|code| code == SIGRETURN) || frames.len() == MAX_FRAMES {
-                return Err(Verdict::Unsafe);
+                return Err(StackVerdict::Unsafe);
             }
-            let tables = self.tables.get(&index).ok_or(Verdict::Needs(index))?;
+            let tables = self.tables.get(&index).ok_or(StackVerdict::Needs(index))?;
             // A caller's instruction is the call before its return address.
             let address = registers.ip - u64::from(!frames.is_empty());
             let address = address.wrapping_sub(self.objects.list[index].bias);
@@ -117,7 +117,7 @@ impl<'a> Stacks<'a> {
             match tables.step(address, registers, &|address| memory.u64(address).ok()) {
                 Step::Caller(caller) => registers = caller,
                 Step::Outermost => return Ok(frames),
-                Step::Lost => return Err(Verdict::Unsafe),
+                Step::Lost => return Err(StackVerdict::Unsafe),
             }
         }
     }

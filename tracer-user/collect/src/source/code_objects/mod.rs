@@ -10,7 +10,7 @@ use tracer_common::code::{Load, MAX_SENT_BYTES};
 use tracer_common::record::RecordKind;
 use tracer_common::ring::text_bytes;
 
-use self::reader::{BinaryReader, Change, LoadedObject};
+use self::reader::{BinaryReader, Change, CodeObjectLoad};
 pub use self::uri::{MAX_URI_BYTES, Stored};
 use super::inject::RecordContext;
 use hsatop_event::{Event, Kind, Loss, Pid};
@@ -67,7 +67,7 @@ impl CodeObjects {
         }
     }
 
-    fn loaded(&mut self, words: &[u64], context: &mut RecordContext) -> Option<LoadedObject> {
+    fn loaded(&mut self, words: &[u64], context: &mut RecordContext) -> Option<CodeObjectLoad> {
         let mut sent = mem::take(&mut self.sent);
         let (load, uri) = Load::parse(words)?;
         let uri: Vec<u8> = text_bytes(uri)?.take(MAX_URI_BYTES).collect();
@@ -75,7 +75,7 @@ impl CodeObjects {
         if self.waiting_bytes > MAX_WAITING_BYTES {
             sent = Vec::new();
         }
-        Some(LoadedObject {
+        Some(CodeObjectLoad {
             load,
             uri: String::from_utf8_lossy(&uri).into_owned(),
             gpu: context.gpu_of_handle(load.agent),

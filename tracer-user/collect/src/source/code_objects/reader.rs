@@ -17,11 +17,11 @@ const ELF_HEADER_BYTES: usize = 64;
 const MAX_LOADED_BYTES: usize = 32 << 20;
 
 pub enum Change {
-    Load(Box<LoadedObject>),
+    Load(Box<CodeObjectLoad>),
     Unload { executable: u64 },
 }
 
-pub struct LoadedObject {
+pub struct CodeObjectLoad {
     pub load: Load,
     pub uri: String,
     pub gpu: Option<GpuIndex>,
@@ -66,12 +66,12 @@ impl BinaryReader {
 
     fn load(
         &mut self,
-        LoadedObject {
+        CodeObjectLoad {
             load,
             uri,
             gpu,
             sent,
-        }: LoadedObject,
+        }: CodeObjectLoad,
     ) -> Vec<Kind> {
         // One that was frozen while the attach began is reported twice.
         let siblings = self.loaded.get(&load.executable);
@@ -186,7 +186,7 @@ mod tests {
             bytes: 512,
             head: bytemuck::pod_read_unaligned(image),
         };
-        Change::Load(Box::new(LoadedObject {
+        Change::Load(Box::new(CodeObjectLoad {
             load,
             uri: String::new(),
             gpu: None,

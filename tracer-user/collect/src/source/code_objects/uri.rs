@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
-use hsatop_target::{ElfSource, Memory, Target};
+use hsatop_target::{ElfSource, ProcessMemory, Target};
 
 /// Room for the longest path, with every byte escaped.
 pub const MAX_URI_BYTES: usize = 3 * libc::PATH_MAX as usize + 128;
@@ -27,7 +27,7 @@ struct Place {
 
 enum Medium {
     File(File),
-    Memory(Memory),
+    Memory(ProcessMemory),
 }
 
 /// What is at a URI now, which need not be what was loaded. Any use of it can block.

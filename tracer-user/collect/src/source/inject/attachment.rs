@@ -24,7 +24,7 @@ use crate::source::code_objects::CodeObjects;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Attach, Event, Kind, Loss, Notice, Overhead, Pid};
 use hsatop_system::clock;
-use hsatop_target::Target;
+use hsatop_target::{Target, Task};
 
 const DETACH_PATIENCE: Duration = Duration::from_millis(200);
 const EXEC_CHECK_NS: u64 = SECOND_NS / 4;
@@ -58,6 +58,8 @@ pub struct Attachment {
     code_objects: CodeObjects,
     counters: Option<counters::CounterDecoder>,
     counter_args: counters::CounterConfig,
+    /// Makes the request for a new choice of counters. It reads the target's files, and can block.
+    counter_change: Option<Task<Result<Option<counters::CounterRequest>>>>,
     /// For the next poll.
     waiting: Vec<Event>,
     totals: ReportedTotals,
@@ -149,6 +151,7 @@ impl Attachment {
             code_objects: CodeObjects::new(&target, args.code_objects),
             counters: None,
             counter_args: args.counters.clone(),
+            counter_change: None,
             waiting: Vec::new(),
             totals: ReportedTotals::default(),
             exec_checked_ns: clock::now_ns(),
@@ -195,13 +198,21 @@ impl Attachment {
         if self.counter_args != config.args.counters {
             self.counter_args = config.args.counters.clone();
             self.post(Kind::Notice(Notice::new("counters", "")));
-            match counters::CounterRequest::for_process(&self.counter_args, Some(self.pid())) {
-                Ok(request) => self.ask_for_counters(request),
-                Err(error) => {
-                    self.post(Kind::Notice(Notice::new("counters", format!("{error:#}"))))
-                }
+            let (args, pid) = (self.counter_args.clone(), self.pid());
+            let request = move || counters::CounterRequest::for_process(&args, Some(pid));
+            self.counter_change = Some(Task::spawn(request));
+        }
+    }
+
+    fn follow_counter_change(&mut self) {
+        match self.counter_change.as_mut().and_then(Task::try_answer) {
+            None => return,
+            Some(Ok(request)) => self.ask_for_counters(request),
+            Some(Err(error)) => {
+                self.post(Kind::Notice(Notice::new("counters", format!("{error:#}"))))
             }
         }
+        self.counter_change = None;
     }
 
     fn ask_for_counters(&mut self, request: Option<counters::CounterRequest>) {
@@ -258,6 +269,7 @@ impl Attachment {
         self.look_for_the_end(round.now_ns);
         self.read(u64::MAX, events);
         self.code_objects.poll(events);
+        self.follow_counter_change();
         if self.decoder.context.window.is_full() {
             self.window_full_ns.get_or_insert(round.now_ns);
         }

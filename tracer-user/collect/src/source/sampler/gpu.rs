@@ -4,7 +4,7 @@ use tracer_common::hsa::signal::ROCR_MARK;
 
 use hsatop_event::{GpuIndex, GpuInfo};
 use hsatop_target::rocr::GpuAgent;
-use hsatop_target::{Mapping, Memory};
+use hsatop_target::{Mapping, ProcessMemory};
 
 /// The offset at which the driver has doorbells mapped holds the GPU's id from this bit on.
 const GPU_ID_SHIFT: u32 = 46;
@@ -16,7 +16,7 @@ const OWNER_WORDS: usize = 32;
 
 /// `doorbells` is the mapping that holds the register of the signal `doorbell`.
 pub(super) fn gpu_of(
-    memory: &Memory,
+    memory: &ProcessMemory,
     doorbell: u64,
     doorbells: &Mapping,
     gpus: &[GpuInfo],
@@ -28,7 +28,7 @@ pub(super) fn gpu_of(
     agent_of(memory, doorbell)?.index(gpus)
 }
 
-fn agent_of(memory: &Memory, doorbell: u64) -> Option<GpuAgent> {
+fn agent_of(memory: &ProcessMemory, doorbell: u64) -> Option<GpuAgent> {
     let owner = memory.u64(doorbell.wrapping_add(OWNER)).ok()?;
     let mut members = memory.words::<OWNER_WORDS>(owner).ok()?.into_iter();
     members.find_map(|word| GpuAgent::at(memory, word))

@@ -10,7 +10,7 @@ use crate::source::code_objects::{MAX_URI_BYTES, Stored};
 use crate::source::cpu_budget::CpuBudget;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{Kernel, Runtime};
-use hsatop_target::{Elf, LinkMapEntry, LoadedImage, Mapping, Memory, Target, link_map};
+use hsatop_target::{Elf, LinkMapEntry, LoadedImage, Mapping, ProcessMemory, Target, link_map};
 
 const LIST_SYMBOL: &str = "_amdgpu_r_debug";
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
@@ -51,7 +51,7 @@ impl Names {
     pub(super) fn kernel(
         &mut self,
         target: &Target,
-        memory: &Memory,
+        memory: &ProcessMemory,
         address: u64,
         now_ns: u64,
     ) -> Option<Arc<Kernel>> {
@@ -83,7 +83,7 @@ impl Names {
     fn look_up(
         &mut self,
         target: &Target,
-        memory: &Memory,
+        memory: &ProcessMemory,
         address: u64,
     ) -> Option<(String, Evidence)> {
         if self.lists.is_empty() {
@@ -132,7 +132,7 @@ impl Known {
         size_of::<Self>() + names.chain(evidence).sum::<usize>()
     }
 
-    fn holds(&mut self, memory: &Memory, now_ns: u64) -> bool {
+    fn holds(&mut self, memory: &ProcessMemory, now_ns: u64) -> bool {
         let is_there = |(address, bytes): &(u64, Vec<u8>)| {
             memory
                 .bytes(*address, bytes.len())

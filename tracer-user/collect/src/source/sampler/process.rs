@@ -13,7 +13,7 @@ use crate::source::cpu_budget::CpuBudget;
 use hsatop_event::GpuInfo;
 use hsatop_event::SECOND_NS;
 use hsatop_system::clock;
-use hsatop_target::{Memory, Target};
+use hsatop_target::{ProcessMemory, Target};
 
 /// Shares of one core, for all processes together.
 const SCAN_SHARE: f64 = 0.002;
@@ -55,7 +55,7 @@ struct ProcessReader {
 
 /// An address space, and what has been found in it.
 struct AddressSpace {
-    memory: Memory,
+    memory: ProcessMemory,
     scanner: Scanner,
     names: Names,
     queues: Vec<FoundQueue>,

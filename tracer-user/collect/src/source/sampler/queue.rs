@@ -11,7 +11,7 @@ use tracer_common::hsa::signal::{self, SignalFields};
 use super::gpu::gpu_of;
 use hsatop_event::SECOND_NS;
 use hsatop_event::{AwaitedSignal, GpuIndex, GpuInfo, Kernel, PendingPacket};
-use hsatop_target::{Mapping, Memory};
+use hsatop_target::{Mapping, ProcessMemory};
 
 /// The size of the runtime's own queues.
 const SMALLEST_SLOTS: u32 = 64;
@@ -58,19 +58,19 @@ pub(super) struct Pending {
     pub(super) waits_for: Vec<AwaitedSignal>,
 }
 
-fn read_array<const N: usize>(memory: &Memory, address: u64) -> io::Result<[u8; N]> {
+fn read_array<const N: usize>(memory: &ProcessMemory, address: u64) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     memory.read(address, &mut bytes).map(|()| bytes)
 }
 
-fn read_signal(memory: &Memory, handle: u64) -> io::Result<SignalFields> {
+fn read_signal(memory: &ProcessMemory, handle: u64) -> io::Result<SignalFields> {
     read_array(memory, handle).map(|bytes| SignalFields::from_bytes(&bytes))
 }
 
 impl FoundQueue {
     /// The queue at `address`, if there is one.
     pub(super) fn at(
-        memory: &Memory,
+        memory: &ProcessMemory,
         address: u64,
         mappings: &[Mapping],
         gpus: &[GpuInfo],
@@ -102,7 +102,7 @@ impl FoundQueue {
     /// Fails once the queue is gone.
     pub(super) fn read(
         &mut self,
-        memory: &Memory,
+        memory: &ProcessMemory,
         detailed: bool,
         name: &mut Namer,
     ) -> io::Result<Reading> {
@@ -137,7 +137,7 @@ impl FoundQueue {
         })
     }
 
-    fn pending(&self, memory: &Memory, index: u64, name: &mut Namer) -> Pending {
+    fn pending(&self, memory: &ProcessMemory, index: u64, name: &mut Namer) -> Pending {
         let plain = |kind| Pending {
             kind,
             kernel: None,
@@ -174,13 +174,13 @@ impl FoundQueue {
         }
     }
 
-    fn has_passed(&self, memory: &Memory, index: u64) -> bool {
+    fn has_passed(&self, memory: &ProcessMemory, index: u64) -> bool {
         let read_index = memory.u64(self.address + queue::READ_INDEX as u64);
         read_index.is_ok_and(|read_index| read_index > index)
     }
 
     /// The completion signals of up to `limit` pending packets.
-    fn completion_signals(&self, memory: &Memory, limit: u64) -> Vec<u64> {
+    fn completion_signals(&self, memory: &ProcessMemory, limit: u64) -> Vec<u64> {
         let slots = u64::from(self.queue.slots);
         let (mut index, mut signals) = (self.queue.read_index, Vec::new());
         let mut left = self
@@ -202,7 +202,7 @@ impl FoundQueue {
     }
 }
 
-fn awaited(memory: &Memory, handle: u64) -> AwaitedSignal {
+fn awaited(memory: &ProcessMemory, handle: u64) -> AwaitedSignal {
     let signal = read_signal(memory, handle).ok();
     AwaitedSignal {
         signal: handle,
@@ -225,7 +225,7 @@ impl SignalOwners {
     /// `readings` are those of `queues`, in their order.
     pub(super) fn note(
         &mut self,
-        memory: &Memory,
+        memory: &ProcessMemory,
         queues: &[FoundQueue],
         readings: &mut [Reading],
         now_ns: u64,
@@ -252,7 +252,7 @@ impl SignalOwners {
         }
     }
 
-    fn search(&mut self, memory: &Memory, queues: &[FoundQueue]) {
+    fn search(&mut self, memory: &ProcessMemory, queues: &[FoundQueue]) {
         let busy = || {
             queues
                 .iter()

@@ -12,7 +12,7 @@ use tracer_common::PAGE_BYTES;
 use super::queue::FoundQueue;
 use hsatop_event::GpuInfo;
 use hsatop_event::SECOND_NS;
-use hsatop_target::{Mapping, Memory, PageMap, Target};
+use hsatop_target::{Mapping, PageMap, ProcessMemory, Target};
 
 const SMALL_MAPPING_BYTES: u64 = 64 << 10;
 const LARGEST_SWEPT_BYTES: u64 = 64 << 20;
@@ -44,7 +44,7 @@ impl Scanner {
     pub(super) fn scan(
         &mut self,
         target: &Target,
-        memory: &mut Memory,
+        memory: &mut ProcessMemory,
         gpus: &[GpuInfo],
         listed: usize,
         queues: &mut Vec<FoundQueue>,

@@ -10,7 +10,7 @@ use tracer_common::catalogue::named;
 
 use super::{Export, code_offset, decode, is_conditional_jump};
 use crate::source::probe::functions::describe;
-use hsatop_target::Memory;
+use hsatop_target::ProcessMemory;
 use hsatop_target::discovery::MappedRuntime;
 
 /// Where in the file a function can be probed cheaply.
@@ -25,7 +25,7 @@ pub(crate) struct TableTarget {
 pub(crate) fn table_targets(
     runtime: &MappedRuntime,
     exports: &[Export],
-    memory: &Memory,
+    memory: &ProcessMemory,
 ) -> FxHashMap<u16, TableTarget> {
     let file = &runtime.file;
     let Some(bias) = file.elf.bias(&runtime.code) else {
@@ -72,7 +72,7 @@ fn is_rare_twin(function: u16) -> bool {
 pub(crate) fn doorbell_slot(
     runtime: &MappedRuntime,
     exports: &[Export],
-    memory: &Memory,
+    memory: &ProcessMemory,
 ) -> Option<u64> {
     const DOORBELL: u16 = named("hsa_signal_store_screlease").id.0;
     slot(
@@ -83,7 +83,7 @@ pub(crate) fn doorbell_slot(
 }
 
 /// The address of the slot through which the export jumps.
-fn slot(runtime: &MappedRuntime, export: &Export, memory: &Memory) -> Option<u64> {
+fn slot(runtime: &MappedRuntime, export: &Export, memory: &ProcessMemory) -> Option<u64> {
     let code = decode(&runtime.file, export.address);
     let mut code = code
         .iter()
