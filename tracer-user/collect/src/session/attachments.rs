@@ -189,7 +189,8 @@ impl InjectedSource {
     /// Reads a portion of each ring that holds much. False if none does.
     pub(super) fn catch_up(&mut self, events: &mut Vec<Event>) -> bool {
         let attachments = self.states.values_mut().filter_map(State::attachment);
-        attachments.fold(false, |any, attachment| attachment.catch_up(events) || any)
+        let have_read = attachments.map(|attachment| attachment.catch_up(events));
+        have_read.filter(|&has_read| has_read).count() > 0
     }
 
     fn request(&mut self, pid: Pid) {

@@ -183,7 +183,9 @@ fn serve(
             let (config, arrived, clock) = (config.clone(), arrived.clone(), clock.clone());
             thread::Builder::new().spawn(move || {
                 let arrival = admit(&caller, &config, clock).transpose();
-                drop(arrival.map(|arrival| arrived.send(arrival)));
+                if let Some(arrival) = arrival {
+                    drop(arrived.send(arrival));
+                }
                 drop(admission);
             })
         });
