@@ -16,16 +16,16 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tracer_common::counters::{GpuShape, KERNEL, ReadingHead};
+use tracer_common::counters::{GpuShape, ReadingHead};
 use tracer_common::hsa::packet::BARRIER_BIT;
 
+use super::bracket::{Bracket, head_of};
 use super::counted_queues::{CountedQueues, has_shared_ring};
 use super::env::{CounterEnv, PATIENCE};
 use super::passes::Rotation;
 use super::producer::{self, AddedPacket};
 use super::program::CounterProgram;
 use super::signal::OwnSignal;
-use crate::ffi::aqlprofile::Packets;
 use crate::ffi::rocr::slots::CoreFunction;
 use crate::ffi::rocr::{Alive, QueueRef, id};
 use crate::other_tools;
@@ -57,44 +57,11 @@ impl Gap {
     }
 }
 
-struct Bracket {
-    pass: usize,
-    /// The index after the last packet that is known to be in it.
-    end: u64,
-    /// Its batch has been seen.
-    is_rung: bool,
-    /// `None` while it holds no kernel that is wanted.
-    head: Option<ReadingHead>,
-    started: OwnSignal,
-    stopped: Option<OwnSignal>,
-    read: Option<Packets>,
-    overlapped: bool,
-    opened_at: Instant,
-}
-
-impl Bracket {
-    fn last_signal(&self) -> &OwnSignal {
-        self.stopped.as_ref().unwrap_or(&self.started)
-    }
-
-    /// Takes note of the batch that comes next in its queue.
-    fn extend(&mut self, batch: &Batch, head: Option<ReadingHead>) {
-        if !self.is_rung {
-            (self.is_rung, self.head) = (true, head);
-        } else if batch.dispatches == 1 && batch.summary.is_unordered {
-            self.overlapped = true;
-        } else if batch.dispatches > 0 {
-            self.head = None;
-        }
-        self.end = batch.end;
-    }
-}
-
-/// Those of one GPU.
+/// The brackets of one GPU.
 pub struct Brackets {
     gpu: GpuShape,
     rotation: Rotation,
-    /// The number of the queue whose they are, and since when.
+    /// The number of the queue that has the counters, and since when.
     owner: (usize, Instant),
     /// When another queue last had a kernel.
     contested_at: Option<Instant>,
@@ -406,24 +373,4 @@ impl Brackets {
             .reduce(|_, later| later)?;
         Some(last.stopped.unwrap_or(last.started))
     }
-}
-
-/// How a reading of the batch begins; `None` if it has no kernel that is wanted.
-fn head_of(env: CounterEnv, queue: &QueueEntry, batch: &Batch) -> Option<ReadingHead> {
-    let summary = &batch.summary;
-    let is_wanted = summary.is_mixed || !env.output.header.settings.ignores(summary.first_kernel);
-    (summary.has_first && batch.reserved && is_wanted).then_some(ReadingHead {
-        kind: KERNEL,
-        queue: queue.id(),
-        first_dispatch: summary.first_index,
-        dispatches: batch.dispatches.into(),
-        kernel: if summary.is_mixed {
-            u64::MAX
-        } else {
-            summary.first_kernel.into()
-        },
-        min_waves: summary.min_waves,
-        max_waves: summary.max_waves,
-        ..ReadingHead::default()
-    })
 }

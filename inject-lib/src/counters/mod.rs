@@ -3,6 +3,7 @@
 //! Unlike timing, this takes a lock for each packet while it is on. Nothing under that lock waits
 //! for the GPU, and only [`load`] waits for the dynamic loader.
 
+mod bracket;
 mod brackets;
 mod collection;
 mod commands;

@@ -4,15 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::*;
 
 use tracer_common::cell::{Cause, CellState, Phase, Work, WorkEnding, flags};
-use tracer_common::hsa::packet::{INVALID, Packet, PacketKind};
+use tracer_common::hsa::packet::{Packet, PacketKind};
 use tracer_common::record::{
     BarrierRecord, Closed, Method, RecordKind, SubmitRecord, SubmittedRecord, UNKNOWN_KERNEL,
 };
 use tracer_common::shared::mode;
 
 use super::borrowed::{self, Occasion};
-use super::lending::{Lending, free_until, record_flags};
-use super::reservations::{self, ReservedSlots};
+use super::lending::{Lending, record_flags};
 use super::summary::DispatchSummary;
 use super::timer::Timer;
 use super::{cost, harvest};
@@ -44,60 +43,9 @@ pub struct Doorbell {
     pub wants_summary: bool,
 }
 
-/// Leaves the last batch in `batch`: a thread that reserved in several steps may have more.
-#[inline]
-pub fn before_doorbell(timer: &Timer, queue: &LiveQueue, doorbell: Doorbell, batch: &mut Batch) {
-    let held = reservations::ring_each(queue, |slots| {
-        let published = published(queue, &slots, doorbell.index);
-        if !published.is_empty() {
-            let reserved_until = Some(slots.end);
-            walk_batch(
-                timer,
-                queue,
-                doorbell,
-                published.clone(),
-                reserved_until,
-                batch,
-            );
-        }
-        published.end
-    });
-    // A tool in front of us may keep a write index of its own, and pass no reservation on.
-    if matches!(
-        (held, doorbell.is_relayed),
-        (ReservedSlots::Nothing, _) | (ReservedSlots::Spent, true)
-    ) {
-        walk_unreserved(timer, queue, doorbell, batch);
-    }
-}
-
-/// The slots were reserved before we came, by another thread, or without the table.
-fn walk_unreserved(timer: &Timer, queue: &LiveQueue, doorbell: Doorbell, batch: &mut Batch) {
-    let rung = doorbell.index;
-    let (rung_until, end) = (queue.rung_until.load(Relaxed), rung.wrapping_add(1));
-    if rung_until <= rung && rung < queue.ring.write_index() {
-        let first = if rung_until == 0 { rung } else { rung_until };
-        let first = first.max(end.saturating_sub(queue.ring.slots()));
-        walk_batch(timer, queue, doorbell, first..end, None, batch);
-    }
-}
-
-/// The reserved slots that are written: up to the one rung, and on while they are valid or have
-/// been read, as HIP 7.2 rings a batch's first index. A slot that is not free holds an older
-/// packet.
-#[inline]
-fn published(queue: &LiveQueue, slots: &Range<u64>, rung: u64) -> Range<u64> {
-    let free_until = slots.end.min(free_until(queue));
-    let mut end = rung.saturating_add(1).min(free_until).max(slots.start);
-    let is_valid = |index| queue.ring.slot(index)[0].load(Acquire) as u8 != INVALID;
-    while end < free_until && (is_valid(end) || end < queue.ring.read_index()) {
-        end += 1;
-    }
-    // Anything earlier has been overwritten, and shows as a gap.
-    slots.start.max(end.saturating_sub(queue.ring.slots()))..end
-}
-
-fn walk_batch(
+/// Times, and reports, the packets in `slots`. `reserved_until` is the end of this thread's
+/// reservation, if they are part of one.
+pub(super) fn walk_batch(
     timer: &Timer,
     queue: &LiveQueue,
     doorbell: Doorbell,

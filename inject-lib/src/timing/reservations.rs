@@ -93,14 +93,16 @@ pub fn spend_only() {
 /// What a thread has reserved on a queue.
 #[derive(Clone, Copy)]
 pub enum ReservedSlots {
-    Slots,
+    /// It had reserved slots that it had not rung.
+    Pending,
     /// It reserves through the table, and has rung all that it reserved.
     Spent,
+    /// Its last reservation, if it has made any, was on another queue.
     Nothing,
 }
 
-/// Gives `ring` each of this thread's reservations on the queue. It returns the first index that
-/// it has not dealt with.
+/// Gives `ring` each of this thread's reservations on the queue. `ring` returns the first index
+/// that it has not dealt with.
 #[inline]
 pub fn ring_each(queue: &QueueEntry, mut ring: impl FnMut(Range<u64>) -> u64) -> ReservedSlots {
     let serial = queue.serial();
@@ -115,7 +117,7 @@ pub fn ring_each(queue: &QueueEntry, mut ring: impl FnMut(Range<u64>) -> u64) ->
             let mut reservation = all.list[position];
             if reservation.serial == serial {
                 reservation.first = ring(reservation.first..reservation.end);
-                held = ReservedSlots::Slots;
+                held = ReservedSlots::Pending;
             }
             if reservation.first < reservation.end {
                 all.list[kept] = reservation;
@@ -153,5 +155,45 @@ impl Reservations {
                 self.length += 1;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ffi::rocr::fake::FakeQueue;
+    use crate::queues::QueueTable;
+
+    /// Rings up to `until`, and gives the first and last slot of each reservation that was offered.
+    fn ring(queue: &QueueEntry, until: u64) -> Vec<[u64; 2]> {
+        let mut offered = Vec::new();
+        ring_each(queue, |slots| {
+            offered.push([slots.start, slots.end - 1]);
+            until.clamp(slots.start, slots.end)
+        });
+        offered
+    }
+
+    #[test]
+    fn neighbouring_reservations_merge_and_each_queue_keeps_what_was_not_rung() {
+        let table = QueueTable::new();
+        let [first, second] =
+            [(); 2].map(|()| table.add_writable(FakeQueue::new(8).handle()).entry);
+        for (queue, slots) in [(first, 0..2), (second, 0..1), (first, 2..4), (first, 6..7)] {
+            reserved(queue, slots);
+        }
+        assert_eq!(ring(first, 3), [[0, 3], [6, 6]]);
+        assert_eq!(ring(first, 7), [[3, 3], [6, 6]]);
+        assert!(is_only(second, 0) && !is_only(second, 1) && !is_only(first, 0));
+    }
+
+    #[test]
+    fn a_thread_forgets_its_last_queue_when_the_entry_is_set_aside() {
+        let gpu = FakeQueue::new(8);
+        let queue = QueueTable::new().add_writable(gpu.handle()).entry;
+        reserved(queue, 0..1);
+        assert!(last_queue_named(gpu.handle()).is_some());
+        queue.set_aside();
+        assert!(last_queue_named(gpu.handle()).is_none() && last_queue(queue.address()).is_none());
     }
 }

@@ -165,3 +165,18 @@ fn a_library_that_is_still_active_for_a_dead_hsatop_is_made_dormant_first() {
     assert_timed_by_lending(&ours.stop(), machine, app.pid(), 100);
     assert_eq!(app.finish().success().complaints(), [""; 0]);
 }
+
+#[test]
+fn another_library_is_no_tool_that_roctracer_could_be_hiding() {
+    let machine = &Machine::new(Rocm::V7, &["gfx90a"]);
+    let wrappers = fs::read(machine.program("other_tool")).unwrap();
+    let roctracer = install(machine, "libroctracer64.so", &wrappers);
+    let library = install(machine, "libhsatop_inject.so", &LIBRARY);
+    let mut app = machine.workload("hsa_basic");
+    let mut app = app
+        .env("HSA_TOOLS_LIB", format!("{library} {roctracer}"))
+        .ready();
+    assert_is_timed(machine, &mut app, |_| ());
+    assert_eq!(libraries_in(&app), 2);
+    app.finish().success();
+}
