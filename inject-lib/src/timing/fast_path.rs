@@ -47,7 +47,7 @@ fn lend(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
     let cell = queue.cells.get(&timer.pool, index)?;
     let lendable = timer.pool.lendable(queue.ring.alive, cell)?;
     let seen = cell.cell.state();
-    (!seen.has_reached(index) && cell.cell.claim(seen, index)).then_some(())?;
+    (seen.is_free_for(index) && cell.cell.claim(seen, index)).then_some(())?;
 
     let state = lending.lend(index, 0, lendable, const { record_flags(true, true, true) });
     let work = Work {
