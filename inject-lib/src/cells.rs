@@ -44,7 +44,8 @@ pub struct CellRef {
 }
 
 impl CellRef {
-    /// Readies the cell of a packet soon to come. Beyond the chunk's end, that is wasted but harmless.
+    /// Readies the cell of a packet soon to come. Beyond the chunk's end, that is wasted but
+    /// harmless.
     #[inline]
     pub fn prefetch_later(self) {
         cpu::prefetch(std::ptr::from_ref(self.cell).wrapping_add(PREFETCHED_AHEAD));

@@ -1,8 +1,8 @@
 //! Whether another tool can see the application's packets.
 //!
 //! A lent signal has no ROCr object behind it, so a tool that passed one to the runtime would crash
-//! the process, as rocprofiler-sdk does. Its wrappers are in place long before it profiles, so it is
-//! enough that a tool could look.
+//! the process, as rocprofiler-sdk does. Its wrappers are in place long before it profiles, so it
+//! is enough that a tool could look.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 

@@ -276,8 +276,8 @@ impl<'a> LiveQueue<'a> {
         (index < ring.write_index()).then(|| read_packet(ring, is_on_device, index))
     }
 
-    /// The GPU is done with the packets before this one. Behind an intercept queue, each that it has
-    /// yet to finish stands for at most one of the application's.
+    /// The GPU is done with the packets before this one. Behind an intercept queue, each that it
+    /// has yet to finish stands for at most one of the application's.
     pub fn passed_index(&self) -> u64 {
         let taken = self.ring.read_index();
         let pending = |it: QueueRef| it.write_index().saturating_sub(it.read_index());

@@ -130,8 +130,8 @@ impl CellState {
         !matches!(self.phase(), Phase::New) && self.index() >= index & u64::MAX >> 16
     }
 
-    /// Whether the cell can be claimed for this packet at once: it is unused, or its last packet was
-    /// an earlier one and has been reported.
+    /// Whether the cell can be claimed for this packet at once: it is unused, or its last packet
+    /// was an earlier one and has been reported.
     #[inline]
     pub const fn is_free_for(self, index: u64) -> bool {
         match self.0 & 0xf == Phase::Free as u64 {

@@ -13,8 +13,8 @@
 //! together 0 1              the inputs of one metric, best read in one pass
 //! ```
 //!
-//! A reading is 64-bit words: a [`ReadingHead`], a [`GpuShape`], and then for each counter its place in `count`,
-//! five extents and that many samples.
+//! A reading is 64-bit words: a [`ReadingHead`], a [`GpuShape`], and then for each counter its
+//! place in `count`, five extents and that many samples.
 
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
 

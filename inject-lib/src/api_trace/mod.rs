@@ -30,8 +30,8 @@ pub fn only_count(output: &Output, function: FunctionId) -> bool {
         && thread_counters::count_unless(output, function, is_sampled)
 }
 
-/// Makes the call through `forward`, and accounts for it. `attached` gives the output for as long as
-/// hsatop is attached.
+/// Makes the call through `forward`, and accounts for it. `attached` gives the output for as long
+/// as hsatop is attached.
 #[inline(always)]
 pub fn trace(
     attached: impl Fn() -> Option<&'static Output>,

@@ -45,7 +45,8 @@ pub fn correlation() -> u64 {
     LOCAL.with(|local| local.correlation.get())
 }
 
-/// Counts a call in the thread's own counters, if it has any and `declines` is false of the count so far.
+/// Counts a call in the thread's own counters, if it has any and `declines` is false of the count
+/// so far.
 #[inline(always)]
 pub fn count_unless(output: &Output, function: FunctionId, declines: fn(u64) -> bool) -> bool {
     let own = LOCAL.with(|local| local.own.get());

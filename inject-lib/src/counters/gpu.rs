@@ -61,7 +61,8 @@ impl GpuNode {
         }
     }
 
-    /// The same for all partitions of one card, which the driver numbers as functions of its device.
+    /// The same for all partitions of one card, which the driver numbers as functions of its
+    /// device.
     pub fn card(&self) -> [u32; 2] {
         let [domain, location] = self.pci_address;
         [domain, location >> 3]

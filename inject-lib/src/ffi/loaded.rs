@@ -1,8 +1,8 @@
 //! The objects that the dynamic loader has loaded.
 //!
 //! Unlike `dlsym` and `dladdr`, [`for_each`] does not wait for constructors that are running, so it
-//! may be used under our lock. It is for rare occasions: a child that is forked meanwhile inherits the
-//! loader's list locked.
+//! may be used under our lock. It is for rare occasions: a child that is forked meanwhile inherits
+//! the loader's list locked.
 
 use std::ffi::{CStr, CString, c_void};
 

@@ -10,7 +10,8 @@
 //!   [`shims::Hooks`] and [`entry::Entry`].
 //!
 //! The fence is around what the CPU does. A packet that is written to a queue is run by the GPU,
-//! and its sense is the writer's concern. The application is trusted to use its own handles rightly.
+//! and its sense is the writer's concern. The application is trusted to use its own handles
+//! rightly.
 
 pub mod aqlprofile;
 pub mod atomics;

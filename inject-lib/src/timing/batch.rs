@@ -337,8 +337,9 @@ impl BatchWalk<'_> {
         }
     }
 
-    /// Whether the signal cannot have gone to other work, even if the GPU has run the packet already.
-    /// So it is with one that HIP wrote for this doorbell, as HIP holds its stream's lock until then.
+    /// Whether the signal cannot have gone to other work, even if the GPU has run the packet
+    /// already. So it is with one that HIP wrote for this doorbell, as HIP holds its stream's lock
+    /// until then.
     #[inline]
     fn has_own_signal(&self, index: u64, flags: u16, signal: u64) -> bool {
         signal != 0

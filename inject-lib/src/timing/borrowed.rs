@@ -139,7 +139,8 @@ fn ending(
             of_copy().unwrap_or(WorkEnding::Untimed(Cause::NotStamped))
         }
         ..=0 => signal.borrowed_ending(old_end)?,
-        // Armed, with new stamps: it completed, and was reset through a pointer or is held by a tool.
+        // Armed, with new stamps: it completed, and was reset through a pointer or is held by a
+        // tool.
         _ if !is_armed(value) => return None,
         _ if state.has(flags::COPY) => of_copy()?,
         _ => Some(signal.fresh_stamps(old_end)).filter(is_whole)?,

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::output::Output;
 
-/// The hook times itself once in this many packets: a prime, so that a loop with a period of its own
-/// is sampled fairly.
+/// The hook times itself once in this many packets: a prime, so that a loop with a period of its
+/// own is sampled fairly.
 const SAMPLED_PACKETS: u64 = 127;
 /// A longer sample was preempted, or took the slow path.
 const MAX_SAMPLE_TICKS: u64 = 5_000;

@@ -66,8 +66,8 @@ impl Lending<'_> {
             && ring.read_index() > index
     }
 
-    /// Swaps the signal of a claimed cell into the packet, and gives the state to publish the cell in.
-    /// `held` is what the packet had in its place: nothing, or a signal that we lent a lap ago.
+    /// Swaps the signal of a claimed cell into the packet, and gives the state to publish the cell
+    /// in. `held` is what the packet had in its place: nothing, or a signal that we lent a lap ago.
     ///
     /// If this thread stalled before the swap, it may have hit a later packet. That one then
     /// completes a cell that nobody reads.

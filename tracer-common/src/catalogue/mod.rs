@@ -79,7 +79,8 @@ pub enum Class {
     Other,
 }
 
-/// The type of an argument or result. All but `Opaque` travel in one integer register or stack word.
+/// The type of an argument or result. All but `Opaque` travel in one integer register or stack
+/// word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ValueKind {
     Void,

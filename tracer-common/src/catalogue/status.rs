@@ -1,6 +1,7 @@
 //! The values of `hsa_status_t`.
 
-/// Whether a status reports a failure. `INFO_BREAK` and `CU_MASK_REDUCED` are successes with a remark.
+/// Whether a status reports a failure. `INFO_BREAK` and `CU_MASK_REDUCED` are successes with a
+/// remark.
 pub const fn is_failure(status: u32) -> bool {
     !matches!(status, 0 | 1 | 44)
 }

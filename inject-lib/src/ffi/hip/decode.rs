@@ -45,8 +45,8 @@ pub fn stored_to(code: &[u8], start: u64, read_word: impl Fn(u64) -> Option<u64>
     }
 }
 
-/// The one byte that the code at `start` tests for each of the bits in `masks`, one at a time, among
-/// those that `is_candidate` accepts.
+/// The one byte that the code at `start` tests for each of the bits in `masks`, one at a time,
+/// among those that `is_candidate` accepts.
 pub fn tested_for(
     masks: u8,
     code: &[u8],

@@ -1,9 +1,9 @@
 //! Having HIP give each kernel a signal of its own, for queues where none can be lent.
 //!
 //! HIP profiles a command, and so gives each of its packets a real signal, if a tracer's callback
-//! says so or if an OpenCL agent wants events. We set the bit for the second. HIP has no such agent,
-//! so nothing is ever told. A callback would be told of each command's end, and to tell it of a
-//! graph's, HIP 7.2 reads kernel names that may have been freed.
+//! says so or if an OpenCL agent wants events. We set the bit for the second. HIP has no such
+//! agent, so nothing is ever told. A callback would be told of each command's end, and to tell it
+//! of a graph's, HIP 7.2 reads kernel names that may have been freed.
 
 mod decode;
 
@@ -87,7 +87,8 @@ impl HipProfiling {
         self.0.iter().any(Switch::is_available)
     }
 
-    /// To be called in each pass of the collector: a tracer may come or go, and HIP clears the bit as it starts.
+    /// To be called in each pass of the collector: a tracer may come or go, and HIP clears the bit
+    /// as it starts.
     pub fn set(&self, is_wanted: bool) {
         for switch in &self.0 {
             switch.set(is_wanted && switch.is_available());

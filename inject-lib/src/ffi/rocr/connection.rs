@@ -202,7 +202,8 @@ impl Reference {
 }
 
 /// Calls `hsa_shut_down`. The last call frees every queue and signal, and resets the tables. Both
-/// closures run under our lock: `before` while the runtime is still whole, and `on_end` if it ended.
+/// closures run under our lock: `before` while the runtime is still whole, and `on_end` if it
+/// ended.
 ///
 /// # Safety
 /// The reference that this gives back must be the caller's to give.

@@ -1,7 +1,7 @@
 //! Proof that the runtime is running, and that it is the same life of it as earlier.
 //!
-//! A life lasts from a first `hsa_init` to the last `hsa_shut_down`, which frees every queue, signal
-//! and allocation. The next life gives out the same addresses and handles again.
+//! A life lasts from a first `hsa_init` to the last `hsa_shut_down`, which frees every queue,
+//! signal and allocation. The next life gives out the same addresses and handles again.
 
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::*};

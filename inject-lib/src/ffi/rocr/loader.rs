@@ -205,8 +205,8 @@ impl Loader {
         })
     }
 
-    /// For an executable that is about to be destroyed. Gives its kernel objects, if any of them has
-    /// been asked for.
+    /// For an executable that is about to be destroyed. Gives its kernel objects, if any of them
+    /// has been asked for.
     pub fn forget(&self, executable: u64) -> Vec<u64> {
         let symbols = self.symbols.borrow_mut().remove(&executable);
         symbols.unwrap_or_default().into_keys().collect()

@@ -40,7 +40,8 @@ pub(super) unsafe fn start_on(queue: u64, object: &QueueObject) -> bool {
     }
 }
 
-/// Turns timestamps on for copies. That stays on afterwards: it has no getter, and HIP remembers having set it.
+/// Turns timestamps on for copies. That stays on afterwards: it has no getter, and HIP remembers
+/// having set it.
 ///
 /// Copies within a GPU run on a queue of ROCr's own, which no call reveals. It is recognised
 /// as the queue whose profiling bit this call sets.

@@ -43,11 +43,12 @@ impl<'a> QueueHandle<'a> {
         self.word(layout::SLOTS).map(|word| word as u32)
     }
 
-    /// `hsa_amd_counted_queue_acquire` hands out a copy of a queue's fields, whose indices never move
-    /// and whose doorbell names the queue itself. This gives that queue, or else `self`.
+    /// `hsa_amd_counted_queue_acquire` hands out a copy of a queue's fields, whose indices never
+    /// move and whose doorbell names the queue itself. This gives that queue, or else `self`.
     pub fn original(self) -> Self {
         let word = |address: u64, offset: usize| {
-            // SAFETY: a queue's doorbell lives as long as it does, and a copy keeps its queue alive.
+            // SAFETY: a queue's doorbell lives as long as it does, and a copy keeps its queue
+            // alive.
             unsafe { probe_word(address.wrapping_add(offset as u64)) }
         };
         let behind = || {

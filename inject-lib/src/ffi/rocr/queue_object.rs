@@ -20,7 +20,8 @@ const WORDS_BEYOND: usize = 3;
 /// What ROCr stores for low, normal and high, by any of its numberings.
 const PRIORITIES: [i64; 5] = [-3, 0, 1, 2, 3];
 
-/// A copy of the object: the address and value of each word. It is used only while its queue exists.
+/// A copy of the object: the address and value of each word. It is used only while its queue
+/// exists.
 pub struct QueueObject(Vec<(u64, u64)>);
 
 fn word(address: u64) -> Option<u64> {

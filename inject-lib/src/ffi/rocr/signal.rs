@@ -62,7 +62,8 @@ impl<'a> SignalHandle<'a> {
 pub struct RocrSignal<'a>(u64, PhantomData<Alive<'a>>);
 
 impl<'a> RocrSignal<'a> {
-    /// For a signal that a call or a packet has just named. The first in a page costs a system call.
+    /// For a signal that a call or a packet has just named. The first in a page costs a system
+    /// call.
     #[inline]
     pub fn at(_: Alive<'a>, address: u64) -> Option<Self> {
         let (known, page) = page_of(address);
@@ -99,8 +100,8 @@ impl<'a> RocrSignal<'a> {
         }
         BEING_READ.store(address, SeqCst);
         let _reading = Reading;
-        // Another producer's doorbell can complete a packet before its own hook has seen the signal,
-        // so an IPC signal may have gone without our knowing.
+        // Another producer's doorbell can complete a packet before its own hook has seen the
+        // signal, so an IPC signal may have gone without our knowing.
         let is_there = is_in_use()
             && is_well_placed(address)
             && (Self::is_in_known_page(address) || has_mark(address))
@@ -142,8 +143,8 @@ impl<'a> RocrSignal<'a> {
         unsafe { word_at(self.0 + SDMA_END_TICK as u64) }.load(Acquire)
     }
 
-    /// A copy's start and end in the runtime's ticks. Only the runtime knows which agent's clock the
-    /// stamps are on. It converts stamps that were never written just as readily.
+    /// A copy's start and end in the runtime's ticks. Only the runtime knows which agent's clock
+    /// the stamps are on. It converts stamps that were never written just as readily.
     pub fn copy_times(self) -> Option<[u64; 2]> {
         let mut times = [0_u64; 2];
         let result = &raw mut times;

@@ -40,8 +40,8 @@ fn trackers() -> impl Iterator<Item = &'static QueueTracker> {
 }
 
 impl QueueTracker {
-    /// Readies the tracker for [`Self::publish`], and puts our error callback in place of the queue's
-    /// own. No call reaches that callback, so it is looked for in ROCr's object.
+    /// Readies the tracker for [`Self::publish`], and puts our error callback in place of the
+    /// queue's own. No call reaches that callback, so it is looked for in ROCr's object.
     pub fn assign(&'static self, rocr: &Rocr, queue: &GpuQueue) {
         let (address, ours) = (queue.front().address(), rocr.shims.queue_error as u64);
         // An earlier attach may have left our callback there.
@@ -145,7 +145,8 @@ impl QueueTracker {
         (parts[0] != 0 && is_it()).then(|| unsafe { QueueRef::new(front.alive, parts) })
     }
 
-    /// The address of the error callback that the queue's creator gave, while ours stands in for it.
+    /// The address of the error callback that the queue's creator gave, while ours stands in for
+    /// it.
     pub fn wrapped_error_callback(&self) -> Option<u64> {
         (self.callback_place.load(Relaxed) != 0).then(|| self.callback.load(Relaxed))
     }

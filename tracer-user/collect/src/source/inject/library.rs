@@ -57,8 +57,8 @@ impl ResidentLibrary {
         Ok(())
     }
 
-    /// Ends the attach of an hsatop that has died. With us holding the lock, the library would never
-    /// notice that death.
+    /// Ends the attach of an hsatop that has died. With us holding the lock, the library would
+    /// never notice that death.
     pub fn make_dormant(&self, target: &Target) -> Result<()> {
         let is_idle = self.is_answered(self.control().request.load(Acquire));
         let is_dormant = is_idle && self.control().active.load(Acquire) == 0;

@@ -49,14 +49,16 @@ impl<const BYTES: usize> MappedMemfd<BYTES> {
 
 impl MappedControl {
     pub fn control(&self) -> &AttachControl {
-        // SAFETY: it is mapped while `self` lives, and made of atomics for which any bits are valid.
+        // SAFETY: it is mapped while `self` lives, and made of atomics for which any bits are
+        // valid.
         unsafe { &*(self.0 as *const AttachControl) }
     }
 }
 
 impl MappedWhole {
     pub fn header(&self) -> &SharedHeader {
-        // SAFETY: it is mapped while `self` lives, and made of atomics for which any bits are valid.
+        // SAFETY: it is mapped while `self` lives, and made of atomics for which any bits are
+        // valid.
         unsafe { &*(self.0 as *const SharedHeader) }
     }
 
