@@ -5,6 +5,7 @@ mod children;
 mod coverage;
 mod handovers;
 mod outages;
+mod ring;
 mod start;
 mod unfinished;
 
@@ -17,19 +18,16 @@ use std::time::Duration;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{Timespec, epoll};
-use tracer_common::probe::{CallRecord, Cookie, FaultRecord, RecordHeader, StackRecord};
 
 use self::children::Children;
 use self::coverage::Start;
-use super::bpf::{Outage, Record};
-use super::faults::{self, Faults};
-use super::functions::INIT;
-use super::handover::CountedBy;
+use super::bpf::Outage;
+use super::faults::Faults;
 use super::memory::Allocations;
 use super::probes::{LoadedPrograms, Probes};
-use super::{Inbox, Request, Shared, WatchConfig, records};
+use super::{Inbox, Request, Shared, WatchConfig};
 use crate::source::Message;
-use hsatop_event::{Event, Exit, Fault, Kind, Loss, Notice, Pid, SECOND_NS, Wait, Waits};
+use hsatop_event::{Event, Exit, Kind, Loss, Notice, Pid, SECOND_NS, Wait, Waits};
 use hsatop_system::clock::now_ns;
 use hsatop_target::Task;
 use hsatop_target::discovery::{ProcessList, Recogniser};
@@ -40,7 +38,6 @@ const LONG_SLEEP: Duration = Duration::from_millis(50);
 const SHORT_SLEEP: Duration = Duration::from_millis(20);
 /// The same while allocations are being described.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
-const RECORDS_AT_A_TIME: usize = 2048;
 /// Woken late, the thread would lose the race with a starting process, and let a busy one
 /// overspend. It has little to do.
 pub(super) const NICENESS: i32 = -20;
@@ -211,102 +208,6 @@ impl Watcher {
             return false;
         }
         true
-    }
-
-    /// True if there are more records.
-    fn drain(&mut self) -> bool {
-        for _ in 0..RECORDS_AT_A_TIME {
-            match self
-                .probes
-                .as_mut()
-                .and_then(|probes| probes.bpf.next_record())
-            {
-                None => return false,
-                Some(Record::Brief(header)) => self.on_brief(header),
-                Some(Record::Exit(record)) => self.on_exit(&record),
-                Some(Record::Mapped(record)) => self.on_mapped(&record),
-                Some(Record::Call(call)) => self.on_call(&call, None),
-                Some(Record::CallWithStack(record)) => self.on_call(&{ record.call }, Some(record)),
-                Some(Record::Fault(record)) => self.on_fault(&record),
-            }
-        }
-        true
-    }
-
-    fn on_brief(
-        &mut self,
-        RecordHeader {
-            time_ns,
-            kind,
-            pid,
-            detail,
-            ..
-        }: RecordHeader,
-    ) {
-        match kind {
-            _ if pid == std::process::id() => {}
-            RecordHeader::FORK => self.on_fork(pid, detail, time_ns, true),
-            RecordHeader::VFORK => self.on_fork(pid, detail, time_ns, false),
-            RecordHeader::EXEC => self.on_exec(pid, time_ns),
-            RecordHeader::ACTIVE if detail == 1 => {
-                self.on_active(pid, time_ns);
-                self.on_init_entry(pid, time_ns);
-            }
-            RecordHeader::ACTIVE => {
-                self.on_active(pid, time_ns);
-                self.on_call_before_init(pid, time_ns);
-            }
-            RecordHeader::INIT_RETURN => {
-                self.on_active(pid, time_ns);
-                self.on_init_return_alone(pid, detail, time_ns);
-            }
-            RecordHeader::LIMIT => {
-                self.with_probes(Some(pid), |probes| probes.review(pid, detail as usize))
-            }
-            _ => {}
-        }
-    }
-
-    fn on_call(&mut self, record: &CallRecord, stack: Option<Box<StackRecord>>) {
-        let (
-            RecordHeader {
-                time_ns,
-                pid,
-                detail,
-                ..
-            },
-            flags,
-        ) = (record.header, record.frame.flags);
-        if detail == u32::from(INIT) {
-            self.on_initialised(pid, time_ns);
-        }
-        if let Some(probes) = self.probes.as_ref().filter(|_| flags & Cookie::REPORT != 0) {
-            let call = records::call(record, &probes.placement.parsed.functions);
-            self.events
-                .push(Event::of_process(time_ns, pid, Kind::Call(call.into())));
-        }
-        if let Some(fault) = faults::queue_error(record) {
-            self.report_fault(record.header, fault);
-        }
-        if flags & Cookie::MEMORY != 0 {
-            let process = self.listed.members().get(&pid);
-            let process = process.and_then(|member| member.process.as_ref());
-            (self.allocations).add(process, record, stack, &mut self.events);
-        }
-    }
-
-    fn on_fault(&mut self, record: &FaultRecord) {
-        if let Some(fault) = self.faults.event(record, &self.config.gpus) {
-            self.report_fault(record.header, fault);
-        }
-    }
-
-    /// The injected library reports those of its own process.
-    fn report_fault(&mut self, RecordHeader { time_ns, pid, .. }: RecordHeader, fault: Fault) {
-        if !self.counter(pid).is_some_and(CountedBy::is_inside) {
-            let kind = Kind::Fault(Box::new(fault));
-            self.events.push(Event::of_process(time_ns, pid, kind));
-        }
     }
 
     fn do_timed_work(&mut self) {
