@@ -59,7 +59,7 @@ impl Screen {
             Reset | SharedGpu | Oversubscribed | Throttled | PowerLimited | BusyElsewhere => {
                 Self::Gpus
             }
-            _ => Self::Findings,
+            Fault => Self::Findings,
         }
     }
 
