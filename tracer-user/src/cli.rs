@@ -28,7 +28,7 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    live: live::Args,
+    live: live::LiveArgs,
 }
 
 const EXAMPLES: &str = "\
@@ -43,27 +43,27 @@ enum Command {
     /// Time the kernels of running processes: short for -p PID --attach
     Attach(live::AttachArgs),
     /// Write a recording
-    Record(record::Args),
+    Record(record::RecordArgs),
     /// Say how the processes of recordings ended, and where their time went
-    Report(report::Args),
+    Report(report::ReportArgs),
     /// Show a recording in the TUI
-    Replay(replay::Args),
+    Replay(replay::ReplayArgs),
     /// Compare two recordings, or two windows of one
-    Diff(diff::Args),
+    Diff(diff::DiffArgs),
     /// Print every event of a recording
-    Dump(dump::Args),
+    Dump(dump::DumpArgs),
     /// Convert a recording for another tool
-    Export(export::Args),
+    Export(export::ExportArgs),
     /// Write out the code objects that a recording holds
-    Extract(extract::Args),
+    Extract(extract::ExtractArgs),
     /// Describe this machine's GPUs and CPUs
-    Agents(agents::Args),
+    Agents(agents::AgentsArgs),
     /// List or search the hardware counters and metrics
-    Counters(counters::Args),
+    Counters(counters::CountersArgs),
     /// Check that this machine lets hsatop work
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Serve Prometheus metrics
-    Serve(serve::Args),
+    Serve(serve::ServeArgs),
     /// Write out the injected library and print the variables that load it, for hosts that forbid ptrace
     Library(generate::LibraryArgs),
     /// Print a shell's completion script

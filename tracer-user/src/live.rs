@@ -1,7 +1,9 @@
 //! Turns the live stream into snapshots, for a view that runs beside it.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::sync::mpsc::error::TryRecvError;
@@ -9,11 +11,13 @@ use tokio::sync::{mpsc, watch};
 
 use crate::interrupt::Interrupt;
 use hsatop_collect::session::{BatchKind, Collector, Consumer, echo_notices};
-use hsatop_event::Control;
-use hsatop_event::{Event, Notice};
+use hsatop_event::{Control, Event, Notice};
 use hsatop_model::Model;
 use hsatop_model::snapshot::Snapshot;
 use hsatop_store::{RecentEvents, Recorder};
+use hsatop_system::output::create_file;
+use hsatop_system::warn;
+use hsatop_target::Task;
 
 /// A view's ends of the two channels. Either side ends the other by dropping its own.
 pub struct ViewChannels {
@@ -47,6 +51,7 @@ impl Live {
         let mut feed = Feed {
             interrupt: Interrupt::catch()?,
             recording_error: None,
+            saves: Vec::new(),
             live: self,
             model: Model::default(),
             snapshots: snapshot_sender,
@@ -62,9 +67,17 @@ impl Live {
                 outcome
             });
             let collected = collector.run(&mut feed);
+            let saves = std::mem::take(&mut feed.saves);
             // Dropping its channels ends the view.
             drop(feed);
-            view.join().ok().context("the view failed")?.and(collected)
+            let viewed = view.join();
+            for text in saves
+                .into_iter()
+                .filter_map(|mut it| it.answer_within(Duration::MAX))
+            {
+                warn!("{text}");
+            }
+            viewed.ok().context("the view failed")?.and(collected)
         })
     }
 }
@@ -74,6 +87,8 @@ struct Feed {
     interrupt: Interrupt,
     /// Why the recording has stopped, until a notice has said so.
     recording_error: Option<anyhow::Error>,
+    /// Each answers with the text of a notice.
+    saves: Vec<Task<String>>,
     model: Model,
     snapshots: watch::Sender<Arc<Snapshot>>,
     controls: mpsc::UnboundedReceiver<Control>,
@@ -85,6 +100,12 @@ impl Consumer for Feed {
             let text = format!("the recording has stopped: {error:#}");
             collector.notify(Notice::new("recording", text));
         }
+        self.saves.retain_mut(|save| {
+            if let Some(text) = save.try_answer() {
+                collector.notify(Notice::new("saved", text));
+            }
+            save.pending() > 0
+        });
         let is_over = self.live.ends_with_targets && collector.targets_are_gone();
         !is_over && !self.interrupt.take() && self.obey(collector)
     }
@@ -120,22 +141,29 @@ impl Feed {
     fn obey(&mut self, collector: &mut Collector) -> bool {
         loop {
             match self.controls.try_recv() {
-                Ok(Control::SaveRecent) => collector.notify(Notice::new("saved", self.save())),
+                Ok(Control::SaveRecent) => self.save(),
                 Ok(control) => collector.apply(&control),
                 Err(reason) => return reason == TryRecvError::Empty,
             }
         }
     }
 
-    fn save(&mut self) -> String {
+    /// The file is written on another thread, as its disk may be slow.
+    fn save(&mut self) {
         let name = jiff::Zoned::now()
             .strftime("hsatop-%Y%m%d-%H%M%S.hsatop")
             .to_string();
-        let recent = self.live.recent.as_mut().context("nothing was kept");
-        match recent.and_then(|recent| recent.save(name.as_ref())) {
-            Ok(_) => format!("saved the last minutes: open them with `hsatop replay {name}`"),
-            Err(error) => format!("could not save {name}: {error:#}"),
-        }
+        let recording = self.live.recent.as_mut().map(RecentEvents::to_recording);
+        self.saves.push(Task::spawn(move || {
+            let write = || -> Result<()> {
+                let bytes = recording.context("nothing was kept")??;
+                Ok(create_file(name.as_ref(), false)?.write_all(&bytes)?)
+            };
+            match write() {
+                Ok(()) => format!("saved the last minutes: open them with `hsatop replay {name}`"),
+                Err(error) => format!("could not save {name}: {error:#}"),
+            }
+        }));
     }
 
     /// Fails only if the recorder does.

@@ -1,4 +1,4 @@
-//! Runs `tests/e2e/tests/kernels.rs` on Debian 12's Linux 6.1.
+//! Runs `tests/e2e/tests/old_linux.rs` on Debian 12's Linux 6.1.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use crate::guest::Guest;
 use crate::setup::{self, Linux};
 use crate::test;
 
-const TEST: &str = "kernels";
+const TEST: &str = "old_linux";
 
 #[derive(clap::Args)]
 pub struct Args {

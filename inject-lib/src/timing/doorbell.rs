@@ -57,6 +57,12 @@ fn published(queue: &LiveQueue, slots: &Range<u64>, rung: u64) -> Range<u64> {
     let free_until = slots.end.min(free_until(queue));
     let mut end = rung.saturating_add(1).min(free_until).max(slots.start);
     let is_valid = |index| queue.ring.slot(index)[0].load(Acquire) as u8 != INVALID;
+    // HIP rings only for what it has written whole. So an invalid slot ahead of a valid one has
+    // been run already, although the read index has yet to say so.
+    if queue.is_timed_by_hip() {
+        let last_valid = (end..free_until).rfind(|&index| is_valid(index));
+        end = last_valid.map_or(end, |last| last + 1);
+    }
     while end < free_until && (is_valid(end) || end < queue.ring.read_index()) {
         end += 1;
     }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use hsatop_event::SECOND_NS;
 use hsatop_event::{
     Attach, ClockPair, Clocks, Dispatch, Event, GpuInfo, Host, Identity, Kernel, Kind, Pid,
-    ProcessStart, Registers, Shape, Submit, Tick, Timing,
+    ProcessStart, Registers, SECOND_NS, Shape, Submit, Tick, Timing,
 };
 
 pub const PID: Pid = 4242;

@@ -34,9 +34,8 @@ use self::gpu::GpuModel;
 use self::process::ProcessModel;
 use self::tally::{Losses, Notices};
 use crate::snapshot::Snapshot;
-use hsatop_event::SECOND_NS;
 use hsatop_event::{
-    Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, Submit, Tick,
+    Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, SECOND_NS, Submit, Tick,
     order_of_forgetting,
 };
 

@@ -9,8 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::tally::add;
 use crate::snapshot::{AllocationGroup, HistoryPoint, Memory};
-use hsatop_event::SECOND_NS;
-use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace};
+use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace, SECOND_NS};
 
 const MAX_ALLOCATIONS: usize = 1 << 20;
 /// Of distinct addresses and sizes, the latest of which are kept to explain a use after free.

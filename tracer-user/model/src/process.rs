@@ -12,9 +12,8 @@ use super::tally::{DriverEvents, HISTORY_LENGTH, Losses, Notices, add, keep_late
 use super::work::GpuWork;
 use crate::postmortem::{LiveEvidence, first_fault};
 use crate::snapshot::{HistoryPoint, Process, Rates, TimedFault};
-use hsatop_event::SECOND_NS;
 use hsatop_event::{
-    Attach, CodeObject, GpuIndex, GpuUse, Identity, Kind, Loss, Notice, Pid, Severity,
+    Attach, CodeObject, GpuIndex, GpuUse, Identity, Kind, Loss, Notice, Pid, SECOND_NS, Severity,
 };
 
 const MAX_LISTED: usize = 4096;

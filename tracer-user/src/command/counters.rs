@@ -19,7 +19,7 @@ use hsatop_target::Target;
 use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct CountersArgs {
     /// Show only what has each of these words in its name or description
     #[arg(value_name = "WORD")]
     search: Vec<String>,
@@ -73,7 +73,7 @@ struct Offer<'a> {
     unusable: Option<String>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: CountersArgs) -> Result<()> {
     let target = args
         .pid
         .map(|pid| Target::open(pid).with_context(|| format!("cannot open process {pid}")));
@@ -120,7 +120,7 @@ fn no_match(search: &str, definitions: &Definitions, models: &BTreeSet<String>) 
     )
 }
 
-fn models(args: &Args, definitions: &Definitions) -> Result<BTreeSet<String>> {
+fn models(args: &CountersArgs, definitions: &Definitions) -> Result<BTreeSet<String>> {
     const KNOWN: &str = "hsatop knows gfx900, gfx902, gfx906, gfx908, gfx90a, gfx94x, gfx95x, gfx10xx, gfx11xx and gfx120x";
     let asked: BTreeSet<_> = args
         .gfx

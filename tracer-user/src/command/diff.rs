@@ -8,14 +8,13 @@ use anyhow::{Context, Result};
 use super::report::Style;
 use hsatop_model::diff::Diff;
 use hsatop_model::fleet::RecordedHost;
-use hsatop_store::Recording;
-use hsatop_store::TimeRange;
 use hsatop_store::moment::Moment;
+use hsatop_store::{Recording, TimeRange};
 use hsatop_view::json;
 use hsatop_view::report;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct DiffArgs {
     /// The recording to compare with
     a: PathBuf,
     /// The recording to explain; leave it out to compare two windows of A
@@ -37,7 +36,7 @@ pub struct Args {
     style: Style,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: DiffArgs) -> Result<()> {
     let a = fold(&args.a, args.a_from, args.a_to).context("side A")?;
     let b = fold(args.b.as_ref().unwrap_or(&args.a), args.b_from, args.b_to).context("side B")?;
     let diff = Diff::of(&a, &b)?;

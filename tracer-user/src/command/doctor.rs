@@ -11,7 +11,7 @@ use hsatop_event::text::printable;
 use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct DoctorArgs {
     /// Also run a small workload on the first GPU, attach to it, and check the results
     #[arg(long)]
     self_test: bool,
@@ -30,7 +30,7 @@ struct Summary {
     checks: Vec<Check>,
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &DoctorArgs) -> Result<()> {
     let mut checks = machine::checks(&args.roots.roots());
     if args.self_test {
         checks.extend(self_test::checks(&args.roots.roots()));

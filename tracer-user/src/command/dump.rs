@@ -11,7 +11,7 @@ use hsatop_view::export::lines;
 use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct DumpArgs {
     /// The recording
     file: PathBuf,
     /// Print each event as JSON
@@ -21,7 +21,7 @@ pub struct Args {
     window: WindowArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: DumpArgs) -> Result<()> {
     let recording = Recording::open(&args.file)?;
     let mut reader = recording.read(args.window.range().of(&recording)?);
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());

@@ -11,7 +11,7 @@ use hsatop_store::Recording;
 use hsatop_view::export::{self, ExportRequest, export};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct ExportArgs {
     /// The recording
     file: PathBuf,
     /// What to write
@@ -62,7 +62,7 @@ impl From<Format> for export::ExportFormat {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ExportArgs) -> Result<()> {
     let recording = Recording::open(&args.file)?;
     let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     ensure!(

@@ -12,7 +12,7 @@ use hsatop_store::{Recording, Window};
 use hsatop_system::output::{create_directory, create_file};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct ExtractArgs {
     /// A recording made with --attach --code-objects
     file: PathBuf,
     /// The directory in which to write HASH.hsaco for each code object
@@ -23,7 +23,7 @@ pub struct Args {
     force: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ExtractArgs) -> Result<()> {
     let recording = Recording::open(&args.file)?;
     let uris = uris_by_hash(&recording);
     let mut written = BTreeSet::new();

@@ -14,7 +14,7 @@ use hsatop_store::RecentEvents;
 use hsatop_view::{json, text, tui};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct LiveArgs {
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
@@ -30,7 +30,7 @@ pub struct AttachArgs {
     #[arg(value_parser = value_parser!(Pid).range(1..=i64::from(i32::MAX)))]
     targets: Vec<Pid>,
     #[command(flatten)]
-    live: Args,
+    live: LiveArgs,
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -59,11 +59,11 @@ pub fn attach(mut args: AttachArgs) -> Result<()> {
 }
 
 pub fn run(
-    Args {
+    LiveArgs {
         scope,
         frames,
         sources,
-    }: Args,
+    }: LiveArgs,
 ) -> Result<()> {
     let (scope, sources) = super::settings(scope, sources)?;
     if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {

@@ -29,7 +29,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const WIND_DOWN: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct RecordArgs {
     /// The file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -66,7 +66,7 @@ impl FileArgs {
     }
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: RecordArgs) -> Result<ExitCode> {
     let (mut scope, sources) = super::settings(args.scope, args.sources)?;
     // The file is made last, so that a failure leaves it alone; but this need not wait.
     ensure!(

@@ -12,7 +12,7 @@ use hsatop_view::report::{Report, write_json, write_text};
 use hsatop_view::text::Extent;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct ReportArgs {
     /// Recordings; several, also from different machines, are merged on wall-clock time
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -45,7 +45,7 @@ impl Style {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ReportArgs) -> Result<()> {
     let recordings = args
         .files
         .iter()

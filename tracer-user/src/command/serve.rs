@@ -14,7 +14,7 @@ use hsatop_store::Recorder;
 use hsatop_system::warn;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct ServeArgs {
     /// Where to serve /metrics; there is no authentication
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9489")]
     listen: String,
@@ -32,7 +32,7 @@ pub struct Args {
     sources: SourceArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ServeArgs) -> Result<()> {
     let (scope, sources) = super::settings(args.scope, args.sources)?;
     let listener = TcpListener::bind(&args.listen).with_context(|| {
         format!(

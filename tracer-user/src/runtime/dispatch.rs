@@ -8,7 +8,7 @@ use tracer_common::hsa::attribute::system::TIMESTAMP_FREQUENCY;
 use tracer_common::hsa::packet::{BARRIER_BIT, DISPATCH, SYSTEM_FENCES};
 use tracer_common::hsa::queue;
 
-use super::{Agent, Hsa, Pool, address};
+use super::{Hsa, HsaAgent, HsaPool, address};
 
 const PROFILE_BASE: u64 = 0;
 const ROUND_TO_NEAREST: u64 = 2;
@@ -20,9 +20,9 @@ pub struct Signal(u64);
 
 /// A queue that runs one kernel, which reads no arguments.
 #[derive(Debug)]
-pub struct Queue {
+pub struct HsaQueue {
     hsa: Hsa,
-    agent: Agent,
+    agent: HsaAgent,
     address: u64,
     kernel_object: u64,
     kernel_arguments: u64,
@@ -32,12 +32,12 @@ impl Hsa {
     /// Its dispatches must be awaited before `slots` more are made.
     pub fn queue(
         self,
-        agent: Agent,
+        agent: HsaAgent,
         slots: u32,
-        arguments_pool: Pool,
+        arguments_pool: HsaPool,
         code_object: &'static [u8],
         kernel: &str,
-    ) -> Result<Queue> {
+    ) -> Result<HsaQueue> {
         let (mut queue, mut arguments, mut gpu) = (0, 0, agent.0);
         let unlimited = u32::MAX.into();
         // SAFETY: handles come from this runtime, and each pointer is to a live local.
@@ -61,7 +61,7 @@ impl Hsa {
                 &[1, address(&mut gpu), 0, arguments],
             )?;
         }
-        Ok(Queue {
+        Ok(HsaQueue {
             hsa: self,
             agent,
             address: queue,
@@ -70,7 +70,7 @@ impl Hsa {
         })
     }
 
-    fn load_kernel(self, agent: Agent, code_object: &'static [u8], name: &str) -> Result<u64> {
+    fn load_kernel(self, agent: HsaAgent, code_object: &'static [u8], name: &str) -> Result<u64> {
         let name = CString::new(format!("{name}.kd"))?;
         let (mut reader, mut executable, mut symbol, mut gpu) = (0, 0, 0, agent.0);
         // SAFETY: as in `queue`; the code object outlives its reader.
@@ -124,7 +124,7 @@ impl Hsa {
     }
 }
 
-impl Queue {
+impl HsaQueue {
     /// Returns the packet's index.
     pub fn dispatch(&self, groups: u32, group_size: u16, signal: Option<Signal>) -> Result<u64> {
         const ONE_DIMENSION: u32 = 1 << 16;

@@ -16,18 +16,18 @@ pub struct Hip(&'static Library);
 
 /// A stream of the first GPU, and a kernel for it that reads no arguments.
 #[derive(Debug)]
-pub struct Stream {
+pub struct HipStream {
     hip: Hip,
     handle: u64,
     kernel: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Event(u64);
+pub struct HipEvent(u64);
 
 /// One that is ready to launch.
 #[derive(Clone, Copy, Debug)]
-pub struct Graph(u64);
+pub struct HipGraph(u64);
 
 impl Hip {
     pub fn load(path: &Path) -> Result<Self> {
@@ -47,7 +47,7 @@ impl Hip {
 
     /// The kernel is registered as a compiled program's are. Loading it as a module would be
     /// simpler, but HIP 5.2 does not capture a module's launches in a graph.
-    pub fn stream(self, code_object: &'static [u8], kernel: &str) -> Result<Stream> {
+    pub fn stream(self, code_object: &'static [u8], kernel: &str) -> Result<HipStream> {
         let name = CString::new(kernel)?.into_raw() as u64;
         let wrapper = [FAT_BINARY_MAGIC_AND_VERSION, code_object.as_ptr() as u64, 0];
         let wrapper = address(Box::leak(Box::new(wrapper)));
@@ -59,7 +59,7 @@ impl Hip {
             call(self.0, "__hipRegisterFunction", &[module, name, name, name])?;
             self.check("hipStreamCreate", &[address(&mut handle)])?;
         }
-        Ok(Stream {
+        Ok(HipStream {
             hip: self,
             handle,
             kernel: name,
@@ -67,7 +67,7 @@ impl Hip {
     }
 
     /// From the one event to the other, both of which have happened.
-    pub fn elapsed_ns(self, from: Event, to: Event) -> Result<u64> {
+    pub fn elapsed_ns(self, from: HipEvent, to: HipEvent) -> Result<u64> {
         let mut ms = 0_f32;
         // SAFETY: events are never destroyed, and the result is a float.
         unsafe { self.check("hipEventElapsedTime", &[address(&mut ms), from.0, to.0]) }?;
@@ -90,7 +90,7 @@ impl Hip {
     }
 }
 
-impl Stream {
+impl HipStream {
     pub fn launch(&self, groups: u32, group_size: u16) -> Result<()> {
         // A dim3 is passed in two words: x with y, and z.
         let [grid, block] = [groups, group_size.into()].map(|x| u64::from(x) | 1 << 32);
@@ -103,7 +103,7 @@ impl Stream {
     }
 
     /// Makes a graph of what `launch` launches, which does not run.
-    pub fn capture(&self, launch: impl FnOnce() -> Result<()>) -> Result<Graph> {
+    pub fn capture(&self, launch: impl FnOnce() -> Result<()>) -> Result<HipGraph> {
         let (hip, mut captured, mut graph) = (self.hip, 0, 0);
         // SAFETY: the stream is never destroyed.
         unsafe { hip.check("hipStreamBeginCapture", &[self.handle, CAPTURE_MODE_GLOBAL]) }?;
@@ -114,23 +114,23 @@ impl Stream {
             hip.check("hipStreamEndCapture", &end)?;
             hip.check("hipGraphInstantiate", &[address(&mut graph), captured])?;
         }
-        Ok(Graph(graph))
+        Ok(HipGraph(graph))
     }
 
-    pub fn replay(&self, graph: Graph) -> Result<()> {
+    pub fn replay(&self, graph: HipGraph) -> Result<()> {
         // SAFETY: the handles are never destroyed.
         unsafe { self.hip.check("hipGraphLaunch", &[graph.0, self.handle]) }
     }
 
     /// An event that happens once all that is now in the stream has ended.
-    pub fn record(&self) -> Result<Event> {
+    pub fn record(&self) -> Result<HipEvent> {
         let mut event = 0;
         // SAFETY: the stream is never destroyed, and the result goes to a local.
         unsafe {
             self.hip.check("hipEventCreate", &[address(&mut event)])?;
             self.hip.check("hipEventRecord", &[event, self.handle])?;
         }
-        Ok(Event(event))
+        Ok(HipEvent(event))
     }
 
     pub fn wait(&self) -> Result<()> {

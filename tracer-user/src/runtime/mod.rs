@@ -16,15 +16,15 @@ use bytemuck::Pod;
 use libloading::Library;
 use tracer_common::catalogue::{is_failure, status_name};
 
-pub use self::dispatch::Queue;
+pub use self::dispatch::HsaQueue;
 
 const SONAME: &str = "libhsa-runtime64.so.1";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Agent(pub u64);
+pub struct HsaAgent(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pool(pub u64);
+pub struct HsaPool(pub u64);
 
 /// A runtime that has been initialised. It stays so until the process ends.
 #[derive(Clone, Copy, Debug)]
@@ -49,34 +49,34 @@ impl Hsa {
         Ok(hsa)
     }
 
-    pub fn agents(self) -> Result<Vec<Agent>> {
+    pub fn agents(self) -> Result<Vec<HsaAgent>> {
         let mut handles = Vec::new();
         // SAFETY: `collect` is given the vector that it expects.
         unsafe { self.check("hsa_iterate_agents", &[collector(), address(&mut handles)]) }?;
-        Ok(handles.into_iter().map(Agent).collect())
+        Ok(handles.into_iter().map(HsaAgent).collect())
     }
 
-    pub fn pools(self, agent: Agent) -> Result<Vec<Pool>> {
+    pub fn pools(self, agent: HsaAgent) -> Result<Vec<HsaPool>> {
         let mut handles = Vec::new();
         let arguments = [agent.0, collector(), address(&mut handles)];
         // SAFETY: as in `agents`; the runtime checks the handle.
         unsafe { self.check("hsa_amd_agent_iterate_memory_pools", &arguments) }?;
-        Ok(handles.into_iter().map(Pool).collect())
+        Ok(handles.into_iter().map(HsaPool).collect())
     }
 
-    pub fn agent_info<T: Pod>(self, agent: Agent, attribute: u32) -> Result<T> {
+    pub fn agent_info<T: Pod>(self, agent: HsaAgent, attribute: u32) -> Result<T> {
         self.info("hsa_agent_get_info", agent.0, attribute)
     }
 
     /// For the attributes that are text.
-    pub fn agent_text(self, agent: Agent, attribute: u32) -> Result<String> {
+    pub fn agent_text(self, agent: HsaAgent, attribute: u32) -> Result<String> {
         let bytes: [u8; 64] = self.agent_info(agent, attribute)?;
         Ok(CStr::from_bytes_until_nul(&bytes)?
             .to_string_lossy()
             .into_owned())
     }
 
-    pub fn pool_info<T: Pod>(self, pool: Pool, attribute: u32) -> Result<T> {
+    pub fn pool_info<T: Pod>(self, pool: HsaPool, attribute: u32) -> Result<T> {
         self.info("hsa_amd_memory_pool_get_info", pool.0, attribute)
     }
 

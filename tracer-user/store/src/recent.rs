@@ -1,17 +1,12 @@
 //! The last minutes of a stream, compressed in memory, for when someone wishes they had recorded.
 
 use std::collections::VecDeque;
-use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::io;
 use std::time::Duration;
-
-use anyhow::{Context, Result};
 
 use super::chunk::{self, ChunkContent, ChunkHeader, FileChunk};
 use super::chunker::Chunker;
-use hsatop_event::Event;
-use hsatop_event::SECOND_NS;
-use hsatop_system::output::create_file;
+use hsatop_event::{Event, SECOND_NS};
 
 const MAX_BYTES: u64 = 16 << 20;
 /// Older data goes even if there is room.
@@ -40,9 +35,8 @@ impl RecentEvents {
         self.keep(chunks);
     }
 
-    /// Writes a new recording. An existing file is an error.
-    pub fn save(&mut self, path: &Path) -> Result<()> {
-        let mut file = BufWriter::new(create_file(path, false)?);
+    /// The bytes of a recording of them.
+    pub fn to_recording(&mut self) -> io::Result<Vec<u8>> {
         let (chunks, last) = self.chunker.flush()?;
         self.keep(chunks);
         let is_trimmed = self
@@ -55,11 +49,8 @@ impl RecentEvents {
             .iter()
             .chain([&last])
             .map(|chunk| chunk.to_bytes(flags));
-        std::iter::once(chunk::file_header())
-            .chain(chunks)
-            .try_for_each(|bytes| file.write_all(&bytes))
-            .and_then(|()| file.flush())
-            .with_context(|| format!("cannot write {}", path.display()))
+        let parts = std::iter::once(chunk::file_header()).chain(chunks);
+        Ok(Vec::from_iter(parts).concat())
     }
 
     fn keep(&mut self, chunks: Vec<FileChunk>) {

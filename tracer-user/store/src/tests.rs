@@ -376,7 +376,7 @@ fn recent_events_are_saved_without_the_old_ones() {
     let mut recent = RecentEvents::default();
     let old = stream(70_000);
     recent.push(&old[..1000]);
-    recent.save(&path).unwrap();
+    fs::write(&path, recent.to_recording().unwrap()).unwrap();
     assert_eq!(
         read(&Recording::open(&path).unwrap(), Window::ALL),
         (old[..1000].to_vec(), vec![])
@@ -390,7 +390,7 @@ fn recent_events_are_saved_without_the_old_ones() {
     );
     recent.push(std::slice::from_ref(&later));
     let path = directory.path().join("later");
-    recent.save(&path).unwrap();
+    fs::write(&path, recent.to_recording().unwrap()).unwrap();
     let (events, missing) = read(&Recording::open(&path).unwrap(), Window::ALL);
     assert!(events.starts_with(&SyntheticStream::opening()) && events.ends_with(&[later]));
     assert!(events.len() < old.len() - 60_000);

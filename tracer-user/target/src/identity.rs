@@ -9,8 +9,7 @@ use procfs::process::Stat;
 use rustix::process::Uid;
 
 use crate::Target;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Ancestor, Identity, mask_secrets};
+use hsatop_event::{Ancestor, Identity, SECOND_NS, mask_secrets};
 use hsatop_system::accounts::Account;
 
 const MAX_ANCESTORS: usize = 32;

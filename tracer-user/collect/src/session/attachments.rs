@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::attach_state::{AfterDetach, AttachState as State, Attempt, Handovers, detach};
 use super::latecomers::Latecomers;
 use crate::source::inject::{AttachConfig, Attachment, Preload};
-use crate::source::{HandoverStep, Message, Output, Round, Source};
+use crate::source::{HandoverStep, Message, Round, Source, SourceOutput};
 use hsatop_event::{Event, Kind, Notice, Pid, SECOND_NS};
 use hsatop_target::{Target, Task};
 
@@ -61,7 +61,7 @@ impl Source for InjectedSource {
         }
     }
 
-    fn poll(&mut self, round: &Round, out: &mut Output) {
+    fn poll(&mut self, round: &Round, out: &mut SourceOutput) {
         let events = &mut out.events;
         let expects_arrivals = self.preload.as_ref().is_some_and(Preload::has_callers);
         self.take_arrivals(round, events);
@@ -87,7 +87,7 @@ impl Source for InjectedSource {
         out.messages.append(&mut self.handovers.unsent);
     }
 
-    fn finish(&mut self, round: &Round, out: &mut Output) {
+    fn finish(&mut self, round: &Round, out: &mut SourceOutput) {
         let (events, mut detaches) = (&mut out.events, std::mem::take(&mut self.superseded));
         let mut attached = Vec::new();
         for (pid, state) in std::mem::take(&mut self.states) {

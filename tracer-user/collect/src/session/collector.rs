@@ -15,7 +15,7 @@ use crate::source::inject::{AttachConfig, Preload};
 use crate::source::launch::CommandRuntimes;
 use crate::source::probe::{ProbeSource, WatchConfig};
 use crate::source::sampler::SamplerSource;
-use crate::source::{LOOK_PERIOD, Message, Output, REPORT_LIMIT, Round, Source, wait_while};
+use crate::source::{LOOK_PERIOD, Message, REPORT_LIMIT, Round, Source, SourceOutput, wait_while};
 use hsatop_event::{Control, Event, GpuInfo, Kind, Notice, Pid};
 use hsatop_system::clock::now_ns;
 use hsatop_target::discovery::has_runtime;
@@ -97,7 +97,7 @@ pub struct Collector {
     /// What `--calls` said.
     calls: CallFilter,
     /// What the sources have yielded since the last batch.
-    output: Output,
+    output: SourceOutput,
     has_preview: bool,
     last_round_ns: u64,
     /// Set while the sources make their reports for the end of an interval.
@@ -150,7 +150,7 @@ impl Collector {
     ) -> Result<Self> {
         let attaches = scope.attaches(config);
         let (command, preload) = launched.map(|it| (it.runtimes, it.preload)).unzip();
-        let (preload, mut output) = (preload.flatten(), Output::default());
+        let (preload, mut output) = (preload.flatten(), SourceOutput::default());
         let title = config.title.clone();
         let intervals = Intervals::start(interval, title, config.stall_after, &mut output.events);
         let (began_ns, preloaded) = (now_ns(), preload.is_some());
@@ -336,7 +336,7 @@ impl Collector {
         index: usize,
         now_ns: u64,
         ends_interval: bool,
-        work: impl FnOnce(&mut dyn Source, &Round, &mut Output),
+        work: impl FnOnce(&mut dyn Source, &Round, &mut SourceOutput),
     ) {
         let round = Round {
             now_ns,

@@ -42,7 +42,7 @@ pub(crate) trait Source {
     fn receive(&mut self, message: &Message);
 
     /// Yields what is ready.
-    fn poll(&mut self, round: &Round, out: &mut Output);
+    fn poll(&mut self, round: &Round, out: &mut SourceOutput);
 
     /// An interval is about to end: starts on the readings that are made once in each.
     fn request_report(&mut self, _round: &Round) {}
@@ -53,7 +53,7 @@ pub(crate) trait Source {
     }
 
     /// Leaves its targets, and yields its last events. There are no more rounds.
-    fn finish(&mut self, round: &Round, out: &mut Output) {
+    fn finish(&mut self, round: &Round, out: &mut SourceOutput) {
         self.request_report(round);
         wait_while(REPORT_LIMIT, || self.is_reporting());
         self.poll(round, out);
@@ -61,7 +61,7 @@ pub(crate) trait Source {
 }
 
 #[derive(Default)]
-pub(crate) struct Output {
+pub(crate) struct SourceOutput {
     /// Those of the sources that were polled earlier in the round are here too.
     pub(crate) events: Vec<Event>,
     /// They are delivered before the next source is polled.
@@ -70,7 +70,7 @@ pub(crate) struct Output {
     pub(crate) round_start: usize,
 }
 
-impl Output {
+impl SourceOutput {
     fn append(&mut self, other: &mut Self) {
         self.events.append(&mut other.events);
         self.messages.append(&mut other.messages);

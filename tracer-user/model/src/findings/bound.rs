@@ -5,9 +5,8 @@ use std::ops::RangeInclusive;
 use super::history::{Stretch, is_active};
 use super::words::tense;
 use crate::snapshot::{Finding, FindingKind, Gpu, Process};
-use hsatop_event::GpuIndex;
-use hsatop_event::SECOND_NS;
 use hsatop_event::text;
+use hsatop_event::{GpuIndex, SECOND_NS};
 
 const WINDOW_NS: u64 = 5 * SECOND_NS;
 /// A verdict needs this much sampling, or a shorter run that was measured.

@@ -3,9 +3,8 @@
 use tracer_common::catalogue::status_name;
 
 use crate::snapshot::{CallStats, FailureTimes, Finding, FindingKind, Process};
-use hsatop_event::Exit;
-use hsatop_event::SECOND_NS;
 use hsatop_event::text::counted;
+use hsatop_event::{Exit, SECOND_NS};
 
 /// A program that runs on for this long after a failure has dealt with it.
 const HANDLED_AFTER_NS: u64 = 60 * SECOND_NS;

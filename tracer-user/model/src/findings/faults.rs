@@ -4,9 +4,8 @@ use super::history::Stretch;
 use super::words::{self, on_gpu, tense};
 use crate::postmortem::FaultStory;
 use crate::snapshot::{Finding, FindingKind, Process};
-use hsatop_event::SECOND_NS;
 use hsatop_event::text::{self, counted};
-use hsatop_event::{DriverEventKind, FaultKind};
+use hsatop_event::{DriverEventKind, FaultKind, SECOND_NS};
 
 const EVICTION_WINDOW_NS: u64 = 10 * SECOND_NS;
 /// Every process is evicted for some milliseconds now and then.

@@ -3,9 +3,8 @@
 use super::history::{Stretch, has_been_idle, is_active};
 use super::words;
 use crate::snapshot::{Finding, FindingKind, Gpu, Process, Snapshot};
-use hsatop_event::SECOND_NS;
 use hsatop_event::text::{self, counted};
-use hsatop_event::{DriverEventKind, ThrottleCause};
+use hsatop_event::{DriverEventKind, SECOND_NS, ThrottleCause};
 
 /// The driver reports thermal throttling at most once a minute.
 const THROTTLE_EVENT_NS: u64 = 65 * SECOND_NS;

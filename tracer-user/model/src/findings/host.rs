@@ -3,9 +3,8 @@
 use super::history::has_been_idle;
 use super::words;
 use crate::snapshot::{Finding, FindingKind, Process};
-use hsatop_event::SECOND_NS;
-use hsatop_event::ThreadState;
 use hsatop_event::text;
+use hsatop_event::{SECOND_NS, ThreadState};
 
 const SPINNING_NS: u64 = 2 * SECOND_NS;
 

@@ -2,9 +2,8 @@
 
 use super::words::{self, on_gpu, tense};
 use crate::snapshot::{Finding, FindingKind, Process};
-use hsatop_event::SECOND_NS;
 use hsatop_event::text::{self, counted};
-use hsatop_event::{AwaitedSignal, Exit, Host, PendingPacket, QueueState};
+use hsatop_event::{AwaitedSignal, Exit, Host, PendingPacket, QueueState, SECOND_NS};
 
 const DEFAULT_THRESHOLD_NS: u64 = 5 * SECOND_NS;
 const MAX_NAMED: usize = 4;

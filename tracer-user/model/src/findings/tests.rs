@@ -2,8 +2,7 @@
 
 use super::*;
 use crate::snapshot::{AllocationGroup, FindingKind, GpuHistoryPoint, HistoryPoint, Queue, Rates};
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Ancestor, Exit, Identity, QueueState};
+use hsatop_event::{Ancestor, Exit, Identity, QueueState, SECOND_NS};
 
 const MIB: u64 = 1 << 20;
 

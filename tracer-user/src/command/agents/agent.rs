@@ -16,7 +16,7 @@ const CPU: &str = "cpu";
 
 /// What is unknown, or does not apply, is `None`.
 #[derive(Debug, Default, Serialize)]
-pub struct Agent {
+pub struct AgentReport {
     pub kind: &'static str,
     pub node: u32,
     pub index: Option<GpuIndex>,
@@ -39,18 +39,18 @@ pub struct Agent {
     pub hardware_queues: Option<u32>,
     pub min_queue_packets: Option<u32>,
     pub max_queue_packets: Option<u32>,
-    pub pools: Vec<Pool>,
+    pub pools: Vec<PoolReport>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Pool {
+pub struct PoolReport {
     pub segment: &'static str,
     pub flags: Vec<&'static str>,
     pub bytes: Option<u64>,
 }
 
 /// The driver's `nodes` add a GPU's physical index and what the runtime does not tell.
-pub fn of_runtime(hsa: Hsa, nodes: &[Node]) -> Result<Vec<Agent>> {
+pub fn of_runtime(hsa: Hsa, nodes: &[Node]) -> Result<Vec<AgentReport>> {
     let mut agents = hsa
         .agents()?
         .into_iter()
@@ -80,7 +80,7 @@ pub fn of_runtime(hsa: Hsa, nodes: &[Node]) -> Result<Vec<Agent>> {
     Ok(agents)
 }
 
-fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
+fn ask(hsa: Hsa, agent: runtime::HsaAgent) -> Result<AgentReport> {
     use attribute::agent::*;
     let number = |attribute| hsa.agent_info::<u32>(agent, attribute).ok();
     let count = |attribute| number(attribute).filter(|&count| count != 0);
@@ -90,7 +90,7 @@ fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
             .filter(|text| !text.is_empty())
     };
     let pools = hsa.pools(agent).unwrap_or_default();
-    let any = Agent {
+    let any = AgentReport {
         kind: [CPU, GPU]
             .get(hsa.agent_info::<u32>(agent, DEVICE)? as usize)
             .unwrap_or(&"accelerator"),
@@ -99,7 +99,7 @@ fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
         compute_units: count(COMPUTE_UNIT_COUNT),
         max_clock_mhz: count(MAX_CLOCK_FREQUENCY),
         pools: pools.into_iter().map(|pool| ask_pool(hsa, pool)).collect(),
-        ..Agent::default()
+        ..AgentReport::default()
     };
     if any.kind != GPU {
         return Ok(any);
@@ -107,7 +107,7 @@ fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
     let gfx = text(NAME);
     // ROCm 5.2, which knows no XCCs either, gives the number of arrays for that of engines.
     let counts_engines = count(NUM_XCC).is_some() || count(NUM_SHADER_ARRAYS_PER_SE) == Some(1);
-    Ok(Agent {
+    Ok(AgentReport {
         family: gfx.as_deref().and_then(family),
         gfx,
         pci_address: number(BDFID)
@@ -125,7 +125,7 @@ fn ask(hsa: Hsa, agent: runtime::Agent) -> Result<Agent> {
     })
 }
 
-fn ask_pool(hsa: Hsa, pool: runtime::Pool) -> Pool {
+fn ask_pool(hsa: Hsa, pool: runtime::HsaPool) -> PoolReport {
     use attribute::pool::{GLOBAL_FLAGS, SEGMENT, SIZE};
 
     const SEGMENTS: [&str; 4] = ["global", "readonly", "private", "group"];
@@ -138,7 +138,7 @@ fn ask_pool(hsa: Hsa, pool: runtime::Pool) -> Pool {
     let number = |attribute| hsa.pool_info::<u32>(pool, attribute).ok();
     let segment = number(SEGMENT).and_then(|segment| SEGMENTS.get(segment as usize));
     let flags = number(GLOBAL_FLAGS).unwrap_or(0);
-    Pool {
+    PoolReport {
         segment: segment.unwrap_or(&"unknown"),
         flags: (0..)
             .zip(FLAGS)
@@ -150,32 +150,32 @@ fn ask_pool(hsa: Hsa, pool: runtime::Pool) -> Pool {
 }
 
 /// From the driver alone, which knows no queue sizes and has banks for pools.
-pub fn of_node(node: &Node) -> Agent {
+pub fn of_node(node: &Node) -> AgentReport {
     let count = |name| {
         u32::try_from(*node.properties.get(name)?)
             .ok()
             .filter(|&count| count != 0)
     };
     let ratio = |whole, part| Some(count(whole)? / count(part)?);
-    let bank = |bank: BTreeMap<String, u64>| Pool {
+    let bank = |bank: BTreeMap<String, u64>| PoolReport {
         segment: "global",
         flags: Vec::new(),
         bytes: bank.get("size_in_bytes").copied(),
     };
-    let any = Agent {
+    let any = AgentReport {
         node: node.number,
         pools: node.banks().into_iter().map(bank).collect(),
-        ..Agent::default()
+        ..AgentReport::default()
     };
     let Some(gpu) = &node.gpu else {
-        return Agent {
+        return AgentReport {
             kind: CPU,
             compute_units: count("cpu_cores_count"),
             max_clock_mhz: count("max_engine_clk_ccompute"),
             ..any
         };
     };
-    Agent {
+    AgentReport {
         kind: GPU,
         index: Some(gpu.index),
         gfx: Some(gpu.gfx.clone()),

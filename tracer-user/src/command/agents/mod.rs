@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 
-use self::agent::Agent;
+use self::agent::AgentReport;
 use crate::options::RootArgs;
 use crate::runtime::Hsa;
 use hsatop_collect::source::driver;
@@ -16,7 +16,7 @@ use hsatop_target::discovery::installed_runtimes;
 use hsatop_view::json;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct AgentsArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -24,7 +24,7 @@ pub struct Args {
     roots: RootArgs,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: AgentsArgs) -> Result<()> {
     let nodes = driver::nodes(&args.roots.roots());
     let (source, agents) = match Hsa::start(installed_runtimes()) {
         Ok(hsa) => ("runtime", agent::of_runtime(hsa, &nodes)?),
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(write!(out, "{}", blocks.join("\n"))?)
 }
 
-fn describe(agent: &Agent) -> String {
+fn describe(agent: &AgentReport) -> String {
     let title = match (agent.kind, agent.index) {
         (agent::GPU, Some(index)) => format!("GPU {index}"),
         (kind, _) => kind.to_uppercase(),

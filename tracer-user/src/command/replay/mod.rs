@@ -13,7 +13,7 @@ use hsatop_store::Playback;
 use hsatop_view::tui::{self, Transport};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub struct ReplayArgs {
     /// The recording
     file: PathBuf,
     /// Start at its last moment, paused
@@ -21,7 +21,7 @@ pub struct Args {
     end: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ReplayArgs) -> Result<()> {
     let playback = Playback::open(&args.file)?;
     let span_ns = playback.span();
     let position_ns = if args.end { span_ns.1 } else { span_ns.0 };

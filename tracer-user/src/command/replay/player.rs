@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use hsatop_event::Event;
-use hsatop_event::SECOND_NS;
+use hsatop_event::{Event, SECOND_NS};
 use hsatop_model::Model;
 use hsatop_model::snapshot::Snapshot;
 use hsatop_store::Playback;

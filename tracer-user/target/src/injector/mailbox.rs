@@ -1,6 +1,6 @@
 //! Talking to the thread that the stub started.
 //!
-//! It makes two memfds, one for the library and one for a [`Message`], and waits until the message is
+//! It makes two memfds, one for the library and one for a [`MailboxMessage`], and waits until the message is
 //! sealed. We write to these files only, never to its memory, so it may give up at any time.
 
 use std::ffi::CStr;
@@ -32,7 +32,7 @@ const FIXED_SIZE: SealFlags = SealFlags::SHRINK
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Message {
+pub struct MailboxMessage {
     /// Zero, then `CALLED` or `FAILED`.
     pub state: u32,
     /// The descriptor of the memfd for the library.
@@ -118,7 +118,7 @@ pub struct Mailbox<'a> {
     finder: &'a MailboxFinder<'a>,
     descriptor: i32,
     file: File,
-    message: Message,
+    message: MailboxMessage,
 }
 
 impl Mailbox<'_> {
@@ -177,8 +177,8 @@ fn open_named(target: &Target, descriptor: i32, link: &Path) -> Result<File, Ref
     Ok(file)
 }
 
-fn read_message(file: &File) -> Option<Message> {
-    let mut message = Message::zeroed();
+fn read_message(file: &File) -> Option<MailboxMessage> {
+    let mut message = MailboxMessage::zeroed();
     let read = file.read_exact_at(bytemuck::bytes_of_mut(&mut message), 0);
     read.ok().map(|()| message)
 }

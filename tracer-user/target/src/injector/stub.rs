@@ -12,7 +12,7 @@ use std::os::unix::fs::FileExt;
 use bytemuck::{Pod, Zeroable};
 use tracer_common::PAGE_BYTES;
 
-use super::mailbox::{self, Message};
+use super::mailbox::{self, MailboxMessage};
 use super::objects::{Object, Objects};
 use super::{DEADLINE, Refusal};
 use crate::Elf;
@@ -73,13 +73,13 @@ global_asm!(
     frame_outcome = const offset_of!(StubFrame, outcome),
     frame_resume = const offset_of!(StubFrame, resume),
     mailbox_prefix = const u64::from_le_bytes(*mailbox::NAME_PREFIX),
-    message_bytes = const size_of::<Message>(),
-    message_state = const offset_of!(Message, state),
-    message_library = const offset_of!(Message, library),
-    message_value = const offset_of!(Message, value),
-    message_thread = const offset_of!(Message, thread),
-    message_entry = const offset_of!(Message, entry),
-    message_text = const offset_of!(Message, text),
+    message_bytes = const size_of::<MailboxMessage>(),
+    message_state = const offset_of!(MailboxMessage, state),
+    message_library = const offset_of!(MailboxMessage, library),
+    message_value = const offset_of!(MailboxMessage, value),
+    message_thread = const offset_of!(MailboxMessage, thread),
+    message_entry = const offset_of!(MailboxMessage, entry),
+    message_text = const offset_of!(MailboxMessage, text),
     thread_bytes = const mailbox::THREAD_BYTES,
     text_bytes = const mailbox::TEXT_BYTES,
     called = const mailbox::CALLED,

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use hsatop_event::WallClock;
 use hsatop_event::text::printable;
-use hsatop_event::{Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid, ProcessStart};
+use hsatop_event::{
+    Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid, ProcessStart, WallClock,
+};
 use hsatop_store::{Recording, Window};
 
 pub struct Metadata {

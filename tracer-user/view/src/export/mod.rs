@@ -17,8 +17,7 @@ use anyhow::{Context, Result, ensure};
 use self::metadata::Metadata;
 use self::timeline::{Chrome, Perfetto, TimelineExporter};
 use hsatop_event::{Event, Pid};
-use hsatop_store::Progress;
-use hsatop_store::{Recording, Window};
+use hsatop_store::{Progress, Recording, Window};
 use hsatop_system::output::create_file;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,7 @@ use std::collections::BTreeSet;
 use super::series::{Labels, Series};
 use crate::table::Cell;
 use crate::tables::{findings, gpus, known_sum, queues};
-use hsatop_event::Exit;
-use hsatop_event::SECOND_NS;
+use hsatop_event::{Exit, SECOND_NS};
 use hsatop_model::snapshot::{Finding, Gpu, Process, Snapshot};
 
 const MAX_PROCESSES: usize = 256;

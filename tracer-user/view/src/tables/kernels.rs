@@ -2,8 +2,7 @@
 
 use super::{gpus, known_sum, ratio};
 use crate::table::{Builder, Cell, Need::*, Table, row_id};
-use hsatop_event::Dispatch;
-use hsatop_event::{Registers, Shape};
+use hsatop_event::{Dispatch, Registers, Shape};
 use hsatop_model::snapshot::{GpuTime, KernelStats, Process, Snapshot, Spread};
 
 /// Measured if an attach has reported any, and else estimated.

@@ -11,10 +11,8 @@ use super::screens::{DISPATCHES, Screen};
 use crate::table::{Cell, row_id};
 use crate::tables::{self, queues};
 use crate::text::{self, Extent};
-use hsatop_event::Control;
-use hsatop_event::Dispatch;
-use hsatop_event::Pid;
 use hsatop_event::text::counted;
+use hsatop_event::{Control, Dispatch, Pid};
 use hsatop_model::snapshot::Process;
 
 /// Workers of one job: the same Slurm job, pod or container, or else the same launcher.

@@ -13,9 +13,7 @@ use super::screens::{self, PROCESSES, Screen};
 use super::timeline::Viewport;
 use crate::table::{ProcessKey, Row, Table, row_id};
 use crate::tables::{findings, processes};
-use hsatop_event::Control;
-use hsatop_event::Notice;
-use hsatop_event::SECOND_NS;
+use hsatop_event::{Control, Notice, SECOND_NS};
 use hsatop_model::snapshot::{Process, Snapshot};
 
 /// How long a message stays, in the time of the snapshots.

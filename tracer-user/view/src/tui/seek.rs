@@ -1,8 +1,6 @@
 //! Reads the moment that a user asks a replay to go to.
 
-use hsatop_event::Clocks;
-use hsatop_event::SECOND_NS;
-use hsatop_event::WallClock;
+use hsatop_event::{Clocks, SECOND_NS, WallClock};
 use hsatop_store::moment::Moment;
 
 pub const FORMS: &str = "90, 1h30m, -5s, 50% or 03:14:15";

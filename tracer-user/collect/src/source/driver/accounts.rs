@@ -22,7 +22,7 @@ struct DriverQueue {
 }
 
 /// One process's directory.
-pub(super) struct Account {
+pub(super) struct DriverAccount {
     directory: PathBuf,
     /// By inode, which unlike a queue's number is not used again.
     queues: HashMap<u64, DriverQueue>,
@@ -32,7 +32,7 @@ pub(super) struct Account {
     pub(super) vram: BTreeMap<GpuIndex, Option<u64>>,
 }
 
-impl Account {
+impl DriverAccount {
     pub(super) fn new(directory: PathBuf) -> Self {
         Self {
             directory,
@@ -130,7 +130,7 @@ fn read_queue(directory: &Path) -> Option<DriverQueue> {
 /// What is in use on the GPU beyond all accounts. Unknown if any account is absurd.
 pub(super) fn unowned_vram<'a>(
     sample: &GpuSample,
-    accounts: impl Iterator<Item = &'a Account>,
+    accounts: impl Iterator<Item = &'a DriverAccount>,
 ) -> Option<u64> {
     let mut figures = accounts.filter_map(|account| account.vram.get(&sample.gpu));
     figures.try_fold(sample.vram_used_bytes?, |rest, &owned| {

@@ -6,8 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use hsatop_event::SECOND_NS;
-use hsatop_event::{DriverEvent, Event, GpuIndex, Kind, Pid};
+use hsatop_event::{DriverEvent, Event, GpuIndex, Kind, Pid, SECOND_NS};
 
 /// Evicted time grows only when the eviction ends, and most end within this.
 const SETTLES_NS: u64 = 2 * SECOND_NS;

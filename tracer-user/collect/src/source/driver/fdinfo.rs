@@ -4,8 +4,7 @@
 
 use std::collections::HashSet;
 
-use hsatop_event::SECOND_NS;
-use hsatop_event::{GpuIndex, GpuInfo};
+use hsatop_event::{GpuIndex, GpuInfo, SECOND_NS};
 use hsatop_target::Target;
 
 const RELIST_AFTER_NS: u64 = 10 * SECOND_NS;

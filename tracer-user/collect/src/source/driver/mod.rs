@@ -21,10 +21,10 @@ use std::time::Duration;
 use self::evictions::Evictions;
 pub use self::files::Roots;
 use self::owners::Owners;
-use self::reader::{ProcessKey, Reader, Reading};
+use self::reader::{DriverReading, PidAndStart, Reader};
 pub use self::topology::{Node, nodes, topology};
 use super::cpu_budget::CpuBudget;
-use super::{Message, Output, Round, Source};
+use super::{Message, Round, Source, SourceOutput};
 use hsatop_event::{
     DriverEventKind, Event, GpuInfo, GpuSample, GpuUse, GpuUses, Kind, Notice, Pid,
 };
@@ -38,11 +38,11 @@ const CPU_SHARE: f64 = 0.003;
 
 pub(crate) struct DriverSource {
     gpus: Vec<GpuInfo>,
-    streams: Vec<smi::Stream>,
+    streams: Vec<smi::EventStream>,
     /// It answers `None` if the budget could not pay for a reading.
-    reader: Worker<Vec<ProcessKey>, Option<Reading>>,
+    reader: Worker<Vec<PidAndStart>, Option<DriverReading>>,
     /// Taken from the reader, for the next poll.
-    reading: Option<Reading>,
+    reading: Option<DriverReading>,
     has_requested: bool,
     owners: Owners,
     evictions: Evictions,
@@ -54,7 +54,7 @@ pub(crate) struct DriverSource {
 impl Source for DriverSource {
     fn receive(&mut self, _: &Message) {}
 
-    fn poll(&mut self, round: &Round, out: &mut Output) {
+    fn poll(&mut self, round: &Round, out: &mut SourceOutput) {
         if !self.has_requested {
             self.request_report(round);
         }
@@ -86,7 +86,7 @@ impl Source for DriverSource {
 
 impl DriverSource {
     /// Describes the GPUs, and says who has the driver open.
-    pub(crate) fn start(roots: &Roots, out: &mut Output) -> Self {
+    pub(crate) fn start(roots: &Roots, out: &mut SourceOutput) -> Self {
         let gpus = topology(roots);
         let reader = Reader::new(roots, &gpus);
         let mut owners = Owners::default();
@@ -146,7 +146,7 @@ impl DriverSource {
         }
     }
 
-    fn report(&mut self, reading: Reading, round: &Round, events: &mut Vec<Event>) {
+    fn report(&mut self, reading: DriverReading, round: &Round, events: &mut Vec<Event>) {
         let about_pids = if reading.foreign_pids {
             FOREIGN_PIDS
         } else {
@@ -216,7 +216,7 @@ const FOREIGN_PIDS: &str = "The driver's figures for each process are left out, 
                             host's pids; run hsatop in the host's pid namespace to get them.";
 const STUCK: &str = "The driver has stopped answering reads of its files; a GPU may be resetting.";
 
-fn subscribe(roots: &Roots, gpus: &[GpuInfo]) -> (Vec<smi::Stream>, Option<Notice>) {
+fn subscribe(roots: &Roots, gpus: &[GpuInfo]) -> (Vec<smi::EventStream>, Option<Notice>) {
     if gpus.is_empty() {
         let text = format!(
             "No AMD GPU is listed under {}, so the driver's figures are absent; if the host's \
@@ -244,10 +244,10 @@ struct BudgetedReader {
 }
 
 impl Service for BudgetedReader {
-    type Job = Vec<ProcessKey>;
-    type Answer = Option<Reading>;
+    type Job = Vec<PidAndStart>;
+    type Answer = Option<DriverReading>;
 
-    fn serve(&mut self, watched: Vec<ProcessKey>) -> Option<Reading> {
+    fn serve(&mut self, watched: Vec<PidAndStart>) -> Option<DriverReading> {
         self.budget.run(CPU_SHARE, || self.reader.read(&watched))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::accounts::{self, Account};
+use super::accounts::{self, DriverAccount};
 use super::device::Device;
 use super::evictions::User;
 use super::fdinfo::{Client, RenderNodes};
@@ -20,10 +20,10 @@ const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 const IDLE_CLIENT_BYTES: u64 = 16 << 20;
 
 /// A pid, and the start time that tells its process from a later one.
-pub(super) type ProcessKey = (Pid, u64);
+pub(super) type PidAndStart = (Pid, u64);
 
 #[derive(Default)]
-pub(super) struct Reading {
+pub(super) struct DriverReading {
     pub(super) gpus: Vec<GpuSample>,
     pub(super) uses: Vec<(Pid, Vec<GpuUse>)>,
     /// From the driver's pids to ours, where that is certain.
@@ -40,8 +40,8 @@ pub(super) struct Reader {
     gpus: Vec<GpuInfo>,
     devices: Vec<Device>,
     /// By the driver's pid.
-    accounts: BTreeMap<u32, Account>,
-    render_nodes: HashMap<ProcessKey, RenderNodes>,
+    accounts: BTreeMap<u32, DriverAccount>,
+    render_nodes: HashMap<PidAndStart, RenderNodes>,
     /// The driver numbers processes as we do.
     same_pids: bool,
 }
@@ -70,7 +70,7 @@ impl Reader {
         pids.map(|&pid| (pid, pid)).collect()
     }
 
-    pub(super) fn read(&mut self, watched: &[ProcessKey]) -> Reading {
+    pub(super) fn read(&mut self, watched: &[PidAndStart]) -> DriverReading {
         let has_accounts = self.list_accounts();
         let mut gpus: Vec<_> = self.devices.iter_mut().map(Device::sample).collect();
         for account in self.accounts.values_mut() {
@@ -84,11 +84,11 @@ impl Reader {
         }
         self.render_nodes
             .retain(|process, _| watched.contains(process));
-        let mut reading = Reading {
+        let mut reading = DriverReading {
             gpus,
             pids: self.unambiguous_pids(),
             caveats: self.devices.iter().flat_map(Device::caveats).collect(),
-            ..Reading::default()
+            ..DriverReading::default()
         };
         for &process @ (pid, _) in watched {
             let clients = self.clients(process);
@@ -154,7 +154,9 @@ impl Reader {
         let directory = self.roots.kfd("proc");
         let mut known = std::mem::take(&mut self.accounts);
         for (pid, path) in files::numbered(&directory, "") {
-            let account = known.remove(&pid).unwrap_or_else(|| Account::new(path));
+            let account = known
+                .remove(&pid)
+                .unwrap_or_else(|| DriverAccount::new(path));
             self.accounts.insert(pid, account);
         }
         // The driver's pids are those of the first namespace. Elsewhere one of them can equal
@@ -164,7 +166,7 @@ impl Reader {
         directory.is_dir()
     }
 
-    fn clients(&mut self, process: ProcessKey) -> Vec<Client> {
+    fn clients(&mut self, process: PidAndStart) -> Vec<Client> {
         let now_ns = clock::now_ns();
         if !self.render_nodes.contains_key(&process)
             && let Ok(target) = Target::open(process.0)
@@ -180,7 +182,7 @@ impl Reader {
         if self.same_pids {
             return self.accounts.contains_key(&pid).then_some(pid);
         }
-        let is_its = |account: &Account| {
+        let is_its = |account: &DriverAccount| {
             let pasid = (!clients.is_empty()).then(|| account.pasid()).flatten();
             pasid.is_some() && clients.iter().any(|client| client.pasid == pasid)
         };

@@ -37,14 +37,14 @@ const EVICTION_TRIGGERS: [&str; 6] = [
 /// the thread that opened the GPU; for an eviction, see [`super::evictions`].
 pub(super) type Line = (DriverEvent, Option<u32>);
 
-pub(super) struct Stream {
+pub(super) struct EventStream {
     gpu: GpuIndex,
     file: File,
     unfinished: Vec<u8>,
 }
 
 /// Opening the device creates no queue and wakes no GPU.
-pub(super) fn subscribe(device: &Path, gpus: &[GpuInfo]) -> io::Result<Vec<Stream>> {
+pub(super) fn subscribe(device: &Path, gpus: &[GpuInfo]) -> io::Result<Vec<EventStream>> {
     let kfd = File::options().read(true).write(true).open(device)?;
     let wanted = [
         VM_FAULT,
@@ -59,7 +59,7 @@ pub(super) fn subscribe(device: &Path, gpus: &[GpuInfo]) -> io::Result<Vec<Strea
         let mut file = File::from(ioctl::open_events(&kfd, gpu.gpu_id)?);
         fcntl_setfd(&file, FdFlags::CLOEXEC)?;
         file.write_all(&mask.to_ne_bytes())?;
-        Ok(Stream {
+        Ok(EventStream {
             gpu: gpu.index,
             file,
             unfinished: Vec::new(),
@@ -69,7 +69,7 @@ pub(super) fn subscribe(device: &Path, gpus: &[GpuInfo]) -> io::Result<Vec<Strea
 }
 
 /// Never blocks.
-pub(super) fn drain(streams: &mut [Stream]) -> Vec<Line> {
+pub(super) fn drain(streams: &mut [EventStream]) -> Vec<Line> {
     let mut lines = Vec::new();
     for _ in 0..MAX_READS {
         let watch = streams
@@ -96,7 +96,7 @@ pub(super) fn drain(streams: &mut [Stream]) -> Vec<Line> {
     lines
 }
 
-impl Stream {
+impl EventStream {
     /// Returns how many bytes there were.
     fn read(&mut self, lines: &mut Vec<Line>) -> usize {
         let mut buffer = [0; 1024];
@@ -187,7 +187,7 @@ mod tests {
     ) -> Vec<(DriverEventKind, Option<u32>, String)> {
         let (reader, mut writer) = io::pipe().unwrap();
         let file = OwnedFd::from(reader).into();
-        let mut streams = [Stream {
+        let mut streams = [EventStream {
             gpu: 0,
             file,
             unfinished: Vec::new(),

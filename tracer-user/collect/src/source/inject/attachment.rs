@@ -21,8 +21,7 @@ use super::{AttachConfig, RecordContext, wording};
 use crate::counters;
 use crate::source::Round;
 use crate::source::code_objects::CodeObjects;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Attach, Event, Kind, Loss, Notice, Overhead, Pid};
+use hsatop_event::{Attach, Event, Kind, Loss, Notice, Overhead, Pid, SECOND_NS};
 use hsatop_system::clock;
 use hsatop_target::{Target, Task};
 

@@ -73,13 +73,13 @@ impl PacketHistory {
 
 /// A process's packets so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Packets {
+pub(super) struct PacketCount {
     pub(super) written: u64,
     /// Those whose calls were counted.
     pub(super) seen: u64,
 }
 
-impl Packets {
+impl PacketCount {
     fn unseen(self) -> i64 {
         self.written.wrapping_sub(self.seen) as i64
     }
@@ -106,7 +106,7 @@ impl Estimator {
         self.accounted.is_some()
     }
 
-    pub(super) fn set_baseline(&mut self, packets: Packets) {
+    pub(super) fn set_baseline(&mut self, packets: PacketCount) {
         self.accounted = Some(packets.unseen());
     }
 
@@ -132,7 +132,11 @@ impl Estimator {
     }
 
     /// The calls missed since the last estimate, for every function that may have missed some.
-    pub(super) fn estimate(&mut self, now_ns: u64, packets: Option<Packets>) -> Vec<(u16, u64)> {
+    pub(super) fn estimate(
+        &mut self,
+        now_ns: u64,
+        packets: Option<PacketCount>,
+    ) -> Vec<(u16, u64)> {
         self.set_gap(now_ns, self.gap_since_ns.is_some());
         let gap_ns = std::mem::take(&mut self.gap_ns);
         let had_gap = std::mem::replace(&mut self.had_gap, gap_ns > 0);
@@ -140,7 +144,7 @@ impl Estimator {
             .zip(self.accounted)
             .map(|(now, before)| (now.unseen() - before).max(0));
         if gap_ns == 0 && !had_gap {
-            self.accounted = packets.map(Packets::unseen).or(self.accounted);
+            self.accounted = packets.map(PacketCount::unseen).or(self.accounted);
             return Vec::new();
         }
         self.accounted = self
@@ -167,7 +171,7 @@ mod tests {
 
     fn after_window(packets: f64) -> Estimator {
         let mut estimator = Estimator::default();
-        estimator.set_baseline(Packets::default());
+        estimator.set_baseline(PacketCount::default());
         estimator.learn(Sample {
             calls: vec![(1, 200), (2, 0)],
             packets,
@@ -178,8 +182,8 @@ mod tests {
         estimator
     }
 
-    fn packets(written: u64, seen: u64) -> Option<Packets> {
-        Some(Packets { written, seen })
+    fn packets(written: u64, seen: u64) -> Option<PacketCount> {
+        Some(PacketCount { written, seen })
     }
 
     #[test]

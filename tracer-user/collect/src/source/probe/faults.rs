@@ -8,8 +8,7 @@ use tracer_common::record;
 
 use super::records;
 use crate::fault_reasons::describe_fault;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Fault, FaultKind, GpuInfo, Pid};
+use hsatop_event::{Fault, FaultKind, GpuInfo, Pid, SECOND_NS};
 use hsatop_target::rocr::GpuAgent;
 
 /// More than the processes that can fault at one moment.

@@ -10,7 +10,7 @@ const WINDOW_NS: f64 = 2e6;
 const SWITCH_NS: f64 = 0.3e6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Phase {
+pub(super) enum GovernorPhase {
     /// The budget pays for every call.
     Continuous,
     Window,
@@ -18,7 +18,7 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum GovernorDecision {
     CarryOn,
     /// Find the functions that spend it, and open a window on them.
     Overspent,
@@ -32,7 +32,7 @@ pub(super) struct Governor {
     credit_ns: f64,
     spent_ns: u64,
     limit_ns: u64,
-    phase: Phase,
+    phase: GovernorPhase,
     settled_ns: u64,
     /// When the limit was set.
     allowed_ns: u64,
@@ -48,13 +48,13 @@ impl Governor {
             credit_ns: capacity_ns,
             spent_ns,
             limit_ns: spent_ns.saturating_add(capacity_ns as u64),
-            phase: Phase::Continuous,
+            phase: GovernorPhase::Continuous,
             settled_ns: now_ns,
             allowed_ns: now_ns,
         }
     }
 
-    pub(super) fn phase(&self) -> Phase {
+    pub(super) fn phase(&self) -> GovernorPhase {
         self.phase
     }
 
@@ -63,27 +63,29 @@ impl Governor {
     }
 
     /// Takes in what has been spent in all, and sets a new limit if the old one is passed.
-    pub(super) fn review(&mut self, now_ns: u64, spent_ns: u64) -> Verdict {
+    pub(super) fn review(&mut self, now_ns: u64, spent_ns: u64) -> GovernorDecision {
         self.settle(now_ns, spent_ns);
         if spent_ns < self.limit_ns {
-            return Verdict::CarryOn;
+            return GovernorDecision::CarryOn;
         }
         let took_ns = now_ns.saturating_sub(self.allowed_ns) as f64;
         let least_ns = self.capacity_ns / 8.0;
         let is_spent = self.credit_ns < least_ns;
         self.allow(self.credit_ns.max(least_ns).max(WINDOW_NS));
         match self.phase {
-            Phase::Continuous if is_spent => Verdict::Overspent,
+            GovernorPhase::Continuous if is_spent => GovernorDecision::Overspent,
             // Functions that are not under the windows yet leave too little for them.
-            Phase::Gap if WINDOW_NS > took_ns * self.share * 0.75 => Verdict::Overspent,
-            Phase::Continuous | Phase::Gap => Verdict::CarryOn,
-            Phase::Window => {
+            GovernorPhase::Gap if WINDOW_NS > took_ns * self.share * 0.75 => {
+                GovernorDecision::Overspent
+            }
+            GovernorPhase::Continuous | GovernorPhase::Gap => GovernorDecision::CarryOn,
+            GovernorPhase::Window => {
                 self.phase = if is_spent {
-                    Phase::Gap
+                    GovernorPhase::Gap
                 } else {
-                    Phase::Continuous
+                    GovernorPhase::Continuous
                 };
-                Verdict::WindowEnded
+                GovernorDecision::WindowEnded
             }
         }
     }
@@ -91,18 +93,18 @@ impl Governor {
     /// When the budget will pay for the next window.
     pub(super) fn next_window_ns(&self) -> Option<u64> {
         let wait_ns = (WINDOW_NS + SWITCH_NS - self.credit_ns).max(0.0) / self.share;
-        (self.phase == Phase::Gap).then(|| self.settled_ns.saturating_add(wait_ns as u64))
+        (self.phase == GovernorPhase::Gap).then(|| self.settled_ns.saturating_add(wait_ns as u64))
     }
 
     pub(super) fn open_window(&mut self, now_ns: u64, spent_ns: u64) {
         self.settle(now_ns, spent_ns);
         self.credit_ns -= SWITCH_NS;
         self.allow(WINDOW_NS);
-        self.phase = Phase::Window;
+        self.phase = GovernorPhase::Window;
     }
 
     pub(super) fn close_window(&mut self) {
-        self.phase = Phase::Gap;
+        self.phase = GovernorPhase::Gap;
     }
 
     /// Fills the bucket, and gives how much was missing from it.
@@ -150,8 +152,8 @@ mod tests {
         let mut governor = Governor::new(0.005, 0.0, 0, 0);
         let (mut spent_ns, mut had_gap) = (0.0, false);
         for now_ns in (0..TOTAL_NS).step_by(step_ns as usize) {
-            had_gap |= governor.phase() == Phase::Gap;
-            if governor.phase() != Phase::Gap {
+            had_gap |= governor.phase() == GovernorPhase::Gap;
+            if governor.phase() != GovernorPhase::Gap {
                 spent_ns += load * step_ns as f64;
             }
             let due = governor
@@ -159,7 +161,7 @@ mod tests {
                 .is_some_and(|at_ns| at_ns <= now_ns);
             let is_at_limit = spent_ns as u64 >= governor.limit_ns();
             let verdict = (due || is_at_limit).then(|| governor.review(now_ns, spent_ns as u64));
-            if due || verdict == Some(Verdict::Overspent) {
+            if due || verdict == Some(GovernorDecision::Overspent) {
                 governor.open_window(now_ns, spent_ns as u64);
             }
         }

@@ -36,7 +36,7 @@ use rustix::event::{EventfdFlags, eventfd};
 pub use self::checks::{FeatureCheck, checks};
 use self::watcher::Watcher;
 use super::launch::CommandRuntimes;
-use super::{Handover, Message, Output, Round, Source, wait_while};
+use super::{Handover, Message, Round, Source, SourceOutput, wait_while};
 use crate::CallFilter;
 use hsatop_event::{GpuInfo, Pid};
 
@@ -70,7 +70,7 @@ enum Request {
 /// What the source and the watcher exchange. Neither holds its lock for more than a move.
 #[derive(Default)]
 struct Exchange {
-    output: Output,
+    output: SourceOutput,
     /// The counts of packets that the watcher has not yet taken.
     packets: FxHashMap<Pid, u64>,
     /// How many [`Request::Report`]s have been served.
@@ -107,7 +107,7 @@ pub(crate) struct ProbeSource {
 impl ProbeSource {
     /// Returns once the processes that run have been listed. Their probes are placed afterwards;
     /// without the privilege for that, a notice says so.
-    pub(crate) fn start(config: WatchConfig, out: &mut Output) -> Result<Self> {
+    pub(crate) fn start(config: WatchConfig, out: &mut SourceOutput) -> Result<Self> {
         let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let (requests, received) = mpsc::channel();
         let inbox = Inbox {
@@ -128,7 +128,7 @@ impl ProbeSource {
     }
 
     /// For before the first round: waits until the processes that run have their probes.
-    pub(crate) fn await_probes(&self, out: &mut Output) {
+    pub(crate) fn await_probes(&self, out: &mut SourceOutput) {
         self.await_watcher(Duration::MAX, |it| it.is_ready, out);
     }
 
@@ -136,7 +136,7 @@ impl ProbeSource {
         &self,
         limit: Duration,
         is_done: impl Fn(&Exchange) -> bool,
-        out: &mut Output,
+        out: &mut SourceOutput,
     ) {
         let is_working = || !self.thread.is_finished() && !is_done(&self.shared.lock());
         wait_while(limit, is_working);
@@ -162,7 +162,7 @@ impl Source for ProbeSource {
         }
     }
 
-    fn poll(&mut self, _: &Round, out: &mut Output) {
+    fn poll(&mut self, _: &Round, out: &mut SourceOutput) {
         out.append(&mut self.shared.lock().output);
     }
 
@@ -175,7 +175,7 @@ impl Source for ProbeSource {
         self.shared.lock().reports < self.requested_reports && !self.thread.is_finished()
     }
 
-    fn finish(&mut self, _: &Round, out: &mut Output) {
+    fn finish(&mut self, _: &Round, out: &mut SourceOutput) {
         self.send(Request::Finish);
         self.await_watcher(FINISH_LIMIT, |it| it.has_finished, out);
     }

@@ -15,9 +15,9 @@ use tracer_common::catalogue::Class;
 use tracer_common::probe::{ACCOUNTS, BUSY, HOT, ProcessControl, RARE, Stats, Usage};
 
 use super::bpf::{Maps, ProbeLink, called};
-use super::estimate::{Estimator, PacketHistory, Packets, Sample};
+use super::estimate::{Estimator, PacketCount, PacketHistory, Sample};
 use super::functions;
-use super::governor::{Governor, Phase};
+use super::governor::{Governor, GovernorPhase};
 use super::sites::TableTarget;
 use hsatop_event::Pid;
 
@@ -208,7 +208,7 @@ impl Sampling {
         group.estimator.learn(sample);
         group
             .estimator
-            .set_gap(now_ns, group.governor.phase() == Phase::Gap);
+            .set_gap(now_ns, group.governor.phase() == GovernorPhase::Gap);
     }
 
     /// The probes have been off since `since_ns`. The sampled functions' calls are estimated as for
@@ -233,7 +233,7 @@ impl Sampling {
     /// `written` is the count of packets from outside.
     pub(super) fn note_packets(&mut self, written: u64, maps: &Maps, now_ns: u64) {
         let new = self.history.note(now_ns, written);
-        if self.groups[HOT].governor.phase() != Phase::Gap {
+        if self.groups[HOT].governor.phase() != GovernorPhase::Gap {
             self.hot_packets += new;
         }
         for account in [HOT, BUSY] {
@@ -248,7 +248,9 @@ impl Sampling {
 
     /// The process has been followed since before its first packet.
     pub(super) fn note_start(&mut self) {
-        self.groups[BUSY].estimator.set_baseline(Packets::default());
+        self.groups[BUSY]
+            .estimator
+            .set_baseline(PacketCount::default());
     }
 
     /// The calls missed since the last estimate.
@@ -261,9 +263,9 @@ impl Sampling {
         missed
     }
 
-    fn packets(&self, account: usize, usage: Option<&Usage>) -> Option<Packets> {
+    fn packets(&self, account: usize, usage: Option<&Usage>) -> Option<PacketCount> {
         let counted = usage.map_or(0, |usage| usage.packets);
-        Some(Packets {
+        Some(PacketCount {
             written: self.history.written()?,
             seen: if account == HOT {
                 self.hot_packets

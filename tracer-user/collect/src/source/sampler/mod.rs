@@ -20,10 +20,10 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::passes::{Job, Passes};
+use self::passes::{Passes, SamplerJob};
 use self::process::SampledProcess;
 use self::stacks::{StackReader, StackRequest, ThreadStacks};
-use super::{Message, Output, Round, Source};
+use super::{Message, Round, Source, SourceOutput};
 use hsatop_event::{Event, Pid, SECOND_NS};
 use hsatop_system::clock;
 use hsatop_target::Worker;
@@ -38,7 +38,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(2);
 pub(crate) struct SamplerSource {
     sampled: FxHashMap<Pid, Arc<SampledProcess>>,
     /// It answers whether the job was a detailed reading.
-    passes: Worker<Job, bool>,
+    passes: Worker<SamplerJob, bool>,
     is_reading_in_detail: bool,
     stacks: Worker<StackRequest, (Pid, ThreadStacks)>,
     started_ns: u64,
@@ -54,7 +54,7 @@ impl Source for SamplerSource {
         }
     }
 
-    fn poll(&mut self, round: &Round, out: &mut Output) {
+    fn poll(&mut self, round: &Round, out: &mut SourceOutput) {
         self.follow(round, &mut out.events);
         self.is_reporting();
         if self.passes.busy_for() > STUCK_AFTER {
@@ -89,7 +89,7 @@ impl Source for SamplerSource {
         }
         if !self.is_reporting() {
             self.is_reading_in_detail = true;
-            self.passes.send(Job::ReadInDetail);
+            self.passes.send(SamplerJob::ReadInDetail);
         }
     }
 
@@ -115,7 +115,7 @@ impl SamplerSource {
 
     fn send_processes(&mut self) {
         let processes = self.sampled.values().cloned().collect();
-        self.passes.send(Job::Follow(processes));
+        self.passes.send(SamplerJob::Follow(processes));
     }
 
     /// Starts on new targets, and reports for the last time on those that are gone.

@@ -8,8 +8,7 @@ use rustc_hash::FxHashMap;
 use super::symbols::find_kernel;
 use crate::source::code_objects::{MAX_URI_BYTES, Stored};
 use crate::source::cpu_budget::CpuBudget;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Kernel, Runtime};
+use hsatop_event::{Kernel, Runtime, SECOND_NS};
 use hsatop_target::{Elf, LinkMapEntry, LoadedImage, Mapping, ProcessMemory, Target, link_map};
 
 const LIST_SYMBOL: &str = "_amdgpu_r_debug";
@@ -22,7 +21,7 @@ const TRUSTED_NS: u64 = SECOND_NS / 20;
 const RETRY_NS: u64 = 2 * SECOND_NS;
 
 #[derive(Default)]
-pub(super) struct Names {
+pub(super) struct KernelNameCache {
     runtimes: Vec<Runtime>,
     /// The address of each runtime's list.
     lists: Vec<u64>,
@@ -38,7 +37,7 @@ struct Known {
     trusted_until_ns: u64,
 }
 
-impl Names {
+impl KernelNameCache {
     pub(super) fn set_runtimes(&mut self, runtimes: &[Runtime]) {
         if self.runtimes != runtimes {
             *self = Self {
@@ -176,7 +175,7 @@ mod tests {
 
     #[test]
     fn long_names_are_remembered_in_bounded_memory() {
-        let mut names = Names::default();
+        let mut names = KernelNameCache::default();
         let known = || Known::new(Some(("k".repeat(100_000), Vec::new())), 0);
         (0..200).for_each(|address| names.remember(address, known()));
         let held: usize = names.known.values().map(Known::bytes).sum();

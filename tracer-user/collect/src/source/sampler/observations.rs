@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::queue::{Pending, Reading};
+use super::queue::{Pending, QueueReading};
 use super::stacks::{StackRequest, ThreadStacks};
-use hsatop_event::SECOND_NS;
 use hsatop_event::{
-    HeadSamples, Kernel, Kind, Notice, PendingPacket, QueueState, Queues, Runtime, Threads,
+    HeadSamples, Kernel, Kind, Notice, PendingPacket, QueueState, Queues, Runtime, SECOND_NS,
+    Threads,
 };
 
 /// Queues are made and destroyed at any time, so the driver's count may differ for a while.
@@ -106,7 +106,7 @@ impl Observations {
     }
 
     /// Takes a reading of all the queues that there are now.
-    pub(super) fn record(&mut self, now_ns: u64, readings: Vec<Reading>, detailed: bool) {
+    pub(super) fn record(&mut self, now_ns: u64, readings: Vec<QueueReading>, detailed: bool) {
         if self.refusal.is_some() {
             return;
         }
@@ -202,7 +202,7 @@ impl Observations {
 }
 
 impl Tracked {
-    fn new(now_ns: u64, reading: &Reading, is_new: bool) -> Self {
+    fn new(now_ns: u64, reading: &QueueReading, is_new: bool) -> Self {
         let state = QueueState {
             id: reading.id,
             slots: reading.slots,
@@ -220,7 +220,7 @@ impl Tracked {
     }
 
     /// Returns how many packets have been written since the last reading.
-    fn update(&mut self, now_ns: u64, reading: Reading, detailed: bool) -> u64 {
+    fn update(&mut self, now_ns: u64, reading: QueueReading, detailed: bool) -> u64 {
         let state = &mut self.state;
         let is_same_head = state.depth() != 0 && state.read_index == reading.read_index;
         if !is_same_head {
@@ -265,7 +265,7 @@ impl Tracked {
 }
 
 impl Heads {
-    fn sample(&mut self, readings: &[Reading]) {
+    fn sample(&mut self, readings: &[QueueReading]) {
         let own = readings.iter().filter(|reading| !reading.internal);
         let heads = own.filter_map(|reading| reading.pending.first());
         // Work that cannot be read is still not idleness.

@@ -15,7 +15,7 @@ const STEADY: (u64, f64) = (10_000_000, 0.004);
 /// The same while a process has only just begun, as it may end as soon.
 const EAGER: (u64, f64) = (1_000_000, 0.05);
 
-pub(super) enum Job {
+pub(super) enum SamplerJob {
     /// Sample these from now on.
     Follow(Vec<Arc<SampledProcess>>),
     ReadInDetail,
@@ -30,17 +30,17 @@ pub(super) struct Passes {
 }
 
 impl Service for Passes {
-    type Job = Job;
+    type Job = SamplerJob;
     /// Whether the job was a detailed reading.
     type Answer = bool;
 
-    fn serve(&mut self, job: Job) -> bool {
+    fn serve(&mut self, job: SamplerJob) -> bool {
         match job {
-            Job::Follow(processes) => {
+            SamplerJob::Follow(processes) => {
                 (self.processes, self.pause) = (processes, Duration::ZERO);
                 false
             }
-            Job::ReadInDetail => {
+            SamplerJob::ReadInDetail => {
                 self.pass(true);
                 true
             }

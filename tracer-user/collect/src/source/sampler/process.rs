@@ -3,15 +3,14 @@
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::names::Names;
+use super::names::KernelNameCache;
 use super::observations::Observations;
-use super::queue::{self, FoundQueue, Reading};
+use super::queue::{self, FoundQueue, QueueReading};
 use super::scan::Scanner;
-use super::stacks::{StackRequest, Stacks, UNCHANGED_NS};
+use super::stacks::{StackRequest, StackSampler, UNCHANGED_NS};
 use super::threads::ThreadWatch;
 use crate::source::cpu_budget::CpuBudget;
-use hsatop_event::GpuInfo;
-use hsatop_event::SECOND_NS;
+use hsatop_event::{GpuInfo, SECOND_NS};
 use hsatop_system::clock;
 use hsatop_target::{ProcessMemory, Target};
 
@@ -50,14 +49,14 @@ struct ProcessReader {
     next_scan_ns: u64,
     threads: ThreadWatch,
     threads_budget: CpuBudget,
-    stacks: Stacks,
+    stacks: StackSampler,
 }
 
 /// An address space, and what has been found in it.
 struct AddressSpace {
     memory: ProcessMemory,
     scanner: Scanner,
-    names: Names,
+    names: KernelNameCache,
     queues: Vec<FoundQueue>,
     signal_owners: queue::SignalOwners,
 }
@@ -77,7 +76,7 @@ impl SampledProcess {
             next_scan_ns: 0,
             threads: ThreadWatch::default(),
             threads_budget: CpuBudget::default(),
-            stacks: Stacks::default(),
+            stacks: StackSampler::default(),
         });
         Self {
             start_ticks: process.start_ticks,
@@ -215,14 +214,14 @@ impl AddressSpace {
         Ok(Self {
             memory: target.memory()?,
             scanner: Scanner::default(),
-            names: Names::default(),
+            names: KernelNameCache::default(),
             queues: Vec::new(),
             signal_owners: queue::SignalOwners::default(),
         })
     }
 
     /// One reading of each queue that still exists. `None` once the address space is gone.
-    fn read(&mut self, target: &Target, now_ns: u64, detailed: bool) -> Option<Vec<Reading>> {
+    fn read(&mut self, target: &Target, now_ns: u64, detailed: bool) -> Option<Vec<QueueReading>> {
         let mut name = |address| self.names.kernel(target, &self.memory, address, now_ns);
         let mut readings = Vec::with_capacity(self.queues.len());
         for found in &mut self.queues {

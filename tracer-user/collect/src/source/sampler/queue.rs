@@ -9,8 +9,7 @@ use tracer_common::hsa::queue::{self, QueueFields};
 use tracer_common::hsa::signal::{self, SignalFields};
 
 use super::gpu::gpu_of;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{AwaitedSignal, GpuIndex, GpuInfo, Kernel, PendingPacket};
+use hsatop_event::{AwaitedSignal, GpuIndex, GpuInfo, Kernel, PendingPacket, SECOND_NS};
 use hsatop_target::{Mapping, ProcessMemory};
 
 /// The size of the runtime's own queues.
@@ -39,7 +38,7 @@ pub(super) struct FoundQueue {
     unmoved: u32,
 }
 
-pub(super) struct Reading {
+pub(super) struct QueueReading {
     pub(super) id: u64,
     pub(super) gpu: Option<GpuIndex>,
     pub(super) slots: u32,
@@ -105,7 +104,7 @@ impl FoundQueue {
         memory: &ProcessMemory,
         detailed: bool,
         name: &mut Namer,
-    ) -> io::Result<Reading> {
+    ) -> io::Result<QueueReading> {
         let queue = QueueFields::from_bytes(&read_array(memory, self.address)?);
         let queue = queue
             .filter(|queue| queue.id == self.id())
@@ -124,7 +123,7 @@ impl FoundQueue {
         let write_index = queue.write_index.max(queue.read_index);
         let count = (write_index - queue.read_index).min(if detailed { LISTED_PACKETS } else { 1 });
         let indices = queue.read_index..queue.read_index + count;
-        Ok(Reading {
+        Ok(QueueReading {
             id: queue.id,
             gpu: self.gpu,
             slots: queue.slots,
@@ -227,7 +226,7 @@ impl SignalOwners {
         &mut self,
         memory: &ProcessMemory,
         queues: &[FoundQueue],
-        readings: &mut [Reading],
+        readings: &mut [QueueReading],
         now_ns: u64,
     ) {
         let still = readings

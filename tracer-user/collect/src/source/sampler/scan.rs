@@ -10,8 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use tracer_common::PAGE_BYTES;
 
 use super::queue::FoundQueue;
-use hsatop_event::GpuInfo;
-use hsatop_event::SECOND_NS;
+use hsatop_event::{GpuInfo, SECOND_NS};
 use hsatop_target::{Mapping, PageMap, ProcessMemory, Target};
 
 const SMALL_MAPPING_BYTES: u64 = 64 << 10;

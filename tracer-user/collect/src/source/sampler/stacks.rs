@@ -11,8 +11,7 @@ use std::time::Duration;
 use super::names::is_runtime_code;
 use super::stack_sample::{self, StackSample};
 use crate::source::cpu_budget::cpu_time;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Pid, Runtime, ThreadState};
+use hsatop_event::{Pid, Runtime, SECOND_NS, ThreadState};
 use hsatop_target::{FrameRegisters, Mapping, Service, Target, Unwinder};
 
 pub(super) const UNCHANGED_NS: u64 = SECOND_NS;
@@ -154,14 +153,14 @@ fn walk(
 
 /// One process's stacks.
 #[derive(Default)]
-pub(super) struct Stacks {
+pub(super) struct StackSampler {
     /// Each with the time at which it was asked for.
     known: HashMap<Pid, (u64, Stack)>,
     asked_ns: u64,
     is_awaited: bool,
 }
 
-impl Stacks {
+impl StackSampler {
     pub(super) fn receive(&mut self, stacks: ThreadStacks) {
         let dated = |(tid, stack)| (tid, (self.asked_ns, stack));
         self.known.extend(stacks.into_iter().map(dated));

@@ -5,18 +5,18 @@ use object::elf::EM_AMDGPU;
 use hsatop_target::{DynamicSection, DynamicSymbol, ElfReader, ElfSource};
 
 /// A kernel's symbol, and where the code object says so.
-pub(super) struct Export {
+pub(super) struct ExportedFunction {
     pub(super) symbol: String,
     /// The link-time addresses and the bytes of its entry and of its name.
     pub(super) evidence: [(u64, Vec<u8>); 2],
 }
 
 /// The kernel whose descriptor has this link-time address.
-pub(super) fn find_kernel(code_object: &dyn ElfSource, address: u64) -> Option<Export> {
+pub(super) fn find_kernel(code_object: &dyn ElfSource, address: u64) -> Option<ExportedFunction> {
     let elf = ElfReader::new(code_object).ok();
     let elf = elf.filter(|elf| elf.machine() == EM_AMDGPU)?;
     let DynamicSymbol { entry, name } = DynamicSection::of(&elf)?.object_at(address)?;
-    Some(Export {
+    Some(ExportedFunction {
         symbol: String::from_utf8_lossy(name.1.strip_suffix(b".kd\0")?).into_owned(),
         evidence: [entry, name],
     })
@@ -47,7 +47,7 @@ mod tests {
     }
 
     /// By a URI that claims `size` bytes.
-    fn kernel_at(bytes: &[u8], size: u64, address: u64) -> Option<Export> {
+    fn kernel_at(bytes: &[u8], size: u64, address: u64) -> Option<ExportedFunction> {
         let uri = format!("memory://1#offset={:p}&size={size}", bytes.as_ptr());
         let stored = Stored::open(&Target::open(std::process::id()).unwrap(), &uri).unwrap();
         find_kernel(&stored, address)
@@ -77,7 +77,7 @@ mod tests {
             for (word, value) in damage {
                 bytes[8 * word..][..8].copy_from_slice(&value.to_le_bytes());
             }
-            if let Some(Export { evidence: [_, (_, name)], .. }) = kernel_at(&bytes, 512, DESCRIPTOR) {
+            if let Some(ExportedFunction { evidence: [_, (_, name)], .. }) = kernel_at(&bytes, 512, DESCRIPTOR) {
                 prop_assert!(bytes.windows(name.len()).any(|window| window == name));
             }
         }

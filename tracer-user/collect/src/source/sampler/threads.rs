@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use tracer_common::PAGE_BYTES;
 
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Pid, ThreadState, Threads};
+use hsatop_event::{Pid, SECOND_NS, ThreadState, Threads};
 use hsatop_target::identity::TICK_NS;
 use hsatop_target::{Syscall, Target};
 

@@ -8,7 +8,7 @@ use tracer_common::hsa::attribute::{agent, pool};
 
 use super::{GROUP_SIZE, GROUPS, serve};
 use crate::doctor::self_test::code_object::{self, KERNEL};
-use crate::runtime::{Agent, Hsa, Pool, Queue};
+use crate::runtime::{Hsa, HsaAgent, HsaPool, HsaQueue};
 use hsatop_target::discovery;
 
 /// A batch has this many dispatches with a signal, each behind one that has none.
@@ -32,21 +32,21 @@ pub fn run() -> Result<()> {
     serve(&gfx, |()| run_batch(hsa, &queue))
 }
 
-fn first_gpu(hsa: Hsa, agents: &[Agent]) -> Result<Agent> {
+fn first_gpu(hsa: Hsa, agents: &[HsaAgent]) -> Result<HsaAgent> {
     let is_gpu =
-        |agent: &&Agent| hsa.agent_info(**agent, agent::DEVICE).ok() == Some(agent::DEVICE_GPU);
+        |agent: &&HsaAgent| hsa.agent_info(**agent, agent::DEVICE).ok() == Some(agent::DEVICE_GPU);
     let gpu = agents.iter().find(is_gpu).copied();
     gpu.context("the runtime offers no GPU: see what `rocminfo` says, and ROCR_VISIBLE_DEVICES")
 }
 
-fn arguments_pool(hsa: Hsa, agents: &[Agent]) -> Result<Pool> {
+fn arguments_pool(hsa: Hsa, agents: &[HsaAgent]) -> Result<HsaPool> {
     let mut pools = agents.iter().flat_map(|&agent| hsa.pools(agent)).flatten();
-    let flags = |pool: Pool| hsa.pool_info::<u64>(pool, pool::GLOBAL_FLAGS).unwrap_or(0);
+    let flags = |pool: HsaPool| hsa.pool_info::<u64>(pool, pool::GLOBAL_FLAGS).unwrap_or(0);
     let pool = pools.find(|&pool| flags(pool) & pool::KERNARG != 0);
     pool.context("the runtime has no memory pool for kernel arguments")
 }
 
-fn run_batch(hsa: Hsa, queue: &Queue) -> Result<Vec<Signalled>> {
+fn run_batch(hsa: Hsa, queue: &HsaQueue) -> Result<Vec<Signalled>> {
     let pair = |_| {
         let signal = hsa.signal()?;
         queue.dispatch(GROUPS, GROUP_SIZE, None)?;

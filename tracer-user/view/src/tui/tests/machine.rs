@@ -4,8 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Event, Pid};
+use hsatop_event::{Event, Pid, SECOND_NS};
 use hsatop_model::Model;
 use hsatop_model::snapshot::{Finding, FindingKind, Snapshot};
 

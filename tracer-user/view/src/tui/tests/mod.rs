@@ -17,9 +17,7 @@ use self::machine::{FIRST_RANK, LEAKER, SERVER};
 use super::Transport;
 use super::app::{App, Remote};
 use super::screens::Screen;
-use hsatop_event::Control;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Notice, Pid};
+use hsatop_event::{Control, Notice, Pid, SECOND_NS};
 use hsatop_model::snapshot::{Gpu, GpuHistoryPoint, Snapshot};
 
 struct Session {

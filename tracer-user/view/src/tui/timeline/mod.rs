@@ -5,9 +5,8 @@ mod lanes;
 
 use self::lanes::Lane;
 use crate::tables;
-use hsatop_event::Dispatch;
-use hsatop_event::SECOND_NS;
 use hsatop_event::text;
+use hsatop_event::{Dispatch, SECOND_NS};
 use hsatop_model::snapshot::{Process, Snapshot};
 
 /// The columns that lane names take.

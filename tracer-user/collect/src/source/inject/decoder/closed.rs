@@ -8,9 +8,8 @@ use super::super::agents::AgentInfo;
 use super::super::submits::{OpenSubmit, SubmitMember};
 use super::super::wording;
 use super::{RECENT, WorkDecoder, nonzero};
-use hsatop_event::SECOND_NS;
 use hsatop_event::{
-    Direction, Dispatch, Event, Kind, MemoryCopy, Shape, Submit, Timing, UntimedReason,
+    Direction, Dispatch, Event, Kind, MemoryCopy, SECOND_NS, Shape, Submit, Timing, UntimedReason,
 };
 
 /// The two clocks agree to about this, so a start so little before its submit needs no remark.

@@ -14,8 +14,9 @@ use super::config::{CaptureConfig, TimingLevel};
 use super::submits::Submits;
 use super::{RecordContext, registers, wording};
 use crate::counters::DispatchLookup;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Barrier, Engine, Event, Fault, Kernel, Kind, Loss, Notice, QueueInfo, Scratch};
+use hsatop_event::{
+    Barrier, Engine, Event, Fault, Kernel, Kind, Loss, Notice, QueueInfo, SECOND_NS, Scratch,
+};
 
 const MAX_QUEUES: usize = 1 << 16;
 /// A record that is both in the ring and in its cell is among the last in the ring.

@@ -11,7 +11,7 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 use tracer_common::probe::Cookie;
 
-use super::keeper::{Batch, Keeper, Tier};
+use super::keeper::{Keeper, ProbeBatch, Tier};
 use super::programs::Programs;
 use crate::source::probe::functions::{is_essential, is_hot};
 use hsatop_event::Pid;
@@ -141,7 +141,7 @@ impl Uprobes {
             for hook in Hook::ALL {
                 let is_in = |it: &&Probe| hook.takes(it.cookie) && tier_of(it.cookie) == tier;
                 let probes = link.probes.iter().filter(is_in).map(&mut pack).collect();
-                batches.push(Batch { hook, tier, probes });
+                batches.push(ProbeBatch { hook, tier, probes });
             }
         }
         let placing = self.keeper.place(link.key, file, pid, &batches)?;

@@ -13,7 +13,7 @@ use hsatop_target::{FrameRegisters, Service, Target, Unwinder};
 
 const MAX_POOLS: usize = 1024;
 
-pub(super) enum Job {
+pub(super) enum DescriberJob {
     NoteLibraries(Target),
     Describe(Box<CallRecord>, Option<Box<StackRecord>>),
     Forget(Pid),
@@ -47,12 +47,12 @@ struct Known {
 }
 
 impl Service for Describer {
-    type Job = Job;
+    type Job = DescriberJob;
     type Answer = Answer;
 
-    fn serve(&mut self, job: Job) -> Answer {
+    fn serve(&mut self, job: DescriberJob) -> Answer {
         match job {
-            Job::NoteLibraries(process) => {
+            DescriberJob::NoteLibraries(process) => {
                 self.unwinder.note_libraries(&process);
                 let pid = process.pid();
                 let known = Known {
@@ -63,10 +63,10 @@ impl Service for Describer {
                 self.processes.insert(pid, known);
                 Answer::NotedLibraries(pid)
             }
-            Job::Describe(call, stack) => {
+            DescriberJob::Describe(call, stack) => {
                 Answer::Described(self.describe(&call, stack).unwrap_or_default())
             }
-            Job::Forget(pid) => {
+            DescriberJob::Forget(pid) => {
                 self.unwinder.forget(pid);
                 self.processes.remove(&pid);
                 Answer::Forgot

@@ -12,9 +12,9 @@ enum Address {
     /// This argument is the address.
     Given(u8),
     /// The address is stored through this argument.
-    Output(u8),
+    SourceOutput(u8),
 }
-use Address::{Given, Output};
+use Address::{Given, SourceOutput};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Effect {
@@ -45,14 +45,14 @@ const fn effect(
 /// process's memory, allocate nothing.
 #[rustfmt::skip]
 const EFFECTS: [Effect; 11] = [
-    effect("hsa_memory_allocate",                Acquire, Allocated, Output(2), true),
+    effect("hsa_memory_allocate",                Acquire, Allocated, SourceOutput(2), true),
     effect("hsa_memory_free",                    Release, Allocated, Given(0),  false),
-    effect("hsa_amd_memory_pool_allocate",       Acquire, Allocated, Output(3), true),
+    effect("hsa_amd_memory_pool_allocate",       Acquire, Allocated, SourceOutput(3), true),
     effect("hsa_amd_memory_pool_free",           Release, Allocated, Given(0),  false),
-    effect("hsa_amd_vmem_address_reserve",       Acquire, Reserved,  Output(0), true),
-    effect("hsa_amd_vmem_address_reserve_align", Acquire, Reserved,  Output(0), true),
+    effect("hsa_amd_vmem_address_reserve",       Acquire, Reserved,  SourceOutput(0), true),
+    effect("hsa_amd_vmem_address_reserve_align", Acquire, Reserved,  SourceOutput(0), true),
     effect("hsa_amd_vmem_address_free",          Release, Reserved,  Given(0),  true),
-    effect("hsa_amd_vmem_handle_create",         Acquire, Handle,    Output(4), true),
+    effect("hsa_amd_vmem_handle_create",         Acquire, Handle,    SourceOutput(4), true),
     effect("hsa_amd_vmem_handle_release",        Release, Handle,    Given(0),  false),
     effect("hsa_amd_vmem_map",                   Acquire, Mapped,    Given(0),  true),
     effect("hsa_amd_vmem_unmap",                 Release, Mapped,    Given(0),  true),
@@ -75,7 +75,7 @@ impl Effect {
 
     pub(crate) fn output(self) -> Option<u8> {
         match self.address {
-            Output(argument) => Some(argument),
+            SourceOutput(argument) => Some(argument),
             Given(_) => None,
         }
     }
@@ -89,7 +89,7 @@ impl Effect {
     pub(super) fn change(self, call: &CallRecord) -> Option<MemoryChange> {
         let address = match self.address {
             Given(argument) => call.frame.arguments[usize::from(argument)],
-            Output(_) => call.output,
+            SourceOutput(_) => call.output,
         };
         (call.result as u32 == 0 && address != 0).then(|| MemoryChange {
             op: self.op,

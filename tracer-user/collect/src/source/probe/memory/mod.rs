@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracer_common::probe::{CallRecord, StackRecord};
 
-use self::describer::{Answer, Describer, Details, Job};
+use self::describer::{Answer, Describer, DescriberJob, Details};
 pub(super) use self::effect::{effect_of, functions};
 use hsatop_event::{Event, GpuInfo, Kind, Loss, Notice, Pid};
 use hsatop_target::{Target, Worker};
@@ -40,7 +40,7 @@ enum Waiting {
 }
 
 pub(super) struct Allocations {
-    describer: Worker<Job, Answer>,
+    describer: Worker<DescriberJob, Answer>,
     is_quitting: Arc<AtomicBool>,
     gpus: Vec<GpuInfo>,
     waiting: VecDeque<Waiting>,
@@ -73,7 +73,8 @@ impl Allocations {
     pub(super) fn note_libraries(&mut self, process: &Target) {
         if !self.is_stuck() && self.unread.insert(process.pid()) {
             self.known.insert(process.pid());
-            self.describer.send(Job::NoteLibraries(process.clone()));
+            self.describer
+                .send(DescriberJob::NoteLibraries(process.clone()));
         }
     }
 
@@ -99,13 +100,14 @@ impl Allocations {
             self.note_libraries(process);
         }
         let (call, has_stack) = (Box::new(*call), stack.is_some());
-        self.describer.send(Job::Describe(call.clone(), stack));
+        self.describer
+            .send(DescriberJob::Describe(call.clone(), stack));
         self.waiting.push_back(Waiting::Call { call, has_stack });
     }
 
     pub(super) fn add_exit(&mut self, pid: Pid, exit: Event) {
         if self.known.remove(&pid) {
-            self.describer.send(Job::Forget(pid));
+            self.describer.send(DescriberJob::Forget(pid));
         }
         self.waiting.push_back(Waiting::Exit(exit));
     }

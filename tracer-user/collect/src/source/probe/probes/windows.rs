@@ -7,7 +7,7 @@ use tracer_common::catalogue::FUNCTIONS;
 use tracer_common::probe::{ACCOUNTS, BUSY, HOT, RARE};
 
 use super::Probes;
-use crate::source::probe::governor::{Phase, Verdict};
+use crate::source::probe::governor::{GovernorDecision, GovernorPhase};
 use crate::source::probe::placement::Placement;
 use crate::source::probe::process::ProbedProcess;
 use crate::source::probe::sites::{TableTarget, table_targets};
@@ -29,7 +29,8 @@ impl Probes {
         let group = &mut sampling.groups[account];
         let verdict = group.governor.review(now_ns(), usage.cost_ns[account]);
         let mut ended = Vec::new();
-        if verdict == Verdict::WindowEnded && group.governor.phase() == Phase::Gap {
+        if verdict == GovernorDecision::WindowEnded && group.governor.phase() == GovernorPhase::Gap
+        {
             ended = std::mem::take(&mut group.windows);
             group.changed_ns = now_ns();
             if account == BUSY && std::mem::take(&mut sampling.busy_has_unpaid_cost) {
@@ -42,9 +43,9 @@ impl Probes {
         probed.write_control(maps);
         drop(ended);
         match verdict {
-            Verdict::CarryOn => {}
-            Verdict::WindowEnded => probed.sampling.end_sample(account, maps, now_ns()),
-            Verdict::Overspent => self.reduce_cost(pid, account)?,
+            GovernorDecision::CarryOn => {}
+            GovernorDecision::WindowEnded => probed.sampling.end_sample(account, maps, now_ns()),
+            GovernorDecision::Overspent => self.reduce_cost(pid, account)?,
         }
         Ok(())
     }
@@ -124,7 +125,7 @@ impl Probes {
         sampling.groups[RARE].governor.cancel_debt();
         let group = &sampling.groups[account];
         let was_continuous =
-            group.governor.phase() == Phase::Continuous && !group.functions.is_empty();
+            group.governor.phase() == GovernorPhase::Continuous && !group.functions.is_empty();
         let window = match unnamed.is_empty() {
             true => was_continuous.then_some(account),
             false => Some(sampling.sample_in_windows(unnamed, now_ns())),

@@ -5,8 +5,7 @@ use super::arrivals::Arrival;
 use crate::source::probe::bpf::Outage;
 use crate::source::probe::functions::follows_memory;
 use crate::source::probe::handover::CountedBy;
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Event, Kind, Loss, Pid};
+use hsatop_event::{Event, Kind, Loss, Pid, SECOND_NS};
 use hsatop_system::clock::now_ns;
 
 /// Shorter than the keeper waits before it takes probes off, so that a report always knows of it.

@@ -9,8 +9,7 @@ use tracer_common::probe::{CallFrame, CallRecord, Cookie, FrameKey, RecordHeader
 use super::Watcher;
 use crate::source::probe::probes::Probes;
 use crate::source::probe::{functions, records};
-use hsatop_event::SECOND_NS;
-use hsatop_event::{Event, Kind, Loss, Pid, Wait};
+use hsatop_event::{Event, Kind, Loss, Pid, SECOND_NS, Wait};
 use hsatop_system::clock::now_ns;
 
 /// A wait that is shorter says nothing about a hang.

@@ -80,7 +80,7 @@ impl Tier {
     const ALL: [Self; 3] = [Self::Essential, Self::Other, Self::Frequent];
 }
 
-pub(super) struct Batch {
+pub(super) struct ProbeBatch {
     pub(super) hook: Hook,
     pub(super) tier: Tier,
     /// Each one's offset and cookie.
@@ -105,7 +105,7 @@ impl Keeper {
         key: u64,
         file: &File,
         pid: Pid,
-        batches: &[Batch],
+        batches: &[ProbeBatch],
     ) -> io::Result<Placing> {
         let mut sent = 0;
         for batch in batches {

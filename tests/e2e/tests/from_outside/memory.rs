@@ -6,7 +6,7 @@ use super::*;
 fn of_several_churning_processes_the_one_that_keeps_a_mebibyte_a_step_leaks() {
     let machine = one_gpu(Rocm::V7);
     let start = |train: &str| {
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         app.step("allocate mib=200");
         app.send(&format!("train every=50000000 {train}"));
         app
@@ -43,7 +43,7 @@ fn of_several_churning_processes_the_one_that_keeps_a_mebibyte_a_step_leaks() {
 #[test]
 fn reserved_mapped_and_driver_bytes_stand_apart() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.step("vmem_map");
     let mapped = hsatop.process_until(app.pid(), "the mapping", |process| {
@@ -69,7 +69,7 @@ fn reserved_mapped_and_driver_bytes_stand_apart() {
 fn memory_that_outlives_its_process_belongs_to_no_listed_one() {
     e2e::isolated(|| {
         let machine = one_gpu(Rocm::V7);
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         app.step("allocate mib=4096");
         machine.set_file(
             machine.device_file(0, "mem_info_vram_used"),
@@ -94,7 +94,7 @@ fn memory_that_outlives_its_process_belongs_to_no_listed_one() {
 fn allocations_that_fail_are_reported_with_their_status() {
     for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         let mut hsatop = watch(&machine, &[app.pid()]);
         app.step("exhaust");
         let process = hsatop.process_until(app.pid(), "three failures", |process| {

@@ -1,12 +1,12 @@
 //! What hsatop makes of a job without attaching: its queues, threads, memory and GPU.
 
 mod agents;
+mod bottlenecks;
 mod calls;
 mod driver;
 mod hangs;
 mod identity;
 mod memory;
-mod pace;
 mod queues;
 mod stacks;
 

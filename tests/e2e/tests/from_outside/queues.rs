@@ -8,7 +8,7 @@ use super::*;
 fn packets_written_without_any_call_are_counted_exactly() {
     for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         app.step("run n=7");
         let mut hsatop = watch(&machine, &[app.pid()]);
         hsatop.process_until(app.pid(), "its queue", |process| process["packets"] == 0);
@@ -26,7 +26,7 @@ fn packets_written_without_any_call_are_counted_exactly() {
 
 fn head_after(step: &str) -> Value {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step(step);
     let (_, process) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "stalled");
     assert_eq!(process["rates"]["busy"], 1.0);
@@ -49,7 +49,7 @@ fn a_kernel_whose_image_is_unreadable_is_named_from_its_file() {
 #[test]
 fn a_name_does_not_outlive_its_code_object() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.send("run n=-1 ns=5000000");
     hsatop.process_until(app.pid(), "a name", |process| {
@@ -67,7 +67,7 @@ fn a_name_does_not_outlive_its_code_object() {
 fn queues_made_later_count_from_their_first_packet_and_destroyed_ones_leave() {
     for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         let mut hsatop = watch(&machine, &[app.pid()]);
         hsatop.process_until(app.pid(), "a first look", |process| process["packets"] == 0);
         // As small as the runtime's own queue.
@@ -92,7 +92,7 @@ fn a_command_is_counted_from_its_start_and_its_count_is_called_a_lower_bound() {
     let file = machine.file("short");
     let mut recorder = machine.hsatop(["record", "-o", &file, "--"]);
     recorder
-        .arg(machine.program("insight"))
+        .arg(machine.program("symptoms"))
         .args(["run n=100", "sleep ms=1000"])
         .run()
         .success();
@@ -106,7 +106,7 @@ fn a_command_is_counted_from_its_start_and_its_count_is_called_a_lower_bound() {
 #[test]
 fn queues_are_found_among_hundreds_of_gigabytes_without_touching_them() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step("open queues=3");
     app.step("sprawl gib=400 pages=10000");
     let page_tables = || {
@@ -131,7 +131,7 @@ fn queues_are_found_among_hundreds_of_gigabytes_without_touching_them() {
 #[test]
 fn queues_that_the_driver_lists_and_that_are_not_found_are_flagged() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step("open");
     let file = |name| machine.kfd_file(&format!("proc/{}/queues/99/{name}", app.pid()));
     machine.set_file(file("type"), "0");
@@ -147,7 +147,7 @@ fn queues_that_the_driver_lists_and_that_are_not_found_are_flagged() {
 fn queues_without_guard_pages_are_found() {
     let machine = one_gpu(Rocm::V7);
     let mut app = machine
-        .workload("insight")
+        .workload("symptoms")
         .env("HSA_SVM_GUARD_PAGES", "0")
         .ready();
     app.step("open queues=4");
@@ -189,7 +189,7 @@ fn without_the_drivers_files_a_queues_gpu_comes_from_the_runtime() {
 #[test]
 fn watching_creates_no_queue() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step("open queues=2");
     let created = || -> u64 {
         let pids = machine.pids().into_iter();

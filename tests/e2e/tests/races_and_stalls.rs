@@ -18,7 +18,7 @@ fn machine() -> Machine {
 fn no_executable_is_created_or_destroyed_while_an_attach_lists_them() {
     for (rocm, destroy) in [(Rocm::V5, 0), (Rocm::V7, 1)] {
         let machine = Machine::new(rocm, &["gfx90a"]);
-        let mut app = machine.workload("overlaps");
+        let mut app = machine.workload("races");
         let tool = machine.program("other_tool");
         let mut app = app.env("HSA_TOOLS_LIB", tool).ready();
         app.step(&format!("change_during_listing destroy={destroy}"));
@@ -36,7 +36,7 @@ fn no_executable_is_created_or_destroyed_while_an_attach_lists_them() {
 fn a_wait_in_progress_is_not_lost_when_waits_prove_busy() {
     const WAIT: &str = "hsa_signal_wait_scacquire";
     let machine = machine();
-    let (path, program) = (machine.file("recording"), machine.program("overlaps"));
+    let (path, program) = (machine.file("recording"), machine.program("races"));
     let mut record = machine.hsatop(["record", "--calls", WAIT, "-o", &path, "--"]);
     let lines = record.arg(program).arg("waits").run().json_lines();
     let made = &lines[1]["calls"][WAIT];
@@ -47,7 +47,7 @@ fn a_wait_in_progress_is_not_lost_when_waits_prove_busy() {
 #[test]
 fn a_detach_does_not_wait_for_an_attach_that_is_under_way() {
     let machine = machine();
-    let mut parent = machine.start("overlaps");
+    let mut parent = machine.start("races");
     let lines = [parent.step("child"), parent.json()];
     let child = lines.iter().find_map(|line| line["pid"].as_u64()).unwrap();
     // An injector waits for whichever other holds this lock.

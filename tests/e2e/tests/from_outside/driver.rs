@@ -8,7 +8,7 @@ use super::*;
 /// A machine, an idle process on it with `queues` queues, and hsatop on that.
 fn idle(queues: u32) -> (Machine, Process, Process) {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step(&format!("open queues={queues}"));
     let mut hsatop = watch(&machine, &[app.pid()]);
     hsatop.process_until(app.pid(), "its account", |process| {
@@ -31,7 +31,7 @@ fn a_busy_device_beside_empty_queues_comes_with_a_hint() {
 fn nine_compute_queues_on_eight_slots_are_oversubscribed_and_copy_queues_do_not_count() {
     let machine = Machine::new(Rocm::V7, &["gfx1030"]);
     let start = |_| {
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         // With the runtime's own, three.
         app.step("open queues=2");
         app.step("pipeline n=1");
@@ -54,7 +54,7 @@ fn a_process_that_sees_only_the_last_gpu_is_listed_on_it() {
     for rocm in Rocm::ALL {
         let machine = Machine::new(rocm, &["gfx90a"; 4]);
         let mut app = machine
-            .workload("insight")
+            .workload("symptoms")
             .gpu_options("only-gpu=3")
             .ready();
         app.step("run");
@@ -126,7 +126,7 @@ fn missing_and_impossible_figures_are_unknown_and_gtt_is_shown() {
 #[test]
 fn the_sensors_of_a_suspended_gpu_are_not_opened() {
     let machine = one_gpu(Rocm::V7);
-    let app = machine.start("insight");
+    let app = machine.start("symptoms");
     machine.set_file(
         machine.device_file(0, "power/runtime_status"),
         "suspended\n",
@@ -230,7 +230,7 @@ fn every_kind_of_copy_queue_is_counted() {
 #[test]
 fn a_partitioned_card_and_an_unknown_table_of_metrics_are_explained() {
     let machine = one_gpu(Rocm::V7);
-    let app = machine.start("insight");
+    let app = machine.start("symptoms");
     machine.set_file(machine.device_file(0, "current_compute_partition"), "CPX\n");
     machine.set_file(machine.device_file(0, "gpu_metrics"), [4, 0, 1, 77]);
     let frame = watch(&machine, &[app.pid()]).json_until("a reading", |frame| {
@@ -263,7 +263,7 @@ fn without_root_the_drivers_figures_show_and_so_does_what_sudo_would_add() {
     e2e::isolated(|| {
         let machine = one_gpu(Rocm::V7);
         let (mut theirs, mut mine) = (
-            machine.start("insight"),
+            machine.start("symptoms"),
             machine.workload("hsa_basic").unprivileged().ready(),
         );
         theirs.step("allocate mib=64");
@@ -284,7 +284,7 @@ fn without_root_the_drivers_figures_show_and_so_does_what_sudo_would_add() {
 /// A process that is the first in its container, and its pid on the host.
 fn contained(machine: &Machine) -> (Process, u32) {
     let mut app = machine
-        .workload("insight")
+        .workload("symptoms")
         .under(&["unshare", "--pid", "--mount-proc", "--kill-child"])
         .ready();
     app.step("run");
@@ -317,7 +317,7 @@ fn an_eviction_goes_to_its_container_whichever_pid_the_driver_gives() {
 #[test]
 fn an_apus_memory_is_counted_once_against_its_gtt() {
     let machine = Machine::new(Rocm::V7, &["gfx1151", "gfx1100"]);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step("allocate mib=1024");
     let desktop = 2048 * MIB;
     let owned = machine.status(app.pid(), |it| it.gpus[0].vram_bytes.load(Relaxed));
@@ -338,7 +338,7 @@ fn an_apus_memory_is_counted_once_against_its_gtt() {
 #[test]
 fn each_partition_has_its_own_load_and_clock() {
     let machine = Machine::new(Rocm::V7, &["gfx942"; 2]);
-    let app = machine.start("insight");
+    let app = machine.start("symptoms");
     // The second GPU becomes a function of the first one's card, with none of the card's files.
     let properties = machine.kfd_file("topology/nodes/2/properties");
     let text = std::fs::read_to_string(machine.root().join("sys").join(&properties)).unwrap();

@@ -61,7 +61,7 @@ fn the_rank_that_has_not_submitted_is_singled_out() {
     let machine = one_gpu(Rocm::V7);
     let start = |rank: usize| {
         let mut app = machine
-            .workload("insight")
+            .workload("symptoms")
             .env("RANK", rank.to_string())
             .ready();
         app.step("run n=3");
@@ -92,7 +92,7 @@ fn the_rank_that_has_not_submitted_is_singled_out() {
 #[test]
 fn a_barrier_that_nothing_will_release_shows_its_signal_and_value() {
     let machine = one_gpu(Rocm::V5);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     let signal = number(&app.step("barrier")["signal"]);
     let (text, _) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "stalled");
     assert_says(
@@ -104,7 +104,7 @@ fn a_barrier_that_nothing_will_release_shows_its_signal_and_value() {
 #[test]
 fn a_barrier_behind_a_hung_kernel_is_not_blamed() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step("barrier behind=2 ns=-1");
     let (text, process) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "stalled");
     assert_says(&text, &[GEMM]);
@@ -114,7 +114,7 @@ fn a_barrier_behind_a_hung_kernel_is_not_blamed() {
 #[test]
 fn queues_that_wait_for_each_other_are_stalled() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.step("barrier cycle=1");
     let (text, _) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "stalled");
     assert_says(&text, &["A barrier", "owed by queue"]);
@@ -123,7 +123,7 @@ fn queues_that_wait_for_each_other_are_stalled() {
 #[test]
 fn a_barrier_behind_kernels_that_make_progress_raises_no_alarm() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.step("barrier behind=250 ns=100000000");
     let frame = stays_calm(&mut hsatop, 2.5);
@@ -133,7 +133,7 @@ fn a_barrier_behind_kernels_that_make_progress_raises_no_alarm() {
 #[test]
 fn a_long_kernel_is_forgiven_once_it_ends() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.send("run ns=3000000000");
     let (text, _) = await_finding(&mut hsatop, app.pid(), "stalled");
@@ -175,14 +175,14 @@ fn a_recording_of_a_killed_job_keeps_its_hang() {
 fn a_wait_that_began_before_hsatop_is_shown_beside_the_evictions() {
     for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         app.step("run");
         machine.evict(app.pid(), 0, std::time::Duration::from_millis(120));
         app.step("block");
         let process =
             watch(&machine, &[app.pid()]).process_until(app.pid(), "the wait", |process| {
                 thread(process, "blocked")["in_runtime"] == true
-                    && thread(process, "insight")["in_runtime"] == false
+                    && thread(process, "symptoms")["in_runtime"] == false
             });
         assert_eq!(process["driver"][0]["evicted_ms"], 120);
         assert_says(
@@ -193,7 +193,10 @@ fn a_wait_that_began_before_hsatop_is_shown_beside_the_evictions() {
             &thread(&process, "blocked")["activity"].to_string(),
             &["waiting"],
         );
-        assert_eq!(thread(&process, "insight")["activity"], "waiting for input");
+        assert_eq!(
+            thread(&process, "symptoms")["activity"],
+            "waiting for input"
+        );
     }
 }
 
@@ -208,7 +211,7 @@ fn thread<'a>(process: &'a Value, name: &str) -> &'a Value {
 fn a_thread_that_spins_in_the_runtime_is_told_from_one_that_computes() {
     for rocm in Rocm::ALL {
         let machine = one_gpu(rocm);
-        let mut app = machine.start("insight");
+        let mut app = machine.start("symptoms");
         for step in ["run", "compute", "spin"] {
             app.step(step);
         }

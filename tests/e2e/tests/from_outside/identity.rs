@@ -12,7 +12,7 @@ fn a_process_shows_its_user_rank_job_pod_and_launcher() {
         ("HOSTNAME", "vllm-0"),
     ];
     let app = machine
-        .workload("insight")
+        .workload("symptoms")
         .args(["run", "-"])
         .envs(labels)
         .unprivileged()
@@ -33,7 +33,7 @@ fn a_process_shows_its_user_rank_job_pod_and_launcher() {
 fn the_host_sees_both_pids_and_the_inside_never_takes_anothers_account() {
     let machine = one_gpu(Rocm::V7);
     let mut app = machine
-        .workload("insight")
+        .workload("symptoms")
         .under(&["unshare", "--pid", "--mount-proc", "--kill-child"])
         .ready();
     app.step("run");
@@ -78,7 +78,7 @@ fn two_runtimes_in_one_process_are_both_named() {
     let bundled = machine.file("libhsa-runtime64-1f3a.so");
     std::fs::copy(machine.runtime(), &bundled).unwrap();
     let mut app = machine
-        .workload("insight")
+        .workload("symptoms")
         .env("SECOND_RUNTIME", &bundled)
         .ready();
     let mut hsatop = watch(&machine, &[app.pid()]);

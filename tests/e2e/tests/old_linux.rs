@@ -1,4 +1,4 @@
-//! What must work on every supported kernel. `cargo xtask old-kernel` runs this on Linux 6.1.
+//! What must work on every supported Linux. `cargo xtask old-kernel` runs this on Linux 6.1.
 #![cfg(test)]
 
 use e2e::{Launch, Machine, Recorder, Recording, Rocm, json, process_in};

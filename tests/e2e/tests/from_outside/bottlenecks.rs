@@ -28,7 +28,7 @@ fn attach(machine: &Machine, pid: u32) -> Process {
 #[test]
 fn kernels_with_a_short_copy_behind_them_are_gpu_bound() {
     let machine = one_gpu(Rocm::V7);
-    let mut app = machine.start("insight");
+    let mut app = machine.start("symptoms");
     app.send("pipeline");
     let (text, process) = await_finding(&mut watch(&machine, &[app.pid()]), app.pid(), "gpu-bound");
     assert_says(&text, &["estimated"]);

@@ -9,7 +9,7 @@ const SLOTS_OF_THE_FUTURE: u32 = 120;
 
 fn start(amd_slots: u32) -> (Machine, Process) {
     let machine = Machine::new(Rocm::V7, &["gfx90a"]);
-    let mut app = machine.start("newer");
+    let mut app = machine.start("later_release");
     app.step(&format!("grow amd={amd_slots}"));
     (machine, app)
 }
@@ -118,7 +118,7 @@ fn a_signal_with_hints_is_borrowed_unless_they_forbid_stamps() {
     const NO_INTERRUPT_AND_STAMPS: u32 = 0x12;
     const NO_STAMPS: u32 = 0x20;
     let machine = Machine::new(Rocm::V7, &["gfx90a"]);
-    let mut app = machine.start("newer");
+    let mut app = machine.start("later_release");
     let recorder = Recorder::attach(&machine, &app, &[]);
     let result = app.step(&format!("signalled n=5 hints={NO_INTERRUPT_AND_STAMPS}"));
     app.step(&format!("signalled n=5 hints={NO_STAMPS}"));
@@ -142,7 +142,7 @@ fn a_batch_copy_is_counted_as_unseen_and_never_gives_a_kernel_its_times() {
 #[test]
 fn a_ring_in_gpu_memory_is_read_and_never_written() {
     let machine = Machine::new(Rocm::V7, &["gfx90a"]);
-    let mut command = machine.workload("newer");
+    let mut command = machine.workload("later_release");
     let mut app = command.env("HSA_ALLOCATE_QUEUE_DEV_MEM", "1").ready();
     let recorder = Recorder::attach(&machine, &app, &[]);
     assert_eq!(app.step("batches n=50 size=2")["changed"], 0);
