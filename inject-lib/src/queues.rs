@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, Ordering::*};
 
 use tracer_common::hsa::packet::{Packet, PacketKind};
-use tracer_common::record::NONE;
+use tracer_common::record::{Method, NONE};
 
 use crate::cells::{CellPool, QueueCells};
 use crate::ffi::rocr::{Alive, GpuQueue, QueueHandle, QueueRef, QueueTracker, Rocr, SignalHandle};
@@ -99,6 +99,11 @@ impl QueueEntry {
     #[inline]
     pub fn is_foreign(&self) -> bool {
         self.is_foreign.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn is_timed_by_hip(&self) -> bool {
+        self.method.load(Relaxed) == Method::Hip as u64
     }
 
     /// Whether its packets may be changed, or added to.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::*;
 use tracer_common::cell::{Cause, CellState, Phase, Work, WorkEnding, flags};
 use tracer_common::hsa::packet::{Packet, PacketKind};
 use tracer_common::record::{
-    BarrierRecord, Closed, Method, RecordKind, SubmitRecord, SubmittedRecord, UNKNOWN_KERNEL,
+    BarrierRecord, Closed, RecordKind, SubmitRecord, SubmittedRecord, UNKNOWN_KERNEL,
 };
 use tracer_common::shared::mode;
 
@@ -343,7 +343,7 @@ impl BatchWalk<'_> {
     #[inline]
     fn has_own_signal(&self, index: u64, flags: u16, signal: u64) -> bool {
         signal != 0
-            && self.queue.method.load(Relaxed) == Method::Hip as u64
+            && self.queue.is_timed_by_hip()
             && (self.rung..self.lending.reserved_until).contains(&index)
             && flags & (flags::CONTESTED | flags::UNCONFIRMED) == 0
     }

@@ -1,4 +1,4 @@
-//! What the kernel driver says. Any figure may be absent.
+//! What the amdgpu driver says. Any figure may be absent.
 
 use serde::{Deserialize, Serialize};
 

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use super::packages::apt_update;
 use super::{apt_install, cached};
 
-/// What it takes to mount the host's root. A kernel may have some built in.
+/// What it takes to mount the host's root. Linux may have some built in.
 const MODULES: [&str; 11] = [
     "virtio",
     "virtio_ring",
@@ -46,7 +46,7 @@ pub fn linux(sh: &Shell, linux: Linux) -> Result<PathBuf> {
         let image = depends
             .split_whitespace()
             .find(|word| word.starts_with(&format!("linux-image-{version}.")))
-            .context("the kernel comes from Debian 12: add its archives to apt's sources")?;
+            .context("the guest's Linux comes from Debian 12: add its archives to apt's sources")?;
         let unpacked = sh.create_temp_dir()?;
         unpack(sh, image, unpacked.path())?;
         keep_kernel(sh, unpacked.path(), prefix)
