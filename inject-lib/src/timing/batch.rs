@@ -43,21 +43,21 @@ pub struct Doorbell {
     pub wants_summary: bool,
 }
 
-/// Times, and reports, the packets in `slots`. `reserved_until` is the end of this thread's
-/// reservation, if they are part of one.
+/// Times, and reports, the packets in `slots`. If this thread reserved them, `newly_reserved` is
+/// the part of its reservation that is newer than its last doorbell.
 pub(super) fn walk_batch(
     timer: &Timer,
     queue: &LiveQueue,
     doorbell: Doorbell,
     slots: Range<u64>,
-    reserved_until: Option<u64>,
+    newly_reserved: Option<Range<u64>>,
     batch: &mut Batch,
 ) {
     let (packets, submit) = (slots.end - slots.start, timer.output.now());
     *batch = Batch {
         first: slots.start,
         end: slots.end,
-        reserved: reserved_until.is_some(),
+        reserved: newly_reserved.is_some(),
         ..Batch::default()
     };
     let mut walk = BatchWalk {
@@ -66,11 +66,11 @@ pub(super) fn walk_batch(
         lending: Lending {
             queue: *queue,
             end: slots.end,
-            reserved_until: reserved_until.unwrap_or(0),
+            reserved_until: newly_reserved.as_ref().map_or(0, |it| it.end),
             is_relayed: doorbell.is_relayed,
         },
         mode: timer.output.mode(),
-        rung: doorbell.index,
+        newly_reserved: newly_reserved.unwrap_or_default(),
         wants_summary: doorbell.wants_summary,
         bounds: bounds(queue, &slots),
         work: Work {
@@ -118,7 +118,7 @@ struct BatchWalk<'a> {
     lending: Lending<'a>,
     mode: u32,
     /// The index that was stored to the doorbell.
-    rung: u64,
+    newly_reserved: Range<u64>,
     wants_summary: bool,
     bounds: [u64; 2],
     /// What all packets of the batch have in common.
@@ -344,7 +344,7 @@ impl BatchWalk<'_> {
     fn has_own_signal(&self, index: u64, flags: u16, signal: u64) -> bool {
         signal != 0
             && self.queue.is_timed_by_hip()
-            && (self.rung..self.lending.reserved_until).contains(&index)
+            && self.newly_reserved.contains(&index)
             && flags & (flags::CONTESTED | flags::UNCONFIRMED) == 0
     }
 

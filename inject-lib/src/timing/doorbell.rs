@@ -14,16 +14,16 @@ use crate::queues::LiveQueue;
 /// Leaves the last batch in `batch`: a thread that reserved in several steps may have more.
 #[inline]
 pub fn before_doorbell(timer: &Timer, queue: &LiveQueue, doorbell: Doorbell, batch: &mut Batch) {
-    let held = reservations::ring_each(queue, |slots| {
+    let held = reservations::ring_each(queue, |slots, first_new| {
         let published = published(queue, &slots, doorbell.index);
         if !published.is_empty() {
-            let reserved_until = Some(slots.end);
+            let newly_reserved = Some(first_new..slots.end);
             walk_batch(
                 timer,
                 queue,
                 doorbell,
                 published.clone(),
-                reserved_until,
+                newly_reserved,
                 batch,
             );
         }
@@ -50,7 +50,7 @@ fn walk_unreserved(timer: &Timer, queue: &LiveQueue, doorbell: Doorbell, batch: 
 }
 
 /// The reserved slots that are written: up to the one rung, and on while they are valid or have
-/// been read, as HIP 7.2 rings a batch's first index. A slot that is not free holds an older
+/// been read, as some HIPs ring a batch's first index. A slot that is not free holds an older
 /// packet.
 #[inline]
 fn published(queue: &LiveQueue, slots: &Range<u64>, rung: u64) -> Range<u64> {

@@ -248,12 +248,18 @@ impl Unseen {
     /// More than a ring's worth cannot be the doing of slow hooks.
     fn conclude(&mut self, output: &Output, queue: &LiveQueue) {
         if Self::of(queue) > queue.ring.slots() || queue.packets() == 0 || self.reported > 0 {
-            self.report(output, Self::of(queue));
+            // The read index may lag behind the last packet that a hook has seen.
+            let run = queue.ring.read_index().max(queue.rung_until.load(Relaxed));
+            self.report(output, Self::before(queue, run));
         }
     }
 
     fn of(queue: &LiveQueue) -> u64 {
-        let run = queue.ring.read_index().saturating_sub(queue.first_index());
+        Self::before(queue, queue.ring.read_index())
+    }
+
+    fn before(queue: &LiveQueue, index: u64) -> u64 {
+        let run = index.saturating_sub(queue.first_index());
         run.saturating_sub(queue.packets())
     }
 

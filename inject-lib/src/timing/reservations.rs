@@ -16,6 +16,8 @@ struct Reservation {
     serial: u64,
     first: u64,
     end: u64,
+    /// The first slot that has been reserved since this thread last rang for any of them.
+    first_new: u64,
 }
 
 /// In this order, a launch touches one cache line of it.
@@ -31,7 +33,7 @@ struct Reservations {
 
 thread_local! {
     static RESERVATIONS: RefCell<Reservations> = const {
-        let none = Reservation { serial: 0, first: 0, end: 0 };
+        let none = Reservation { serial: 0, first: 0, end: 0, first_new: 0 };
         RefCell::new(Reservations { list: [none; CAPACITY], length: 0, last_queue: None, last_serial: 0 })
     };
 }
@@ -45,7 +47,12 @@ fn with<T>(work: impl FnOnce(&mut Reservations) -> T) -> Option<T> {
 #[inline(always)]
 pub fn reserved(queue: &'static QueueEntry, slots: Range<u64>) {
     let (serial, Range { start: first, end }) = (queue.serial(), slots);
-    let new = Reservation { serial, first, end };
+    let new = Reservation {
+        serial,
+        first,
+        end,
+        first_new: first,
+    };
     if first < end && with(|all| all.begin(queue, new)) == Some(false) {
         add_another(new);
     }
@@ -101,10 +108,14 @@ pub enum ReservedSlots {
     Nothing,
 }
 
-/// Gives `ring` each of this thread's reservations on the queue. `ring` returns the first index
+/// Gives `ring` each of this thread's reservations on the queue, with the first of its slots that
+/// is newer than this thread's last doorbell. `ring` returns the first index
 /// that it has not dealt with.
 #[inline]
-pub fn ring_each(queue: &QueueEntry, mut ring: impl FnMut(Range<u64>) -> u64) -> ReservedSlots {
+pub fn ring_each(
+    queue: &QueueEntry,
+    mut ring: impl FnMut(Range<u64>, u64) -> u64,
+) -> ReservedSlots {
     let serial = queue.serial();
     let held = with(|all| {
         let mut held = if all.last_serial == serial {
@@ -116,7 +127,8 @@ pub fn ring_each(queue: &QueueEntry, mut ring: impl FnMut(Range<u64>) -> u64) ->
         for position in 0..all.length {
             let mut reservation = all.list[position];
             if reservation.serial == serial {
-                reservation.first = ring(reservation.first..reservation.end);
+                reservation.first = ring(reservation.first..reservation.end, reservation.first_new);
+                reservation.first_new = reservation.end;
                 held = ReservedSlots::Pending;
             }
             if reservation.first < reservation.end {
@@ -167,7 +179,7 @@ mod tests {
     /// Rings up to `until`, and gives the first and last slot of each reservation that was offered.
     fn ring(queue: &QueueEntry, until: u64) -> Vec<[u64; 2]> {
         let mut offered = Vec::new();
-        ring_each(queue, |slots| {
+        ring_each(queue, |slots, _| {
             offered.push([slots.start, slots.end - 1]);
             until.clamp(slots.start, slots.end)
         });

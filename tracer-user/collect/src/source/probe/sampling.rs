@@ -24,7 +24,7 @@ use hsatop_event::Pid;
 /// Each group's share of the budget, and for how long it saves up what it does not use. The rest
 /// allows for what the estimate of a probe's cost leaves out. Starting a program takes thousands
 /// of rare calls.
-const BUDGET_SHARES: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.35, 0.9e9), (0.35, 0.0)];
+const BUDGET_SHARES: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.25, 1.25e9), (0.25, 0.0)];
 /// A function counts as costly if it made one call in this many, and no fewer than these.
 const COSTLY_SHARE: u64 = 20;
 const FEWEST_COSTLY_CALLS: [u64; ACCOUNTS] = [500, 50, u64::MAX];
