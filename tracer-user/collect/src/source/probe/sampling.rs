@@ -22,9 +22,9 @@ use super::sites::TableTarget;
 use hsatop_event::Pid;
 
 /// Each group's share of the budget, and for how long it saves up what it does not use. The rest
-/// allows for what the estimate of a probe's cost leaves out. Starting a program takes thousands
-/// of rare calls.
-const BUDGET_SHARES: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.25, 1.25e9), (0.25, 0.0)];
+/// is a margin: among a program's own code, a probe can cost twice what it does in the tight loop
+/// that measures it. Starting a program takes thousands of rare calls.
+const BUDGET_SHARES: [(f64, f64); ACCOUNTS] = [(0.1, 90e9), (0.15, 2.1e9), (0.15, 0.0)];
 /// A function counts as costly if it made one call in this many, and no fewer than these.
 const COSTLY_SHARE: u64 = 20;
 const FEWEST_COSTLY_CALLS: [u64; ACCOUNTS] = [500, 50, u64::MAX];
