@@ -62,7 +62,7 @@ pub fn many_processes(bed: &Bed) {
         |round| round.peak_mb,
     );
     row(
-        "… kernel memory in eBPF maps",
+        "… Linux's memory in eBPF maps",
         " MB",
         Target::None,
         &rounds,
