@@ -301,7 +301,11 @@ impl BatchWalk<'_> {
         };
         let mut seen = cell.cell.state();
         if seen.has_reached(index) {
-            // Another thread rang this packet too, and came first.
+            // Either another thread rang this packet too and came first, or this thread has
+            // stalled for a lap since it read the packet, and no one else will report it.
+            if self.batch.reserved && seen.has_reached(index + 1) {
+                self.report_untimed(index, flags, work, Cause::Overtaken);
+            }
             return;
         }
         let mut is_clean = true;
