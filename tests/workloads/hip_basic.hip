@@ -182,11 +182,19 @@ static void hang() {
     if (option("wait", 1)) CHECK(hipStreamSynchronize(lane.stream));
 }
 
+// Launches more kernels from an exit handler, as a library's destructor may.
+static void at_exit() {
+    atexit([] {
+        step_text = " n=200 ns=100000";
+        single();
+    });
+}
+
 int main(int argc, char **argv) {
     static const step steps[] = {
         {"open", open_step}, {"single", single}, {"batch", batch}, {"threads", threads},
         {"graph", graph},    {"copies", copies}, {"fill", fill},   {"hang", hang},
-        {"sleep", sleep_step},
+        {"sleep", sleep_step}, {"at_exit", at_exit},
     };
     int gpu_count;
     CHECK(hipGetDeviceCount(&gpu_count));

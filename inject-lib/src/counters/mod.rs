@@ -20,6 +20,7 @@ mod remarks;
 mod request;
 mod setup;
 mod signal;
+mod template;
 mod units;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -10,6 +10,7 @@ use super::passes::{Demand, plan};
 use super::producer::AddedPacket;
 use super::request::{RequestedCounter, Section};
 use super::signal::OwnSignal;
+use super::template::PacketTemplate;
 use super::units::Units;
 use crate::ffi::aqlprofile::{Aqlprofile, Block, CounterEvent, Packets, SampleLayout};
 use crate::ffi::rocr::{Alive, Arena};
@@ -22,7 +23,6 @@ const UNKNOWN_FORM: &str = "aqlprofile's packets are not of a form that hsatop k
 
 pub struct CounterProgram {
     request: u64,
-    library: Aqlprofile,
     arena: Arena,
     passes: Vec<Pass>,
     enable: Packet,
@@ -32,7 +32,7 @@ pub struct CounterProgram {
 }
 
 struct Pass {
-    events: Vec<CounterEvent>,
+    template: PacketTemplate,
     counters: Vec<Placement>,
     /// These two refer to no output that is read, so all measurements share them.
     start: Packet,
@@ -57,13 +57,13 @@ impl CounterProgram {
         alive: Alive,
         request: u64,
         section: &Section,
-        library: Aqlprofile,
+        library: &Aqlprofile,
         mut arena: Arena,
         gpu: &GpuShape,
         units: BTreeMap<u64, Units>,
     ) -> Result<Self, String> {
         let l2_channels = units.values().map(|it| it.l2_channels).max().unwrap_or(0);
-        let built = build_passes(alive, section, &library, &mut arena, gpu, l2_channels).and_then(
+        let built = build_passes(alive, section, library, &mut arena, gpu, l2_channels).and_then(
             |passes| {
                 let span = units.values().map(Units::wgp_span).max();
                 for counter in passes.iter().flat_map(|pass| &pass.counters) {
@@ -77,7 +77,6 @@ impl CounterProgram {
         match built {
             Ok((enable, passes)) => Ok(Self {
                 request,
-                library,
                 arena,
                 passes,
                 enable,
@@ -112,14 +111,10 @@ impl CounterProgram {
     /// `None` once too many are in flight.
     pub fn take_packets(&mut self, alive: Alive, pass: usize) -> Option<Packets> {
         let pass = &mut self.passes[pass];
-        // A failed build would leave a handle in the library.
+        // Signals come from the same arena, and a bracket cannot be closed without one.
         let has_room = !self.arena.is_nearly_full();
-        pass.idle.pop().or_else(|| {
-            has_room.then(|| {
-                self.library
-                    .build(alive, &pass.events, &mut self.arena, None)
-            })?
-        })
+        (pass.idle.pop())
+            .or_else(|| has_room.then(|| pass.template.copy(alive, &mut self.arena))?)
     }
 
     pub fn return_packets(&mut self, alive: Alive, pass: usize, packets: Packets) {
@@ -248,6 +243,7 @@ fn build_passes(
         let spare = library
             .build(alive, &events, arena, None)
             .ok_or_else(unbuilt)?;
+        let template = PacketTemplate::of(alive, &packets, &spare).ok_or(UNKNOWN_FORM)?;
         let stop_at_once = Commands::of(alive, spare.stop, &spare.commands)
             .and_then(|stop| stop.without_waiting(alive, arena));
         let (counters, stop_at_once) = counters
@@ -255,7 +251,7 @@ fn build_passes(
             .filter(|_| is_sound)
             .ok_or(UNKNOWN_FORM)?;
         Ok(Pass {
-            events,
+            template,
             counters,
             start: packets.start,
             stop_at_once,

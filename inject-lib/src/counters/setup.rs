@@ -145,7 +145,7 @@ impl Setup {
             rocr.alive(),
             request.id,
             section,
-            library,
+            &library,
             arena,
             &node.gpu,
             units,

@@ -84,8 +84,7 @@ impl Aqlprofile {
     /// Given a `layout`, it fills that in too.
     ///
     /// The library is asked once where each sample is, by numbering the words of the output, and
-    /// nothing of it is kept. So results can still be read while the process exits, when the
-    /// library's own state may be gone.
+    /// nothing of it is kept.
     pub fn build(
         &self,
         alive: Alive,

@@ -311,6 +311,22 @@ fn only_the_kernels_in_the_capture_window_have_counters() {
 }
 
 #[test]
+fn kernels_are_measured_after_an_exit_has_destroyed_aqlprofiles_state() {
+    let machine = machine(&["gfx90a"]);
+    let mut app = running(&machine, "hip_basic");
+    // Handlers run last to first: aqlprofile's, the job's, and only then hsatop's.
+    e2e::Recorder::attach(&machine, &app, &[]).stop();
+    app.step("at_exit");
+    let recorder = record(&machine, &app, "--counters SQ_WAVES");
+    app.finish().success();
+    let recording = recorder.wait();
+    let kernel = recording.kernel(REDUCE);
+    let measured = number(&kernel["counter_details"]["dispatches"]);
+    assert!(measured > 1, "{kernel}");
+    assert_eq!(kernel["counters"]["SQ_WAVES"], measured as f64);
+}
+
+#[test]
 fn a_launched_command_has_counters_from_its_first_kernel_to_its_last() {
     let machine = machine(&["gfx90a"]);
     let library = install(&aqlprofile(), &machine.root().join("out"));
