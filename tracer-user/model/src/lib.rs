@@ -89,7 +89,7 @@ impl Model {
             (Kind::Loss(loss), None) => self.losses.add(&loss.what, loss.count),
             (kind, Some(pid)) => {
                 if let Kind::ProcessStart(start) = &kind {
-                    self.release_if_reused(pid, &start.identity);
+                    self.release_if_reused(time_ns, pid, &start.identity);
                 }
                 let place = self.place_of(pid, time_ns);
                 self.processes[place].fold(time_ns, kind, self.time_ns);
@@ -167,9 +167,9 @@ impl Model {
         self.processes.len() - 1
     }
 
-    fn release_if_reused(&mut self, pid: Pid, identity: &Identity) {
+    fn release_if_reused(&mut self, time_ns: u64, pid: Pid, identity: &Identity) {
         let holder = self.places.get(&pid).map(|&place| &self.processes[place]);
-        if holder.is_some_and(|holder| holder.is_succeeded_by(identity)) {
+        if holder.is_some_and(|holder| holder.is_succeeded_by(time_ns, identity)) {
             self.places.remove(&pid);
         }
     }

@@ -72,10 +72,12 @@ impl ProcessModel {
         self.reported.severity()
     }
 
-    /// Whether `identity` is of a later process with the same pid.
-    pub fn is_succeeded_by(&self, identity: &Identity) -> bool {
+    /// Whether a start at `time_ns` is of a later process with the same pid. A slow source may
+    /// tell of this one after another has told of its end.
+    pub fn is_succeeded_by(&self, time_ns: u64, identity: &Identity) -> bool {
         let starts = self.reported.identity.started_ns.zip(identity.started_ns);
-        starts.map_or(self.ended_ns().is_some(), |(ours, theirs)| ours != theirs)
+        let has_ended = self.ended_ns().is_some_and(|ended_ns| ended_ns < time_ns);
+        starts.map_or(has_ended, |(ours, theirs)| ours != theirs)
     }
 
     /// `now_ns` is the latest time in the stream so far.
@@ -105,7 +107,13 @@ impl ProcessModel {
             }
             Kind::Call(_) => reported.recent.push(kind),
 
-            Kind::ProcessStart(start) => reported.identity = start.identity,
+            Kind::ProcessStart(start) => {
+                reported.first_seen_ns = reported.first_seen_ns.min(time_ns);
+                // Of a process that was gone when it was looked at, little more than a name is known.
+                if start.identity.started_ns.is_some() || reported.identity.started_ns.is_none() {
+                    reported.identity = start.identity;
+                }
+            }
             Kind::ProcessExit(exit) => {
                 reported.exit = exit.status.or(reported.exit);
                 reported.ended_ns.get_or_insert(time_ns);

@@ -186,6 +186,21 @@ fn a_reused_pid_is_another_process() {
 }
 
 #[test]
+fn a_process_that_two_sources_tell_of_out_of_order_is_listed_once() {
+    let exit = (5, Kind::ProcessExit(ProcessExit { status: None }));
+    let nameless = (3, Kind::ProcessStart(Box::default()));
+    for events in [
+        [nameless.clone(), exit.clone(), start(1)],
+        [start(1), exit, nameless],
+    ] {
+        let starts: Vec<_> = (processes(events).iter())
+            .map(|it| it.identity.started_ns)
+            .collect();
+        assert_eq!(starts, [Some(1)]);
+    }
+}
+
+#[test]
 fn forgotten_processes_are_counted() {
     let mut model = Model::default();
     for pid in 0..1030 {

@@ -21,10 +21,9 @@ fn launcher(machine: &Machine, workers: usize, step: &str) -> Process {
 fn assert_eight_workers(report: &Value, launcher: u32) {
     assert_eq!(processes(report).len(), 8, "{report}");
     for worker in processes(report) {
+        assert_eq!(worker["comm"], "hsa_basic", "{worker}");
         // On a busy machine, one can end while its siblings' probes are being placed.
-        if worker["runtimes"] == json!([]) {
-            assert_eq!(worker["comm"], "hsa_basic");
-        } else {
+        if worker["ancestors"] != json!([]) {
             assert_eq!(worker["ancestors"][0]["pid"], launcher);
         }
         assert_eq!(worker["exit"], json!({"code": 0}));

@@ -32,6 +32,8 @@ pub struct GpuProcess {
 pub struct ListedProcess {
     /// `None` if it was gone before it could be looked at.
     pub process: Option<Target>,
+    /// False if it ended before its name could be read.
+    pub is_named: bool,
     start_ticks: u64,
     ancestors: Arc<[Pid]>,
     /// Empty once it has gone on to a program without one.
@@ -135,6 +137,7 @@ impl ProcessList {
         let mut emit = |kind| events.push(Event::of_process(time_ns, pid, kind));
         if member.runtimes.is_empty() && !runtimes.is_empty() {
             let identity = identify(process);
+            member.is_named = !identity.comm.is_empty();
             member.ancestors = identity.ancestors.iter().map(|it| it.pid).collect();
             emit(Kind::ProcessStart(Box::new(ProcessStart { identity })));
         }

@@ -125,7 +125,7 @@ impl Watcher {
     pub(super) fn on_exit(&mut self, record: &ExitRecord) {
         let RecordHeader { time_ns, pid, .. } = record.header;
         let member = self.listed.members().get(&pid);
-        if member.is_some_and(|member| member.process.is_none()) {
+        if member.is_some_and(|member| !member.is_named) {
             self.announce_gone(pid, records::text(&record.comm), time_ns);
         }
         self.followed.remove(&pid);
