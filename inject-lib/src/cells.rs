@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, Ordering::*};
 
 use tracer_common::cell::{AmdSignal, TimingCell, flags};
 use tracer_common::hsa::attribute::agent::{IS_APU, MEMORY_PROPERTIES};
+use tracer_common::origin::OriginCell;
 use tracer_common::record::Limit;
-use tracer_common::shared::{CHUNK_BYTES, CHUNK_CELLS, MAX_CHUNKS};
+use tracer_common::shared::{CHUNK_CELLS, MAX_CHUNKS, PINNED_BYTES};
 
 use crate::ffi::cpu;
 use crate::ffi::rocr::{self, Alive, Rocr, RocrAgent, SignalBlock};
@@ -41,6 +42,7 @@ struct ChunkState {
 pub struct CellRef {
     pub number: u32,
     pub cell: &'static TimingCell,
+    pub origin: &'static OriginCell,
 }
 
 impl CellRef {
@@ -49,6 +51,7 @@ impl CellRef {
     #[inline]
     pub fn prefetch_later(self) {
         cpu::prefetch(std::ptr::from_ref(self.cell).wrapping_add(PREFETCHED_AHEAD));
+        cpu::prefetch(std::ptr::from_ref(self.origin).wrapping_add(PREFETCHED_AHEAD));
     }
 
     #[inline(always)]
@@ -77,8 +80,12 @@ impl CellPool {
     #[inline(always)]
     pub fn cell(&self, number: u32) -> Option<CellRef> {
         let chunk = self.output.memory.chunk(number as usize / CHUNK_CELLS)?;
-        let cell = &chunk[number as usize % CHUNK_CELLS];
-        Some(CellRef { number, cell })
+        let place = number as usize % CHUNK_CELLS;
+        Some(CellRef {
+            number,
+            cell: &chunk.cells[place],
+            origin: &chunk.origins[place],
+        })
     }
 
     pub fn all(&self) -> impl Iterator<Item = CellRef> + '_ {
@@ -86,9 +93,14 @@ impl CellPool {
     }
 
     fn cells_of(&self, chunk: usize) -> impl Iterator<Item = CellRef> + use<> {
-        let cells = self.output.memory.chunk(chunk).into_iter().flatten();
+        let found = self.output.memory.chunk(chunk).into_iter();
+        let cells = found.flat_map(|it| it.cells.iter().zip(&it.origins));
         let numbers = (chunk * CHUNK_CELLS) as u32..;
-        (numbers.zip(cells)).map(|(number, cell)| CellRef { number, cell })
+        (numbers.zip(cells)).map(|(number, (cell, origin))| CellRef {
+            number,
+            cell,
+            origin,
+        })
     }
 
     /// The id of the queue that the cell serves.
@@ -238,7 +250,7 @@ impl QueueCells {
         self.chunk_numbers().find_map(|chunk| {
             let base = pool.chunks[chunk].gpu_address.load(Acquire);
             let offset = address.wrapping_sub(base);
-            (base != 0 && offset < CHUNK_BYTES as u64).then_some(())?;
+            (base != 0 && offset < PINNED_BYTES as u64).then_some(())?;
             pool.cell((chunk * CHUNK_CELLS) as u32 + (offset / CELL_BYTES) as u32)
         })
     }

@@ -39,6 +39,12 @@ mod kernel_names;
 mod other_tools;
 
 #[forbid(unsafe_code)]
+mod sites;
+
+#[forbid(unsafe_code)]
+mod origin;
+
+#[forbid(unsafe_code)]
 mod api_trace;
 
 #[forbid(unsafe_code)]

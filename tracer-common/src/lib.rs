@@ -16,6 +16,8 @@ pub mod hsa;
 pub mod latency;
 #[cfg(not(target_arch = "bpf"))]
 pub mod launch;
+#[cfg(not(target_arch = "bpf"))]
+pub mod origin;
 pub mod probe;
 #[cfg(not(target_arch = "bpf"))]
 pub mod record;

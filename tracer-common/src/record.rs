@@ -5,6 +5,7 @@
 
 use crate::cell::{Cause, CellState, Work, WorkEnding};
 use crate::coded::coded;
+use crate::origin::{ORIGIN_WORDS, RawOrigin};
 
 /// The id of a kernel that the loader does not know, or whose packet was overwritten.
 pub const UNKNOWN_KERNEL: u32 = 0;
@@ -202,11 +203,24 @@ pub struct Closed {
     pub state: CellState,
     pub work: Work,
     pub ending: WorkEnding,
+    pub origin: RawOrigin,
 }
 
+const CLOSED_WORDS: usize = 12;
+
 impl Closed {
+    /// Gives `send` the record, which leaves off the end of the origin as far as that is unknown.
     #[inline]
-    pub fn words(&self) -> [u64; 12] {
+    pub fn with_words<T>(&self, send: impl FnOnce(&[u64]) -> T) -> T {
+        let (mut words, origin) = ([0; CLOSED_WORDS + ORIGIN_WORDS], self.origin.words());
+        words[..CLOSED_WORDS].copy_from_slice(&self.head());
+        words[CLOSED_WORDS..].copy_from_slice(&origin);
+        let unknown = origin.iter().rev().take_while(|&&word| word == 0).count();
+        send(&words[..words.len() - unknown])
+    }
+
+    #[inline]
+    fn head(&self) -> [u64; CLOSED_WORDS] {
         let (ending, [start, end]) = match self.ending {
             WorkEnding::Stamped(stamps) => (0, stamps),
             WorkEnding::Untimed(cause) => (1, [cause as u64, 0]),
@@ -231,7 +245,7 @@ impl Closed {
 
     #[inline]
     pub fn parse(words: &[u64]) -> Option<Self> {
-        let words: &[u64; 12] = words.try_into().ok()?;
+        let (words, origin) = words.split_first_chunk::<CLOSED_WORDS>()?;
         let ending = match words[1] & 0xf {
             0 => WorkEnding::Stamped([words[10], words[11]]),
             1 => WorkEnding::Untimed(Cause::from_code(words[10])?),
@@ -250,6 +264,7 @@ impl Closed {
                 signal: words[9],
             },
             ending,
+            origin: RawOrigin::parse(origin),
         })
     }
 }

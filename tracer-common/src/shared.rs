@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use crate::cell::TimingCell;
 use crate::hsa::signal;
+use crate::origin::OriginCell;
 use crate::ring::RingCursors;
 
 pub const MEMFD_NAME: &CStr = c"hsatop-shared";
@@ -25,7 +26,7 @@ pub const START_SYMBOL: &CStr = c"hsatop_start";
 pub const VERSION_SYMBOL: &str = "hsatop_version";
 
 /// Raise this when the meaning of anything shared changes, and its size does not.
-const REVISION: usize = 4;
+const REVISION: usize = 5;
 
 /// hsatop uses only a library of its own version. Each release has another, and so has each build
 /// with another catalogue or layout. It is never zero.
@@ -56,11 +57,16 @@ pub const CELLS_OFFSET: usize = BULK_RING_OFFSET + 8 * BULK_RING_WORDS;
 
 /// Cells are pinned a chunk at a time, which keeps each pause short.
 pub const CHUNK_CELLS: usize = 2048;
+pub const PINNED_BYTES: usize = CHUNK_CELLS * size_of::<TimingCell>();
 pub const CHUNK_BYTES: usize = size_of::<Chunk>();
 pub const MAX_CHUNKS: usize = 2048;
 pub const FILE_BYTES: usize = CELLS_OFFSET + MAX_CHUNKS * CHUNK_BYTES;
 
-pub type Chunk = [TimingCell; CHUNK_CELLS];
+#[repr(C)]
+pub struct Chunk {
+    pub cells: [TimingCell; CHUNK_CELLS],
+    pub origins: [OriginCell; CHUNK_CELLS],
+}
 
 const _: () = assert!(size_of::<TimingCell>() == 128);
 const _: () = assert!(offset_of!(crate::cell::AmdSignal, end) == signal::END_TICK);

@@ -238,7 +238,7 @@ mod tests {
         let memory = SharedMemory::create().unwrap();
         assert!(memory.chunk(0).is_none());
         assert_eq!(memory.add_chunk(), Some(0));
-        assert_eq!(memory.chunk(0).unwrap()[0].state().0, 0);
+        assert_eq!(memory.chunk(0).unwrap().cells[0].state().0, 0);
         assert!(memory.chunk(1).is_none() && memory.chunk(usize::MAX).is_none());
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::*;
 
 use tracer_common::cell::{Cause, CellState, Phase, Work, WorkEnding, flags};
 use tracer_common::hsa::packet::{Packet, PacketKind};
+use tracer_common::origin::{RawOrigin, SiteWord};
 use tracer_common::record::{
     BarrierRecord, Closed, RecordKind, SubmitRecord, SubmittedRecord, UNKNOWN_KERNEL,
 };
@@ -15,11 +16,11 @@ use super::lending::{Lending, record_flags};
 use super::summary::DispatchSummary;
 use super::timer::Timer;
 use super::{cost, harvest};
-use crate::api_trace;
 use crate::cells::CellRef;
 use crate::ffi::linux;
 use crate::ffi::rocr::RocrSignal;
 use crate::queues::LiveQueue;
+use crate::{api_trace, origin, sites};
 
 /// The consecutive packets that a doorbell publishes.
 #[derive(Default)]
@@ -79,6 +80,8 @@ pub(super) fn walk_batch(
             tid: linux::thread_id(),
             ..Work::default()
         },
+        site: None,
+        origin: RawOrigin::default(),
         members: 0,
         signal: 0,
         batch,
@@ -123,6 +126,10 @@ struct BatchWalk<'a> {
     bounds: [u64; 2],
     /// What all packets of the batch have in common.
     work: Work,
+    /// Looked up for the first dispatch that is to be reported.
+    site: Option<SiteWord>,
+    /// Of the packet that is being visited.
+    origin: RawOrigin,
     /// How many of them will have a record of their own.
     members: u64,
     /// The last completion signal that the application supplied.
@@ -154,6 +161,7 @@ impl BatchWalk<'_> {
         let Some(flags) = self.flags(index, kernel) else {
             return;
         };
+        self.find_site(flags, kernel);
         let flags = flags
             | flag(contested, flags::CONTESTED)
             | flag(queue.is_intercepted(), flags::UNCONFIRMED);
@@ -177,8 +185,20 @@ impl BatchWalk<'_> {
                 .totals
                 .unseen_packets
                 .fetch_add(1, Relaxed);
-        } else if let Some(flags) = self.flags(index, Some(UNKNOWN_KERNEL)) {
+            return;
+        }
+        self.origin = origin::of_dispatch(SiteWord::UNKNOWN);
+        if let Some(flags) = self.flags(index, Some(UNKNOWN_KERNEL)) {
+            self.find_site(flags, None);
             self.report_untimed(index, flags, &self.work, Cause::Overtaken);
+        }
+    }
+
+    #[inline]
+    fn find_site(&mut self, flags: u16, kernel: Option<u32>) {
+        if flags & flags::DISPATCH != 0 {
+            let find = || sites::of_launch(&self.timer.output, kernel.unwrap_or(UNKNOWN_KERNEL));
+            self.origin.site = *self.site.get_or_insert_with(find);
         }
     }
 
@@ -217,6 +237,7 @@ impl BatchWalk<'_> {
     #[inline]
     fn count_dispatch(&mut self, index: u64, packet: &Packet, kernel: u32) {
         self.batch.dispatches += 1;
+        self.origin = origin::of_dispatch(SiteWord::UNKNOWN);
         if self.wants_summary {
             self.batch.summary.add(index, packet, kernel);
         }
@@ -316,6 +337,7 @@ impl BatchWalk<'_> {
         if !cell.cell.claim(seen, index) {
             return self.report_untimed(index, flags, work, Cause::Overtaken);
         }
+        cell.origin.store(&self.origin);
         if work.signal != 0 {
             borrowed::borrow(timer, alive, cell, index, flags, work);
         } else {
@@ -364,6 +386,7 @@ impl BatchWalk<'_> {
             state: CellState::new(index, flags, Phase::Free),
             work: *work,
             ending,
+            origin: self.origin,
         };
         self.timer.report(&closed);
     }

@@ -7,11 +7,11 @@ use tracer_common::record::{Closed, NONE};
 
 use super::borrowed::{self, Occasion};
 use super::timer::Timer;
-use crate::api_trace;
 use crate::cells::{CellRef, QueueCells};
 use crate::ffi::linux;
 use crate::ffi::rocr::Alive;
 use crate::ffi::shims::Transfer;
+use crate::{api_trace, origin, sites};
 
 /// Half as many as may be in flight with their times intact.
 const SLOTS: u32 = 4096;
@@ -51,6 +51,7 @@ impl Copies {
             detail: [transfer.bytes, transfer.source, transfer.destination, 0],
             signal: transfer.signal,
         };
+        let origin = origin::of_copy(sites::of_launch(&timer.output, 0));
         let index = self.next.fetch_add(1, Relaxed);
         let flags = flags::COPY | if contested { flags::CONTESTED } else { 0 };
         let cell = self
@@ -70,10 +71,12 @@ impl Copies {
                 state: CellState::new(index, flags, Phase::Free),
                 work,
                 ending: WorkEnding::Untimed(Cause::NoMemory),
+                origin,
             };
             timer.report(&closed);
             return None;
         };
+        cell.origin.store(&origin);
         borrowed::borrow(timer, alive, cell, index, flags, &work);
         Some(BegunCopy(cell, cell.cell.state()))
     }

@@ -12,9 +12,9 @@ use tracer_common::shared::mode;
 use super::lending::{Lending, free_until, record_flags};
 use super::timer::Timer;
 use super::{cost, reservations};
-use crate::api_trace;
 use crate::ffi::linux;
 use crate::queues::LiveQueue;
+use crate::{api_trace, origin, sites};
 
 /// For a store to the doorbell that no other tool has relayed. False if it has done nothing.
 #[inline(always)]
@@ -58,6 +58,8 @@ fn lend(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
         detail: packet.shape(),
         signal: 0,
     };
+    let site = sites::of_launch(&timer.output, kernel);
+    cell.origin.store(&origin::of_dispatch(site));
     cell.cell.publish(state, &work, 0);
     cell.prefetch_later();
     reservations::spend_only();

@@ -29,7 +29,7 @@ impl Timer {
 
     #[inline]
     pub(super) fn report(&self, closed: &Closed) {
-        if !self.output.send(RecordKind::Closed, &closed.words()) {
+        if !closed.with_words(|words| self.output.send(RecordKind::Closed, words)) {
             let totals = &self.output.header.totals;
             let lost = match closed.state.has(flags::DISPATCH) {
                 true => &totals.lost_dispatches,
@@ -51,6 +51,7 @@ impl Timer {
                 state,
                 work,
                 ending,
+                origin: cell.origin.load(),
             });
         })
     }

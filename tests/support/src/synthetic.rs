@@ -127,6 +127,7 @@ impl SyntheticStream {
             end_ns: Some(end_ns),
             timing: Timing::Timed,
             untimed_reason: None,
+            origin: Default::default(),
         };
         events.push(Event::of_process(submit_ns, PID, Kind::Submit(submit)));
         events.push(Event::of_process(end_ns, PID, Kind::Dispatch(dispatch)));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pid, text};
+use super::{Origin, Pid, text};
 use crate::description::{
     Activity, Described, Description, EventRow, LastingState, Lasts, NumberColumn, Occurrence,
     Packed, PackedKind, Shown, StateRole, TextColumn, TraceArgument, Track,
@@ -51,6 +51,8 @@ pub struct Call {
     pub arguments: Vec<u64>,
     /// Shared with the dispatches and copies that the call caused.
     pub correlation: Option<u64>,
+    #[serde(flatten)]
+    pub origin: Origin,
 }
 
 impl Call {
@@ -69,6 +71,7 @@ impl Call {
             start_ns: self.end_ns.and(Some(self.start_ns)),
             end_ns: self.end_ns,
             operands: &self.arguments,
+            origin: self.origin.known(),
             ..Packed::default()
         }
     }
@@ -78,16 +81,18 @@ impl Call {
         row.times(self.tid, None, Some(self.start_ns), self.end_ns);
         row.optional(NumberColumn::Correlation, self.correlation);
         row.optional(NumberColumn::Status, self.status);
+        self.origin.fill(row);
     }
 
     fn line(&self) -> String {
         let outcome = self.outcome().map(|outcome| format!(" = {outcome}"));
         format!(
-            "tid={} {}{} <{}>",
+            "tid={} {}{} <{}>{}",
             self.tid,
             self.invocation(),
             outcome.unwrap_or_default(),
-            text::elapsed(Some(self.start_ns), self.end_ns)
+            text::elapsed(Some(self.start_ns), self.end_ns),
+            self.origin.line(),
         )
     }
 }

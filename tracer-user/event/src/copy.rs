@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, Pid, text};
+use super::{GpuIndex, Origin, Pid, text};
 use crate::description::{
     Activity, Described, Description, EventRow, Lasts, NumberColumn, Occurrence, Packed,
     PackedKind, Shown, TextColumn, TraceArgument, Track,
@@ -24,6 +24,8 @@ pub struct MemoryCopy {
     /// Both or neither.
     pub start_ns: Option<u64>,
     pub end_ns: Option<u64>,
+    #[serde(flatten)]
+    pub origin: Origin,
 }
 
 impl MemoryCopy {
@@ -40,6 +42,7 @@ impl MemoryCopy {
             begin_ns: self.submit_ns,
             start_ns: self.start_ns,
             end_ns: self.end_ns,
+            origin: self.origin.known(),
             ..Packed::default()
         }
     }
@@ -48,6 +51,7 @@ impl MemoryCopy {
         row.text(TextColumn::Direction, &text::json_name(self.direction));
         row.times(self.tid, Some(self.submit_ns), self.start_ns, self.end_ns);
         row.optional(NumberColumn::Correlation, self.correlation);
+        self.origin.fill(row);
         row.number(NumberColumn::Bytes, self.bytes);
         row.optional(NumberColumn::SourceGpu, self.source_gpu);
         row.optional(NumberColumn::DestinationGpu, self.destination_gpu);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, Pid, Submit, text};
+use super::{GpuIndex, Origin, Pid, Submit, text};
 use crate::description::{
     Activity, Described, Description, EventRow, Lasts, NumberColumn, Occurrence, Packed,
     PackedKind, Shown, TextColumn, TraceArgument, Track,
@@ -101,6 +101,8 @@ pub struct Dispatch {
     /// Set if `timing` is `untimed`, except in recordings of the first release.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub untimed_reason: Option<UntimedReason>,
+    #[serde(flatten)]
+    pub origin: Origin,
 }
 
 impl Dispatch {
@@ -138,6 +140,7 @@ impl Dispatch {
             begin_ns: self.submit_ns,
             start_ns: self.start_ns,
             end_ns: self.end_ns,
+            origin: self.origin.known(),
             ..Packed::default()
         }
     }
@@ -153,6 +156,7 @@ impl Dispatch {
         row.packet(self.gpu, self.queue, self.index);
         row.times(self.tid, Some(self.submit_ns), self.start_ns, self.end_ns);
         row.optional(Correlation, self.correlation);
+        self.origin.fill(row);
         for (column, size) in [GridX, GridY, GridZ].into_iter().zip(self.shape.grid) {
             row.number(column, size.into());
         }
@@ -170,7 +174,7 @@ impl Dispatch {
             None => text::in_words(self.timing),
         };
         format!(
-            "gpu={} queue={} index={} grid={:?} workgroup={:?} waited={} ran={} ({timing}) {}",
+            "gpu={} queue={} index={} grid={:?} workgroup={:?} waited={} ran={} ({timing}){} {}",
             text::or_unknown(self.gpu),
             self.queue,
             self.index,
@@ -178,6 +182,7 @@ impl Dispatch {
             self.shape.workgroup,
             text::elapsed(Some(self.submit_ns), self.start_ns),
             text::elapsed(self.start_ns, self.end_ns),
+            self.origin.line(),
             self.kernel.name,
         )
     }

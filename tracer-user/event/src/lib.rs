@@ -21,6 +21,7 @@ mod kind;
 mod lifecycle;
 mod memory;
 mod observer;
+mod origin;
 mod queue;
 mod sampled;
 mod secrets;
@@ -33,8 +34,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     agent::*, call::*, call_text::status_text, code::*, control::Control, copy::*, counters::*,
-    dispatch::*, driver::*, fault::*, kind::*, lifecycle::*, memory::*, observer::*, queue::*,
-    sampled::*, secrets::mask_secrets, severity::*, wall_clock::WallClock,
+    dispatch::*, driver::*, fault::*, kind::*, lifecycle::*, memory::*, observer::*, origin::*,
+    queue::*, sampled::*, secrets::mask_secrets, severity::*, wall_clock::WallClock,
 };
 
 pub const SECOND_NS: u64 = 1_000_000_000;

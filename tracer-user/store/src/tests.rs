@@ -1,4 +1,5 @@
 use std::fs;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -100,6 +101,31 @@ fn the_launches_of_version_1_are_read_whole() {
     assert_eq!((read, missing.len()), (events, 0));
 }
 
+#[test]
+fn origins_add_little_to_a_recording() {
+    let plain = stream(20_000);
+    let mut with_origins = plain.clone();
+    for (place, event) in (2..).zip(&mut with_origins) {
+        if let Kind::Dispatch(dispatch) = &mut event.kind {
+            dispatch.origin = Origin {
+                site: NonZero::new(dispatch.kernel.key() >> 2),
+                site_basis: Some(SiteBasis::Walked),
+                hip_correlation: NonZero::new(place << 8),
+                stream: NonZero::new(1),
+                range: NonZero::new(place / 100),
+                range_name: Some(format!("step {}", place / 100).into()),
+                ..Origin::default()
+            };
+        }
+    }
+    let [plain, with_origins] = [plain, with_origins].map(|events| {
+        let (_directory, path) = scratch();
+        record(&path, None, &events);
+        fs::metadata(path).unwrap().len()
+    });
+    assert!(with_origins - plain < 2 * 20_000, "{plain} {with_origins}");
+}
+
 fn allocation(time_ns: u64, op: MemoryOp, address: u64) -> Event {
     let change = MemoryChange {
         op,
@@ -132,16 +158,34 @@ fn number() -> impl Strategy<Value = u64> {
 }
 
 prop_compose! {
+    fn origin()([site, call, stream, node, range] in proptest::array::uniform5(number())) -> Origin {
+        let bases = [None, Some(SiteBasis::Walked), Some(SiteBasis::Inferred), Some(SiteBasis::OtherThread)];
+        Origin {
+            site: NonZero::new(site),
+            site_basis: bases[site as usize % 4],
+            hip_correlation: NonZero::new(call),
+            stream: NonZero::new(stream as u32),
+            graph: NonZero::new(node as u32 / 2),
+            graph_node: (node as u32).checked_sub(1),
+            capture_site: NonZero::new(site & node),
+            range: NonZero::new(range),
+            range_name: (call % 3 != 0).then(|| format!("step\n\"{}", stream % 3).into()),
+        }
+    }
+}
+
+prop_compose! {
     fn frequent_event()(
         which in 0..5,
         [time_ns, queue, index, submit_ns, amount] in proptest::array::uniform5(number()),
         [start_ns, end_ns, link] in proptest::array::uniform3(proptest::option::weighted(0.8, number())),
         operands in proptest::collection::vec(number(), 0..18),
+        origin in prop_oneof![Just(Origin::default()), origin()],
     ) -> Event {
         let (gpu, tid) = (link.map(|link| link as u32), amount as u32);
         let kind = match which {
             0 => Kind::Dispatch(Dispatch {
-                gpu, queue, index, tid, submit_ns, start_ns, end_ns,
+                gpu, queue, index, tid, submit_ns, start_ns, end_ns, origin,
                 kernel: Arc::new(Kernel::new(format!("a\n\"{}", index % 2), format!("k{}", amount % 3), None)),
                 shape: Shape { grid: [tid, 1, 2], workgroup: [index as u16, 3, 4], lds_bytes: 5, scratch_bytes: 6 },
                 correlation: link,
@@ -150,8 +194,8 @@ prop_compose! {
             }),
             1 => Kind::Submit(Submit { gpu, queue, first_index: index, packets: tid, tid, submit_ns, start_ns, end_ns, signal: link }),
             2 => Kind::Barrier(Barrier { queue, index, submit_ns, any: tid > 2, waits_for: operands, signal: link }),
-            3 => Kind::Copy(MemoryCopy { direction: Direction::DeviceToHost, bytes: amount, source_gpu: gpu, destination_gpu: Some(1), tid, correlation: link, submit_ns, start_ns, end_ns }),
-            _ => Kind::Call(Arc::new(Call { tid, function: "hsa_init".into(), start_ns: submit_ns, end_ns, status: gpu, result: start_ns, arguments: operands, correlation: link })),
+            3 => Kind::Copy(MemoryCopy { direction: Direction::DeviceToHost, bytes: amount, source_gpu: gpu, destination_gpu: Some(1), tid, correlation: link, submit_ns, start_ns, end_ns, origin }),
+            _ => Kind::Call(Arc::new(Call { tid, function: "hsa_init".into(), start_ns: submit_ns, end_ns, status: gpu, result: start_ns, arguments: operands, correlation: link, origin })),
         };
         Event::of_process(time_ns, queue as u32 % 2, kind)
     }

@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use tracer_common::cell::{AmdSignal, TimingCell};
-use tracer_common::shared::{CHUNK_BYTES, CHUNK_CELLS, Chunk};
+use tracer_common::shared::{CHUNK_CELLS, Chunk, PINNED_BYTES};
 
 use super::call::{SUCCESS, hsa};
 use super::life::{Alive, Life};
@@ -12,13 +12,13 @@ use super::runtime::Rocr;
 
 /// Pins a chunk of the shared memory for every GPU, and gives the address at which they see it.
 pub fn pin(rocr: &Rocr, chunk: &'static Chunk) -> Option<u64> {
-    let (cells, pool, mut address) = (chunk.as_ptr(), rocr.host_pool, 0_u64);
+    let (cells, pool, mut address) = (chunk.cells.as_ptr(), rocr.host_pool, 0_u64);
     let result = &raw mut address;
     // SAFETY: the chunk stays mapped, and the result is a word.
     let status = unsafe {
         hsa!(hsa_amd_memory_lock_to_pool(
             cells,
-            CHUNK_BYTES,
+            PINNED_BYTES,
             0,
             0,
             pool,
@@ -46,12 +46,12 @@ impl SignalBlock {
         unsafe {
             let allocated = hsa!(hsa_amd_memory_pool_allocate(
                 pool,
-                CHUNK_BYTES,
+                PINNED_BYTES,
                 0,
                 &raw mut address
             ));
             (allocated == SUCCESS).then_some(())?;
-            (address as *mut u8).write_bytes(0, CHUNK_BYTES);
+            (address as *mut u8).write_bytes(0, PINNED_BYTES);
             let allowed = hsa!(hsa_amd_agents_allow_access(
                 gpus.len(),
                 gpus.as_ptr(),

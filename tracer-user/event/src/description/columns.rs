@@ -17,6 +17,7 @@ macro_rules! columns {
 columns! { TextColumn:
     Type "type" Host "host" Comm "comm" Kernel "kernel" Symbol "symbol" Timing "timing"
     Function "function" Direction "direction" Details "details" UntimedReason "untimed_reason"
+    SiteBasis "site_basis" RangeName "range_name"
 }
 
 columns! { NumberColumn:
@@ -25,6 +26,8 @@ columns! { NumberColumn:
     Duration "duration_ns" GridX "grid_x" GridY "grid_y" GridZ "grid_z" WorkgroupX "workgroup_x"
     WorkgroupY "workgroup_y" WorkgroupZ "workgroup_z" Lds "lds_bytes" Scratch "scratch_bytes"
     Packets "packets" Status "status" Bytes "bytes" SourceGpu "source_gpu" DestinationGpu "destination_gpu"
+    Site "site" HipCorrelation "hip_correlation" Stream "stream" Graph "graph" GraphNode "graph_node"
+    CaptureSite "capture_site" Range "range"
 }
 
 /// One event's row. A column that is not set is null.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Barrier, Call, Direction, GpuIndex, Kind, MemoryCopy, Pid, Timing};
+use crate::{Barrier, Call, Direction, GpuIndex, Kind, MemoryCopy, Origin, Pid, Timing};
 
 /// A kind leaves at their defaults the fields that it has no use for.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,8 @@ pub struct Packed<'a> {
     pub start_ns: Option<u64>,
     pub end_ns: Option<u64>,
     pub operands: &'a [u64],
+    /// `None` if nothing of it is known.
+    pub origin: Option<&'a Origin>,
 }
 
 /// An event's kind, with those of its own fields that take few values. The serde form is part of
@@ -73,6 +75,7 @@ impl Packed<'_> {
     /// `None` for an unknown kind. Also for dispatches and submits, which are so many that a
     /// reader builds them in place.
     pub fn unpack(self) -> Option<Kind> {
+        let origin = self.origin.cloned().unwrap_or_default();
         Some(match self.pattern {
             PackedKind::Dispatch(_) | PackedKind::Launch(_) | PackedKind::Submit => return None,
             PackedKind::Unknown { .. } => return None,
@@ -97,6 +100,7 @@ impl Packed<'_> {
                 submit_ns: self.begin_ns,
                 start_ns: self.start_ns,
                 end_ns: self.end_ns,
+                origin,
             }),
             PackedKind::Call {
                 function,
@@ -112,6 +116,7 @@ impl Packed<'_> {
                 result: has_result.then_some(self.amount),
                 arguments: self.operands.to_vec(),
                 correlation: self.link,
+                origin,
             })),
         })
     }

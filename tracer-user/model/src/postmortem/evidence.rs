@@ -123,6 +123,7 @@ impl Gatherer {
             shape: Some(dispatch.shape),
             submit_ns: Some(dispatch.submit_ns),
             since_ns: dispatch.submit_ns,
+            origin: dispatch.origin.clone(),
         };
         queue.in_flight.insert(dispatch.index, in_flight);
         if queue.in_flight.len() > IN_FLIGHT_PER_QUEUE {
@@ -185,6 +186,7 @@ fn sampled(seen_ns: u64, queues: &Queues) -> impl Iterator<Item = InFlight> {
                 shape: None,
                 submit_ns: None,
                 since_ns: seen_ns,
+                origin: Default::default(),
             })
         })
     })

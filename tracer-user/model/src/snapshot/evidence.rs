@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use hsatop_event::{Dispatch, Fault, GpuIndex, MemorySpace, Shape};
+use hsatop_event::{Dispatch, Fault, GpuIndex, MemorySpace, Origin, Shape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +33,8 @@ pub struct InFlight {
     pub submit_ns: Option<u64>,
     /// When it could start, its queue's previous kernel having ended; or when it was sampled.
     pub since_ns: u64,
+    #[serde(flatten)]
+    pub origin: Origin,
 }
 
 impl InFlight {

@@ -17,9 +17,19 @@ pub enum CodecColumn {
     Link,
     Operand,
     Time,
+    // From here on they are in a second group, which the first release does not read.
+    Origin,
+    OriginDefinitions,
+    HipCorrelation,
+    GraphNode,
+    Range,
+    RangeName,
+    /// Lines of JSON.
+    RangeNameDefinitions,
 }
 
-const COLUMNS: usize = CodecColumn::Time as usize + 1;
+const FIRST_GROUP: usize = CodecColumn::Origin as usize;
+const COLUMNS: usize = CodecColumn::RangeNameDefinitions as usize + 1;
 
 /// One direction of the codec.
 pub trait Coder {
@@ -55,19 +65,34 @@ impl ColumnWriter {
         self.0.iter().map(Vec::len).sum()
     }
 
-    /// The columns' lengths, then the columns. Leaves it empty.
+    /// Each group, but for an empty second one. Leaves it empty.
     pub fn take(&mut self) -> Vec<u8> {
-        let mut body = Vec::with_capacity(self.bytes() + 4 * COLUMNS + 1);
-        body.extend(
-            self.0
-                .iter()
-                .flat_map(|column| (column.len() as u32).to_le_bytes()),
-        );
-        // Sets the first line of JSON apart, for those who use zstdcat and grep.
-        body.push(b'\n');
-        self.0.iter_mut().for_each(|column| body.append(column));
+        let mut body = Vec::with_capacity(self.bytes() + 4 * COLUMNS + 2);
+        let (first, second) = self.0.split_at_mut(FIRST_GROUP);
+        write_group(first, &mut body);
+        if second.iter().any(|column| !column.is_empty()) {
+            write_group(second, &mut body);
+        }
         body
     }
+}
+
+/// The columns' lengths, then the columns.
+fn write_group(columns: &mut [Vec<u8>], body: &mut Vec<u8>) {
+    let lengths = columns.iter().map(|column| column.len() as u32);
+    body.extend(lengths.flat_map(u32::to_le_bytes));
+    // Sets the first line of JSON apart, for those who use zstdcat and grep.
+    body.push(b'\n');
+    columns.iter_mut().for_each(|column| body.append(column));
+}
+
+/// Gives what follows the group.
+fn read_group<'a>(columns: &mut [&'a [u8]], body: &'a [u8]) -> Option<&'a [u8]> {
+    let (lengths, mut rest) = body.split_at_checked(4 * columns.len() + 1)?;
+    for (column, length) in columns.iter_mut().zip(lengths.as_chunks().0) {
+        (*column, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    }
+    Some(rest)
 }
 
 impl Coder for ColumnWriter {
@@ -105,11 +130,10 @@ pub struct ColumnReader<'a> {
 
 impl<'a> ColumnReader<'a> {
     pub fn new(body: &'a [u8]) -> Option<Self> {
-        let (lengths, mut rest) = body.split_at_checked(4 * COLUMNS + 1)?;
         let mut columns = [&[][..]; COLUMNS];
-        for (column, length) in columns.iter_mut().zip(lengths.as_chunks().0) {
-            (*column, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        }
+        let (first, second) = columns.split_at_mut(FIRST_GROUP);
+        // Without a second group, only an event that needs it is malformed.
+        read_group(second, read_group(first, body)?);
         Some(Self {
             columns,
             overrun: false,

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::columns::{CodecColumn, Coder, ColumnReader};
+use super::origins::OriginDecoder;
 use super::predict::{self, FormState, Numbers, Predictor};
 use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
 use crate::EventSink;
 use hsatop_event::description::{Packed, PackedKind};
-use hsatop_event::{Dispatch, Event, Kernel, Shape, Submit, Timing};
+use hsatop_event::{Dispatch, Event, Kernel, Origin, Shape, Submit, Timing};
 
 /// Kernels by their definitions, which each chunk repeats.
 #[derive(Default)]
@@ -56,6 +57,7 @@ pub struct EventDecoder<'a> {
     forms: Vec<(Form, FormState)>,
     kernels: Vec<KernelState>,
     shapes: Vec<Shape>,
+    origins: OriginDecoder,
     /// Events that were skipped, being of kinds that a later hsatop added.
     pub unknown: u64,
 }
@@ -69,6 +71,7 @@ impl<'a> EventDecoder<'a> {
             forms: Vec::new(),
             kernels: Vec::new(),
             shapes: Vec::new(),
+            origins: OriginDecoder::default(),
             unknown: 0,
         })
     }
@@ -130,6 +133,10 @@ impl<'a> EventDecoder<'a> {
         };
         (it.gpu, it.queue, it.tid, it.timing) = (form.gpu, form.queue, form.tid, timing);
         it.untimed_reason = form.untimed_reason;
+        it.origin = match form.origin {
+            true => self.origins.next(source, &mut state.origin)?,
+            false => Origin::default(),
+        };
         (it.index, it.submit_ns) = (numbers.index, numbers.begin_ns);
         (it.start_ns, it.end_ns, it.correlation) = optional(form, &numbers);
         (!self.source.overrun).then(|| {
@@ -172,6 +179,10 @@ impl<'a> EventDecoder<'a> {
         for (position, operand) in operands.iter_mut().enumerate() {
             *operand = state.operand(source, position, 0);
         }
+        let origin = match form.origin {
+            true => Some(self.origins.next(source, &mut state.origin)?),
+            false => None,
+        };
         if source.overrun {
             return None;
         }
@@ -188,6 +199,7 @@ impl<'a> EventDecoder<'a> {
             start_ns,
             end_ns,
             operands,
+            origin: origin.as_ref(),
         };
         match packed.unpack() {
             Some(kind) => sink.event(Event::of_process(numbers.time_ns, form.pid, kind)),

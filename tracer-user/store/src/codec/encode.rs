@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::columns::{CodecColumn, Coder, ColumnWriter};
+use super::origins::OriginEncoder;
 use super::predict::{self, FormState, Numbers, Predictor};
 use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
 use hsatop_event::description::{Packed, PackedKind, StoredAs};
@@ -26,6 +27,7 @@ pub struct EventEncoder {
     predictor: Predictor,
     forms: Forms,
     kernels: Kernels,
+    origins: OriginEncoder,
 }
 
 #[derive(Default)]
@@ -99,6 +101,9 @@ impl EventEncoder {
             let state = self.forms.push(sink, predictor, &form);
             let duration_ns = self.kernels.push(sink, dispatch);
             predictor.dispatch(sink, &form, state, duration_ns, numbers);
+            if form.origin {
+                self.origins.push(sink, &mut state.origin, &dispatch.origin);
+            }
         } else if let Kind::Submit(submit) = &event.kind
             && let Some((form, numbers)) = split(event, submit.pack())
         {
@@ -126,6 +131,9 @@ impl EventEncoder {
         let state = self.forms.push(sink, predictor, &form);
         let duration_ns = self.kernels.push(sink, dispatch);
         predictor.launch(sink, &form, state, duration_ns, numbers);
+        if form.origin {
+            self.origins.push(sink, &mut state.origin, &dispatch.origin);
+        }
         true
     }
 
@@ -135,7 +143,7 @@ impl EventEncoder {
             StoredAs::Packed(packed) => packed,
             StoredAs::Json | StoredAs::Bulk(_) => return self.push_json(event),
         };
-        let operands = packed.operands;
+        let (operands, origin) = (packed.operands, packed.origin);
         let Some((form, numbers)) = split(event, packed) else {
             return self.push_json(event);
         };
@@ -144,6 +152,9 @@ impl EventEncoder {
         self.predictor.other(sink, &form, state, numbers);
         for (position, &operand) in operands.iter().enumerate() {
             state.operand(sink, position, operand);
+        }
+        if let Some(origin) = origin {
+            self.origins.push(sink, &mut state.origin, origin);
         }
     }
 
@@ -169,6 +180,7 @@ impl EventEncoder {
         self.predictor = Predictor::default();
         self.forms = Forms::default();
         self.kernels = Kernels::default();
+        self.origins = OriginEncoder::default();
         self.sink.take()
     }
 }
@@ -262,6 +274,7 @@ fn split(event: &Event, packed: Packed) -> Option<(Form, Numbers)> {
         own_time: event.time_ns != numbers.usual_time_ns(timed),
         of: packed.pattern,
         untimed_reason: None,
+        origin: packed.origin.is_some(),
     };
     let fits = packed.start_ns.is_some() == timed && packed.operands.len() <= MAX_OPERANDS;
     fits.then_some((form, numbers))

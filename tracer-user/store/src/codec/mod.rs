@@ -7,6 +7,7 @@
 mod columns;
 mod decode;
 mod encode;
+mod origins;
 mod predict;
 
 use std::collections::BTreeMap;
@@ -40,6 +41,9 @@ struct Form {
     of: PackedKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     untimed_reason: Option<UntimedReason>,
+    /// It has an entry in the columns of origins.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    origin: bool,
 }
 
 impl Form {
@@ -73,7 +77,13 @@ impl Form {
             _ => return None,
         };
         let reason = self.untimed_reason.map_or(0, |reason| reason as u64 + 1);
-        let flags = [self.timed, self.linked, self.own_time, self.gpu.is_some()];
+        let flags = [
+            self.timed,
+            self.linked,
+            self.own_time,
+            self.gpu.is_some(),
+            self.origin,
+        ];
         let flags = flags.into_iter().fold(reason << 8 | pattern, |all, flag| {
             all << 1 | u64::from(flag)
         });

@@ -9,6 +9,7 @@ use std::mem::{Discriminant, discriminant};
 use rustc_hash::FxHashMap;
 
 use super::columns::{CodecColumn, Coder};
+use super::origins::LatestIds;
 use super::{Form, MAX_OPERANDS};
 use hsatop_event::description::PackedKind;
 use hsatop_event::{Pid, Shape};
@@ -41,6 +42,7 @@ pub struct FormState {
     duration_ns: u64,
     link: u64,
     operands: [u64; MAX_OPERANDS],
+    pub origin: LatestIds,
 }
 
 impl FormState {
@@ -205,6 +207,7 @@ impl Predictor {
             duration_ns: 0,
             link: 0,
             operands: [0; MAX_OPERANDS],
+            origin: LatestIds::default(),
         }
     }
 

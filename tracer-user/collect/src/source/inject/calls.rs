@@ -117,6 +117,7 @@ impl Calls {
                 .map(|(kind, &raw)| kind.value(raw))
                 .collect(),
             correlation: Some(correlation),
+            origin: Default::default(),
         };
         out.push(Event::of_process(
             end_ns,

@@ -1,9 +1,11 @@
 //! What a record means depends on those before it: clocks, names, agents and threads.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use regex::Regex;
 use rustc_hash::FxHashMap;
+use tracer_common::origin::{RawOrigin, SiteSource};
 
 use super::CaptureConfig;
 use super::agents::Agents;
@@ -11,7 +13,7 @@ use super::clock_map::HostClock;
 use super::thread_ids::ThreadIds;
 use super::window::CaptureWindow;
 use crate::counters::DispatchLookup;
-use hsatop_event::{GpuIndex, Kernel, Pid};
+use hsatop_event::{GpuIndex, Kernel, Origin, Pid, SiteBasis};
 use hsatop_target::Target;
 
 /// Far more than any program has. Kernels beyond it are reported as unknown.
@@ -64,6 +66,26 @@ impl RecordContext {
     #[inline]
     pub fn tid(&mut self, inner: u32) -> Pid {
         (self.threads.as_mut()).map_or(inner, |threads| threads.outer(inner))
+    }
+
+    #[inline]
+    pub(super) fn origin(&self, raw: &RawOrigin) -> Origin {
+        let site_basis = raw.site.source().map(|source| match source {
+            SiteSource::Walked => SiteBasis::Walked,
+            SiteSource::Inferred => SiteBasis::Inferred,
+            SiteSource::OtherThread => SiteBasis::OtherThread,
+        });
+        Origin {
+            site: site_basis.and(NonZero::new(raw.site.id())),
+            site_basis,
+            hip_correlation: NonZero::new(raw.hip_correlation),
+            stream: NonZero::new(raw.stream),
+            graph: NonZero::new(raw.graph),
+            graph_node: raw.graph_node.checked_sub(1),
+            capture_site: NonZero::new(raw.capture_site),
+            range: NonZero::new(raw.range),
+            range_name: None,
+        }
     }
 
     pub(super) fn next_round(&mut self) {

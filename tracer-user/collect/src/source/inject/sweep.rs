@@ -15,7 +15,7 @@ pub fn sweep(memory: &MappedWhole) -> Vec<Closed> {
     let mut ended = FxHashMap::<u64, u64>::default();
     for (chunk, queue) in memory.chunks().iter().zip(&memory.header().chunk_queues) {
         let queue = queue.load(Relaxed);
-        for cell in chunk {
+        for (cell, origin) in chunk.cells.iter().zip(&chunk.origins) {
             let state = cell.state();
             let ending = ending(cell);
             if state.phase() == Phase::Free || ending.is_some_and(|it| it != WorkEnding::Unfinished)
@@ -29,6 +29,7 @@ pub fn sweep(memory: &MappedWhole) -> Vec<Closed> {
                 state,
                 work,
                 ending,
+                origin: origin.load(),
             }));
         }
     }

@@ -30,6 +30,7 @@ pub(super) fn call(record: &CallRecord, functions: &Functions) -> Call {
             .map(|(argument, raw)| argument.kind.value(raw))
             .collect(),
         correlation: None,
+        origin: Default::default(),
     }
 }
 

@@ -115,6 +115,7 @@ impl WorkDecoder {
             state,
             ref work,
             ending,
+            ref origin,
         } = *closed;
         let index = state.index();
         self.recent[self.closed % RECENT] = (queue, index);
@@ -123,7 +124,7 @@ impl WorkDecoder {
             self.swept.remove(&(queue, index));
         }
         if state.has(flags::COPY) {
-            return self.copy(work, ending, out);
+            return self.copy(closed, out);
         }
         let (tid, submit_ns) = (
             self.context.tid(work.tid),
@@ -151,6 +152,7 @@ impl WorkDecoder {
                 end_ns: times.end_ns(),
                 timing: times.timing,
                 untimed_reason: times.untimed_reason,
+                origin: self.context.origin(origin),
             };
             push_with(out, || {
                 self.event(times.latest_ns(), Kind::Dispatch(dispatch()))
@@ -207,7 +209,8 @@ impl WorkDecoder {
         out.push(self.event(submit.end_ns.unwrap_or(submit_ns), Kind::Submit(submit)));
     }
 
-    fn copy(&mut self, work: &Work, ending: WorkEnding, out: &mut Vec<Event>) {
+    fn copy(&mut self, closed: &Closed, out: &mut Vec<Event>) {
+        let (work, ending) = (&closed.work, closed.ending);
         let [bytes, source, destination, _] = work.detail;
         let submit_ns = self.context.host_ns(work.submit);
         let times = Times::new(submit_ns, ending, self.now_ns, |tick| {
@@ -230,6 +233,7 @@ impl WorkDecoder {
             submit_ns: times.submit_ns,
             start_ns: times.start_ns(),
             end_ns: times.end_ns(),
+            origin: self.context.origin(&closed.origin),
         };
         out.push(self.event(times.latest_ns(), Kind::Copy(copy)));
     }

@@ -59,6 +59,7 @@ fn closed(index: u64, flags: u16, phase: Phase, ending: WorkEnding) -> Closed {
             ..Work::default()
         },
         ending,
+        origin: Default::default(),
     }
 }
 
@@ -67,7 +68,7 @@ fn stamps_are_checked_and_put_in_order() {
     let outcome = |stamps| {
         let mut stream = Stream::new();
         let record = closed(0, flags::DISPATCH, Phase::Lent, WorkEnding::Stamped(stamps));
-        stream.feed(RecordKind::Closed, &record.words());
+        record.with_words(|words| stream.feed(RecordKind::Closed, words));
         let Kind::Dispatch(dispatch) = &stream.events[0].kind else {
             panic!("no dispatch");
         };
@@ -101,7 +102,7 @@ fn a_submit_whose_last_packet_is_untimed_is_a_plain_one() {
         (1, WorkEnding::Untimed(Cause::NoSignal)),
     ] {
         let record = closed(index, flags::MEMBER | flags::BOUND, Phase::Lent, ending);
-        stream.feed(RecordKind::Closed, &record.words());
+        record.with_words(|words| stream.feed(RecordKind::Closed, words));
     }
     assert!(stream.events.is_empty());
     stream.feed(
@@ -123,9 +124,9 @@ fn a_death_between_a_record_and_the_freeing_of_its_cell_doubles_nothing() {
             WorkEnding::Untimed(Cause::NoSignal),
         )
     });
-    stream.feed(RecordKind::Closed, &cells[0].words());
+    cells[0].with_words(|words| stream.feed(RecordKind::Closed, words));
     stream.decoder.expect_swept(cells.to_vec());
-    stream.feed(RecordKind::Closed, &cells[1].words());
+    cells[1].with_words(|words| stream.feed(RecordKind::Closed, words));
     stream.decoder.finish(&mut stream.events);
     assert_eq!(
         stream
@@ -152,7 +153,7 @@ proptest! {
 
     #[test]
     fn no_record_panics_or_yields_times_out_of_order(
-        records in vec((0..16_u8, prop_oneof![vec(word(), 12), vec(word(), 0..14)]), 0..40),
+        records in vec((0..16_u8, prop_oneof![vec(word(), 12..19), vec(word(), 0..14)]), 0..40),
     ) {
         let mut stream = Stream::new();
         for (tag, words) in records {
