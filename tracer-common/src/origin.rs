@@ -39,7 +39,7 @@ impl SiteWord {
     }
 }
 
-pub const ORIGIN_WORDS: usize = 6;
+pub const ORIGIN_WORDS: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RawOrigin {
@@ -53,8 +53,6 @@ pub struct RawOrigin {
     pub range: u64,
     /// One more than the dispatch's place among those of the graph's launch.
     pub graph_node: u32,
-    /// The id of the site at which the graph's kernel was captured.
-    pub capture_site: u64,
 }
 
 impl RawOrigin {
@@ -66,7 +64,6 @@ impl RawOrigin {
             u64::from(self.stream) | u64::from(self.graph) << 32,
             self.range,
             self.graph_node.into(),
-            self.capture_site,
         ]
     }
 
@@ -81,7 +78,6 @@ impl RawOrigin {
             graph: (word(2) >> 32) as u32,
             range: word(3),
             graph_node: word(4) as u32,
-            capture_site: word(5),
         }
     }
 }

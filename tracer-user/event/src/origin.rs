@@ -29,9 +29,6 @@ pub struct Origin {
     /// Its place among the dispatches of that launch, from 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graph_node: Option<u32>,
-    /// The stack that captured it into that graph.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub capture_site: Option<NonZeroU64>,
     /// The innermost range that was open on its thread.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range: Option<NonZeroU64>,
@@ -58,7 +55,7 @@ impl Origin {
         (*self != Self::default()).then_some(self)
     }
 
-    fn numbers(&self) -> [(NumberColumn, Option<u64>); 7] {
+    fn numbers(&self) -> [(NumberColumn, Option<u64>); 6] {
         let (long, short) = (NonZeroU64::get, |id: NonZeroU32| id.get().into());
         [
             (NumberColumn::Site, self.site.map(long)),
@@ -66,7 +63,6 @@ impl Origin {
             (NumberColumn::Stream, self.stream.map(short)),
             (NumberColumn::Graph, self.graph.map(short)),
             (NumberColumn::GraphNode, self.graph_node.map(u64::from)),
-            (NumberColumn::CaptureSite, self.capture_site.map(long)),
             (NumberColumn::Range, self.range.map(long)),
         ]
     }

@@ -103,6 +103,7 @@ impl Submit {
             start_ns: self.start_ns,
             end_ns: self.end_ns,
             operands: &[],
+            origin: None,
         }
     }
 

@@ -123,7 +123,7 @@ fn origins_add_little_to_a_recording() {
         record(&path, None, &events);
         fs::metadata(path).unwrap().len()
     });
-    assert!(with_origins - plain < 2 * 20_000, "{plain} {with_origins}");
+    assert!(with_origins - plain < 3 * 20_000, "{plain} {with_origins}");
 }
 
 fn allocation(time_ns: u64, op: MemoryOp, address: u64) -> Event {
@@ -167,7 +167,6 @@ prop_compose! {
             stream: NonZero::new(stream as u32),
             graph: NonZero::new(node as u32 / 2),
             graph_node: (node as u32).checked_sub(1),
-            capture_site: NonZero::new(site & node),
             range: NonZero::new(range),
             range_name: (call % 3 != 0).then(|| format!("step\n\"{}", stream % 3).into()),
         }

@@ -28,8 +28,8 @@ const COUNTING: [CodecColumn; 3] = [
 const HAS_NAME: u64 = 1 << COUNTING.len();
 const BASIS_SHIFT: usize = COUNTING.len() + 1;
 
-/// Flags, site, stream, graph and capture site.
-type Pattern = [u64; 5];
+/// Flags, site, stream and graph.
+type Pattern = [u64; 4];
 
 /// The last of each id that counts up, among the events of one form.
 #[derive(Default)]
@@ -71,7 +71,6 @@ impl OriginEncoder {
             origin.site.map_or(0, NonZeroU64::get),
             origin.stream.map_or(0, NonZeroU32::get).into(),
             origin.graph.map_or(0, NonZeroU32::get).into(),
-            origin.capture_site.map_or(0, NonZeroU64::get),
         ];
         let next_id = self.patterns.len() as u64;
         let id = *self.patterns.entry(pattern).or_insert_with(|| {
@@ -117,7 +116,7 @@ impl OriginDecoder {
         if id == self.patterns.len() {
             self.patterns.push(define(source, Pattern::default()));
         }
-        let [flags, site, stream, graph, capture_site] = *self.patterns.get(id)?;
+        let [flags, site, stream, graph] = *self.patterns.get(id)?;
         let [hip_correlation, graph_node, range] = latest.code(source, flags, [0; 3]);
         Some(Origin {
             site: NonZeroU64::new(site),
@@ -126,7 +125,6 @@ impl OriginDecoder {
             stream: NonZeroU32::new(stream as u32),
             graph: NonZeroU32::new(graph as u32),
             graph_node: graph_node.map(|node| node as u32),
-            capture_site: NonZeroU64::new(capture_site),
             range: range.and_then(NonZeroU64::new),
             range_name: match flags & HAS_NAME {
                 0 => None,

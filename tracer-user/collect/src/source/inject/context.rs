@@ -82,7 +82,6 @@ impl RecordContext {
             stream: NonZero::new(raw.stream),
             graph: NonZero::new(raw.graph),
             graph_node: raw.graph_node.checked_sub(1),
-            capture_site: NonZero::new(raw.capture_site),
             range: NonZero::new(raw.range),
             range_name: None,
         }

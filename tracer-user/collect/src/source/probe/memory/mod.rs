@@ -36,7 +36,7 @@ enum Waiting {
         call: Box<CallRecord>,
         has_stack: bool,
     },
-    Exit(Event),
+    Exit(Box<Event>),
 }
 
 pub(super) struct Allocations {
@@ -109,7 +109,7 @@ impl Allocations {
         if self.known.remove(&pid) {
             self.describer.send(DescriberJob::Forget(pid));
         }
-        self.waiting.push_back(Waiting::Exit(exit));
+        self.waiting.push_back(Waiting::Exit(exit.into()));
     }
 
     /// Whether every call and exit has gone out.
@@ -174,7 +174,7 @@ impl Allocations {
     fn release_exits(&mut self, events: &mut Vec<Event>) {
         let is_exit = |waiting: &mut Waiting| matches!(waiting, Waiting::Exit(_));
         while let Some(Waiting::Exit(exit)) = self.waiting.pop_front_if(is_exit) {
-            self.release_exit(exit, events);
+            self.release_exit(*exit, events);
         }
     }
 
@@ -190,7 +190,7 @@ impl Allocations {
                     self.outdated += 1;
                     self.release_call(&call, has_stack, None, events);
                 }
-                Waiting::Exit(exit) => self.release_exit(exit, events),
+                Waiting::Exit(exit) => self.release_exit(*exit, events),
             }
         }
     }
