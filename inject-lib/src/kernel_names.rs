@@ -153,6 +153,7 @@ impl Learnt {
             resources3: word(11),
             properties: word(14) & 0xffff,
             agent: agent.map_or(NONE, |agent| agent as u64),
+            code: symbol.fingerprint.map_or(NONE, u64::from),
         };
         let mut name = symbol.name?;
         name.truncate(MAX_SYMBOL_BYTES);
@@ -180,6 +181,7 @@ pub mod tests {
             name: Some(name.into()),
             agent: None,
             descriptor: None,
+            fingerprint: None,
         })
     }
 

@@ -30,7 +30,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, instance: n1, pid: "7", comm: train, kind: leak }
             exp_annotations:
-              summary: The GPU memory of train (7) on n1 keeps growing.
+              summary: The memory of train (7) on n1 keeps growing.
 
   - name: the first fault alerts, and an old reset does not
     interval: 1m

@@ -19,7 +19,7 @@ groups:
           severity: warning
         annotations:
           summary: >-
-            The GPU memory of {{ $labels.comm }} ({{ $labels.pid }}) on {{ $labels.instance }}
+            The memory of {{ $labels.comm }} ({{ $labels.pid }}) on {{ $labels.instance }}
             keeps growing.
 
       - alert: GpuFault

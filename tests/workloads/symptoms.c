@@ -1,6 +1,6 @@
 // Situations that hsatop has to explain from outside: hangs, leaks, idleness and their healthy
 // look-alikes.
-// kernels: collective
+// kernels: collective variant unrolled
 // flags: -Wl,-z,dynamic-undefined-weak
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -167,6 +167,40 @@ static void pipeline(void) {
     for (size_t i = 0; i < LENGTH(copied); i++) wait_for(copied[i]);
 }
 
+// Uploads 8 MiB after a signal that never fires, and waits for that.
+static void upload_forever(void) {
+    hsa_signal_t never = new_signal(1), copied = new_signal(1);
+    CHECK(hsa_amd_memory_async_copy, vram_alloc(0, 8 * MIB), gpus[0], host_alloc(8 * MIB), cpu, 8 * MIB, 1, &never, copied);
+    hsa_signal_wait_scacquire(copied, HSA_SIGNAL_CONDITION_LT, 1, UINT64_MAX, HSA_WAIT_STATE_BLOCKED);
+}
+
+// Each turn copies. With `keep=1` it leaves two signals and 100 KB of the heap behind.
+static void litter(void) {
+    void *from = host_alloc(4096), *to = vram_alloc(0, 4096);
+    for (struct loop loop = loop_of(option("n", -1)); next(&loop);) {
+        hsa_signal_t ready = new_signal(0), copied = new_signal(1);
+        void *volatile staging = memset(malloc(100 * 1000), 1, 100 * 1000);
+        CHECK(hsa_amd_memory_async_copy, to, gpus[0], from, cpu, 4096, 1, &ready, copied);
+        wait_for(copied);
+        if (option("keep", 0)) continue;
+        free(staging);
+        CHECK(hsa_signal_destroy, ready);
+        CHECK(hsa_signal_destroy, copied);
+    }
+}
+
+// Runs three kernels that are all called `scale`: for 50 µs, 2 ms and 1 ms.
+static void variants(void) {
+    uint64_t kernels[] = {scale, find_kernel(load_kernels(0, "variant"), 0, "scale"),
+                          find_kernel(load_kernels(0, "unrolled"), 0, "scale")};
+    struct work *works[] = {new_work(50 * 1000), new_work(2000 * 1000), new_work(1000 * 1000)};
+    for (struct loop loop = loop_of(option("n", -1)); next(&loop);) {
+        CALL(hsa_signal_store_relaxed, done, 1);
+        dispatch(queue(0), kernels[loop.turn % 3], works[loop.turn % 3], done);
+        wait_for(done);
+    }
+}
+
 // Maps `gib=` GiB and `pages=` small mappings between guard pages, and touches none of it.
 static void sprawl(void) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -210,6 +244,7 @@ int main(int argc, char **argv) {
         {"allocate", allocate},   {"exhaust", exhaust},       {"pipeline", pipeline},
         {"sprawl", sprawl},       {"vmem_map", vmem_map},     {"vmem_release", vmem_release},
         {"sleep", sleep_step},    {"second_runtime", second_runtime},
+        {"litter", litter},       {"variants", variants},     {"upload_forever", upload_forever},
     };
     start_runtime();
     load("basic");

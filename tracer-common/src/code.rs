@@ -38,3 +38,27 @@ impl Load {
         Some((load, words))
     }
 }
+
+/// How much of a kernel's code goes into its [`fingerprint`].
+pub const FINGERPRINTED_BYTES: u64 = 4096;
+
+/// The sizes in which to try to read a kernel's code, as its code object may end soon after it.
+pub fn code_lengths() -> impl Iterator<Item = u64> {
+    (0..5).map(|halvings| FINGERPRINTED_BYTES >> halvings)
+}
+
+/// Where the code of the kernel with this descriptor, at this address, begins.
+pub fn entry_address(address: u64, descriptor: &[u32; 16]) -> u64 {
+    address.wrapping_add(u64::from(descriptor[4]) | u64::from(descriptor[5]) << 32)
+}
+
+/// Tells apart kernels that share a symbol, and is the same wherever one is loaded.
+pub fn fingerprint(descriptor: &[u32; 16], code: &[u32]) -> u32 {
+    /// `s_endpgm` up to gfx10, and from gfx11. What follows it may be another kernel.
+    const ENDS: [u32; 2] = [0xbf81_0000, 0xbfb0_0000];
+    let code = code.iter().take_while(|word| !ENDS.contains(word));
+    let words = descriptor[..4].iter().chain(&descriptor[6..]).chain(code);
+    words.fold(0x811c_9dc5, |hash, word| {
+        (hash.rotate_left(5) ^ word).wrapping_mul(0x9e37_79b9)
+    })
+}

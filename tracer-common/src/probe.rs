@@ -186,8 +186,23 @@ pub struct Usage {
     pub lost_stacks: u64,
     /// Calls for which a map had no room.
     pub uncounted: u64,
+    /// Counted calls that began a copy. The latest are in the ring below.
+    pub copies: u64,
+    pub latest_copies: [CopyCall; 8],
     /// Nonzero for each function that has [`Stats`].
     pub called: [u8; MAX_FUNCTIONS],
+}
+
+/// A call that began an asynchronous copy.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
+#[repr(C)]
+pub struct CopyCall {
+    pub time_ns: u64,
+    pub bytes: u64,
+    pub source_agent: u64,
+    pub destination_agent: u64,
+    pub signal: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -208,6 +223,8 @@ pub struct Stats {
     pub failed: u64,
     /// Hits of its exits that ended no call: the runtime calls the same code itself.
     pub stray_exits: u64,
+    /// What its calls asked to copy.
+    pub bytes: u64,
     pub histogram: [u64; latency::BUCKETS],
 }
 
@@ -360,7 +377,7 @@ const _: () = {
     assert!(size_of::<Layout>() == 44 + 8);
     assert!(MAX_FUNCTIONS <= 4096);
     assert!(size_of::<ProcessControl>() == 72);
-    assert!(size_of::<Usage>() == 112 + MAX_FUNCTIONS);
+    assert!(size_of::<Usage>() == 440 + MAX_FUNCTIONS);
     assert!(size_of::<CallFrame>() == 64 + 8 * MAX_ARGUMENTS);
     assert!(size_of::<RecordHeader>() == 24);
     assert!(crate::catalogue::COUNT < MAX_FUNCTIONS);

@@ -97,7 +97,7 @@ records! {
     Queue = 6, Vital, QueueRecord { id, agent, slots, destroyed, method, obstacle };
 
     /// The tail is the symbol. The other fields are from the kernel's descriptor.
-    Kernel = 7, Vital, KernelRecord { id, has_descriptor, resources1, resources3, properties, agent };
+    Kernel = 7, Vital, KernelRecord { id, has_descriptor, resources1, resources3, properties, agent, code };
 
     /// A dispatch was submitted. Sent only under `--skip` or `--count`, which count in this order.
     Submitted = 8, Ordinary, SubmittedRecord { queue, index, kernel };

@@ -8,10 +8,10 @@ use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use aya_log_ebpf::warn;
-use tracer_common::catalogue::{MAX_ARGUMENTS, is_failure};
+use tracer_common::catalogue::{MAX_ARGUMENTS, is_failure, named};
 use tracer_common::latency::bucket;
 use tracer_common::probe::{
-    BUSY, CallFrame, CallRecord, Cookie, FailureKey, FrameKey, HOT, ProcessControl, RARE,
+    BUSY, CallFrame, CallRecord, Cookie, CopyCall, FailureKey, FrameKey, HOT, ProcessControl, RARE,
     RecordHeader, STACK_CHUNK_BYTES, StackRecord, Stats, StatsKey, Usage,
 };
 
@@ -20,6 +20,9 @@ use crate::maps::{self, CONTROLS, FAILURES, FRAMES, STATS, USAGES, Urgency};
 
 /// In `amd_queue_t`.
 const WRITE_INDEX_OFFSET: u64 = 56;
+/// Their first eight arguments are the same.
+const COPY: u16 = named("hsa_amd_memory_async_copy").id.0;
+const COPY_ON_ENGINE: u16 = named("hsa_amd_memory_async_copy_on_engine").id.0;
 /// No queue has more slots.
 const MAX_PACKETS: u64 = 1 << 24;
 /// A frame that no return is sure to remove may be an earlier call's, once it is this old.
@@ -84,6 +87,9 @@ fn enter(context: &ProbeContext) -> Option<()> {
     }
     if flags & Cookie::COUNT != 0 {
         count(usage, thread, cookie);
+        if matches!(cookie.function, COPY | COPY_ON_ENGINE) {
+            note_copy(usage, thread, cookie, registers);
+        }
     }
     if control.windows[BUSY] != ProcessControl::BETWEEN_WINDOWS {
         count_packets(usage, cookie, registers);
@@ -212,7 +218,7 @@ fn leave(context: &ProbeContext) -> Option<()> {
         let output = pointer
             .filter(|_| flags & Cookie::MEMORY != 0)
             .map_or(0, |&at| user_word(at));
-        let wants_stack = flags & Cookie::STACK != 0 && !failed;
+        let wants_stack = flags & Cookie::STACK != 0;
         if !(wants_stack && report_with_stack(frame, header, registers.rax, output)) {
             report(frame, header, registers.rax, output);
         }
@@ -296,6 +302,22 @@ fn count(usage: &mut Usage, thread: Thread, cookie: Cookie) {
         Some(stats) => add(&mut stats.count, 1),
         None => add(&mut usage.uncounted, 1),
     }
+}
+
+#[inline(always)]
+fn note_copy(usage: &mut Usage, thread: Thread, cookie: Cookie, r: &pt_regs) -> Option<()> {
+    let place = index(usage.copies as usize % usage.latest_copies.len());
+    add(&mut usage.copies, 1);
+    *usage.latest_copies.get_mut(place)? = CopyCall {
+        time_ns: linux::now_ns(),
+        bytes: r.r8,
+        source_agent: r.rcx,
+        destination_agent: r.rsi,
+        signal: user_word(r.rsp + 16),
+    };
+    let stats = maps::find(&STATS, &stats_key(thread, cookie))?;
+    add(&mut stats.bytes, r.r8);
+    None
 }
 
 #[inline(always)]

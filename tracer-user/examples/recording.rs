@@ -74,7 +74,11 @@ fn write(path: &Path, batches: usize) -> Result<u64> {
 }
 
 fn report(path: &Path) -> Result<Option<u64>> {
-    let report = Report::of(&[Recording::open(path)?], &[Window::ALL]);
+    let report = Report::of(
+        &[Recording::open(path)?],
+        &[Window::ALL],
+        &Default::default(),
+    );
     Ok(report.fleet.hosts[0]
         .snapshot
         .processes

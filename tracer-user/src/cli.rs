@@ -34,13 +34,13 @@ struct Cli {
 const EXAMPLES: &str = "\
 Examples:
   sudo hsatop                                   watch the whole machine; ? lists the keys
-  sudo hsatop attach 1234                       time the kernels of a running job
+  sudo hsatop attach train.py                   time the kernels of a running job
   sudo hsatop record -o job.hsatop --attach -p 1234
   hsatop report job.hsatop                      how it ended, and where its time went";
 
 #[derive(Debug, Subcommand)]
 enum Command {
-    /// Time the kernels of running processes: short for -p PID --attach
+    /// Time the kernels of running processes: short for PROCESS --attach
     Attach(live::AttachArgs),
     /// Write a recording
     Record(record::RecordArgs),

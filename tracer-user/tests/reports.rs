@@ -389,6 +389,98 @@ fn diff_tells_slower_kernels_from_wider_gaps_and_from_more_work() {
 }
 
 #[test]
+fn diff_opens_with_the_speed_up_a_step_however_long_each_run_is() {
+    let (mut before, mut fused) = (Node::new("node", START_NS), Node::new("node", START_NS));
+    before.run(100, &[("gemm", 5 * MS), ("bias", MS), ("relu", 2 * MS)], 0);
+    fused.run(250, &[("gemm", 5 * MS), ("bias_relu", MS)], 0);
+    let diff = json("diff", &[&before, &fused], &[]);
+    let text = diff["text"].as_str().unwrap();
+    let opening =
+        "B is 33% faster than A: a step takes 6.00 ms, against 8.00 ms. The kernels shrank";
+    assert!(
+        text.starts_with(opening) && text.contains("Most was saved by relu"),
+        "{text}"
+    );
+    assert_eq!(
+        (&diff["shrank"], &diff["b"]["steps"]["count"]),
+        (&json!("kernels"), &json!(250))
+    );
+    let slower = json("diff", &[&fused, &before], &[]);
+    assert!(
+        slower["text"]
+            .as_str()
+            .unwrap()
+            .starts_with("B takes 33% longer than A")
+    );
+}
+
+#[test]
+fn report_and_diff_narrow_to_a_process_a_gpu_and_kernels() {
+    let mut node = alternating();
+    for event in &mut node.events {
+        if let Kind::Dispatch(dispatch) = &mut event.kind {
+            dispatch.gpu = Some((dispatch.kernel.name == "small").into());
+        }
+    }
+    let exit = Kind::ProcessExit(ProcessExit {
+        status: Some(Exit::Code(1)),
+    });
+    node.events
+        .push(Event::of_process(START_NS + SECOND_NS, 7, exit));
+
+    let one = json("report", &[&node], &["-p", "4242"]);
+    assert_eq!(
+        (
+            each(&one["processes"], "pid"),
+            &one["verdict"]["first_failure"]
+        ),
+        (json!([PID]), &Value::Null)
+    );
+    let on_gpu = &json("report", &[&node], &["--gpu", "1"])["processes"][0];
+    assert_eq!(each(&on_gpu["kernels"], "name"), json!(["small"]));
+    assert_eq!(
+        (&on_gpu["dispatches"], &on_gpu["busy_ns"]),
+        (&json!(100), &json!(100 * MS))
+    );
+    assert_eq!(on_gpu["gaps"][0]["cause"], "other_gpu");
+    let named = &json("report", &[&node], &["--kernels", "^sm"])["processes"][0];
+    assert_eq!(
+        (each(&named["kernels"], "name"), &named["busy_ns"]),
+        (json!(["small"]), &json!(600 * MS))
+    );
+    let diff = json("diff", &[&node, &node], &["--gpu", "0"]);
+    assert_eq!(each(&diff["kernels"], "name"), json!(["large"]));
+
+    for choice in [["-p", "8"], ["--gpu", "5"], ["--kernels", "none"]] {
+        let output = hsatop("report", &[&node], &choice);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            !output.status.success() && said.contains(choice[0]),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn an_exports_name_says_its_format() {
+    let node = alternating();
+    let run = |name: &str| {
+        let out = node.directory.path().join(name);
+        let output = hsatop("export", &[&node], &["-o", &out.to_string_lossy()]);
+        (output, fs::read(out).unwrap_or_default())
+    };
+    for (name, start) in [
+        ("a.PARQUET", "PAR1"),
+        ("a.db", "SQLite"),
+        ("a_results.json", "{\"rocprofiler"),
+    ] {
+        assert!(run(name).1.starts_with(start.as_bytes()), "{name}");
+    }
+    let (refusal, _) = run("a.txt");
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("give --format"));
+}
+
+#[test]
 fn diff_compares_two_windows_of_one_recording() {
     let mut node = Node::new("node", START_NS);
     node.run(100, &[("steady", 5 * MS), ("slows", 5 * MS)], 0)
@@ -438,7 +530,8 @@ fn a_process_that_dies_after_the_window_outlived_only_the_window() {
         .exit(11 * SECOND_NS, Exit::Signal(9));
     assert_eq!(
         json("report", &[&node], &["--to", "5"])["verdict"]["text"],
-        "Process 4242 (train) was still running when the window ended."
+        "Process 4242 (train) was still running when the window ended. It is GPU-bound: its \
+         kernels keep the GPU busy 100% of 4.00 s, at 1 kernels a second."
     );
 }
 

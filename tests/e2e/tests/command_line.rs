@@ -17,7 +17,7 @@ fn wrong_usage_gives_status_two_and_names_the_mistake() {
         (&["-p", "1", "-n", "0"], "--frames"),
         (&["-p", "1", "--json", "--batch"], "--batch"),
         (&["-p", "1", "--budget", "200"], "percentage"),
-        (&["attach"], "PID"),
+        (&["attach"], "PROCESS"),
         (&["record", "--", "true"], "--output"),
         (&["--counter-interval", "20"], "--device-counters"),
         (&["record", "-o", "x", "-p", "1", "--", "true"], "--pid"),

@@ -339,6 +339,9 @@ fn a_fault_past_a_buffer_or_in_a_freed_one_names_that_buffer() {
                     .contains(&number(&nearest["allocated_ns"]))
             );
             assert_eq!(nearest["freed_ns"].is_u64(), step == "use_after_free");
+            let has_callers = |who: &str| nearest[who][0].is_string();
+            assert!(has_callers("allocated_by"), "{nearest}");
+            assert_eq!(has_callers("freed_by"), step == "use_after_free");
             assert!(
                 ending["text"]
                     .as_str()

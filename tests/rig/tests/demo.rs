@@ -34,7 +34,7 @@ fn each_job_is_named_for_what_ails_it() {
     let mut demo = demo().arg("--json").start();
     let expected = [
         ("finetune", "stalled"),
-        ("serve", "leak"),
+        ("serve", "growing"),
         ("decode", "launch-bound"),
         ("train", "gpu-bound"),
     ];

@@ -27,6 +27,9 @@ pub struct CallCounts {
     pub histogram: Vec<u64>,
     /// Failing statuses, each with its count.
     pub failures: Vec<(u32, u64)>,
+    /// What the calls asked to copy, scaled as `count` is. Only probes tell it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
 }
 
 impl Described for CallCounts {

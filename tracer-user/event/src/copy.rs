@@ -105,3 +105,45 @@ pub enum Direction {
     #[default]
     Unknown,
 }
+
+impl Direction {
+    /// By whether each end is a GPU, where that is known.
+    pub fn between(source_is_gpu: Option<bool>, destination_is_gpu: Option<bool>) -> Self {
+        match source_is_gpu.zip(destination_is_gpu) {
+            Some((false, true)) => Self::HostToDevice,
+            Some((true, false)) => Self::DeviceToHost,
+            Some((true, true)) => Self::DeviceToDevice,
+            Some((false, false)) => Self::HostToHost,
+            None => Self::Unknown,
+        }
+    }
+}
+
+/// The copies that are taking long, the oldest first. It is repeated at each interval while there
+/// are any.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnfinishedCopies {
+    pub copies: Vec<UnfinishedCopy>,
+}
+
+impl UnfinishedCopies {
+    /// A younger copy is not listed.
+    pub const LEAST_AGE_NS: u64 = 100_000_000;
+    pub const MAX_LISTED: usize = 8;
+}
+
+impl Described for UnfinishedCopies {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(Lasts::No, Shown::Nowhere);
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnfinishedCopy {
+    pub direction: Direction,
+    pub bytes: u64,
+    pub source_gpu: Option<GpuIndex>,
+    pub destination_gpu: Option<GpuIndex>,
+    pub submit_ns: u64,
+    /// Its completion signal.
+    pub signal: u64,
+}

@@ -22,6 +22,9 @@ pub struct Kernel {
     /// As in the code object, without `.kd`.
     pub symbol: String,
     pub registers: Option<Registers>,
+    /// A fingerprint of its machine code, as variants of a kernel may share one symbol.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<u32>,
     #[serde(skip)]
     key: u64,
 }
@@ -32,23 +35,30 @@ struct KernelFields {
     symbol: String,
     #[serde(default)]
     registers: Option<Registers>,
+    #[serde(default)]
+    code: Option<u32>,
 }
 
 impl From<KernelFields> for Kernel {
     fn from(fields: KernelFields) -> Self {
-        Self::new(fields.kernel, fields.symbol, fields.registers)
+        Self::new(fields.kernel, fields.symbol, fields.registers).with_code(fields.code)
     }
 }
 
 impl Kernel {
     pub fn new(name: String, symbol: String, registers: Option<Registers>) -> Self {
-        let key = rustc_hash::FxBuildHasher.hash_one(&symbol);
-        Self {
+        let kernel = Self {
             name,
             symbol,
             registers,
-            key,
-        }
+            ..Self::default()
+        };
+        kernel.with_code(None)
+    }
+
+    pub fn with_code(self, code: Option<u32>) -> Self {
+        let key = rustc_hash::FxBuildHasher.hash_one((&self.symbol, self.registers, code));
+        Self { code, key, ..self }
     }
 
     pub fn from_symbol(symbol: &str, registers: Option<Registers>) -> Self {
@@ -56,14 +66,17 @@ impl Kernel {
         Self::new(text::demangle(symbol), symbol.to_owned(), registers)
     }
 
-    /// A hash of the symbol, so that tables need not hash long names for each dispatch.
+    /// A hash of all that tells kernels apart, so that tables need not hash long names for each
+    /// dispatch.
     #[inline]
     pub fn key(&self) -> u64 {
         self.key
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Registers {
     pub vgprs: u16,
     pub accum_vgprs: u16,

@@ -46,6 +46,8 @@ pub struct GpuSample {
     pub vram_total_bytes: Option<u64>,
     /// Used, and in no process's account with the driver.
     pub vram_unowned_bytes: Option<u64>,
+    /// The largest accounts, of processes in view or not.
+    pub vram_holders: Vec<VramHolder>,
     pub gtt_used_bytes: Option<u64>,
     pub gtt_total_bytes: Option<u64>,
     pub shader_clock_mhz: Option<u32>,
@@ -57,6 +59,15 @@ pub struct GpuSample {
     /// `None` also where the firmware does not say.
     pub throttle_cause: Option<ThrottleCause>,
     pub performance_level: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct VramHolder {
+    /// `None` where the driver numbers processes in another pid namespace.
+    pub pid: Option<u32>,
+    pub comm: Option<String>,
+    pub bytes: u64,
 }
 
 impl GpuSample {

@@ -140,6 +140,8 @@ kinds! {
     Call(Arc<Call>) = "call",
     Waits(Waits) = "waits",
     Memory(Box<MemoryChange>) = "memory",
+    RefusedAllocation(Box<RefusedAllocation>) = "refused_allocation",
+    UnfinishedCopies(UnfinishedCopies) = "unfinished_copies",
 
     // GPU work, seen from inside.
     Agent(Box<Agent>) = "agent",

@@ -26,6 +26,8 @@ mod queue;
 mod sampled;
 mod secrets;
 mod severity;
+mod short_name;
+mod symbol;
 pub mod text;
 mod thread_id;
 mod wall_clock;

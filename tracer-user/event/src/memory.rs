@@ -35,6 +35,23 @@ impl Described for MemoryChange {
     );
 }
 
+/// An allocation for which the runtime had no room.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RefusedAllocation {
+    pub bytes: u64,
+    pub pool: Option<Arc<str>>,
+    pub gpu: Option<GpuIndex>,
+    pub stack: Arc<[String]>,
+}
+
+impl Described for RefusedAllocation {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::No,
+        Shown::Incident(|_| "allocation refused".to_owned()),
+    );
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemoryOp {

@@ -99,6 +99,16 @@ pub struct HeadSamples {
     /// Samples in which a kernel stood at the head of some queue.
     pub busy_samples: u32,
     pub kernels: Vec<(Arc<Kernel>, u32)>,
+    /// The busy samples of each GPU.
+    pub gpus: Vec<(GpuIndex, u32)>,
+    /// The packets pending, summed over the samples.
+    pub pending_packets: u64,
+    /// Samples in which no kernel stood at a head, and a barrier did.
+    pub barrier_samples: u32,
+    /// Samples that came a few milliseconds after the one before,
+    pub close_samples: u32,
+    /// and those of them between which the queues stayed empty.
+    pub idle_samples: u32,
 }
 
 impl Described for HeadSamples {
@@ -112,6 +122,8 @@ pub struct Threads {
     /// Of the whole process; 1.0 is one core.
     pub cpu: Option<f64>,
     pub rss_bytes: Option<u64>,
+    /// The part of that which is neither a file's nor shared.
+    pub private_bytes: Option<u64>,
     pub threads: Vec<ThreadState>,
 }
 

@@ -4,41 +4,11 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+pub use crate::short_name::short_name;
+pub use crate::symbol::demangle;
+
 /// What stands for a value that is not known.
 pub const UNKNOWN: &str = "-";
-
-/// Longer symbols are left mangled, as demangling one can take far more than linear time.
-const LONGEST_DEMANGLED_SYMBOL: usize = 64 << 10;
-const LONGEST_NAME: usize = 256 << 10;
-
-/// The readable form of a C++ symbol, or else the symbol itself.
-pub fn demangle(symbol: &str) -> String {
-    /// Substitutions let a short symbol expand exponentially.
-    struct Bounded(String);
-    impl std::fmt::Write for Bounded {
-        fn write_str(&mut self, text: &str) -> std::fmt::Result {
-            self.0.push_str(text);
-            (self.0.len() <= LONGEST_NAME)
-                .then_some(())
-                .ok_or(std::fmt::Error)
-        }
-    }
-
-    // Without the prefix, a plain name such as `f` would be read as a type.
-    if symbol.starts_with("_Z")
-        && symbol.len() <= LONGEST_DEMANGLED_SYMBOL
-        && let Ok(parsed) = cpp_demangle::Symbol::new(symbol)
-    {
-        let mut name = Bounded(String::new());
-        if parsed
-            .structured_demangle(&mut name, &Default::default())
-            .is_ok()
-        {
-            return name.0;
-        }
-    }
-    symbol.to_owned()
-}
 
 /// Escapes whatever could steer a terminal, or reorder the text around it.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -161,13 +131,6 @@ pub fn counted(count: u64, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn demangles_only_mangled_symbols() {
-        assert_eq!(demangle("_Z5saxpyPff"), "saxpy(float*, float)");
-        assert_eq!(demangle("f"), "f");
-        assert_eq!(demangle("_Z999"), "_Z999");
-    }
 
     #[test]
     fn escapes_control_and_bidirectional_characters() {

@@ -11,6 +11,11 @@ use hsatop_event::{CallCounts, Wait};
 
 const MAX_FUNCTIONS: usize = 4096;
 const MAX_STATUSES: usize = 64;
+const CREATE_SIGNAL: [&str; 3] = [
+    "hsa_signal_create",
+    "hsa_amd_signal_create",
+    "hsa_amd_signal_create_v2",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct CallTotals {
@@ -47,13 +52,12 @@ impl CallTotals {
         add(&mut stats.timed, counts.timed);
         add(&mut function.timed_ns, counts.timed_ns);
         stats.estimated |= counts.estimated;
-        let calls = stats.count.max(stats.timed);
-        stats.total_ns = scale(function.timed_ns, calls, stats.timed);
         let powers = counts.histogram.len().min(u64::BITS as usize);
         stats.histogram.resize(powers.max(stats.histogram.len()), 0);
         for (total, count) in stats.histogram.iter_mut().zip(counts.histogram) {
             add(total, count);
         }
+        stats.total_ns = total_ns(stats, function.timed_ns);
         for (status, count) in counts.failures {
             stats.last_failure_ns = stats.last_failure_ns.max((count > 0).then_some(time_ns));
             if stats.failures.len() < MAX_STATUSES || stats.failures.contains_key(&status) {
@@ -80,6 +84,18 @@ impl CallTotals {
         ongoing.fold(self.waited_ns, u64::saturating_add)
     }
 
+    /// How many signals it has created and destroyed. Sampled counts give no difference that means
+    /// anything, unless most signals are never destroyed.
+    pub fn signals(&self) -> Option<[u64; 2]> {
+        let mut is_estimate = false;
+        let [created, destroyed] = [&CREATE_SIGNAL[..], &["hsa_signal_destroy"]].map(|names| {
+            let functions = names.iter().filter_map(|&name| self.functions.get(name));
+            is_estimate |= functions.clone().any(|it| it.stats.estimated);
+            (functions.map(|it| it.stats.count)).fold(0, u64::saturating_add)
+        });
+        (!is_estimate || destroyed < created / 2).then_some([created, destroyed])
+    }
+
     /// Whether a wait may have begun while its function was not probed.
     pub fn may_miss_waits(&self) -> bool {
         (self.functions.values()).any(|function| function.is_wait && function.stats.estimated)
@@ -99,4 +115,26 @@ impl CallTotals {
             .map(|(name, function)| (Arc::clone(name), function.stats.clone()))
             .collect()
     }
+}
+
+/// The time of the timed calls, and of the others at the mean of those. The very slowest count only
+/// for themselves: a thread that lost its core in one sampled call says nothing of the rest.
+fn total_ns(stats: &CallStats, timed_ns: u64) -> Option<u64> {
+    const LEAST_TIMED: u64 = 10;
+    const MAX_OUTLIERS: u64 = 3;
+    let untimed = stats.count.saturating_sub(stats.timed);
+    let plain_ns = scale(timed_ns, untimed, stats.timed)?;
+    let outliers = (stats.timed / 100).clamp(1, MAX_OUTLIERS);
+    let (mut to_skip, mut others_ns) = (outliers, 0_u64);
+    for (power, &count) in stats.histogram.iter().enumerate().rev() {
+        let skipped = count.min(to_skip);
+        to_skip -= skipped;
+        let middle_ns = (1_u64 << power).saturating_add(1 << power >> 1);
+        add(&mut others_ns, middle_ns.saturating_mul(count - skipped));
+    }
+    let is_carried = stats.timed >= LEAST_TIMED && to_skip == 0 && others_ns < timed_ns / 2;
+    Some(timed_ns.saturating_add(match is_carried {
+        true => scale(others_ns, untimed, stats.timed - outliers)?,
+        false => plain_ns,
+    }))
 }

@@ -52,6 +52,10 @@ impl Distribution {
         self.count
     }
 
+    pub fn max_ns(&self) -> u64 {
+        self.max_ns
+    }
+
     pub fn total_ns(&self) -> Option<u64> {
         (self.count > 0).then_some(self.total_ns)
     }

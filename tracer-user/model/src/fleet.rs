@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 
 use crate::postmortem::Verdict;
+use crate::selection::ReportScope;
 use crate::snapshot::Snapshot;
 use crate::tally::add;
 use hsatop_event::{Event, WallClock, text};
@@ -42,9 +43,10 @@ impl Fleet {
     /// `replay` gives a host's events again, by its place and from a time on.
     pub fn of(
         mut hosts: Vec<RecordedHost>,
+        selection: &ReportScope,
         replay: impl Fn(usize, u64, &mut dyn FnMut(Event)),
     ) -> Self {
-        let verdict = Verdict::of(&mut hosts, replay);
+        let verdict = Verdict::of(&mut hosts, selection, replay);
         Self { hosts, verdict }
     }
 

@@ -1,15 +1,17 @@
 //! Totals for each kernel: measured from inside, and estimated from outside.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use rustc_hash::FxHashMap;
 
 use super::counters::KernelSums;
 use super::distribution::Distribution;
-use super::tally::{add, scale};
-use crate::snapshot::{KernelStats, SampledKernel};
-use hsatop_event::{Dispatch, HeadSamples, Kernel, Shape};
+use super::tally::{MAX_GPUS_USED, add, scale};
+use super::timeline::KernelId;
+use crate::snapshot::{KernelStats, NamedKernel, Queueing, SampledKernel};
+use hsatop_event::{Dispatch, GpuIndex, HeadSamples, Kernel, Shape};
 
 const MAX_KERNELS: usize = 1 << 16;
 
@@ -25,10 +27,9 @@ struct ByKernel<T> {
 
 impl<T: Default> ByKernel<T> {
     #[inline]
-    fn entry(&mut self, kernel: &Arc<Kernel>) -> &mut T {
+    fn place(&mut self, kernel: &Arc<Kernel>) -> usize {
         let known = self.places.get(&kernel.key()).copied();
-        let place = known.unwrap_or_else(|| self.admit(kernel));
-        &mut self.entries[place].1
+        known.unwrap_or_else(|| self.admit(kernel))
     }
 
     #[cold]
@@ -58,8 +59,23 @@ struct Measured {
 
 impl MeasuredKernels {
     #[inline]
-    pub fn fold(&mut self, dispatch: &Dispatch) {
-        let totals = self.0.entry(&dispatch.kernel);
+    pub fn id(&mut self, kernel: &Arc<Kernel>) -> KernelId {
+        self.0.place(kernel) as KernelId
+    }
+
+    pub fn name(&self, id: KernelId) -> NamedKernel {
+        NamedKernel(Arc::clone(&self.0.entries[id as usize].0))
+    }
+
+    /// The longest that a kernel of this name has run.
+    pub fn longest_ns(&self, name: &str) -> u64 {
+        let entries = self.0.entries.iter().filter(|it| it.0.name == name);
+        entries.map(|it| it.1.durations.max_ns()).max().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn fold(&mut self, id: KernelId, dispatch: &Dispatch) {
+        let totals = &mut self.0.entries[id as usize].1;
         totals.shape = dispatch.shape;
         let Some((start_ns, end_ns)) = dispatch.span() else {
             totals.untimed += 1;
@@ -74,6 +90,8 @@ impl MeasuredKernels {
         let stats = |(kernel, totals): &(Arc<Kernel>, Measured)| KernelStats {
             name: kernel.name.clone(),
             symbol: kernel.symbol.clone(),
+            code: kernel.code,
+            key: kernel.key(),
             count: totals.durations.count() + totals.untimed,
             untimed: totals.untimed,
             total_ns: totals.durations.total_ns(),
@@ -85,6 +103,7 @@ impl MeasuredKernels {
             counters: counters.summary(kernel.key()),
         };
         let mut kernels: Vec<_> = self.0.entries.iter().map(stats).collect();
+        kernels.retain(|kernel| kernel.count > 0);
         kernels.sort_by(|a, b| {
             (Reverse(a.total_ns), &a.symbol).cmp(&(Reverse(b.total_ns), &b.symbol))
         });
@@ -97,6 +116,9 @@ pub struct SampledKernels {
     kernels: ByKernel<Sampled>,
     pub period_ns: u64,
     pub busy_ns: u64,
+    pub busy_ns_by_gpu: BTreeMap<GpuIndex, u64>,
+    /// Since the interval began.
+    pub queueing: Queueing,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -113,8 +135,24 @@ impl SampledKernels {
         };
         add(&mut self.period_ns, heads.period_ns);
         add(&mut self.busy_ns, busy_ns);
+        for &(gpu, samples) in &heads.gpus {
+            if self.busy_ns_by_gpu.len() < MAX_GPUS_USED {
+                let total_ns = self.busy_ns_by_gpu.entry(gpu).or_default();
+                add(total_ns, time_of(samples).unwrap_or(0));
+            }
+        }
+        self.queueing.add(&Queueing {
+            samples: heads.samples.into(),
+            barrier_samples: heads.barrier_samples.into(),
+            close_samples: heads.close_samples.into(),
+            idle_samples: heads.idle_samples.into(),
+            busy_samples_by_gpu: heads.gpus.iter().map(|it| (it.0, it.1.into())).collect(),
+            pending_packets: heads.pending_packets.max(heads.busy_samples.into()),
+            ..Queueing::default()
+        });
         for (kernel, samples) in &heads.kernels {
-            let totals = self.kernels.entry(kernel);
+            let place = self.kernels.place(kernel);
+            let totals = &mut self.kernels.entries[place].1;
             add(&mut totals.samples, (*samples).into());
             add(&mut totals.estimated_ns, time_of(*samples).unwrap_or(0));
         }
@@ -124,6 +162,7 @@ impl SampledKernels {
         let stats = |(kernel, totals): &(Arc<Kernel>, Sampled)| SampledKernel {
             name: kernel.name.clone(),
             symbol: kernel.symbol.clone(),
+            code: kernel.code,
             samples: totals.samples,
             estimated_ns: totals.estimated_ns,
         };

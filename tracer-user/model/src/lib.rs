@@ -4,6 +4,7 @@
 //! an earlier event, sums saturate, and every collection has a bound.
 
 mod calls;
+mod copies;
 mod counter_limit;
 mod counters;
 pub mod diff;
@@ -18,10 +19,12 @@ pub mod postmortem;
 mod process;
 mod queues;
 mod rates;
+pub mod selection;
 pub mod snapshot;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod union;
 mod work;
 
@@ -33,6 +36,7 @@ use self::counters::DeviceSums;
 use self::gpu::GpuModel;
 use self::process::ProcessModel;
 use self::tally::{Losses, Notices};
+use crate::selection::ReportScope;
 use crate::snapshot::Snapshot;
 use hsatop_event::{
     Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, SECOND_NS, Submit, Tick,
@@ -59,9 +63,19 @@ pub struct Model {
     processes: Vec<ProcessModel>,
     /// The latest process to have each pid.
     places: FxHashMap<Pid, usize>,
+    interval_start_ns: u64,
+    chosen_gpus: Vec<GpuIndex>,
 }
 
 impl Model {
+    /// A model whose snapshots are to be narrowed by `selection`.
+    pub fn for_selection(selection: &ReportScope) -> Self {
+        Self {
+            chosen_gpus: selection.gpus.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn fold(&mut self, event: Event) {
         let Event { time_ns, pid, kind } = event;
         self.start_ns.get_or_insert(time_ns);
@@ -84,6 +98,11 @@ impl Model {
                 let place = self.place_of(pid, time_ns);
                 let sample_of = |gpu| self.gpus.get(&gpu).map(GpuModel::latest);
                 self.processes[place].counters.fold(*counters, sample_of);
+            }
+            (Kind::RefusedAllocation(refused), Some(pid)) => {
+                let place = self.place_of(pid, time_ns);
+                let gpu = refused.gpu.and_then(|gpu| self.gpus.get(&gpu));
+                self.processes[place].refuse(time_ns, *refused, gpu.map(GpuModel::latest));
             }
             (Kind::Notice(notice), None) => self.notices.post(notice),
             (Kind::Loss(loss), None) => self.losses.add(&loss.what, loss.count),
@@ -143,7 +162,7 @@ impl Model {
             let is_affected = damaged || trimmed && process.first_seen_ns <= snapshot.start_ns;
             process.dispatches_is_lower_bound |= is_affected && process.dispatches.is_some();
         }
-        findings::assess(&mut snapshot);
+        findings::assess(&mut snapshot, findings::Period::Lately);
         snapshot
     }
 
@@ -163,7 +182,9 @@ impl Model {
     #[cold]
     fn admit(&mut self, pid: Pid, time_ns: u64) -> usize {
         self.places.insert(pid, self.processes.len());
-        self.processes.push(ProcessModel::new(pid, time_ns));
+        let mut process = ProcessModel::new(pid, time_ns);
+        process.work.chosen_gpus.clone_from(&self.chosen_gpus);
+        self.processes.push(process);
         self.processes.len() - 1
     }
 
@@ -179,7 +200,15 @@ impl Model {
         for gpu in self.gpus.values_mut() {
             gpu.end_interval(time_ns);
         }
-        for process in &mut self.processes {
+        let since_ns = std::mem::replace(&mut self.interval_start_ns, time_ns);
+        let active: Vec<_> = self.processes.iter().map(|it| it.active_gpus()).collect();
+        let mut users = FxHashMap::<GpuIndex, usize>::default();
+        for &gpu in active.iter().flatten() {
+            *users.entry(gpu).or_default() += 1;
+        }
+        for (process, own) in self.processes.iter_mut().zip(&active) {
+            let is_shared = |gpu| *users.get(&gpu).unwrap_or(&0) > own.contains(&gpu).into();
+            process.note_neighbours(since_ns, is_shared);
             process.end_interval(time_ns);
         }
         self.forget_old_processes();

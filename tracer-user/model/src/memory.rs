@@ -7,9 +7,12 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::tally::add;
-use crate::snapshot::{AllocationGroup, HistoryPoint, Memory};
-use hsatop_event::{GpuIndex, MemoryChange, MemoryOp, MemorySpace, SECOND_NS};
+use super::tally::{MAX_GPUS_USED, add};
+use crate::snapshot::{AllocationGroup, HistoryPoint, Memory, OutOfMemory};
+use hsatop_event::{
+    GpuIndex, GpuSample, MemoryChange, MemoryOp, MemorySpace, Pid, RefusedAllocation, SECOND_NS,
+    VramHolder,
+};
 
 const MAX_ALLOCATIONS: usize = 1 << 20;
 /// Of distinct addresses and sizes, the latest of which are kept to explain a use after free.
@@ -27,8 +30,11 @@ pub struct LiveAllocations {
     /// [`Self::changes`] lacks some.
     pub has_forgotten_some: bool,
     live_bytes: u64,
+    live_bytes_by_gpu: FxHashMap<Option<GpuIndex>, u64>,
+    pub out_of_memory: Option<OutOfMemory>,
     peak_bytes: u64,
     lowest_bytes_this_interval: u64,
+    releases: u64,
     untraced_releases: u64,
     reserved_bytes: u64,
     mapped_bytes: u64,
@@ -83,8 +89,13 @@ impl LiveAllocations {
         let earlier = self.live.remove(&key);
         let total = self.total_of(change.space);
         *total = total.saturating_sub(earlier.as_ref().and_then(|it| it.bytes).unwrap_or(0));
+        if let Some(earlier) = earlier.as_ref().filter(|_| holds_memory(change.space)) {
+            let total = self.live_bytes_by_gpu.entry(earlier.gpu).or_default();
+            *total = total.saturating_sub(earlier.bytes.unwrap_or(0));
+        }
         self.lowest_bytes_this_interval = self.lowest_bytes_this_interval.min(self.live_bytes);
         if change.op == MemoryOp::Release {
+            self.releases += 1;
             self.untraced_releases += u64::from(earlier.is_none());
             self.remember(Freed {
                 allocation: earlier,
@@ -99,6 +110,15 @@ impl LiveAllocations {
         }
         let bytes = change.bytes.unwrap_or(0);
         add(self.total_of(change.space), bytes);
+        if holds_memory(change.space) && self.live_bytes_by_gpu.len() <= MAX_GPUS_USED {
+            add(self.live_bytes_by_gpu.entry(change.gpu).or_default(), bytes);
+            if let Some(OutOfMemory {
+                refused, recovered, ..
+            }) = &mut self.out_of_memory
+            {
+                *recovered |= change.gpu == refused.gpu && bytes >= refused.bytes;
+            }
+        }
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         let allocation = Allocation {
             time_ns,
@@ -110,6 +130,33 @@ impl LiveAllocations {
         };
         self.live.insert(key, allocation);
         true
+    }
+
+    /// `sample` is the latest of its GPU, and `driver_bytes` the driver's account of the process there.
+    pub fn refuse(
+        &mut self,
+        (time_ns, pid): (u64, Pid),
+        refused: RefusedAllocation,
+        sample: Option<&GpuSample>,
+        driver_bytes: Option<u64>,
+    ) {
+        let holders = sample.iter().flat_map(|sample| &sample.vram_holders);
+        // The driver's account is read less often, and the trace may have begun late.
+        let traced_bytes = self.live_bytes_by_gpu.get(&refused.gpu).copied();
+        let is_own = |it: &&VramHolder| {
+            it.pid
+                .map_or(Some(it.bytes) == driver_bytes, |holder| holder == pid)
+        };
+        self.out_of_memory = Some(OutOfMemory {
+            time_ns,
+            refused,
+            count: self.out_of_memory.as_ref().map_or(0, |it| it.count) + 1,
+            held_bytes: traced_bytes.max(driver_bytes),
+            vram_total_bytes: sample.and_then(|sample| sample.vram_total_bytes),
+            others: holders.filter(|it| !is_own(it)).cloned().collect(),
+            vram_unowned_bytes: sample.and_then(|sample| sample.vram_unowned_bytes),
+            recovered: false,
+        });
     }
 
     fn remember(&mut self, freed: Freed) {
@@ -158,6 +205,7 @@ impl LiveAllocations {
             live_bytes: self.live_bytes(),
             lowest_live_bytes: self.traced.then_some(lowest),
             live_allocations: self.live.len() as u64,
+            releases: self.releases,
             untraced_releases: self.untraced_releases,
             ..HistoryPoint::default()
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use super::LAST_EVENTS_NS;
 use super::calls::CallTotals;
 use super::counters::KernelSums;
 use super::kernels::SampledKernels;
@@ -11,9 +12,11 @@ use super::rates::{Interval, RunningTotals};
 use super::tally::{DriverEvents, HISTORY_LENGTH, Losses, Notices, add, keep_latest};
 use super::work::GpuWork;
 use crate::postmortem::{LiveEvidence, first_fault};
-use crate::snapshot::{HistoryPoint, Process, Rates, TimedFault};
+use crate::snapshot::{GpuShare, HistoryPoint, Process, Rates, TimedFault};
+use hsatop_event::DriverEventKind::{QueueEviction, QueueRestore};
 use hsatop_event::{
-    Attach, CodeObject, GpuIndex, GpuUse, Identity, Kind, Loss, Notice, Pid, SECOND_NS, Severity,
+    Attach, CodeObject, GpuIndex, GpuSample, GpuUse, Identity, Kind, Loss, Notice, Pid,
+    RefusedAllocation, SECOND_NS, Severity,
 };
 
 const MAX_LISTED: usize = 4096;
@@ -33,6 +36,7 @@ pub struct ProcessModel {
     reported: Process,
     gpus: BTreeSet<GpuIndex>,
     cpu: Option<f64>,
+    private_bytes: Option<u64>,
     calls: CallTotals,
     pub work: GpuWork,
     pub counters: KernelSums,
@@ -93,12 +97,14 @@ impl ProcessModel {
                 self.work.submit(submit);
                 reported.recent.push(kind);
             }
-            Kind::Barrier(_) => {
-                self.work.barrier();
+            Kind::Barrier(ref barrier) => {
+                self.work.barrier(barrier);
                 reported.recent.push(kind);
             }
             Kind::Copy(ref copy) => {
                 self.work.copy(copy);
+                self.sampled.queueing.copies += 1;
+                add(&mut self.sampled.queueing.copied_bytes, copy.bytes);
                 reported.recent.push(kind);
             }
             Kind::Scratch(ref scratch) => {
@@ -138,7 +144,14 @@ impl ProcessModel {
             Kind::Notice(notice) => self.notices.post(notice),
             Kind::Loss(loss) => self.losses.add(&loss.what, loss.count),
 
-            Kind::CallCounts(counts) => self.calls.fold(time_ns, *counts),
+            Kind::CallCounts(counts) => {
+                if let Some(bytes) = counts.bytes {
+                    add(&mut self.sampled.queueing.copies, counts.count);
+                    add(&mut self.sampled.queueing.copied_bytes, bytes);
+                }
+                self.calls.fold(time_ns, *counts);
+            }
+            Kind::UnfinishedCopies(slow) => self.work.slow_copies.replace(slow.copies),
             Kind::Waits(waits) => self.calls.waits = waits.waits,
             Kind::Memory(change) => {
                 let followed = self.allocations.fold(time_ns, *change);
@@ -184,6 +197,7 @@ impl ProcessModel {
             Kind::Threads(threads) => {
                 self.cpu = threads.cpu;
                 reported.rss_bytes = threads.rss_bytes;
+                self.private_bytes = threads.private_bytes;
                 reported.threads = threads.threads;
             }
             Kind::GpuUse(driver) => {
@@ -193,6 +207,10 @@ impl ProcessModel {
             Kind::Driver(event) => {
                 self.driver_events.count(time_ns, event.event);
                 reported.driver_events = self.driver_events.totals();
+                if let QueueEviction | QueueRestore = event.event {
+                    let obstacles = &mut self.work.timeline.obstacles;
+                    obstacles.set_evicted(time_ns, event.event == QueueEviction);
+                }
                 self.note_fault();
             }
 
@@ -205,7 +223,29 @@ impl ProcessModel {
             | Kind::Gpu(_)
             | Kind::GpuSample(_)
             | Kind::KernelCounters(_)
+            | Kind::RefusedAllocation(_)
             | Kind::DeviceCounters(_) => {}
+        }
+    }
+
+    /// `sample` is the latest of the GPU that had no room.
+    pub fn refuse(&mut self, time_ns: u64, refused: RefusedAllocation, sample: Option<&GpuSample>) {
+        let here = (self.reported.driver.iter()).find(|it| Some(it.gpu) == refused.gpu);
+        let driver_bytes = here.and_then(|it| it.vram_bytes);
+        (self.allocations).refuse((time_ns, self.reported.pid), refused, sample, driver_bytes);
+    }
+
+    pub fn active_gpus(&self) -> BTreeSet<GpuIndex> {
+        let gpus = self.queues.active_gpus();
+        gpus.filter(|_| self.ended_ns().is_none()).collect()
+    }
+
+    /// Notes on which of its GPUs another process has had work since `since_ns`.
+    pub fn note_neighbours(&mut self, since_ns: u64, is_shared: impl Fn(GpuIndex) -> bool) {
+        if self.work.attach.attached && self.ended_ns().is_none() {
+            for &gpu in &self.gpus {
+                (self.work.timeline.obstacles).set_shared(gpu, since_ns, is_shared(gpu));
+            }
         }
     }
 
@@ -238,7 +278,10 @@ impl ProcessModel {
     }
 
     pub fn end_interval(&mut self, time_ns: u64) {
-        if self.ended_ns().is_some() {
+        if let Some(ended_ns) = self.ended_ns() {
+            if time_ns.saturating_sub(ended_ns) >= LAST_EVENTS_NS {
+                self.work.timeline.interrupt();
+            }
             self.calls.end_interval(None);
             self.queues.end_interval(None);
             self.reported.rates = Rates::default();
@@ -255,7 +298,11 @@ impl ProcessModel {
         // Until it makes a call, it may be in a wait that began before we looked.
         let knows_waits = (self.reported.coverage.from_start || self.calls.count > 0)
             && !self.calls.may_miss_waits();
+        self.work.slow_copies.end_interval();
+        let queueing = std::mem::take(&mut self.sampled.queueing);
+        let has_backlog = queueing.shows_a_backlog(rates.packets_per_second.unwrap_or(0.0));
         self.reported.rates = Rates {
+            busy_is_upper_bound: rates.busy_estimated && rates.busy > Some(0.0) && !has_backlog,
             cpu: self.cpu,
             waiting: rates.waiting.filter(|&share| knows_waits || share > 0.0),
             ..rates
@@ -264,6 +311,9 @@ impl ProcessModel {
             time_ns,
             rates: self.reported.rates,
             driver_bytes: self.driver_bytes(),
+            private_bytes: self.private_bytes,
+            signals: self.calls.signals(),
+            queueing,
             ..self.allocations.end_interval()
         };
         keep_latest(&mut self.history, HISTORY_LENGTH, moment);
@@ -315,7 +365,7 @@ impl ProcessModel {
     pub fn snapshot(&self, now_ns: u64) -> Process {
         let dispatches = self.work.dispatches();
         let lost = self.losses.of(Loss::DISPATCHES);
-        Process {
+        let mut process = Process {
             attached: self.work.attach.attached,
             paused: self.work.attach.paused,
             gpus: self.gpus.iter().copied().collect(),
@@ -324,17 +374,16 @@ impl ProcessModel {
             kernels: self.work.kernels.ranked(&self.counters),
             submit_counters: self.counters.submits(),
             sampled_kernels: self.sampled.ranked(),
-            queues: self.queues.list(),
+            queues: self.queues.list(|name| self.work.kernels.longest_ns(name)),
             packets: self.queues.packets,
             dispatches,
             dispatches_is_lower_bound: dispatches.is_some() && self.has_missed_dispatches(),
             untimed: self.work.untimed(),
             lost: (dispatches.is_some() || lost > 0).then_some(lost),
             busy_ns: self.work.busy_ns(),
-            gpu_time: self.work.gpu_time(now_ns),
             sampled_busy_ns: (self.sampled.period_ns > 0).then_some(self.sampled.busy_ns),
             sampled_ns: self.sampled.period_ns,
-            copies: self.work.copies(),
+            out_of_memory: self.allocations.out_of_memory.clone(),
             live_bytes: self.allocations.live_bytes(),
             memory: self.allocations.summary(self.driver_bytes(), &self.history),
             evidence: self.live_evidence.evidence(),
@@ -342,7 +391,24 @@ impl ProcessModel {
             notices: self.notices.list(),
             history: self.history.clone().into(),
             ..self.reported.clone()
+        };
+        self.work.describe(&mut process, lost, now_ns);
+        for (&gpu, &busy_ns) in &self.sampled.busy_ns_by_gpu {
+            let shares = &mut process.per_gpu;
+            let place = shares.binary_search_by_key(&gpu, |share| share.gpu);
+            let place = place.unwrap_or_else(|place| {
+                shares.insert(
+                    place,
+                    GpuShare {
+                        gpu,
+                        ..GpuShare::default()
+                    },
+                );
+                place
+            });
+            shares[place].sampled_busy_ns = Some(busy_ns);
         }
+        process
     }
 }
 

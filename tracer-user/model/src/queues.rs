@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
+
 use super::tally::add;
 use crate::snapshot::Queue;
 use hsatop_event::{GpuIndex, QueueInfo, QueueState};
 
 pub const MAX_QUEUES: usize = 4096;
+const MAX_LONG_KERNELS: usize = 256;
+/// A kernel that ends sooner is never taken for a hung one.
+const LONG_RUN_NS: u64 = 10_000_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct QueueSet {
@@ -15,6 +20,8 @@ pub struct QueueSet {
     gpus: BTreeMap<u64, GpuIndex>,
     /// Written to the application's queues; `None` until those have been looked for.
     pub packets: Option<u64>,
+    /// By name, the longest that kernels stood at a head and then ended.
+    long_runs: FxHashMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +36,15 @@ impl QueueSet {
         let mut earlier = std::mem::take(&mut self.queues);
         for state in states.into_iter().take(MAX_QUEUES) {
             let mut tracked = earlier.remove(&state.id).unwrap_or_default();
+            let before = &tracked.queue.state;
+            if let Some(kernel) = &before.head_kernel
+                && before.stalled_ns >= LONG_RUN_NS
+                && state.read_index > before.read_index
+                && (self.long_runs.len() < MAX_LONG_KERNELS || self.long_runs.contains_key(kernel))
+            {
+                let longest_ns = self.long_runs.entry(kernel.clone()).or_default();
+                *longest_ns = before.stalled_ns.max(*longest_ns);
+            }
             add(&mut tracked.packets_this_interval, state.new_packets);
             if !state.internal {
                 add(packets, state.new_packets);
@@ -63,10 +79,27 @@ impl QueueSet {
         running.map(|state| state.stalled_ns).max().unwrap_or(0)
     }
 
-    pub fn list(&self) -> Vec<Queue> {
+    /// The GPUs on which it has had work in this interval.
+    pub fn active_gpus(&self) -> impl Iterator<Item = GpuIndex> {
+        let active = self.queues.iter().filter(|(_, it)| {
+            !it.queue.state.internal && (it.packets_this_interval > 0 || it.queue.state.depth() > 0)
+        });
+        active.filter_map(|(id, it)| it.queue.state.gpu.or(self.gpus.get(id).copied()))
+    }
+
+    /// `measured` gives the longest timed run of a kernel, by its name.
+    pub fn list(&self, measured: impl Fn(&str) -> u64) -> Vec<Queue> {
         let with_gpu = |(id, tracked): (&u64, &Tracked)| {
             let mut queue = tracked.queue.clone();
             queue.state.gpu = queue.state.gpu.or(self.gpus.get(id).copied());
+            let state = &queue.state;
+            if let Some(name) = state
+                .head_kernel
+                .as_ref()
+                .filter(|_| state.stalled_ns >= LONG_RUN_NS)
+            {
+                queue.longest_run_ns = measured(name).max(*self.long_runs.get(name).unwrap_or(&0));
+            }
             queue
         };
         self.queues.iter().map(with_gpu).collect()

@@ -100,6 +100,7 @@ impl Interval {
             dispatches_per_second: per_second(|r| r.dispatches),
             busy: measured.or(sampled).map(|busy| busy.min(1.0)),
             busy_estimated: measured.is_none() && sampled.is_some(),
+            busy_is_upper_bound: false,
             waiting: probed_share(|r| r.waited_ns),
             cpu: None,
             evicted: share(|r| r.evicted_ns).map(|evicted| evicted.min(1.0)),

@@ -11,6 +11,9 @@ const MAX_TOPICS: usize = 256;
 /// How many intervals a history holds.
 pub const HISTORY_LENGTH: usize = 300;
 
+/// Of one process.
+pub const MAX_GPUS_USED: usize = 128;
+
 /// A sum that stops at the maximum.
 pub fn add(total: &mut u64, amount: u64) {
     *total = total.saturating_add(amount);

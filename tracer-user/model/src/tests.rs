@@ -120,7 +120,7 @@ fn a_running_kernel_does_not_read_as_an_idle_gpu() {
         period_ns: SECOND_NS,
         samples: 10,
         busy_samples: 10,
-        kernels: Vec::new(),
+        ..HeadSamples::default()
     };
     let rates = process([
         (0, ATTACHED),
@@ -155,6 +155,22 @@ fn sampled_latency_is_scaled_to_all_calls() {
         (stats.total_ns, stats.per_second),
         (Some(5000), Some(500.0))
     );
+}
+
+#[test]
+fn one_slow_sample_does_not_carry_the_estimate_of_all_calls() {
+    let mut histogram = vec![0; 25];
+    (histogram[10], histogram[24]) = (562, 1);
+    let counts = CallCounts {
+        count: 78_343,
+        timed: 563,
+        timed_ns: 562 * 1500 + 26_500_000,
+        histogram,
+        ..CallCounts::default()
+    };
+    let seen = process([(1, Kind::CallCounts(Box::new(counts)))]);
+    let total_ms = seen.calls[""].total_ns.unwrap() / 1_000_000;
+    assert!((140..150).contains(&total_ms), "{total_ms}");
 }
 
 #[test]

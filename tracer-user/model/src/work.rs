@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use super::copies::{CopySums, SlowCopies};
 use super::distribution::Distribution;
 use super::kernels::MeasuredKernels;
 use super::queues::MAX_QUEUES;
-use super::tally::add;
-use super::union::Union;
-use crate::snapshot::{CopyTotals, GpuTime, TimedQueue};
+use super::tally::{MAX_GPUS_USED, add};
+use super::timeline::{SettledTimeline, WorkTimeline};
+use crate::snapshot::{GpuShare, GpuTime, Process, TimedQueue};
 use hsatop_event::{
-    Attach, Direction, Dispatch, MemoryCopy, QueueInfo, Scratch, Submit, Timing, UntimedReason,
+    Attach, Barrier, Dispatch, GpuIndex, MemoryCopy, QueueInfo, Scratch, Submit, Timing,
+    UntimedReason,
 };
 
 const SHORT_KERNEL_NS: u64 = 10_000;
@@ -24,23 +26,25 @@ pub struct GpuWork {
     dispatches: u64,
     untimed: u64,
     pub kernels: MeasuredKernels,
-    running: Union,
-    /// From each submit to that kernel's end.
-    outstanding: Union,
+    /// If there are any, the kernels and copies of other GPUs are left out of their tables.
+    pub chosen_gpus: Vec<GpuIndex>,
+    pub timeline: WorkTimeline,
+    /// For some of the time, only submits were timed.
+    lacks_dispatches: bool,
+    per_gpu: BTreeMap<GpuIndex, OnGpu>,
     submit_to_start: Distribution,
     /// Only the counts and sums in this are maintained. [`Self::gpu_time`] derives the rest.
     totals: GpuTime,
-    copies: BTreeMap<Direction, Copies>,
+    copies: CopySums,
+    pub slow_copies: SlowCopies,
     queues: BTreeMap<u64, TimedQueue>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Copies {
-    count: u64,
+struct OnGpu {
+    dispatches: u64,
     untimed: u64,
-    bytes: u64,
-    timed_bytes: u64,
-    total_ns: u64,
+    copies: CopySums,
 }
 
 impl GpuWork {
@@ -48,14 +52,14 @@ impl GpuWork {
         let capturing = attach.attached && !attach.paused;
         // A recording repeats the state, so that any part of it stands alone.
         if capturing && self.capturing_since_ns.is_none() {
-            self.running.interrupt();
-            self.outstanding.interrupt();
+            self.timeline.interrupt();
             self.capturing_since_ns = Some(time_ns);
         } else if !capturing {
             self.stop_observing(time_ns);
         }
         self.seen |= attach.attached;
         self.dispatches_seen |= attach.attached && !attach.submits_only;
+        self.lacks_dispatches |= attach.attached && attach.submits_only;
         self.totals.filtered |= attach.filtered;
         self.attach = attach;
     }
@@ -80,7 +84,14 @@ impl GpuWork {
     pub fn dispatch(&mut self, dispatch: &Dispatch) {
         (self.seen, self.dispatches_seen) = (true, true);
         self.dispatches += 1;
-        self.kernels.fold(dispatch);
+        let kernel = self.kernels.id(&dispatch.kernel);
+        if self.is_chosen(dispatch.gpu) {
+            self.kernels.fold(kernel, dispatch);
+        }
+        if let Some(on_gpu) = self.on_gpu(dispatch.gpu) {
+            on_gpu.dispatches += 1;
+            on_gpu.untimed += u64::from(dispatch.span().is_none());
+        }
         match dispatch.timing {
             Timing::Timed => {}
             Timing::Untimed => {
@@ -93,18 +104,33 @@ impl GpuWork {
         }
         let Some((start_ns, end_ns)) = dispatch.span() else {
             self.untimed += 1;
+            self.timeline.obstacles.untimed(dispatch);
             return;
         };
         let end_ns = end_ns.max(start_ns);
         let submit_ns = dispatch.submit_ns.min(start_ns);
-        self.running.insert(start_ns, end_ns);
-        self.outstanding.insert(submit_ns, end_ns);
+        self.timeline.kernel(kernel, dispatch, (start_ns, end_ns));
+        self.slow_copies.work_ended(submit_ns, end_ns);
         self.submit_to_start.record(start_ns - submit_ns);
         self.totals.short_kernels += u64::from(end_ns - start_ns < SHORT_KERNEL_NS);
     }
 
     #[inline]
+    fn is_chosen(&self, gpu: Option<GpuIndex>) -> bool {
+        self.chosen_gpus.is_empty() || gpu.is_some_and(|gpu| self.chosen_gpus.contains(&gpu))
+    }
+
+    #[inline]
+    fn on_gpu(&mut self, gpu: Option<GpuIndex>) -> Option<&mut OnGpu> {
+        match self.per_gpu.len() {
+            MAX_GPUS_USED.. => self.per_gpu.get_mut(&gpu?),
+            _ => Some(self.per_gpu.entry(gpu?).or_default()),
+        }
+    }
+
+    #[inline]
     pub fn submit(&mut self, submit: &Submit) {
+        self.timeline.obstacles.submit(submit);
         self.seen = true;
         self.totals.submits += 1;
         match submit.start_ns.zip(submit.end_ns) {
@@ -125,7 +151,8 @@ impl GpuWork {
         }
     }
 
-    pub fn barrier(&mut self) {
+    pub fn barrier(&mut self, barrier: &Barrier) {
+        self.timeline.obstacles.barrier(barrier);
         self.totals.barriers += 1;
     }
 
@@ -136,15 +163,18 @@ impl GpuWork {
     }
 
     pub fn copy(&mut self, copy: &MemoryCopy) {
-        let copies = self.copies.entry(copy.direction).or_default();
-        copies.count += 1;
-        add(&mut copies.bytes, copy.bytes);
-        match copy.start_ns.zip(copy.end_ns) {
-            Some((start_ns, end_ns)) => {
-                add(&mut copies.timed_bytes, copy.bytes);
-                add(&mut copies.total_ns, end_ns.saturating_sub(start_ns));
+        let (source, destination) = (copy.source_gpu, copy.destination_gpu);
+        if self.is_chosen(source) || self.is_chosen(destination) {
+            self.copies.fold(copy);
+        }
+        for gpu in [source, destination.filter(|_| destination != source)] {
+            if let Some(on_gpu) = self.on_gpu(gpu) {
+                on_gpu.copies.fold(copy);
             }
-            None => copies.untimed += 1,
+        }
+        if let Some((start_ns, end_ns)) = copy.start_ns.zip(copy.end_ns) {
+            self.timeline.copy(copy, (start_ns, end_ns.max(start_ns)));
+            self.slow_copies.work_ended(copy.submit_ns, end_ns);
         }
     }
 
@@ -159,40 +189,66 @@ impl GpuWork {
     /// Unknown also where kernels ran and none could be timed.
     pub fn busy_ns(&self) -> Option<u64> {
         let none_timed = self.dispatches > 0 && self.untimed == self.dispatches;
-        (self.dispatches_seen && !none_timed).then_some(self.running.covered_ns())
+        (self.dispatches_seen && !none_timed).then_some(self.timeline.running().covered_ns())
     }
 
-    pub fn gpu_time(&self, now_ns: u64) -> Option<GpuTime> {
-        let span_ns = self.running.span_ns();
-        let idle_ns = span_ns.saturating_sub(self.running.covered_ns());
-        let outstanding = &self.outstanding;
-        let starved_ns = idle_ns.min(
-            outstanding
-                .span_ns()
-                .saturating_sub(outstanding.covered_ns()),
-        );
-        self.seen.then(|| GpuTime {
+    /// Fills in what is known from inside of where the time went. `lost` dispatches are not in it.
+    pub fn describe(&self, process: &mut Process, lost: u64, now_ns: u64) {
+        process.copies = self.copies.totals();
+        process.unfinished_copies = self.slow_copies.copies.clone();
+        process.copies_unblocked_ns = self.slow_copies.unblocked_ns;
+        if !self.seen {
+            return;
+        }
+        let settled = self.timeline.settled();
+        let [starved_ns, queued_ns] = settled.idle_ns();
+        process.gpu_time = Some(GpuTime {
             observed_ns: self.observed_ns(now_ns),
-            span_ns,
+            span_ns: self.timeline.running().span_ns(),
             starved_ns,
-            queued_ns: idle_ns - starved_ns,
-            gaps: self.running.gaps().spread(),
+            queued_ns,
+            gaps: self.timeline.running().gaps().spread(),
             submit_to_start: self.submit_to_start.spread(),
             queues: self.queues.values().cloned().collect(),
             ..self.totals.clone()
-        })
+        });
+        // Work that was left out would pass for idleness.
+        let is_whole = !self.totals.filtered
+            && !self.lacks_dispatches
+            && self.busy_ns().is_some()
+            && lost <= self.dispatches / 20;
+        process.per_gpu = self.per_gpu(&settled, is_whole);
+        if is_whole {
+            let name = |id| self.kernels.name(id);
+            process.budget = settled.budget();
+            process.gaps = settled.gaps(&name);
+            process.steps = settled.steps(&name);
+            process.loads = (self.untimed <= self.dispatches / 20).then(|| settled.loads());
+        }
+        let lacks_some = lost > 0 || process.copies.iter().any(|copies| copies.untimed > 0);
+        let budgets = process.per_gpu.iter_mut().map(|it| &mut it.budget);
+        for budget in budgets.chain([&mut process.budget]).flatten() {
+            budget.estimated |= lacks_some;
+        }
     }
 
-    pub fn copies(&self) -> Vec<CopyTotals> {
-        let totals = |(&direction, copies): (&Direction, &Copies)| CopyTotals {
-            direction,
-            count: copies.count,
-            untimed: copies.untimed,
-            bytes: copies.bytes,
-            total_ns: (copies.count > copies.untimed).then_some(copies.total_ns),
-            bytes_per_second: (copies.total_ns > 0)
-                .then(|| copies.timed_bytes as f64 * 1e9 / copies.total_ns as f64),
+    fn per_gpu(&self, settled: &SettledTimeline, is_whole: bool) -> Vec<GpuShare> {
+        let name = |id| self.kernels.name(id);
+        let mut timed: BTreeMap<_, _> = settled.per_gpu(&name).map(|it| (it.gpu, it)).collect();
+        let describe = |(&gpu, counts): (&GpuIndex, &OnGpu)| {
+            let timed = timed.remove(&gpu).unwrap_or_default();
+            let none_timed = counts.dispatches > 0 && counts.untimed == counts.dispatches;
+            let is_known = self.dispatches_seen && !none_timed;
+            GpuShare {
+                gpu,
+                busy_ns: timed.busy_ns.filter(|_| is_known),
+                dispatches: self.dispatches_seen.then_some(counts.dispatches),
+                copies: counts.copies.totals(),
+                gaps: if is_whole { timed.gaps } else { Vec::new() },
+                budget: timed.budget.filter(|_| is_whole && is_known),
+                ..timed
+            }
         };
-        self.copies.iter().map(totals).collect()
+        self.per_gpu.iter().map(describe).collect()
     }
 }

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::report::Style;
+use super::report::{Style, ensure_selected};
+use crate::options::SelectionArgs;
 use hsatop_model::diff::Diff;
 use hsatop_model::fleet::RecordedHost;
+use hsatop_model::selection::ReportScope;
 use hsatop_store::moment::Moment;
 use hsatop_store::{Recording, TimeRange};
 use hsatop_view::json;
@@ -33,12 +35,21 @@ pub struct DiffArgs {
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     b_to: Option<Moment>,
     #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
     style: Style,
 }
 
 pub fn run(args: DiffArgs) -> Result<()> {
-    let a = fold(&args.a, args.a_from, args.a_to).context("side A")?;
-    let b = fold(args.b.as_ref().unwrap_or(&args.a), args.b_from, args.b_to).context("side B")?;
+    let selection = args.selection.into();
+    let a = fold(&args.a, args.a_from, args.a_to, &selection).context("side A")?;
+    let b = fold(
+        args.b.as_ref().unwrap_or(&args.a),
+        args.b_from,
+        args.b_to,
+        &selection,
+    )
+    .context("side B")?;
     let diff = Diff::of(&a, &b)?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.style.json {
@@ -49,8 +60,16 @@ pub fn run(args: DiffArgs) -> Result<()> {
     Ok(out.flush()?)
 }
 
-fn fold(path: &Path, from: Option<Moment>, to: Option<Moment>) -> Result<RecordedHost> {
+fn fold(
+    path: &Path,
+    from: Option<Moment>,
+    to: Option<Moment>,
+    selection: &ReportScope,
+) -> Result<RecordedHost> {
     let recording = Recording::open(path)?;
     let window = TimeRange { from, to }.of(&recording)?;
-    Ok(report::fold(&recording, window).0)
+    let (mut host, _) = report::fold(&recording, window, selection);
+    selection.narrow(&mut host.snapshot);
+    ensure_selected(std::slice::from_ref(&host), selection)?;
+    Ok(host)
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::WrongUsage;
 use crate::options::WindowArgs;
 use hsatop_event::Pid;
 use hsatop_store::Recording;
@@ -14,9 +15,9 @@ use hsatop_view::export::{self, ExportRequest, export};
 pub struct ExportArgs {
     /// The recording
     file: PathBuf,
-    /// What to write
+    /// What to write; by default, what the end of OUT's name stands for
     #[arg(long, ignore_case = true)]
-    format: Format,
+    format: Option<Format>,
     /// The file to write (a directory for rocprofv3-csv), or - for standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
@@ -48,6 +49,33 @@ enum Format {
     Jsonl,
 }
 
+impl Format {
+    /// The longer of two endings comes first.
+    const BY_ENDING: [(&str, Self); 9] = [
+        (".pftrace", Self::Perfetto),
+        (".perfetto-trace", Self::Perfetto),
+        ("_results.json", Self::Rocprofv3Json),
+        (".json", Self::Chrome),
+        (".db", Self::Rocpd),
+        (".rocpd", Self::Rocpd),
+        (".parquet", Self::Parquet),
+        (".jsonl", Self::Jsonl),
+        ("/", Self::Rocprofv3Csv),
+    ];
+
+    fn of_name(output: &Path) -> Result<Self, WrongUsage> {
+        let name = output.to_string_lossy().to_lowercase();
+        let known = Self::BY_ENDING.iter().find(|it| name.ends_with(it.0));
+        known.map(|it| it.1).ok_or_else(|| {
+            WrongUsage(format!(
+                "the name {} does not say what to write: give --format, or end it in one of {}",
+                output.display(),
+                Self::BY_ENDING.map(|it| it.0).join(" "),
+            ))
+        })
+    }
+}
+
 impl From<Format> for export::ExportFormat {
     fn from(format: Format) -> Self {
         match format {
@@ -63,6 +91,9 @@ impl From<Format> for export::ExportFormat {
 }
 
 pub fn run(args: ExportArgs) -> Result<()> {
+    let format = args
+        .format
+        .map_or_else(|| Format::of_name(&args.output), Ok)?;
     let recording = Recording::open(&args.file)?;
     let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     ensure!(
@@ -71,7 +102,7 @@ pub fn run(args: ExportArgs) -> Result<()> {
         args.output.display()
     );
     let request = ExportRequest {
-        format: args.format.into(),
+        format: format.into(),
         output: &args.output,
         overwrite: args.force,
         window: args.window.range().of(&recording)?,

@@ -7,14 +7,16 @@ use anyhow::Result;
 use clap::value_parser;
 
 use crate::live::{Live, ViewChannels};
-use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
+use crate::options::{ProcessChoice, ScopeArgs, SourceArgs, parse_seconds};
 use hsatop_collect::session::{Collector, StartUp};
-use hsatop_event::Pid;
 use hsatop_store::RecentEvents;
 use hsatop_view::{json, text, tui};
 
 #[derive(Debug, clap::Args)]
 pub struct LiveArgs {
+    /// Only these processes and their descendants, by pid or by name
+    #[arg(value_name = "PROCESS", value_delimiter = ',')]
+    processes: Vec<ProcessChoice>,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
@@ -24,11 +26,8 @@ pub struct LiveArgs {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("processes", |it| it.required(true)))]
 pub struct AttachArgs {
-    /// The processes; their descendants are included
-    #[arg(required = true, value_name = "PID", value_delimiter = ',')]
-    #[arg(value_parser = value_parser!(Pid).range(1..=i64::from(i32::MAX)))]
-    targets: Vec<Pid>,
     #[command(flatten)]
     live: LiveArgs,
 }
@@ -48,23 +47,26 @@ struct FrameArgs {
     frames: Option<u64>,
 
     /// The time between frames
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
+    #[arg(short, long, value_name = "TIME", default_value = "1", value_parser = parse_seconds)]
     delay: Duration,
 }
 
 pub fn attach(mut args: AttachArgs) -> Result<()> {
-    args.live.scope.pids.extend(args.targets);
     args.live.scope.attach = true;
     run(args.live)
 }
 
 pub fn run(
     LiveArgs {
-        scope,
+        processes,
+        mut scope,
         frames,
         sources,
     }: LiveArgs,
 ) -> Result<()> {
+    for choice in processes {
+        scope.pids.extend(choice.pids()?);
+    }
     let (scope, sources) = super::settings(scope, sources)?;
     if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {
         let collector = Collector::start(&scope, &sources, frames.delay, StartUp::Complete)?;

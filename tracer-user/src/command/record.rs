@@ -36,7 +36,7 @@ pub struct RecordArgs {
     #[command(flatten)]
     file: FileArgs,
     /// Stop after this long
-    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[arg(long, value_name = "TIME", value_parser = parse_seconds)]
     duration: Option<Duration>,
     /// Run this as the user who ran sudo, record it from its start, and return its status
     #[arg(last = true, value_name = "COMMAND", conflicts_with = "pids")]

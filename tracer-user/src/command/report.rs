@@ -3,9 +3,11 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use crate::options::WindowArgs;
+use crate::options::{SelectionArgs, WindowArgs};
+use hsatop_model::fleet::RecordedHost;
+use hsatop_model::selection::ReportScope;
 use hsatop_store::Recording;
 use hsatop_system::warn;
 use hsatop_view::report::{Report, write_json, write_text};
@@ -19,6 +21,8 @@ pub struct ReportArgs {
     #[command(flatten)]
     window: WindowArgs,
     #[command(flatten)]
+    selection: SelectionArgs,
+    #[command(flatten)]
     style: Style,
 }
 
@@ -30,7 +34,7 @@ pub struct Style {
     /// The rows of each table
     #[arg(long, value_name = "ROWS", default_value_t = 20)]
     top: usize,
-    /// Print every row, and whole names
+    /// Print every row and whole names, and also agents, code objects and all calls
     #[arg(long, conflicts_with = "top")]
     all: bool,
 }
@@ -45,6 +49,24 @@ impl Style {
     }
 }
 
+/// A choice that matches nothing is a mistake, and no result of zero.
+pub fn ensure_selected(hosts: &[RecordedHost], selection: &ReportScope) -> Result<()> {
+    let mut processes = hosts
+        .iter()
+        .flat_map(|host| &host.snapshot.processes)
+        .peekable();
+    ensure!(
+        selection.is_everything() || processes.peek().is_some(),
+        "no process here is among those of -p and uses a GPU of --gpu: leave them out to see all"
+    );
+    ensure!(
+        selection.kernels.is_none()
+            || processes.any(|it| !it.kernels.is_empty() || !it.sampled_kernels.is_empty()),
+        "no kernel here matches --kernels: leave it out to see all their names"
+    );
+    Ok(())
+}
+
 pub fn run(args: ReportArgs) -> Result<()> {
     let recordings = args
         .files
@@ -52,8 +74,10 @@ pub fn run(args: ReportArgs) -> Result<()> {
         .map(|path| Recording::open(path))
         .collect::<Result<Vec<_>>>()?;
     let windows = args.window.range().across(&recordings)?;
-    let report = Report::of(&recordings, &windows);
+    let selection = args.selection.into();
+    let report = Report::of(&recordings, &windows, &selection);
     let hosts = &report.fleet.hosts;
+    ensure_selected(hosts, &selection)?;
     for host in hosts
         .iter()
         .filter(|it| hosts.len() > 1 && !it.clock.is_known())

@@ -19,7 +19,7 @@ pub struct ServeArgs {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9489")]
     listen: String,
     /// The time between updates
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = parse_seconds)]
+    #[arg(short, long, value_name = "TIME", default_value = "1", value_parser = parse_seconds)]
     delay: Duration,
     /// Also keep a flight recording in this file
     #[arg(short, long, visible_alias = "record", value_name = "FILE")]

@@ -54,9 +54,9 @@ struct CounterArgs {
     #[arg(long)]
     device_counters: bool,
 
-    /// Milliseconds between samples of a whole GPU [default: 100]
+    /// The time between samples of a whole GPU; a bare number is milliseconds [default: 100ms]
     #[arg(requires = "device_counters")]
-    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(10..=60_000))]
+    #[arg(long, value_name = "TIME", value_parser = super::parse_counter_interval)]
     counter_interval: Option<u32>,
 
     /// Add counter packets to any queue, not only to those of HIP and OpenCL. A program that

@@ -1,17 +1,22 @@
 //! The options that several commands take, and the settings that they stand for.
 
 mod capture;
+mod process;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::value_parser;
+use jiff::SignedDuration;
+use regex::Regex;
 
 use self::capture::CaptureArgs;
+pub use self::process::ProcessChoice;
 use hsatop_collect::CallFilter;
 use hsatop_collect::session::{Scope, SourceConfig};
 use hsatop_collect::source::driver::Roots;
-use hsatop_event::Pid;
+use hsatop_event::{GpuIndex, Pid};
+use hsatop_model::selection::ReportScope;
 use hsatop_store::TimeRange;
 use hsatop_store::moment::Moment;
 
@@ -39,7 +44,7 @@ pub struct SourceArgs {
     pub budget: f64,
 
     /// Call a queue stalled when it has work and makes no progress for this long
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = parse_seconds)]
+    #[arg(long, value_name = "TIME", default_value = "5", value_parser = parse_seconds)]
     pub stall_after: Duration,
 
     /// A caption for the screen and the recording
@@ -84,6 +89,36 @@ pub struct WindowArgs {
     to: Option<Moment>,
 }
 
+/// The part of a recording to speak of.
+#[derive(Clone, Debug, clap::Args)]
+pub struct SelectionArgs {
+    /// Only this process and its descendants; may be repeated
+    #[arg(short = 'p', long = "pid", value_name = "PID", value_delimiter = ',')]
+    pids: Vec<Pid>,
+    /// Only the work on this GPU; may be repeated
+    #[arg(long = "gpu", value_name = "INDEX", value_delimiter = ',')]
+    gpus: Vec<GpuIndex>,
+    /// List only the kernels whose name or symbol matches, and the gaps beside them
+    #[arg(long, value_name = "REGEX")]
+    kernels: Option<Regex>,
+}
+
+impl From<SelectionArgs> for ReportScope {
+    fn from(
+        SelectionArgs {
+            pids,
+            gpus,
+            kernels,
+        }: SelectionArgs,
+    ) -> Self {
+        Self {
+            pids,
+            gpus,
+            kernels,
+        }
+    }
+}
+
 impl From<ScopeArgs> for Scope {
     fn from(ScopeArgs { pids, attach }: ScopeArgs) -> Self {
         Self { pids, attach }
@@ -121,11 +156,28 @@ impl WindowArgs {
     }
 }
 
+/// A length of time with its unit, such as `500ms` or `2h10m`, or a bare number of `unit`s.
+fn parse_duration(text: &str, unit: Duration) -> Option<Duration> {
+    match text.trim().parse::<f64>() {
+        Ok(number) => Duration::try_from_secs_f64(number * unit.as_secs_f64()).ok(),
+        Err(_) => (text.trim().to_lowercase().parse::<SignedDuration>().ok()?)
+            .try_into()
+            .ok(),
+    }
+}
+
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|s| (0.01..=1e9).contains(s));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("give a number of seconds from 0.01 to 1e9, such as 2.5")
+    let duration = parse_duration(text, Duration::from_secs(1));
+    (duration.filter(|it| (0.01..=1e9).contains(&it.as_secs_f64()))).ok_or(
+        "give a time of 10ms or more, such as 500ms, 2.5s, 10m or 2h; a bare number is seconds",
+    )
+}
+
+fn parse_counter_interval(text: &str) -> Result<u32, &'static str> {
+    let duration = parse_duration(text, Duration::from_millis(1));
+    let milliseconds = duration.map(|it| (it.as_secs_f64() * 1e3).round() as u32);
+    (milliseconds.filter(|it| (10..=60_000).contains(it)))
+        .ok_or("give a time from 10ms to 60s; a bare number is milliseconds")
 }
 
 fn parse_percent(text: &str) -> Result<f64, &'static str> {

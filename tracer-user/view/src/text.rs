@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use super::table::fit::Fit;
 use super::table::{Cell, Table};
 use super::tables::{self, calls, counters, findings, gpus, identity, kernels};
-use super::tables::{memory, processes, queues, work};
-use hsatop_model::snapshot::{Process, Snapshot};
+use super::tables::{memory, processes, queues, time, work};
+use hsatop_model::snapshot::{FindingKind, Process, Snapshot};
 
 /// How much of a table is written.
 #[derive(Clone, Copy, Debug)]
@@ -14,18 +14,22 @@ pub struct Extent {
     pub rows: usize,
     /// Longer names are shortened, and stay distinct.
     pub name_width: usize,
+    /// Also what only the runtime cares about: agents, code objects and the calls on a launch's path.
+    pub has_internals: bool,
 }
 
 impl Extent {
     pub const WHOLE: Self = Self {
         rows: usize::MAX,
         name_width: usize::MAX,
+        has_internals: true,
     };
 
     pub const fn top(rows: usize) -> Self {
         Self {
             rows,
             name_width: 100,
+            has_internals: false,
         }
     }
 }
@@ -35,8 +39,17 @@ pub fn write(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
     let mut frame = Vec::new();
     write_machine(&mut frame, snapshot)?;
     for process in processes::in_order(snapshot) {
-        let mut tables = vec![queues::queues(snapshot, process), kernels::kernels(process)];
-        tables.extend(counters::of_process(process));
+        let mut tables = vec![queues::queues(snapshot, process)];
+        if process.has_alarm()
+            || process
+                .findings
+                .iter()
+                .any(|it| it.kind == FindingKind::Spinning)
+        {
+            tables.extend([queues::pending(process), queues::threads(snapshot, process)]);
+        }
+        tables.push(work::unfinished_copies(snapshot, process));
+        tables.extend(gpu_work(snapshot, process, Extent::top(10)));
         tables.extend([work::copy_totals(process), calls::calls(process)]);
         write_section(&mut frame, process, &tables, Extent::top(10))?;
     }
@@ -79,7 +92,24 @@ fn write_heading(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
         Some(format!("lost {}", tables::total_lost(snapshot))),
     ];
     writeln!(out, "{}", Cell::list(parts.into_iter().flatten(), " | "))?;
-    writeln!(out, "(- is unknown, ~ is an estimate, ≥ is a lower bound)")
+    writeln!(out, "(- is unknown, ~ is an estimate, ≥ and ≤ are bounds)")
+}
+
+/// Where its time on the GPUs went.
+fn gpu_work(snapshot: &Snapshot, process: &Process, extent: Extent) -> Vec<Table> {
+    let mut tables = vec![kernels::kernels(process)];
+    if process.gpu_time.is_some() {
+        tables.push(kernels::gpu_time(snapshot, process));
+    }
+    tables.extend([
+        time::per_gpu(process),
+        time::gaps(process, extent.name_width / 2 - 2),
+    ]);
+    if process.dispatches.is_none() {
+        tables.push(work::submits(snapshot, process));
+    }
+    tables.extend(counters::of_process(process));
+    tables
 }
 
 /// All the totals of one process.
@@ -89,29 +119,27 @@ pub fn write_process(
     process: &Process,
     extent: Extent,
 ) -> io::Result<()> {
-    let mut tables = vec![
-        identity::identity(snapshot, process),
-        kernels::kernels(process),
-    ];
-    tables.extend(
-        process
-            .gpu_time
-            .is_some()
-            .then(|| kernels::gpu_time(snapshot, process)),
-    );
-    tables.extend(counters::of_process(process));
+    let mut tables = gpu_work(snapshot, process, extent);
     tables.extend([
-        calls::calls(process),
+        time::phases(snapshot, process),
         work::copy_totals(process),
+        work::unfinished_copies(snapshot, process),
+        if extent.has_internals {
+            calls::calls(process)
+        } else {
+            calls::notable_calls(process)
+        },
         memory::by_process(&[process]),
         memory::allocations(snapshot, process),
         gpus::uses(process),
         queues::queues(snapshot, process),
         queues::pending(process),
         queues::threads(snapshot, process),
-        identity::agents(process),
-        identity::code_objects(process),
+        identity::identity(snapshot, process),
     ]);
+    if extent.has_internals {
+        tables.extend([identity::agents(process), identity::code_objects(process)]);
+    }
     write_section(out, process, &tables, extent)
 }
 
@@ -134,9 +162,24 @@ pub fn write_table(out: &mut impl Write, table: &Table, extent: Extent) -> io::R
     if table.rows.is_empty() {
         return Ok(());
     }
-    let fit = Fit::unlimited(table, extent.name_width);
-    let mut write_line = |texts: &[String]| writeln!(out, "{}", texts.join("  ").trim_end());
-    write_line(&[format!("\n{}", table.title)])?;
+    writeln!(out, "\n{}", table.title)?;
+    write_rows(
+        out,
+        table,
+        &Fit::unlimited(table, extent.name_width),
+        extent,
+    )
+}
+
+/// Without its title.
+pub fn write_rows(
+    out: &mut impl Write,
+    table: &Table,
+    fit: &Fit,
+    extent: Extent,
+) -> io::Result<()> {
+    let gap = " ".repeat(fit.gap);
+    let mut write_line = |texts: &[String]| writeln!(out, "{}", texts.join(&gap).trim_end());
     if table.has_headings() {
         let slots = fit.slots.iter();
         write_line(

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
-use tracer_common::code::HEAD_WORDS;
+use tracer_common::code::{self, HEAD_WORDS};
 
 use super::call::{SUCCESS, call_address, hsa, id, info};
 use super::life::Alive;
@@ -81,6 +81,7 @@ pub struct KernelSymbol {
     pub name: Option<Vec<u8>>,
     pub agent: Option<u64>,
     pub descriptor: Option<[u32; 16]>,
+    pub fingerprint: Option<u32>,
 }
 
 impl Loader {
@@ -202,6 +203,25 @@ impl Loader {
             name: symbol_name(symbol),
             agent: symbol_attribute(symbol, SYMBOL_AGENT),
             descriptor,
+            fingerprint: descriptor.and_then(|words| self.fingerprint(object, &words)),
+        })
+    }
+
+    fn fingerprint(&self, object: u64, descriptor: &[u32; 16]) -> Option<u32> {
+        let entry = code::entry_address(object, descriptor);
+        let copy = self.query(QUERY_HOST_ADDRESS, entry)?;
+        let is_in_copy = |&bytes: &u64| {
+            let last = copy.wrapping_add(bytes - 1);
+            self.query(QUERY_HOST_ADDRESS, entry.wrapping_add(bytes - 1)) == Some(last)
+                && is_readable(last & !3)
+        };
+        let bytes = code::code_lengths().find(is_in_copy)?;
+        (copy.is_multiple_of(4) && is_readable(copy)).then(|| {
+            // SAFETY: both ends are in the loader's copy of an image, at most a page apart, and
+            // no executable is destroyed while we hold the loader.
+            let words =
+                unsafe { std::slice::from_raw_parts(copy as *const u32, bytes as usize / 4) };
+            code::fingerprint(descriptor, words)
         })
     }
 

@@ -16,15 +16,6 @@ fn true_busy(machine: &Machine, pid: u32, from_ns: u64, to_ns: u64) -> f64 {
     within.sum::<u64>() as f64 / (to_ns - from_ns) as f64
 }
 
-fn attach(machine: &Machine, pid: u32) -> Process {
-    let mut hsatop = machine
-        .hsatop(QUICK)
-        .args(["--attach", "-p", &pid.to_string()])
-        .start();
-    hsatop.process_until(pid, "the attach", |process| process["attached"] == true);
-    hsatop
-}
-
 #[test]
 fn kernels_with_a_short_copy_behind_them_are_gpu_bound() {
     let machine = one_gpu(Rocm::V7);
@@ -124,6 +115,14 @@ fn a_filtered_attach_does_not_turn_a_busy_gpu_into_a_launch_bound_one() {
         "{}",
         process["findings"]
     );
+    assert_eq!(
+        (&process["budget"], items(&process["gaps"])),
+        (&Value::Null, &[][..])
+    );
+    // The captured kernels are a third of the busy time, so their share is given nowhere.
+    let text = e2e::hsatop(["report", &file]).run().success().stdout;
+    assert_says(&text, &["GPU-bound", "Captured", "Work queued"]);
+    assert!(!text.contains("WENT TO"), "{text}");
 }
 
 #[test]

@@ -124,6 +124,7 @@ fn queues_that_wait_for_each_other_are_stalled() {
 fn a_barrier_behind_kernels_that_make_progress_raises_no_alarm() {
     let machine = one_gpu(Rocm::V7);
     let mut app = machine.start("symptoms");
+    app.step("open queues=2");
     let mut hsatop = watch(&machine, &[app.pid()]);
     app.step("barrier behind=250 ns=100000000");
     let frame = stays_calm(&mut hsatop, 2.5);
@@ -141,6 +142,69 @@ fn a_long_kernel_is_forgiven_once_it_ends() {
     let pid = app.pid();
     app.finish().success();
     assert_calm(&hsatop.process_until(pid, "its exit", |process| !process["exit"].is_null()));
+}
+
+#[test]
+fn a_kernel_that_has_been_seen_to_take_so_long_raises_no_second_alarm() {
+    let machine = one_gpu(Rocm::V7);
+    let mut app = machine.start("symptoms");
+    app.step("run");
+    let (mut hsatop, pid) = (watch(&machine, &[app.pid()]), app.pid());
+    app.send("run ns=3000000000 n=3");
+    await_finding(&mut hsatop, pid, "stalled");
+    hsatop.process_until(pid, "its end", |process| {
+        finding(process, "stalled").is_none()
+    });
+    hsatop.process_until(pid, "it to run for as long again", |process| {
+        assert_calm(process);
+        own_queues(process)[0]["stalled_ns"].as_u64() > Some(1_500_000_000)
+    });
+}
+
+#[test]
+fn an_upload_that_never_ends_is_stalled_and_named_watched_or_attached() {
+    for attaches in [false, true] {
+        let machine = one_gpu(Rocm::V7);
+        let mut app = machine.start("symptoms");
+        app.step("run");
+        let pid = app.pid();
+        let mut hsatop = if attaches {
+            attach(&machine, pid)
+        } else {
+            watch(&machine, &[pid])
+        };
+        hsatop.process_until(pid, "its probes", |it| it["coverage"]["calls"] == true);
+        app.send("upload_forever");
+        let (text, process) = await_finding(&mut hsatop, pid, "stalled");
+        assert_says(
+            &text,
+            &["A copy of 8.0 MiB from the host to GPU 0 has not ended"],
+        );
+        assert_eq!(items(&process["findings"]).len(), 1, "{process}");
+        assert_eq!(
+            process["unfinished_copies"][0]["direction"],
+            "host_to_device"
+        );
+    }
+}
+
+#[test]
+fn text_frames_of_a_hang_have_its_pending_packets_and_its_threads() {
+    let machine = one_gpu(Rocm::V7);
+    let mut app = machine.start("hsa_basic");
+    app.step("hang wait=0");
+    let options = [
+        "--batch",
+        "-d",
+        "250ms",
+        "--stall-after",
+        "500ms",
+        &app.pid_text(),
+    ];
+    let mut hsatop = machine.hsatop(options).start();
+    for title in ["stalled", "Pending packets", "Threads"] {
+        while !hsatop.line().starts_with(title) {}
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod driver;
 mod hangs;
 mod identity;
 mod memory;
+mod paces;
 mod queues;
 mod stacks;
 
@@ -41,6 +42,15 @@ fn watch(machine: &Machine, pids: &[u32]) -> Process {
     }
     let mut hsatop = command.start();
     hsatop.json();
+    hsatop
+}
+
+fn attach(machine: &Machine, pid: u32) -> Process {
+    let mut hsatop = machine
+        .hsatop(QUICK)
+        .args(["--attach", "-p", &pid.to_string()])
+        .start();
+    hsatop.process_until(pid, "the attach", |process| process["attached"] == true);
     hsatop
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn of_several_churning_processes_the_one_that_keeps_a_mebibyte_a_step_leaks() {
+fn of_several_churning_processes_only_those_that_go_on_keeping_things_leak() {
     let machine = one_gpu(Rocm::V7);
     let start = |train: &str| {
         let mut app = machine.start("symptoms");
@@ -11,15 +11,31 @@ fn of_several_churning_processes_the_one_that_keeps_a_mebibyte_a_step_leaks() {
         app.send(&format!("train every=50000000 {train}"));
         app
     };
-    // The last two look like leaks for a while: a cache that fills, and a warm-up.
-    let apps = ["keep=0", "keep=-1", "keep=-1 cache=40", "keep=80"].map(start);
-    let pids = apps.each_ref().map(Process::pid);
-    let frame = watch(&machine, &pids).json_until("a leak", |frame| {
-        for healthy in [pids[0], pids[2], pids[3]] {
+    let litter = |keep| {
+        let mut app = machine.start("symptoms");
+        app.send(&format!("litter every=50000000 keep={keep}"));
+        app
+    };
+    // The last two look like leaks for a while: a cache that fills, and a warm-up of 10 s.
+    let apps = ["keep=0", "keep=-1", "keep=-1 cache=40", "keep=200"].map(start);
+    let copiers = [0, 1].map(litter);
+    let pids: Vec<_> = apps.iter().chain(&copiers).map(Process::pid).collect();
+    let mut was_noted = false;
+    let frame = watch(&machine, &pids).json_until("the leaks", |frame| {
+        for healthy in [pids[0], pids[2], pids[3], pids[4]] {
             process_in(frame, healthy).into_iter().for_each(assert_calm);
         }
-        process_in(frame, pids[1]).is_some_and(|process| finding(process, "leak").is_some())
+        let has = |place: usize, kind, words| {
+            let findings =
+                process_in(frame, pids[place]).map_or(&[][..], |it| items(&it["findings"]));
+            (findings.iter()).any(|it| it["kind"] == kind && it["text"].to_string().contains(words))
+        };
+        was_noted |= has(1, "growing", "too briefly to rule out a warm-up");
+        has(1, "leak", "Memory is")
+            && has(5, "leak", "Host memory is")
+            && has(5, "leak", "Signals are")
     });
+    assert!(was_noted);
     let [steady, leaker] = [0, 1].map(|place| process_in(&frame, pids[place]).unwrap());
     assert_says(
         finding(leaker, "leak").unwrap(),
@@ -105,4 +121,36 @@ fn allocations_that_fail_are_reported_with_their_status() {
             &["hsa_amd_memory_pool_allocate", "HSA_STATUS_ERROR"],
         );
     }
+}
+
+#[test]
+fn a_job_that_aborts_for_want_of_memory_is_told_who_held_it() {
+    let machine = Machine::new(Rocm::V7, &["gfx1030"]);
+    let (mut neighbour, mut app) = (machine.start("paces"), machine.start("paces"));
+    neighbour.step("take gib=3");
+    app.step("take gib=4");
+    machine.refresh();
+    let recorder = e2e::Recorder::start(&machine, &["-p", &app.pid_text()]);
+    app.step("take gib=6");
+    watch(&machine, &[app.pid()]).process_until(app.pid(), "its memory", |process| {
+        process["memory"]["driver_bytes"].as_u64() >= Some(10 << 30)
+    });
+    // The recorder reads the driver's files every half second.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    app.send("take gib=9");
+    let recording = recorder.wait();
+    let verdict = &recording.snapshot()["verdict"];
+    assert_says(
+        verdict["text"].as_str().unwrap(),
+        &[
+            "ran out of GPU memory: it was refused 9.0 GiB on GPU 0",
+            "while it held 10.",
+            "GiB of 16.0 GiB",
+            &format!("process {} (paces) held 3.", neighbour.pid()),
+            "SIGABRT",
+        ],
+    );
+    let refusal = &verdict["processes"][0]["out_of_memory"];
+    assert_eq!(refusal["bytes"], 9_u64 << 30);
+    assert_says(&refusal["stack"].to_string(), &["take"]);
 }

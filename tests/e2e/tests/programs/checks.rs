@@ -206,7 +206,8 @@ fn assert_whole(recording: &Recording, job: &Process, kernel: &str) {
 fn assert_no_alarm(process: &Value) {
     for finding in list(&process["findings"]) {
         let kind = finding["kind"].as_str().unwrap();
-        assert!(kind.ends_with("-bound"), "{finding}");
+        let is_pace = kind.ends_with("-bound") || ["queued", "taking-turns"].contains(&kind);
+        assert!(is_pace || kind == "growing", "{finding}");
     }
 }
 

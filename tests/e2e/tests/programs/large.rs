@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use e2e::{Launch, Machine, Process, Rocm, repository, wait_until};
+use e2e::{Launch, Machine, Process, Recorder, Rocm, Value, number, repository, wait_until};
 
 use crate::{RINGS_ON_GPU, checks, python};
 
@@ -104,6 +104,36 @@ fn llama_cpp_is_timed_on_the_rocr_that_debian_gives_it() {
 
 #[test]
 #[ignore = "`cargo xtask large-programs` runs it"]
+fn llama_cpps_steps_are_its_tokens_and_its_report_opens_with_them() {
+    for (gpus, settings) in [(1, &[][..]), (1, &[NO_GRAPHS]), (2, &[]), (2, &[NO_GRAPHS])] {
+        let machine = machine(gpus);
+        let llama = start_llama(&machine, settings);
+        let recording = Recorder::attach(&machine, &llama, &["--duration", "2s"]).wait();
+        // Each of the model's four layers attends with this kernel once a token, and not in a prompt.
+        let attends = |it: &&&Value| it["kernel"].to_string().contains("flash_attn_ext_vec");
+        let tokens = recording.dispatches().iter().filter(attends).count() as u64 / 4;
+        let process = recording.report(llama.pid());
+        let steps = number(&process["steps"]["count"]);
+        assert!(
+            tokens > 100 && steps.abs_diff(tokens) * 20 <= tokens,
+            "{steps} for {tokens}"
+        );
+        let phases = process["steps"]["phases"].as_array().unwrap();
+        assert!(phases.iter().any(|it| it["kind"] == "other"), "no prompt");
+
+        let text = recording.text("report");
+        let opening = text.split("\n====").next().unwrap();
+        println!("{opening}");
+        assert!(
+            opening.lines().count() <= 30 && opening.lines().all(|it| it.chars().count() <= 100)
+        );
+        assert!(opening.contains(&format!("{steps} of ")) && opening.contains("Largest gaps"));
+        assert_eq!(opening.contains("GPU 1 "), gpus == 2);
+    }
+}
+
+#[test]
+#[ignore = "`cargo xtask large-programs` runs it"]
 fn openmp_offload_is_watched_and_timed() {
     for machine in [machine(1), machine_with_the_roots_own_rocr(1)] {
         let program = machine.file("openmp_job");
@@ -118,6 +148,6 @@ fn openmp_offload_is_watched_and_timed() {
         let mut job = command(&machine, &program);
         // It would otherwise fall back to the CPU in silence.
         let job = job.env("OMP_TARGET_OFFLOAD", "mandatory").ready();
-        checks::stepped_job(&machine, job, "_train_");
+        checks::stepped_job(&machine, job, "train [omp line");
     }
 }

@@ -28,6 +28,10 @@ impl Stretch {
         Self::ending(process, &process.history, length_ns)
     }
 
+    pub(super) fn intervals(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn length_ns(&self) -> u64 {
         self.0
             .iter()

@@ -1,4 +1,4 @@
-//! Memory that keeps growing.
+//! Memory, or a number of signals, that keeps growing.
 //!
 //! A window of history is cut into parts, and the least that the process held in each is compared
 //! with the part before. Churn does not move that floor, and a warm-up or a cache flattens it.
@@ -23,6 +23,9 @@ const WINDOWS_NS: [u64; 5] = [
 const SELF_EVIDENT_NS: u64 = 30 * SECOND_NS;
 const PARTS: u64 = 5;
 const LEAST_GROWTH_BYTES: u64 = 1 << 20;
+/// Most programs' heaps creep up a little.
+const LEAST_HOST_GROWTH_BYTES: u64 = 8 << 20;
+const LEAST_SIGNALS: u64 = 100;
 /// The last rise must be this share of the mean one, or the growth is levelling off.
 const LEAST_LAST_RISE: f64 = 0.4;
 const TOLERATED_PAUSE_NS: u64 = 3 * SECOND_NS;
@@ -35,28 +38,65 @@ struct Growth<'a> {
     parts: Vec<&'a [HistoryPoint]>,
 }
 
-pub(super) fn assess(process: &Process) -> Option<Finding> {
-    let traced_for = |window_ns| traced(process, window_ns);
-    let is_lasting = || {
-        let mut windows = WINDOWS_NS.into_iter();
-        windows.any(|window_ns| window_ns >= SELF_EVIDENT_NS && traced_for(window_ns).is_some())
-    };
-    let by_window = |window_ns| match traced_for(window_ns) {
-        Some([claim, evidence]) if is_lasting() => Some(format!("{claim}: {evidence}.")),
-        Some([claim, evidence]) => Some(format!(
-            "{claim}, too briefly to rule out a warm-up: {evidence}."
-        )),
+impl Growth<'_> {
+    fn per_minute(&self) -> f64 {
+        self.bytes as f64 / self.over_ns as f64 * 60e9
+    }
+}
+
+pub(super) fn assess(process: &Process) -> Vec<Finding> {
+    let lasting = || WINDOWS_NS.into_iter().filter(|&it| it >= SELF_EVIDENT_NS);
+    let of_gpu = lasting().find_map(|window_ns| match traced(process, window_ns) {
+        Some([claim, evidence]) => Some(format!("{claim}: {evidence}.")),
         None => by_the_driver(process, window_ns),
+    });
+    let early = || {
+        let [claim, evidence] = WINDOWS_NS.into_iter().find_map(|it| traced(process, it))?;
+        let text = format!("{claim}, too briefly to rule out a warm-up: {evidence}.");
+        Some(FindingKind::Growing.saying(text))
     };
-    WINDOWS_NS
+    let note = of_gpu.is_none().then(early).flatten();
+    // Pinned memory is both the runtime's and the host's.
+    let of_memory = of_gpu.or_else(|| lasting().find_map(|it| on_the_host(process, it)));
+    let leaks = of_memory
         .into_iter()
-        .find_map(by_window)
+        .chain(lasting().find_map(|it| signals(process, it)));
+    leaks
         .map(|text| FindingKind::Leak.saying(text))
+        .chain(note)
+        .collect()
+}
+
+fn on_the_host(process: &Process, window_ns: u64) -> Option<String> {
+    let growth = growth(&process.history, window_ns, LEAST_HOST_GROWTH_BYTES, |it| {
+        it.private_bytes
+    })?;
+    let now = text::bytes(process.history.last()?.private_bytes?);
+    Some(format!(
+        "{}, to {now}.",
+        headline(process, "Host memory", &growth)
+    ))
+}
+
+fn signals(process: &Process, window_ns: u64) -> Option<String> {
+    /// Signals from before hsatop came may be destroyed, which makes the count negative.
+    const OFFSET: u64 = 1 << 48;
+    let live = |moment: &HistoryPoint| {
+        let [created, destroyed] = moment.signals?;
+        Some(OFFSET.saturating_add(created).saturating_sub(destroyed))
+    };
+    let growth = growth(&process.history, window_ns, LEAST_SIGNALS, live)?;
+    let [created, destroyed] = process.history.last()?.signals?;
+    Some(format!(
+        "Signals {} piling up steadily, by {} a minute: {created} were created and {destroyed} destroyed.",
+        tense(process, "are", "were"),
+        text::count(growth.per_minute()),
+    ))
 }
 
 /// The claim, and its evidence.
 fn traced(process: &Process, window_ns: u64) -> Option<[String; 2]> {
-    let growth = growth(&process.history, window_ns, |moment| {
+    let growth = growth(&process.history, window_ns, LEAST_GROWTH_BYTES, |moment| {
         moment.lowest_live_bytes
     })?;
     let (first, last) = (growth.parts.first()?.first()?, process.history.last()?);
@@ -108,15 +148,23 @@ fn traced(process: &Process, window_ns: u64) -> Option<[String; 2]> {
 
 /// Without root, or for memory that no call of the runtime allocates.
 fn by_the_driver(process: &Process, window_ns: u64) -> Option<String> {
-    let growth = growth(&process.history, window_ns, |moment| moment.driver_bytes)?;
-    let now = text::bytes(process.history.last()?.driver_bytes?);
+    let growth = growth(&process.history, window_ns, LEAST_GROWTH_BYTES, |it| {
+        it.driver_bytes
+    })?;
+    let last = process.history.last()?;
+    // ROCr keeps freed blocks, up to twice what is in use, so churn alone makes this figure grow.
+    if last.releases > growth.parts.first()?.first()?.releases {
+        return None;
+    }
+    let now = text::bytes(last.driver_bytes?);
     let headline = headline(process, "Memory by the driver's account", &growth);
-    (window_ns >= SELF_EVIDENT_NS).then(|| format!("{headline}, to {now}."))
+    Some(format!("{headline}, to {now}."))
 }
 
 fn growth(
     history: &[HistoryPoint],
     window_ns: u64,
+    least: u64,
     bytes: impl Fn(&HistoryPoint) -> Option<u64>,
 ) -> Option<Growth<'_>> {
     let start_ns = history.last()?.time_ns.checked_sub(window_ns)?;
@@ -143,7 +191,7 @@ fn growth(
     };
     let keeps_rising = !has_ceased(&history[before..], &bytes)
         && floors.is_sorted_by(|a, b| a.0 < b.0)
-        && last.0 - first.0 >= LEAST_GROWTH_BYTES
+        && last.0 - first.0 >= least
         && slope(before_last, last) >= LEAST_LAST_RISE * slope(first, last);
     keeps_rising.then(|| Growth {
         bytes: last.0 - first.0,
@@ -174,8 +222,10 @@ fn has_ceased(window: &[HistoryPoint], bytes: impl Fn(&HistoryPoint) -> Option<u
 }
 
 fn headline(process: &Process, subject: &str, growth: &Growth) -> String {
-    let per_minute = growth.bytes as f64 / growth.over_ns as f64 * 60e9;
-    let (is, rate) = (tense(process, "is", "was"), text::bytes(per_minute as u64));
+    let (is, rate) = (
+        tense(process, "is", "was"),
+        text::bytes(growth.per_minute() as u64),
+    );
     format!("{subject} {is} growing steadily, by {rate} a minute")
 }
 

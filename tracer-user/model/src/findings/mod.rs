@@ -1,33 +1,45 @@
 //! Draws conclusions from a snapshot. `docs/findings.md` gives each rule's thresholds.
 
-mod bound;
+pub mod advice;
 mod calls;
 mod faults;
 mod gpu;
 mod history;
 mod host;
 mod leak;
+mod out_of_memory;
+mod pace;
 mod stall;
 mod straggler;
 #[cfg(test)]
 mod tests;
-mod words;
+pub mod words;
 
 use crate::jobs;
-use crate::snapshot::{Finding, FindingKind, Gpu, Process, Snapshot};
+use crate::snapshot::{Finding, FindingKind, Process, Snapshot};
+
+pub use self::out_of_memory::{is_cause_of_end, refusal};
+
+/// The time that a verdict on the pace is about, where that was measured.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Period {
+    Whole,
+    Lately,
+}
 
 /// Fills in the jobs, and the findings of the machine and of each process, the gravest first.
-pub fn assess(snapshot: &mut Snapshot) {
+pub fn assess(snapshot: &mut Snapshot, period: Period) {
     snapshot.jobs = jobs::among(&snapshot.processes);
     let stall_after_ns = stall::threshold_ns(&snapshot.host);
     let mut stragglers = straggler::among(snapshot, stall_after_ns);
-    for (place, process) in snapshot.processes.iter_mut().enumerate() {
-        process.findings = of_process(process, &snapshot.gpus, stall_after_ns, snapshot.time_ns);
-        process
-            .findings
-            .extend(calls::failing_calls(process, snapshot.time_ns));
-        process.findings.extend(stragglers.remove(&place));
-        process.findings.sort_by_key(|finding| finding.kind);
+    for place in 0..snapshot.processes.len() {
+        let process = &snapshot.processes[place];
+        let mut findings = of_process(process, snapshot, stall_after_ns, period);
+        findings.extend(calls::failing_calls(process, snapshot.time_ns));
+        findings.extend(out_of_memory::assess(process, snapshot.time_ns));
+        findings.extend(stragglers.remove(&place));
+        findings.sort_by_key(|finding| finding.kind);
+        snapshot.processes[place].findings = findings;
     }
     let of_gpus = snapshot
         .gpus
@@ -38,17 +50,24 @@ pub fn assess(snapshot: &mut Snapshot) {
     snapshot.findings = findings;
 }
 
-fn of_process(process: &Process, gpus: &[Gpu], stall_after_ns: u64, now_ns: u64) -> Vec<Finding> {
-    let mut findings = stall::assess(process, stall_after_ns);
+fn of_process(
+    process: &Process,
+    snapshot: &Snapshot,
+    stall_after_ns: u64,
+    period: Period,
+) -> Vec<Finding> {
+    let now_ns = snapshot.time_ns;
+    let mut findings = stall::assess(process, stall_after_ns, now_ns);
     findings.extend(faults::fault(process));
     // A GPU that is stuck is not one that limits the job.
     if findings.is_empty() {
-        findings.extend(bound::assess(process, gpus));
+        findings.extend(pace::assess(process, snapshot, period));
+        findings.extend(host::spinning(process));
     }
     findings
         .extend(faults::lasting_eviction(process, now_ns).or_else(|| faults::evictions(process)));
-    let rules = [leak::assess, host::two_runtimes, host::spinning];
-    findings.extend(rules.iter().filter_map(|rule| rule(process)));
+    findings.extend(leak::assess(process));
+    findings.extend(host::two_runtimes(process));
     // A fault has happened, and stays so. The rest describe a state, which ends with the process.
     for finding in &mut findings {
         finding.past = process.ended_ns.is_some() && finding.kind != FindingKind::Fault;

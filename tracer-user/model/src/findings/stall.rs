@@ -1,9 +1,12 @@
-//! Queues whose head stands still.
+//! Queues whose head stands still, and copies that do not end.
 
+use super::history::has_been_idle;
 use super::words::{self, on_gpu, tense};
-use crate::snapshot::{Finding, FindingKind, Process};
+use crate::snapshot::{Finding, FindingKind, Process, Queue};
 use hsatop_event::text::{self, counted};
-use hsatop_event::{AwaitedSignal, Exit, Host, PendingPacket, QueueState, SECOND_NS};
+use hsatop_event::{
+    AwaitedSignal, Direction, Exit, GpuIndex, Host, PendingPacket, QueueState, SECOND_NS,
+};
 
 const DEFAULT_THRESHOLD_NS: u64 = 5 * SECOND_NS;
 const MAX_NAMED: usize = 4;
@@ -16,9 +19,22 @@ pub(super) fn threshold_ns(host: &Host) -> u64 {
     }
 }
 
-pub(super) fn assess(process: &Process, threshold_ns: u64) -> Vec<Finding> {
+pub(super) fn assess(process: &Process, threshold_ns: u64, now_ns: u64) -> Vec<Finding> {
+    let copy = stalled_copy(process, threshold_ns, now_ns);
+    let awaits_a_copy = |queue: &&QueueState| {
+        let is_copys = |it: &AwaitedSignal| {
+            process
+                .unfinished_copies
+                .iter()
+                .any(|copy| copy.signal == it.signal)
+        };
+        copy.is_some() && unmet(queue).any(is_copys)
+    };
     let mut named: Vec<&QueueState> = Vec::new();
-    for queue in culprits(process, threshold_ns) {
+    for queue in culprits(process, threshold_ns)
+        .into_iter()
+        .filter(|it| !awaits_a_copy(it))
+    {
         if named.len() < MAX_NAMED
             && named
                 .iter()
@@ -27,8 +43,72 @@ pub(super) fn assess(process: &Process, threshold_ns: u64) -> Vec<Finding> {
             named.push(queue);
         }
     }
-    let finding = |queue| FindingKind::Stalled.saying(describe(process, queue));
-    named.into_iter().map(finding).collect()
+    let texts = named.into_iter().map(|queue| describe(process, queue));
+    let texts = texts.chain(copy.or_else(|| thread_in_copy(process, threshold_ns)));
+    texts
+        .map(|text| FindingKind::Stalled.saying(text))
+        .collect()
+}
+
+/// A copy may wait for any work that was submitted before it.
+fn stalled_copy(process: &Process, threshold_ns: u64, now_ns: u64) -> Option<String> {
+    let copy = process.unfinished_copies.first()?;
+    let is_running = |queue: &Queue| queue.state.head_kernel.is_some();
+    let sees_all_work = process.attached && process.budget.is_some();
+    let kernels_until_ns = (process.history.iter().rev())
+        .find(|moment| !sees_all_work && moment.rates.busy > Some(0.0))
+        .map_or(0, |moment| moment.time_ns);
+    let end_ns = process.ended_ns.unwrap_or(now_ns);
+    let since_ns = (copy.submit_ns.max(process.copies_unblocked_ns)).max(kernels_until_ns);
+    if end_ns.saturating_sub(since_ns) < threshold_ns
+        || process.exit == Some(Exit::Code(0))
+        || (process.queues.iter())
+            .any(|it| is_running(it) && it.state.stalled_ns >= threshold_ns / 2)
+    {
+        return None;
+    }
+    let place =
+        |gpu: Option<GpuIndex>| gpu.map_or("the host".to_owned(), |gpu| format!("GPU {gpu}"));
+    let route = match (copy.direction, copy.source_gpu.or(copy.destination_gpu)) {
+        (Direction::Unknown, _) => String::new(),
+        (direction, None) => format!(", {},", text::in_words(direction)),
+        _ => format!(
+            " from {} to {}",
+            place(copy.source_gpu),
+            place(copy.destination_gpu)
+        ),
+    };
+    Some(format!(
+        "A copy of {}{route} {} not ended after {} (signal {:#x}).",
+        text::bytes(copy.bytes),
+        tense(process, "has", "had"),
+        text::duration(end_ns.saturating_sub(copy.submit_ns)),
+        copy.signal,
+    ))
+}
+
+/// For a copy that began before hsatop did, of which only the waiting thread's stack tells.
+fn thread_in_copy(process: &Process, threshold_ns: u64) -> Option<String> {
+    let is_copy =
+        |frame: &&String| frame.contains("hipMemcpy") || frame.contains("hsa_memory_copy");
+    let waiting = (process.threads.iter()).filter(|it| it.unchanged_ns >= threshold_ns);
+    let (thread, call) = waiting
+        .filter_map(|it| Some((it, it.stack.iter().rfind(is_copy)?)))
+        .next()?;
+    let is_alone = process.unfinished_copies.is_empty()
+        && process.exit != Some(Exit::Code(0))
+        && (process.history.last()).is_some_and(|it| it.queueing.copies == 0)
+        && has_been_idle(process, threshold_ns);
+    is_alone.then(|| {
+        format!(
+            "A copy {} not ended after at least {}: thread {} ({}) waits in {}, with no kernel queued.",
+            tense(process, "has", "had"),
+            text::duration(thread.unchanged_ns),
+            thread.tid,
+            thread.comm,
+            words::name(call),
+        )
+    })
 }
 
 /// The stalled queues that wait for no other, the longest stalled first.
@@ -37,8 +117,11 @@ pub(super) fn culprits(process: &Process, threshold_ns: u64) -> Vec<&QueueState>
     if process.exit == Some(Exit::Code(0)) {
         return Vec::new();
     }
-    let queues = process.queues.iter().map(|queue| &queue.state);
-    let stalled = queues.filter(|queue| queue.depth() != 0 && queue.stalled_ns >= threshold_ns);
+    let stalled = process
+        .queues
+        .iter()
+        .filter(|it| it.is_stalled(threshold_ns));
+    let stalled = stalled.map(|queue| &queue.state);
     let mut culprits: Vec<_> = stalled.filter(|queue| is_culprit(process, queue)).collect();
     culprits.sort_by_key(|queue| (queue.head_kernel.is_none(), u64::MAX - queue.stalled_ns));
     culprits

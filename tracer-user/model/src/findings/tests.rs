@@ -1,7 +1,9 @@
 //! The rules at their edges, on histories that would take minutes to live through.
 
 use super::*;
-use crate::snapshot::{AllocationGroup, FindingKind, GpuHistoryPoint, HistoryPoint, Queue, Rates};
+use crate::snapshot::{
+    AllocationGroup, FindingKind, Gpu, GpuHistoryPoint, HistoryPoint, Queue, Queueing, Rates,
+};
 use hsatop_event::{Ancestor, Exit, Identity, QueueState, SECOND_NS};
 
 const MIB: u64 = 1 << 20;
@@ -23,7 +25,7 @@ fn findings(processes: Vec<Process>) -> Vec<Vec<Finding>> {
         processes,
         ..Snapshot::default()
     };
-    assess(&mut snapshot);
+    assess(&mut snapshot, Period::Lately);
     snapshot
         .processes
         .into_iter()
@@ -46,8 +48,17 @@ fn load(packets_per_second: f64, busy: f64) -> HistoryPoint {
         busy_estimated: true,
         ..Rates::default()
     };
+    // A full queue, if the GPU is ever the slower of the two.
+    let pending = if busy > Some(0.8) { 1000 } else { 1 };
+    let queueing = Queueing {
+        samples: 100,
+        close_samples: 50,
+        pending_packets: 100 * pending,
+        ..Queueing::default()
+    };
     HistoryPoint {
         rates,
+        queueing,
         ..HistoryPoint::default()
     }
 }
@@ -71,7 +82,15 @@ fn holding(seconds: u64, mib: impl Fn(u64) -> u64) -> Process {
 }
 
 #[test]
-fn a_steady_leak_is_named_within_eight_seconds_with_its_rate() {
+fn steady_growth_is_a_note_within_eight_seconds_and_an_alarm_after_thirty() {
+    assert_eq!(
+        kinds(holding(29, |second| 10 * second)),
+        [FindingKind::Growing]
+    );
+    assert_eq!(
+        kinds(holding(31, |second| 10 * second)),
+        [FindingKind::Leak]
+    );
     assert_eq!(kinds(holding(6, |second| 10 * second)), []);
     assert_eq!(
         findings(vec![holding(8, |second| 10 * second)])[0][0].text,
@@ -141,7 +160,7 @@ fn growth_of_many_sizes_needs_running_kernels_or_half_a_minute() {
         .history
         .iter_mut()
         .for_each(|moment| moment.rates = load(20.0, 0.6).rates);
-    assert_eq!(kinds(stepping), [FindingKind::Leak]);
+    assert_eq!(kinds(stepping), [FindingKind::Growing]);
 }
 
 #[test]
@@ -163,9 +182,23 @@ fn verdicts_need_a_clear_case() {
     let verdict = |packets, busy| kinds(process(5, |_| load(packets, busy)));
     assert_eq!(verdict(20_000.0, 0.1), [FindingKind::LaunchBound]);
     assert_eq!(verdict(3.0, 0.97), [FindingKind::GpuBound]);
-    for (packets, busy) in [(0.0, 0.0), (10.0, 0.01), (5_000.0, 0.65)] {
+    assert_eq!(verdict(5_000.0, 0.65), [FindingKind::Queued]);
+    for (packets, busy) in [(0.0, 0.0), (10.0, 0.01), (10.0, 0.65)] {
         assert_eq!(verdict(packets, busy), []);
     }
+}
+
+#[test]
+fn packets_that_pass_the_head_one_by_one_may_only_be_waiting_to_start() {
+    let mut delayed = process(5, |_| load(10_000.0, 0.87));
+    (delayed.history.iter_mut()).for_each(|it| it.queueing.pending_packets = 87);
+    let found = &findings(vec![delayed])[0];
+    assert_eq!((found.len(), found[0].kind), (1, FindingKind::Queued));
+    assert!(
+        found[0]
+            .text
+            .starts_with("It has work queued for an estimated 87% of the last 5.00 s")
+    );
 }
 
 #[test]
@@ -184,7 +217,13 @@ fn the_gpus_own_figure_overrules_an_estimate_far_above_it() {
             gpus: vec![0],
             ..process(5, |_| load(10_000.0, 1.0))
         };
-        bound::assess(&process, &[gpu]).unwrap().kind
+        let snapshot = Snapshot {
+            gpus: vec![gpu],
+            ..Snapshot::default()
+        };
+        pace::assess(&process, &snapshot, Period::Lately)
+            .unwrap()
+            .kind
     };
     let expected = [
         FindingKind::LaunchBound,

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use crate::snapshot::Process;
-use hsatop_event::GpuIndex;
+use hsatop_event::{GpuIndex, text};
 
 const LONGEST_NAME_CHARS: usize = 160;
+const SHORT_NAME_CHARS: usize = 48;
 const MAX_LISTED: usize = 8;
 
 /// Cut in the middle, as templates often differ only at the end.
@@ -17,6 +18,14 @@ pub(super) fn name(whole: &str) -> Cow<'_, str> {
     let head = whole.chars().take(LONGEST_NAME_CHARS / 2);
     let tail = whole.chars().skip(LONGEST_NAME_CHARS / 2 + surplus);
     head.chain(['…']).chain(tail).collect::<String>().into()
+}
+
+/// For a sentence in which a kernel is not the culprit.
+pub fn short_name(whole: &str) -> String {
+    name(&text::short_name(whole, |it| {
+        it.chars().count() <= SHORT_NAME_CHARS
+    }))
+    .into_owned()
 }
 
 /// `a`, `a and b`, `a, b and c`; a long list ends in `and 3 more`.

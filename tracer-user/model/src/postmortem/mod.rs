@@ -5,6 +5,7 @@ mod evidence;
 mod fault_story;
 mod live_evidence;
 mod replay;
+mod subject;
 mod verdict;
 mod wording;
 

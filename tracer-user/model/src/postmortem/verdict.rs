@@ -3,15 +3,22 @@
 use serde::Serialize;
 
 use super::fault_story::{FaultStory, first_fault};
+use super::subject::Subject;
 use super::{replay, wording};
 use crate::findings;
 use crate::fleet::RecordedHost;
-use crate::snapshot::{InFlight, Process};
+use crate::selection::ReportScope;
+use crate::snapshot::{InFlight, OutOfMemory, Process};
 use hsatop_event::{Dispatch, DriverEventKind, Event, Exit, GpuIndex, Pid};
 
 #[derive(Debug, Serialize)]
 pub struct Verdict {
     pub text: String,
+    /// The next thing to try.
+    pub next: Option<String>,
+    /// The places of the host and of the process that the two above are about.
+    #[serde(skip)]
+    pub subject: Option<(usize, usize)>,
     pub first_failure: Option<Failure>,
     /// Those that failed first, in the order in which they did.
     pub processes: Vec<Ending>,
@@ -59,6 +66,8 @@ pub struct Ending {
     pub ended_ns: Option<u64>,
     pub failure: Option<Failure>,
     pub fault: Option<FaultStory>,
+    /// The refusal that it did not get over.
+    pub out_of_memory: Option<OutOfMemory>,
     /// What the next three refer to: its own fault, else the first failure that it lived to see,
     /// else its own end.
     pub moment_ns: Option<u64>,
@@ -71,6 +80,7 @@ impl Verdict {
     /// Also gives each process its evidence, and draws the findings again with that.
     pub(crate) fn of(
         hosts: &mut [RecordedHost],
+        selection: &ReportScope,
         replay: impl Fn(usize, u64, &mut dyn FnMut(Event)),
     ) -> Self {
         let numbered = || hosts.iter().enumerate();
@@ -78,6 +88,7 @@ impl Verdict {
             host.snapshot
                 .processes
                 .iter()
+                .filter(|process| selection.has(process))
                 .filter_map(move |process| Failure::of_process(number, host, process))
         });
         let of_gpus = numbered().flat_map(|(number, host)| Failure::of_gpus(number, host));
@@ -95,10 +106,13 @@ impl Verdict {
             replay::gather(host, &moments, |from_ns, each| {
                 replay(number, from_ns, each)
             });
-            findings::assess(&mut host.snapshot);
+            findings::assess(&mut host.snapshot, findings::Period::Whole);
             for (process, moment_ns) in host.snapshot.processes.iter().zip(moments) {
-                processes.push(Ending::new(number, host, process, moment_ns));
+                if selection.has(process) {
+                    processes.push(Ending::new(number, host, process, moment_ns));
+                }
             }
+            selection.narrow(&mut host.snapshot);
         }
         processes.sort_by_key(|ending| {
             ending
@@ -106,8 +120,11 @@ impl Verdict {
                 .as_ref()
                 .map_or(i128::MAX, |failure| failure.wall_ns)
         });
+        let subject = Subject::among(hosts, &processes);
         Self {
-            text: wording::headline(hosts, first_failure.as_ref(), &processes),
+            text: wording::headline(hosts, first_failure.as_ref(), &processes, subject.as_ref()),
+            next: subject.as_ref().and_then(Subject::next),
+            subject: subject.map(|it| it.places),
             first_failure,
             processes,
         }
@@ -200,6 +217,8 @@ impl Ending {
             ended_ns: process.ended_ns,
             failure: Failure::of_process(recording, host, process),
             fault,
+            out_of_memory: (process.out_of_memory.clone())
+                .filter(|_| findings::is_cause_of_end(process)),
             moment_ns,
             in_flight: evidence.in_flight,
             more_in_flight: evidence.more_in_flight,

@@ -1,11 +1,18 @@
 //! The verdict in sentences. Names in them are raw, as everywhere in a report's JSON.
 
 use super::fault_story::FaultStory;
+use super::subject::Subject;
 use super::verdict::{Ending, Failure, Outcome};
+use crate::findings::refusal;
 use crate::fleet::{self, RecordedHost};
 use hsatop_event::{Exit, FaultKind, Loss, text};
 
-pub fn headline(hosts: &[RecordedHost], first: Option<&Failure>, endings: &[Ending]) -> String {
+pub(super) fn headline(
+    hosts: &[RecordedHost],
+    first: Option<&Failure>,
+    endings: &[Ending],
+    subject: Option<&Subject>,
+) -> String {
     let mut sentences = Vec::new();
     if let Some(Failure {
         pid: None,
@@ -42,15 +49,13 @@ pub fn headline(hosts: &[RecordedHost], first: Option<&Failure>, endings: &[Endi
             )
         }
     });
-    if failed == 0 {
-        let findings = hosts
-            .iter()
-            .flat_map(|host| &host.snapshot.processes)
-            .flat_map(|process| &process.findings);
-        let alarm = findings
-            .filter(|finding| finding.kind.is_grave())
-            .min_by_key(|finding| finding.kind);
-        sentences.extend(alarm.map(|alarm| alarm.text.clone()));
+    if let Some((subject, finding)) = subject.and_then(|it| Some((it, it.finding()?)))
+        && failed == 0
+    {
+        sentences.push(match endings {
+            [_] => finding.text.clone(),
+            _ => format!("{}: {}", who(hosts, subject.ending), finding.text),
+        });
     }
     sentences.extend(not_kept(hosts));
     if hosts.iter().any(|host| host.extent.is_damaged) {
@@ -143,7 +148,10 @@ pub fn ending(host: &RecordedHost, ending: &Ending) -> String {
             format!("{}, and {end} {later} later", fault(host, story))
         }
         (Some(story), None) => format!("{}, and {end}", fault(host, story)),
-        (None, Some(ended_ns)) => format!("{end} at {}", host.when(ended_ns)),
+        (None, Some(ended_ns)) => match &ending.out_of_memory {
+            Some(shortage) => format!("{}. It {end} at {}", refusal(shortage), host.when(ended_ns)),
+            None => format!("{end} at {}", host.when(ended_ns)),
+        },
         (None, None) => end,
     }
 }

@@ -33,9 +33,15 @@ pub enum FindingKind {
     FailingCalls,
     TwoRuntimes,
 
+    OutOfMemory,
+    Growing,
     Spinning,
+    CopyBound,
+    HostBound,
     LaunchBound,
+    TakingTurns,
     GpuBound,
+    Queued,
     SharedGpu,
     BusyElsewhere,
     PowerLimited,
@@ -46,6 +52,11 @@ impl FindingKind {
     /// Something is wrong, rather than worth knowing.
     pub fn is_grave(self) -> bool {
         self <= Self::TwoRuntimes
+    }
+
+    /// It says what sets the job's pace.
+    pub fn is_about_pace(self) -> bool {
+        (Self::CopyBound..=Self::Queued).contains(&self)
     }
 
     pub fn saying(self, text: String) -> Finding {

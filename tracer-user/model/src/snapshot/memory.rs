@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use hsatop_event::GpuIndex;
+use hsatop_event::{GpuIndex, RefusedAllocation, VramHolder};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Memory {
@@ -39,4 +39,20 @@ impl AllocationGroup {
     pub fn total_bytes(&self) -> u64 {
         self.each_bytes.saturating_mul(self.count)
     }
+}
+
+/// An allocation that was refused, and who held its GPU's memory then.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct OutOfMemory {
+    pub time_ns: u64,
+    #[serde(flatten)]
+    pub refused: RefusedAllocation,
+    /// Refusals so far.
+    pub count: u64,
+    pub held_bytes: Option<u64>,
+    pub vram_total_bytes: Option<u64>,
+    pub others: Vec<VramHolder>,
+    pub vram_unowned_bytes: Option<u64>,
+    /// It has since been given as much, as after a framework has emptied its cache.
+    pub recovered: bool,
 }

@@ -9,13 +9,16 @@ mod finding;
 mod memory;
 mod process;
 mod recent;
+mod time;
 mod work;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use self::{counters::*, evidence::*, finding::*, memory::*, process::*, recent::*, work::*};
+pub use self::{
+    counters::*, evidence::*, finding::*, memory::*, process::*, recent::*, time::*, work::*,
+};
 use hsatop_event::{Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Pid, Tick};
 
 /// One host at one time.

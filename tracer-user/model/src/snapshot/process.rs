@@ -6,12 +6,13 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    CopyTotals, CounterDetails, Evidence, Finding, GpuTime, KernelStats, Memory, Occurrences,
-    Recent, SampledKernel,
+    CopyTotals, CounterDetails, Evidence, Finding, Gap, GpuShare, GpuTime, KernelStats,
+    MeasuredLoad, Memory, Occurrences, OutOfMemory, Recent, SampledKernel, Steps, TimeBudget,
 };
+use crate::tally::{MAX_GPUS_USED, add};
 use hsatop_event::{
     Agent, CodeObject, Coverage, DriverEventKind, Exit, Fault, GpuIndex, GpuUse, Identity, Notice,
-    Pid, QueueState, Runtime, Severity, ThreadState, Wait,
+    Pid, QueueState, Runtime, Severity, ThreadState, UnfinishedCopy, Wait,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -54,12 +55,27 @@ pub struct Process {
     pub sampled_busy_ns: Option<u64>,
     pub sampled_ns: u64,
     pub copies: Vec<CopyTotals>,
+    pub unfinished_copies: Vec<UnfinishedCopy>,
+    /// When work last ended that the first of those may have had to wait for.
+    #[serde(skip)]
+    pub copies_unblocked_ns: u64,
+    pub per_gpu: Vec<GpuShare>,
+    /// These three are unknown where dispatches were left out.
+    pub budget: Option<TimeBudget>,
+    /// With no kernel on any GPU, the longest total first.
+    pub gaps: Vec<Gap>,
+    pub steps: Option<Steps>,
+    /// Over the span of `budget`, and over its last seconds.
+    #[serde(skip)]
+    pub loads: Option<[MeasuredLoad; 2]>,
     /// Counters of submits that held several kernels.
     pub submit_counters: Option<CounterDetails>,
 
     /// Allocated since observation began, and not yet freed.
     pub live_bytes: Option<u64>,
     pub memory: Memory,
+    /// The latest allocation for which there was no room.
+    pub out_of_memory: Option<OutOfMemory>,
     pub driver: Vec<GpuUse>,
     pub driver_events: BTreeMap<DriverEventKind, Occurrences>,
 
@@ -138,6 +154,17 @@ pub struct Queue {
     #[serde(flatten)]
     pub state: QueueState,
     pub packets_per_second: Option<f64>,
+    /// The longest that the kernel at its head has been seen to run and end.
+    #[serde(skip)]
+    pub longest_run_ns: u64,
+}
+
+impl Queue {
+    /// Whether its head has stood still for `threshold_ns`, and for longer than that kernel takes.
+    pub fn is_stalled(&self, threshold_ns: u64) -> bool {
+        let limit_ns = threshold_ns.max(self.longest_run_ns.saturating_mul(2));
+        self.state.depth() != 0 && self.state.stalled_ns >= limit_ns
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -156,6 +183,8 @@ pub struct Rates {
     pub dispatches_per_second: Option<f64>,
     pub busy: Option<f64>,
     pub busy_estimated: bool,
+    /// The estimate is of the time with work queued, much of which may be a wait to start.
+    pub busy_is_upper_bound: bool,
     /// Time spent in the runtime's wait functions.
     pub waiting: Option<f64>,
     pub cpu: Option<f64>,
@@ -165,7 +194,7 @@ pub struct Rates {
     pub overhead: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct HistoryPoint {
     pub time_ns: u64,
     pub rates: Rates,
@@ -173,8 +202,63 @@ pub struct HistoryPoint {
     /// The least that `live_bytes` was during the interval.
     pub lowest_live_bytes: Option<u64>,
     pub live_allocations: u64,
-    /// So far, of memory that was acquired before observation began.
+    /// So far: all, and those of memory that was acquired before observation began.
+    pub releases: u64,
     pub untraced_releases: u64,
     /// VRAM and GTT, by the driver's account.
     pub driver_bytes: Option<u64>,
+    /// Host memory that is neither a file's nor shared.
+    pub private_bytes: Option<u64>,
+    /// So far: created, and destroyed.
+    pub signals: Option<[u64; 2]>,
+    pub queueing: Queueing,
+}
+
+/// What was seen from outside in one interval, beside its rates. The first five count samples.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queueing {
+    pub samples: u64,
+    pub barrier_samples: u64,
+    pub close_samples: u64,
+    pub idle_samples: u64,
+    pub busy_samples_by_gpu: Vec<(GpuIndex, u64)>,
+    /// Summed over the samples.
+    pub pending_packets: u64,
+    pub copies: u64,
+    pub copied_bytes: u64,
+}
+
+impl Queueing {
+    /// Work that stays queued for this long is taken to be running. A GPU that is asleep or shared
+    /// may take as long to start it.
+    const LONG_STAY_SECONDS: f64 = 0.005;
+
+    /// Whether a kernel at the head is known to be running, rather than waiting to start.
+    pub fn shows_a_backlog(&self, packets_per_second: f64) -> bool {
+        let mean_pending = self.pending_packets as f64 / self.samples.max(1) as f64;
+        // Little's law gives the mean stay.
+        mean_pending >= Self::LONG_STAY_SECONDS * packets_per_second
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (total, more) in [
+            (&mut self.samples, other.samples),
+            (&mut self.barrier_samples, other.barrier_samples),
+            (&mut self.close_samples, other.close_samples),
+            (&mut self.idle_samples, other.idle_samples),
+            (&mut self.pending_packets, other.pending_packets),
+            (&mut self.copies, other.copies),
+            (&mut self.copied_bytes, other.copied_bytes),
+        ] {
+            add(total, more);
+        }
+        for &(gpu, samples) in &other.busy_samples_by_gpu {
+            let totals = &mut self.busy_samples_by_gpu;
+            match totals.binary_search_by_key(&gpu, |it| it.0) {
+                Ok(place) => add(&mut totals[place].1, samples),
+                Err(place) if totals.len() < MAX_GPUS_USED => totals.insert(place, (gpu, samples)),
+                Err(_) => {}
+            }
+        }
+    }
 }

@@ -11,6 +11,10 @@ use hsatop_event::{Direction, GpuIndex, QueueTiming, Registers, Shape, UntimedRe
 pub struct KernelStats {
     pub name: String,
     pub symbol: String,
+    /// Tells apart the kernels of one symbol.
+    pub code: Option<u32>,
+    #[serde(skip)]
+    pub key: u64,
     /// The untimed included.
     pub count: u64,
     pub untimed: u64,
@@ -32,6 +36,7 @@ pub struct KernelStats {
 pub struct SampledKernel {
     pub name: String,
     pub symbol: String,
+    pub code: Option<u32>,
     pub samples: u64,
     pub estimated_ns: u64,
 }

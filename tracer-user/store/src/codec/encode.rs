@@ -10,7 +10,7 @@ use super::origins::OriginEncoder;
 use super::predict::{self, FormState, Numbers, Predictor};
 use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
 use hsatop_event::description::{Packed, PackedKind, StoredAs};
-use hsatop_event::{Dispatch, Event, Kernel, Kind, Loss, Registers, Shape};
+use hsatop_event::{Dispatch, Event, Kernel, Kind, Loss, Shape};
 
 /// A larger event is replaced by a loss, so that no chunk outgrows what readers accept.
 const MAX_JSON_BYTES: usize = 8 << 20;
@@ -84,7 +84,7 @@ impl Forms {
 #[derive(Default)]
 struct Kernels {
     states: Vec<KernelState>,
-    places: FxHashMap<(u64, Option<Registers>), usize>,
+    places: FxHashMap<u64, usize>,
     /// For each hash, the last kernel that had it. It spares most dispatches the map.
     latest: [[u16; 32]; 32],
     shapes: FxHashMap<Shape, u64>,
@@ -215,7 +215,7 @@ impl Kernels {
     #[inline(never)]
     fn find(&mut self, sink: &mut ColumnWriter, kernel: &Arc<Kernel>) -> usize {
         let is_it = |known: &Arc<Kernel>| Arc::ptr_eq(known, kernel) || known == kernel;
-        match self.places.get(&(kernel.key(), kernel.registers)) {
+        match self.places.get(&kernel.key()) {
             Some(&place) if is_it(&self.states[place].kernel) => place,
             _ => self.introduce(sink, kernel),
         }
@@ -224,8 +224,7 @@ impl Kernels {
     #[cold]
     fn introduce(&mut self, sink: &mut ColumnWriter, kernel: &Arc<Kernel>) -> usize {
         define(sink, kernel);
-        self.places
-            .insert((kernel.key(), kernel.registers), self.states.len());
+        self.places.insert(kernel.key(), self.states.len());
         self.states.push(KernelState {
             kernel: kernel.clone(),
             shape: None,

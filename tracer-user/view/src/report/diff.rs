@@ -1,14 +1,18 @@
 //! A diff in words and tables.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use super::opening::write_paragraph;
 use crate::table::{Cell, Need::Always, Table};
+use crate::tables::time::use_of_time;
 use crate::text::{Extent, write_table};
-use hsatop_event::text::{printable, signed_duration};
-use hsatop_model::diff::Diff;
+use hsatop_event::text::{short_name, signed_duration};
+use hsatop_model::diff::{Diff, Side};
+use hsatop_model::snapshot::{TimeBudget, TimeUse};
 
 pub fn write_diff(out: &mut impl Write, diff: &Diff, extent: Extent) -> io::Result<()> {
-    writeln!(out, "{}", printable(&diff.text))?;
+    write_paragraph(out, &diff.text)?;
     let sides = Table::of("Totals", [("A", &diff.a), ("B", &diff.b)])
         .text(Always, "SIDE", "", |it| Cell::text(it.0))
         .number(Always, "LENGTH", "", |it| {
@@ -21,24 +25,99 @@ pub fn write_diff(out: &mut impl Write, diff: &Diff, extent: Extent) -> io::Resu
         .number(Always, "LOST", "", |it| Cell::exact(it.1.lost))
         .number(Always, "KERNELS", "", |it| Cell::duration(it.1.kernel_ns))
         .number(Always, "GAPS", "", |it| Cell::duration(it.1.gap_ns))
+        .number(Always, "STEPS", "", |it| {
+            Cell::exact(it.1.steps.as_ref().map(|it| it.count))
+        })
+        .number(Always, "A STEP", "", |it| {
+            Cell::duration(it.1.steps.as_ref().map(|it| it.duration.mean_ns))
+        })
         .text(Always, "FILE", "", |it| Cell::text(&it.1.path))
         .or_else("");
-    let kernels = Table::of("Kernels, by time added", &diff.kernels)
-        .number(Always, "ADDED", "", |it| {
-            Cell::text(signed_duration(it.added_ns))
-        })
-        .number(Always, "COUNT A", "", |it| Cell::exact(it.a.count))
-        .number(Always, "COUNT B", "", |it| Cell::exact(it.b.count))
-        .number(Always, "MEAN A", "", |it| Cell::duration(it.a.mean_ns))
-        .number(Always, "MEAN B", "", |it| Cell::duration(it.b.mean_ns))
-        .number(Always, "TOTAL A", "", |it| {
-            Cell::duration(it.a.mean_ns.and(Some(it.a.total_ns)))
-        })
-        .number(Always, "TOTAL B", "", |it| {
-            Cell::duration(it.b.mean_ns.and(Some(it.b.total_ns)))
-        })
-        .name("KERNEL", |it| Cell::text(&it.name))
-        .or_else("");
+    let kernels = Table::of(
+        &format!("Kernels, by time {}", moved(diff)),
+        ranked(diff, &diff.kernels),
+    )
+    .number(Always, "ADDED", "", |it| {
+        Cell::text(signed_duration(it.added_ns))
+    })
+    .number(Always, "COUNT A", "", |it| Cell::exact(it.a.count))
+    .number(Always, "COUNT B", "", |it| Cell::exact(it.b.count))
+    .number(Always, "MEAN A", "", |it| Cell::duration(it.a.mean_ns))
+    .number(Always, "MEAN B", "", |it| Cell::duration(it.b.mean_ns))
+    .number(Always, "TOTAL A", "", |it| {
+        Cell::duration(it.a.mean_ns.and(Some(it.a.total_ns)))
+    })
+    .number(Always, "TOTAL B", "", |it| {
+        Cell::duration(it.b.mean_ns.and(Some(it.b.total_ns)))
+    })
+    .text(Always, "CODE", "", |it| {
+        Cell::or_blank(it.code.map(|code| format!("{code:08x}")))
+    })
+    .name("KERNEL", |it| Cell::text(&it.name))
+    .or_else("");
     write_table(out, &sides, Extent::WHOLE)?;
-    write_table(out, &kernels, extent)
+    write_table(out, &budgets(diff), Extent::WHOLE)?;
+    write_table(out, &kernels, extent)?;
+    write_table(out, &gaps(diff, extent), extent)
+}
+
+fn moved(diff: &Diff) -> &'static str {
+    if diff.speedup > 1.0 { "saved" } else { "added" }
+}
+
+/// Takes changes with the most time added first, and puts first those that explain the speed.
+fn ranked<'a, T>(diff: &Diff, changes: &'a [T]) -> Vec<&'a T> {
+    match diff.speedup > 1.0 {
+        true => changes.iter().rev().collect(),
+        false => changes.iter().collect(),
+    }
+}
+
+/// Each use of the time, then each GPU's busy time.
+fn budgets(diff: &Diff) -> Table {
+    let share = |budget: Option<&TimeBudget>, cause| {
+        let part = budget?.parts.iter().find(|part| part.cause == cause);
+        Some(part.map_or(0.0, |part| part.share))
+    };
+    let sides = [&diff.a, &diff.b];
+    let uses = TimeUse::ALL.into_iter().map(|cause| {
+        (
+            use_of_time(cause).to_owned(),
+            sides.map(|side| share(side.budget.as_ref(), cause)),
+        )
+    });
+    let gpus = BTreeSet::from_iter(sides.iter().flat_map(|side| &side.per_gpu).map(|it| it.gpu));
+    let of_gpus = gpus.iter().filter(|_| gpus.len() > 1).map(|&gpu| {
+        let busy = |side: &Side| {
+            let here = side.per_gpu.iter().find(|it| it.gpu == gpu)?;
+            share(here.budget.as_ref(), TimeUse::Kernels)
+        };
+        (format!("kernels on GPU {gpu}"), sides.map(busy))
+    });
+    let rows = uses
+        .chain(of_gpus)
+        .filter(|row| row.1.iter().any(|&it| it > Some(0.0)));
+    Table::of("Time", rows)
+        .text(Always, "WENT TO", "", |row| Cell::text(&row.0))
+        .number(Always, "A", "", |row| Cell::share(row.1[0]))
+        .number(Always, "B", "", |row| Cell::share(row.1[1]))
+        .or_else("")
+}
+
+fn gaps(diff: &Diff, extent: Extent) -> Table {
+    let short = |name: &str| short_name(name, |it| it.len() <= extent.name_width / 2 - 2);
+    Table::of(
+        &format!("Gaps, by time {}", moved(diff)),
+        ranked(diff, &diff.gaps),
+    )
+    .number(Always, "ADDED", "", |it| {
+        Cell::text(signed_duration(it.added_ns))
+    })
+    .number(Always, "TOTAL A", "", |it| Cell::duration(it.a_total_ns))
+    .number(Always, "TOTAL B", "", |it| Cell::duration(it.b_total_ns))
+    .text(Always, "CAUSE", "", |it| Cell::text(use_of_time(it.cause)))
+    .line("BETWEEN", |it| {
+        Cell::text(format!("{} → {}", short(&it.before), short(&it.after)))
+    })
+    .or_else("")
 }

@@ -5,6 +5,7 @@ use jiff::tz::TimeZone;
 use hsatop_event::{Dispatch, Event, Pid, Submit};
 use hsatop_model::Model;
 use hsatop_model::fleet::{Fleet, RecordedExtent, RecordedHost};
+use hsatop_model::selection::ReportScope;
 use hsatop_store::{EventSink, Missing, MissingCause, Playback, Progress, Recording, Window};
 
 /// The dispatches of these are also kept singly, for what a report says of the latest.
@@ -18,9 +19,11 @@ pub struct Report {
 
 impl Report {
     /// Takes a window of each of one or more recordings.
-    pub fn of(recordings: &[Recording], windows: &[Window]) -> Self {
+    pub fn of(recordings: &[Recording], windows: &[Window], selection: &ReportScope) -> Self {
         let folded = recordings.iter().zip(windows);
-        let (hosts, missing) = folded.map(|(it, &window)| fold(it, window)).unzip();
+        let (hosts, missing) = folded
+            .map(|(it, &window)| fold(it, window, selection))
+            .unzip();
         let replay = |place: usize, from_ns, each: &mut dyn FnMut(Event)| {
             let recording = &recordings[place];
             let window = Window {
@@ -30,15 +33,19 @@ impl Report {
             let mut playback = Playback::of(recording, window);
             while playback.next_chunk(&mut *each) {}
         };
-        let fleet = Fleet::of(hosts, replay);
+        let fleet = Fleet::of(hosts, selection, replay);
         Self { fleet, missing }
     }
 }
 
-/// Also says on stderr what the recording lacks.
-pub fn fold(recording: &Recording, window: Window) -> (RecordedHost, Vec<Missing>) {
+/// Also says on stderr what the recording lacks. The snapshot has yet to be narrowed.
+pub fn fold(
+    recording: &Recording,
+    window: Window,
+    selection: &ReportScope,
+) -> (RecordedHost, Vec<Missing>) {
     let mut playback = Playback::of(recording, window);
-    let mut totals = TotalsOnly(Model::default());
+    let mut totals = TotalsOnly(Model::for_selection(selection));
     let progress = Progress::start();
     loop {
         let (done, all) = playback.reader().progress();

@@ -3,6 +3,7 @@
 mod diff;
 mod json;
 mod load;
+mod opening;
 mod text;
 
 pub use self::diff::write_diff;

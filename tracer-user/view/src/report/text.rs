@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::opening::write_opening;
 use crate::table::{Cell, Need::Always, Table};
 use crate::tables::{instant, processes};
 use crate::text::{Extent, write_machine, write_process, write_table};
@@ -13,7 +14,7 @@ use hsatop_model::snapshot::{FlightState, InFlight, Neighbour};
 
 pub fn write_text(out: &mut impl Write, fleet: &Fleet, extent: Extent) -> io::Result<()> {
     let Fleet { hosts, verdict } = fleet;
-    writeln!(out, "Verdict: {}", printable(&verdict.text))?;
+    write_opening(out, fleet)?;
     if verdict.processes.len() > 1 {
         writeln!(out)?;
         for ending in &verdict.processes {

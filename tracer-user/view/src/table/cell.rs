@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use hsatop_event::text::{self, UNKNOWN, printable};
+use hsatop_model::snapshot::Rates;
 
 const ESTIMATE: char = '~';
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -158,6 +159,16 @@ impl Cell {
 
     pub fn estimated(self, estimated: bool) -> Self {
         self.marked(estimated, ESTIMATE)
+    }
+
+    /// A share of busy time, marked if it is an estimate or only an upper bound.
+    pub fn busy(rates: &Rates) -> Self {
+        let mark = if rates.busy_is_upper_bound {
+            '≤'
+        } else {
+            ESTIMATE
+        };
+        Self::share(rates.busy).marked(rates.busy_estimated, mark)
     }
 
     pub fn at_least(self, is_lower_bound: bool) -> Self {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fit::{head, tail, truncate, width_of};
 use super::row_id;
+use hsatop_event::text::short_name;
 
 /// Each name in at most `width` columns.
 pub fn shorten(names: &[&str], width: usize) -> Vec<String> {
@@ -38,53 +39,15 @@ fn collisions<'a>(short: &BTreeMap<&'a str, String>, width: usize) -> Vec<BTreeS
     sets
 }
 
-/// Gives up, in turn, the return type, the parameters, template arguments, scopes, the middle.
+/// The name's short form, without its middle if even that is too long.
 fn outline(name: &str, width: usize) -> String {
     let fits = |text: &str| width_of(text) <= width;
-    if fits(name) {
-        return name.to_owned();
+    let short = short_name(name, fits);
+    if fits(&short) || width < 12 {
+        return truncate(&short, width);
     }
-    let name = name.strip_prefix("void ").unwrap_or(name);
-    let name = name.replace("(anonymous namespace)::", "");
-    if fits(&name) {
-        return name;
-    }
-    let name = collapse(&name, '(', ')', 0);
-    for depth in [2, 1, 0] {
-        let collapsed = collapse(&name, '<', '>', depth);
-        if fits(&collapsed) {
-            return collapsed;
-        }
-    }
-    let name = collapse(&name, '<', '>', 0);
-    let name = name.strip_suffix("(…)").unwrap_or(&name);
-    let mut rest = name;
-    while let Some((_, inner)) = rest.split_once("::").filter(|_| !fits(rest)) {
-        rest = inner;
-    }
-    if fits(rest) || width < 12 {
-        return truncate(rest, width);
-    }
-    let end = tail(rest, width / 3);
-    truncate(rest, width - width_of(end)) + end
-}
-
-/// Replaces what lies more than `depth` brackets deep with an ellipsis.
-fn collapse(name: &str, open: char, close: char, depth: usize) -> String {
-    let mut kept = String::new();
-    let mut level = 0usize;
-    for c in name.chars() {
-        if c == close {
-            level = level.saturating_sub(1);
-        }
-        if level <= depth {
-            kept.push(c);
-        } else if !kept.ends_with('…') {
-            kept.push('…');
-        }
-        level += usize::from(c == open);
-    }
-    kept
+    let end = tail(&short, width / 3);
+    truncate(&short, width - width_of(end)) + end
 }
 
 /// The name's outline, then its text from where it parts from the one most like it.
@@ -121,8 +84,8 @@ mod tests {
             "void at::native::(anonymous namespace)::reduce<512, at::Op<float>>(float*, int)";
         for (width, expected) in [
             (50, "at::native::reduce<512, at::Op<float>>(…)"),
-            (30, "at::native::reduce<…>(…)"),
-            (12, "reduce<…>"),
+            (30, "reduce<512, Op<float>>"),
+            (12, "reduce<…Op…>"),
         ] {
             assert_eq!(shorten(&[name], width), [expected]);
         }

@@ -1,8 +1,9 @@
 //! Calls of the HSA runtime: their totals, and each one.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
-use tracer_common::catalogue::is_failure;
+use tracer_common::catalogue::{self, Class, is_failure};
 
 use super::{elapsed, instant, known_sum, newest_first};
 use crate::table::{Cell, Need::*, Table, Tone, row_id};
@@ -21,7 +22,23 @@ fn percentile_below(stats: &CallStats, share: f64) -> Cell {
 }
 
 pub fn calls(process: &Process) -> Table {
-    let mut calls: Vec<_> = process.calls.iter().collect();
+    table_of(process, process.calls.iter().collect())
+}
+
+/// Without those that only the runtime's own layers care about, such as reads of a queue's index.
+pub fn notable_calls(process: &Process) -> Table {
+    let is_notable = |(name, stats): &(&Arc<str>, &CallStats)| {
+        let class = catalogue::find(name).map(|known| known.class);
+        matches!(
+            class,
+            None | Some(Class::Lifecycle | Class::Memory | Class::Wait)
+        ) || name.contains("_memory_async_copy")
+            || !stats.failures.is_empty()
+    };
+    table_of(process, process.calls.iter().filter(is_notable).collect())
+}
+
+fn table_of(process: &Process, mut calls: Vec<(&Arc<str>, &CallStats)>) -> Table {
     calls.sort_by_key(|(_, stats)| Reverse((stats.total_ns, stats.count)));
     let is_scaled = |stats: &CallStats| stats.estimated || stats.timed < stats.count;
     Table::of("Calls", calls)

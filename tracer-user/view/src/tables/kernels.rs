@@ -1,5 +1,8 @@
 //! Kernels, and the time between them.
 
+use rustc_hash::FxHashSet;
+
+use super::time::{shares_of_gpus, step_facts, use_of_time};
 use super::{gpus, known_sum, ratio};
 use crate::table::{Builder, Cell, Need::*, Table, row_id};
 use hsatop_event::{Dispatch, Registers, Shape};
@@ -16,7 +19,7 @@ pub fn kernels(process: &Process) -> Table {
     }
 }
 
-/// The mean of each kernel's latest dispatches, by the hash of its symbol.
+/// The mean of each kernel's latest dispatches, by its key.
 fn recent_means(process: &Process) -> rustc_hash::FxHashMap<u64, u64> {
     let mut sums = rustc_hash::FxHashMap::<u64, (u64, u64)>::default();
     for dispatch in process.recent.of::<Dispatch>() {
@@ -41,7 +44,7 @@ fn measured(process: &Process) -> Table {
         false => "Kernels, while attached",
     };
     let table = Table::of(title, &process.kernels)
-        .id(|k| row_id(&k.symbol))
+        .id(|k| k.key)
         .histogram(|k| k.histogram.clone())
         .number(High, "SHARE", "of the time of all kernels", |k| {
             Cell::share(ratio(k.total_ns, all_ns))
@@ -52,7 +55,7 @@ fn measured(process: &Process) -> Table {
         .number(Always, "MEAN", "GPU time", spread(|s| s.mean_ns))
         .number(High, "TOTAL", "GPU time", |k| Cell::duration(k.total_ns))
         .number(Medium, "LATELY", "the mean of its latest dispatches", |k| {
-            Cell::duration(recent.get(&row_id(&k.symbol)).copied())
+            Cell::duration(recent.get(&k.key).copied())
         })
         .number(Low, "MIN", "", spread(|s| s.min_ns))
         .number(Low, "P50", "", spread(|s| s.p50_ns))
@@ -71,10 +74,26 @@ fn measured(process: &Process) -> Table {
                 untimed => Cell::exact(untimed).warn_if_positive(),
             }
         });
+    let code = variants(process.kernels.iter().map(|k| &*k.symbol));
     with_shape(table, |k| (k.shape, k.registers))
+        .text(High, "CODE", CODE, |k| code(&k.symbol, k.code))
         .name("KERNEL", |k| Cell::text(&k.name))
         .detail("SYMBOL", |k| Cell::text(&k.symbol))
         .or_else("No kernel has been reported since the attach.")
+}
+
+const CODE: &str = "tells apart the kernels of one name";
+
+/// Makes the cell that tells a kernel from others of its symbol, which is blank if there are none.
+fn variants<'a>(symbols: impl Iterator<Item = &'a str>) -> impl Fn(&str, Option<u32>) -> Cell {
+    let mut seen = FxHashSet::default();
+    let shared: FxHashSet<_> = symbols.filter(|it| !seen.insert(*it)).collect();
+    move |symbol, code| {
+        Cell::or_blank(
+            code.filter(|_| shared.contains(symbol))
+                .map(|it| format!("{it:08x}")),
+        )
+    }
 }
 
 pub(super) fn with_shape<T>(
@@ -119,11 +138,12 @@ pub fn sampled(process: &Process) -> Table {
             .iter()
             .map(|kernel| Some(kernel.samples)),
     );
+    let code = variants(process.sampled_kernels.iter().map(|k| &*k.symbol));
     Table::of(
         "Kernels, estimated from queue heads",
         &process.sampled_kernels,
     )
-    .id(|k| row_id(&k.symbol))
+    .id(|k| row_id((&k.symbol, k.code)))
     .number(Always, "SHARE", "of the samples that found a kernel", |k| {
         Cell::share(ratio(Some(k.samples), all)).estimated(true)
     })
@@ -131,6 +151,7 @@ pub fn sampled(process: &Process) -> Table {
         Cell::duration(k.estimated_ns).estimated(true)
     })
     .number(Medium, "SAMPLES", "", |k| Cell::exact(k.samples))
+    .text(High, "CODE", CODE, |k| code(&k.symbol, k.code))
     .name("KERNEL", |k| Cell::text(&k.name))
     .detail("SYMBOL", |k| Cell::text(&k.symbol))
     .or_else("No kernel was caught running. An attach (a) shows every one.")
@@ -150,20 +171,32 @@ fn nonzero(counts: &[(u64, &str)]) -> Cell {
 }
 
 fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> {
-    let share = |ns: Option<u64>| Cell::share(ratio(ns, Some(time.span_ns)));
     let timed = process
         .dispatches
         .map(|all| all.saturating_sub(process.untimed.unwrap_or(0)));
-    let busy = format!(
-        "{} of {} from the first kernel to the last",
-        share(process.busy_ns),
-        Cell::duration(time.span_ns)
-    );
-    let idle = format!(
-        "{} with nothing submitted, {} submitted and waiting",
-        share(Some(time.starved_ns)),
-        share(Some(time.queued_ns))
-    );
+    let budget = process.budget.as_ref().map(|budget| {
+        let parts = budget.parts.iter().map(|part| {
+            let share = Cell::share(part.share).estimated(budget.estimated);
+            format!("{share} {}", use_of_time(part.cause))
+        });
+        format!(
+            "{}: {}",
+            Cell::duration(budget.span_ns),
+            Cell::list(parts, ", ")
+        )
+    });
+    // Where some were left out, these are not all of the busy time.
+    let captured = (process.busy_ns.filter(|_| budget.is_none()))
+        .map(|ns| format!("kernels ran for {} in all", Cell::duration(ns)));
+    let submits =
+        (time.submits > 0).then(|| match time.submits.saturating_sub(time.plain_submits) {
+            0 => format!("{}, none timed", time.submits),
+            timed => format!(
+                "{}; the {timed} timed ran for {}",
+                time.submits,
+                Cell::duration(time.submit_total_ns)
+            ),
+        });
     let kernels = format!(
         "{} in {}, {} under 10 µs, {} untimed, {} lost",
         Cell::exact(process.dispatches).at_least(process.dispatches_is_lower_bound),
@@ -183,11 +216,30 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
     let filtered = "Some dispatches were left out on request, so gaps need not be idle time.";
     vec![
         ("Note", Cell::or_blank(time.filtered.then_some(filtered))),
-        ("GPU busy", Cell::text(busy)),
-        ("GPU idle", Cell::text(idle)),
-        ("Gaps", percentiles(time.gaps)),
-        ("Submit to start", percentiles(time.submit_to_start)),
-        ("Kernels", Cell::text(kernels)),
+        ("Time", Cell::or_blank(budget)),
+        ("Captured", Cell::or_blank(captured)),
+        ("Busy", shares_of_gpus(process)),
+        (
+            "Gaps",
+            if process.budget.is_some() {
+                percentiles(time.gaps)
+            } else {
+                Cell::blank()
+            },
+        ),
+        (
+            "Submit to start",
+            time.submit_to_start
+                .map_or_else(Cell::blank, |it| percentiles(Some(it))),
+        ),
+        (
+            "Kernels",
+            Cell::or_blank(process.dispatches.and(Some(kernels))),
+        ),
+        (
+            "Submits",
+            Cell::or_blank(submits.filter(|_| process.dispatches.is_none())),
+        ),
         ("Flagged", nonzero(&doubts)),
         (
             "Untimed",
@@ -199,14 +251,26 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
 /// Where the time goes: to kernels, to gaps, to evictions or to a neighbour.
 pub fn gpu_time(snapshot: &Snapshot, process: &Process) -> Table {
     let rates = &process.rates;
-    let sampled = Cell::share(ratio(process.sampled_busy_ns, Some(process.sampled_ns)));
-    let mut facts = match &process.gpu_time {
+    let mut facts = Vec::from(step_facts(snapshot, process.steps.as_ref()));
+    facts.extend(match &process.gpu_time {
         Some(time) => inside_facts(process, time),
-        None => vec![
-            ("GPU busy", sampled.estimated(true)),
-            ("Gaps", Cell::text(super::NEEDS_ATTACH)),
-        ],
-    };
+        None => vec![("Gaps", Cell::text(super::NEEDS_ATTACH))],
+    });
+    if process.budget.is_none() {
+        let share = Cell::share(ratio(process.sampled_busy_ns, Some(process.sampled_ns)));
+        let watched = Cell::duration(process.sampled_ns);
+        let text = format!(
+            "{} of {watched}, running or waiting to start",
+            share.estimated(true)
+        );
+        facts.insert(
+            0,
+            (
+                "Work queued",
+                Cell::or_unknown(process.sampled_busy_ns.and(Some(text))),
+            ),
+        );
+    }
     let now = format!(
         "{} queued, host waits {}, evicted {}, hsatop adds {}",
         super::queues::pending_packets(process),
@@ -217,7 +281,7 @@ pub fn gpu_time(snapshot: &Snapshot, process: &Process) -> Table {
     let neighbours = process.gpus.iter().flat_map(|&gpu| {
         let others = gpus::users(snapshot, gpu).filter(|other| other.pid != process.pid);
         others.map(|other| {
-            let busy = Cell::share(other.rates.busy).estimated(other.rates.busy_estimated);
+            let busy = Cell::busy(&other.rates);
             format!("{} {} ({busy} busy)", other.pid, other.identity.comm)
         })
     });

@@ -9,6 +9,7 @@ pub mod kernels;
 pub mod memory;
 pub mod processes;
 pub mod queues;
+pub mod time;
 pub mod work;
 
 use jiff::{Timestamp, tz::TimeZone};

@@ -135,8 +135,8 @@ pub fn processes(processes: &[&Process], whole_commands: bool) -> Table {
         .number(
             Always,
             "BUSY",
-            "time with one of its kernels running",
-            |p| Cell::share(p.rates.busy).estimated(p.rates.busy_estimated),
+            "time with one of its kernels running; after ≤, running or waiting to start",
+            |p| Cell::busy(&p.rates),
         )
         .number(
             High,

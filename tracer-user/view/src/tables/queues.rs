@@ -4,7 +4,7 @@ use super::{age, processes};
 use crate::table::{Cell, Need::*, Table, Tone, row_id};
 use hsatop_event::text::counted;
 use hsatop_event::{PendingPacket, QueueState, ThreadState, Wait};
-use hsatop_model::snapshot::{Process, Snapshot};
+use hsatop_model::snapshot::{Process, Queue, Snapshot};
 
 const NO_QUEUE: &str = "No queue was found in this process.";
 
@@ -36,7 +36,8 @@ fn still(snapshot: &Snapshot, process: &Process, queue: &QueueState) -> Cell {
         };
     }
     let limit_ns = snapshot.host.stall_after_ns;
-    let is_stalled = process.ended_ns.is_none() && limit_ns > 0 && queue.stalled_ns >= limit_ns;
+    let is_it = |it: &Queue| it.state.id == queue.id && it.is_stalled(limit_ns);
+    let is_stalled = process.ended_ns.is_none() && limit_ns > 0 && process.queues.iter().any(is_it);
     let cell = Cell::duration(queue.stalled_ns).at_least(queue.stalled_is_lower_bound);
     cell.tone(if is_stalled { Tone::Alarm } else { Tone::Plain })
 }

@@ -157,6 +157,22 @@ pub fn copy_totals(process: &Process) -> Table {
         .or_else(none_from_inside(process, NONE_YET))
 }
 
+pub fn unfinished_copies(snapshot: &Snapshot, process: &Process) -> Table {
+    let gpu = |gpu: Option<GpuIndex>| gpu.map_or_else(Cell::blank, Cell::id);
+    let end_ns = process.ended_ns.unwrap_or(snapshot.time_ns);
+    Table::of("Copies that have not ended", &process.unfinished_copies)
+        .id(|c| c.submit_ns)
+        .number(Always, "FOR", "since its submit", |c| {
+            elapsed(Some(c.submit_ns), Some(end_ns))
+        })
+        .text(Always, "DIRECTION", "", |c| Cell::variant(c.direction))
+        .number(Medium, "FROM", "the GPU", |c| gpu(c.source_gpu))
+        .number(Medium, "TO", "the GPU", |c| gpu(c.destination_gpu))
+        .number(Always, "BYTES", "", |c| Cell::bytes(c.bytes))
+        .number(High, "SIGNAL", "", |c| Cell::address(c.signal))
+        .or_else("None.")
+}
+
 pub fn copies(snapshot: &Snapshot, process: &Process) -> Table {
     let gpu = |gpu: Option<GpuIndex>| gpu.map_or_else(Cell::blank, Cell::id);
     Table::of(

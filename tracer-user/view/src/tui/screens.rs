@@ -7,7 +7,7 @@ use super::timeline::Timeline;
 use super::tree;
 use crate::table::{ProcessKey, Table};
 use crate::tables::{calls, counters, findings, gpus, identity, kernels};
-use crate::tables::{memory, processes, queues, ratio, work};
+use crate::tables::{memory, processes, queues, ratio, time, work};
 use hsatop_event::text;
 use hsatop_model::snapshot::{FindingKind, GpuHistoryPoint, HistoryPoint, Process};
 
@@ -52,8 +52,10 @@ impl Screen {
         use FindingKind::*;
         match kind {
             Straggler | Stalled | Spinning => Self::Queues,
-            LaunchBound | GpuBound | Evicted => Self::Kernels,
-            Leak | UnownedMemory => Self::Memory,
+            CopyBound | HostBound | LaunchBound | TakingTurns | GpuBound | Queued | Evicted => {
+                Self::Kernels
+            }
+            Leak | Growing | OutOfMemory | UnownedMemory => Self::Memory,
             FailingCalls => Self::Calls,
             TwoRuntimes => Self::Info,
             Reset | SharedGpu | Oversubscribed | Throttled | PowerLimited | BusyElsewhere => {
@@ -139,7 +141,9 @@ fn show_bytes(bytes: f64) -> String {
 
 fn activity_graphs(process: &Process) -> [Pane; 3] {
     let of = |pick: fn(&HistoryPoint) -> Option<f64>| process.history.iter().map(pick);
-    let busy = if process.rates.busy_estimated {
+    let busy = if process.rates.busy_is_upper_bound {
+        "~Work queued"
+    } else if process.rates.busy_estimated {
         "~GPU busy"
     } else {
         "GPU busy"
@@ -230,6 +234,11 @@ fn hang(app: &App, process: &Process) -> Vec<Band> {
         table(2, 2, "queues", queues::queues(snapshot, process)),
         table(3, 2, "threads", queues::threads(snapshot, process)).filling(),
         Band::new(4, 3, if_any("pending", queues::pending(process))),
+        Band::new(
+            2,
+            2,
+            if_any("copies", work::unfinished_copies(snapshot, process)),
+        ),
     ]
 }
 
@@ -243,12 +252,15 @@ fn histogram(of: &'static str) -> Pane {
 
 fn gpu_work(app: &App, process: &Process) -> Vec<Band> {
     let times = (!process.kernels.is_empty()).then(|| histogram("kernels"));
+    let name_width = usize::from(app.body.width.saturating_sub(46) / 2);
     vec![
         relevant_findings(app, Some(process)),
         table(2, 8, "time", kernels::gpu_time(&app.snapshot, process)),
-        Band::new(3, 2, activity_graphs(process)),
+        Band::new(5, 2, activity_graphs(process)),
+        Band::new(4, 3, if_any("each gpu", time::per_gpu(process))),
         table(0, 4, "kernels", kernels::kernels(process)).filling(),
-        Band::new(4, 3, times),
+        Band::new(3, 3, if_any("gaps", time::gaps(process, name_width))),
+        Band::new(6, 3, times),
     ]
 }
 
@@ -277,6 +289,7 @@ fn timeline(app: &App, process: &Process) -> Vec<Band> {
     within.title = "Dispatches in view".to_owned();
     vec![
         Band::new(0, 14, [timeline_pane(app, process)]),
+        Band::new(2, 3, if_any("phases", time::phases(&app.snapshot, process))),
         table(1, 4, DISPATCHES, within).filling(),
     ]
 }

@@ -9,7 +9,7 @@ use super::device::Device;
 use super::evictions::User;
 use super::fdinfo::{Client, RenderNodes};
 use super::files::{self, Roots};
-use hsatop_event::{GpuInfo, GpuSample, GpuUse, Pid};
+use hsatop_event::{GpuIndex, GpuInfo, GpuSample, GpuUse, Pid, VramHolder};
 use hsatop_system::clock;
 use hsatop_target::Target;
 
@@ -18,6 +18,9 @@ const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// A runtime keeps a little GTT on GPUs that it only enumerates.
 const IDLE_CLIENT_BYTES: u64 = 16 << 20;
+
+const MAX_HOLDERS: usize = 4;
+const LEAST_HELD_BYTES: u64 = 256 << 20;
 
 /// A pid, and the start time that tells its process from a later one.
 pub(super) type PidAndStart = (Pid, u64);
@@ -81,6 +84,7 @@ impl Reader {
             if has_accounts && !device.is_partitioned {
                 gpu.vram_unowned_bytes = accounts::unowned_vram(gpu, self.accounts.values());
             }
+            gpu.vram_holders = self.holders(gpu.gpu);
         }
         self.render_nodes
             .retain(|process, _| watched.contains(process));
@@ -115,6 +119,19 @@ impl Reader {
             && !watched.is_empty()
             && reading.pids.is_empty();
         reading
+    }
+
+    fn holders(&self, gpu: GpuIndex) -> Vec<VramHolder> {
+        let accounts = self.accounts.iter();
+        let sizes = accounts.filter_map(|(&pid, it)| Some((it.vram.get(&gpu).copied()??, pid)));
+        let mut large: Vec<_> = sizes.filter(|it| it.0 >= LEAST_HELD_BYTES).collect();
+        large.sort_unstable();
+        let describe = |&(bytes, pid): &(u64, u32)| {
+            let pid = self.same_pids.then_some(pid);
+            let comm = pid.and_then(|pid| Some(Target::open(pid).ok()?.stat()?.comm));
+            VramHolder { pid, comm, bytes }
+        };
+        large.iter().rev().take(MAX_HOLDERS).map(describe).collect()
     }
 
     /// `pids` is from the driver's to ours.

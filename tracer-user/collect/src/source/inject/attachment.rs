@@ -15,7 +15,7 @@ use super::decoder::WorkDecoder;
 use super::library::{ANSWER_PATIENCE, NO_ANSWER};
 use super::records::RecordStream;
 use super::resident::LibraryClaim;
-use super::sweep::sweep;
+use super::sweep::{copies_in_flight, sweep};
 use super::totals::{ReportedTotals, UNSEEN_PACKETS};
 use super::{AttachConfig, RecordContext, wording};
 use crate::counters;
@@ -276,6 +276,10 @@ impl Attachment {
         self.report_losses(events);
         if round.ends_interval {
             self.report_calls(events);
+            if self.over.is_none() {
+                let in_flight = copies_in_flight(&self.claim.memory);
+                self.decoder.unfinished_copies(in_flight, events);
+            }
         }
     }
 

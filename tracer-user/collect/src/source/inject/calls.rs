@@ -192,6 +192,7 @@ impl Calls {
             timed_ns: sampled_ns.saturating_add(recorded.total_ns),
             histogram,
             failures,
+            bytes: None,
         };
         Some((counts, cost_ns))
     }

@@ -1,10 +1,10 @@
-//! What was in flight when the target died, read from its cells.
+//! What is in flight, or was when the target died, read from its cells.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use tracer_common::cell::{Cause, CellState, Phase, TimingCell, WorkEnding, flags};
-use tracer_common::record::Closed;
+use tracer_common::cell::{Cause, CellState, Phase, TimingCell, Work, WorkEnding, flags};
+use tracer_common::record::{Closed, NONE};
 
 use super::memfd::MappedWhole;
 
@@ -41,6 +41,20 @@ pub fn sweep(memory: &MappedWhole) -> Vec<Closed> {
     }
 
     left
+}
+
+pub fn copies_in_flight(memory: &MappedWhole) -> impl Iterator<Item = Work> {
+    let chunks = memory.chunks().iter().zip(&memory.header().chunk_queues);
+    let of_copies = chunks.filter(|(_, queue)| queue.load(Relaxed) == NONE);
+    of_copies
+        .flat_map(|(chunk, _)| &chunk.cells)
+        .filter_map(|cell| {
+            let state = cell.state();
+            // A cell that is only watched may belong to a copy that has ended.
+            let work =
+                (state.phase() == Phase::Borrowed && state.has(flags::COPY)).then(|| cell.work());
+            work.filter(|_| cell.state() == state)
+        })
 }
 
 /// Of work that is known to have ended.

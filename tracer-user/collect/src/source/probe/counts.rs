@@ -13,6 +13,7 @@ const NO_STATS: Stats = Stats {
     timed_ns: 0,
     failed: 0,
     stray_exits: 0,
+    bytes: 0,
     histogram: [0; BUCKETS],
 };
 
@@ -53,6 +54,8 @@ impl Reported {
             }
             if let Some((_, estimate)) = missed.iter().find(|&&(id, _)| id == function) {
                 counts.count = counts.count.saturating_add(*estimate);
+                let each_bytes = now.bytes.checked_div(now.count).filter(|&it| it > 0);
+                counts.bytes = each_bytes.map(|each| each.saturating_mul(counts.count));
                 counts.estimated = true;
             }
             if counts != CallCounts::default() {
@@ -112,6 +115,7 @@ fn difference(now: &Stats, before: &Stats) -> CallCounts {
         timed: histogram.iter().sum(),
         timed_ns: now.timed_ns.saturating_sub(before.timed_ns),
         histogram,
+        bytes: now.bytes.checked_sub(before.bytes).filter(|&it| it > 0),
         ..CallCounts::default()
     }
 }

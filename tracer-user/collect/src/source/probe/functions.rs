@@ -90,7 +90,7 @@ pub(super) fn cookie(
     if follows_memory(filter)
         && let Some(effect) = memory::effect_of(id)
     {
-        cookie.flags |= Cookie::MEMORY | if effect.acquires() { Cookie::STACK } else { 0 };
+        cookie.flags |= Cookie::MEMORY | Cookie::STACK;
         cookie.output = effect.output().unwrap_or(u8::MAX);
     }
     Some(cookie)

@@ -13,6 +13,7 @@ use super::handover::CountedBy;
 use super::health::Health;
 use super::sampling::Sampling;
 use super::sites::TableTarget;
+use super::watcher::copies::ProbedCopies;
 use hsatop_event::{Kind, Pid};
 use hsatop_system::clock::now_ns;
 use hsatop_target::discovery::MappedRuntime;
@@ -41,6 +42,7 @@ pub(super) struct ProbedProcess {
     /// When its probes last changed as a whole. An earlier call may return unseen.
     pub(super) since_ns: u64,
     pub(super) health: Health,
+    pub(super) copies: ProbedCopies,
     reported: Reported,
     /// A read of its memory that is taking too long.
     stalled_read: Option<Task<Option<Vec<u64>>>>,
@@ -66,6 +68,7 @@ impl ProbedProcess {
             last_link_id: 0,
             since_ns: 0,
             health: Health::default(),
+            copies: ProbedCopies::default(),
             reported: Reported::default(),
             stalled_read: None,
         }

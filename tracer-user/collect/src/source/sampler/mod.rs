@@ -4,6 +4,7 @@
 //! [`process`] in that one's [`observations`], which become events at the end of an interval.
 
 mod gpu;
+mod heads;
 mod names;
 mod observations;
 mod passes;

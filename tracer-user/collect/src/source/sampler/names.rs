@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tracer_common::code;
 
 use super::symbols::find_kernel;
 use crate::source::code_objects::{MAX_URI_BYTES, Stored};
@@ -61,7 +62,8 @@ impl KernelNameCache {
         }
         let mut budget = std::mem::take(&mut self.budget);
         let found = budget.run(LOOK_UP_SHARE, || {
-            Known::new(self.look_up(target, memory, address), now_ns)
+            let found = self.look_up(target, memory, address);
+            Known::new(found.map(|it| with_code(it, memory, address)), now_ns)
         });
         self.budget = budget;
         let known = found?;
@@ -110,16 +112,37 @@ impl KernelNameCache {
 
 type Evidence = Vec<(u64, Vec<u8>)>;
 
+/// Adds the fingerprint, unless device memory is closed to us.
+fn with_code(
+    (symbol, mut evidence): (String, Evidence),
+    memory: &ProcessMemory,
+    address: u64,
+) -> (Kernel, Evidence) {
+    let words = |bytes: &[u8]| -> Vec<_> {
+        let chunks = bytes.as_chunks().0.iter();
+        chunks.copied().map(u32::from_le_bytes).collect()
+    };
+    let code = memory.bytes(address, 64).ok().and_then(|bytes| {
+        let descriptor = words(&bytes).try_into().ok()?;
+        let entry = code::entry_address(address, &descriptor);
+        let read = |length| memory.bytes(entry, length as usize).ok();
+        let instructions = words(&code::code_lengths().find_map(read)?);
+        evidence.push((address, bytes));
+        Some(code::fingerprint(&descriptor, &instructions))
+    });
+    (Kernel::from_symbol(&symbol, None).with_code(code), evidence)
+}
+
 impl Known {
-    fn new(found: Option<(String, Evidence)>, now_ns: u64) -> Self {
+    fn new(found: Option<(Kernel, Evidence)>, now_ns: u64) -> Self {
         let trusted_ns = if found.is_some() {
             TRUSTED_NS
         } else {
             RETRY_NS
         };
-        let (symbol, evidence) = found.unzip();
+        let (kernel, evidence) = found.unzip();
         Self {
-            kernel: symbol.map(|symbol| Arc::new(Kernel::from_symbol(&symbol, None))),
+            kernel: kernel.map(Arc::new),
             evidence: evidence.unwrap_or_default(),
             trusted_until_ns: now_ns + trusted_ns,
         }
@@ -176,7 +199,8 @@ mod tests {
     #[test]
     fn long_names_are_remembered_in_bounded_memory() {
         let mut names = KernelNameCache::default();
-        let known = || Known::new(Some(("k".repeat(100_000), Vec::new())), 0);
+        let kernel = Kernel::from_symbol(&"k".repeat(100_000), None);
+        let known = || Known::new(Some((kernel.clone(), Vec::new())), 0);
         (0..200).for_each(|address| names.remember(address, known()));
         let held: usize = names.known.values().map(Known::bytes).sum();
         assert!(held < MAX_REMEMBERED_BYTES + known().bytes(), "{held}");

@@ -4,14 +4,10 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
+use super::heads::Heads;
 use super::queue::{Pending, QueueReading};
 use super::stacks::{StackRequest, ThreadStacks};
-use hsatop_event::{
-    HeadSamples, Kernel, Kind, Notice, PendingPacket, QueueState, Queues, Runtime, SECOND_NS,
-    Threads,
-};
+use hsatop_event::{Kind, Notice, PendingPacket, QueueState, Queues, Runtime, SECOND_NS, Threads};
 
 /// Queues are made and destroyed at any time, so the driver's count may differ for a while.
 const MISSING_GRACE_NS: u64 = 3 * SECOND_NS;
@@ -61,14 +57,6 @@ struct Tracked {
     moved_ns: u64,
 }
 
-#[derive(Default)]
-struct Heads {
-    since_ns: u64,
-    samples: u32,
-    busy_samples: u32,
-    kernels: FxHashMap<u64, (Arc<Kernel>, u32)>,
-}
-
 impl Observations {
     /// All packets of a process that `is_new` count, even those before the first reading.
     pub(super) fn new(now_ns: u64, is_new: bool, runtimes: Arc<[Runtime]>) -> Self {
@@ -76,10 +64,7 @@ impl Observations {
             runtimes,
             first_new_id: is_new.then_some(0),
             read_ns: now_ns,
-            heads: Heads {
-                since_ns: now_ns,
-                ..Heads::default()
-            },
+            heads: Heads::starting(now_ns),
             ..Self::default()
         }
     }
@@ -112,8 +97,8 @@ impl Observations {
         }
         self.read_ns = now_ns;
         // A detailed reading is not made at a random moment.
-        if !detailed || self.heads.samples == 0 {
-            self.heads.sample(&readings);
+        if !detailed || self.heads.is_empty() {
+            self.heads.sample(now_ns, &readings);
         }
         let gone = self
             .queues
@@ -261,43 +246,6 @@ impl Tracked {
             pending: self.pending.iter().zip(indices).map(describe).collect(),
             ..self.state.clone()
         }
-    }
-}
-
-impl Heads {
-    fn sample(&mut self, readings: &[QueueReading]) {
-        let own = readings.iter().filter(|reading| !reading.internal);
-        let heads = own.filter_map(|reading| reading.pending.first());
-        // Work that cannot be read is still not idleness.
-        let runs = |head: &&Pending| {
-            matches!(
-                head.kind,
-                PendingPacket::DISPATCH | PendingPacket::UNREADABLE
-            )
-        };
-        let running = heads.filter(runs);
-        self.samples += 1;
-        self.busy_samples += u32::from(running.clone().next().is_some());
-        for kernel in running.filter_map(|head| head.kernel.as_ref()) {
-            let entry = self.kernels.entry(kernel.key());
-            entry.or_insert_with(|| (Arc::clone(kernel), 0)).1 += 1;
-        }
-    }
-
-    fn take(&mut self, now_ns: u64) -> Option<HeadSamples> {
-        let taken = std::mem::replace(
-            self,
-            Self {
-                since_ns: now_ns,
-                ..Self::default()
-            },
-        );
-        (taken.samples != 0).then(|| HeadSamples {
-            period_ns: now_ns.saturating_sub(taken.since_ns),
-            samples: taken.samples,
-            busy_samples: taken.busy_samples,
-            kernels: taken.kernels.into_values().collect(),
-        })
     }
 }
 

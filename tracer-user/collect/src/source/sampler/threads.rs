@@ -68,9 +68,17 @@ impl ThreadWatch {
                 .map(|(ticks, ns)| cpu_share(ticks, stat.utime + stat.stime, ns)),
             // Linux gives 0 once the main thread has left.
             rss_bytes: Some(stat.rss * PAGE_BYTES).filter(|&bytes| bytes != 0),
+            private_bytes: private_bytes(target),
             threads,
         })
     }
+}
+
+fn private_bytes(target: &Target) -> Option<u64> {
+    let statm = target.read_proc("statm").ok()?;
+    let mut pages = statm.split(' ').skip(1).map(str::parse::<u64>);
+    let (resident, shared) = (pages.next()?.ok()?, pages.next()?.ok()?);
+    (resident != 0).then(|| resident.saturating_sub(shared) * PAGE_BYTES)
 }
 
 fn cpu_share(earlier_ticks: u64, ticks: u64, period_ns: u64) -> f64 {

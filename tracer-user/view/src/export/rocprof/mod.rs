@@ -18,7 +18,7 @@ use tracer_common::catalogue::{self, ApiTable};
 use super::{Exporter, Metadata, Output};
 use hsatop_event::{
     Call, CodeObject, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
-    KernelCounters, Kind, KindId, MemoryChange, MemoryCopy, Payload, Pid, Registers, Scratch,
+    KernelCounters, Kind, KindId, MemoryChange, MemoryCopy, Payload, Pid, Scratch,
 };
 
 /// How far apart a dispatch and its counters may lie in a queue's stream and still be joined.
@@ -176,7 +176,7 @@ struct LeftOut {
 struct Rocprof<D> {
     dialect: D,
     launches: u64,
-    kernel_ids: FxHashMap<(Pid, u64, Option<Registers>), u64>,
+    kernel_ids: FxHashMap<(Pid, u64), u64>,
     domains: FxHashMap<Arc<str>, usize>,
     agents: Agents,
     joins: FxHashMap<(Pid, u64), Join>,
@@ -206,7 +206,7 @@ impl<D: Dialect + 'static> Rocprof<D> {
         self.launches += 1;
         let agent = self.agent(dispatch.gpu, metadata);
         let new_id = self.kernel_ids.len() as u64 + 1;
-        let key = (pid, dispatch.kernel.key(), dispatch.kernel.registers);
+        let key = (pid, dispatch.kernel.key());
         let kernel_id = *self.kernel_ids.entry(key).or_insert(new_id);
         let launch = Launch {
             id: self.launches,
@@ -335,6 +335,8 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             | Kind::Attach(_)
             | Kind::CallCounts(_)
             | Kind::Waits(_)
+            | Kind::UnfinishedCopies(_)
+            | Kind::RefusedAllocation(_)
             | Kind::Agent(_)
             | Kind::Queue(_)
             | Kind::Submit(_)

@@ -11,6 +11,8 @@ use hsatop_model::snapshot::{Process, Snapshot};
 
 /// The columns that lane names take.
 const LABEL_WIDTH: u16 = 12;
+/// At least.
+const STEPS_SHOWN: u64 = 2;
 
 /// The stretch of time in view.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,8 +23,9 @@ pub struct Viewport {
 }
 
 impl Viewport {
-    /// Fills in what the user has not set. It shows the latest dispatches, about one for each eight
-    /// columns, if they are fresh, and else the last minute.
+    /// Fills in what the user has not set. If the latest dispatches are fresh, it shows a few
+    /// steps, or without steps about one dispatch for each eight columns. Else it shows the last
+    /// minute.
     pub fn choose(
         snapshot: &Snapshot,
         process: &Process,
@@ -44,7 +47,8 @@ impl Viewport {
             .saturating_sub(process.first_seen_ns)
             .clamp(10 * SECOND_NS, 60 * SECOND_NS);
         let span_ns = span_ns.unwrap_or(fresh.map_or(watched_ns, |(start, end)| {
-            rounded_up(end.saturating_sub(start))
+            let step_ns = process.steps.as_ref().map_or(0, |it| it.duration.p50_ns);
+            rounded_up((end.saturating_sub(start)).max(step_ns.saturating_mul(STEPS_SHOWN)))
         }));
         // Records arrive late, so a short window that ended now would be empty.
         let natural_edge_ns = latest

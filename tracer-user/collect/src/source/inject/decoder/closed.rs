@@ -9,7 +9,8 @@ use super::super::submits::{OpenSubmit, SubmitMember};
 use super::super::wording;
 use super::{RECENT, WorkDecoder, nonzero};
 use hsatop_event::{
-    Direction, Dispatch, Event, Kind, MemoryCopy, SECOND_NS, Shape, Submit, Timing, UntimedReason,
+    Direction, Dispatch, Event, Kind, MemoryCopy, SECOND_NS, Shape, Submit, Timing,
+    UnfinishedCopies, UnfinishedCopy, UntimedReason,
 };
 
 /// The two clocks agree to about this, so a start so little before its submit needs no remark.
@@ -100,6 +101,41 @@ impl WorkDecoder {
         }
         for open in self.submits.take_all() {
             self.submit(Some(open), out);
+        }
+    }
+
+    /// Lists those of the copies in flight that are taking long.
+    pub fn unfinished_copies(
+        &mut self,
+        in_flight: impl Iterator<Item = Work>,
+        out: &mut Vec<Event>,
+    ) {
+        let context = &self.context;
+        let describe = |work: Work| {
+            let [bytes, source, destination, _] = work.detail;
+            let [from_gpu, to_gpu] = [source, destination].map(|it| context.agents.is_gpu(it));
+            UnfinishedCopy {
+                direction: Direction::between(from_gpu, to_gpu),
+                bytes,
+                source_gpu: context.gpu_of_handle(source),
+                destination_gpu: context.gpu_of_handle(destination),
+                submit_ns: context.host_ns(work.submit),
+                signal: work.signal,
+            }
+        };
+        let latest_ns = self.now_ns.saturating_sub(UnfinishedCopies::LEAST_AGE_NS);
+        let old = in_flight
+            .map(describe)
+            .filter(|it| it.submit_ns <= latest_ns);
+        let mut copies: Vec<_> = old.collect();
+        copies.sort_by_key(|copy| copy.submit_ns);
+        copies.truncate(UnfinishedCopies::MAX_LISTED);
+        let had_any = std::mem::replace(&mut self.has_unfinished_copies, !copies.is_empty());
+        if had_any || self.has_unfinished_copies {
+            out.push(self.event(
+                self.now_ns,
+                Kind::UnfinishedCopies(UnfinishedCopies { copies }),
+            ));
         }
     }
 
@@ -218,13 +254,7 @@ impl WorkDecoder {
         });
         let agents = &self.context.agents;
         let copy = MemoryCopy {
-            direction: match agents.is_gpu(source).zip(agents.is_gpu(destination)) {
-                Some((false, true)) => Direction::HostToDevice,
-                Some((true, false)) => Direction::DeviceToHost,
-                Some((true, true)) => Direction::DeviceToDevice,
-                Some((false, false)) => Direction::HostToHost,
-                None => Direction::Unknown,
-            },
+            direction: Direction::between(agents.is_gpu(source), agents.is_gpu(destination)),
             bytes,
             source_gpu: self.context.gpu_of_handle(source),
             destination_gpu: self.context.gpu_of_handle(destination),

@@ -38,6 +38,7 @@ pub struct WorkDecoder {
     recent: Box<[(u64, u64); RECENT]>,
     closed: usize,
     swept: BTreeMap<(u64, u64), Closed>,
+    has_unfinished_copies: bool,
 }
 
 impl WorkDecoder {
@@ -54,6 +55,7 @@ impl WorkDecoder {
             recent: Box::new([(NONE, NONE); RECENT]),
             closed: 0,
             swept: BTreeMap::new(),
+            has_unfinished_copies: false,
         }
     }
 
@@ -160,8 +162,9 @@ impl WorkDecoder {
         let (id, symbol) = (u32::try_from(record.id).ok()?, text(symbol)?);
         let agent = self.context.agents.get(record.agent);
         let registers = agent.and_then(|agent| registers::decode(&record, &agent.name));
-        self.context
-            .name(id, || Kernel::from_symbol(&symbol, registers));
+        let code = record.code.try_into().ok();
+        let kernel = || Kernel::from_symbol(&symbol, registers).with_code(code);
+        self.context.name(id, kernel);
         if self.context.captured(id).is_none() {
             ignore(id);
         }

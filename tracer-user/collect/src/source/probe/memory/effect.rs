@@ -1,6 +1,6 @@
 //! What each memory function does, in terms of its arguments.
 
-use tracer_common::catalogue::{Function, named};
+use tracer_common::catalogue::{Function, named, status_name};
 use tracer_common::probe::CallRecord;
 
 use hsatop_event::MemoryChange;
@@ -81,8 +81,24 @@ impl Effect {
     }
 
     pub(super) fn pool(self, call: &CallRecord) -> Option<u64> {
-        (self.acquires() && matches!(self.space, Allocated | Handle) && call.result as u32 == 0)
+        let has_succeeded = call.result as u32 == 0;
+        (self.takes_memory() && has_succeeded || self.refused_bytes(call).is_some())
             .then_some(call.frame.arguments[0])
+    }
+
+    fn takes_memory(self) -> bool {
+        self.acquires() && matches!(self.space, Allocated | Handle)
+    }
+
+    /// The size that a call asked for, if there was no room for it.
+    pub(super) fn refused_bytes(self, call: &CallRecord) -> Option<u64> {
+        /// The second is ROCr's answer to a size that is larger than the whole pool.
+        const NO_ROOM: [&str; 2] = [
+            "HSA_STATUS_ERROR_OUT_OF_RESOURCES",
+            "HSA_STATUS_ERROR_INVALID_ALLOCATION",
+        ];
+        let status = status_name(call.result as u32)?;
+        (self.takes_memory() && NO_ROOM.contains(&status)).then_some(call.frame.arguments[1])
     }
 
     /// `None` for a call that failed, or that freed a null pointer.

@@ -17,7 +17,7 @@ use tracer_common::probe::{CallRecord, StackRecord};
 
 use self::describer::{Answer, Describer, DescriberJob, Details};
 pub(super) use self::effect::{effect_of, functions};
-use hsatop_event::{Event, GpuInfo, Kind, Loss, Notice, Pid};
+use hsatop_event::{Event, GpuInfo, Kind, Loss, MemoryChange, Notice, Pid, RefusedAllocation};
 use hsatop_target::{Target, Worker};
 
 /// Each holds 8 KiB.
@@ -206,16 +206,27 @@ impl Allocations {
         if has_stack && details.is_none() {
             self.lose(pid, LOST_STACKS);
         }
-        let effect = effect_of(call.header.detail as u16);
-        let Some((effect, mut change)) = effect.and_then(|it| Some((it, it.change(call)?))) else {
+        let Some(effect) = effect_of(call.header.detail as u16) else {
             return;
         };
         let details = details.unwrap_or_default();
-        if let Some(pool) = details.pool {
-            change.pool = Some(pool.label.into());
-            change.gpu = pool.gpu.and_then(|agent| agent.index(&self.gpus));
-        }
-        change.stack = details.stack;
+        let (pool, stack) = (details.pool.map(|pool| pool.label.into()), details.stack);
+        let gpu = details.pool.and_then(|pool| pool.gpu?.index(&self.gpus));
+        let kind = match (effect.refused_bytes(call), effect.change(call)) {
+            (Some(bytes), _) => Kind::RefusedAllocation(Box::new(RefusedAllocation {
+                bytes,
+                pool,
+                gpu,
+                stack,
+            })),
+            (_, Some(change)) => Kind::Memory(Box::new(MemoryChange {
+                pool,
+                gpu,
+                stack,
+                ..change
+            })),
+            (None, None) => return,
+        };
         // Another thread can be given the address before the release has returned.
         let time_ns = match effect.acquires() {
             true => call.header.time_ns,
@@ -225,6 +236,6 @@ impl Allocations {
         if details.is_first_unknown_pool {
             emit(Kind::Notice(Notice::new("pools", UNKNOWN_POOL)));
         }
-        emit(Kind::Memory(Box::new(change)));
+        emit(kind);
     }
 }

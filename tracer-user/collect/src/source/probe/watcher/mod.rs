@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod children;
+pub(super) mod copies;
 mod coverage;
 mod handovers;
 mod outages;
@@ -288,6 +289,7 @@ impl Watcher {
         let pids: Vec<Pid> = self.listed.members().keys().copied().collect();
         for &pid in &pids {
             self.report_counts(pid, now_ns());
+            self.report_copies(pid);
         }
         self.allocations.release(&mut self.events);
         self.allocations.report_losses(now_ns(), &mut self.events);

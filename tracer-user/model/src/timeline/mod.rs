@@ -1,0 +1,249 @@
+//! Puts a process's kernels and copies in the order of their starts, and accounts for the time
+//! between them.
+//!
+//! Work is reported roughly in the order of its ends. So the latest is held back and sorted, and a
+//! snapshot finishes a copy of the account.
+
+mod account;
+mod obstacles;
+mod steps;
+
+use std::collections::VecDeque;
+
+use self::account::TimeAccount;
+use self::obstacles::Obstacles;
+use self::steps::StepFinder;
+use crate::snapshot::{Gap, GpuShare, MeasuredLoad, NamedKernel, Steps, TimeBudget};
+use crate::tally::{MAX_GPUS_USED, keep_latest};
+use crate::union::Union;
+use hsatop_event::{Dispatch, GpuIndex, MemoryCopy, SECOND_NS};
+
+/// Half of these are accounted for at a time.
+const MAX_HELD: usize = 1 << 14;
+const MAX_GAPS_LISTED: usize = 50;
+const MAX_GAPS_LISTED_A_GPU: usize = 10;
+/// How far back a live verdict looks.
+const LATELY_SECONDS: usize = 5;
+
+/// A place in the process's table of kernels.
+pub type KernelId = u32;
+pub type KernelNamer<'a> = &'a dyn Fn(KernelId) -> NamedKernel;
+
+/// A place in [`WorkTimeline::gpus`].
+type GpuPlace = u8;
+const NO_GPU: GpuPlace = GpuPlace::MAX;
+
+/// A kernel or a copy.
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    submit_ns: u64,
+    start_ns: u64,
+    end_ns: u64,
+    /// `None` for a copy.
+    kernel: Option<KernelId>,
+    held_by: obstacles::Predecessor,
+    /// A hash of its grid.
+    grid: u16,
+    /// A copy has two.
+    gpus: [GpuPlace; 2],
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WorkTimeline {
+    held: Vec<Span>,
+    whole: TimeAccount,
+    /// While there is only one, its account is `whole`.
+    gpus: Vec<(GpuIndex, TimeAccount)>,
+    pub obstacles: Obstacles,
+    steps: StepFinder,
+    /// One a second.
+    checkpoints: VecDeque<MeasuredLoad>,
+    next_checkpoint_ns: u64,
+}
+
+/// A [`WorkTimeline`] in which nothing is held back.
+pub struct SettledTimeline(WorkTimeline);
+
+impl WorkTimeline {
+    #[inline]
+    pub fn kernel(&mut self, kernel: KernelId, dispatch: &Dispatch, span: (u64, u64)) {
+        let gpu = self.place_of(dispatch.gpu);
+        self.whole.running.insert(span.0, span.1);
+        if self.gpus.len() > 1
+            && let Some((_, account)) = self.gpus.get_mut(usize::from(gpu))
+        {
+            account.running.insert(span.0, span.1);
+        }
+        let [x, y, z] = dispatch.shape.grid;
+        let held_by = self.obstacles.ahead_of(dispatch);
+        self.obstacles.kernel_started(span.0);
+        self.hold(Span {
+            submit_ns: dispatch.submit_ns,
+            start_ns: span.0,
+            end_ns: span.1,
+            kernel: Some(kernel),
+            held_by,
+            grid: ((x ^ y.rotate_left(11) ^ z.rotate_left(22)).wrapping_mul(0x9e37_79b9) >> 16)
+                as u16,
+            gpus: [gpu; 2],
+        });
+    }
+
+    pub fn copy(&mut self, copy: &MemoryCopy, span: (u64, u64)) {
+        let gpus = [copy.source_gpu, copy.destination_gpu].map(|gpu| self.place_of(gpu));
+        self.hold(Span {
+            submit_ns: copy.submit_ns,
+            start_ns: span.0,
+            end_ns: span.1,
+            kernel: None,
+            held_by: obstacles::Predecessor::None,
+            grid: 0,
+            gpus,
+        });
+    }
+
+    #[inline]
+    fn place_of(&mut self, gpu: Option<GpuIndex>) -> GpuPlace {
+        let Some(gpu) = gpu else { return NO_GPU };
+        let known = self.gpus.iter().position(|it| it.0 == gpu);
+        known.map_or_else(|| self.admit(gpu), |place| place as GpuPlace)
+    }
+
+    #[cold]
+    fn admit(&mut self, gpu: GpuIndex) -> GpuPlace {
+        let account = match &mut self.gpus[..] {
+            [] => TimeAccount::default(),
+            [(_, first)] => {
+                *first = self.whole.clone();
+                self.whole.for_new_gpu()
+            }
+            all if all.len() == MAX_GPUS_USED => return NO_GPU,
+            _ => self.whole.for_new_gpu(),
+        };
+        self.gpus.push((gpu, account));
+        self.gpus.len() as GpuPlace - 1
+    }
+
+    #[inline]
+    fn hold(&mut self, span: Span) {
+        self.held.push(span);
+        if self.held.len() == MAX_HELD {
+            self.account_for(MAX_HELD / 2);
+        }
+    }
+
+    fn account_for(&mut self, count: usize) {
+        let mut held = std::mem::take(&mut self.held);
+        held.sort_by_key(|span| span.start_ns);
+        for span in held.drain(..count) {
+            if span.start_ns >= self.next_checkpoint_ns {
+                self.next_checkpoint_ns = span.start_ns.saturating_add(SECOND_NS);
+                let load = self.load(TimeAccount::load);
+                keep_latest(&mut self.checkpoints, LATELY_SECONDS + 1, load);
+            }
+            let gpu = self.gpus.get(usize::from(span.gpus[0])).map(|it| it.0);
+            let context = (&self.obstacles, gpu);
+            self.steps.add(&span, self.whole.add(&span, true, context));
+            if self.gpus.len() > 1 {
+                for (place, (_, account)) in (0..).zip(&mut self.gpus) {
+                    account.add(&span, span.gpus.contains(&place), context);
+                }
+            }
+        }
+        self.held = held;
+    }
+
+    /// Ends a period of observation. The time until the next work is no gap, as nobody was looking.
+    pub fn interrupt(&mut self) {
+        self.account_for(self.held.len());
+        self.held = Vec::new();
+        self.steps.interrupt();
+        self.whole.interrupt();
+        self.gpus.iter_mut().for_each(|it| it.1.interrupt());
+    }
+
+    fn accounts(&self) -> impl Iterator<Item = (GpuIndex, &TimeAccount)> {
+        self.gpus.iter().map(|(gpu, own)| match self.gpus.len() {
+            1 => (*gpu, &self.whole),
+            _ => (*gpu, own),
+        })
+    }
+
+    fn load(&self, of: fn(&TimeAccount) -> MeasuredLoad) -> MeasuredLoad {
+        let busy = |(gpu, account)| (gpu, of(account).used_ns[0]);
+        MeasuredLoad {
+            busy_ns_by_gpu: self.accounts().map(busy).collect(),
+            ..of(&self.whole)
+        }
+    }
+
+    /// The times in which a kernel ran on any GPU.
+    pub fn running(&self) -> &Union {
+        &self.whole.running
+    }
+
+    pub fn settled(&self) -> SettledTimeline {
+        let mut copy = self.clone();
+        copy.interrupt();
+        SettledTimeline(copy)
+    }
+}
+
+impl SettledTimeline {
+    pub fn budget(&self) -> Option<TimeBudget> {
+        self.0.whole.budget()
+    }
+
+    /// Between kernels: with the next one not yet submitted, and with it waiting.
+    pub fn idle_ns(&self) -> [u64; 2] {
+        self.0.whole.idle_ns()
+    }
+
+    pub fn gaps(&self, name: KernelNamer) -> Vec<Gap> {
+        self.0.whole.gaps(MAX_GAPS_LISTED, name)
+    }
+
+    pub fn steps(&self, name: KernelNamer) -> Option<Steps> {
+        self.0.steps.summary(name)
+    }
+
+    pub fn per_gpu(&self, name: KernelNamer) -> impl Iterator<Item = GpuShare> {
+        self.0.accounts().map(|(gpu, account)| GpuShare {
+            gpu,
+            busy_ns: Some(account.running.covered_ns()),
+            gaps: account.gaps(MAX_GAPS_LISTED_A_GPU, name),
+            budget: account.budget(),
+            idle_ns: account.idle_ns(),
+            ..GpuShare::default()
+        })
+    }
+
+    /// Over all the time, and over its last seconds.
+    pub fn loads(&self) -> [MeasuredLoad; 2] {
+        let whole = self.0.load(TimeAccount::corrected_load);
+        let checkpoints = &self.0.checkpoints;
+        let lately = match checkpoints.front().filter(|it| it.span_ns() > 0) {
+            Some(earlier) => since(self.0.load(TimeAccount::load), earlier),
+            None => whole.clone(),
+        };
+        [whole, lately]
+    }
+}
+
+fn since(mut load: MeasuredLoad, earlier: &MeasuredLoad) -> MeasuredLoad {
+    let of_gpus = (load.busy_ns_by_gpu.iter_mut().map(|it| &mut it.1))
+        .zip(earlier.busy_ns_by_gpu.iter().map(|it| it.1));
+    let counts = [
+        (&mut load.kernels, earlier.kernels),
+        (&mut load.pauses, earlier.pauses),
+        (&mut load.paused_ns, earlier.paused_ns),
+    ];
+    let used = load.used_ns.iter_mut().zip(earlier.used_ns);
+    for (now, then) in used.chain(of_gpus).chain(counts) {
+        *now = now.saturating_sub(then);
+    }
+    load
+}
+
+#[cfg(test)]
+mod tests;

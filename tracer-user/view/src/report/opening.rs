@@ -1,0 +1,69 @@
+//! A report's first screen: the verdict, where the time went, and the next thing to try.
+
+use std::io::{self, Write};
+
+use crate::table::Table;
+use crate::table::fit::{Fit, wrap};
+use crate::tables::time;
+use crate::text::{Extent, write_rows};
+use hsatop_event::text::printable;
+use hsatop_model::fleet::Fleet;
+use hsatop_model::snapshot::{Process, Snapshot};
+
+const COLUMNS: usize = 100;
+const GAPS_SHOWN: usize = 3;
+/// Two such names fit beside a gap's figures.
+const GAP_NAME_WIDTH: usize = 25;
+
+pub fn write_opening(out: &mut impl Write, Fleet { hosts, verdict }: &Fleet) -> io::Result<()> {
+    let text = format!("Verdict: {}", verdict.text);
+    match verdict.first_failure {
+        // People search their logs for this one, so the terminal is left to wrap it.
+        Some(_) => writeln!(out, "{}", printable(&text))?,
+        None => write_paragraph(out, &text)?,
+    }
+    if let Some((host, place)) = verdict.subject {
+        let snapshot = &hosts[host].snapshot;
+        write_time(out, snapshot, &snapshot.processes[place])?;
+    }
+    if let Some(next) = &verdict.next {
+        writeln!(out)?;
+        write_paragraph(out, &format!("Next: {next}"))?;
+    }
+    Ok(())
+}
+
+pub fn write_paragraph(out: &mut impl Write, text: &str) -> io::Result<()> {
+    let text = printable(text);
+    wrap(&text, COLUMNS)
+        .into_iter()
+        .try_for_each(|line| writeln!(out, "{line}"))
+}
+
+fn write_time(out: &mut impl Write, snapshot: &Snapshot, process: &Process) -> io::Result<()> {
+    let steps = time::step_facts(snapshot, process.steps.as_ref());
+    let facts = steps
+        .into_iter()
+        .chain([("Busy", time::shares_of_gpus(process))]);
+    let mut gaps = time::gaps(process, GAP_NAME_WIDTH);
+    gaps.title = "Largest gaps".to_owned();
+    gaps.rows.truncate(GAPS_SHOWN);
+    let tables = [
+        Table::facts("", facts),
+        time::budget(process.budget.as_ref()),
+        gaps,
+    ];
+    for table in tables.iter().filter(|table| !table.rows.is_empty()) {
+        writeln!(out)?;
+        if !table.title.is_empty() {
+            writeln!(out, "{}", table.title)?;
+        }
+        write_rows(
+            out,
+            table,
+            &Fit::within(table, COLUMNS, None),
+            Extent::top(usize::MAX),
+        )?;
+    }
+    Ok(())
+}
