@@ -48,6 +48,9 @@ mod origin;
 mod api_trace;
 
 #[forbid(unsafe_code)]
+mod libraries;
+
+#[forbid(unsafe_code)]
 mod cells;
 
 #[forbid(unsafe_code)]
@@ -67,6 +70,9 @@ mod adoption;
 
 #[forbid(unsafe_code)]
 mod process;
+
+#[forbid(unsafe_code)]
+mod library_hooks;
 
 #[forbid(unsafe_code)]
 mod session;

@@ -1,17 +1,111 @@
 //! What a thread is in the middle of, which is the origin of the work that it submits.
 
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use tracer_common::origin::{RawOrigin, SiteWord};
+
+/// Changes after each time in which ranges may have begun or ended unseen.
+static RANGE_EPOCH: AtomicU32 = AtomicU32::new(1);
+
+/// The outermost HIP call that a thread is in.
+#[derive(Clone, Copy, Default)]
+pub struct HipScope {
+    pub correlation: u64,
+    pub stream: u32,
+    pub graph: u32,
+}
+
+struct Doing {
+    is_in_hip: Cell<bool>,
+    hip: Cell<HipScope>,
+    /// How many dispatches the launch of a graph has made so far.
+    graph_nodes: Cell<u32>,
+    range: Cell<u64>,
+    range_epoch: Cell<u32>,
+}
+
+thread_local! {
+    static DOING: Doing = const {
+        Doing {
+            is_in_hip: Cell::new(false),
+            hip: Cell::new(HipScope { correlation: 0, stream: 0, graph: 0 }),
+            graph_nodes: Cell::new(0),
+            range: Cell::new(0),
+            range_epoch: Cell::new(0),
+        }
+    };
+}
 
 #[inline(always)]
 pub fn of_copy(site: SiteWord) -> RawOrigin {
+    let hip = DOING.with(|it| it.hip.get());
     RawOrigin {
         site,
-        ..RawOrigin::default()
+        hip_correlation: hip.correlation,
+        stream: hip.stream,
+        graph: hip.graph,
+        range: range().unwrap_or(0),
+        graph_node: 0,
     }
 }
 
 /// To be asked once for each dispatch, in their order, whether or not it is captured.
 #[inline(always)]
 pub fn of_dispatch(site: SiteWord) -> RawOrigin {
-    of_copy(site)
+    let mut origin = of_copy(site);
+    if origin.graph != 0 {
+        origin.graph_node = DOING.with(|it| it.graph_nodes.get()).wrapping_add(1);
+        DOING.with(|it| it.graph_nodes.set(origin.graph_node));
+    }
+    origin
+}
+
+#[inline(always)]
+pub fn is_in_hip() -> bool {
+    DOING.with(|it| it.is_in_hip.get())
+}
+
+/// The thread is in a HIP call until this is dropped.
+pub struct InHip(());
+
+impl HipScope {
+    #[inline(always)]
+    pub fn enter(self) -> InHip {
+        DOING.with(|it| {
+            it.is_in_hip.set(true);
+            it.hip.set(self);
+            it.graph_nodes.set(0);
+        });
+        InHip(())
+    }
+}
+
+impl Drop for InHip {
+    #[inline(always)]
+    fn drop(&mut self) {
+        DOING.with(|it| {
+            it.is_in_hip.set(false);
+            it.hip.set(HipScope::default());
+        });
+    }
+}
+
+/// The id of the thread's innermost range, or zero. `None` if it has set none since
+/// [`forget_ranges`].
+#[inline(always)]
+pub fn range() -> Option<u64> {
+    DOING.with(|it| (it.range_epoch.get() == RANGE_EPOCH.load(Relaxed)).then(|| it.range.get()))
+}
+
+pub fn set_range(id: u64) {
+    DOING.with(|it| {
+        it.range.set(id);
+        it.range_epoch.set(RANGE_EPOCH.load(Relaxed));
+    });
+}
+
+/// Of every thread.
+pub fn forget_ranges() {
+    RANGE_EPOCH.fetch_add(1, Relaxed);
 }

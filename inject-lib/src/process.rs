@@ -1,7 +1,7 @@
 //! All that the library holds for one process, and which of it hooks may use when.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use crate::adoption::Adopter;
 use crate::clocks::GpuClocks;
@@ -11,6 +11,7 @@ use crate::ffi::hip::HipProfiling;
 use crate::ffi::rocr::{Alive, QueueHandle};
 use crate::ffi::shared_memory::SharedMemory;
 use crate::guard::UnderLock;
+use crate::libraries::Libraries;
 use crate::output::Output;
 use crate::queues::{LiveQueue, QueueTable};
 use crate::timing::{Copies, Harvest, Timer};
@@ -22,6 +23,9 @@ pub struct ProcessState {
     pub harvest: UnderLock<Harvest>,
     pub clocks: UnderLock<GpuClocks>,
     pub hip: UnderLock<HipProfiling>,
+    pub libraries: UnderLock<Libraries>,
+    /// What hsatop's count of loads was when those were found.
+    pub seen_loads: AtomicU32,
     /// An attach has begun and has not been ended. Unlike [`active`], a panic leaves this set.
     pub is_attached: AtomicBool,
     /// The collector is destroying a queue, in the runtime and without our lock.
@@ -84,6 +88,8 @@ impl ProcessState {
             harvest: UnderLock::default(),
             clocks: UnderLock::default(),
             hip: UnderLock::default(),
+            libraries: UnderLock::default(),
+            seen_loads: AtomicU32::new(0),
             is_attached: AtomicBool::new(false),
             is_destroying: AtomicBool::new(false),
             has_panicked: AtomicBool::new(false),

@@ -9,8 +9,10 @@ use tracer_common::shared::LibraryRefusal;
 use crate::ffi::rocr::{self, Alive, Connection, Reference, Rocr, Tables, with_lock};
 use crate::ffi::{linux, stack};
 use crate::guard::guard;
+use crate::libraries::Libraries;
+use crate::library_hooks::LibraryTracing;
 use crate::process::{self, ProcessState};
-use crate::{agents, api_trace, code_objects, counters, faults, other_tools};
+use crate::{agents, api_trace, code_objects, counters, faults, origin, other_tools};
 
 /// How long an exit waits for the collector to finish destroying a queue.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
@@ -19,6 +21,13 @@ const BUSY_PACKETS: u64 = 256;
 
 /// Begins or ends an attach, if hsatop has asked for that.
 pub fn answer(process: &'static ProcessState) {
+    let control = &process.output().header.control;
+    if control.request.load(Acquire) == control.answered.load(Relaxed) {
+        return;
+    }
+    if control.wanted.load(Relaxed) != 0 {
+        find_libraries(process);
+    }
     let Some(request) = with_lock(|connection| take_request(process, connection)).flatten() else {
         return;
     };
@@ -69,10 +78,27 @@ fn begin_attach(
         bulk_head: process.output().header.bulk_ring.head(),
     };
     process.output().send(RecordKind::Begin, &begin.words());
+    origin::forget_ranges();
+    process.output().header.hooked.store(0, Relaxed);
     process.is_attached.store(true, Relaxed);
     process::set_active(Some(process));
     connection.hook();
+    hook_libraries(process);
     Ok(())
+}
+
+/// Our lock must not be held.
+fn find_libraries(process: &ProcessState) {
+    let loads = process.output().header.settings.loads.load(Relaxed);
+    process.seen_loads.store(loads, Relaxed);
+    let found = Libraries::find();
+    with_lock(|_| *process.libraries.get() = found);
+}
+
+fn hook_libraries(process: &ProcessState) {
+    if process.is_attached.load(Relaxed) {
+        (process.libraries.get()).hook::<LibraryTracing>(process.output());
+    }
 }
 
 pub fn end(process: &'static ProcessState) {
@@ -91,6 +117,7 @@ fn end_attach(process: &'static ProcessState, connection: &mut Connection) {
     }
     process::set_timing(None);
     api_trace::collect(process.output());
+    process.libraries.get().unhook();
     connection.unhook();
     process::set_active(None);
     let control = &process.output().header.control;
@@ -143,8 +170,14 @@ pub fn drain(process: &ProcessState, rocr: &Rocr) {
 
 /// One pass of the collector.
 pub fn collect(process: &'static ProcessState) {
+    if process.output().header.settings.loads.load(Relaxed) != process.seen_loads.load(Relaxed) {
+        find_libraries(process);
+    }
     start_timing_if_initialised(process);
-    with_lock(|connection| connection.steady_runtime().map(|rocr| pass(process, rocr)));
+    with_lock(|connection| {
+        hook_libraries(process);
+        connection.steady_runtime().map(|rocr| pass(process, rocr))
+    });
     counters::load(process.output(), process::timing().is_some());
     api_trace::collect(process.output());
 }
@@ -222,14 +255,23 @@ pub fn destroy_deferred_queues(process: &'static ProcessState) {
 
 /// After an `hsa_init` that succeeded.
 pub fn runtime_initialised(process: &'static ProcessState, alive: Alive) {
-    with_lock(|connection| start_timing(process, connection, alive));
+    with_lock(|connection| {
+        // This may be within HIP's first call, which has filled its table.
+        process.libraries.get().check_soon();
+        hook_libraries(process);
+        start_timing(process, connection, alive);
+    });
 }
 
 /// From `OnLoad`, so the runtime is a new one, and we are inside its `hsa_init`.
 pub fn runtime_loaded_us(process: &'static ProcessState, alive: Alive, tables: Tables) {
+    if process.output().header.control.wanted.load(Relaxed) != 0 {
+        find_libraries(process);
+    }
     with_lock(|connection| {
         connection.replace_tables(tables, || runtime_ended(process));
         let request = take_request(process, connection);
+        hook_libraries(process);
         start_timing(process, connection, alive);
         if let Some(rocr) = connection.runtime(alive) {
             counters::start(process.counters(alive), rocr);

@@ -12,3 +12,8 @@ use crate::output::Output;
 pub fn of_launch(_output: &Output, _kernel: u32) -> SiteWord {
     SiteWord::UNKNOWN
 }
+
+/// The site of a call that has just failed or blocked. It is never passed over.
+pub fn of_call(_output: &Output) -> SiteWord {
+    SiteWord::UNKNOWN
+}

@@ -11,6 +11,14 @@ pub const MAX_THREADS: usize = 256;
 
 pub const FAILURE_KINDS: usize = 8;
 
+/// A thread's first calls of a hot function are all timed, and then one in this many. It is prime,
+/// so that a loop with a period of its own is sampled fairly.
+pub const SAMPLE_PERIOD: u64 = 251;
+
+/// A HIP call that blocks for this long is sent with its site. So is one in [`SAMPLE_PERIOD`] of
+/// the shorter ones.
+pub const LONG_BLOCK_NS: u64 = 100_000;
+
 /// How closely a function is followed.
 pub mod depth {
     /// Counted. Its latency is measured, from a sample if it is hot.
@@ -41,6 +49,9 @@ pub struct ThreadCounters {
     pub wait_since: AtomicU64,
     pub wait_function: AtomicU64,
     pub wait_signal: AtomicU64,
+    /// The same for a HIP call that blocks, which such a wait may be part of.
+    pub hip_since: AtomicU64,
+    pub hip_function: AtomicU64,
     /// How many correlation ids it has given out.
     pub correlations: AtomicU64,
     pub counts: [AtomicU64; COUNT],

@@ -6,7 +6,7 @@ use crate::catalogue::MAX_ARGUMENTS;
 use crate::latency;
 
 /// Room for the catalogue, and for exports that it does not know.
-pub const MAX_FUNCTIONS: usize = 384;
+pub const MAX_FUNCTIONS: usize = 640;
 pub const STACK_CHUNK_BYTES: usize = 512;
 pub const STACK_BYTES: usize = 16 * STACK_CHUNK_BYTES;
 pub const RING_BYTES: u32 = 4 << 20;
@@ -176,7 +176,7 @@ pub struct Usage {
     pub packets: u64,
     /// Nonzero once hsatop has been told that the process calls the runtime.
     pub is_active: u64,
-    /// Counted calls, of all functions.
+    /// Counted calls, of all of HSA's functions.
     pub calls: u64,
     /// Timed calls. With the cost, it tells whether any [`Stats`] have changed.
     pub returns: u64,

@@ -99,8 +99,9 @@ records! {
     /// The tail is the symbol. The other fields are from the kernel's descriptor.
     Kernel = 7, Vital, KernelRecord { id, has_descriptor, resources1, resources3, properties, agent, code };
 
-    /// A dispatch was submitted. Sent only under `--skip` or `--count`, which count in this order.
-    Submitted = 8, Ordinary, SubmittedRecord { queue, index, kernel };
+    /// A dispatch was submitted. Sent only under `--range`, and under `--skip` or `--count`, which
+    /// count in this order.
+    Submitted = 8, Ordinary, SubmittedRecord { queue, index, kernel, submit };
 
     /// Several packets were rung at once; `members` of them will have a [`Closed`] record.
     Submit = 9, Ordinary, SubmitRecord { queue, first_index, packets, members, tid, submit, signal };
@@ -126,6 +127,27 @@ records! {
     /// low half. The times are in host ticks, and the tail is the arguments.
     Call = 64, Ordinary, ApiCallRecord { who, correlation, start, end, result };
 
+    /// The same of HIP's API. `who` also has the flags of [`HipCallRecord`], `site` is a
+    /// [`SiteWord`](crate::origin::SiteWord), and `stream` has the graph in its high half.
+    HipCall = 66, Ordinary, HipCallRecord { who, correlation, start, end, result, site, stream, range };
+
+    /// A roctx range began. `handle` is roctx's for one that was started, and [`NONE`] for one that
+    /// was pushed. The tail is the name.
+    RangeBegin = 70, Ordinary, RangeBeginRecord { id, tid, parent, time, handle };
+
+    /// The end of a pushed range whose beginning was sent, so there are never many to come.
+    RangePop = 71, Vital, RangePopRecord { id, time };
+
+    /// The end of any other. `handle` is as at the beginning, and `spare_id` is for a range whose
+    /// beginning was not seen.
+    RangeStop = 72, Ordinary, RangeStopRecord { spare_id, tid, time, handle };
+
+    /// The tail is the name.
+    Mark = 73, Ordinary, MarkRecord { tid, time };
+
+    /// Another tool had taken roctx's callback, so any open range may have ended unseen.
+    RangesInterrupted = 74, Vital, RangesInterruptedRecord { time };
+
     /// The time in host ticks, a [`Load`](crate::code::Load), and then the URI as text.
     CodeLoad = 80, Vital;
 
@@ -143,6 +165,13 @@ records! {
 }
 
 pub const SCRATCH_OPERATIONS: [&str; 3] = ["allocate", "free", "reclaim"];
+
+impl HipCallRecord {
+    /// Its latency is in the shared totals already.
+    pub const IS_COUNTED: u64 = 1 << 16;
+    /// It was not timed, and `start` is when it returned.
+    pub const IS_UNTIMED: u64 = 1 << 17;
+}
 
 impl GpuFaultRecord {
     pub const MEMORY: u64 = 0;

@@ -82,6 +82,8 @@ pub struct SharedHeader {
     pub chunks: AtomicU32,
     /// The id of the queue that each chunk serves.
     pub chunk_queues: [AtomicU64; MAX_CHUNKS],
+    /// Bits from [`hooked`].
+    pub hooked: AtomicU32,
     pub calls: crate::calls::CallCounters,
     pub counters: crate::counters::CounterControl,
 }
@@ -124,6 +126,9 @@ pub struct CaptureSettings {
     /// Nonzero once this file is exempt from NUMA balancing. Until then no GPU may use it: the
     /// driver stops all of a process's queues each time that Linux unmaps such a page.
     pub is_placed: AtomicU32,
+    /// hsatop changes this when the process may have loaded a library. The library cannot keep
+    /// asking the loader: a child that was forked meanwhile would inherit its list locked.
+    pub loads: AtomicU32,
     /// A bit for each kernel id that `--kernels` leaves out.
     ignored: [AtomicU64; 1 << 14],
 }
@@ -137,6 +142,16 @@ pub mod mode {
     pub const TSC: u32 = 1 << 3;
     /// Some kernels may be ignored.
     pub const FILTERED: u32 = 1 << 4;
+}
+
+/// What the library has made of HIP and roctx in this attach.
+pub mod hooked {
+    pub const HIP: u32 = 1 << 0;
+    /// A HIP is loaded whose exports go through no table that is known.
+    pub const HIP_WITHOUT_TABLE: u32 = 1 << 1;
+    pub const ROCTX: u32 = 1 << 2;
+    /// A library exports roctx's functions, and cannot be hooked.
+    pub const UNKNOWN_ROCTX: u32 = 1 << 3;
 }
 
 impl CaptureSettings {
@@ -167,6 +182,8 @@ pub struct SharedTotals {
     /// Submits, barriers, copies and the like.
     pub lost_records: AtomicU64,
     pub lost_code_objects: AtomicU64,
+    /// Ranges and marks.
+    pub lost_ranges: AtomicU64,
     pub undecoded_packets: AtomicU64,
     /// Packets that ran without passing a doorbell hook.
     pub unseen_packets: AtomicU64,

@@ -1,4 +1,4 @@
-//! The probes on the entry to each HSA function, and on the `ret` instructions that end it.
+//! The probes on the entry to each HSA function and some of HIP's, and on the `ret` instructions that end it.
 //!
 //! None is a return probe. That would replace the return address, on which exceptions and
 //! debuggers depend.
@@ -8,7 +8,7 @@ use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::uprobe;
 use aya_ebpf::programs::ProbeContext;
 use aya_log_ebpf::warn;
-use tracer_common::catalogue::{MAX_ARGUMENTS, is_failure, named};
+use tracer_common::catalogue::{FunctionId, MAX_ARGUMENTS, named};
 use tracer_common::latency::bucket;
 use tracer_common::probe::{
     BUSY, CallFrame, CallRecord, Cookie, CopyCall, FailureKey, FrameKey, HOT, ProcessControl, RARE,
@@ -58,7 +58,8 @@ fn enter(context: &ProbeContext) -> Option<()> {
         );
         return None;
     };
-    if usage.is_active == 0 {
+    // HIP's first call comes before the runtime's.
+    if usage.is_active == 0 && !FunctionId(cookie.function).is_hip() {
         usage.is_active = 1;
         if !cookie.has(Cookie::INIT) {
             maps::announce(Urgency::Now, RecordHeader::ACTIVE, thread, 0);
@@ -202,7 +203,7 @@ fn leave(context: &ProbeContext) -> Option<()> {
     }
     let flags = frame.flags;
     let status = registers.rax as u32;
-    let failed = cookie.has(Cookie::STATUS) && is_failure(status);
+    let failed = cookie.has(Cookie::STATUS) && FunctionId(cookie.function).fails_with(status);
     if flags & Cookie::COUNT != 0 {
         time(
             usage,
@@ -297,7 +298,9 @@ fn is_repeat(frame: &mut CallFrame, cookie: Cookie) -> bool {
 
 #[inline(always)]
 fn count(usage: &mut Usage, thread: Thread, cookie: Cookie) {
-    add(&mut usage.calls, 1);
+    if !FunctionId(cookie.function).is_hip() {
+        add(&mut usage.calls, 1);
+    }
     match stats_of(usage, thread, cookie) {
         Some(stats) => add(&mut stats.count, 1),
         None => add(&mut usage.uncounted, 1),

@@ -39,7 +39,7 @@ static LOST_PROCESS_RECORDS: Array<u64> = Array::with_max_entries(1, 0);
 static RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
 /// A new value starts as these, which would not fit on the stack.
-static ZEROES: [u64; 128] = [0; 128];
+static ZEROES: [u64; 160] = [0; 160];
 
 #[inline(always)]
 #[expect(

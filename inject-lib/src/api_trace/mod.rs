@@ -3,25 +3,25 @@
 //! Nothing here locks, allocates, panics or makes a system call on an application's thread. An
 //! exception from a callback, or a thread's cancellation, may unwind through any of it.
 
+mod handles;
+pub mod hip;
+mod outcomes;
+pub mod ranges;
 mod thread_counters;
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::Instant;
 
-use tracer_common::calls::{CallCounters, ThreadCounters, bucket, depth};
+use tracer_common::calls::{ThreadCounters, depth};
 use tracer_common::catalogue::{Class, Function, FunctionId, MAX_ARGUMENTS, ValueKind, is_failure};
 use tracer_common::record::{ApiCallRecord, RecordKind};
 
+use self::outcomes::{count_failure, is_sampled, time};
 use self::thread_counters::Caller;
 pub use self::thread_counters::{collect, correlation};
 use crate::ffi::shims::Forward;
 use crate::output::Output;
 
 const HEAD_WORDS: usize = size_of::<ApiCallRecord>() / 8;
-
-/// A thread's first calls of a hot function are all timed, and then one in this many. It is prime,
-/// so that a loop with a period of its own is sampled fairly.
-const SAMPLE_PERIOD: u64 = 251;
 
 /// Counts a hot call that is to be neither timed nor recorded. False if it needs [`trace`].
 #[inline(always)]
@@ -56,30 +56,13 @@ pub fn trace(
     let result = if depth == depth::RECORDED && output.is_capturing() {
         record(output, attached, &caller, function, arguments, forward)
     } else if function.class != Class::Hot || is_sampled(earlier) {
-        time(shared, function, forward)
+        time(shared, function, forward).0
     } else {
         forward()
     };
     if function.returns == ValueKind::Status && is_failure(result as u32) {
         count_failure(shared, function, result as u32);
     }
-    result
-}
-
-#[inline(always)]
-fn is_sampled(earlier: u64) -> bool {
-    // In 32 bits this is one multiplication.
-    earlier < SAMPLE_PERIOD || (earlier as u32).is_multiple_of(SAMPLE_PERIOD as u32)
-}
-
-#[inline(always)]
-fn time(shared: &CallCounters, function: &Function, forward: impl Forward) -> u64 {
-    let start = Instant::now();
-    let result = forward();
-    let ns = start.elapsed().as_nanos() as u64;
-    let outcomes = &shared.outcomes[usize::from(function.id.0)];
-    outcomes.timed_ns.fetch_add(ns, Relaxed);
-    outcomes.histogram[bucket(ns)].fetch_add(1, Relaxed);
     result
 }
 
@@ -121,17 +104,6 @@ fn send(output: &Output, head: &ApiCallRecord, arguments: &[u64]) {
     }
 }
 
-#[cold]
-fn count_failure(shared: &CallCounters, function: &Function, status: u32) {
-    let outcomes = &shared.outcomes[usize::from(function.id.0)];
-    let place = outcomes.statuses.iter().position(|known| {
-        let claim = known.compare_exchange(0, status, Relaxed, Relaxed);
-        claim.is_ok() || claim == Err(status)
-    });
-    let count = place.map_or(&shared.lost_failures, |place| &outcomes.failures[place]);
-    count.fetch_add(1, Relaxed);
-}
-
 /// Shows hsatop a wait for as long as it lasts.
 struct Waiting<'a>(&'a ThreadCounters);
 
@@ -163,6 +135,8 @@ impl Drop for Waiting<'_> {
 
 #[cfg(test)]
 mod tests {
+    use tracer_common::calls::SAMPLE_PERIOD;
+
     use super::*;
     use crate::ffi::rocr::id;
 

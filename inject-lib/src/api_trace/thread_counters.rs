@@ -97,11 +97,17 @@ impl<'a> Caller<'a> {
         self.increment(&self.counters.counts[usize::from(function.0)])
     }
 
+    /// One that no other call or range of the process has.
+    #[inline(always)]
+    pub fn new_id(&self) -> u64 {
+        let serial = self.increment(&self.counters.correlations).wrapping_add(1);
+        serial.wrapping_mul(MAX_THREADS as u64) | self.index as u64
+    }
+
     /// Makes a new id the thread's [`correlation`], until the result is dropped.
     #[inline(always)]
     pub fn correlate(&self) -> CorrelationScope {
-        let serial = self.increment(&self.counters.correlations).wrapping_add(1);
-        let id = serial.wrapping_mul(MAX_THREADS as u64) | self.index as u64;
+        let id = self.new_id();
         let outer = LOCAL.with(|local| local.correlation.replace(id));
         CorrelationScope { id, outer }
     }

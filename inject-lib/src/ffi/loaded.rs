@@ -5,13 +5,14 @@
 //! the loader's list locked.
 
 use std::ffi::{CStr, CString, c_void};
+use std::ops::Range;
 
 const DT_STRTAB: u64 = 5;
 const DT_SYMTAB: u64 = 6;
 const DT_GNU_HASH: u64 = 0x6fff_fef5;
 
 /// It cannot be unloaded while this is borrowed.
-pub struct LoadedObject<'a>(&'a libc::dl_phdr_info);
+pub struct LoadedObject<'a>(pub(super) &'a libc::dl_phdr_info);
 
 pub fn for_each<F: FnMut(&LoadedObject)>(mut visit: F) {
     unsafe extern "C" fn call<F: FnMut(&LoadedObject)>(
@@ -88,6 +89,26 @@ impl LoadedObject<'_> {
 
     /// The address of a symbol that it defines, by its GNU hash table.
     pub fn symbol(&self, name: &CStr) -> Option<u64> {
+        self.sized_symbol(name).map(|(address, _)| address)
+    }
+
+    /// The code of a function that it exports.
+    pub fn function(&self, name: &CStr) -> Option<&[u8]> {
+        let ((address, bytes), code) = (self.sized_symbol(name)?, self.code()?);
+        let rest = code.get(address.checked_sub(code.as_ptr() as u64)? as usize..)?;
+        rest.get(..bytes as usize)
+    }
+
+    /// The addresses of its segments with this `PF_` flag, and in each, where the file's part ends.
+    pub fn segments(&self, flag: u32) -> impl Iterator<Item = (Range<u64>, u64)> {
+        let segments = self.headers(libc::PT_LOAD);
+        (segments.filter(move |it| it.p_flags & flag != 0)).map(|it| {
+            let start = self.0.dlpi_addr.wrapping_add(it.p_vaddr);
+            (start..start + it.p_memsz, start + it.p_filesz)
+        })
+    }
+
+    fn sized_symbol(&self, name: &CStr) -> Option<(u64, u64)> {
         let [table, symbols, names] = self.tables([DT_GNU_HASH, DT_SYMTAB, DT_STRTAB])?;
         let word = |index: u64| Some(u64::from(u32::from_le_bytes(self.read(table + 4 * index)?)));
         let (bucket_count, first_hashed, buckets) = (word(0)?, word(1)?, 4 + 2 * word(2)?);
@@ -103,7 +124,8 @@ impl LoadedObject<'_> {
             let mut wanted = (text..).zip(name.to_bytes_with_nul());
             if is_defined && wanted.all(|(address, &byte)| self.read(address) == Some([byte])) {
                 let value = u64::from_le_bytes(self.read(entry + 8)?);
-                return Some(self.0.dlpi_addr.wrapping_add(value));
+                let bytes = u64::from_le_bytes(self.read(entry + 16)?);
+                return Some((self.0.dlpi_addr.wrapping_add(value), bytes));
             }
             // The lowest bit ends a chain.
             (chained & 1 == 0).then_some(())?;

@@ -296,6 +296,7 @@ impl BatchWalk<'_> {
                 queue,
                 index,
                 kernel,
+                submit: self.work.submit,
             };
             self.timer
                 .output

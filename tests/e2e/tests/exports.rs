@@ -371,8 +371,8 @@ fn rocpd_has_the_views_that_scripts_query() {
         "SELECT name FROM sqlite_schema WHERE type = 'view'",
     ) {
         let name = view["name"].as_str().unwrap();
-        let is_unused =
-            name.contains("sample") && name != "regions_and_samples" || name == "rocpd_track";
+        let is_unused = name.contains("sample") && name != "regions_and_samples"
+            || ["rocpd_track", "hip_api_summary", "marker_summary"].contains(&name);
         assert_eq!(
             sqlite(&out.path, &format!("SELECT * FROM {name}")).is_empty(),
             is_unused,
@@ -412,6 +412,99 @@ fn csv_files_have_the_columns_of_rocprofv3() {
             json!({"Dispatch_Id": 4, "Counter_Value": 8})
         ]
     );
+}
+
+/// Five steps, each with seven kernels, two ranges and a mark.
+fn training() -> (Machine, e2e::Recording) {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let mut app = machine.start("hip_api");
+    app.step("roctx libroctx64.so.4");
+    let recorder = e2e::Recorder::attach(&machine, &app, &["--calls", "hip*"]);
+    app.step("train n=5");
+    (machine, recorder.stop())
+}
+
+#[test]
+fn in_perfetto_each_kernel_is_on_its_stream_with_an_arrow_from_within_its_hip_call() {
+    let (_machine, recording) = training();
+    let packets = perfetto(&export(&recording.path, "perfetto", &[]).path);
+    let mut events = Vec::from_iter(packets.iter().filter(|it| it["trackEvent"].is_object()));
+    events.sort_by_key(|packet| wide(&packet["timestamp"]));
+    let (mut open, mut launches) = (BTreeMap::<u64, Vec<&str>>::new(), Vec::new());
+    for event in events.iter().map(|packet| &packet["trackEvent"]) {
+        let open = open.entry(wide(&event["trackUuid"])).or_default();
+        if event["flowIds"].is_array() {
+            launches.push((&event["flowIds"], open.join(" ")));
+        }
+        match event["type"].as_str() {
+            Some("TYPE_SLICE_BEGIN") => open.push(event["categories"][0].as_str().unwrap()),
+            Some("TYPE_SLICE_END") => drop(open.pop().expect("a slice is open")),
+            _ => {}
+        }
+    }
+    let mut within = BTreeMap::<_, u64>::new();
+    let events = events.iter().map(|packet| &packet["trackEvent"]);
+    for kernel in events.filter(|event| event["categories"][0] == "kernel") {
+        let mut tracks = packets.iter().map(|packet| &packet["trackDescriptor"]);
+        let track = tracks.find(|track| track["uuid"] == kernel["trackUuid"]);
+        assert!(
+            track.unwrap()["name"]
+                .to_string()
+                .contains("GPU 0 stream 1")
+        );
+        let launch = (launches.iter()).find(|it| *it.0 == kernel["terminatingFlowIds"]);
+        *within.entry(&launch.unwrap().1).or_default() += 1;
+    }
+    assert_eq!(
+        json!(within),
+        json!({"hip": 20, "range hip": 5, "range range hip": 10})
+    );
+}
+
+#[test]
+fn rocprofv3_s_formats_link_each_kernel_to_its_hip_call_and_have_streams_and_markers() {
+    let (_machine, recording) = training();
+    let launches = [json!({"name": "hipLaunchKernel", "stream": 1, "n": 35})];
+    let markers = ["forward", "loss", "step"].map(|name| json!({"name": name, "n": 5}));
+
+    let out = export(&recording.path, "rocprofv3-csv", &[]);
+    let sheet = |name| format!("'{}/*_{name}_trace.csv'", out.path);
+    let (kernels, calls, marks) = (sheet("kernel"), sheet("hip_api"), sheet("marker_api"));
+    let query = format!(
+        "SELECT Function AS name, Stream_Id AS stream, count(*) AS n FROM {kernels} \
+         JOIN {calls} USING (Correlation_Id, Thread_Id) GROUP BY ALL"
+    );
+    assert_eq!(duckdb(&query), launches);
+    let query =
+        format!("SELECT Function AS name, count(*) AS n FROM {marks} GROUP BY 1 ORDER BY 1");
+    assert_eq!(duckdb(&query), markers);
+
+    let out = export(&recording.path, "rocprofv3-json", &[]);
+    let document: Value = fs::read_to_string(&out.path).unwrap().parse().unwrap();
+    let tool = &document["rocprofiler-sdk-tool"][0];
+    let records = |kind| tool["buffer_records"][kind].as_array().unwrap().iter();
+    for kernel in records("kernel_dispatch") {
+        let call = records("hip_api").find(|it| it["correlation_id"] == kernel["correlation_id"]);
+        let [kind, operation] = ["kind", "operation"].map(|it| number(&call.unwrap()[it]) as usize);
+        let function = &tool["strings"]["buffer_records"][kind]["operations"][operation];
+        assert_eq!(
+            json!([function, kernel["stream_id"]["handle"]]),
+            json!(["hipLaunchKernel", 1])
+        );
+    }
+    let messages = tool["strings"]["marker_api"].as_array().unwrap();
+    let keys = records("marker_api").map(|it| &it["correlation_id"]["internal"]);
+    assert!(messages.len() == 15 && keys.eq(messages.iter().map(|it| &it["key"])));
+
+    let out = export(&recording.path, "rocpd", &[]);
+    let query = "SELECT r.name, k.stream_id AS stream, count(*) AS n FROM kernels k \
+        JOIN regions r ON r.corr_id = k.corr_id AND r.category LIKE 'HIP%' GROUP BY 1, 2";
+    assert_eq!(sqlite(&out.path, query), launches);
+    let query = "SELECT name, calls AS n FROM marker_summary ORDER BY 1";
+    assert_eq!(sqlite(&out.path, query), markers);
+    let query =
+        "SELECT count(*) AS n FROM kernels WHERE region = 'forward' AND stream = 'Stream 1'";
+    assert_eq!(sqlite(&out.path, query), [json!({"n": 10})]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The list behind the catalogue, each table in the slot order of the newest runtime.
+//! HSA's part of the catalogue, each table in the slot order of the newest runtime.
 
 use super::{ApiTable, Argument, Class, Function, FunctionId, ValueKind};
 
@@ -29,9 +29,8 @@ const fn numbered<const N: usize>(mut list: [Function; N]) -> [Function; N] {
     list
 }
 
-/// Every known function, indexed by [`FunctionId`].
 #[rustfmt::skip]
-pub const FUNCTIONS: &[Function] = &numbered(functions! {
+pub(super) const HSA: &[Function] = &numbered(functions! {
     Core {
         Lifecycle hsa_init() -> Status;
         Lifecycle hsa_shut_down() -> Status;

@@ -1,18 +1,37 @@
-//! Every HSA function, once. Probes, hooks, filters and argument printing derive from this list.
+//! Every function of HSA and HIP, once. Probes, hooks, filters and argument printing derive from this list.
 //!
-//! An API table starts with a 16-byte version, whose first word is the major version and whose
+//! An HSA table starts with a 16-byte version, whose first word is the major version and whose
 //! second is the table's size in bytes. Function pointers follow.
 
 mod functions;
+pub mod hip;
+mod hip_functions;
 mod status;
 
-pub use functions::FUNCTIONS;
+use self::{functions::HSA, hip_functions::HIP};
 pub use status::{is_failure, status_name};
+
+/// Every known function, indexed by [`FunctionId`]. HSA's come first.
+pub const FUNCTIONS: &[Function] = &{
+    let mut all = [HSA[0]; HSA.len() + HIP.len()];
+    let mut index = 0;
+    while index < all.len() {
+        all[index] = match index.checked_sub(HSA.len()) {
+            None => HSA[index],
+            Some(place) => HIP[place],
+        };
+        all[index].id = FunctionId(index as u16);
+        index += 1;
+    }
+    all
+};
 
 /// How many functions the catalogue lists.
 pub const COUNT: usize = FUNCTIONS.len();
 
-/// The most arguments that any function takes.
+pub const HSA_COUNT: usize = HSA.len();
+
+/// The most arguments that a function of HSA takes.
 pub const MAX_ARGUMENTS: usize = 10;
 
 /// The bytes of an API table that precede its first slot.
@@ -32,6 +51,20 @@ impl FunctionId {
             None
         }
     }
+
+    #[inline(always)]
+    pub const fn is_hip(self) -> bool {
+        HSA_COUNT <= self.0 as usize && (self.0 as usize) < COUNT
+    }
+
+    /// Whether this status of the function's reports a failure.
+    #[inline(always)]
+    pub const fn fails_with(self, status: u32) -> bool {
+        match self.is_hip() {
+            true => status != 0 && status != hip::NOT_READY,
+            false => is_failure(status),
+        }
+    }
 }
 
 /// The API table that holds a function.
@@ -45,6 +78,8 @@ pub enum ApiTable {
     /// Exported, but in none of the tables that tools are given, or in a slot on which the newest
     /// headers disagree: those of the AMD table from 92 on.
     Unlisted,
+    /// HIP's dispatch table: see [`hip`].
+    Hip,
 }
 
 impl ApiTable {
@@ -74,8 +109,10 @@ pub enum Class {
     Memory,
     /// May be called for every launch or copy.
     Hot,
-    /// Blocks on signals. It may also be called for every launch.
+    /// Blocks until the GPU has done something. It may also be called for every launch.
     Wait,
+    /// Asks HIP a question, to which a failure is an answer. It is as frequent as a hot one.
+    Query,
     Other,
 }
 
@@ -85,10 +122,15 @@ pub enum Class {
 pub enum ValueKind {
     Void,
     Status,
+    /// A status of HIP's that an earlier call gave.
+    LastError,
     Bool,
+    U8,
     U16,
     /// Enumerations too.
     U32,
+    /// In the upper half of the word of the argument before it, as the `y` of a `dim3` is.
+    HighU32,
     I32,
     U64,
     I64,
@@ -101,6 +143,10 @@ pub enum ValueKind {
     Signal,
     /// A pointer to an `hsa_queue_t`.
     Queue,
+    /// A `hipStream_t`.
+    Stream,
+    /// A pointer to the shape and the stream of a launch.
+    LaunchConfig,
     /// Any other 64-bit handle.
     Handle,
     /// A structure passed by value, or an argument list that is not known.
@@ -113,23 +159,22 @@ impl ValueKind {
     pub const fn value(self, register: u64) -> u64 {
         match self {
             Self::Void | Self::Opaque => 0,
-            Self::Bool => register as u8 as u64,
+            Self::Bool | Self::U8 => register as u8 as u64,
             Self::U16 => register as u16 as u64,
-            Self::Status | Self::U32 => register as u32 as u64,
+            Self::Status | Self::LastError | Self::U32 | Self::HighU32 => register as u32 as u64,
             Self::I32 => register as i32 as u64,
             _ => register,
         }
     }
 }
 
-/// A parameter, named as in the HSA headers.
+/// A parameter, named as in the headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Argument {
     pub name: &'static str,
     pub kind: ValueKind,
 }
 
-/// One HSA function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function {
     pub id: FunctionId,
@@ -161,7 +206,29 @@ impl Function {
 
     /// Whether it may be called for every launch, so that following each call is costly.
     pub const fn is_hot(&self) -> bool {
-        matches!(self.class, Class::Hot | Class::Wait)
+        matches!(self.class, Class::Hot | Class::Wait | Class::Query)
+    }
+
+    /// How many registers and stack words its first `arguments` arguments take.
+    pub const fn words_of(&self, mut arguments: usize) -> usize {
+        let mut words = 0;
+        while arguments > 0 {
+            arguments -= 1;
+            words += !matches!(self.arguments[arguments].kind, ValueKind::HighU32) as usize;
+        }
+        words
+    }
+
+    /// Its arguments, as far as the words that it was passed go.
+    pub fn values<'a>(&self, words: &'a [u64]) -> impl Iterator<Item = u64> + use<'a> {
+        let (mut words, mut word) = (words.iter(), 0);
+        self.arguments.iter().map_while(move |argument| {
+            word = match argument.kind {
+                ValueKind::HighU32 => word >> 32,
+                _ => *words.next()?,
+            };
+            Some(argument.kind.value(word))
+        })
     }
 
     /// Whether it is given a function to call, through which an exception may unwind.
@@ -204,7 +271,7 @@ pub const fn find(name: &str) -> Option<&'static Function> {
 /// # Panics
 /// If the catalogue has no such function.
 pub const fn named(name: &str) -> &'static Function {
-    find(name).expect("no such HSA function")
+    find(name).expect("no such function")
 }
 
 const fn same_bytes(left: &[u8], right: &[u8]) -> bool {
@@ -231,9 +298,27 @@ mod tests {
         for function in FUNCTIONS {
             assert_eq!(find(function.name), Some(function));
             assert_eq!(function.id.function(), Some(function));
-            assert!(function.arguments.len() <= MAX_ARGUMENTS);
+            assert!(function.id.is_hip() || function.arguments.len() <= MAX_ARGUMENTS);
         }
         assert_eq!(FunctionId(COUNT as u16).function(), None);
+    }
+
+    #[test]
+    fn a_dim3_is_three_arguments_in_two_words() {
+        let launch = named("hipLaunchKernel");
+        let words = [
+            0x10,
+            2 << 32 | 1,
+            !0 << 32 | 3,
+            5 << 32 | 4,
+            6,
+            0x20,
+            7,
+            0x30,
+        ];
+        assert_eq!(launch.words_of(launch.arguments.len()), words.len());
+        let values = Vec::from_iter(launch.values(&words));
+        assert_eq!(values, [0x10, 1, 2, 3, 4, 5, 6, 0x20, 7, 0x30]);
     }
 
     #[test]

@@ -51,23 +51,22 @@ impl FromStr for CallFilter {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.to_ascii_lowercase();
-        let words = split(&text);
+        let words = split(text);
         let mut filter = Self {
             others: false,
             globs: Vec::new(),
         };
         match words[..] {
             [] => return Err("give default, all, none, or globs such as 'hsa_queue_*'".into()),
-            ["none"] => return Ok(filter),
+            [word] if word.eq_ignore_ascii_case("none") => return Ok(filter),
             _ => {}
         }
         for word in words {
-            match word {
+            match &*word.to_ascii_lowercase() {
                 "none" => return Err("`none` cannot be combined with anything else".into()),
                 "default" => filter.others = true,
                 "all" => filter.globs.push(compile("*")?),
-                glob => filter.globs.push(compile(glob)?),
+                _ => filter.globs.push(compile(word)?),
             }
         }
         Ok(filter)
@@ -107,6 +106,7 @@ fn split(text: &str) -> Vec<&str> {
 
 fn compile(pattern: &str) -> Result<GlobMatcher, String> {
     let glob = GlobBuilder::new(pattern)
+        .case_insensitive(true)
         .build()
         .map_err(|error| error.to_string())?;
     let glob = glob.compile_matcher();
@@ -118,20 +118,24 @@ fn compile(pattern: &str) -> Result<GlobMatcher, String> {
     }
     let suggestion = suggest(pattern);
     Err(format!(
-        "`{pattern}` matches no HSA function; did you mean `{suggestion}`?"
+        "`{pattern}` matches no HSA function, nor one of HIP's that hsatop follows; did you mean `{suggestion}`?"
     ))
 }
 
 fn suggest(pattern: &str) -> String {
     let stem = pattern.trim_matches('*');
-    let names = FUNCTIONS.iter().map(|function| function.name);
-    if names.clone().any(|name| name.contains(stem)) {
-        let prefix = if stem.starts_with("hsa_") { "" } else { "*" };
-        return format!("{prefix}{stem}*");
+    let lower = stem.to_ascii_lowercase();
+    let mut names = FUNCTIONS.iter().map(|function| function.name);
+    let candidates = names.clone().chain(["default", "all", "none"]);
+    if names.any(|name| name.to_ascii_lowercase().contains(&lower)) {
+        let is_start = lower.starts_with("hsa_") || lower.starts_with("hip");
+        return format!("{}{stem}*", if is_start { "" } else { "*" });
     }
-    let candidates = names.chain(["default", "all", "none"]);
-    let nearest = candidates.min_by_key(|name| strsim::damerau_levenshtein(stem, name));
-    nearest.unwrap_or_default().to_owned()
+    let distance = |name: &&str| strsim::damerau_levenshtein(&lower, &name.to_ascii_lowercase());
+    candidates
+        .min_by_key(distance)
+        .unwrap_or_default()
+        .to_owned()
 }
 
 #[cfg(test)]
@@ -147,6 +151,9 @@ mod tests {
         let filter: CallFilter = " HSA_init, hsa_queue_{create,destroy},".parse().unwrap();
         assert!(filter.names("hsa_init") && filter.names("hsa_queue_destroy"));
         assert!(!filter.counts("hsa_shut_down"));
+        let filter: CallFilter = "hipmalloc,hip*Synchronize".parse().unwrap();
+        assert!(filter.names("hipMalloc") && filter.names("hipStreamSynchronize"));
+        assert!(!filter.counts("hipMallocAsync"));
     }
 
     #[test]
@@ -161,6 +168,7 @@ mod tests {
         assert!(refusal("hsa_queue_craete").ends_with("`hsa_queue_create`?"));
         assert!(refusal("hsa_init,signal_wait").ends_with("`*signal_wait*`?"));
         assert!(refusal("hsa_queue").ends_with("`hsa_queue*`?"));
+        assert!(refusal("hipMaloc").ends_with("`hipMalloc`?"));
         assert!(refusal("defualt").ends_with("`default`?"));
         assert!(refusal("none,all").contains("combined"));
         assert!(refusal(" ").contains("give default"));

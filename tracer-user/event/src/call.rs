@@ -1,4 +1,4 @@
-//! Calls of the HSA API.
+//! Calls of HSA's API and of HIP's.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -10,6 +10,11 @@ use crate::description::{
     Activity, Described, Description, EventRow, LastingState, Lasts, NumberColumn, Occurrence,
     Packed, PackedKind, Shown, StateRole, TextColumn, TraceArgument, Track,
 };
+
+/// Whether a function is HIP's rather than HSA's. A later hsatop may know more of either.
+pub fn is_hip(function: &str) -> bool {
+    function.starts_with("hip")
+}
 
 /// The calls of one function since its last report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +49,7 @@ pub struct Call {
     pub tid: Pid,
     pub function: Arc<str>,
     pub start_ns: u64,
-    /// `None` where the return was not probed.
+    /// `None` where the return was not probed, or a HIP call failed that was not being timed.
     pub end_ns: Option<u64>,
     /// `None` for a function that returns no status.
     pub status: Option<u32>,
@@ -119,7 +124,7 @@ impl Activity for Call {
     }
 
     fn category(&self) -> &'static str {
-        "hsa"
+        if is_hip(&self.function) { "hip" } else { "hsa" }
     }
 
     fn name(&self) -> Cow<'_, str> {
@@ -136,6 +141,10 @@ impl Activity for Call {
         ]
     }
 
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.origin)
+    }
+
     fn label(&self) -> Cow<'_, str> {
         self.function.trim_start_matches("hsa_").into()
     }
@@ -148,6 +157,19 @@ pub struct Waits {
 }
 
 impl Described for Waits {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|it| Some(LastingState::single(StateRole::Live).holding(!it.waits.is_empty()))),
+        Shown::Nowhere,
+    );
+}
+
+/// All HIP calls that now keep a thread of a process waiting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HipWaits {
+    pub waits: Vec<Wait>,
+}
+
+impl Described for HipWaits {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
         Lasts::As(|it| Some(LastingState::single(StateRole::Live).holding(!it.waits.is_empty()))),
         Shown::Nowhere,

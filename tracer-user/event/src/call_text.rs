@@ -1,8 +1,8 @@
 //! Calls as people read them.
 
-use tracer_common::catalogue::{self, ValueKind, status_name};
+use tracer_common::catalogue::{self, ValueKind, hip, is_failure, status_name};
 
-use crate::{Call, text};
+use crate::{Call, is_hip, text};
 
 impl Call {
     /// `hsa_signal_destroy(signal=0x7f00)`.
@@ -27,18 +27,26 @@ impl Call {
     pub fn outcome(&self) -> Option<String> {
         let returns = catalogue::find(&self.function).map_or(ValueKind::U64, |it| it.returns);
         match (self.status, self.result) {
-            (Some(code), _) => Some(status_text(code)),
+            (Some(code), _) => Some(status_text(&self.function, code)),
             _ if returns == ValueKind::Void => None,
             (None, result) => Some(text::or_unknown(result.map(|raw| argument(returns, raw)))),
         }
     }
+
+    pub fn has_failed(&self) -> bool {
+        self.status
+            .is_some_and(|status| match is_hip(&self.function) {
+                true => status != 0 && status != hip::NOT_READY,
+                false => is_failure(status),
+            })
+    }
 }
 
-/// Without the prefix that all share.
-pub fn status_text(status: u32) -> String {
-    match status_name(status) {
-        Some(name) => name.trim_start_matches("HSA_STATUS_").to_owned(),
-        None => format!("{status:#x}"),
+/// A status of the function's. HSA's are without the prefix that all share.
+pub fn status_text(function: &str, status: u32) -> String {
+    match is_hip(function) {
+        true => argument(ValueKind::LastError, status.into()),
+        false => argument(ValueKind::Status, status.into()),
     }
 }
 
@@ -47,12 +55,23 @@ fn argument(kind: ValueKind, register: u64) -> String {
     match kind {
         ValueKind::Void => String::new(),
         ValueKind::Opaque => "?".to_owned(),
-        ValueKind::Status => status_text(value as u32),
+        ValueKind::Status => match status_name(value as u32) {
+            Some(name) => name.trim_start_matches("HSA_STATUS_").to_owned(),
+            None => format!("{value:#x}"),
+        },
+        ValueKind::LastError => match hip::error_name(value as u32) {
+            Some(name) => name.to_owned(),
+            None => format!("error {value}"),
+        },
         ValueKind::Bool => (value != 0).to_string(),
-        ValueKind::U16 | ValueKind::U32 | ValueKind::Size => value.to_string(),
+        ValueKind::U8 | ValueKind::U16 | ValueKind::U32 | ValueKind::HighU32 | ValueKind::Size => {
+            value.to_string()
+        }
         ValueKind::U64 if value < 1 << 32 => value.to_string(),
         ValueKind::I32 | ValueKind::I64 => (value as i64).to_string(),
-        ValueKind::Pointer | ValueKind::Text | ValueKind::Callback if value == 0 => {
+        ValueKind::Pointer | ValueKind::Text | ValueKind::Callback | ValueKind::Stream
+            if value == 0 =>
+        {
             "NULL".to_owned()
         }
         _ => format!("{value:#x}"),

@@ -87,6 +87,10 @@ impl Activity for MemoryCopy {
         vec![("bytes", TraceArgument::Number(self.bytes))]
     }
 
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.origin)
+    }
+
     fn label(&self) -> Cow<'_, str> {
         let bytes = text::bytes(self.bytes);
         format!("{bytes} {}", text::in_words(self.direction)).into()

@@ -227,6 +227,10 @@ impl Activity for Dispatch {
         Cow::from(&self.kernel.name)
     }
 
+    fn origin(&self) -> Option<&Origin> {
+        Some(&self.origin)
+    }
+
     fn arguments(&self) -> Vec<(&'static str, TraceArgument)> {
         let sizes = |[x, y, z]: [u32; 3]| TraceArgument::Text(format!("{x}x{y}x{z}"));
         let shape = self.shape;

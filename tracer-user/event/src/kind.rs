@@ -134,11 +134,15 @@ kinds! {
     Coverage(Coverage) = "coverage",
     Overhead(Overhead) = "overhead",
     Attach(Attach) = "attach",
+    Hooked(Hooked) = "hooked",
 
     // Calls.
     CallCounts(Box<CallCounts>) = "call_counts",
     Call(Arc<Call>) = "call",
     Waits(Waits) = "waits",
+    HipWaits(HipWaits) = "hip_waits",
+    Range(RoctxRange) = "range",
+    Mark(RoctxMark) = "mark",
     Memory(Box<MemoryChange>) = "memory",
     RefusedAllocation(Box<RefusedAllocation>) = "refused_allocation",
     UnfinishedCopies(UnfinishedCopies) = "unfinished_copies",

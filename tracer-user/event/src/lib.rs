@@ -23,6 +23,7 @@ mod memory;
 mod observer;
 mod origin;
 mod queue;
+mod range;
 mod sampled;
 mod secrets;
 mod severity;
@@ -37,7 +38,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     agent::*, call::*, call_text::status_text, code::*, control::Control, copy::*, counters::*,
     dispatch::*, driver::*, fault::*, kind::*, lifecycle::*, memory::*, observer::*, origin::*,
-    queue::*, sampled::*, secrets::mask_secrets, severity::*, wall_clock::WallClock,
+    queue::*, range::*, sampled::*, secrets::mask_secrets, severity::*, wall_clock::WallClock,
 };
 
 pub const SECOND_NS: u64 = 1_000_000_000;

@@ -91,6 +91,9 @@ pub struct Coverage {
     pub allocations: bool,
     /// The probes were in place before the process's first call.
     pub from_start: bool,
+    /// HIP's allocations and waits. In a snapshot, this and `ranges` also tell of [`Hooked`].
+    pub hip: bool,
+    pub ranges: bool,
 }
 
 impl Described for Coverage {
@@ -113,6 +116,21 @@ pub struct Attach {
 }
 
 impl Described for Attach {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(LastingState::single(StateRole::Observation))),
+        Shown::Nowhere,
+    );
+}
+
+/// What inject-lib follows of the libraries above the runtime, for as long as it is attached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hooked {
+    pub hip: bool,
+    pub ranges: bool,
+}
+
+impl Described for Hooked {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
         Lasts::As(|_| Some(LastingState::single(StateRole::Observation))),
         Shown::Nowhere,

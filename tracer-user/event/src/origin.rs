@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::description::{EventRow, NumberColumn, TextColumn};
+use crate::description::{EventRow, NumberColumn, TextColumn, TraceArgument};
 use crate::text;
 
 /// Ids hold within one process. None is zero, which keeps a batch of dispatches compact.
@@ -77,6 +77,18 @@ impl Origin {
         if let Some(name) = &self.range_name {
             row.text(TextColumn::RangeName, name);
         }
+    }
+
+    /// Those of its fields that are known, for a trace viewer.
+    pub fn arguments(&self) -> impl Iterator<Item = (&'static str, TraceArgument)> {
+        let numbers = self.numbers().into_iter().filter_map(|(column, value)| {
+            Some((
+                NumberColumn::NAMES[column as usize],
+                TraceArgument::Number(value?),
+            ))
+        });
+        let name = self.range_name.as_deref().map(str::to_owned);
+        numbers.chain(name.map(|name| ("range_name", TraceArgument::Text(name))))
     }
 
     /// ` stream=2 range=7`, for `dump`.

@@ -43,7 +43,8 @@ impl CallTotals {
         }
         let function = self.functions.entry(counts.function);
         let function = function.or_insert_with_key(|name| Function {
-            is_wait: catalogue::find(name).is_some_and(|known| known.class == Class::Wait),
+            is_wait: catalogue::find(name)
+                .is_some_and(|known| known.class == Class::Wait || known.blocks()),
             ..Function::default()
         });
         let stats = &mut function.stats;
@@ -94,6 +95,14 @@ impl CallTotals {
             (functions.map(|it| it.stats.count)).fold(0, u64::saturating_add)
         });
         (!is_estimate || destroyed < created / 2).then_some([created, destroyed])
+    }
+
+    pub fn failures(&self, function: &str, status: u32) -> u64 {
+        let failures = self.functions.get(function).map(|it| &it.stats.failures);
+        failures
+            .and_then(|it| it.get(&status))
+            .copied()
+            .unwrap_or(0)
     }
 
     /// Whether a wait may have begun while its function was not probed.

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::LAST_EVENTS_NS;
 use super::calls::CallTotals;
 use super::counters::KernelSums;
+use super::hip::HipCalls;
 use super::kernels::SampledKernels;
 use super::memory::LiveAllocations;
 use super::queues::QueueSet;
@@ -15,8 +16,8 @@ use crate::postmortem::{LiveEvidence, first_fault};
 use crate::snapshot::{GpuShare, HistoryPoint, Process, Rates, TimedFault};
 use hsatop_event::DriverEventKind::{QueueEviction, QueueRestore};
 use hsatop_event::{
-    Attach, CodeObject, GpuIndex, GpuSample, GpuUse, Identity, Kind, Loss, Notice, Pid,
-    RefusedAllocation, SECOND_NS, Severity,
+    Attach, CodeObject, Coverage, GpuIndex, GpuSample, GpuUse, Hooked, Identity, Kind, Loss,
+    Notice, Pid, RefusedAllocation, SECOND_NS, Severity, is_hip,
 };
 
 const MAX_LISTED: usize = 4096;
@@ -38,6 +39,8 @@ pub struct ProcessModel {
     cpu: Option<f64>,
     private_bytes: Option<u64>,
     calls: CallTotals,
+    hip: HipCalls,
+    hooked: Hooked,
     pub work: GpuWork,
     pub counters: KernelSums,
     sampled: SampledKernels,
@@ -111,7 +114,17 @@ impl ProcessModel {
                 self.work.scratch(scratch);
                 reported.recent.push(kind);
             }
-            Kind::Call(_) => reported.recent.push(kind),
+            Kind::Call(ref call) => {
+                if is_hip(&call.function) {
+                    self.hip.call(time_ns, call);
+                }
+                reported.recent.push(kind);
+            }
+            Kind::Range(ref range) => {
+                self.work.origins.range(range);
+                reported.recent.push(kind);
+            }
+            Kind::Mark(_) => reported.recent.push(kind),
 
             Kind::ProcessStart(start) => {
                 reported.first_seen_ns = reported.first_seen_ns.min(time_ns);
@@ -140,10 +153,15 @@ impl ProcessModel {
                 reported.coverage = coverage;
             }
             Kind::Attach(attach) => self.set_attach(time_ns, attach),
+            Kind::Hooked(hooked) => self.hooked = hooked,
             Kind::Overhead(overhead) => add(&mut reported.overhead_ns, overhead.added_ns),
             Kind::Notice(notice) => self.notices.post(notice),
             Kind::Loss(loss) => self.losses.add(&loss.what, loss.count),
 
+            Kind::CallCounts(counts) if is_hip(&counts.function) => {
+                self.hip.count(time_ns, *counts)
+            }
+            Kind::HipWaits(waits) => self.hip.totals.waits = waits.waits,
             Kind::CallCounts(counts) => {
                 if let Some(bytes) = counts.bytes {
                     add(&mut self.sampled.queueing.copies, counts.count);
@@ -283,6 +301,7 @@ impl ProcessModel {
                 self.work.timeline.interrupt();
             }
             self.calls.end_interval(None);
+            self.hip.end_interval(None);
             self.queues.end_interval(None);
             self.reported.rates = Rates::default();
             return;
@@ -292,6 +311,7 @@ impl ProcessModel {
         };
         let seconds = Some(length_ns as f64 / SECOND_NS as f64);
         self.calls.end_interval(seconds);
+        self.hip.end_interval(seconds);
         (self.queues).end_interval(self.interval.packet_seconds(time_ns));
         let reading = self.reading(time_ns);
         let rates = self.interval.end(reading, self.queues.longest_running_ns());
@@ -305,6 +325,8 @@ impl ProcessModel {
             busy_is_upper_bound: rates.busy_estimated && rates.busy > Some(0.0) && !has_backlog,
             cpu: self.cpu,
             waiting: rates.waiting.filter(|&share| knows_waits || share > 0.0),
+            blocked: (rates.blocked)
+                .filter(|&share| share > 0.0 || !self.hip.totals.may_miss_waits()),
             ..rates
         };
         let moment = HistoryPoint {
@@ -321,6 +343,8 @@ impl ProcessModel {
 
     fn reading(&self, time_ns: u64) -> RunningTotals {
         let counts_calls = self.reported.coverage.calls || self.work.attach.attached;
+        let counts_hip = self.reported.coverage.hip || self.hooked.hip && self.work.attach.attached;
+        let blocks = self.hip.blocks.filter(|_| counts_hip);
         let sees_all_work = self.work.is_complete();
         let evicted_ms = self
             .reported
@@ -333,6 +357,8 @@ impl ProcessModel {
             calls: counts_calls.then_some(self.calls.count),
             call_estimates: self.calls.estimates,
             waited_ns: counts_calls.then(|| self.calls.waited_ns(time_ns)),
+            blocked_ns: blocks.map(|_| self.hip.totals.waited_ns(time_ns)),
+            blocks,
             packets: self.queues.packets,
             dispatches: self.work.dispatches().filter(|_| sees_all_work),
             busy_ns: self.work.busy_ns().filter(|_| sees_all_work),
@@ -371,6 +397,18 @@ impl ProcessModel {
             gpus: self.gpus.iter().copied().collect(),
             calls: self.calls.by_function(),
             waits: self.calls.waits.clone(),
+            hip_calls: self.hip.totals.by_function(),
+            hip_waits: self.hip.totals.waits.clone(),
+            hip_errors: self.hip.errors(),
+            blocker: self.hip.blocker(),
+            streams: self.work.origins.streams(),
+            ranges: (self.work.origins)
+                .ranges(dispatches.is_some() && !self.notices.has("hip_workers")),
+            coverage: Coverage {
+                hip: self.reported.coverage.hip || self.hooked.hip,
+                ranges: self.hooked.ranges,
+                ..self.reported.coverage
+            },
             kernels: self.work.kernels.ranked(&self.counters),
             submit_counters: self.counters.submits(),
             sampled_kernels: self.sampled.ranked(),
@@ -383,7 +421,7 @@ impl ProcessModel {
             busy_ns: self.work.busy_ns(),
             sampled_busy_ns: (self.sampled.period_ns > 0).then_some(self.sampled.busy_ns),
             sampled_ns: self.sampled.period_ns,
-            out_of_memory: self.allocations.out_of_memory.clone(),
+            out_of_memory: self.hip.shortage(&self.allocations.out_of_memory),
             live_bytes: self.allocations.live_bytes(),
             memory: self.allocations.summary(self.driver_bytes(), &self.history),
             evidence: self.live_evidence.evidence(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::copies::{CopySums, SlowCopies};
 use super::distribution::Distribution;
 use super::kernels::MeasuredKernels;
+use super::origins::OriginTotals;
 use super::queues::MAX_QUEUES;
 use super::tally::{MAX_GPUS_USED, add};
 use super::timeline::{SettledTimeline, WorkTimeline};
@@ -26,6 +27,7 @@ pub struct GpuWork {
     dispatches: u64,
     untimed: u64,
     pub kernels: MeasuredKernels,
+    pub origins: OriginTotals,
     /// If there are any, the kernels and copies of other GPUs are left out of their tables.
     pub chosen_gpus: Vec<GpuIndex>,
     pub timeline: WorkTimeline,
@@ -87,6 +89,7 @@ impl GpuWork {
         let kernel = self.kernels.id(&dispatch.kernel);
         if self.is_chosen(dispatch.gpu) {
             self.kernels.fold(kernel, dispatch);
+            self.origins.dispatch(dispatch);
         }
         if let Some(on_gpu) = self.on_gpu(dispatch.gpu) {
             on_gpu.dispatches += 1;

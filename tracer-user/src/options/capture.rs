@@ -16,7 +16,11 @@ pub struct CaptureArgs {
     #[arg(long, value_name = "REGEX")]
     kernels: Option<Pattern>,
 
-    /// Leave out each process's first N dispatches, of those that --kernels matches
+    /// Capture only while a roctx range whose name matches is open, on any thread
+    #[arg(long, value_name = "REGEX")]
+    range: Option<Pattern>,
+
+    /// Leave out each process's first N dispatches, of those that --kernels and --range let through
     #[arg(long, value_name = "N")]
     skip: Option<u64>,
 
@@ -81,6 +85,7 @@ impl From<CaptureArgs> for CaptureConfig {
                 Timing::Submits => TimingLevel::Submits,
             },
             kernels: args.kernels,
+            range: args.range,
             skip: args.skip,
             count: args.count,
             code_objects: args.code_objects,

@@ -35,7 +35,7 @@ pub struct ScopeArgs {
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct SourceArgs {
-    /// Which calls to follow: default, all, none, or globs such as 'hsa_amd_memory_*'
+    /// Which calls to follow: default, all, none, or globs such as 'hip*' or 'hsa_amd_memory_*'
     #[arg(long, value_name = "WHICH", default_value = "default")]
     pub calls: CallFilter,
 

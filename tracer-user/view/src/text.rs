@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::table::fit::Fit;
 use super::table::{Cell, Table};
 use super::tables::{self, calls, counters, findings, gpus, identity, kernels};
-use super::tables::{memory, processes, queues, time, work};
+use super::tables::{memory, origins, processes, queues, time, work};
 use hsatop_model::snapshot::{FindingKind, Process, Snapshot};
 
 /// How much of a table is written.
@@ -50,7 +50,8 @@ pub fn write(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
         }
         tables.push(work::unfinished_copies(snapshot, process));
         tables.extend(gpu_work(snapshot, process, Extent::top(10)));
-        tables.extend([work::copy_totals(process), calls::calls(process)]);
+        tables.extend([origins::ranges(process), work::copy_totals(process)]);
+        tables.extend([calls::hip_calls(process), calls::calls(process)]);
         write_section(&mut frame, process, &tables, Extent::top(10))?;
     }
     writeln!(frame)?;
@@ -122,8 +123,11 @@ pub fn write_process(
     let mut tables = gpu_work(snapshot, process, extent);
     tables.extend([
         time::phases(snapshot, process),
+        origins::ranges(process),
+        origins::streams(process),
         work::copy_totals(process),
         work::unfinished_copies(snapshot, process),
+        calls::hip_calls(process),
         if extent.has_internals {
             calls::calls(process)
         } else {

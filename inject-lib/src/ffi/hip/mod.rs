@@ -5,7 +5,9 @@
 //! agent, so nothing is ever told. A callback would be told of each command's end, and to tell it
 //! of a graph's, HIP 7.2 reads kernel names that may have been freed.
 
-mod decode;
+pub(super) mod decode;
+pub mod table;
+pub mod wrappers;
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -32,6 +34,10 @@ const COMMAND_EVENTS: u8 = 4;
 
 pub fn is_loaded() -> bool {
     loaded::any(|object| object.is_named(LIBRARY))
+}
+
+pub fn is_hip(object: &LoadedObject) -> bool {
+    object.is_named(LIBRARY)
 }
 
 pub fn contains(address: u64) -> bool {

@@ -1,4 +1,4 @@
-//! One entry point for each function of the catalogue.
+//! One entry point for each of HSA's functions.
 //!
 //! Every argument travels in one register or stack word, so wrappers differ only in how many words
 //! they pass on. Spare registers may be passed; stack words never beyond the function's own, since
@@ -7,7 +7,7 @@
 use std::marker::PhantomData;
 use std::mem::transmute;
 
-use tracer_common::catalogue::{COUNT, Class, FUNCTIONS, FunctionId, MAX_ARGUMENTS, ValueKind};
+use tracer_common::catalogue::{Class, FUNCTIONS, FunctionId, HSA_COUNT, MAX_ARGUMENTS, ValueKind};
 
 use super::hooks::Hooks;
 use super::table::launch_hook_of;
@@ -75,7 +75,7 @@ const fn is_plain_and_hot(id: u16) -> bool {
 const fn entry<H: Hooks, const ID: u16>() -> Option<*const ()> {
     const { assert!(MAX_ARGUMENTS == 10) };
     let id = ID as usize;
-    if id >= COUNT || !FUNCTIONS[id].is_wrappable() {
+    if id >= HSA_COUNT || !FUNCTIONS[id].is_wrappable() {
         return None;
     }
     Some(match FUNCTIONS[id].arguments.len() {
@@ -101,7 +101,7 @@ impl<H: Hooks> Entries<H> {
 }
 
 const ROWS: usize = 20;
-const _: () = assert!(COUNT <= 16 * ROWS, "add a row to Entries::ALL");
+const _: () = assert!(HSA_COUNT <= 16 * ROWS, "add a row to Entries::ALL");
 
 /// What to put in the function's slot, if its arguments are known.
 pub fn wrapper_of<H: Hooks>(id: FunctionId) -> Option<usize> {

@@ -20,7 +20,9 @@ fn a_copy_that_hip_retries_is_no_alarm_and_a_failed_allocation_beside_it_is() {
         stays_calm(&mut hsatop, 0.5);
         app.step("exhaust");
         let (text, _) = await_finding(&mut hsatop, app.pid(), "failing-calls");
-        assert_says(&text, &["hsa_amd_memory_pool_allocate"]);
+        // HIP's own failure takes the place of HSA's once it has been seen.
+        let allocations = ["hipMalloc failed", "hsa_amd_memory_pool_allocate failed"];
+        assert!(allocations.iter().any(|it| text.contains(it)), "{text}");
 
         app.finish().success();
         assert_calm(&hsatop.process_until(app.pid(), "its exit", |it| it["exit"].is_object()));

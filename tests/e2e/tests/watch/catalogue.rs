@@ -52,6 +52,11 @@ fn condition(kind: ValueKind) -> &'static str {
         ValueKind::Queue => "is_same_v<remove_const_t<remove_pointer_t<T>>, hsa_queue_t>",
         ValueKind::Handle => "is_class_v<T> && bytes<T> == 8",
         ValueKind::Opaque => "true",
+        ValueKind::LastError
+        | ValueKind::U8
+        | ValueKind::HighU32
+        | ValueKind::Stream
+        | ValueKind::LaunchConfig => "false",
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
-use crate::{GpuIndex, Pid};
+use crate::{GpuIndex, Origin, Pid};
 
 /// Something that a thread or a GPU did.
 pub trait Activity {
@@ -15,6 +15,10 @@ pub trait Activity {
     /// In an export, where activities of one name are summed.
     fn name(&self) -> Cow<'_, str>;
     fn arguments(&self) -> Vec<(&'static str, TraceArgument)>;
+
+    fn origin(&self) -> Option<&Origin> {
+        None
+    }
 
     /// On its bar in the TUI, which shows no arguments.
     fn label(&self) -> Cow<'_, str> {

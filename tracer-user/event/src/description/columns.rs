@@ -27,7 +27,7 @@ columns! { NumberColumn:
     WorkgroupY "workgroup_y" WorkgroupZ "workgroup_z" Lds "lds_bytes" Scratch "scratch_bytes"
     Packets "packets" Status "status" Bytes "bytes" SourceGpu "source_gpu" DestinationGpu "destination_gpu"
     Site "site" HipCorrelation "hip_correlation" Stream "stream" Graph "graph" GraphNode "graph_node"
-    Range "range"
+    Range "range" Parent "parent"
 }
 
 /// One event's row. A column that is not set is null.

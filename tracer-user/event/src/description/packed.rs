@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Barrier, Call, Direction, GpuIndex, Kind, MemoryCopy, Origin, Pid, Timing};
+use crate::{
+    Barrier, Call, Direction, GpuIndex, Kind, MemoryCopy, Origin, Pid, RoctxMark, RoctxRange,
+    Timing,
+};
 
 /// A kind leaves at their defaults the fields that it has no use for.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +56,16 @@ pub enum PackedKind {
         status: Option<u32>,
         has_result: bool,
     },
+    Range {
+        name: Option<Arc<str>>,
+        pushed: bool,
+        has_start: bool,
+        operands: u8,
+    },
+    Mark {
+        name: Arc<str>,
+        operands: u8,
+    },
     /// Of a later hsatop.
     #[serde(skip)]
     Unknown {
@@ -66,7 +79,9 @@ impl PackedKind {
             Self::Dispatch(_) | Self::Launch(_) | Self::Submit | Self::Copy { .. } => 0,
             Self::Barrier { signals, .. } => signals,
             Self::Call { arguments, .. } => arguments,
-            Self::Unknown { operands } => operands,
+            Self::Range { operands, .. }
+            | Self::Mark { operands, .. }
+            | Self::Unknown { operands } => operands,
         }
     }
 }
@@ -118,6 +133,25 @@ impl Packed<'_> {
                 correlation: self.link,
                 origin,
             })),
+            PackedKind::Range {
+                name,
+                pushed,
+                has_start,
+                ..
+            } => Kind::Range(RoctxRange {
+                id: self.index,
+                name,
+                tid: self.tid,
+                pushed,
+                parent: self.link,
+                start_ns: has_start.then_some(self.begin_ns),
+                end_ns: self.end_ns,
+            }),
+            PackedKind::Mark { name, .. } => Kind::Mark(RoctxMark {
+                name,
+                tid: self.tid,
+                at_ns: self.begin_ns,
+            }),
         })
     }
 }

@@ -28,6 +28,9 @@ pub fn for_finding(kind: FindingKind, process: &Process) -> Option<String> {
         OutOfMemory => "Make the batch smaller, or end whoever else holds the GPU's memory.",
         Spinning => "Look at that thread's stack, for the signal or the copy that it waits for.",
         CopyBound => "Keep the data on the GPU, or copy on a second stream while kernels run.",
+        SyncBound => {
+            "Wait for the GPU less often: keep results on it, and read them once in many steps."
+        }
         TakingTurns => {
             "Split each batch, so that one GPU works on its part while the other does, or use one GPU."
         }

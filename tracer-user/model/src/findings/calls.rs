@@ -7,7 +7,7 @@ use hsatop_event::text::counted;
 use hsatop_event::{Exit, SECOND_NS};
 
 /// A program that runs on for this long after a failure has dealt with it.
-const HANDLED_AFTER_NS: u64 = 60 * SECOND_NS;
+pub(super) const HANDLED_AFTER_NS: u64 = 60 * SECOND_NS;
 /// Likewise, after the first failure of a call that has another way.
 const RETRIED_AFTER_NS: u64 = 2 * SECOND_NS;
 

@@ -4,6 +4,7 @@ pub mod advice;
 mod calls;
 mod faults;
 mod gpu;
+mod hip;
 mod history;
 mod host;
 mod leak;
@@ -35,7 +36,8 @@ pub fn assess(snapshot: &mut Snapshot, period: Period) {
     for place in 0..snapshot.processes.len() {
         let process = &snapshot.processes[place];
         let mut findings = of_process(process, snapshot, stall_after_ns, period);
-        findings.extend(calls::failing_calls(process, snapshot.time_ns));
+        let failing = hip::failing_calls(process, snapshot.time_ns);
+        findings.extend(failing.or_else(|| calls::failing_calls(process, snapshot.time_ns)));
         findings.extend(out_of_memory::assess(process, snapshot.time_ns));
         findings.extend(stragglers.remove(&place));
         findings.sort_by_key(|finding| finding.kind);
@@ -61,7 +63,8 @@ fn of_process(
     findings.extend(faults::fault(process));
     // A GPU that is stuck is not one that limits the job.
     if findings.is_empty() {
-        findings.extend(pace::assess(process, snapshot, period));
+        let pace = pace::assess(process, snapshot, period);
+        findings.extend(hip::refine_pace(pace, process, period));
         findings.extend(host::spinning(process));
     }
     findings

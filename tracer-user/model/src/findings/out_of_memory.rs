@@ -13,7 +13,7 @@ const LEAST_UNOWNED_BYTES: u64 = 1 << 30;
 pub(super) fn assess(process: &Process, now_ns: u64) -> Option<Finding> {
     let shortage = lately(process, now_ns).filter(|_| process.exit != Some(Exit::Code(0)))?;
     let since = if shortage.recovered {
-        " It has since been given as much."
+        " It has since been given memory."
     } else {
         ""
     };

@@ -37,6 +37,7 @@ pub enum FindingKind {
     Growing,
     Spinning,
     CopyBound,
+    SyncBound,
     HostBound,
     LaunchBound,
     TakingTurns,

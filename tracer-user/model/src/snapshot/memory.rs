@@ -53,6 +53,7 @@ pub struct OutOfMemory {
     pub vram_total_bytes: Option<u64>,
     pub others: Vec<VramHolder>,
     pub vram_unowned_bytes: Option<u64>,
-    /// It has since been given as much, as after a framework has emptied its cache.
+    /// It has since been given as much, as after a framework has emptied its cache. If HIP alone
+    /// refused, any allocation counts.
     pub recovered: bool,
 }

@@ -6,6 +6,7 @@
 mod counters;
 mod evidence;
 mod finding;
+mod hip;
 mod memory;
 mod process;
 mod recent;
@@ -17,7 +18,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use self::{
-    counters::*, evidence::*, finding::*, memory::*, process::*, recent::*, time::*, work::*,
+    counters::*, evidence::*, finding::*, hip::*, memory::*, process::*, recent::*, time::*,
+    work::*,
 };
 use hsatop_event::{Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Pid, Tick};
 

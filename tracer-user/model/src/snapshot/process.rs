@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    CopyTotals, CounterDetails, Evidence, Finding, Gap, GpuShare, GpuTime, KernelStats,
-    MeasuredLoad, Memory, Occurrences, OutOfMemory, Recent, SampledKernel, Steps, TimeBudget,
+    Blocker, CopyTotals, CounterDetails, Evidence, Finding, Gap, GpuShare, GpuTime, HipError,
+    KernelStats, MeasuredLoad, Memory, Occurrences, OutOfMemory, RangeTotals, Recent,
+    SampledKernel, Steps, StreamTotals, TimeBudget,
 };
 use crate::tally::{MAX_GPUS_USED, add};
 use hsatop_event::{
@@ -32,6 +33,11 @@ pub struct Process {
     pub gpus: Vec<GpuIndex>,
 
     pub calls: BTreeMap<Arc<str>, CallStats>,
+    pub hip_calls: BTreeMap<Arc<str>, CallStats>,
+    pub hip_errors: Vec<HipError>,
+    /// These two have the longest total first.
+    pub streams: Vec<StreamTotals>,
+    pub ranges: Vec<RangeTotals>,
     /// Seen from inside, the longest total first.
     pub kernels: Vec<KernelStats>,
     /// Estimated from the heads of the queues, the longest total first.
@@ -82,6 +88,9 @@ pub struct Process {
     pub rss_bytes: Option<u64>,
     pub threads: Vec<ThreadState>,
     pub waits: Vec<Wait>,
+    pub hip_waits: Vec<Wait>,
+    #[serde(skip)]
+    pub blocker: Option<Blocker>,
     pub agents: Vec<Agent>,
     pub code_objects: Vec<CodeObject>,
     pub faults: Vec<TimedFault>,
@@ -174,7 +183,7 @@ pub struct TimedFault {
     pub fault: Fault,
 }
 
-/// Shares run from 0 to 1, except that `cpu` and `waiting` add up over threads.
+/// Shares run from 0 to 1, except that `cpu`, `waiting` and `blocked` add up over threads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Rates {
     pub calls_per_second: Option<f64>,
@@ -187,6 +196,9 @@ pub struct Rates {
     pub busy_is_upper_bound: bool,
     /// Time spent in the runtime's wait functions.
     pub waiting: Option<f64>,
+    /// Time spent in HIP's calls that synchronise, copy and wait, allocate or free.
+    pub blocked: Option<f64>,
+    pub blocks_per_second: Option<f64>,
     pub cpu: Option<f64>,
     /// Time with its queues evicted.
     pub evicted: Option<f64>,

@@ -11,7 +11,9 @@ use std::collections::BTreeMap;
 pub use self::installed::{RUNTIME_NAME, is_runtime_name, runtimes_in};
 pub use self::installed::{installed_runtimes, library_path};
 pub use self::list::{GpuProcess, ProcessList};
-pub use self::runtime::{MappedRuntime, Recogniser, RuntimeFile, could_be_runtime};
+pub use self::runtime::{
+    MappedRuntime, Recogniser, RuntimeFile, could_be_hip, could_be_runtime, read_hip,
+};
 pub use self::tree::exit_of;
 use crate::Target;
 use crate::identity::identify;

@@ -219,7 +219,22 @@ pub fn could_be_runtime(mapping: &Mapping) -> bool {
         && RUNTIME_CODE_BYTES.contains(&(mapping.end - mapping.start))
 }
 
+/// By its name. Wheels add a hash to it.
+pub fn could_be_hip(mapping: &Mapping) -> bool {
+    let name = mapping.path.file_name().unwrap_or_default();
+    could_be_runtime(mapping) && name.to_string_lossy().starts_with("libamdhip64")
+}
+
+/// Reads a copy of HIP as one of the runtime is read, which can stall.
+pub fn read_hip(file: File) -> Option<RuntimeFile> {
+    read_exporting(file, &["hipMalloc", "hipStreamSynchronize"])
+}
+
 fn read_runtime(file: File) -> Option<RuntimeFile> {
+    read_exporting(file, &TELLTALE_EXPORTS)
+}
+
+fn read_exporting(file: File, telltales: &[&str]) -> Option<RuntimeFile> {
     let (metadata, version) = (file.metadata().ok()?, version(&file));
     let reader = ElfReader::new(&file).ok()?;
     let elf = Elf::exports_of(&reader, &file).ok()?;
@@ -227,9 +242,7 @@ fn read_runtime(file: File) -> Option<RuntimeFile> {
         device: metadata.dev(),
         inode: metadata.ino(),
     };
-    let is_runtime = TELLTALE_EXPORTS
-        .iter()
-        .all(|name| elf.symbol(name).is_some());
+    let is_runtime = telltales.iter().all(|name| elf.symbol(name).is_some());
     is_runtime.then_some(())?;
     let relocations = DynamicSection::of(&reader).and_then(|it| it.relative_relocations());
     Some(RuntimeFile {

@@ -1,9 +1,9 @@
-//! Calls of the HSA runtime: their totals, and each one.
+//! Calls of HIP and of the HSA runtime: their totals, and each one.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use tracer_common::catalogue::{self, Class, is_failure};
+use tracer_common::catalogue::{self, Class, Function};
 
 use super::{elapsed, instant, known_sum, newest_first};
 use crate::table::{Cell, Need::*, Table, Tone, row_id};
@@ -38,10 +38,40 @@ pub fn notable_calls(process: &Process) -> Table {
     table_of(process, process.calls.iter().filter(is_notable).collect())
 }
 
-fn table_of(process: &Process, mut calls: Vec<(&Arc<str>, &CallStats)>) -> Table {
+fn table_of(process: &Process, calls: Vec<(&Arc<str>, &CallStats)>) -> Table {
+    let when_empty = match process.coverage.calls || process.attached {
+        true => "No call has been seen yet.",
+        false => "Calls are not traced here.",
+    };
+    totals("Calls", calls, when_empty)
+}
+
+pub fn hip_calls(process: &Process) -> Table {
+    let is_probed = |name: &Arc<str>| catalogue::find(name).is_some_and(Function::blocks);
+    // Only an attach counts the others, and every program that has a stream makes some.
+    let title = match process.streams.is_empty() && process.hip_calls.keys().all(is_probed) {
+        true => "HIP's allocations and waits",
+        false => "HIP calls",
+    };
+    totals(
+        title,
+        process.hip_calls.iter().collect(),
+        "None has been seen.",
+    )
+}
+
+/// HIP's where they are known, as they are the ones that the program makes.
+pub fn nearest_the_program(process: &Process) -> Table {
+    match process.hip_calls.is_empty() {
+        true => calls(process),
+        false => hip_calls(process),
+    }
+}
+
+fn totals(title: &str, mut calls: Vec<(&Arc<str>, &CallStats)>, when_empty: &'static str) -> Table {
     calls.sort_by_key(|(_, stats)| Reverse((stats.total_ns, stats.count)));
     let is_scaled = |stats: &CallStats| stats.estimated || stats.timed < stats.count;
-    Table::of("Calls", calls)
+    Table::of(title, calls)
         .id(|(name, _)| row_id(name))
         .histogram(|(_, stats)| stats.histogram.clone())
         .number(Always, "COUNT", "", |(_, s)| {
@@ -77,24 +107,21 @@ fn table_of(process: &Process, mut calls: Vec<(&Arc<str>, &CallStats)>) -> Table
             failed.map_or_else(Cell::blank, |failed| Cell::exact(failed).tone(Tone::Alarm))
         })
         .name("CALL", |(name, _)| Cell::text(name))
-        .text(Low, "FAILURES", "", |(_, s)| {
+        .text(Low, "FAILURES", "", |(name, s)| {
             Cell::list(
                 s.failures
                     .iter()
-                    .map(|(&code, count)| format!("{count} × {}", status_text(code))),
+                    .map(|(&code, count)| format!("{count} × {}", status_text(name, code))),
                 ", ",
             )
         })
-        .or_else(match process.coverage.calls || process.attached {
-            true => "No call has been seen yet.",
-            false => "Calls are not traced here.",
-        })
+        .or_else(when_empty)
 }
 
 fn outcome(call: &Call) -> Cell {
     let cell = Cell::or_blank(call.outcome());
     match call.status {
-        Some(code) if is_failure(code) => cell.tone(Tone::Alarm),
+        _ if call.has_failed() => cell.tone(Tone::Alarm),
         None if cell.is_known() || cell.is_blank() => cell,
         _ => cell.tone(Tone::Quiet),
     }

@@ -7,6 +7,7 @@ pub mod gpus;
 pub mod identity;
 pub mod kernels;
 pub mod memory;
+pub mod origins;
 pub mod processes;
 pub mod queues;
 pub mod time;

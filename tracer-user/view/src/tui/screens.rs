@@ -7,7 +7,7 @@ use super::timeline::Timeline;
 use super::tree;
 use crate::table::{ProcessKey, Table};
 use crate::tables::{calls, counters, findings, gpus, identity, kernels};
-use crate::tables::{memory, processes, queues, ratio, time, work};
+use crate::tables::{memory, origins, processes, queues, ratio, time, work};
 use hsatop_event::text;
 use hsatop_model::snapshot::{FindingKind, GpuHistoryPoint, HistoryPoint, Process};
 
@@ -56,7 +56,7 @@ impl Screen {
                 Self::Kernels
             }
             Leak | Growing | OutOfMemory | UnownedMemory => Self::Memory,
-            FailingCalls => Self::Calls,
+            FailingCalls | SyncBound => Self::Calls,
             TwoRuntimes => Self::Info,
             Reset | SharedGpu | Oversubscribed | Throttled | PowerLimited | BusyElsewhere => {
                 Self::Gpus
@@ -211,7 +211,7 @@ fn top(app: &App, process: Option<&Process>) -> Vec<Band> {
             kernels::kernels(process)
         };
         let beside = [
-            Pane::table("calls", calls::calls(process)),
+            Pane::table("calls", calls::nearest_the_program(process)),
             Pane::table("kernels", running),
         ];
         bands.push(Band::new(4, 3, beside.map(Pane::obvious)).filling());
@@ -261,6 +261,16 @@ fn gpu_work(app: &App, process: &Process) -> Vec<Band> {
         table(0, 4, "kernels", kernels::kernels(process)).filling(),
         Band::new(3, 3, if_any("gaps", time::gaps(process, name_width))),
         Band::new(6, 3, times),
+        Band::new(
+            5,
+            3,
+            [
+                if_any("ranges", origins::ranges(process)),
+                if_any("streams", origins::streams(process)),
+            ]
+            .into_iter()
+            .flatten(),
+        ),
     ]
 }
 
@@ -327,13 +337,19 @@ fn allocations(app: &App, process: &Process) -> Vec<Band> {
 }
 
 fn host_calls(app: &App, process: &Process) -> Vec<Band> {
+    let has_hip = !process.hip_calls.is_empty();
     vec![
         relevant_findings(app, Some(process)),
-        table(0, 4, "calls", calls::calls(process)),
+        table(0, 4, "calls", calls::nearest_the_program(process)),
         Band::new(
             3,
             3,
-            (!process.calls.is_empty()).then(|| histogram("calls")),
+            (has_hip || !process.calls.is_empty()).then(|| histogram("calls")),
+        ),
+        Band::new(
+            1,
+            3,
+            if_any("hsa calls", calls::calls(process)).filter(|_| has_hip),
         ),
         table(2, 4, "log", calls::log(&app.snapshot, process)).filling(),
     ]

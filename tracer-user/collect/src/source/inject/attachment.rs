@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use tracer_common::catalogue::hip::HIP_FUNCTIONS;
 use tracer_common::launch::FIRST_REQUEST;
 use tracer_common::record::RecordKind;
 use tracer_common::ring::{Corrupt, Writers};
@@ -12,15 +13,16 @@ use tracer_common::shared::{LibraryRefusal, mode};
 use super::calls::Calls;
 use super::clock_map::HostClock;
 use super::decoder::WorkDecoder;
+use super::hooked::HookedLibraries;
 use super::library::{ANSWER_PATIENCE, NO_ANSWER};
 use super::records::RecordStream;
 use super::resident::LibraryClaim;
 use super::sweep::{copies_in_flight, sweep};
 use super::totals::{ReportedTotals, UNSEEN_PACKETS};
 use super::{AttachConfig, RecordContext, wording};
-use crate::counters;
 use crate::source::Round;
 use crate::source::code_objects::CodeObjects;
+use crate::{CallFilter, counters};
 use hsatop_event::{Attach, Event, Kind, Loss, Notice, Overhead, Pid, SECOND_NS};
 use hsatop_system::clock;
 use hsatop_target::{Target, Task};
@@ -54,6 +56,7 @@ pub struct Attachment {
     paused: bool,
     decoder: WorkDecoder,
     calls: Calls,
+    hooked: HookedLibraries,
     code_objects: CodeObjects,
     counters: Option<counters::CounterDecoder>,
     counter_args: counters::CounterConfig,
@@ -147,6 +150,7 @@ impl Attachment {
             paused: false,
             decoder: WorkDecoder::new(RecordContext::new(&target, args), args),
             calls: Calls::from_the_start(),
+            hooked: HookedLibraries::default(),
             code_objects: CodeObjects::new(&target, args.code_objects),
             counters: None,
             counter_args: args.counters.clone(),
@@ -158,12 +162,18 @@ impl Attachment {
             target,
             claim,
         };
-        attachment
-            .calls
-            .configure(&attachment.claim.memory.header().calls, &config.calls);
+        attachment.choose_calls(&config.calls);
         attachment.ask_for_counters(counters);
         attachment.set_paused(false);
+        if let Some(pattern) = &args.range {
+            attachment.post(Kind::Notice(wording::no_range(pattern.0.as_str())));
+        }
         Ok(attachment)
+    }
+
+    fn choose_calls(&mut self, filter: &CallFilter) {
+        (self.calls).configure(&self.claim.memory.header().calls, filter);
+        self.hooked.counts_hip = HIP_FUNCTIONS.iter().any(|it| filter.counts(it.name));
     }
 
     pub fn pid(&self) -> Pid {
@@ -186,14 +196,14 @@ impl Attachment {
 
     pub fn set_paused(&mut self, paused: bool) {
         self.paused = paused;
+        self.decoder.context.ranges.is_paused = paused || self.decoder.context.window.is_full();
         self.set_mode();
         self.announce(true);
     }
 
     /// Takes up the calls and the counters. The capture window stays as it began.
     pub fn reconfigure(&mut self, config: &AttachConfig) {
-        self.calls
-            .configure(&self.claim.memory.header().calls, &config.calls);
+        self.choose_calls(&config.calls);
         if self.counter_args != config.args.counters {
             self.counter_args = config.args.counters.clone();
             self.post(Kind::Notice(Notice::new("counters", "")));
@@ -269,6 +279,8 @@ impl Attachment {
         self.read(u64::MAX, events);
         self.code_objects.poll(events);
         self.follow_counter_change();
+        (self.hooked).look_for_loads(&self.target, self.claim.memory.header(), round.now_ns);
+        self.report_hooks();
         if self.decoder.context.window.is_full() {
             self.window_full_ns.get_or_insert(round.now_ns);
         }
@@ -339,6 +351,7 @@ impl Attachment {
             let context = &mut decoder.context;
             match kind {
                 RecordKind::Call => self.calls.decode(words, context, out)?,
+                RecordKind::HipCall => self.calls.decode_hip(words, context, out)?,
                 RecordKind::CodeLoad | RecordKind::CodeUnload | RecordKind::CodePart => {
                     self.code_objects.decode(kind, words, context)
                 }
@@ -365,6 +378,13 @@ impl Attachment {
         }
     }
 
+    fn report_hooks(&mut self) {
+        if self.claim.library.is_answered(self.records.request) {
+            let changes = self.hooked.changes(self.claim.memory.header());
+            changes.into_iter().for_each(|kind| self.post(kind));
+        }
+    }
+
     fn report_losses(&mut self, out: &mut Vec<Event>) {
         for loss in self.totals.new_losses(self.claim.memory.header()) {
             if loss.what == Loss::DISPATCHES {
@@ -387,8 +407,12 @@ impl Attachment {
             .calls
             .report(&header.calls, now_ns, &mut decoder.context, out);
         let ticks = self.totals.new_added_ticks(header);
-        let added_ns = for_calls_ns.saturating_add(decoder.context.clock.duration_ns(ticks));
+        let added_ns = for_calls_ns
+            .saturating_add(decoder.context.clock.duration_ns(ticks))
+            .saturating_add(decoder.context.ranges.take_cost_ns());
         out.push(decoder.event(now_ns, Kind::Overhead(Overhead { added_ns })));
+        let notice = (self.hooked).about_workers(self.calls.hip_launches, decoder.by_stream);
+        out.extend(notice.map(|notice| decoder.event(now_ns, Kind::Notice(notice))));
     }
 
     /// Lets several detaches overlap.
@@ -425,6 +449,7 @@ impl Attachment {
         self.decoder.finish(events);
         self.code_objects.finish(events);
         self.report_calls(events);
+        self.report_hooks();
         self.announce(false);
         self.report_losses(events);
     }
@@ -436,7 +461,10 @@ pub(super) fn mode_of(decoder: &WorkDecoder, is_paused: bool) -> u32 {
     let bits = [
         (is_paused || context.window.is_full(), mode::PAUSED),
         (decoder.submits_only, mode::SUBMITS_ONLY),
-        (context.window.is_counting(), mode::ANNOUNCE),
+        (
+            context.window.is_counting() || context.ranges.window.is_some(),
+            mode::ANNOUNCE,
+        ),
         (context.clock.is_tsc(), mode::TSC),
         (context.filters_kernels(), mode::FILTERED),
     ];

@@ -8,14 +8,16 @@ use tracer_common::calls::{
     BUCKETS, CallCounters, FAILURE_KINDS, MAX_THREADS, ThreadCounters, bucket, depth,
 };
 use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, ValueKind};
-use tracer_common::record::ApiCallRecord;
+use tracer_common::origin::{RawOrigin, SiteWord};
+use tracer_common::record::{ApiCallRecord, HipCallRecord};
 
 use super::RecordContext;
 use crate::CallFilter;
-use hsatop_event::{Call, CallCounts, Event, Kind, Loss, Wait, Waits};
+use hsatop_event::{Call, CallCounts, Event, HipWaits, Kind, Loss, Wait, Waits};
 
 /// What a wrapper adds to a call, and what timing or recording it adds to that.
 const COUNTED_NS: u64 = 4;
+const HIP_COUNTED_NS: u64 = 10;
 const TIMED_NS: u64 = 55;
 const RECORDED_NS: u64 = 45;
 
@@ -29,6 +31,9 @@ pub struct Calls {
     /// The latencies of the records since then, by function.
     recorded: Vec<Latencies>,
     was_waiting: bool,
+    was_blocked: bool,
+    /// How many calls have asked HIP for a launch.
+    pub hip_launches: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +76,8 @@ impl Calls {
             reported_losses: [0; 2],
             recorded: vec![NO_LATENCIES; COUNT],
             was_waiting: false,
+            was_blocked: false,
+            hip_launches: 0,
         }
     }
 
@@ -87,44 +94,61 @@ impl Calls {
         context: &mut RecordContext,
         out: &mut Vec<Event>,
     ) -> Option<()> {
-        let (record, arguments) = ApiCallRecord::parse(words)?;
-        let ApiCallRecord {
+        let (record, words) = ApiCallRecord::parse(words)?;
+        let call = call_of(&record, words, context)?;
+        self.note_latency(record.who, &call);
+        emit(call, record.start, context, out);
+        Some(())
+    }
+
+    pub fn decode_hip(
+        &mut self,
+        words: &[u64],
+        context: &mut RecordContext,
+        out: &mut Vec<Event>,
+    ) -> Option<()> {
+        let (hip, words) = HipCallRecord::parse(words)?;
+        let HipCallRecord {
             who,
             correlation,
             start,
             end,
             result,
-        } = record;
-        let function = FunctionId(who as u16).function()?;
-        let id = usize::from(function.id.0);
-        let start_ns = context.host_ns(start);
-        let end_ns = context.host_ns(end).max(start_ns);
-        if let Some(latencies) = self.recorded.get_mut(id) {
-            latencies.total_ns = latencies.total_ns.saturating_add(end_ns - start_ns);
-            latencies.histogram[bucket(end_ns - start_ns)] += 1;
-        }
-        let kinds = function.arguments.iter().map(|argument| argument.kind);
-        let call = Call {
-            tid: context.tid((who >> 32) as u32),
-            function: NAMES[id].clone(),
-            start_ns,
-            end_ns: Some(end_ns),
-            status: (function.returns == ValueKind::Status).then_some(result as u32),
-            result: (!matches!(function.returns, ValueKind::Status | ValueKind::Void))
-                .then(|| function.returns.value(result)),
-            arguments: kinds
-                .zip(arguments)
-                .map(|(kind, &raw)| kind.value(raw))
-                .collect(),
-            correlation: Some(correlation),
-            origin: Default::default(),
+            ..
+        } = hip;
+        let record = ApiCallRecord {
+            who,
+            correlation,
+            start,
+            end,
+            result,
         };
-        out.push(Event::of_process(
-            end_ns,
-            context.pid,
-            Kind::Call(call.into()),
-        ));
+        let mut call = call_of(&record, words, context)?;
+        call.origin = context.origin(&RawOrigin {
+            site: SiteWord(hip.site),
+            stream: hip.stream as u32,
+            graph: (hip.stream >> 32) as u32,
+            range: hip.range,
+            ..RawOrigin::default()
+        });
+        if who & HipCallRecord::IS_UNTIMED != 0 {
+            call.end_ns = None;
+        } else if who & HipCallRecord::IS_COUNTED == 0 {
+            self.note_latency(who, &call);
+        }
+        emit(call, start, context, out);
         Some(())
+    }
+
+    fn note_latency(&mut self, who: u64, call: &Call) {
+        if let Some((latencies, end_ns)) = self
+            .recorded
+            .get_mut(usize::from(who as u16))
+            .zip(call.end_ns)
+        {
+            latencies.total_ns = latencies.total_ns.saturating_add(end_ns - call.start_ns);
+            latencies.histogram[bucket(end_ns - call.start_ns)] += 1;
+        }
     }
 
     /// Reports all that is new since the last time, and returns an estimate of what it cost the
@@ -136,12 +160,15 @@ impl Calls {
         context: &mut RecordContext,
         out: &mut Vec<Event>,
     ) -> u64 {
-        let waits = waits(shared, context);
+        let (waits, hip_waits) = (waits(shared, context), hip_waits(shared, context));
         let mut emit = |kind| out.push(Event::of_process(now_ns, context.pid, kind));
         let mut added_ns = 0_u64;
-        for id in 0..self.reported.len() {
+        for (id, function) in FUNCTIONS.iter().enumerate() {
             if let Some((counts, cost_ns)) = self.counts(shared, id) {
                 added_ns = added_ns.saturating_add(cost_ns);
+                if function.launches() {
+                    self.hip_launches = self.hip_launches.saturating_add(counts.count);
+                }
                 emit(Kind::CallCounts(counts.into()));
             }
         }
@@ -155,6 +182,10 @@ impl Calls {
         let is_waiting = !waits.is_empty();
         if std::mem::replace(&mut self.was_waiting, is_waiting) || is_waiting {
             emit(Kind::Waits(Waits { waits }));
+        }
+        let is_blocked = !hip_waits.is_empty();
+        if std::mem::replace(&mut self.was_blocked, is_blocked) || is_blocked {
+            emit(Kind::HipWaits(HipWaits { waits: hip_waits }));
         }
         added_ns
     }
@@ -180,7 +211,11 @@ impl Calls {
             return None;
         }
         let cost_ns = sum([
-            count.saturating_mul(COUNTED_NS),
+            count.saturating_mul(if FUNCTIONS[id].id.is_hip() {
+                HIP_COUNTED_NS
+            } else {
+                COUNTED_NS
+            }),
             sum(sampled).saturating_mul(TIMED_NS),
             sum(recorded.histogram).saturating_mul(RECORDED_NS),
         ]);
@@ -195,6 +230,35 @@ impl Calls {
             bytes: None,
         };
         Some((counts, cost_ns))
+    }
+}
+
+fn call_of(record: &ApiCallRecord, words: &[u64], context: &mut RecordContext) -> Option<Call> {
+    let function = FunctionId(record.who as u16).function()?;
+    let start_ns = context.host_ns(record.start);
+    Some(Call {
+        tid: context.tid((record.who >> 32) as u32),
+        function: NAMES[usize::from(function.id.0)].clone(),
+        start_ns,
+        end_ns: Some(context.host_ns(record.end).max(start_ns)),
+        status: (function.returns == ValueKind::Status).then_some(record.result as u32),
+        result: (!matches!(function.returns, ValueKind::Status | ValueKind::Void))
+            .then(|| function.returns.value(record.result)),
+        arguments: function.values(words).collect(),
+        correlation: (record.correlation != 0).then_some(record.correlation),
+        origin: Default::default(),
+    })
+}
+
+/// A failure is kept whatever `--range` says.
+fn emit(call: Call, start: u64, context: &RecordContext, out: &mut Vec<Event>) {
+    if context.ranges.admits(start) || call.has_failed() {
+        let time_ns = call.end_ns.unwrap_or(call.start_ns);
+        out.push(Event::of_process(
+            time_ns,
+            context.pid,
+            Kind::Call(call.into()),
+        ));
     }
 }
 
@@ -241,6 +305,21 @@ fn waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
             function: function.clone(),
             since_ns: context.host_ns(since),
             signal: (signal != 0).then_some(signal),
+        })
+    });
+    waits.collect()
+}
+
+fn hip_waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
+    let owned = threads(shared).iter().zip(&shared.owners);
+    let waits = owned.filter_map(|(thread, owner)| {
+        let since = thread.hip_since.load(Acquire);
+        let function = NAMES.get(thread.hip_function.load(Acquire) as usize)?;
+        (since != 0 && since == thread.hip_since.load(Relaxed)).then(|| Wait {
+            tid: context.tid(owner.load(Relaxed)),
+            function: function.clone(),
+            since_ns: context.host_ns(since),
+            ..Wait::default()
         })
     });
     waits.collect()

@@ -12,6 +12,8 @@ pub struct CaptureConfig {
     pub timing: TimingLevel,
     /// Only the kernels whose name or symbol matches.
     pub kernels: Option<Pattern>,
+    /// Only while a roctx range whose name matches is open.
+    pub range: Option<Pattern>,
     /// How many of each process's matching dispatches to leave out, and how many to capture then.
     pub skip: Option<u64>,
     pub count: Option<u64>,

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use regex::Regex;
 use rustc_hash::FxHashMap;
 use tracer_common::origin::{RawOrigin, SiteSource};
+use tracer_common::record::SubmittedRecord;
 
 use super::CaptureConfig;
 use super::agents::Agents;
 use super::clock_map::HostClock;
+use super::range_window::RangeWindow;
+use super::ranges::Ranges;
 use super::thread_ids::ThreadIds;
 use super::window::CaptureWindow;
 use crate::counters::DispatchLookup;
@@ -31,6 +34,7 @@ pub struct RecordContext {
     pub(super) clock: HostClock,
     pub(super) agents: Agents,
     pub(super) window: CaptureWindow,
+    pub(super) ranges: Ranges,
     filter: Option<Regex>,
     kernels: FxHashMap<u32, Named>,
     unknown: Named,
@@ -46,6 +50,7 @@ impl RecordContext {
             clock: HostClock::new(),
             agents: Agents::default(),
             window: CaptureWindow::new(args.skip, args.count),
+            ranges: Ranges::new(args.range.clone().map(|it| RangeWindow::new(it.0))),
             filter: args.kernels.clone().map(|pattern| pattern.0),
             kernels: FxHashMap::default(),
             unknown: Named {
@@ -83,8 +88,35 @@ impl RecordContext {
             graph: NonZero::new(raw.graph),
             graph_node: raw.graph_node.checked_sub(1),
             range: NonZero::new(raw.range),
-            range_name: None,
+            range_name: NonZero::new(raw.range).and_then(|id| self.ranges.name_of(id.get())),
         }
+    }
+
+    pub(super) fn submitted(&mut self, record: &SubmittedRecord) {
+        let &SubmittedRecord {
+            queue,
+            index,
+            kernel,
+            submit,
+        } = record;
+        let is_in_range = |it: &mut RangeWindow| it.admit(queue, index, submit);
+        if self.captured(kernel as u32).is_some()
+            && self.ranges.window.as_mut().is_none_or(is_in_range)
+        {
+            self.window.submitted(queue, index);
+            self.ranges.is_paused |= self.window.is_full();
+        }
+    }
+
+    /// Whether `--range`, `--skip` and `--count` let a packet through.
+    #[inline]
+    pub(super) fn is_in_window(&self, queue: u64, index: u64, submit: u64) -> bool {
+        self.window.contains(queue, index) && self.ranges.admits(submit)
+    }
+
+    /// Whether there is a `--range`, which has yet to match.
+    pub(super) fn awaits_range(&self) -> bool {
+        (self.ranges.window.as_ref()).is_some_and(|it| !it.has_opened())
     }
 
     pub(super) fn next_round(&mut self) {
@@ -145,6 +177,9 @@ impl DispatchLookup for RecordContext {
     }
 
     fn wanted(&self, queue: u64, index: u64, kernel: Option<&Kernel>) -> bool {
-        self.window.contains(queue, index) && kernel.is_none_or(|kernel| self.matches(kernel))
+        let is_in_range = |it: &RangeWindow| it.has_admitted(queue, index);
+        self.window.contains(queue, index)
+            && self.ranges.window.as_ref().is_none_or(is_in_range)
+            && kernel.is_none_or(|kernel| self.matches(kernel))
     }
 }

@@ -157,3 +157,13 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
 pub const UNSEEN_PACKETS: &str = "some packets ran without passing the runtime's doorbell call, \
                                   and are not in the counts; under HIP, unset \
                                   DEBUG_CLR_DIRECT_DOORBELL";
+
+pub const NO_RANGE: &str = "no_range";
+
+pub fn no_range(pattern: &str) -> Notice {
+    let text = format!(
+        "no roctx range that matches `{pattern}` has begun, so nothing is captured; one that was \
+         open before the attach has no name. Without --range, `ranges` lists those that there are"
+    );
+    Notice::new(NO_RANGE, text)
+}

@@ -1,4 +1,4 @@
-//! The copies of the runtime that have been parsed, and where in each a probe can go.
+//! The copies of the runtime and of HIP that have been parsed, and where in each a probe can go.
 //!
 //! Parsing takes longer than a short program's start, so a file is parsed ahead where it can be,
 //! and is kept for a while after its last user.
@@ -32,6 +32,21 @@ pub(super) struct ParsedFile {
 pub(super) struct ParsedFiles {
     pub(super) functions: Functions,
     pub(super) files: Vec<ParsedFile>,
+}
+
+impl ParsedFile {
+    /// Only its probes are kept, and not its code.
+    pub(super) fn of_hip(mut library: RuntimeFile) -> Self {
+        let exports = sites::hip_exports(&library);
+        (library.contents, library.relocations) = Default::default();
+        Self {
+            runtime: Arc::new(library),
+            exports,
+            faults: Vec::new(),
+            selected: None,
+            used_ns: Some(now_ns()),
+        }
+    }
 }
 
 impl ParsedFiles {

@@ -59,7 +59,7 @@ pub(super) fn writes_packets(id: u16) -> bool {
 
 /// Whether every call is followed whatever that costs, as one miss would spoil the account.
 pub(super) fn is_essential(id: u16) -> bool {
-    matches!(class(id), Class::Lifecycle | Class::Memory)
+    !FunctionId(id).is_hip() && matches!(class(id), Class::Lifecycle | Class::Memory)
 }
 
 /// The probe on a function, or `None` if it needs none. `essential_only` leaves out all that is neither

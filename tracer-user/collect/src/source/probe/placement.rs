@@ -1,4 +1,5 @@
-//! Which probes each process gets. It has a link of its own on each runtime that it maps.
+//! Which probes each process gets. It has a link of its own on each runtime that it maps, and on
+//! its HIP.
 //!
 //! A link is replaced by placing the new one before removing the old. The programs count a call
 //! once however many links see it.
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use tracer_common::PAGE_BYTES;
+use tracer_common::catalogue::FunctionId;
 use tracer_common::probe::{Cookie, HOT};
 
 use super::CallFilter;
@@ -68,6 +70,19 @@ impl Placement {
         self.select_missing();
     }
 
+    pub(super) fn add_hip(&mut self, file: ParsedFile) {
+        if self.parsed.get(file.runtime.id).is_none() {
+            self.parsed.files.push(file);
+            self.select_missing();
+        }
+    }
+
+    /// Whether any of the process's HIP calls are to be probed.
+    pub(super) fn probes_hip(&self, probed: &ProbedProcess) -> bool {
+        let file = probed.hip_file().and_then(|id| self.parsed.get(id));
+        file.is_some_and(|file| file.selected.iter().flatten().next().is_some())
+    }
+
     /// Takes effect for each process with its next [`Self::place`].
     pub(super) fn set_filter(&mut self, filter: CallFilter) {
         self.filter = filter;
@@ -77,7 +92,7 @@ impl Placement {
 
     /// Brings the process's steady links up to date. It is no error if the process has ended.
     pub(super) fn place(&mut self, probed: &mut ProbedProcess) -> Result<()> {
-        let files: Vec<FileId> = probed.files().collect();
+        let files: Vec<FileId> = probed.files().chain(probed.hip_file()).collect();
         probed.links.retain(|id, _| files.contains(id));
         let Some(target) = probed.target.clone() else {
             return Ok(());
@@ -118,8 +133,10 @@ impl Placement {
             .first()
             .map(|link| link.id)
             .unwrap_or_else(|| next_link_id(probed));
-        for runtime in probed.runtimes.clone() {
-            let Some(file) = self.parsed.get(runtime.file.id) else {
+        let runtimes = probed.runtimes.iter().map(|runtime| runtime.file.id);
+        let hip = (probed.hip_file()).filter(|_| missing.iter().any(|&id| FunctionId(id).is_hip()));
+        for file_id in Vec::from_iter(runtimes.chain(hip)) {
+            let Some(file) = self.parsed.get(file_id) else {
                 continue;
             };
             let is_missing = |probe: &&Probe| {
@@ -136,7 +153,7 @@ impl Placement {
             }
             let link = self
                 .uprobes
-                .place(&runtime.file.file, probed.pid, probes, id)?;
+                .place(&file.runtime.file, probed.pid, probes, id)?;
             probed.sampling.groups[account].windows.push(link);
         }
         Ok(())
@@ -158,7 +175,8 @@ impl Placement {
             let steady = probed.links.get(&file.id).into_iter();
             let windows = probed.windows().filter(|_| probed.runtimes.len() == 1);
             for (nth, link) in steady.map(|(link, _)| link).chain(windows).enumerate() {
-                for offset in link.probes.iter().map(|probe| probe.offset) {
+                let is_in_runtime = |it: &&Probe| !FunctionId(it.cookie.function).is_hip();
+                for &Probe { offset, .. } in link.probes.iter().filter(is_in_runtime) {
                     let address = code.start.wrapping_add(offset.wrapping_sub(code.offset));
                     if let Entry::Vacant(page) = pages.entry((nth, address / PAGE_BYTES))
                         && address % PAGE_BYTES <= PAGE_BYTES - 8
@@ -190,6 +208,9 @@ impl Placement {
                 self.lacks_multi_links(),
             )?;
             cookie.cost_ns = self.costs.of(false);
+            if !export.goes_through_table {
+                cookie.flags &= !Cookie::HOOKED;
+            }
             match export.exits.is_empty() {
                 true => cookie.flags &= !(Cookie::MEMORY | Cookie::STACK),
                 false => cookie.flags |= Cookie::RETURNS,

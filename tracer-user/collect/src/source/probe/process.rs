@@ -14,7 +14,7 @@ use super::health::Health;
 use super::sampling::Sampling;
 use super::sites::TableTarget;
 use super::watcher::copies::ProbedCopies;
-use hsatop_event::{Kind, Pid};
+use hsatop_event::{Kind, Pid, is_hip};
 use hsatop_system::clock::now_ns;
 use hsatop_target::discovery::MappedRuntime;
 use hsatop_target::{FileId, Target, Task};
@@ -29,6 +29,10 @@ pub(super) struct ProbedProcess {
     /// Files that are probed before it is listed: those that it has from its parent, or that the
     /// command which hsatop starts is linked to.
     pub(super) expected: Vec<FileId>,
+    /// Its copy of HIP, once that has been parsed.
+    pub(super) hip: Option<FileId>,
+    /// It has started under watch, and may have called HIP before that had probes.
+    pub(super) is_hip_late: bool,
     /// It cannot use a GPU, and so gets no probes: see [`Target::has_inherited_driver`].
     pub(super) has_inherited_driver: bool,
     /// For one that was starting: when it had just got its probes, and whether it then had the
@@ -60,6 +64,8 @@ impl ProbedProcess {
             target,
             runtimes: Vec::new(),
             expected: Vec::new(),
+            hip: None,
+            is_hip_late: false,
             has_inherited_driver: false,
             driver_check: None,
             counter,
@@ -74,7 +80,11 @@ impl ProbedProcess {
         }
     }
 
-    /// Those that are to have probes.
+    pub(super) fn hip_file(&self) -> Option<FileId> {
+        self.hip.filter(|_| !self.has_inherited_driver)
+    }
+
+    /// The runtimes that are to have probes.
     pub(super) fn files(&self) -> impl Iterator<Item = FileId> {
         let mapped = self.runtimes.iter().map(|runtime| runtime.file.id);
         let files = mapped.chain(self.expected.iter().copied());
@@ -204,7 +214,12 @@ impl ProbedProcess {
             // A function's estimate, if it has one, is earlier in the list.
             missed.extend(called(&usage).filter(is_affected).map(|id| (id, 0)));
         }
-        self.reported
-            .increments((self.pid, &usage), &missed, maps, functions)
+        let mut kinds = (self.reported).increments((self.pid, &usage), &missed, maps, functions);
+        for kind in kinds.iter_mut().filter(|_| self.is_hip_late) {
+            if let Kind::CallCounts(counts) = kind {
+                counts.estimated |= is_hip(&counts.function);
+            }
+        }
+        kinds
     }
 }

@@ -11,7 +11,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use super::{AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer};
+use super::{
+    AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, HIP_DOMAIN, Launch, MARKER_DOMAIN, Marker,
+    Transfer, cause, stream_id,
+};
 use crate::export::Metadata;
 use crate::table::Cell;
 use hsatop_event::{Call, CounterReading, Kernel, Pid, Registers};
@@ -34,6 +37,8 @@ const CALLS: Sheet = (
     "hsa_api_trace",
     "Domain Function Process_Id Thread_Id Correlation_Id Start_Timestamp End_Timestamp",
 );
+const HIP_CALLS: Sheet = ("hip_api_trace", CALLS.1);
+const MARKERS: Sheet = ("marker_api_trace", CALLS.1);
 const COPIES: Sheet = (
     "memory_copy_trace",
     "Kind Direction Stream_Id Source_Agent_Id Destination_Agent_Id Correlation_Id Start_Timestamp End_Timestamp",
@@ -53,7 +58,9 @@ const AGENTS: Sheet = (
     "Node_Id Logical_Node_Id Agent_Type Name Product_Name",
 );
 
-const SHEETS: [Sheet; 7] = [KERNELS, UNTIMED, CALLS, COPIES, COUNTERS, STATS, AGENTS];
+const SHEETS: [Sheet; 9] = [
+    KERNELS, UNTIMED, CALLS, HIP_CALLS, MARKERS, COPIES, COUNTERS, STATS, AGENTS,
+];
 
 struct Quoted<'a>(&'a str);
 
@@ -204,9 +211,9 @@ impl Dialect for Csv {
             launch.dispatch.shape,
         );
         row!(self.sheet(launch.pid, KERNELS)?;
-            Quoted("KERNEL_DISPATCH"), Agent(launch.agent), it.queue, 0, it.tid, launch.id, launch.kernel_id,
-            Quoted(&it.kernel.name), it.correlation.unwrap_or(0), start_ns, end_ns, shape.lds_bytes,
-            shape.scratch_bytes, registers,
+            Quoted("KERNEL_DISPATCH"), Agent(launch.agent), it.queue, stream_id(&it.origin), it.tid, launch.id,
+            launch.kernel_id, Quoted(&it.kernel.name), cause(&it.origin, it.correlation).unwrap_or(0),
+            start_ns, end_ns, shape.lds_bytes, shape.scratch_bytes, registers,
             shape.workgroup[0], shape.workgroup[1], shape.workgroup[2], shape.grid[0], shape.grid[1], shape.grid[2]);
         let stats = self
             .stats
@@ -242,8 +249,8 @@ impl Dialect for Csv {
         let workgroup: u64 = shape.workgroup.into_iter().map(u64::from).product();
         for (name, value) in &reading.counters {
             row!(self.sheet(launch.pid, COUNTERS)?;
-                it.correlation.unwrap_or(0), launch.id, Agent(launch.agent), it.queue, launch.pid, it.tid, grid,
-                launch.kernel_id, Quoted(&it.kernel.name), workgroup, shape.lds_bytes, shape.scratch_bytes,
+                cause(&it.origin, it.correlation).unwrap_or(0), launch.id, Agent(launch.agent), it.queue,
+                launch.pid, it.tid, grid, launch.kernel_id, Quoted(&it.kernel.name), workgroup, shape.lds_bytes, shape.scratch_bytes,
                 registers, Quoted(name), value, start_ns, end_ns);
         }
         Ok(())
@@ -251,15 +258,23 @@ impl Dialect for Csv {
 
     fn copy(&mut self, it: &Transfer) -> Result<()> {
         row!(self.sheet(it.pid, COPIES)?;
-            Quoted("MEMORY_COPY"), Quoted(COPY_OPERATIONS[it.operation()]), 0, Agent(it.source),
-            Agent(it.destination), it.copy.correlation.unwrap_or(0), it.span.0, it.span.1);
+            Quoted("MEMORY_COPY"), Quoted(COPY_OPERATIONS[it.operation()]), stream_id(&it.copy.origin),
+            Agent(it.source), Agent(it.destination), cause(&it.copy.origin, it.copy.correlation).unwrap_or(0),
+            it.span.0, it.span.1);
         Ok(())
     }
 
     fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()> {
-        row!(self.sheet(pid, CALLS)?;
-            Quoted(CALL_DOMAINS[domain]), Quoted(&call.function), pid, call.tid, call.correlation.unwrap_or(0),
+        row!(self.sheet(pid, if domain == HIP_DOMAIN { HIP_CALLS } else { CALLS })?;
+            Quoted(CALL_DOMAINS[domain].0), Quoted(&call.function), pid, call.tid, call.correlation.unwrap_or(0),
             call.start_ns, end_ns);
+        Ok(())
+    }
+
+    fn marker(&mut self, it: &Marker) -> Result<()> {
+        row!(self.sheet(it.pid, MARKERS)?;
+            Quoted(CALL_DOMAINS[MARKER_DOMAIN].0), Quoted(it.message), it.pid, it.tid, it.id.unwrap_or(0),
+            it.span.0, it.span.1);
         Ok(())
     }
 

@@ -7,16 +7,21 @@ use std::io::{self, BufWriter, Seek, Write};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer, truncated_name};
+use super::{
+    AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, HIP_DOMAIN, Launch, MARKER_DOMAIN, Marker,
+    Transfer, cause, stream_id, truncated_name,
+};
 use crate::export::{Metadata, Output};
-use hsatop_event::{Call, CounterReading, Pid};
+use hsatop_event::{Call, CounterReading, Origin, Pid};
 
 /// A record's `kind` indexes `strings.buffer_records`, and its `operation` that entry's list.
 /// These are the numbers of `rocprofiler_buffer_tracing_kind_t`.
-const FIRST_CALL_KIND: usize = 1;
 const COPY_KIND: usize = 10;
 const DISPATCH_KIND: usize = 11;
 const DISPATCH_COMPLETE: usize = 2;
+
+/// Above the correlation id of any call, and exact as a float.
+const FIRST_MARKER_ID: u64 = 1 << 52;
 
 /// The elements of a JSON array.
 struct List<W> {
@@ -58,6 +63,11 @@ pub struct Json {
     untimed: Spool,
     copies: Spool,
     calls: Spool,
+    hip_calls: Spool,
+    markers: Spool,
+    /// The markers' messages, by their correlation ids.
+    messages: Spool,
+    marker_count: u64,
     counters: Spool,
     symbols: Spool,
     functions: [Vec<String>; CALL_DOMAINS.len()],
@@ -75,6 +85,10 @@ impl Json {
             untimed: Spool::new()?,
             copies: Spool::new()?,
             calls: Spool::new()?,
+            hip_calls: Spool::new()?,
+            markers: Spool::new()?,
+            messages: Spool::new()?,
+            marker_count: 0,
             counters: Spool::new()?,
             symbols: Spool::new()?,
             functions: Default::default(),
@@ -85,8 +99,8 @@ impl Json {
     fn kinds(&self) -> Vec<Value> {
         let kind = |name: &str, operations: Value| json!({"kind": name, "operations": operations});
         let mut kinds = vec![kind("NONE", json!([])); DISPATCH_KIND + 1];
-        for (domain, functions) in self.functions.iter().enumerate() {
-            kinds[FIRST_CALL_KIND + domain] = kind(CALL_DOMAINS[domain], json!(functions));
+        for ((name, number), functions) in CALL_DOMAINS.into_iter().zip(&self.functions) {
+            kinds[number] = kind(name, json!(functions));
         }
         kinds[COPY_KIND] = kind("MEMORY_COPY", json!(COPY_OPERATIONS));
         let operations = [
@@ -114,7 +128,7 @@ fn record(
     operation: usize,
     pid: Pid,
     tid: Pid,
-    correlation: Option<u64>,
+    (origin, correlation): (&Origin, Option<u64>),
     span: Option<(u64, u64)>,
 ) -> Value {
     json!({
@@ -122,8 +136,8 @@ fn record(
         "operation": operation,
         "pid": pid,
         "thread_id": tid,
-        "correlation_id": {"internal": correlation.unwrap_or(0), "external": 0},
-        "stream_id": {"handle": 0},
+        "correlation_id": {"internal": cause(origin, correlation).unwrap_or(0), "external": 0},
+        "stream_id": {"handle": stream_id(origin)},
         "start_timestamp": span.map(|span| span.0),
         "end_timestamp": span.map(|span| span.1),
     })
@@ -137,7 +151,7 @@ fn dispatch_record(launch: &Launch) -> Value {
         DISPATCH_COMPLETE,
         launch.pid,
         it.tid,
-        it.correlation,
+        (&it.origin, it.correlation),
         it.span(),
     );
     record["dispatch_info"] = json!({
@@ -210,7 +224,7 @@ impl Dialect for Json {
             it.operation(),
             it.pid,
             it.copy.tid,
-            it.copy.correlation,
+            (&it.copy.origin, it.copy.correlation),
             Some(it.span),
         );
         record["src_agent_id"] = json!({"handle": it.source});
@@ -222,14 +236,32 @@ impl Dialect for Json {
     fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()> {
         let operation = place_in(&mut self.functions[domain], &call.function);
         let span = Some((call.start_ns, end_ns));
-        self.calls.push(&record(
-            FIRST_CALL_KIND + domain,
+        let (kind, cause) = (CALL_DOMAINS[domain].1, (&call.origin, call.correlation));
+        let record = record(kind, operation, pid, call.tid, cause, span);
+        match domain {
+            HIP_DOMAIN => self.hip_calls.push(&record),
+            _ => self.calls.push(&record),
+        }
+    }
+
+    fn marker(&mut self, it: &Marker) -> Result<()> {
+        // Readers look its message up by this id, which has to differ between processes too.
+        self.marker_count += 1;
+        let id = FIRST_MARKER_ID + self.marker_count;
+        let operation = place_in(&mut self.functions[MARKER_DOMAIN], it.function);
+        let (kind, cause) = (
+            CALL_DOMAINS[MARKER_DOMAIN].1,
+            (&Origin::default(), Some(id)),
+        );
+        (self.markers).push(&record(
+            kind,
             operation,
-            pid,
-            call.tid,
-            call.correlation,
-            span,
-        ))
+            it.pid,
+            it.tid,
+            cause,
+            Some(it.span),
+        ))?;
+        self.messages.push(&json!({"key": id, "value": it.message}))
     }
 
     fn finish(self, agents: &[AgentInfo], metadata: &Metadata) -> Result<()> {
@@ -263,19 +295,23 @@ impl Dialect for Json {
                 "counters",
                 self.counter_names.iter().enumerate().map(counter).collect(),
             ),
-            ("strings", json!({"buffer_records": self.kinds()})),
             ("code_objects", json!([])),
         ];
 
+        let kinds = Value::from(self.kinds());
         let mut out = self.dispatches.out;
         self.untimed
             .pour(&mut out, r#"],"untimed_kernel_dispatch":"#)?;
         self.copies.pour(&mut out, r#","memory_copy":"#)?;
-        self.calls
-            .pour(&mut out, r#","hip_api":[],"marker_api":[],"hsa_api":"#)?;
+        self.hip_calls.pour(&mut out, r#","hip_api":"#)?;
+        self.markers.pour(&mut out, r#","marker_api":"#)?;
+        self.calls.pour(&mut out, r#","hsa_api":"#)?;
         self.counters
             .pour(&mut out, r#"},"callback_records":{"counter_collection":"#)?;
         self.symbols.pour(&mut out, r#"},"kernel_symbols":"#)?;
+        self.messages
+            .pour(&mut out, r#","strings":{"marker_api":"#)?;
+        write!(out, r#","buffer_records":{kinds}}}"#)?;
         for (name, value) in rest {
             write!(out, ",\n\"{name}\":{value}")?;
         }

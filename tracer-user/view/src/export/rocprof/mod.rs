@@ -18,7 +18,8 @@ use tracer_common::catalogue::{self, ApiTable};
 use super::{Exporter, Metadata, Output};
 use hsatop_event::{
     Call, CodeObject, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
-    KernelCounters, Kind, KindId, MemoryChange, MemoryCopy, Payload, Pid, Scratch,
+    KernelCounters, Kind, KindId, MemoryChange, MemoryCopy, Origin, Payload, Pid, RoctxRange,
+    Scratch, is_hip,
 };
 
 /// How far apart a dispatch and its counters may lie in a queue's stream and still be joined.
@@ -107,21 +108,48 @@ impl Transfer<'_> {
     }
 }
 
-const CALL_DOMAINS: [&str; 4] = [
-    "HSA_CORE_API",
-    "HSA_AMD_EXT_API",
-    "HSA_IMAGE_EXT_API",
-    "HSA_FINALIZE_EXT_API",
+/// rocprofv3's kinds of call, each with its number in `rocprofiler_buffer_tracing_kind_t`.
+const CALL_DOMAINS: [(&str, usize); 6] = [
+    ("HSA_CORE_API", 1),
+    ("HSA_AMD_EXT_API", 2),
+    ("HSA_IMAGE_EXT_API", 3),
+    ("HSA_FINALIZE_EXT_API", 4),
+    ("HIP_RUNTIME_API", 5),
+    ("MARKER_CORE_API", 7),
 ];
+const HIP_DOMAIN: usize = 4;
+const MARKER_DOMAIN: usize = 5;
 
 /// An index into [`CALL_DOMAINS`].
 fn domain(function: &str) -> usize {
     match catalogue::find(function).map(|function| function.table) {
+        _ if is_hip(function) => HIP_DOMAIN,
         Some(ApiTable::Core) => 0,
         Some(ApiTable::Image) => 2,
         Some(ApiTable::Finalizer) => 3,
         _ => 1,
     }
+}
+
+/// rocprofv3 links work to the outermost call that caused it.
+fn cause(origin: &Origin, correlation: Option<u64>) -> Option<u64> {
+    origin.hip_correlation.map(u64::from).or(correlation)
+}
+
+/// Zero if it is not known.
+fn stream_id(origin: &Origin) -> u32 {
+    origin.stream.map_or(0, u32::from)
+}
+
+/// A roctx range, or a mark, which starts and ends at once.
+struct Marker<'a> {
+    pid: Pid,
+    tid: Pid,
+    /// The roctx function that began it.
+    function: &'static str,
+    message: &'a str,
+    id: Option<u64>,
+    span: (u64, u64),
 }
 
 trait Dialect {
@@ -142,6 +170,7 @@ trait Dialect {
     ) -> Result<()>;
     fn copy(&mut self, transfer: &Transfer) -> Result<()>;
     fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()>;
+    fn marker(&mut self, marker: &Marker) -> Result<()>;
     // Only the database has a place for these three.
     fn memory(&mut self, _pid: Pid, _time_ns: u64, _: &MemoryChange, _: &Metadata) -> Result<()> {
         Ok(())
@@ -167,6 +196,7 @@ struct LeftOut {
     untimed: u64,
     copies: u64,
     calls: u64,
+    ranges: u64,
     readings: u64,
     device_readings: u64,
     /// Of readings that are written: their marks.
@@ -281,6 +311,25 @@ impl<D: Dialect + 'static> Rocprof<D> {
             .or_insert_with(|| domain(&call.function));
         self.dialect.call(pid, call, domain, end_ns)
     }
+
+    fn range(&mut self, pid: Pid, range: &RoctxRange) -> Result<()> {
+        let Some(span) = range.span() else {
+            self.left_out.ranges += 1;
+            return Ok(());
+        };
+        self.dialect.marker(&Marker {
+            pid,
+            tid: range.tid,
+            function: if range.pushed {
+                "roctxRangePushA"
+            } else {
+                "roctxRangeStartA"
+            },
+            message: range.title(),
+            id: Some(range.id),
+            span,
+        })
+    }
 }
 
 fn is_doubtful(counters: &KernelCounters) -> bool {
@@ -309,6 +358,15 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             Kind::KernelCounters(counters) => self.counters(pid, counters)?,
             Kind::Copy(copy) => self.copy(pid, copy, metadata)?,
             Kind::Call(call) => self.call(pid, call)?,
+            Kind::Range(range) => self.range(pid, range)?,
+            Kind::Mark(mark) => self.dialect.marker(&Marker {
+                pid,
+                tid: mark.tid,
+                function: "roctxMarkA",
+                message: &mark.name,
+                id: None,
+                span: (mark.at_ns, mark.at_ns),
+            })?,
             Kind::DeviceCounters(_) => self.left_out.device_readings += 1,
             Kind::ProcessExit(_) => self.joins.retain(|(owner, _), _| *owner != pid),
             Kind::Memory(change) => {
@@ -337,6 +395,8 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             | Kind::Waits(_)
             | Kind::UnfinishedCopies(_)
             | Kind::RefusedAllocation(_)
+            | Kind::HipWaits(_)
+            | Kind::Hooked(_)
             | Kind::Agent(_)
             | Kind::Queue(_)
             | Kind::Submit(_)
@@ -385,6 +445,10 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
                 "copies have no GPU times, and are left out",
             ),
             (left_out.calls, "calls have no end time, and are left out"),
+            (
+                left_out.ranges,
+                "ranges were not seen from beginning to end, and are left out",
+            ),
             (
                 left_out.readings,
                 "counter readings belong to no single timed dispatch, and are left out",

@@ -13,7 +13,7 @@ use self::tracks::{LaneContent, Owner, TrackLane, Tracks};
 pub use self::{chrome::Chrome, perfetto::Perfetto};
 use super::{Exporter, Metadata};
 use hsatop_event::description::{Activity, Appearance, Gauges, TraceArgument, Track};
-use hsatop_event::{Attach, Event, Payload, Pid};
+use hsatop_event::{Attach, Event, Origin, Payload, Pid};
 
 /// One end of the arrow with this id.
 #[derive(Clone, Copy)]
@@ -92,16 +92,25 @@ impl<C: Canvas> TimelineExporter<C> {
             .submitter
             .filter(|_| !matches!(at.track, Track::Submits(..)));
         let arrow = submitter.map(|tid| self.launch(owner, tid, at.begin_ns, metadata));
+        let (origin, mut arguments) = (it.origin(), it.arguments());
+        arguments.extend(origin.into_iter().flat_map(Origin::arguments));
+        // Streams share a few queues, and it is the stream that the program chose.
+        let place = match (at.track, origin.and_then(|it| it.stream)) {
+            (Track::Queue(gpu, queue), Some(stream)) => {
+                arguments.push(("queue", TraceArgument::Number(queue)));
+                LaneContent::Stream(gpu, stream)
+            }
+            (track, _) => LaneContent::Track(track),
+        };
         let mark = Mark {
             category: it.category(),
             name: &it.name(),
             start_ns: at.span.map_or(at.begin_ns, |(start_ns, _)| start_ns),
             end_ns: at.span.map(|(_, end_ns)| end_ns),
-            arguments: &it.arguments(),
+            arguments: &arguments,
             arrow: arrow.transpose()?,
         };
-        self.tracks
-            .mark(owner, LaneContent::Track(at.track), mark, metadata)
+        self.tracks.mark(owner, place, mark, metadata)
     }
 
     /// An instant with all the event's fields.

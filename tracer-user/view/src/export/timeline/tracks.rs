@@ -2,6 +2,7 @@
 //! on further lanes and keeps its true times.
 
 use std::io;
+use std::num::NonZeroU32;
 
 use rustc_hash::FxHashMap;
 
@@ -21,6 +22,8 @@ pub enum LaneContent {
     /// The owner's own track, which holds the others.
     Root,
     Track(Track),
+    /// The kernels of a HIP stream.
+    Stream(Option<GpuIndex>, NonZeroU32),
     Counter(String),
 }
 
@@ -57,7 +60,7 @@ impl<C: Canvas> Tracks<C> {
         metadata: &Metadata,
     ) -> io::Result<()> {
         mark.end_ns = mark.end_ns.map(|end_ns| end_ns.max(mark.start_ns));
-        // One thread's calls nest by themselves.
+        // One thread's calls and ranges nest by themselves.
         let span = mark
             .end_ns
             .filter(|_| !matches!(place, LaneContent::Track(Track::Thread(_))))
@@ -161,6 +164,7 @@ fn name(owner: Owner, place: &LaneContent, metadata: &Metadata) -> String {
         }
         (LaneContent::Track(Track::Copies(on)), _) => format!("{}copies", gpu(on)),
         (LaneContent::Track(Track::Events), _) => "events".to_owned(),
+        (LaneContent::Stream(on, stream), _) => format!("{}stream {stream}", gpu(on)),
         (LaneContent::Counter(name), _) => name.clone(),
     }
 }

@@ -11,7 +11,7 @@ use crate::tables::work::dispatch_id;
 use crate::tui::theme;
 use hsatop_event::description::{Activity, Appearance, Occurrence, Track};
 use hsatop_event::text::printable;
-use hsatop_event::{Dispatch, Kind, Payload, SECOND_NS};
+use hsatop_event::{Dispatch, Kind, Payload, RoctxRange, SECOND_NS};
 use hsatop_model::snapshot::{HistoryPoint, Process, Snapshot};
 
 /// Overlapping work on one queue spreads over at most this many lanes.
@@ -109,8 +109,11 @@ impl<'a> Drawable<'a> {
 
 /// The host's lanes, then the GPU's.
 pub fn of(snapshot: &Snapshot, process: &Process, window: Viewport) -> Vec<Lane> {
-    let activities: Vec<_> = process.recent.all().filter_map(Drawable::of).collect();
+    let is_range = |it: &Drawable| it.activity.category() == RoctxRange::CATEGORY;
+    let drawable = process.recent.all().filter_map(Drawable::of);
+    let (ranges, activities): (Vec<_>, Vec<_>) = drawable.partition(is_range);
     let mut host = threads(snapshot, process, &activities, window);
+    host.splice(0..0, range_lanes(&ranges, window));
     let mut gpu = queues(snapshot, process, &activities, window);
     gpu.extend(copies(&activities, window));
     let is_long = window.span_ns >= 2 * SECOND_NS;
@@ -181,7 +184,7 @@ fn threads(
     activities: &[Drawable],
     window: Viewport,
 ) -> Vec<Lane> {
-    let waits = process.waits.iter().map(|wait| {
+    let waits = process.waits.iter().chain(&process.hip_waits).map(|wait| {
         let name = wait.function.trim_start_matches("hsa_");
         (
             wait.tid,
@@ -213,6 +216,23 @@ fn threads(
         bars,
     };
     lanes.into_iter().map(lane).collect()
+}
+
+fn range_lanes(ranges: &[Drawable], window: Viewport) -> Vec<Lane> {
+    let in_view = ranges.iter().filter_map(|it| {
+        let span = it.at.span.filter(|span| window.overlaps(span.0, span.1))?;
+        Some(Bar::named(span, &it.activity.label(), theme::HOST))
+    });
+    // A range is reported when it ends, so what follows the last end is not known yet.
+    let ends = ranges.iter().filter_map(Drawable::end_ns);
+    let known = ranges.first().map_or(0, |it| it.at.begin_ns)..ends.max().unwrap_or(0);
+    let lanes = spread("ranges", &known, in_view.collect()).into_iter();
+    lanes
+        .map(|lane| Lane {
+            is_gpu: false,
+            ..lane
+        })
+        .collect()
 }
 
 fn queues(

@@ -2,7 +2,7 @@
 
 use tracer_common::cell::{Phase, Work, WorkEnding, flags};
 use tracer_common::hsa::packet::{Packet, PacketKind};
-use tracer_common::record::Closed;
+use tracer_common::record::{Closed, RangesInterruptedRecord};
 
 use super::super::agents::AgentInfo;
 use super::super::submits::{OpenSubmit, SubmitMember};
@@ -94,7 +94,8 @@ impl WorkDecoder {
         self.swept = left.into_iter().map(|it| (key(&it), it)).collect();
     }
 
-    /// Reports the swept cells. Submits that will never be whole then go out as plain ones.
+    /// Reports the swept cells. Submits that will never be whole then go out as plain ones, and
+    /// open ranges without their ends.
     pub fn finish(&mut self, out: &mut Vec<Event>) {
         for closed in std::mem::take(&mut self.swept).into_values() {
             self.closed(&closed, out);
@@ -102,6 +103,7 @@ impl WorkDecoder {
         for open in self.submits.take_all() {
             self.submit(Some(open), out);
         }
+        self.give_up_ranges(RangesInterruptedRecord { time: u64::MAX }, out);
     }
 
     /// Lists those of the copies in flight that are taking long.
@@ -160,7 +162,10 @@ impl WorkDecoder {
             self.swept.remove(&(queue, index));
         }
         if state.has(flags::COPY) {
-            return self.copy(closed, out);
+            if self.context.ranges.admits(work.submit) {
+                self.copy(closed, out);
+            }
+            return;
         }
         let (tid, submit_ns) = (
             self.context.tid(work.tid),
@@ -172,7 +177,7 @@ impl WorkDecoder {
             agent?.clock.convert(tick)
         });
         let kernel = self.context.captured(work.kernel);
-        let kernel = kernel.filter(|_| self.context.window.contains(queue, index));
+        let kernel = kernel.filter(|_| self.context.is_in_window(queue, index, work.submit));
         let is_captured = kernel.is_some() && (state.has(flags::DISPATCH) || work.kernel != 0);
         if let Some(kernel) = kernel.filter(|_| state.has(flags::DISPATCH)) {
             let dispatch = || Dispatch {
@@ -194,6 +199,7 @@ impl WorkDecoder {
                 self.event(times.latest_ns(), Kind::Dispatch(dispatch()))
             });
             self.context.window.reported(1);
+            self.by_stream[usize::from(origin.stream != 0)] += 1;
         }
         if !state.has(flags::ALONE) {
             let is_bound = state.has(flags::BOUND);

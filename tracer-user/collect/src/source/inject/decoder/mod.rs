@@ -1,6 +1,7 @@
 //! From the records of GPU work to events. Any word of a record may be a lie.
 
 mod closed;
+mod ranges;
 #[cfg(test)]
 mod tests;
 
@@ -28,6 +29,8 @@ pub struct WorkDecoder {
     pub now_ns: u64,
     pub submits_only: bool,
     pub is_filtered: bool,
+    /// How many dispatches have been reported without a stream, and with one.
+    pub by_stream: [u64; 2],
     /// Each queue's agent.
     queues: FxHashMap<u64, u64>,
     submits: Submits,
@@ -47,7 +50,11 @@ impl WorkDecoder {
             context,
             now_ns: 0,
             submits_only: args.timing == TimingLevel::Submits,
-            is_filtered: args.kernels.is_some() || args.skip > Some(0) || args.count.is_some(),
+            is_filtered: args.kernels.is_some()
+                || args.range.is_some()
+                || args.skip > Some(0)
+                || args.count.is_some(),
+            by_stream: [0; 2],
             queues: FxHashMap::default(),
             submits: Submits::default(),
             system_ticks_per_second: SECOND_NS,
@@ -78,9 +85,14 @@ impl WorkDecoder {
             }
             RecordKind::Submitted => {
                 let (record, _) = record::SubmittedRecord::parse(words)?;
-                if self.context.captured(record.kernel as u32).is_some() {
-                    self.context.window.submitted(record.queue, record.index);
-                }
+                self.context.submitted(&record);
+            }
+            RecordKind::RangeBegin => self.range_begin(words, out)?,
+            RecordKind::RangePop => self.range_pop(record::RangePopRecord::parse(words)?.0, out),
+            RecordKind::RangeStop => self.range_stop(record::RangeStopRecord::parse(words)?.0, out),
+            RecordKind::Mark => self.mark(words, out)?,
+            RecordKind::RangesInterrupted => {
+                self.give_up_ranges(record::RangesInterruptedRecord::parse(words)?.0, out)
             }
             RecordKind::Barrier => self.barrier(words, out)?,
             RecordKind::Kernel => self.kernel(words, ignore)?,
@@ -121,6 +133,7 @@ impl WorkDecoder {
             // An attach begins only once, and `Attachment` gives these to other decoders.
             RecordKind::Begin
             | RecordKind::Call
+            | RecordKind::HipCall
             | RecordKind::CodeLoad
             | RecordKind::CodeUnload
             | RecordKind::CodePart
@@ -206,7 +219,10 @@ impl WorkDecoder {
     fn barrier(&mut self, words: &[u64], out: &mut Vec<Event>) -> Option<()> {
         let (record, waits_for) =
             record::BarrierRecord::parse(words).filter(|it| it.1.len() <= 5)?;
-        if self.context.window.contains(record.queue, record.index) {
+        if self
+            .context
+            .is_in_window(record.queue, record.index, record.submit)
+        {
             let barrier = Barrier {
                 queue: record.queue,
                 index: record.index,

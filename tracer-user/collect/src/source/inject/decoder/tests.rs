@@ -153,7 +153,7 @@ proptest! {
 
     #[test]
     fn no_record_panics_or_yields_times_out_of_order(
-        records in vec((0..16_u8, prop_oneof![vec(word(), 12..19), vec(word(), 0..14)]), 0..40),
+        records in vec((prop_oneof![3 => 0..16_u8, 1 => 70..75_u8], prop_oneof![vec(word(), 12..19), vec(word(), 0..14)]), 0..40),
     ) {
         let mut stream = Stream::new();
         for (tag, words) in records {

@@ -128,6 +128,7 @@ impl Probes {
         if let Some(probed) = self.processes.get_mut(&pid) {
             probed.runtimes.clear();
             probed.expected.clear();
+            probed.hip = None;
             probed.driver_check = None;
         }
         self.set_counter(pid, self.first_counter)
@@ -135,7 +136,7 @@ impl Probes {
 
     /// Lets go of the files that have long been unused.
     pub(super) fn expire_files(&mut self) {
-        let in_use = self.processes.values().flat_map(ProbedProcess::files);
+        let in_use = (self.processes.values()).flat_map(|it| it.files().chain(it.hip));
         self.placement.parsed.expire(&in_use.collect(), now_ns());
     }
 

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
+use tracer_common::catalogue::hip::TABLE_SLOTS;
 use tracer_common::catalogue::{ApiTable, FUNCTIONS, TABLE_HEADER_BYTES, named};
 
 use super::code::Code;
@@ -59,6 +60,27 @@ pub(super) fn find(code: &Code, is_export: impl Fn(u64) -> bool) -> FxHashMap<u1
         }
     }
     bodies
+}
+
+/// If the part fills HIP's table: by offset in that, the functions that it stores.
+pub(super) fn hip_table(code: &Code, part: &Range<u64>) -> Option<FxHashMap<u64, u64>> {
+    let (mut machine, mut table) = (Machine::new(code), None);
+    for it in code.instructions(part) {
+        // Its first word is its size.
+        if it.code() == iced_x86::Code::Mov_rm64_imm32
+            && it.op0_kind() == OpKind::Memory
+            && TABLE_SLOTS.contains(&(it.immediate32() as usize / 8))
+        {
+            table = Some((machine.address(&it), u64::from(it.immediate32())));
+        }
+        machine.step(&it);
+    }
+    let (start, bytes) = table?;
+    let slots = (8..bytes).step_by(8).filter_map(|offset| {
+        let value = machine.memory.get(&start.plus(offset))?;
+        (value.base == LIBRARY && code.starts_part(value.offset)).then_some((offset, value.offset))
+    });
+    Some(FxHashMap::from_iter(slots)).filter(|slots| slots.len() as u64 > bytes / 16)
 }
 
 fn table_of(run: &[u64]) -> Option<ApiTable> {

@@ -121,7 +121,7 @@ impl<'a> Code<'a> {
         targets.iter().all(is_boundary).then_some(reach)
     }
 
-    fn part(&self, address: u64) -> Option<&Range<u64>> {
+    pub(super) fn part(&self, address: u64) -> Option<&Range<u64>> {
         let index = self.parts.partition_point(|part| part.end <= address);
         self.parts.get(index).filter(|part| part.start <= address)
     }

@@ -3,6 +3,7 @@
 mod bodies;
 mod code;
 mod faults;
+mod hip;
 mod table;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use tracer_common::probe::MAX_FUNCTIONS;
 
 use self::code::Code;
 pub(super) use self::faults::fault_probes;
+pub(super) use self::hip::hip_exports;
 pub(super) use self::table::{TableTarget, doorbell_slot, table_targets};
 use super::functions::{Functions, is_hot};
 use hsatop_target::discovery::RuntimeFile;
@@ -25,6 +27,8 @@ pub(super) struct Export {
     pub(super) offset: u64,
     /// The `ret` instructions by which a call may end, in the file. None if they are not known.
     pub(super) exits: Vec<u64>,
+    /// inject-lib can hook it only if it does.
+    pub(super) goes_through_table: bool,
 }
 
 /// Each exported HSA function once. The hot ones are first, and so are the first to come off.
@@ -50,6 +54,7 @@ pub(super) fn exports(runtime: &RuntimeFile, functions: &mut Functions) -> Vec<E
             exits: exits.filter_map(|at| code_offset(runtime, at)).collect(),
             function,
             address,
+            goes_through_table: true,
         })
     };
     // The file is untrusted, and can give one name to any number of addresses.

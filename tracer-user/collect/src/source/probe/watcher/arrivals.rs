@@ -12,7 +12,7 @@ use crate::source::probe::bpf::Mapped;
 use crate::source::probe::records;
 use hsatop_event::{Event, Identity, Kind, Pid, ProcessStart, SECOND_NS};
 use hsatop_system::clock::now_ns;
-use hsatop_target::discovery::{MappedRuntime, exit_of, is_runtime_name};
+use hsatop_target::discovery::{MappedRuntime, could_be_hip, exit_of, is_runtime_name};
 use hsatop_target::{Mapping, Target};
 
 const SHORTEST_SCAN_PERIOD_NS: u64 = SECOND_NS / 10;
@@ -98,6 +98,10 @@ impl Watcher {
     pub(super) fn on_mapped(&mut self, record: &Mapped) {
         let &Mapped { time_ns, pid, .. } = record;
         let is_in_scope = self.config.pids.is_empty() || self.followed.contains(&pid);
+        // HIP may be loaded after the runtime.
+        if self.listed.members().contains_key(&pid) && could_be_hip(&record.mapping) {
+            self.hip.want(pid, false);
+        }
         if !is_in_scope || pid == std::process::id() || self.recogniser.is_other(&record.mapping) {
             return;
         }
@@ -216,6 +220,7 @@ impl Watcher {
             self.begin_coverage(pid, arrival, time_ns);
         }
         self.with_probes(Some(pid), |_| covered);
+        self.hip.want(pid, !is_running);
     }
 
     /// Lists a process that could not be looked at. Its name comes with its exit.

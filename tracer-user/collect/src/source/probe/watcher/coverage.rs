@@ -208,6 +208,8 @@ impl Watcher {
                     && follows_memory(&placement.filter)
                     && placement.sees_ends(probed),
                 from_start: calls && !probed.health.is_blind() && start == Start::Seen,
+                hip: calls && placement.probes_hip(probed),
+                ranges: false,
             })
         };
         let coverage = self.probes.as_ref().and_then(coverage).unwrap_or_default();

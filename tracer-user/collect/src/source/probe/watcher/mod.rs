@@ -5,6 +5,7 @@ mod children;
 pub(super) mod copies;
 mod coverage;
 mod handovers;
+mod hip;
 mod outages;
 mod ring;
 mod start;
@@ -22,13 +23,16 @@ use rustix::event::{Timespec, epoll};
 
 use self::children::Children;
 use self::coverage::Start;
+use self::hip::HipFiles;
 use super::bpf::Outage;
 use super::faults::Faults;
 use super::memory::Allocations;
 use super::probes::{LoadedPrograms, Probes};
 use super::{Inbox, Request, Shared, WatchConfig};
 use crate::source::Message;
-use hsatop_event::{Event, Exit, Kind, Loss, Notice, Pid, SECOND_NS, Wait, Waits};
+use hsatop_event::{
+    Event, Exit, HipWaits, Kind, Loss, Notice, Pid, SECOND_NS, Wait, Waits, is_hip,
+};
 use hsatop_system::clock::now_ns;
 use hsatop_target::Task;
 use hsatop_target::discovery::{ProcessList, Recogniser};
@@ -59,6 +63,7 @@ pub(super) struct Watcher {
     probes: Option<Probes>,
     allocations: Allocations,
     faults: Faults,
+    hip: HipFiles,
     starts: FxHashMap<Pid, Start>,
     /// As last reported.
     waits: BTreeMap<Pid, Vec<Wait>>,
@@ -94,6 +99,7 @@ impl Watcher {
             probes: None,
             allocations: Allocations::start(config.gpus.clone()),
             faults: Faults::default(),
+            hip: HipFiles::default(),
             starts: FxHashMap::default(),
             waits: BTreeMap::new(),
             packets: FxHashMap::default(),
@@ -152,7 +158,7 @@ impl Watcher {
             // One process at a time, so that a starting or busy one never waits for all the rest.
             let has_more_placing = self.place_next();
             self.publish();
-            if !has_more_placing {
+            if !has_more_placing && !self.awaits_hip() {
                 self.shared.lock().is_ready = true;
             }
             if !has_more_records && !has_more_placing {
@@ -168,7 +174,7 @@ impl Watcher {
     fn sleep(&self) -> Duration {
         if !self.allocations.is_empty() {
             SHORTEST_SLEEP
-        } else if self.probes.as_ref().is_some_and(Probes::needs_attention) {
+        } else if self.hip.is_busy() || self.probes.as_ref().is_some_and(Probes::needs_attention) {
             SHORT_SLEEP
         } else {
             LONG_SLEEP
@@ -206,7 +212,7 @@ impl Watcher {
             self.with_probes(Some(pid), |probes| probes.apply_filter(pid));
             self.state_coverage(pid, now_ns());
         } else {
-            return false;
+            return self.probe_next_hip();
         }
         true
     }
@@ -294,18 +300,33 @@ impl Watcher {
         self.allocations.release(&mut self.events);
         self.allocations.report_losses(now_ns(), &mut self.events);
         let waits = self.sweep_frames();
-        for pid in pids
-            .into_iter()
-            .filter(|pid| waits.get(pid) != self.waits.get(pid))
-        {
-            let waits = waits.get(&pid).cloned().unwrap_or_default();
-            self.events.push(Event::of_process(
-                now_ns(),
-                pid,
-                Kind::Waits(Waits { waits }),
-            ));
+        let earlier = std::mem::replace(&mut self.waits, waits.clone());
+        for pid in pids {
+            let [before, now] = [&earlier, &waits].map(|it| it.get(&pid).cloned());
+            self.report_waits(pid, before, now, now_ns());
         }
-        self.waits = waits;
+    }
+
+    /// HSA's and HIP's apart, and each only if it has changed: inject-lib may report the other.
+    fn report_waits(
+        &mut self,
+        pid: Pid,
+        before: Option<Vec<Wait>>,
+        now: Option<Vec<Wait>>,
+        time_ns: u64,
+    ) {
+        let [(hip_before, hsa_before), (hip, hsa)]: [(Vec<_>, Vec<_>); 2] =
+            [before, now].map(|it| {
+                it.into_iter()
+                    .flatten()
+                    .partition(|it| is_hip(&it.function))
+            });
+        let changes = [
+            (hsa != hsa_before).then_some(Kind::Waits(Waits { waits: hsa })),
+            (hip != hip_before).then_some(Kind::HipWaits(HipWaits { waits: hip })),
+        ];
+        let changes = changes.into_iter().flatten();
+        (self.events).extend(changes.map(|kind| Event::of_process(time_ns, pid, kind)));
     }
 
     fn report_counts(&mut self, pid: Pid, time_ns: u64) {
@@ -328,13 +349,8 @@ impl Watcher {
         if let Some(exit) = self.listed.remove(pid, status, time_ns) {
             self.end_coverage(pid, time_ns);
             self.report_counts(pid, time_ns);
-            if self.waits.remove(&pid).is_some() {
-                self.events.push(Event::of_process(
-                    time_ns,
-                    pid,
-                    Kind::Waits(Waits::default()),
-                ));
-            }
+            let waits = self.waits.remove(&pid);
+            self.report_waits(pid, waits, None, time_ns);
             self.list_changed = true;
             self.packets.remove(&pid);
             self.unprobed.remove(&pid);

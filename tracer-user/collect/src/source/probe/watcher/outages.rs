@@ -53,7 +53,8 @@ impl Watcher {
         let (files, mut users) = (probes.placement.parsed.drop_rewritten(), Vec::new());
         for probed in probes.processes.values_mut().filter(|_| !files.is_empty()) {
             probed.links.retain(|id, _| !files.contains(id));
-            if probed.runtimes.iter().any(|it| files.contains(&it.file.id)) {
+            let had_hip = probed.hip.take_if(|id| files.contains(id)).is_some();
+            if had_hip || probed.runtimes.iter().any(|it| files.contains(&it.file.id)) {
                 users.push(probed.pid);
             }
         }

@@ -111,11 +111,13 @@ fn abandoned(probes: &Probes, key: FrameKey, frame: CallFrame) -> impl Iterator<
 }
 
 fn wait(key: FrameKey, frame: &CallFrame) -> Option<Wait> {
-    let function = functions::describe(key.function as u16).filter(|it| it.class == Class::Wait)?;
+    let function = functions::describe(key.function as u16);
+    let function = function.filter(|it| it.class == Class::Wait || it.blocks())?;
+    let first = function.arguments.first().map(|it| it.kind);
     Some(Wait {
         tid: frame.tid,
         function: function.name.into(),
         since_ns: frame.start_ns,
-        signal: (function.arguments[0].kind == ValueKind::Signal).then_some(frame.arguments[0]),
+        signal: (first == Some(ValueKind::Signal)).then_some(frame.arguments[0]),
     })
 }

@@ -3,6 +3,7 @@
 mod extdata;
 mod schema;
 
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::Result;
@@ -13,13 +14,13 @@ use tracer_common::catalogue;
 
 use self::schema::Schema;
 use super::{
-    Agent, AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, Transfer, agent,
-    truncated_name,
+    Agent, AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, MARKER_DOMAIN, Marker,
+    Transfer, agent, cause, truncated_name,
 };
 use crate::export::Metadata;
 use crate::table::Cell;
 use hsatop_event::{
-    Call, CodeObject, CounterReading, MemoryChange, MemoryOp, MemorySpace, Pid, Scratch,
+    Call, CodeObject, CounterReading, MemoryChange, MemoryOp, MemorySpace, Origin, Pid, Scratch,
 };
 use hsatop_system::output::create_file;
 
@@ -33,6 +34,7 @@ pub struct Rocpd {
     strings: FxHashMap<String, i64>,
     threads: FxHashSet<Pid>,
     queues: FxHashMap<(Pid, u64), i64>,
+    streams: FxHashMap<(Pid, NonZeroU32), i64>,
     counters: FxHashMap<(Agent, String), i64>,
 }
 
@@ -69,6 +71,7 @@ impl Rocpd {
             strings: FxHashMap::from_iter([(String::new(), 0)]),
             threads: FxHashSet::default(),
             queues: FxHashMap::default(),
+            streams: FxHashMap::default(),
             counters: FxHashMap::default(),
         })
     }
@@ -112,6 +115,23 @@ impl Rocpd {
         )?;
         self.queues.insert((pid, queue), id);
         Ok(id)
+    }
+
+    /// Its stream and the name of its range. What is not known has the blank row 0.
+    fn stream_and_region(&mut self, pid: Pid, origin: &Origin) -> Result<[i64; 2]> {
+        let region = self.string(origin.range_name.as_deref().unwrap_or_default())?;
+        let Some(stream) = origin.stream else {
+            return Ok([0, region]);
+        };
+        if let Some(&id) = self.streams.get(&(pid, stream)) {
+            return Ok([id, region]);
+        }
+        let id = self.insert(
+            "rocpd_info_stream (pid, name)",
+            params![pid, format!("Stream {stream}")],
+        )?;
+        self.streams.insert((pid, stream), id);
+        Ok([id, region])
     }
 
     /// rocpd joins a call to the work that it caused by `stack_id`.
@@ -262,15 +282,21 @@ impl Dialect for Rocpd {
             self.thread(launch.pid, it.tid)?,
             self.queue(launch.pid, it.queue)?,
         );
-        let id = self.event(Some(launch.id), "KERNEL_DISPATCH", it.correlation)?;
+        let id = self.event(
+            Some(launch.id),
+            "KERNEL_DISPATCH",
+            cause(&it.origin, it.correlation),
+        )?;
+        let [stream, region] = self.stream_and_region(launch.pid, &it.origin)?;
         let ([x, y, z], [grid_x, grid_y, grid_z]) = (shape.workgroup, shape.grid);
         self.insert(
             "rocpd_kernel_dispatch (id, dispatch_id, event_id, pid, tid, agent_id, kernel_id, queue_id, start, end, \
              private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, workgroup_size_z, \
-             grid_size_x, grid_size_y, grid_size_z)",
+             grid_size_x, grid_size_y, grid_size_z, stream_id, region_name_id)",
             params![
                 id, id, id, launch.pid, tid, launch.agent, signed(launch.kernel_id), queue, signed(start_ns),
                 signed(end_ns), shape.scratch_bytes, shape.lds_bytes, x, y, z, grid_x, grid_y, grid_z,
+                stream, region,
             ],
         )?;
         Ok(())
@@ -306,17 +332,23 @@ impl Dialect for Rocpd {
             self.thread(it.pid, it.copy.tid)?,
             self.string(COPY_OPERATIONS[it.operation()])?,
         );
-        let event = self.event(None, "MEMORY_COPY", it.copy.correlation)?;
+        let event = self.event(
+            None,
+            "MEMORY_COPY",
+            cause(&it.copy.origin, it.copy.correlation),
+        )?;
+        let [stream, region] = self.stream_and_region(it.pid, &it.copy.origin)?;
         self.insert(
-            "rocpd_memory_copy (pid, tid, start, end, name_id, dst_agent_id, src_agent_id, size, event_id)",
-            params![it.pid, tid, signed(it.span.0), signed(it.span.1), name, it.destination, it.source, signed(it.copy.bytes), event],
+            "rocpd_memory_copy (pid, tid, start, end, name_id, dst_agent_id, src_agent_id, size, event_id, \
+             stream_id, region_name_id)",
+            params![it.pid, tid, signed(it.span.0), signed(it.span.1), name, it.destination, it.source, signed(it.copy.bytes), event, stream, region],
         )?;
         Ok(())
     }
 
     fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()> {
         let (tid, name) = (self.thread(pid, call.tid)?, self.string(&call.function)?);
-        let event = self.event(None, CALL_DOMAINS[domain], call.correlation)?;
+        let event = self.event(None, CALL_DOMAINS[domain].0, call.correlation)?;
         self.insert(
             "rocpd_region (pid, tid, start, end, name_id, event_id)",
             params![pid, tid, signed(call.start_ns), signed(end_ns), name, event],
@@ -334,6 +366,21 @@ impl Dialect for Rocpd {
             )?;
         }
         Ok(())
+    }
+
+    fn marker(&mut self, it: &Marker) -> Result<()> {
+        let (tid, name) = (self.thread(it.pid, it.tid)?, self.string(it.message)?);
+        let event = self.event(None, CALL_DOMAINS[MARKER_DOMAIN].0, it.id)?;
+        let (start_ns, end_ns) = (signed(it.span.0), signed(it.span.1));
+        self.insert(
+            "rocpd_region (pid, tid, start, end, name_id, event_id)",
+            params![it.pid, tid, start_ns, end_ns, name, event],
+        )?;
+        // AMD's converters take a marker's name from here.
+        let message = json!({"message": it.message}).to_string();
+        let mut update =
+            (self.database).prepare_cached("UPDATE rocpd_event SET extdata = ? WHERE id = ?")?;
+        Ok(update.execute(params![message, event]).map(drop)?)
     }
 
     fn memory(

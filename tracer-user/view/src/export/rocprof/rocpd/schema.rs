@@ -17,13 +17,24 @@ const TOPS: [(&str, &str); 2] = [
 ];
 
 /// Views in nanoseconds, likewise.
-const SUMMARIES: [(&str, &str); 3] = [
+const SUMMARIES: [(&str, &str); 5] = [
     ("kernel_summary", "SELECT name, duration FROM kernels"),
     (
         "memory_copy_summary",
         "SELECT name, duration FROM memory_copies",
     ),
-    ("hsa_api_summary", "SELECT name, duration FROM regions"),
+    (
+        "hsa_api_summary",
+        "SELECT name, duration FROM regions WHERE category LIKE 'HSA%'",
+    ),
+    (
+        "hip_api_summary",
+        "SELECT name, duration FROM regions WHERE category LIKE 'HIP%'",
+    ),
+    (
+        "marker_summary",
+        "SELECT name, duration FROM regions WHERE category LIKE 'MARKER%'",
+    ),
 ];
 
 pub struct Schema {
@@ -107,16 +118,13 @@ fn foreign_key(column: &str) -> String {
 }
 
 /// The columns that have one value in every row of a table, and those values, each with a comma
-/// before it. A file is of one node. HSA knows no streams or regions, nor does a dispatch name its
+/// before it. A file is of one node. An allocation has no stream, nor does a dispatch name its
 /// code object, so those refer to a blank row.
 pub fn constant_columns(table: &str) -> (&'static str, &'static str) {
     match table.strip_prefix("rocpd_") {
         None | Some("string" | "info_node" | "arg" | "pmc_event") => ("", ""),
         Some("event") => (", parent_stack_id", ", 0"),
         Some("info_kernel_symbol") => (", nid, code_object_id", ", 1, 0"),
-        Some("kernel_dispatch" | "memory_copy") => {
-            (", nid, stream_id, region_name_id", ", 1, 0, 0")
-        }
         Some("memory_allocate") => (", nid, stream_id", ", 1, 0"),
         Some("info_pmc") => (
             ", nid, target_arch, component, value_type, is_constant",

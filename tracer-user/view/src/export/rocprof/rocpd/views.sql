@@ -31,9 +31,9 @@ SELECT id, guid, nid, pid, code_object_id, kernel_name, display_name, kernel_obj
 FROM rocpd_info_kernel_symbol;
 
 CREATE VIEW kernels AS
-SELECT d.id, d.guid, d.tid, e.category, '' AS region, k.display_name AS name, d.nid, d.pid,
+SELECT d.id, d.guid, d.tid, e.category, r.string AS region, k.display_name AS name, d.nid, d.pid,
     @agent(a, agent), k.code_object_id, d.kernel_id, d.dispatch_id, d.stream_id, d.queue_id,
-    q.name AS queue, 'Default Stream' AS stream, d.start, d."end", d."end" - d.start AS duration,
+    q.name AS queue, s.name AS stream, d.start, d."end", d."end" - d.start AS duration,
     grid_size_x AS grid_x, grid_size_y AS grid_y, grid_size_z AS grid_z,
     workgroup_size_x AS workgroup_x, workgroup_size_y AS workgroup_y, workgroup_size_z AS workgroup_z,
     d.group_segment_size AS lds_size, d.private_segment_size AS scratch_size,
@@ -43,6 +43,8 @@ FROM rocpd_kernel_dispatch d
 JOIN rocpd_info_kernel_symbol k ON k.id = d.kernel_id
 JOIN rocpd_info_agent a ON a.id = d.agent_id
 JOIN rocpd_info_queue q ON q.id = d.queue_id
+JOIN rocpd_info_stream s ON s.id = d.stream_id
+JOIN rocpd_string r ON r.id = d.region_name_id
 JOIN hsatop_event e ON e.id = d.event_id;
 
 CREATE VIEW regions AS
@@ -68,12 +70,14 @@ FROM rocpd_arg a JOIN hsatop_event e ON e.id = a.event_id;
 
 CREATE VIEW memory_copies AS
 SELECT c.id, c.guid, category, c.nid, c.pid, tid, start, "end", "end" - start AS duration,
-    s.string AS name, '' AS region_name, stream_id, queue_id, 'Default Stream' AS stream_name,
+    s.string AS name, r.string AS region_name, stream_id, queue_id, t.name AS stream_name,
     NULL AS queue_name, size, dst.name AS dst_device, @agent(dst, dst_agent), dst_address,
     src.name AS src_device, @agent(src, src_agent), src_address, stack_id, parent_stack_id,
     correlation_id AS corr_id
 FROM rocpd_memory_copy c
 JOIN rocpd_string s ON s.id = c.name_id
+JOIN rocpd_string r ON r.id = c.region_name_id
+JOIN rocpd_info_stream t ON t.id = c.stream_id
 JOIN rocpd_info_agent dst ON dst.id = c.dst_agent_id
 JOIN rocpd_info_agent src ON src.id = c.src_agent_id
 JOIN hsatop_event e ON e.id = c.event_id;

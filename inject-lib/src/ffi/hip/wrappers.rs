@@ -1,0 +1,120 @@
+//! One entry point for each of HIP's functions.
+//!
+//! As with HSA's, a wrapper passes on whole registers, and no stack word beyond the function's own.
+
+use std::marker::PhantomData;
+use std::mem::transmute;
+
+use tracer_common::catalogue::Function;
+use tracer_common::catalogue::hip::{CONFIG_STREAM_OFFSET, HIP_FUNCTIONS, MAX_WORDS, StreamSource};
+
+use crate::ffi::patch::Patch;
+use crate::ffi::shims::Forward;
+
+const COUNT: usize = HIP_FUNCTIONS.len();
+
+pub(super) static PATCHES: [Patch; COUNT] = [const { Patch::new() }; _];
+
+/// It is called whether or not hsatop is attached, on the caller's stack, and must not panic.
+pub trait HipHooks: 'static {
+    /// `stream` is the handle that the call works on, with null resolved; or zero for none.
+    fn call(function: &Function, words: &[u64], stream: u64, forward: impl Forward) -> u64;
+}
+
+macro_rules! word {
+    ($argument:ident) => {
+        u64
+    };
+}
+
+macro_rules! wrappers {
+    ($($module:ident($($argument:ident)*);)*) => {$(
+        mod $module {
+            use super::*;
+
+            type Next = unsafe extern "C-unwind" fn($(word!($argument)),*) -> u64;
+            type Words = [u64; [$(stringify!($argument)),*].len()];
+
+            pub unsafe extern "C-unwind" fn entry<H: HipHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
+                let words = [$($argument),*];
+                // SAFETY: it is called only as the function whose slot it is in.
+                unsafe { traced::<H>(&words, stream::<PLACE>(&words), PLACE) }
+            }
+
+            #[inline(never)]
+            unsafe fn traced<H: HipHooks>(words: &Words, stream: u64, place: usize) -> u64 {
+                let (function, patch) = (&HIP_FUNCTIONS[place % COUNT], &PATCHES[place % COUNT]);
+                H::call(function, words, stream, move || {
+                    let [$($argument),*] = *words;
+                    // SAFETY: a wrapper is in a slot only once `next` is a function for that slot,
+                    // and these are the words that its caller passed.
+                    unsafe { transmute::<u64, Next>(patch.next())($($argument),*) }
+                })
+            }
+        }
+    )*};
+}
+
+wrappers! {
+    six(a b c d e f);
+    seven(a b c d e f g);
+    eight(a b c d e f g h);
+    nine(a b c d e f g h i);
+    ten(a b c d e f g h i j);
+    eleven(a b c d e f g h i j k);
+    fourteen(a b c d e f g h i j k l m n);
+}
+
+/// # Safety
+/// These must be the application's own words for this function.
+#[inline(always)]
+unsafe fn stream<const PLACE: usize>(words: &[u64]) -> u64 {
+    let word = |index: usize| words.get(index).copied().unwrap_or(0);
+    let handle = match const { HIP_FUNCTIONS[PLACE % COUNT].stream_source() } {
+        StreamSource::None => return 0,
+        StreamSource::Implied => 0,
+        StreamSource::Word(index) => word(index),
+        StreamSource::Config(index) if word(index) == 0 => return 0,
+        // SAFETY: HIP is about to read the same.
+        StreamSource::Config(index) => unsafe {
+            (word(index).wrapping_add(CONFIG_STREAM_OFFSET) as *const u64).read_unaligned()
+        },
+    };
+    match handle {
+        0 => const { HIP_FUNCTIONS[PLACE % COUNT].null_stream() },
+        _ => handle,
+    }
+}
+
+const fn entry<H: HipHooks, const PLACE: usize>() -> *const () {
+    if PLACE >= COUNT {
+        return std::ptr::null();
+    }
+    let function = &HIP_FUNCTIONS[PLACE];
+    match function.words_of(function.arguments.len()) {
+        ..=6 => six::entry::<H, PLACE> as _,
+        7 => seven::entry::<H, PLACE> as _,
+        8 => eight::entry::<H, PLACE> as _,
+        9 => nine::entry::<H, PLACE> as _,
+        10 => ten::entry::<H, PLACE> as _,
+        11 => eleven::entry::<H, PLACE> as _,
+        MAX_WORDS => fourteen::entry::<H, PLACE> as _,
+        _ => panic!("add a wrapper for so many words"),
+    }
+}
+
+macro_rules! entries {
+    ($($row:literal)*) => { [$(entries!($row: 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)),*] };
+    ($row:literal: $($column:literal)*) => { [$(entry::<H, { $row * 16 + $column }>()),*] };
+}
+
+struct Entries<H>(PhantomData<H>);
+
+impl<H: HipHooks> Entries<H> {
+    const ALL: [[*const (); 16]; COUNT.div_ceil(16)] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+}
+
+/// What to put in the slot of the function with this place in `HIP_FUNCTIONS`.
+pub(super) fn wrapper_of<H: HipHooks>(place: usize) -> u64 {
+    const { &Entries::<H>::ALL }.as_flattened()[place] as u64
+}

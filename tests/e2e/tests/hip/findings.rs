@@ -1,0 +1,61 @@
+//! What is concluded from HIP's calls, watched and attached.
+
+use super::*;
+
+const DEPTHS: [&[&str]; 2] = [&[], &["--attach"]];
+
+fn finding<'a>(process: &'a Value, kind: &str) -> Option<&'a str> {
+    let mut findings = list(&process["findings"]).iter();
+    findings.find(|it| it["kind"] == kind)?["text"].as_str()
+}
+
+fn await_finding(live: &mut Process, app: &Process, kind: &str, words: &str) -> Value {
+    live.process_until(app.pid(), &format!("{kind}: {words}"), |process| {
+        finding(process, kind).is_some_and(|text| text.contains(words))
+    })
+}
+
+#[test]
+fn a_wait_after_each_kernel_is_sync_bound_and_a_wait_for_a_busy_gpu_is_not() {
+    for options in DEPTHS {
+        let (machine, mut app) = start(Rocm::V7);
+        let mut live = live(&machine, &app, options);
+        app.send("single n=-1 ns=1500000 sync=1 pause=600000");
+        await_finding(&mut live, &app, "sync-bound", "in hipStreamSynchronize");
+        app.stop();
+        app.send("single n=-1 ns=5000000 sync=20");
+        let process = await_finding(&mut live, &app, "gpu-bound", "");
+        assert_eq!(finding(&process, "sync-bound"), None);
+    }
+}
+
+#[test]
+fn a_lack_of_memory_is_an_alarm_until_an_allocation_succeeds() {
+    for options in DEPTHS {
+        let (machine, mut app) = start(Rocm::V7);
+        let mut live = live(&machine, &app, options);
+        app.step("exhaust");
+        let words = "hipMalloc failed with hipErrorOutOfMemory in 1 of 1 call";
+        let process = await_finding(&mut live, &app, "failing-calls", words);
+        let note = finding(&process, "out-of-memory").unwrap_or_default();
+        assert!(note.contains("it was refused 1.0 TiB"), "{note}");
+        app.step("allocate");
+        let process = live.process_until(app.pid(), "the end of the alarm", |it| {
+            finding(it, "failing-calls").is_none()
+        });
+        assert!(finding(&process, "out-of-memory").is_some());
+    }
+}
+
+#[test]
+fn a_bad_launch_is_an_alarm_and_a_question_is_not() {
+    let (machine, mut app) = start(Rocm::V7);
+    let report = record(&machine, &mut app, &["--calls", "all"], &["ask"]).report(app.pid());
+    assert_eq!(report["findings"], json!([]));
+    let report = record(&machine, &mut app, &[], &["misshapen"]).report(app.pid());
+    let text = finding(&report, "failing-calls").unwrap_or_default();
+    assert!(
+        text.starts_with("hipLaunchKernel failed with hipErrorInvalidConfiguration in 1 of 1 call"),
+        "{text}"
+    );
+}
