@@ -21,6 +21,7 @@ mod worker;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use procfs::FromRead;
@@ -150,9 +151,14 @@ impl Target {
         Ok(bytes)
     }
 
-    /// In address order.
+    /// All of them in address order, or none if the process is ending.
     pub fn mappings(&self) -> io::Result<Vec<Mapping>> {
-        Ok(maps::parse(&self.read_proc_bytes(&self.live("maps")?)?))
+        let file = File::from(self.open_proc(&self.live("maps")?, OFlags::RDONLY)?);
+        let mut bytes = Vec::with_capacity(4096);
+        (&file).take(MAX_PROC_FILE_BYTES).read_to_end(&mut bytes)?;
+        // If its memory goes between two reads, the list just ends there, with no error.
+        let was_cut_short = file.read_at(&mut [0], 0)? == 0;
+        Ok(maps::parse(if was_cut_short { &[] } else { &bytes }))
     }
 
     pub fn memory(&self) -> io::Result<ProcessMemory> {
