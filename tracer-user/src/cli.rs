@@ -31,6 +31,15 @@ struct Cli {
     live: live::LiveArgs,
 }
 
+/// The command that `word` may be a misspelling of.
+pub(crate) fn command_like(word: &str) -> Option<String> {
+    let (cli, word) = (Cli::command(), word.to_lowercase());
+    let commands = cli.get_subcommands().filter(|it| !it.is_hide_set());
+    let distances = commands.map(|it| (strsim::osa_distance(&word, it.get_name()), it.get_name()));
+    let nearest = distances.filter(|it| it.0 <= 2).min();
+    nearest.map(|it| it.1.to_owned())
+}
+
 const EXAMPLES: &str = "\
 Examples:
   sudo hsatop                                   watch the whole machine; ? lists the keys

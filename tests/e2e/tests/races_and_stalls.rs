@@ -140,6 +140,7 @@ fn a_caller_whose_file_stalls_holds_up_neither_allocations_nor_the_exit() {
 
     let recording = recorder.wait();
     assert_eq!(recording.of_type("memory").len(), 4);
-    assert_eq!(recording.lost("allocation_stacks"), 3);
+    // Those of three allocations and one release.
+    assert_eq!(recording.lost("allocation_stacks"), 4);
     assert_eq!(recording.report(app.pid())["exit"]["code"], 0);
 }

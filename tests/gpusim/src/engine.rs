@@ -199,6 +199,9 @@ fn run_queues(driver: &Driver) -> Pace {
             || queue.is_suspended
             || driver.status.gpus[gpu.index].is_evicted.load(Relaxed)
         {
+            if let Ring::Aql(aql) = &mut queue.ring {
+                aql.hold_back();
+            }
             continue;
         }
         let bus = Bus::new(memory, gpu.index);

@@ -49,9 +49,12 @@ impl ProcessChoice {
                 none if none.is_empty() => "None that does is in view.".to_owned(),
                 some => format!("These do: {some}."),
             };
+            // A misspelt command arrives here as a name.
+            let hint = crate::cli::command_like(&name)
+                .map(|command| format!(" For the command, type `hsatop {command}`."))
+                .unwrap_or_default();
             bail!(WrongUsage(format!(
-                "{name} is not one of hsatop's commands, nor the name of a process that uses the \
-                 HSA runtime. {others} `hsatop --help` lists the commands."
+                "no process called {name} uses the HSA runtime. {others}{hint}"
             )));
         }
         Ok(pids)

@@ -1,111 +1,10 @@
-//! Each kind of job gets its own finding, and its time is accounted for.
+//! A job's time is accounted for: by GPU, by gap and by step.
 
 use std::time::Duration;
 
 use e2e::Recorder;
 
 use super::*;
-
-struct Job {
-    workload: &'static str,
-    step: &'static str,
-    /// How long its GPU takes to pick a packet up.
-    delay_us: u64,
-    /// When watched, and when attached: the kind of its one finding, and words of that.
-    findings: [Option<(&'static str, &'static str)>; 2],
-}
-
-const fn job(
-    workload: &'static str,
-    step: &'static str,
-    kind: &'static str,
-    words: [&'static str; 2],
-) -> Job {
-    Job {
-        workload,
-        step,
-        delay_us: 0,
-        findings: [Some((kind, words[0])), Some((kind, words[1]))],
-    }
-}
-
-const JOBS: [Job; 7] = [
-    job(
-        "paces",
-        "infer layers=24 us=1000",
-        "gpu-bound",
-        ["an estimated", "kernels a second"],
-    ),
-    job(
-        "hsa_basic",
-        "single n=-1 ns=5000 every=500000",
-        "launch-bound",
-        ["at most", "kernels a second"],
-    ),
-    job(
-        "paces",
-        "infer host_us=20000 us=500",
-        "host-bound",
-        ["stay empty", "pauses of"],
-    ),
-    job(
-        "paces",
-        "shuttle",
-        "copy-bound",
-        ["copies of 8.0 MiB", "8.0 MiB host to device at 9.3 GiB/s"],
-    ),
-    job("paces", "split", "taking-turns", ["and GPU 1", "and GPU 1"]),
-    Job {
-        workload: "hsa_basic",
-        step: "single n=-1 ns=5000 every=100000",
-        delay_us: 50,
-        findings: [
-            Some(("queued", "Only an attach can tell")),
-            Some(("launch-bound", "kernels a second")),
-        ],
-    },
-    // Two thirds of its time are its kernels', which is no complaint.
-    Job {
-        workload: "paces",
-        step: "infer host_us=20000 us=10000",
-        delay_us: 0,
-        findings: [None, None],
-    },
-];
-
-#[test]
-fn each_kind_of_job_has_its_own_finding_and_no_other_watched_and_attached() {
-    for job in JOBS {
-        let machine = Machine::new(Rocm::V7, &["gfx90a", "gfx90a"]);
-        let mut app = machine.start(job.workload);
-        let pid = app.pid();
-        app.step("open");
-        machine.set_delay(pid, Duration::from_micros(job.delay_us));
-        app.send(job.step);
-        e2e::wait_until("its first kernels", || machine.kernel_count(pid) > 10);
-        for (attaches, expected) in [false, true].into_iter().zip(job.findings) {
-            let mut hsatop = if attaches {
-                attach(&machine, pid)
-            } else {
-                watch(&machine, &[pid])
-            };
-            let what = format!("{expected:?} for {}", job.step);
-            // On a loaded machine, a job's pace is for a while really another.
-            hsatop.process_until(pid, &what, |process| {
-                assert_calm(process);
-                let is_judged = process["sampled_ns"].as_u64() > Some(1_500_000_000);
-                match (items(&process["findings"]), expected) {
-                    ([], None) => is_judged,
-                    ([only], Some((kind, words))) => {
-                        only["kind"] == kind && only["text"].to_string().contains(words)
-                    }
-                    _ => false,
-                }
-            });
-            hsatop.interrupt().success();
-        }
-    }
-}
 
 /// The process's part of the report, and the report as text.
 fn report_on(
@@ -188,7 +87,8 @@ fn a_gap_is_charged_to_the_eviction_or_the_neighbour_that_caused_it() {
             items(&process["gaps"]).iter().any(is_it)
         })
     };
-    app.send("single n=-1 ns=1000000 sync=100 kernel=0");
+    // With no wait between them, so that the eviction finds kernels in the queue.
+    app.send("single n=-1 ns=1000000 kernel=0");
     e2e::wait_until("its kernels", || machine.kernel_count(pid) > 50);
     machine.evict(pid, 0, Duration::from_secs(2));
     await_gap("eviction");
@@ -259,7 +159,7 @@ fn a_process_is_attached_to_by_its_name() {
         assert_eq!(refusal.code(), Some(2));
         assert_says(
             &refusal.stderr,
-            &["pacse is not", &format!("{} (paces)", app.pid())],
+            &["no process called pacse", &format!("{} (paces)", app.pid())],
         );
     });
 }

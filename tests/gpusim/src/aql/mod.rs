@@ -148,6 +148,11 @@ impl AqlQueue {
         Ok(true)
     }
 
+    /// A queue that is off its GPU starts nothing, so no later stamp may lie in that time.
+    pub fn hold_back(&mut self) {
+        self.open_at_ns = self.open_at_ns.max(clock::now_ns());
+    }
+
     /// When the packet starts, if that time has come.
     fn start_time(&self, packet: &Packet, seen_ns: u64, turn: &mut Turn) -> Option<u64> {
         let mut start_ns =

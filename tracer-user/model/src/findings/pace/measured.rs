@@ -35,10 +35,11 @@ pub(super) fn load(process: &Process, period: Period) -> Option<(&MeasuredLoad, 
 pub(super) fn verdict(process: &Process, load: &MeasuredLoad, during: &str) -> Option<Finding> {
     let share = |ns: u64| ns as f64 / load.span_ns() as f64;
     let by_gpu = load.busy_ns_by_gpu.iter().filter(|it| it.1 > 0);
-    let busy = Busy {
+    let mut busy = Busy {
         on_any_gpu: load.share(TimeUse::Kernels),
         by_gpu: by_gpu.map(|&(gpu, ns)| (gpu, share(ns))).collect(),
     };
+    busy.by_gpu.sort_by_key(|it| it.0);
     let kernels = format!(
         "its kernels {} {} of {during}",
         tense(process, "keep", "kept"),
