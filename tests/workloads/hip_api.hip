@@ -154,10 +154,12 @@ static void exhaust() {
     note_last_error(TRY(hipMalloc, &memory, 1ull << 40)); // Too much memory.
 }
 
+// allocate n= launch=: with launch=1, as a loop does that has no cache of buffers.
 static void allocate() {
     void *memory;
     for (loop loop = loop_of(option("n", 1)); next(&loop);) {
         CALL(hipMalloc, &memory, 1 << 20);
+        if (option("launch", 0)) launch(scale, nullptr);
         CALL(hipFree, memory);
     }
 }

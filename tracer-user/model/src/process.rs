@@ -359,6 +359,7 @@ impl ProcessModel {
             waited_ns: counts_calls.then(|| self.calls.waited_ns(time_ns)),
             blocked_ns: blocks.map(|_| self.hip.totals.waited_ns(time_ns)),
             blocks,
+            block_estimates: self.hip.totals.estimates,
             packets: self.queues.packets,
             dispatches: self.work.dispatches().filter(|_| sees_all_work),
             busy_ns: self.work.busy_ns().filter(|_| sees_all_work),

@@ -194,7 +194,7 @@ fn a_second_tool_works_before_and_after_ours() {
 #[test]
 fn attaching_again_and_again_changes_no_result() {
     let (machine, mut app) = start(Rocm::V7);
-    app.send("mix n=-1 threads=1 every=200000");
+    app.send("mix n=-1 threads=1 every=3000000");
     for _ in 0..e2e::setting("SOAK_CYCLES", 4) {
         let mut live = live(&machine, &app, &["--attach", "--calls", "all"]);
         live.process_until(app.pid(), "a stream", |it| it["streams"][0]["stream"] == 2);

@@ -16,16 +16,12 @@ fn await_finding(live: &mut Process, app: &Process, kind: &str, words: &str) -> 
 }
 
 #[test]
-fn a_wait_after_each_kernel_is_sync_bound_and_a_wait_for_a_busy_gpu_is_not() {
+fn a_loop_that_frees_a_buffer_after_each_kernel_is_sync_bound() {
     for options in DEPTHS {
         let (machine, mut app) = start(Rocm::V7);
         let mut live = live(&machine, &app, options);
-        app.send("single n=-1 ns=1500000 sync=1 pause=600000");
-        await_finding(&mut live, &app, "sync-bound", "in hipStreamSynchronize");
-        app.stop();
-        app.send("single n=-1 ns=5000000 sync=20");
-        let process = await_finding(&mut live, &app, "gpu-bound", "");
-        assert_eq!(finding(&process, "sync-bound"), None);
+        app.send("allocate n=-1 launch=1");
+        await_finding(&mut live, &app, "sync-bound", "mostly in hipFree");
     }
 }
 

@@ -30,13 +30,18 @@ pub(super) fn refine_pace(
     process: &Process,
     period: Period,
 ) -> Option<Finding> {
-    let is_open = (verdict.as_ref())
-        .is_none_or(|it| matches!(it.kind, FindingKind::LaunchBound | FindingKind::Queued));
-    let refined = is_open.then(|| sync_bound(process, period));
-    refined.flatten().or(verdict)
+    let refined = match verdict.as_ref().map(|it| it.kind) {
+        None | Some(FindingKind::LaunchBound | FindingKind::Queued) => {
+            sync_bound(process, period, false)
+        }
+        Some(FindingKind::HostBound) => sync_bound(process, period, true),
+        Some(_) => None,
+    };
+    refined.or(verdict)
 }
 
-fn sync_bound(process: &Process, period: Period) -> Option<Finding> {
+/// If the host pauses, that has to be mostly within HIP's calls.
+fn sync_bound(process: &Process, period: Period, host_pauses: bool) -> Option<Finding> {
     let (blocker, history) = (process.blocker.as_ref()?, &process.history);
     let first = history.iter().position(|it| is_active(&it.rates))?;
     let last = history.iter().rposition(|it| is_active(&it.rates))?;
@@ -45,7 +50,8 @@ fn sync_bound(process: &Process, period: Period) -> Option<Finding> {
     let worked_ns = history[last].time_ns.saturating_sub(history[first].time_ns);
     let length_ns = worked_ns.min(if is_over { u64::MAX } else { WINDOW_NS });
     let stretch = Stretch::ending(process, &history[..=last], length_ns);
-    let blocked = stretch.mean(|it| it.blocked)?;
+    // Threads add up, and an estimate may be high.
+    let blocked = stretch.mean(|it| it.blocked)?.min(1.0);
     let per_second = stretch.mean(|it| it.blocks_per_second)?;
     let busy = stretch.mean(|it| it.busy)?;
     let is_in_memory_calls =
@@ -54,16 +60,21 @@ fn sync_bound(process: &Process, period: Period) -> Option<Finding> {
         && length_ns >= LEAST_WINDOW_NS
         && blocked >= BLOCKED_FROM
         && busy < BUSY_BELOW
+        && (!host_pauses || blocked - busy > 1.0 - blocked)
         && per_second >= LEAST_BLOCKS_PER_SECOND
         && (is_in_memory_calls || (blocked - busy) / per_second < LONGEST_WAKING_SECONDS);
     let about = match stretch.any(|it| it.busy_estimated) {
         true => "at most an estimated ",
         false => "",
     };
+    let roughly = match stretch.any(|it| it.blocked_estimated) {
+        true => "about ",
+        false => "",
+    };
     holds.then(|| {
         FindingKind::SyncBound.saying(format!(
-            "It {} sync-bound: it {} for HIP {} times a second, for {} of {}{}, mostly in {}, and its \
-             kernels {} the GPU busy {about}{}.",
+            "It {} sync-bound: it {} for HIP {roughly}{} times a second, for {roughly}{} of {}{}, \
+             mostly in {}, and its kernels {} the GPU busy {about}{}.",
             tense(process, "is", "was"),
             tense(process, "waits", "waited"),
             text::count(per_second),
@@ -141,7 +152,9 @@ mod tests {
             }),
             ..Process::default()
         };
-        sync_bound(&process, Period::Lately).is_some()
+        let verdict = (busy < 0.5).then(|| FindingKind::HostBound.saying(String::new()));
+        refine_pace(verdict, &process, Period::Lately)
+            .is_some_and(|it| it.kind == FindingKind::SyncBound)
     }
 
     #[test]
@@ -151,7 +164,7 @@ mod tests {
         assert!(is_sync_bound(WAIT, 0.6, 300.0, 0.6));
         // A busy GPU, a slow host, one wait in each step, and a neighbour.
         assert!(!is_sync_bound(WAIT, 0.9, 300.0, 0.9));
-        assert!(!is_sync_bound(WAIT, 0.1, 20_000.0, 0.1));
+        assert!(!is_sync_bound(WAIT, 0.45, 200.0, 0.45));
         assert!(!is_sync_bound(WAIT, 0.6, 15.0, 0.6));
         assert!(!is_sync_bound(WAIT, 0.95, 200.0, 0.1));
         assert!(is_sync_bound("hipFree", 0.95, 200.0, 0.1));

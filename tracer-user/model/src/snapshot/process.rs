@@ -199,6 +199,7 @@ pub struct Rates {
     /// Time spent in HIP's calls that synchronise, copy and wait, allocate or free.
     pub blocked: Option<f64>,
     pub blocks_per_second: Option<f64>,
+    pub blocked_estimated: bool,
     pub cpu: Option<f64>,
     /// Time with its queues evicted.
     pub evicted: Option<f64>,
