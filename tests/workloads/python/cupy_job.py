@@ -1,8 +1,9 @@
-"""A CuPy job: kernels that are compiled on first use, two streams, copies and a graph."""
+"""A CuPy job: kernels that are compiled on first use, two streams, copies, a graph and a range."""
 
 import cupy
 import numpy
 import steps
+from cupy.cuda import nvtx
 
 SIZE = 1 << 18
 
@@ -26,7 +27,9 @@ def train():
     inputs = cupy.asarray(batch)
     cupy.multiply(inputs, weights, out=gradient)
     side.wait_event(cupy.cuda.get_current_stream().record())
+    nvtx.RangePush("optimize")
     optimizer.launch(side)
+    nvtx.RangePop()
     with side:
         float(weights.sum())
     # No kernel runs on the simulator, but what the runtime copies and fills does arrive.

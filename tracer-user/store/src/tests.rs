@@ -93,12 +93,43 @@ fn the_launches_of_version_1_are_read_whole() {
         .zip(spans)
         .flat_map(|(index, span)| launch(index, span))
         .collect();
-    let path = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../tests/fixtures/version-1-launches.hsatop"
-    );
-    let (read, missing) = read_bytes(&fs::read(path).unwrap()).unwrap();
+    assert_fixture_holds("launches", events);
+}
+
+fn assert_fixture_holds(name: &str, events: Vec<Event>) {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
+    let bytes = fs::read(format!("{directory}/version-1-{name}.hsatop")).unwrap();
+    let (read, missing) = read_bytes(&bytes).unwrap();
     assert_eq!((read, missing.len()), (events, 0));
+}
+
+#[test]
+fn the_ranges_and_marks_of_version_1_are_read_whole() {
+    let range = |id, start_ns: Option<u64>, end_ns| {
+        Kind::Range(RoctxRange {
+            id,
+            name: start_ns.map(|_| "step".into()),
+            tid: PID,
+            pushed: id > 1,
+            parent: (id == 3).then_some(4),
+            start_ns,
+            end_ns,
+        })
+    };
+    let mark = RoctxMark {
+        name: "loss".into(),
+        tid: PID,
+        at_ns: 3500,
+    };
+    let kinds = [
+        range(1, Some(400), Some(1000)),
+        range(2, None, Some(2000)),
+        range(3, Some(2500), Some(3000)),
+        Kind::Mark(mark),
+        range(4, Some(2200), None),
+    ];
+    let event = |(place, kind): (u64, _)| Event::of_process(1000 * place, PID, kind);
+    assert_fixture_holds("ranges", (1..).zip(kinds).map(event).collect());
 }
 
 #[test]
@@ -175,7 +206,7 @@ prop_compose! {
 
 prop_compose! {
     fn frequent_event()(
-        which in 0..5,
+        which in 0..7,
         [time_ns, queue, index, submit_ns, amount] in proptest::array::uniform5(number()),
         [start_ns, end_ns, link] in proptest::array::uniform3(proptest::option::weighted(0.8, number())),
         operands in proptest::collection::vec(number(), 0..18),
@@ -194,6 +225,8 @@ prop_compose! {
             1 => Kind::Submit(Submit { gpu, queue, first_index: index, packets: tid, tid, submit_ns, start_ns, end_ns, signal: link }),
             2 => Kind::Barrier(Barrier { queue, index, submit_ns, any: tid > 2, waits_for: operands, signal: link }),
             3 => Kind::Copy(MemoryCopy { direction: Direction::DeviceToHost, bytes: amount, source_gpu: gpu, destination_gpu: Some(1), tid, correlation: link, submit_ns, start_ns, end_ns, origin }),
+            4 => Kind::Range(RoctxRange { id: index, name: link.map(|it| format!("a\n{}", it % 3).into()), tid, pushed: tid > 2, parent: link, start_ns, end_ns }),
+            5 => Kind::Mark(RoctxMark { name: format!("\"{}", index % 3).into(), tid, at_ns: submit_ns }),
             _ => Kind::Call(Arc::new(Call { tid, function: "hsa_init".into(), start_ns: submit_ns, end_ns, status: gpu, result: start_ns, arguments: operands, correlation: link, origin })),
         };
         Event::of_process(time_ns, queue as u32 % 2, kind)

@@ -7,7 +7,7 @@ mod large;
 use std::fs;
 use std::process::Command;
 
-use e2e::{Launch, Machine, Rocm, repository};
+use e2e::{Launch, Machine, Rocm, json, repository};
 
 /// Has ROCr put each queue's ring in GPU memory, as HIP does by default from ROCm 10.2.
 const RINGS_ON_GPU: (&str, &str) = ("HSA_ALLOCATE_QUEUE_DEV_MEM", "1");
@@ -67,6 +67,35 @@ fn cupy_is_timed_with_its_rings_in_gpu_memory() {
     let machine = machine();
     let job = cupy(&machine).envs([RINGS_ON_GPU]).ready();
     checks::stepped_job(&machine, job, "descend");
+}
+
+#[test]
+fn cupy_s_hip_calls_streams_and_ranges_are_followed() {
+    let machine = machine();
+    let mut job = cupy(&machine).ready();
+    job.step("train n=1");
+    let recorder = e2e::Recorder::attach(&machine, &job, &[]);
+    job.step("train n=5");
+    let recording = recorder.stop();
+    let seen = recording.report(job.pid());
+    for function in ["hipGraphLaunch", "hipStreamWaitEvent"] {
+        assert_eq!(seen["hip_calls"][function]["count"], 5, "{function}");
+    }
+    let range = &seen["ranges"][0];
+    assert_eq!(
+        json!([range["name"], range["count"], range["dispatches"]]),
+        json!(["optimize", 5, 100])
+    );
+    for it in recording.dispatches() {
+        let kernel = it["kernel"].as_str().unwrap();
+        let stream = if kernel.contains("multiply") { 1 } else { 2 };
+        assert!(
+            kernel.starts_with("__amd") || it["stream"] == stream,
+            "{it}"
+        );
+        assert_eq!(it["graph"] == 1, kernel == "descend", "{it}");
+    }
+    assert_eq!(seen["hip_errors"], json!([]));
 }
 
 #[test]

@@ -23,6 +23,9 @@ pub fn for_finding(kind: FindingKind, process: &Process) -> Option<String> {
         Evicted => {
             "Look for a GPU that is short of memory, or for pinned host memory that Linux moves."
         }
+        FailingCalls if process.findings.iter().any(|it| it.kind == OutOfMemory) => {
+            return for_finding(OutOfMemory, process);
+        }
         FailingCalls => "Find where the program ignores that status.",
         TwoRuntimes => "Link every library of the job to one copy of ROCm.",
         OutOfMemory => "Make the batch smaller, or end whoever else holds the GPU's memory.",

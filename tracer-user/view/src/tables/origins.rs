@@ -28,7 +28,7 @@ pub fn ranges(process: &Process) -> Table {
         })
         .number(
             High,
-            "HOST",
+            "ON HOST",
             "time from their beginnings to their ends",
             |it| Cell::duration(it.host_ns),
         )
@@ -38,7 +38,7 @@ pub fn ranges(process: &Process) -> Table {
             "launched with it as the innermost range",
             |it| Cell::exact(it.dispatches),
         )
-        .number(Always, "TOTAL", "those kernels' time on the GPU", |it| {
+        .number(Always, "ON GPU", "those kernels' time on the GPU", |it| {
             Cell::duration(it.total_ns)
         })
         .name("RANGE", |it| {
