@@ -2,6 +2,7 @@
 //!
 //! A job that is kept from its core really is another kind of job. So this has a file of its own,
 //! which runs beside no other test, and its jobs have a high priority.
+#![cfg(test)]
 
 use std::time::Duration;
 
