@@ -108,7 +108,10 @@ fn llama_cpps_steps_are_its_tokens_and_its_report_opens_with_them() {
     for (gpus, settings) in [(1, &[][..]), (1, &[NO_GRAPHS]), (2, &[]), (2, &[NO_GRAPHS])] {
         let machine = machine(gpus);
         let llama = start_llama(&machine, settings);
-        let recording = Recorder::attach(&machine, &llama, &["--duration", "2s"]).wait();
+        let recorder = Recorder::attach(&machine, &llama, &[]);
+        let enough = machine.kernel_count(llama.pid()) + 25_000;
+        e2e::wait_until("its tokens", || machine.kernel_count(llama.pid()) > enough);
+        let recording = recorder.stop();
         // Each of the model's four layers attends with this kernel once a token, and not in a prompt.
         let attends = |it: &&&Value| it["kernel"].to_string().contains("flash_attn_ext_vec");
         let tokens = recording.dispatches().iter().filter(attends).count() as u64 / 4;
