@@ -12,7 +12,7 @@ use crate::guard::guard;
 use crate::libraries::Libraries;
 use crate::library_hooks::LibraryTracing;
 use crate::process::{self, ProcessState};
-use crate::{agents, api_trace, code_objects, counters, faults, origin, other_tools};
+use crate::{agents, api_trace, code_objects, counters, faults, origin, other_tools, sites};
 
 /// How long an exit waits for the collector to finish destroying a queue.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
@@ -80,6 +80,7 @@ fn begin_attach(
     process.output().send(RecordKind::Begin, &begin.words());
     origin::forget_ranges();
     process.output().header.hooked.store(0, Relaxed);
+    sites::begin(process.output());
     process.is_attached.store(true, Relaxed);
     process::set_active(Some(process));
     connection.hook();

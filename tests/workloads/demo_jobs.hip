@@ -10,10 +10,6 @@ __global__ void adam_update(work work) { do_work(work); }
 __global__ void append_kv_cache(work work) { do_work(work); }
 } // namespace model
 
-namespace collective {
-template <int Ranks> __global__ void ring_all_reduce(work work) { do_work(work); }
-} // namespace collective
-
 constexpr size_t MIB = 1 << 20, GIB = 1 << 30;
 static hipStream_t stream;
 
@@ -52,17 +48,6 @@ static void train() {
     }
 }
 
-// Waits in a collective for a peer that never comes.
-static void wait_for_peer() {
-    forward(4);
-    work work = work_for(0);
-    work.flag = host_alloc<uint64_t>();
-    work.until = 1;
-    collective::ring_all_reduce<8><<<32, 256, 0, stream>>>(work);
-    forward(4);
-    CHECK(hipStreamSynchronize(stream));
-}
-
 // Not inlined, so that it shows as the caller of the leaked memory.
 __attribute__((noinline)) void grow_kv_cache() {
     vram_alloc(4 * MIB);
@@ -81,7 +66,6 @@ static void serve() {
 }
 
 int main(int argc, char **argv) {
-    static const step steps[] = {
-        {"load", load}, {"train", train}, {"wait_for_peer", wait_for_peer}, {"serve", serve}};
+    static const step steps[] = {{"load", load}, {"train", train}, {"serve", serve}};
     run_steps(argc, argv, steps, LENGTH(steps));
 }

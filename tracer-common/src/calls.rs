@@ -49,6 +49,7 @@ pub struct ThreadCounters {
     pub wait_since: AtomicU64,
     pub wait_function: AtomicU64,
     pub wait_signal: AtomicU64,
+    pub wait_site: AtomicU64,
     /// The same for a HIP call that blocks, which such a wait may be part of.
     pub hip_since: AtomicU64,
     pub hip_function: AtomicU64,

@@ -20,11 +20,15 @@ pub mod launch;
 pub mod origin;
 pub mod probe;
 #[cfg(not(target_arch = "bpf"))]
+pub mod python;
+#[cfg(not(target_arch = "bpf"))]
 pub mod record;
 #[cfg(not(target_arch = "bpf"))]
 pub mod ring;
 #[cfg(not(target_arch = "bpf"))]
 pub mod shared;
+#[cfg(not(target_arch = "bpf"))]
+pub mod sites;
 
 /// On x86-64, and of the GPU's fault reports.
 pub const PAGE_BYTES: u64 = 4096;

@@ -337,6 +337,9 @@ pub struct StackRecord {
     pub frame_pointer: u64,
     pub stack_bytes: u64,
     pub stack: [u8; STACK_BYTES],
+    /// Of the frames of any wrappers between the export and the function, from the innermost on.
+    pub wrapper_bytes: u64,
+    pub wrappers: [u8; STACK_CHUNK_BYTES],
 }
 
 /// How much of an agent's object holds all that tells which GPU it is.

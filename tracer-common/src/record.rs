@@ -123,6 +123,16 @@ records! {
     /// One call of `hsa_amd_memory_async_batch_copy`, whose copies are not seen. It is empty.
     BatchCopy = 15, Ordinary;
 
+    /// The tail is a [copy](crate::python::CodeCopy) of a code object. It precedes its sites.
+    PythonCode = 48, Ordinary, PythonCodeRecord { identity };
+
+    /// A stack, before any work that has it. The tail is the identity of the code and the position
+    /// of each Python frame, and then the return addresses of the native ones, the innermost first.
+    Site = 49, Ordinary, SiteRecord { id, truncated, python_frames };
+
+    /// A long wait has ended.
+    LongWait = 50, Ordinary, LongWaitRecord { site, ticks };
+
     /// One call of the API. `who` has the thread id in its high half and the function's id in its
     /// low half. The times are in host ticks, and the tail is the arguments.
     Call = 64, Ordinary, ApiCallRecord { who, correlation, start, end, result };
@@ -222,6 +232,8 @@ coded! {
         UnknownHip,
         /// HIP is too old to be asked for signals safely.
         OldHip,
+        /// The process may not call `process_vm_readv`.
+        NoOwnReads,
     }
 }
 

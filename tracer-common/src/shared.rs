@@ -86,6 +86,7 @@ pub struct SharedHeader {
     pub hooked: AtomicU32,
     pub calls: crate::calls::CallCounters,
     pub counters: crate::counters::CounterControl,
+    pub sites: crate::sites::SiteSettings,
 }
 
 // Every version of hsatop relies on these offsets in every other.
@@ -182,12 +183,14 @@ pub struct SharedTotals {
     /// Submits, barriers, copies and the like.
     pub lost_records: AtomicU64,
     pub lost_code_objects: AtomicU64,
+    /// Launches and calls that were to have a site, and have none.
+    pub lost_sites: AtomicU64,
     /// Ranges and marks.
     pub lost_ranges: AtomicU64,
     pub undecoded_packets: AtomicU64,
     /// Packets that ran without passing a doorbell hook.
     pub unseen_packets: AtomicU64,
-    /// Host ticks spent in the doorbell hook, scaled up from a sample.
+    /// Host ticks spent in the doorbell hook, scaled up from a sample, and in walks of stacks.
     pub added_ticks: AtomicU64,
 }
 

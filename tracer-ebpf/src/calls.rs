@@ -220,7 +220,7 @@ fn leave(context: &ProbeContext) -> Option<()> {
             .filter(|_| flags & Cookie::MEMORY != 0)
             .map_or(0, |&at| user_word(at));
         let wants_stack = flags & Cookie::STACK != 0;
-        if !(wants_stack && report_with_stack(frame, header, registers.rax, output)) {
+        if !(wants_stack && report_with_stack(frame, header, registers, output)) {
             report(frame, header, registers.rax, output);
         }
     }
@@ -419,7 +419,13 @@ fn report(frame: &CallFrame, header: RecordHeader, result: u64, output: u64) {
 }
 
 #[inline(always)]
-fn report_with_stack(frame: &CallFrame, header: RecordHeader, result: u64, output: u64) -> bool {
+fn report_with_stack(
+    frame: &CallFrame,
+    header: RecordHeader,
+    registers: &pt_regs,
+    output: u64,
+) -> bool {
+    let result = registers.rax;
     // As the caller will find it, above any wrapper.
     let stack_pointer = frame.stack_pointer + 8;
     let sent = maps::ring_fullness() < ROOM_FOR_STACKS
@@ -437,6 +443,8 @@ fn report_with_stack(frame: &CallFrame, header: RecordHeader, result: u64, outpu
                 copied += STACK_CHUNK_BYTES as u64;
             }
             record.stack_bytes = copied;
+            record.wrapper_bytes = frame.stack_pointer.wrapping_sub(registers.rsp);
+            linux::user_bytes(registers.rsp, &mut record.wrappers);
         });
     if !sent && let Some(usage) = maps::find(&USAGES, &header.pid) {
         add(&mut usage.lost_stacks, 1);

@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
     WrongUsage, agents, counters, diff, doctor, dump, export, extract, generate, live, record,
-    replay, report, serve,
+    replay, report, serve, stacks,
 };
 use crate::doctor::self_test::workload;
 use hsatop_collect::embedded::INJECT_LIB;
@@ -51,6 +51,8 @@ Examples:
 enum Command {
     /// Time the kernels of running processes: short for PROCESS --attach
     Attach(live::AttachArgs),
+    /// Print each thread's Python and native frames, with equal ranks folded
+    Stacks(stacks::StacksArgs),
     /// Write a recording
     Record(record::RecordArgs),
     /// Say how the processes of recordings ended, and where their time went
@@ -108,6 +110,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
     let done = match cli.command {
         None => live::run(cli.live),
         Some(Command::Attach(args)) => live::attach(args),
+        Some(Command::Stacks(args)) => stacks::run(&args),
         Some(Command::Record(args)) => return record::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Replay(args)) => replay::run(args),

@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use tracer_common::calls::{ThreadCounters, depth};
 use tracer_common::catalogue::{Class, Function, FunctionId, MAX_ARGUMENTS, ValueKind, is_failure};
+use tracer_common::origin::SiteWord;
 use tracer_common::record::{ApiCallRecord, RecordKind};
 
 use self::outcomes::{count_failure, is_sampled, time};
@@ -20,6 +21,7 @@ use self::thread_counters::Caller;
 pub use self::thread_counters::{collect, correlation};
 use crate::ffi::shims::Forward;
 use crate::output::Output;
+use crate::sites::{self, StackMark};
 
 const HEAD_WORDS: usize = size_of::<ApiCallRecord>() / 8;
 
@@ -50,11 +52,13 @@ pub fn trace(
     let caller = Caller::this_thread(output);
     // Counted first, so that a call that never returns is counted too.
     let earlier = caller.count(function.id);
-    let _waiting = (caller.own_counters())
+    let waiting = (caller.own_counters())
         .filter(|_| function.class == Class::Wait)
-        .map(|counters| Waiting::begin(counters, function, arguments, output.now()));
+        .map(|counters| Waiting::begin(output, counters, function, arguments));
+    let mark = (function.class == Class::Memory).then(StackMark::new);
+    mark.as_ref().inspect(|mark| mark.set(output));
     let result = if depth == depth::RECORDED && output.is_capturing() {
-        record(output, attached, &caller, function, arguments, forward)
+        record(output, &attached, &caller, function, arguments, forward)
     } else if function.class != Class::Hot || is_sampled(earlier) {
         time(shared, function, forward).0
     } else {
@@ -62,6 +66,13 @@ pub fn trace(
     };
     if function.returns == ValueKind::Status && is_failure(result as u32) {
         count_failure(shared, function, result as u32);
+    }
+    // A wait can outlast the attach.
+    if let Some((Waiting(counters), output)) = waiting.as_ref().zip(attached()) {
+        let site = SiteWord(counters.wait_site.load(Relaxed));
+        if site.id() != 0 {
+            sites::after_wait(output, site, counters.wait_since.load(Relaxed));
+        }
     }
     result
 }
@@ -110,18 +121,20 @@ struct Waiting<'a>(&'a ThreadCounters);
 impl<'a> Waiting<'a> {
     #[inline(always)]
     fn begin(
+        output: &Output,
         counters: &'a ThreadCounters,
         function: &Function,
         arguments: &[u64],
-        now: u64,
     ) -> Self {
+        let site = output.is_capturing().then(|| sites::of_wait(output));
+        (counters.wait_site).store(site.unwrap_or_default().0, Release);
         let first = function.arguments.first().zip(arguments.first());
         let signal = first.filter(|(argument, _)| argument.kind == ValueKind::Signal);
         counters.wait_function.store(function.id.0.into(), Release);
         counters
             .wait_signal
             .store(signal.map_or(0, |(_, &handle)| handle), Release);
-        counters.wait_since.store(now, Release);
+        counters.wait_since.store(output.now(), Release);
         Self(counters)
     }
 }

@@ -83,6 +83,7 @@ pub unsafe fn probe_word(address: u64) -> Option<u64> {
 
 thread_local! {
     static THREAD_ID: Cell<u32> = const { Cell::new(0) };
+    static IS_MAIN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// In the target's own pid namespace.
@@ -94,10 +95,16 @@ pub fn thread_id() -> u32 {
     }
 }
 
+#[inline(always)]
+pub fn is_main_thread() -> bool {
+    thread_id() != 0 && IS_MAIN.get()
+}
+
 #[cold]
 fn learn_thread_id() -> u32 {
     // SAFETY: it takes no argument and cannot fail.
     THREAD_ID.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
+    IS_MAIN.set(THREAD_ID.get() == std::process::id());
     THREAD_ID.get()
 }
 

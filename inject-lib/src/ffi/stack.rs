@@ -3,7 +3,7 @@
 //! An application may launch from a fiber whose stack has no room to spare, and there is no way to
 //! ask how much room is left.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*};
 
 use tracer_common::PAGE_BYTES;
 
@@ -18,9 +18,18 @@ const GUARD_BYTES: usize = PAGE_BYTES as usize;
 
 /// Each has a cache line to itself.
 #[repr(align(64))]
-struct Taken(AtomicBool);
+struct Spare {
+    is_taken: AtomicBool,
+    /// About where the stack stands that it was entered from.
+    entered_from: AtomicU64,
+}
 
-static TAKEN: [Taken; STACKS] = [const { Taken(AtomicBool::new(false)) }; _];
+static SPARES: [Spare; STACKS] = [const {
+    Spare {
+        is_taken: AtomicBool::new(false),
+        entered_from: AtomicU64::new(0),
+    }
+}; _];
 /// Where the stacks begin, or zero while they are not to be used.
 static BASE: AtomicUsize = AtomicUsize::new(0);
 
@@ -63,6 +72,41 @@ pub fn run<T, F: FnOnce() -> T>(work: F) -> Option<T> {
     job.1
 }
 
+#[inline(always)]
+fn pointer() -> u64 {
+    let sp;
+    // SAFETY: it only copies a register.
+    unsafe {
+        std::arch::asm!("mov {}, rsp", out(reg) sp, options(nomem, nostack, preserves_flags))
+    };
+    sp
+}
+
+/// Whether this is in the readable part of one of our stacks.
+#[inline(always)]
+pub fn is_ours(address: u64) -> bool {
+    let base = BASE.load(Relaxed);
+    let offset = (address as usize).wrapping_sub(base);
+    base != 0 && offset < STACKS * STACK_BYTES && offset % STACK_BYTES >= GUARD_BYTES
+}
+
+/// How far the thread has got on the application's stack, even if it is now on one of ours.
+#[inline(always)]
+pub fn application_pointer() -> u64 {
+    let sp = pointer();
+    let stack = (sp as usize).wrapping_sub(BASE.load(Relaxed)) / STACK_BYTES;
+    (SPARES.get(stack).filter(|_| is_ours(sp))).map_or(sp, |it| it.entered_from.load(Relaxed))
+}
+
+/// As [`run`], but a thread that is on one of our stacks already stays there.
+#[inline(always)]
+pub fn run_or_stay<T>(work: impl FnOnce() -> T) -> Option<T> {
+    match is_ours(pointer()) {
+        true => guard(work),
+        false => run(work),
+    }
+}
+
 #[inline(never)]
 fn call_on_spare(function: extern "C" fn(*mut ()), job: *mut ()) {
     let base = BASE.load(Acquire);
@@ -70,10 +114,12 @@ fn call_on_spare(function: extern "C" fn(*mut ()), job: *mut ()) {
     let first = spread(job as u64 >> 16, STACKS.ilog2());
     for turn in 0..if base == 0 { 0 } else { STACKS } {
         let stack = (first + turn) % STACKS;
-        if !TAKEN[stack].0.swap(true, Acquire) {
+        let spare = &SPARES[stack];
+        if !spare.is_taken.swap(true, Acquire) {
+            spare.entered_from.store(pointer(), Relaxed);
             // SAFETY: the stack is mapped for good, and is ours until it is given back.
             unsafe { call_at(job, function, base + (stack + 1) * STACK_BYTES) };
-            return TAKEN[stack].0.store(false, Release);
+            return spare.is_taken.store(false, Release);
         }
     }
     function(job);

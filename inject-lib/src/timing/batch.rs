@@ -1,5 +1,6 @@
 //! What happens to the packets of one doorbell, before it is rung.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::*;
 
@@ -21,6 +22,9 @@ use crate::ffi::linux;
 use crate::ffi::rocr::RocrSignal;
 use crate::queues::LiveQueue;
 use crate::{api_trace, origin, sites};
+
+/// A single launch may come with a barrier or two.
+const LEAST_GRAPH_PACKETS: u64 = 4;
 
 /// The consecutive packets that a doorbell publishes.
 #[derive(Default)]
@@ -80,7 +84,7 @@ pub(super) fn walk_batch(
             tid: linux::thread_id(),
             ..Work::default()
         },
-        site: None,
+        site: OnceCell::new(),
         origin: RawOrigin::default(),
         members: 0,
         signal: 0,
@@ -127,7 +131,7 @@ struct BatchWalk<'a> {
     /// What all packets of the batch have in common.
     work: Work,
     /// Looked up for the first dispatch that is to be reported.
-    site: Option<SiteWord>,
+    site: OnceCell<SiteWord>,
     /// Of the packet that is being visited.
     origin: RawOrigin,
     /// How many of them will have a record of their own.
@@ -161,7 +165,6 @@ impl BatchWalk<'_> {
         let Some(flags) = self.flags(index, kernel) else {
             return;
         };
-        self.find_site(flags, kernel);
         let flags = flags
             | flag(contested, flags::CONTESTED)
             | flag(queue.is_intercepted(), flags::UNCONFIRMED);
@@ -189,16 +192,21 @@ impl BatchWalk<'_> {
         }
         self.origin = origin::of_dispatch(SiteWord::UNKNOWN);
         if let Some(flags) = self.flags(index, Some(UNKNOWN_KERNEL)) {
-            self.find_site(flags, None);
             self.report_untimed(index, flags, &self.work, Cause::Overtaken);
         }
     }
 
+    /// A walk takes time, in which the GPU could take the packet. So a signal is lent first.
     #[inline]
-    fn find_site(&mut self, flags: u16, kernel: Option<u32>) {
-        if flags & flags::DISPATCH != 0 {
-            let find = || sites::of_launch(&self.timer.output, kernel.unwrap_or(UNKNOWN_KERNEL));
-            self.origin.site = *self.site.get_or_insert_with(find);
+    fn origin_with_site(&self, flags: u16, work: &Work) -> RawOrigin {
+        let find = || match self.batch.end - self.batch.first {
+            ..LEAST_GRAPH_PACKETS => sites::of_launch(&self.timer.output, work.kernel),
+            _ => sites::of_graph(&self.timer.output, work.kernel),
+        };
+        let site = (flags & flags::DISPATCH != 0).then(|| *self.site.get_or_init(find));
+        RawOrigin {
+            site: site.unwrap_or_default(),
+            ..self.origin
         }
     }
 
@@ -338,14 +346,15 @@ impl BatchWalk<'_> {
         if !cell.cell.claim(seen, index) {
             return self.report_untimed(index, flags, work, Cause::Overtaken);
         }
-        cell.origin.store(&self.origin);
         if work.signal != 0 {
+            cell.origin.store(&self.origin_with_site(flags, work));
             borrowed::borrow(timer, alive, cell, index, flags, work);
         } else {
             let state = match is_clean {
                 true => self.lend(index, packet, cell, flags),
                 false => CellState::watched(index, flags, Cause::Overtaken),
             };
+            cell.origin.store(&self.origin_with_site(flags, work));
             cell.cell.publish(state, work, 0);
         }
         cell.prefetch_later();
@@ -387,7 +396,7 @@ impl BatchWalk<'_> {
             state: CellState::new(index, flags, Phase::Free),
             work: *work,
             ending,
-            origin: self.origin,
+            origin: self.origin_with_site(flags, work),
         };
         self.timer.report(&closed);
     }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::output::Output;
+use crate::sites;
 
 /// The hook times itself once in this many packets: a prime, so that a loop with a period of its
 /// own is sampled fairly.
@@ -33,7 +34,7 @@ pub fn sample_one_if_due(output: &Output, earlier: u64, since: u64) {
 
 #[cold]
 fn sample(output: &Output, packets: u64, since: u64) {
-    let ticks = output.now().saturating_sub(since);
+    let ticks = (output.now().saturating_sub(since)).saturating_sub(sites::walked_since(since));
     let scaled = (ticks / packets.max(1)).min(MAX_SAMPLE_TICKS) * packets.max(SAMPLED_PACKETS);
     output.header.totals.added_ticks.fetch_add(scaled, Relaxed);
 }

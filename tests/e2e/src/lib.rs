@@ -16,6 +16,7 @@ mod isolate;
 mod kernel_files;
 mod machine;
 mod process;
+mod python;
 mod recording;
 mod root;
 mod terminal;
@@ -36,6 +37,7 @@ pub use self::build::Rocm;
 pub use self::isolate::{isolated, isolated_self};
 pub use self::machine::Machine;
 pub use self::process::{Finished, Launch, Process};
+pub use self::python::line_with;
 pub use self::root::enter_root;
 pub use self::terminal::Terminal;
 

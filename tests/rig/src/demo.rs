@@ -8,7 +8,7 @@ use e2e::{Launch, Machine, Process, Rocm};
 
 use crate::foreground;
 
-/// Watch a healthy, a hung, a leaking and a launch-bound job on two simulated GPUs
+/// Watch a healthy, a hung Python, a leaking and a launch-bound job on two simulated GPUs
 #[derive(clap::Args)]
 pub struct Args {
     /// For hsatop, such as --batch -n 10
@@ -20,7 +20,7 @@ pub struct Args {
 #[rustfmt::skip]
 const JOBS: [[&str; 4]; 4] = [
     ["train", "demo_jobs", "load gpu=0 gib=96", "train"],
-    ["finetune", "demo_jobs", "load gpu=1 gib=24", "wait_for_peer"],
+    ["finetune", "finetune.py", "load gpu=1 gib=24", "train"],
     ["serve", "demo_jobs", "load gpu=1 gib=16", "serve every=100000000"],
     ["decode", "hsa_basic", "open gpu=1", "single gpu=1 n=-1 ns=20000 every=1000000"],
 ];
@@ -46,6 +46,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn start(machine: &Machine, name: &str, workload: &str) -> Result<Process> {
     let link = machine.file(name);
-    symlink(machine.program(workload), &link)?;
-    Ok(machine.command(link).gpu_options("no-log").start())
+    let mut command = if workload.ends_with(".py") {
+        symlink("/usr/bin/python3", &link)?;
+        let mut python = machine.script(link, workload);
+        python.arg(machine.program("demo_library"));
+        python
+    } else {
+        symlink(machine.program(workload), &link)?;
+        machine.command(link)
+    };
+    Ok(command.gpu_options("no-log").start())
 }

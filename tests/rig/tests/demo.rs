@@ -72,6 +72,8 @@ fn the_first_screen_has_every_job_and_says_that_the_gpus_are_simulated() {
     terminal.wait_until("the jobs", |screen| {
         words.iter().all(|word| screen.contains(word))
     });
+    let line = e2e::line_with("python/finetune.py", "gpu.synchronize()");
+    terminal.wait_until("the Python job's line", |screen| screen.contains(&line));
     terminal.press(&["q"]);
     assert_eq!(terminal.wait_for_exit(), 0);
 }

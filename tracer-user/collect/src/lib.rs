@@ -8,3 +8,4 @@ pub mod session;
 pub mod source;
 
 pub use self::call_filter::CallFilter;
+pub use self::source::sampler::once::read_stacks;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Origin, Pid, text};
+use super::{FromSite, Origin, Pid, text};
 use crate::description::{
     Activity, Described, Description, EventRow, LastingState, Lasts, NumberColumn, Occurrence,
     Packed, PackedKind, Shown, StateRole, TextColumn, TraceArgument, Track,
@@ -184,4 +184,6 @@ pub struct Wait {
     pub function: Arc<str>,
     pub since_ns: u64,
     pub signal: Option<u64>,
+    #[serde(flatten)]
+    pub from: FromSite,
 }

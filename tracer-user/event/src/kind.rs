@@ -147,6 +147,11 @@ kinds! {
     RefusedAllocation(Box<RefusedAllocation>) = "refused_allocation",
     UnfinishedCopies(UnfinishedCopies) = "unfinished_copies",
 
+    // The user's own lines.
+    Site(Arc<Site>) = "site",
+    SiteWaits(SiteWaits) = "site_waits",
+    HostSample(HostSample) = "host_sample",
+
     // GPU work, seen from inside.
     Agent(Box<Agent>) = "agent",
     Queue(QueueInfo) = "queue",

@@ -17,6 +17,7 @@ mod dispatch;
 mod driver;
 mod fault;
 pub mod formula;
+mod frame;
 mod kind;
 mod lifecycle;
 mod memory;
@@ -28,6 +29,7 @@ mod sampled;
 mod secrets;
 mod severity;
 mod short_name;
+mod site;
 mod symbol;
 pub mod text;
 mod thread_id;
@@ -37,8 +39,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     agent::*, call::*, call_text::status_text, code::*, control::Control, copy::*, counters::*,
-    dispatch::*, driver::*, fault::*, kind::*, lifecycle::*, memory::*, observer::*, origin::*,
-    queue::*, range::*, sampled::*, secrets::mask_secrets, severity::*, wall_clock::WallClock,
+    dispatch::*, driver::*, fault::*, frame::*, kind::*, lifecycle::*, memory::*, observer::*,
+    origin::*, queue::*, range::*, sampled::*, secrets::mask_secrets, severity::*, site::*,
+    wall_clock::WallClock,
 };
 
 pub const SECOND_NS: u64 = 1_000_000_000;

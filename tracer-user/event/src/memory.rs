@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, Pid};
+use super::{FromSite, GpuIndex, Pid};
 use crate::description::{Described, Description, LastingState, Lasts, Shown, StateRole};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,8 @@ pub struct MemoryChange {
     pub tid: Pid,
     /// Symbolised, the runtime's caller first.
     pub stack: Arc<[String]>,
+    #[serde(flatten)]
+    pub from: FromSite,
 }
 
 impl Described for MemoryChange {
@@ -43,6 +45,8 @@ pub struct RefusedAllocation {
     pub pool: Option<Arc<str>>,
     pub gpu: Option<GpuIndex>,
     pub stack: Arc<[String]>,
+    #[serde(flatten)]
+    pub from: FromSite,
 }
 
 impl Described for RefusedAllocation {

@@ -48,6 +48,16 @@ pub enum SiteBasis {
     OtherThread,
 }
 
+impl From<crate::FromSite> for Origin {
+    fn from(from: crate::FromSite) -> Self {
+        Self {
+            site: from.site,
+            site_basis: from.site_basis,
+            ..Self::default()
+        }
+    }
+}
+
 impl Origin {
     /// `None` if nothing is known.
     #[inline]

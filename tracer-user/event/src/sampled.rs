@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{GpuIndex, Kernel, Pid};
+use super::{FromSite, GpuIndex, Kernel, Notice, Pid, StackFrame};
 use crate::description::{Described, Description, Gauges, Lasts, Shown};
 
 /// All queues that a process has now.
@@ -71,6 +71,9 @@ pub struct PendingPacket {
     pub packet: String,
     pub kernel: Option<String>,
     pub waits_for: Vec<AwaitedSignal>,
+    /// While attached.
+    #[serde(flatten)]
+    pub from: FromSite,
 }
 
 impl PendingPacket {
@@ -124,6 +127,9 @@ pub struct Threads {
     pub rss_bytes: Option<u64>,
     /// The part of that which is neither a file's nor shared.
     pub private_bytes: Option<u64>,
+    /// The version of its interpreter, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python: Option<Arc<str>>,
     pub threads: Vec<ThreadState>,
 }
 
@@ -157,9 +163,26 @@ pub struct ThreadState {
     /// Symbolised, innermost first.
     #[serde(skip_serializing_if = "<[String]>::is_empty")]
     pub stack: Arc<[String]>,
+    /// The same stack with its Python frames and its lines.
+    #[serde(skip_serializing_if = "<[StackFrame]>::is_empty")]
+    pub frames: Arc<[StackFrame]>,
+    /// Its outer frames are missing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
 }
 
 impl ThreadState {
     /// The activity of a thread that runs, or would if it had a core.
     pub const RUNNING: &str = "running";
+}
+
+/// A process's threads at one moment, each with its stack. It is no event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ProcessStacks {
+    pub pid: Pid,
+    pub comm: String,
+    pub rank: Option<u32>,
+    pub python: Option<Arc<str>>,
+    pub threads: Vec<ThreadState>,
+    pub notices: Vec<Notice>,
 }

@@ -10,8 +10,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::tally::{MAX_GPUS_USED, add};
 use crate::snapshot::{AllocationGroup, HistoryPoint, Memory, OutOfMemory};
 use hsatop_event::{
-    GpuIndex, GpuSample, MemoryChange, MemoryOp, MemorySpace, Pid, RefusedAllocation, SECOND_NS,
-    VramHolder,
+    FromSite, GpuIndex, GpuSample, MemoryChange, MemoryOp, MemorySpace, Pid, RefusedAllocation,
+    SECOND_NS, VramHolder,
 };
 
 const MAX_ALLOCATIONS: usize = 1 << 20;
@@ -47,7 +47,8 @@ struct Allocation {
     pool: Option<Arc<str>>,
     gpu: Option<GpuIndex>,
     stack: Arc<[String]>,
-    /// A hash of the four fields above.
+    from: FromSite,
+    /// A hash of the five fields above.
     group: u64,
 }
 
@@ -62,6 +63,7 @@ impl Allocation {
             gpu: self.gpu,
             tid: 0,
             stack: self.stack.clone(),
+            from: self.from,
         };
         (self.time_ns, change)
     }
@@ -120,13 +122,16 @@ impl LiveAllocations {
             }
         }
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        // One line can reach the runtime by several ways.
+        let caller = change.from.site.ok_or(&change.stack);
         let allocation = Allocation {
             time_ns,
             bytes: change.bytes,
-            group: FxBuildHasher.hash_one((bytes, &change.pool, change.gpu, &change.stack)),
+            group: FxBuildHasher.hash_one((bytes, &change.pool, change.gpu, caller)),
             pool: change.pool,
             gpu: change.gpu,
             stack: change.stack,
+            from: change.from,
         };
         self.live.insert(key, allocation);
         true
@@ -246,6 +251,7 @@ impl LiveAllocations {
                 oldest_ns: u64::MAX,
                 newest_ns: 0,
                 stack: Arc::clone(&allocation.stack),
+                from: allocation.from,
             });
             group.count += 1;
             group.oldest_ns = group.oldest_ns.min(allocation.time_ns);

@@ -189,6 +189,7 @@ impl ProcessModel {
                 let fault = TimedFault {
                     time_ns,
                     fault: *fault,
+                    from: Default::default(),
                 };
                 // The first are the cause, so a full list takes no more.
                 if reported.faults.len() == MAX_LISTED {
@@ -216,6 +217,7 @@ impl ProcessModel {
                 self.cpu = threads.cpu;
                 reported.rss_bytes = threads.rss_bytes;
                 self.private_bytes = threads.private_bytes;
+                reported.python = threads.python.or(reported.python.take());
                 reported.threads = threads.threads;
             }
             Kind::GpuUse(driver) => {
@@ -232,6 +234,9 @@ impl ProcessModel {
                 self.note_fault();
             }
 
+            Kind::HostSample(sample) => self.work.timeline.host_sample(time_ns, sample),
+            Kind::Site(site) => self.work.sites.describe(site),
+            Kind::SiteWaits(waits) => self.work.sites.waits(&waits),
             // Only `extract` has a use for it.
             Kind::CodeObjectBinary(_) => {}
             // `Model::fold` has dealt with these.

@@ -7,6 +7,7 @@ use super::distribution::Distribution;
 use super::kernels::MeasuredKernels;
 use super::origins::OriginTotals;
 use super::queues::MAX_QUEUES;
+use super::sites::SiteTotals;
 use super::tally::{MAX_GPUS_USED, add};
 use super::timeline::{SettledTimeline, WorkTimeline};
 use crate::snapshot::{GpuShare, GpuTime, Process, TimedQueue};
@@ -28,6 +29,7 @@ pub struct GpuWork {
     untimed: u64,
     pub kernels: MeasuredKernels,
     pub origins: OriginTotals,
+    pub sites: SiteTotals,
     /// If there are any, the kernels and copies of other GPUs are left out of their tables.
     pub chosen_gpus: Vec<GpuIndex>,
     pub timeline: WorkTimeline,
@@ -90,6 +92,7 @@ impl GpuWork {
         if self.is_chosen(dispatch.gpu) {
             self.kernels.fold(kernel, dispatch);
             self.origins.dispatch(dispatch);
+            self.sites.dispatch(dispatch);
         }
         if let Some(on_gpu) = self.on_gpu(dispatch.gpu) {
             on_gpu.dispatches += 1;
@@ -169,6 +172,7 @@ impl GpuWork {
         let (source, destination) = (copy.source_gpu, copy.destination_gpu);
         if self.is_chosen(source) || self.is_chosen(destination) {
             self.copies.fold(copy);
+            self.sites.copy(copy);
         }
         for gpu in [source, destination.filter(|_| destination != source)] {
             if let Some(on_gpu) = self.on_gpu(gpu) {
@@ -197,6 +201,7 @@ impl GpuWork {
 
     /// Fills in what is known from inside of where the time went. `lost` dispatches are not in it.
     pub fn describe(&self, process: &mut Process, lost: u64, now_ns: u64) {
+        self.sites.list_in(process);
         process.copies = self.copies.totals();
         process.unfinished_copies = self.slow_copies.copies.clone();
         process.copies_unblocked_ns = self.slow_copies.unblocked_ns;
@@ -225,6 +230,7 @@ impl GpuWork {
             let name = |id| self.kernels.name(id);
             process.budget = settled.budget();
             process.gaps = settled.gaps(&name);
+            crate::sites::relate_to_gaps(process, settled.host_activities());
             process.steps = settled.steps(&name);
             process.loads = (self.untimed <= self.dispatches / 20).then(|| settled.loads());
         }

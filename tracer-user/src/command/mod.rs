@@ -13,6 +13,7 @@ pub mod record;
 pub mod replay;
 pub mod report;
 pub mod serve;
+pub mod stacks;
 
 use crate::options::{ScopeArgs, SourceArgs};
 use hsatop_collect::counters::CounterRequest;

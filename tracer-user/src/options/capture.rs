@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hsatop_collect::counters::CounterConfig;
-use hsatop_collect::source::inject::{CaptureConfig, Pattern, TimingLevel};
+use hsatop_collect::source::inject::{CaptureConfig, Pattern, StackKinds, TimingLevel};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "capture")]
@@ -11,6 +11,10 @@ pub struct CaptureArgs {
     /// What gets GPU times
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     timing: Timing,
+
+    /// Which frames to keep of the stack behind each launch, allocation and long wait
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    stacks: Stacks,
 
     /// Capture only the kernels whose name or symbol matches
     #[arg(long, value_name = "REGEX")]
@@ -44,6 +48,15 @@ enum Timing {
     Dispatches,
     /// Only the batches, which is cheaper for large graphs
     Submits,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Stacks {
+    #[default]
+    All,
+    Python,
+    Native,
+    None,
 }
 
 #[derive(Clone, Debug, clap::Args)]
@@ -83,6 +96,12 @@ impl From<CaptureArgs> for CaptureConfig {
             timing: match args.timing {
                 Timing::Dispatches => TimingLevel::Dispatches,
                 Timing::Submits => TimingLevel::Submits,
+            },
+            stacks: match args.stacks {
+                Stacks::All => StackKinds::All,
+                Stacks::Python => StackKinds::Python,
+                Stacks::Native => StackKinds::Native,
+                Stacks::None => StackKinds::None,
             },
             kernels: args.kernels,
             range: args.range,

@@ -39,7 +39,7 @@ pub struct SourceArgs {
     #[arg(long, value_name = "WHICH", default_value = "default")]
     pub calls: CallFilter,
 
-    /// The share of a process's time that probes on frequent calls may take
+    /// The share of a process's time that probes on frequent calls, or stacks, may take
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = parse_percent)]
     pub budget: f64,
 

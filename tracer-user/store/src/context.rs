@@ -26,6 +26,7 @@ enum Need {
     Live,
     Ended(Reverse<Severity>),
     Allocation(Reverse<Option<(u64, u64)>>),
+    Site,
 }
 
 /// An event, after its position in the stream.
@@ -184,6 +185,7 @@ impl Context {
                     StateRole::Exit if severity.is_failure() => Need::Failure,
                     StateRole::Identity if severity.is_failure() => Need::WhoFailed,
                     StateRole::Allocation => Need::Allocation(Reverse(allocation_rank(entry))),
+                    StateRole::Site => Need::Site,
                     StateRole::Forgotten
                     | StateRole::Exit
                     | StateRole::Fault

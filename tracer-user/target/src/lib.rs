@@ -12,6 +12,7 @@ pub mod injector;
 mod listing;
 mod maps;
 mod memory;
+pub mod python;
 pub mod rocr;
 mod status;
 mod syscall;
@@ -39,7 +40,7 @@ pub use self::maps::{FileId, Mapping};
 pub use self::memory::{LinkMapEntry, ProcessMemory, link_map};
 pub use self::status::Status;
 pub use self::syscall::{Parked, Syscall};
-pub use self::unwind::{FrameRegisters, Step, UnwindIndex, UnwindTables, Unwinder};
+pub use self::unwind::{FrameRegisters, NativeWalk, Step, UnwindIndex, UnwindTables, Unwinder};
 pub use self::worker::{Service, Task, Worker, with_deadline};
 
 /// Room for the `maps` of a process with half a million mappings.

@@ -4,6 +4,7 @@ pub mod export;
 pub mod json;
 pub mod prometheus;
 pub mod report;
+pub mod stacks;
 pub mod table;
 pub mod tables;
 pub mod text;

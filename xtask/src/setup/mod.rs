@@ -4,6 +4,7 @@ mod guest;
 mod packages;
 mod programs;
 mod prometheus;
+mod pythons;
 mod readers;
 mod root;
 mod runtimes;
@@ -17,6 +18,7 @@ use xshell::{Shell, cmd};
 pub use self::guest::{Linux, busybox, linux};
 pub use self::packages::{apt_install, as_root, conda_install};
 pub use self::programs::install_large as large_programs;
+pub use self::pythons::install as pythons;
 
 pub fn for_build(sh: &Shell) -> Result<()> {
     apt_install(
@@ -43,6 +45,7 @@ pub fn for_workloads(sh: &Shell) -> Result<()> {
 pub fn for_tests(sh: &Shell) -> Result<()> {
     for_workloads(sh)?;
     programs::install(sh)?;
+    pythons::install(sh)?;
     readers::install(sh)?;
     prometheus::install(sh)?;
     apt_install(

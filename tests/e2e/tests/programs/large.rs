@@ -7,7 +7,7 @@ use std::process::Command;
 
 use e2e::{Launch, Machine, Process, Recorder, Rocm, Value, number, repository, wait_until};
 
-use crate::{RINGS_ON_GPU, checks, python};
+use crate::{RINGS_ON_GPU, checks};
 
 /// Debian builds llama.cpp for no later Instinct GPU.
 const GFX: &str = "gfx90a";
@@ -41,7 +41,7 @@ fn command(machine: &Machine, program: &str) -> Command {
 /// Generates tokens until it is dropped.
 fn start_llama(machine: &Machine, settings: &[(&str, &str)]) -> Process {
     let model = machine.file("model.gguf");
-    let mut writer = python(machine, "made_up_model.py");
+    let mut writer = machine.python("made_up_model.py");
     writer.arg(&model).in_root(Some(&root())).run().success();
     let mut llama = command(machine, "/usr/bin/llama-bench");
     llama
@@ -133,6 +133,35 @@ fn llama_cpps_steps_are_its_tokens_and_its_report_opens_with_them() {
         assert!(opening.contains(&format!("{steps} of ")) && opening.contains("Largest gaps"));
         assert_eq!(opening.contains("GPU 1 "), gpus == 2);
     }
+}
+
+#[test]
+#[ignore = "`cargo xtask large-programs` runs it"]
+fn llama_cpps_kernels_land_on_its_functions() {
+    let machine = machine(1);
+    let llama = start_llama(&machine, &[NO_GRAPHS]);
+    let report = checks::recorded(&machine, &llama, "rms_norm").report(llama.pid());
+    let (mut launched, mut norms) = (0, 0);
+    for site in report["sites"].as_array().unwrap() {
+        let functions = site["frames"].as_array().unwrap().iter();
+        let functions: Vec<_> = functions
+            .map(|it| it["function"].as_str().unwrap())
+            .collect();
+        let has = |name| functions.iter().any(|it| it.contains(name));
+        for kernel in site["kernels"].as_array().unwrap() {
+            println!("{}: {}", kernel["name"], site["text"]);
+            launched += number(&kernel["dispatches"]);
+            assert!(site["truncated"] == false, "{functions:?}");
+            if kernel["name"].as_str().unwrap().contains("rms_norm") {
+                norms += 1;
+                assert!(
+                    has("ggml_cuda_op_rms_norm") && has("llama_decode"),
+                    "{functions:?}"
+                );
+            }
+        }
+    }
+    assert!(norms > 0 && launched == number(&report["dispatches"]));
 }
 
 #[test]

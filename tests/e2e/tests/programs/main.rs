@@ -4,10 +4,9 @@
 mod checks;
 mod large;
 
-use std::fs;
 use std::process::Command;
 
-use e2e::{Launch, Machine, Rocm, json, repository};
+use e2e::{Launch, Machine, Recorder, Rocm, json, line_with, number};
 
 /// Has ROCr put each queue's ring in GPU memory, as HIP does by default from ROCm 10.2.
 const RINGS_ON_GPU: (&str, &str) = ("HSA_ALLOCATE_QUEUE_DEV_MEM", "1");
@@ -16,37 +15,13 @@ fn machine() -> Machine {
     Machine::new(Rocm::V7, &["gfx942"])
 }
 
-/// Runs `tests/workloads/python/NAME`. What it compiles is kept for the next test.
-fn python(machine: &Machine, name: &str) -> Command {
-    let kept = repository().join("target/workloads/python");
-    let mut python = machine.command("/usr/bin/python3");
-    python
-        .arg(repository().join("tests/workloads/python").join(name))
-        .env("PYTHONPYCACHEPREFIX", kept.join("bytecode"))
-        .env("CUPY_CACHE_DIR", kept.join("cupy"))
-        .env("XDG_CACHE_HOME", kept);
-    python
-}
-
-fn framework(machine: &Machine, name: &str) -> Command {
-    let packages = repository().join(".cache/python-programs");
-    assert!(packages.exists(), "run `cargo xtask setup`");
-    let mut python = python(machine, name);
-    python.env("PYTHONPATH", packages);
-    python
-}
-
 fn cupy(machine: &Machine) -> Command {
-    let roctracer = machine.root().join("lib/libroctracer64.so.4");
-    fs::copy(machine.program("roctracer_stub"), roctracer).unwrap();
-    let mut cupy = framework(machine, "cupy_job.py");
-    cupy.env("ROCM_HOME", "/usr").env_remove("ROCM_PATH");
-    cupy
+    machine.cupy("cupy_job.py")
 }
 
 fn tinygrad(machine: &Machine) -> Command {
     let comgr = "/usr/lib/x86_64-linux-gnu/libamd_comgr.so.3";
-    let mut tinygrad = framework(machine, "tinygrad_job.py");
+    let mut tinygrad = machine.framework("tinygrad_job.py");
     tinygrad.envs([
         ("DEV", "HIP"),
         ("HIP_PATH", "/usr/lib/x86_64-linux-gnu/libamdhip64.so.7"),
@@ -60,6 +35,44 @@ fn tinygrad(machine: &Machine) -> Command {
 fn cupy_is_watched_and_timed() {
     let machine = machine();
     checks::stepped_job(&machine, cupy(&machine).ready(), "descend");
+}
+
+#[test]
+fn cupys_kernels_and_copies_land_on_their_lines() {
+    let machine = machine();
+    let mut job = cupy(&machine).ready();
+    job.step("train n=3");
+    let recorder = Recorder::attach(&machine, &job, &[]);
+    job.step("train n=20");
+    job.step("evaluate");
+    let recording = recorder.stop();
+    let report = recording.report(job.pid());
+    let sites = report["sites"].as_array().unwrap();
+    for (kernel, code, function, count) in [
+        ("cupy_multiply", "cupy.multiply(", "train", 20),
+        ("descend", "optimizer.launch(", "train", 400),
+        ("cupy_tanh", "cupy.tanh(", "evaluate", 1),
+    ] {
+        let line = format!("{} in {function}", line_with("python/cupy_job.py", code));
+        let mut launched = 0;
+        for site in sites {
+            let kernels = site["kernels"].as_array().unwrap().iter();
+            for found in kernels.filter(|it| it["name"].as_str().unwrap().starts_with(kernel)) {
+                assert_eq!(site["text"], line, "{kernel}");
+                launched += number(&found["dispatches"]);
+            }
+        }
+        assert_eq!(launched, count, "{kernel}: {}", recording.text("report"));
+    }
+    let at_a_site = sites.iter().map(|it| number(&it["dispatches"]));
+    assert_eq!(at_a_site.sum::<u64>(), number(&report["dispatches"]));
+    let upload = format!(
+        "{} in train",
+        line_with("python/cupy_job.py", "cupy.asarray(")
+    );
+    let uploads = sites.iter().filter(|it| it["text"] == upload);
+    let bytes = uploads.map(|it| number(&it["copied_bytes"]));
+    assert_eq!(bytes.sum::<u64>(), 20 << 20);
 }
 
 #[test]

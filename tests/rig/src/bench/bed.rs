@@ -41,7 +41,11 @@ impl Bed {
     }
 
     pub fn workload(&self, name: &str) -> Command {
-        let mut command = self.machine.workload(name);
+        self.prepared(self.machine.workload(name))
+    }
+
+    /// Any command of the machine's, made fit to be measured.
+    pub fn prepared(&self, mut command: Command) -> Command {
         if self.is_hardware {
             command.env_remove("LD_PRELOAD");
         }

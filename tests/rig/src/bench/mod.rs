@@ -7,6 +7,7 @@ mod dispatch;
 mod hip;
 mod recording;
 mod scale;
+mod stacks;
 mod starts;
 mod table;
 mod turns;
@@ -47,6 +48,8 @@ enum Group {
     Dispatch,
     /// A HIP loop and a graph: attached, and after detaching
     Hip,
+    /// The sites of CuPy's launches
+    Stacks,
     /// The pause and the delay of attaching
     Attach,
     /// The speed and size of recordings
@@ -74,6 +77,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Group::Calls => calls::beside_bpftrace(&bed),
             Group::Dispatch => dispatch::beside_intercept_queues(&bed),
             Group::Hip => hip::attached_and_after(&bed),
+            Group::Stacks => stacks::on_cupy(&bed),
             Group::Attach => attach::pause_and_delay(&bed),
             Group::Recording => recording::speed_and_size(&bed),
             Group::Machine => scale::many_processes(&bed),

@@ -203,6 +203,7 @@ impl Collector {
     pub fn attach_config(config: &SourceConfig) -> AttachConfig {
         AttachConfig {
             args: config.capture.clone(),
+            budget: config.budget,
             calls: config.calls.clone(),
         }
     }

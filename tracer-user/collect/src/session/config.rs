@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::CallFilter;
 use crate::source::driver::Roots;
-use crate::source::inject::CaptureConfig;
+use crate::source::inject::{CaptureConfig, StackKinds};
 use hsatop_event::Pid;
 
 /// Which processes, and how deeply.
@@ -18,7 +18,7 @@ pub struct Scope {
 #[derive(Clone, Debug)]
 pub struct SourceConfig {
     pub calls: CallFilter,
-    /// The share of a process's time that probes on frequent calls may take.
+    /// The share of a process's time that probes on frequent calls, or stacks, may take.
     pub budget: f64,
     pub stall_after: Duration,
     pub title: Option<String>,
@@ -45,6 +45,9 @@ impl Scope {
         let mut asked = sources.capture.clone();
         // This one may come from the environment, and asks for nothing by itself.
         asked.counters.aqlprofile = None;
+        if asked.stacks == StackKinds::None {
+            asked.stacks = StackKinds::default();
+        }
         self.attach || asked != CaptureConfig::default()
     }
 }

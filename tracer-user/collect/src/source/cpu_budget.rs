@@ -18,13 +18,22 @@ pub(super) struct CpuBudget {
 impl CpuBudget {
     /// Runs `work`, unless earlier runs have taken more than `share` of the time.
     pub(super) fn run<T>(&mut self, share: f64, work: impl FnOnce() -> T) -> Option<T> {
+        self.run_charging_at_most(share, u64::MAX, work)
+    }
+
+    pub(super) fn run_charging_at_most<T>(
+        &mut self,
+        share: f64,
+        most_ns: u64,
+        work: impl FnOnce() -> T,
+    ) -> Option<T> {
         let now_ns = clock::now_ns();
         if now_ns < self.paid_ns {
             return None;
         }
         let (value, cost_ns) = cpu_time(work);
         let from_ns = self.paid_ns.max(now_ns.saturating_sub(SAVINGS_NS));
-        self.paid_ns = from_ns + (cost_ns as f64 / share) as u64;
+        self.paid_ns = from_ns + (cost_ns.min(most_ns) as f64 / share) as u64;
         Some(value)
     }
 }

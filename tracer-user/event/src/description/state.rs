@@ -25,6 +25,7 @@ pub enum StateRole {
     /// Anything else that holds while a process lives.
     Live,
     Allocation,
+    Site,
 }
 
 impl StateRole {

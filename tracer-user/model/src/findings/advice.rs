@@ -83,7 +83,13 @@ fn of_budget(kind: FindingKind, process: &Process) -> Option<String> {
         short_name(&gap.before.0.name),
         short_name(&gap.after.0.name)
     );
+    let sampled =
+        (gap.host.first()).filter(|it| it.activity.is_some() && it.total_ns > gap.total_ns / 2);
     Some(match kind {
+        FindingKind::HostBound if let Some(doing) = sampled.and_then(|it| it.in_words()) => {
+            let doing = super::words::name(&doing);
+            format!("Between {between} the host is mostly {doing}. Shorten that, or move it to another thread.")
+        }
         FindingKind::HostBound => {
             format!("Profile the host's code between {between}, or move it to another thread.")
         }

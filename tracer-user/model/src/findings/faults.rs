@@ -44,6 +44,7 @@ pub(super) fn fault(process: &Process) -> Option<Finding> {
             .scratch_bytes
             .filter(|&bytes| bytes != 0)
             .map(|bytes| format!(" ({bytes} bytes of scratch a work-item)")),
+        story.launch.as_ref().map(|launch| format!(", {launch}")),
         story.place().map(|place| format!(", {place}")),
         fault
             .reason
@@ -51,7 +52,8 @@ pub(super) fn fault(process: &Process) -> Option<Finding> {
             .map(|reason| format!(": {}", words::name(reason.trim_end_matches('.')))),
     ];
     let details: String = details.into_iter().flatten().collect();
-    Some(FindingKind::Fault.saying(format!("{what} occurred{}{details}.", on_gpu(fault.gpu))))
+    let text = format!("{what} occurred{}{details}.", on_gpu(fault.gpu));
+    Some((FindingKind::Fault.saying(text)).at(crate::lines::line_of(process, story.from)))
 }
 
 pub(super) fn evictions(process: &Process) -> Option<Finding> {

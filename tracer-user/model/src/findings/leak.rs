@@ -134,7 +134,7 @@ fn traced(process: &Process, window_ns: u64) -> Option<[String; 2]> {
             format!(
                 "{allocations} of {}{}",
                 text::bytes(group.each_bytes),
-                from(&group.stack)
+                from(process, group)
             )
         }
         None => of_many_sizes(process, first.time_ns),
@@ -232,24 +232,21 @@ fn headline(process: &Process, subject: &str, growth: &Growth) -> String {
 /// Names the caller that has kept most since `since_ns`.
 fn of_many_sizes(process: &Process, since_ns: u64) -> String {
     let mut by_caller = HashMap::<_, u64>::new();
-    for group in process
-        .memory
-        .groups
-        .iter()
-        .filter(|group| group.newest_ns >= since_ns)
-    {
-        let kept = by_caller.entry(&group.stack).or_default();
+    let groups = process.memory.groups.iter();
+    for group in groups.filter(|group| group.newest_ns >= since_ns) {
+        let kept = by_caller.entry(from(process, group)).or_default();
         *kept = kept.saturating_add(group.total_bytes());
     }
-    let largest = by_caller
-        .into_iter()
-        .max_by_key(|&(stack, kept)| (kept, stack));
-    let caller = largest.map(|(stack, _)| from(stack)).unwrap_or_default();
-    format!("allocations of many sizes{caller}")
+    let largest = by_caller.into_iter().map(|(from, kept)| (kept, from)).max();
+    format!("allocations of many sizes{}", largest.unwrap_or_default().1)
 }
 
 /// A clause that names the caller, or empty. Frames inside HIP are the same for every caller.
-fn from(stack: &[String]) -> String {
+fn from(process: &Process, group: &AllocationGroup) -> String {
+    if let Some(line) = crate::lines::line_and_caller(process, group.from) {
+        return format!(" from {line}");
+    }
+    let stack = &group.stack;
     let is_plumbing = |frame: &&String| {
         ["libamdhip64", "libhsa-runtime"]
             .iter()

@@ -34,6 +34,7 @@ pub fn assess(snapshot: &mut Snapshot, period: Period) {
     let stall_after_ns = stall::threshold_ns(&snapshot.host);
     let mut stragglers = straggler::among(snapshot, stall_after_ns);
     for place in 0..snapshot.processes.len() {
+        crate::postmortem::note_site_of_fault(&mut snapshot.processes[place]);
         let process = &snapshot.processes[place];
         let mut findings = of_process(process, snapshot, stall_after_ns, period);
         let failing = hip::failing_calls(process, snapshot.time_ns);

@@ -17,9 +17,16 @@ pub(super) fn assess(process: &Process, now_ns: u64) -> Option<Finding> {
     } else {
         ""
     };
+    let line = crate::lines::line_of(process, shortage.refused.from);
+    let asked = (line.as_deref()).map(|line| format!(" It asked at {}.", words::name(line)));
+    let text = format!(
+        "It {}.{}{since}",
+        refusal(shortage),
+        asked.unwrap_or_default()
+    );
     Some(Finding {
         past: process.ended_ns.is_some(),
-        ..FindingKind::OutOfMemory.saying(format!("It {}.{since}", refusal(shortage)))
+        ..FindingKind::OutOfMemory.saying(text).at(line)
     })
 }
 

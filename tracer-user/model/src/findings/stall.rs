@@ -2,10 +2,11 @@
 
 use super::history::has_been_idle;
 use super::words::{self, on_gpu, tense};
+use crate::lines;
 use crate::snapshot::{Finding, FindingKind, Process, Queue};
 use hsatop_event::text::{self, counted};
 use hsatop_event::{
-    AwaitedSignal, Direction, Exit, GpuIndex, Host, PendingPacket, QueueState, SECOND_NS,
+    AwaitedSignal, Direction, Exit, FromSite, GpuIndex, Host, PendingPacket, QueueState, SECOND_NS,
 };
 
 const DEFAULT_THRESHOLD_NS: u64 = 5 * SECOND_NS;
@@ -43,11 +44,21 @@ pub(super) fn assess(process: &Process, threshold_ns: u64, now_ns: u64) -> Vec<F
             named.push(queue);
         }
     }
-    let texts = named.into_iter().map(|queue| describe(process, queue));
-    let texts = texts.chain(copy.or_else(|| thread_in_copy(process, threshold_ns)));
-    texts
-        .map(|text| FindingKind::Stalled.saying(text))
-        .collect()
+    let (standing, line) = (
+        lines::where_it_stands(process),
+        lines::standing_line(process),
+    );
+    let finding = |text: String, from: FromSite| {
+        let launch = lines::launched_at(process, from).map(|it| format!(" It was {it}."));
+        let text = text + &launch.unwrap_or_default() + &standing;
+        (FindingKind::Stalled.saying(text)).at(lines::line_of(process, from).or(line.clone()))
+    };
+    let of_queues = named.into_iter().map(|queue| {
+        let from = queue.pending.first().map(|head| head.from);
+        finding(describe(process, queue), from.unwrap_or_default())
+    });
+    let copy = copy.or_else(|| thread_in_copy(process, threshold_ns));
+    (of_queues.chain(copy.map(|text| finding(text, FromSite::default())))).collect()
 }
 
 /// A copy may wait for any work that was submitted before it.

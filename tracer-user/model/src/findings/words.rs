@@ -10,7 +10,7 @@ const SHORT_NAME_CHARS: usize = 48;
 const MAX_LISTED: usize = 8;
 
 /// Cut in the middle, as templates often differ only at the end.
-pub(super) fn name(whole: &str) -> Cow<'_, str> {
+pub(crate) fn name(whole: &str) -> Cow<'_, str> {
     let surplus = whole.chars().count().saturating_sub(LONGEST_NAME_CHARS);
     if surplus == 0 {
         return whole.into();

@@ -186,7 +186,7 @@ fn sampled(seen_ns: u64, queues: &Queues) -> impl Iterator<Item = InFlight> {
                 shape: None,
                 submit_ns: None,
                 since_ns: seen_ns,
-                origin: Default::default(),
+                origin: packet.from.into(),
             })
         })
     })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::snapshot::{FlightState, InFlight, Neighbour, Process};
-use hsatop_event::{DriverEventKind, Fault, FaultKind};
+use hsatop_event::{DriverEventKind, Fault, FaultKind, FromSite};
 
 #[derive(Debug, Serialize)]
 pub struct FaultStory {
@@ -16,6 +16,12 @@ pub struct FaultStory {
     pub fault: Fault,
     /// How `kernel` is known.
     pub kernel_basis: Option<Basis>,
+    /// Of that kernel.
+    #[serde(flatten)]
+    pub from: FromSite,
+    /// The same in words, such as `launched at train.py:88 in step`.
+    #[serde(skip)]
+    pub launch: Option<String>,
     /// The other kernels that may have been running on that GPU.
     pub candidates: Vec<Arc<str>>,
     /// `None` if allocations were not traced, or the address is unknown.
@@ -41,7 +47,9 @@ impl FaultStory {
         let allocations =
             (is_traced && fault.address.is_some()).then(|| evidence.allocations.clone());
         let in_flight = evidence.in_flight.as_deref().unwrap_or_default();
-        Some(Self::new(time_ns, fault, in_flight, allocations))
+        let mut story = Self::new(time_ns, fault, in_flight, allocations);
+        story.launch = crate::lines::launched_at(process, story.from);
+        Some(story)
     }
 
     /// "in" or, for a guess, "probably in", to go before the kernel's name.
@@ -93,9 +101,12 @@ impl FaultStory {
         {
             (fault.kernel, fault.queue) = (Some(suspect.kernel.to_string()), Some(suspect.queue));
         }
+        let culprit = heads.iter().find(|it| it.is_named_by(&fault));
         Self {
             time_ns,
             kernel_basis,
+            from: culprit.map(|it| (&it.origin).into()).unwrap_or_default(),
+            launch: None,
             candidates: heads
                 .iter()
                 .filter(|it| !it.is_named_by(&fault))
@@ -104,6 +115,14 @@ impl FaultStory {
             fault,
             allocations,
         }
+    }
+}
+
+/// Gives the first of its `faults` the site of the kernel that is blamed for it.
+pub fn note_site_of_fault(process: &mut Process) {
+    let from = FaultStory::of(process).map(|story| story.from);
+    if let Some((first, from)) = (process.faults.iter_mut().min_by_key(|it| it.time_ns)).zip(from) {
+        first.from = from;
     }
 }
 

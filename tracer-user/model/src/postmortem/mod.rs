@@ -10,8 +10,8 @@ mod verdict;
 mod wording;
 
 pub use self::allocations::NEARBY_BYTES;
-pub(crate) use self::fault_story::first_fault;
 pub use self::fault_story::{Basis, FaultStory};
+pub(crate) use self::fault_story::{first_fault, note_site_of_fault};
 pub(crate) use self::live_evidence::LiveEvidence;
 pub use self::verdict::{Ending, Failure, Outcome, Verdict};
 pub use self::wording::{fault_kind, who};

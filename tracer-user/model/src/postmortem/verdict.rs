@@ -225,6 +225,9 @@ impl Ending {
             last_dispatches: evidence.last_dispatches,
         };
         ending.text = wording::ending(host, &ending);
+        if ending.fault.is_none() && ending.failure.is_some() {
+            ending.text.extend(wording::left_running(process));
+        }
         ending
     }
 }

@@ -5,6 +5,7 @@ use super::subject::Subject;
 use super::verdict::{Ending, Failure, Outcome};
 use crate::findings::refusal;
 use crate::fleet::{self, RecordedHost};
+use crate::snapshot::{FlightState, Process};
 use hsatop_event::{Exit, FaultKind, Loss, text};
 
 pub(super) fn headline(
@@ -156,6 +157,16 @@ pub fn ending(host: &RecordedHost, ending: &Ending) -> String {
     }
 }
 
+/// What to add of a process that ended badly while a kernel whose line is known had yet to end.
+pub fn left_running(process: &Process) -> Option<String> {
+    let in_flight = process.evidence.in_flight.iter().flatten();
+    let heads = in_flight.filter(|it| it.at_head && it.state == FlightState::Unfinished);
+    let oldest = heads.min_by_key(|it| it.since_ns)?;
+    let launch = crate::lines::launched_at(process, (&oldest.origin).into())?;
+    let age = text::duration(process.ended_ns?.saturating_sub(oldest.since_ns));
+    Some(format!(", {age} into {}, {launch}", oldest.kernel))
+}
+
 pub fn fault_kind(kind: FaultKind) -> &'static str {
     match kind {
         FaultKind::Memory => "memory fault",
@@ -182,6 +193,9 @@ fn fault(host: &RecordedHost, story: &FaultStory) -> String {
     }
     if let Some(kernel) = &fault.kernel {
         words += &format!(", {} {kernel}", story.in_or_probably_in());
+    }
+    if let Some(launch) = &story.launch {
+        words += &format!(", {launch}");
     }
     if let Some(place) = story.place() {
         words += &format!(", {place}");

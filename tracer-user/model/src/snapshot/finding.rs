@@ -7,11 +7,18 @@ pub struct Finding {
     pub kind: FindingKind,
     /// One sentence with its evidence, naming only the culprit.
     pub text: String,
+    /// The user's line that it comes from, which `text` has too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<String>,
     /// It held until a process ended, and no longer does. It stays to explain that end.
     pub past: bool,
 }
 
 impl Finding {
+    pub fn at(self, line: Option<String>) -> Self {
+        Self { line, ..self }
+    }
+
     /// Something is wrong now.
     pub fn is_alarm(&self) -> bool {
         self.kind.is_grave() && !self.past
@@ -64,6 +71,7 @@ impl FindingKind {
         Finding {
             kind: self,
             text,
+            line: None,
             past: false,
         }
     }

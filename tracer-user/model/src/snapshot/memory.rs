@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use hsatop_event::{GpuIndex, RefusedAllocation, VramHolder};
+use hsatop_event::{FromSite, GpuIndex, RefusedAllocation, VramHolder};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Memory {
@@ -33,6 +33,8 @@ pub struct AllocationGroup {
     pub oldest_ns: u64,
     pub newest_ns: u64,
     pub stack: Arc<[String]>,
+    #[serde(flatten)]
+    pub from: FromSite,
 }
 
 impl AllocationGroup {

@@ -10,6 +10,7 @@ mod hip;
 mod memory;
 mod process;
 mod recent;
+mod sites;
 mod time;
 mod work;
 
@@ -18,8 +19,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 pub use self::{
-    counters::*, evidence::*, finding::*, hip::*, memory::*, process::*, recent::*, time::*,
-    work::*,
+    counters::*, evidence::*, finding::*, hip::*, memory::*, process::*, recent::*, sites::*,
+    time::*, work::*,
 };
 use hsatop_event::{Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Pid, Tick};
 

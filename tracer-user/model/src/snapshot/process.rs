@@ -8,12 +8,13 @@ use serde::Serialize;
 use super::{
     Blocker, CopyTotals, CounterDetails, Evidence, Finding, Gap, GpuShare, GpuTime, HipError,
     KernelStats, MeasuredLoad, Memory, Occurrences, OutOfMemory, RangeTotals, Recent,
-    SampledKernel, Steps, StreamTotals, TimeBudget,
+    SampledKernel, SiteStats, Steps, StreamTotals, TimeBudget,
 };
 use crate::tally::{MAX_GPUS_USED, add};
 use hsatop_event::{
-    Agent, CodeObject, Coverage, DriverEventKind, Exit, Fault, GpuIndex, GpuUse, Identity, Notice,
-    Pid, QueueState, Runtime, Severity, ThreadState, UnfinishedCopy, Wait,
+    Agent, CodeObject, Coverage, DriverEventKind, Exit, Fault, FromSite, GpuIndex, GpuUse,
+    Identity, Notice, Pid, QueueState, Runtime, Severity, SiteId, ThreadState, UnfinishedCopy,
+    Wait,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -42,6 +43,8 @@ pub struct Process {
     pub kernels: Vec<KernelStats>,
     /// Estimated from the heads of the queues, the longest total first.
     pub sampled_kernels: Vec<SampledKernel>,
+    /// The stacks behind its work, the longest GPU time first.
+    pub sites: Vec<SiteStats>,
     pub queues: Vec<Queue>,
     /// Packets of every type written to the application's queues; exact, from their indices.
     pub packets: Option<u64>,
@@ -86,6 +89,8 @@ pub struct Process {
     pub driver_events: BTreeMap<DriverEventKind, Occurrences>,
 
     pub rss_bytes: Option<u64>,
+    /// The version of its interpreter.
+    pub python: Option<Arc<str>>,
     pub threads: Vec<ThreadState>,
     pub waits: Vec<Wait>,
     pub hip_waits: Vec<Wait>,
@@ -118,6 +123,11 @@ impl Process {
         let has_faulted =
             !self.faults.is_empty() || self.driver_events.contains_key(&DriverEventKind::VmFault);
         Severity::of(self.exit, has_faulted)
+    }
+
+    pub fn site(&self, id: Option<SiteId>) -> Option<&SiteStats> {
+        let id = id?;
+        self.sites.iter().find(|site| site.id == id)
     }
 
     pub fn has_alarm(&self) -> bool {
@@ -181,6 +191,9 @@ pub struct TimedFault {
     pub time_ns: u64,
     #[serde(flatten)]
     pub fault: Fault,
+    /// Of the first fault's kernel.
+    #[serde(flatten)]
+    pub from: FromSite,
 }
 
 /// Shares run from 0 to 1, except that `cpu`, `waiting` and `blocked` add up over threads.

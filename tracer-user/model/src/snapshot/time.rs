@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use super::{CopyTotals, Spread};
-use hsatop_event::{GpuIndex, Kernel};
+use hsatop_event::{GpuIndex, Kernel, SiteId};
 
 /// What a moment went to. Where several apply, it is the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -80,6 +80,30 @@ pub struct Gap {
     pub cause: TimeUse,
     /// The queue whose work a barrier waited for.
     pub waited_for_queue: Option<u64>,
+    /// For the part in which the next kernel had not been launched; the longest first.
+    pub host: Vec<HostActivity>,
+}
+
+/// An estimate of how long the launching thread was in one place.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HostActivity {
+    pub site: Option<SiteId>,
+    /// The user's line there.
+    pub text: Option<Arc<str>>,
+    /// `None` if the thread was not sampled. The site is then that of the launch that came next.
+    pub activity: Option<Arc<str>>,
+    pub total_ns: u64,
+}
+
+impl HostActivity {
+    /// `sleeping at train.py:88 in next_batch`.
+    pub fn in_words(&self) -> Option<String> {
+        match (&self.activity, &self.text) {
+            (Some(activity), Some(line)) => Some(format!("{activity} at {line}")),
+            (Some(activity), None) => Some(activity.to_string()),
+            (None, line) => Some(format!("on its way to {}", line.as_ref()?)),
+        }
+    }
 }
 
 /// A process's work on one GPU.

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use super::host::HostTally;
 use super::obstacles::{Obstacles, Predecessor};
 use super::{KernelId, KernelNamer, Span};
-use crate::snapshot::{BudgetPart, Gap, MeasuredLoad, TimeBudget, TimeUse};
+use crate::snapshot::{BudgetPart, Gap, HostActivity, MeasuredLoad, TimeBudget, TimeUse};
 use crate::tally::{add, scale};
 use crate::union::Union;
 use hsatop_event::GpuIndex;
@@ -26,13 +27,14 @@ struct GapKind {
     waited_for_queue: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct GapTotals {
     count: u64,
     total_ns: u64,
     max_ns: u64,
     /// Nearly every launch has a start delay, so it makes no kind of gap of its own.
     delayed_ns: u64,
+    host: HostTally,
 }
 
 /// The gap that a kernel has ended.
@@ -137,7 +139,14 @@ impl TimeAccount {
                 },
                 waited_for_queue,
             };
-            self.count_gap(kind, length_ns, uses[TimeUse::StartDelay as usize]);
+            let pause = kernels_until_ns..kernels_until_ns + starved_ns;
+            let count_host = |host: &mut HostTally| host.count(pause, span.site, &obstacles.0.host);
+            self.count_gap(
+                kind,
+                length_ns,
+                uses[TimeUse::StartDelay as usize],
+                count_host,
+            );
         }
         EndedGap {
             length_ns,
@@ -147,8 +156,15 @@ impl TimeAccount {
     }
 
     #[inline]
-    fn count_gap(&mut self, kind: GapKind, length_ns: u64, delayed_ns: u64) {
+    fn count_gap(
+        &mut self,
+        kind: GapKind,
+        length_ns: u64,
+        delayed_ns: u64,
+        count_host: impl FnOnce(&mut HostTally),
+    ) {
         let totals = self.gaps.entry(kind).or_default();
+        count_host(&mut totals.host);
         totals.count += 1;
         add(&mut totals.total_ns, length_ns);
         add(&mut totals.delayed_ns, delayed_ns);
@@ -220,13 +236,27 @@ impl TimeAccount {
         [starved_ns, idle_ns.saturating_sub(starved_ns)]
     }
 
+    fn corrected(&self, ns: u64) -> u64 {
+        match self.is_far_off() {
+            true => scale(ns, self.exact_idle_ns(), self.between_kernels_ns).unwrap_or(0),
+            false => ns,
+        }
+    }
+
+    fn host_in(&self, totals: &GapTotals) -> Vec<HostActivity> {
+        let mut activities = totals.host.activities();
+        (activities.iter_mut()).for_each(|it| it.total_ns = self.corrected(it.total_ns));
+        activities
+    }
+
+    pub(super) fn host_activities(&self) -> impl Iterator<Item = HostActivity> {
+        self.gaps.values().flat_map(|totals| self.host_in(totals))
+    }
+
     pub(super) fn gaps(&self, most: usize, name: KernelNamer) -> Vec<Gap> {
         let mut gaps: Vec<_> = self.gaps.iter().collect();
         gaps.sort_unstable_by_key(|(kind, totals)| (Reverse(totals.total_ns), **kind));
-        let corrected = |ns| match self.is_far_off() {
-            true => scale(ns, self.exact_idle_ns(), self.between_kernels_ns).unwrap_or(0),
-            false => ns,
-        };
+        let corrected = |ns| self.corrected(ns);
         let describe = |(kind, totals): (&GapKind, &GapTotals)| Gap {
             before: name(kind.before),
             after: name(kind.after),
@@ -240,6 +270,7 @@ impl TimeAccount {
                 cause => cause,
             },
             waited_for_queue: kind.waited_for_queue,
+            host: self.host_in(totals),
         };
         let gaps = gaps.into_iter().take(most).map(describe);
         gaps.filter(|gap| gap.total_ns > 0).collect()

@@ -5,6 +5,7 @@
 //! snapshot finishes a copy of the account.
 
 mod account;
+mod host;
 mod obstacles;
 mod steps;
 
@@ -13,10 +14,10 @@ use std::collections::VecDeque;
 use self::account::TimeAccount;
 use self::obstacles::Obstacles;
 use self::steps::StepFinder;
-use crate::snapshot::{Gap, GpuShare, MeasuredLoad, NamedKernel, Steps, TimeBudget};
+use crate::snapshot::{Gap, GpuShare, HostActivity, MeasuredLoad, NamedKernel, Steps, TimeBudget};
 use crate::tally::{MAX_GPUS_USED, keep_latest};
 use crate::union::Union;
-use hsatop_event::{Dispatch, GpuIndex, MemoryCopy, SECOND_NS};
+use hsatop_event::{Dispatch, GpuIndex, HostSample, MemoryCopy, SECOND_NS, SiteId};
 
 /// Half of these are accounted for at a time.
 const MAX_HELD: usize = 1 << 14;
@@ -41,6 +42,7 @@ struct Span {
     end_ns: u64,
     /// `None` for a copy.
     kernel: Option<KernelId>,
+    site: Option<SiteId>,
     held_by: obstacles::Predecessor,
     /// A hash of its grid.
     grid: u16,
@@ -82,6 +84,7 @@ impl WorkTimeline {
             start_ns: span.0,
             end_ns: span.1,
             kernel: Some(kernel),
+            site: dispatch.origin.site,
             held_by,
             grid: ((x ^ y.rotate_left(11) ^ z.rotate_left(22)).wrapping_mul(0x9e37_79b9) >> 16)
                 as u16,
@@ -96,10 +99,21 @@ impl WorkTimeline {
             start_ns: span.0,
             end_ns: span.1,
             kernel: None,
+            site: None,
             held_by: obstacles::Predecessor::None,
             grid: 0,
             gpus,
         });
+    }
+
+    pub fn host_sample(&mut self, time_ns: u64, sample: HostSample) {
+        // A job that launches little has its work held back for longer than samples are kept.
+        if let Some(before_ns) = self.obstacles.host.expiring_before_ns() {
+            let older = self.held.iter().filter(|it| it.start_ns < before_ns);
+            self.account_for(self.held.len().min(older.count() + 1));
+            self.obstacles.host.forget_older_half();
+        }
+        self.obstacles.host.push(time_ns, sample);
     }
 
     #[inline]
@@ -201,6 +215,11 @@ impl SettledTimeline {
 
     pub fn gaps(&self, name: KernelNamer) -> Vec<Gap> {
         self.0.whole.gaps(MAX_GAPS_LISTED, name)
+    }
+
+    /// In all gaps, listed or not.
+    pub fn host_activities(&self) -> impl Iterator<Item = HostActivity> {
+        self.0.whole.host_activities()
     }
 
     pub fn steps(&self, name: KernelNamer) -> Option<Steps> {

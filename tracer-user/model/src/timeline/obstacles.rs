@@ -32,6 +32,7 @@ type UntimedPacket = (u64, Option<u64>);
 
 #[derive(Clone, Debug, Default)]
 pub struct Obstacles {
+    pub(super) host: super::host::HostSamples,
     /// By queue, those that no timed kernel has yet followed.
     packets: FxHashMap<u64, VecDeque<UntimedPacket>>,
     /// The queue that last held a packet with each completion signal.

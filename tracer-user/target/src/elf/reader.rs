@@ -104,6 +104,24 @@ impl<'a> ElfReader<'a> {
         table(self.source, offset, count.into())
     }
 
+    /// The first section with each of these names.
+    pub(crate) fn sections_named<const N: usize>(
+        &self,
+        names: [&str; N],
+    ) -> io::Result<[Option<SectionHeader64<LE>>; N]> {
+        let sections = self.sections()?;
+        let table = sections.get(usize::from(self.header.e_shstrndx(LE)));
+        let table = table.ok_or_else(|| invalid("the sections have no names"))?;
+        let table = read(self.source, table.sh_offset.get(LE), table.sh_size.get(LE))?;
+        Ok(names.map(|name| {
+            sections.iter().copied().find(|section| {
+                let rest = table.get(section.sh_name.get(LE) as usize..);
+                let rest = rest.and_then(|rest| rest.strip_prefix(name.as_bytes()));
+                matches!(rest, Some([0, ..]))
+            })
+        }))
+    }
+
     /// The table of the first of these section types that the file has.
     pub(crate) fn symbol_table(&self, kinds: &[u32]) -> io::Result<Option<SymbolTable>> {
         let sections = self.sections()?;

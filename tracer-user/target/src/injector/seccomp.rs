@@ -28,7 +28,7 @@ const ATTEMPTED: &[(&str, c_long)] = calls!(
     SYS_rt_sigpending SYS_rt_sigaction SYS_clone SYS_clone3 SYS_set_robust_list SYS_brk SYS_madvise
     SYS_fstat SYS_newfstatat SYS_sched_getaffinity SYS_sched_yield SYS_clock_gettime SYS_prctl
     SYS_getrandom SYS_ioctl SYS_poll SYS_mremap SYS_prlimit64 SYS_tgkill SYS_statx SYS_lseek
-    SYS_mbind SYS_flock SYS_getdents64
+    SYS_mbind SYS_flock SYS_getdents64 SYS_process_vm_readv
 );
 
 /// glibc aborts if this fails in a new thread, having worked in the one that starts it.

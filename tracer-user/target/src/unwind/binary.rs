@@ -79,7 +79,7 @@ impl Binary {
     }
 }
 
-fn readable(symbol: &str) -> String {
+pub(super) fn readable(symbol: &str) -> String {
     let name = demangle(symbol);
     match name.len() {
         ..=LONGEST_NAME => name,

@@ -63,8 +63,20 @@ pub fn findings(snapshot: &Snapshot, wanted: impl Fn(Option<&Process>, &Finding)
         .process(|row| row.0.map(ProcessKey::from))
         .text(Always, "", "", |row| kind(row.1))
         .number(Always, "", "", |row| pid(row.0))
-        .prose("", |row| Cell::text(&row.1.text))
+        .prose("", |row| Cell::text(led_by_its_line(row.1)))
         .or_else("None.")
+}
+
+/// A narrow screen has only the start of the sentence.
+fn led_by_its_line(finding: &Finding) -> String {
+    match finding
+        .line
+        .as_deref()
+        .and_then(|line| line.split_once(" in "))
+    {
+        Some((place, _)) => format!("{place}: {}", finding.text),
+        None => finding.text.clone(),
+    }
 }
 
 pub fn notices(snapshot: &Snapshot) -> Table {

@@ -5,7 +5,8 @@ use std::cmp::Reverse;
 use super::{age, processes};
 use crate::table::{Cell, Need::*, Table, Tone, row_id};
 use hsatop_event::text;
-use hsatop_model::snapshot::{FindingKind, Process, Snapshot};
+use hsatop_model::lines;
+use hsatop_model::snapshot::{AllocationGroup, FindingKind, Process, Snapshot};
 
 pub fn growth(process: &Process) -> Cell {
     let growth = process
@@ -137,11 +138,22 @@ fn caller(stack: &[String]) -> Cell {
 }
 
 pub fn allocations(snapshot: &Snapshot, process: &Process) -> Table {
+    let frames = |group: &AllocationGroup| {
+        let site = process.site(group.from.site)?;
+        Some(&*site.frames).filter(|frames| !frames.is_empty())
+    };
     Table::of(
         "Live allocations made since watching began",
         &process.memory.groups,
     )
-    .id(|group| row_id((&group.pool, group.gpu, group.each_bytes, &group.stack)))
+    .id(|group| {
+        row_id((
+            &group.pool,
+            group.gpu,
+            group.each_bytes,
+            group.from.site.ok_or(&group.stack),
+        ))
+    })
     .number(Always, "TOTAL", "", |group| {
         Cell::bytes(group.total_bytes())
     })
@@ -159,8 +171,17 @@ pub fn allocations(snapshot: &Snapshot, process: &Process) -> Table {
     .text(Medium, "POOL", "", |group| {
         Cell::or_unknown(group.pool.as_deref())
     })
-    .line("CALLER", |group| caller(&group.stack))
-    .detail("WHOLE STACK", |group| Cell::list(&*group.stack, " ← "))
+    .line("CALLER", |group| match frames(group) {
+        Some(frames) => Cell::list(lines::from_the_users_line(frames), " ← "),
+        None => caller(&group.stack),
+    })
+    .detail("WHOLE STACK", |group| match frames(group) {
+        Some(frames) => Cell::list(
+            Vec::from_iter(frames.iter().map(ToString::to_string)),
+            " ← ",
+        ),
+        None => Cell::list(&*group.stack, " ← "),
+    })
     .or_else(match process.live_bytes {
         Some(_) => "None.",
         None => "Allocations are not traced here.",

@@ -172,6 +172,14 @@ fn doing(thread: &ThreadState) -> String {
     }
 }
 
+/// A recording may have a thread's stack only as text.
+fn from_the_users_line(thread: &ThreadState) -> Vec<String> {
+    match &*thread.frames {
+        [] => thread.stack.to_vec(),
+        frames => hsatop_model::lines::from_the_users_line(frames),
+    }
+}
+
 pub fn threads(snapshot: &Snapshot, process: &Process) -> Table {
     let wait_of = |tid| process.waits.iter().find(|wait| wait.tid == tid);
     let mut rows: Vec<_> = process
@@ -221,7 +229,11 @@ pub fn threads(snapshot: &Snapshot, process: &Process) -> Table {
                 .map_or_else(Cell::blank, |wait| Cell::address(wait.signal))
         })
         .line("STACK", |row| {
-            Cell::list(row.1.iter().flat_map(|thread| &*thread.stack), " ← ")
+            Cell::list(row.1.map(from_the_users_line).unwrap_or_default(), " ← ")
+        })
+        .detail("WHOLE STACK", |row| {
+            let frames = row.1.iter().flat_map(|thread| &*thread.frames);
+            Cell::list(Vec::from_iter(frames.map(ToString::to_string)), " ← ")
         })
         .or_else("Its threads could not be read.")
 }

@@ -173,7 +173,19 @@ pub fn gaps(process: &Process, name_width: usize) -> Table {
     .text(Always, "CAUSE", "of most of it", |(gap, _)| {
         Cell::text(cause(gap))
     })
-    .line("BETWEEN", |(_, pair)| Cell::text(pair))
+    .line("BETWEEN", |(gap, pair)| {
+        match gap.host.first().and_then(|host| host.in_words()) {
+            Some(doing) => Cell::text(format!("{pair}; the host {doing}")),
+            None => Cell::text(pair),
+        }
+    })
+    .detail("HOST", |(gap, _)| {
+        let each = gap.host.iter().filter_map(|host| {
+            let time = Cell::duration(host.total_ns).estimated(true);
+            Some(format!("{time} {}", host.in_words()?))
+        });
+        Cell::list(each, "; ")
+    })
     .detail("BEFORE", |(gap, _)| Cell::text(&gap.before.0.name))
     .detail("AFTER", |(gap, _)| Cell::text(&gap.after.0.name))
     .or_else(why_none(process))

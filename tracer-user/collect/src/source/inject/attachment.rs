@@ -6,20 +6,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, anyhow, bail};
 use tracer_common::catalogue::hip::HIP_FUNCTIONS;
 use tracer_common::launch::FIRST_REQUEST;
-use tracer_common::record::RecordKind;
+use tracer_common::record::{KernelRecord, RecordKind};
 use tracer_common::ring::{Corrupt, Writers};
 use tracer_common::shared::{LibraryRefusal, mode};
 
-use super::calls::Calls;
+use super::calls::{self, Calls};
 use super::clock_map::HostClock;
 use super::decoder::WorkDecoder;
 use super::hooked::HookedLibraries;
 use super::library::{ANSWER_PATIENCE, NO_ANSWER};
 use super::records::RecordStream;
 use super::resident::LibraryClaim;
+use super::sites::{self, Sites};
 use super::sweep::{copies_in_flight, sweep};
 use super::totals::{ReportedTotals, UNSEEN_PACKETS};
 use super::{AttachConfig, RecordContext, wording};
+use crate::counters::DispatchLookup;
 use crate::source::Round;
 use crate::source::code_objects::CodeObjects;
 use crate::{CallFilter, counters};
@@ -58,6 +60,7 @@ pub struct Attachment {
     calls: Calls,
     hooked: HookedLibraries,
     code_objects: CodeObjects,
+    sites: Sites,
     counters: Option<counters::CounterDecoder>,
     counter_args: counters::CounterConfig,
     /// Makes the request for a new choice of counters. It reads the target's files, and can block.
@@ -143,7 +146,9 @@ impl Attachment {
             .ok()
             .context(CORRUPT)?;
         claim.memory.header().settings.ignore_none();
+        let (sites, notice) = Sites::configure(&target, config, &claim.memory.header().sites);
         let mut attachment = Self {
+            sites,
             records,
             leaving: None,
             over: None,
@@ -167,6 +172,9 @@ impl Attachment {
         attachment.set_paused(false);
         if let Some(pattern) = &args.range {
             attachment.post(Kind::Notice(wording::no_range(pattern.0.as_str())));
+        }
+        if let Some(notice) = notice {
+            attachment.post(Kind::Notice(notice));
         }
         Ok(attachment)
     }
@@ -276,7 +284,11 @@ impl Attachment {
             *topology = Some(round.gpus.to_vec());
         }
         self.look_for_the_end(round.now_ns);
+        self.add_pending_sites(events);
         self.read(u64::MAX, events);
+        let (shared, context) = (&self.claim.memory.header().calls, &mut self.decoder.context);
+        let is_waiting = |tid| calls::waits(shared, context).iter().any(|it| it.tid == tid);
+        self.sites.poll(self.decoder.now_ns, is_waiting, events);
         self.code_objects.poll(events);
         self.follow_counter_change();
         (self.hooked).look_for_loads(&self.target, self.claim.memory.header(), round.now_ns);
@@ -291,6 +303,20 @@ impl Attachment {
             if self.over.is_none() {
                 let in_flight = copies_in_flight(&self.claim.memory);
                 self.decoder.unfinished_copies(in_flight, events);
+            }
+        }
+    }
+
+    /// To what the sampler has just seen in the process's queues.
+    fn add_pending_sites(&self, events: &mut [Event]) {
+        for event in events.iter_mut().filter(|it| it.pid == Some(self.pid())) {
+            let Kind::Queues(seen) = &mut event.kind else {
+                continue;
+            };
+            for queue in &mut seen.queues {
+                for packet in &mut queue.pending {
+                    packet.from = sites::of_pending(&self.claim.memory, queue.id, packet.index);
+                }
             }
         }
     }
@@ -342,6 +368,7 @@ impl Attachment {
             &self.claim.memory.header().settings,
         );
         let (decoder, mut is_first) = (&mut self.decoder, true);
+        let (site_settings, first_new) = (&self.claim.memory.header().sites, out.len());
         decoder.context.next_round();
         let result = self.records.read(rings, writers, max_words, |kind, words| {
             // Reading the clock only now keeps it ahead of every record.
@@ -354,6 +381,16 @@ impl Attachment {
                 RecordKind::HipCall => self.calls.decode_hip(words, context, out)?,
                 RecordKind::CodeLoad | RecordKind::CodeUnload | RecordKind::CodePart => {
                     self.code_objects.decode(kind, words, context)
+                }
+                RecordKind::PythonCode | RecordKind::Site | RecordKind::LongWait => {
+                    (self.sites).decode(kind, words, context, decoder.now_ns, out)?
+                }
+                RecordKind::Kernel => {
+                    decoder.decode(kind, words, |kernel| settings.ignore(kernel), out)?;
+                    let id = KernelRecord::parse(words)?.0.id as u32;
+                    if sites::is_collective(&decoder.context.kernel(id).symbol) {
+                        site_settings.note_collective(id);
+                    }
                 }
                 // These were under way when the counters were turned off.
                 RecordKind::CounterReading | RecordKind::CounterNotice
@@ -370,6 +407,7 @@ impl Attachment {
             Some(())
         });
         decoder.now_ns = clock::now_ns();
+        self.sites.observe(&out[first_new..]);
         if let skipped @ 1.. = std::mem::take(&mut self.records.skipped) {
             self.post(Kind::Loss(Loss::new("corrupt_records", skipped)));
         }
@@ -406,6 +444,7 @@ impl Attachment {
         let for_calls_ns = self
             .calls
             .report(&header.calls, now_ns, &mut decoder.context, out);
+        self.sites.report_waits(now_ns, out);
         let ticks = self.totals.new_added_ticks(header);
         let added_ns = for_calls_ns
             .saturating_add(decoder.context.clock.duration_ns(ticks))
@@ -448,6 +487,7 @@ impl Attachment {
         self.read(u64::MAX, events);
         self.decoder.finish(events);
         self.code_objects.finish(events);
+        self.sites.finish(self.decoder.now_ns, events);
         self.report_calls(events);
         self.report_hooks();
         self.announce(false);

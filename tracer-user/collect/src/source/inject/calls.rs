@@ -11,7 +11,7 @@ use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, ValueKind
 use tracer_common::origin::{RawOrigin, SiteWord};
 use tracer_common::record::{ApiCallRecord, HipCallRecord};
 
-use super::RecordContext;
+use super::{RecordContext, from_site};
 use crate::CallFilter;
 use hsatop_event::{Call, CallCounts, Event, HipWaits, Kind, Loss, Wait, Waits};
 
@@ -294,17 +294,19 @@ fn threads(shared: &CallCounters) -> &[ThreadCounters] {
     &shared.threads[..MAX_THREADS.min(shared.threads_used.load(Relaxed) as usize)]
 }
 
-fn waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
+pub(super) fn waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
     let owned = threads(shared).iter().zip(&shared.owners);
     let waits = owned.filter_map(|(thread, owner)| {
         let since = thread.wait_since.load(Acquire);
         let function = NAMES.get(thread.wait_function.load(Acquire) as usize)?;
         let signal = thread.wait_signal.load(Acquire);
+        let site = SiteWord(thread.wait_site.load(Acquire));
         (since != 0 && since == thread.wait_since.load(Relaxed)).then(|| Wait {
             tid: context.tid(owner.load(Relaxed)),
             function: function.clone(),
             since_ns: context.host_ns(since),
             signal: (signal != 0).then_some(signal),
+            from: from_site(site),
         })
     });
     waits.collect()
@@ -316,6 +318,7 @@ fn hip_waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
         let since = thread.hip_since.load(Acquire);
         let function = NAMES.get(thread.hip_function.load(Acquire) as usize)?;
         (since != 0 && since == thread.hip_since.load(Relaxed)).then(|| Wait {
+            from: Default::default(),
             tid: context.tid(owner.load(Relaxed)),
             function: function.clone(),
             since_ns: context.host_ns(since),

@@ -10,6 +10,7 @@ use crate::counters::CounterConfig;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CaptureConfig {
     pub timing: TimingLevel,
+    pub stacks: StackKinds,
     /// Only the kernels whose name or symbol matches.
     pub kernels: Option<Pattern>,
     /// Only while a roctx range whose name matches is open.
@@ -47,8 +48,20 @@ pub enum TimingLevel {
     Submits,
 }
 
+/// Which frames a site has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StackKinds {
+    #[default]
+    All,
+    Python,
+    Native,
+    None,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct AttachConfig {
     pub args: CaptureConfig,
     pub calls: CallFilter,
+    /// The share of a thread's time that stacks may take.
+    pub budget: f64,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use regex::Regex;
 use rustc_hash::FxHashMap;
-use tracer_common::origin::{RawOrigin, SiteSource};
+use tracer_common::origin::RawOrigin;
 use tracer_common::record::SubmittedRecord;
 
 use super::CaptureConfig;
@@ -13,10 +13,11 @@ use super::agents::Agents;
 use super::clock_map::HostClock;
 use super::range_window::RangeWindow;
 use super::ranges::Ranges;
+use super::sites::from_site;
 use super::thread_ids::ThreadIds;
 use super::window::CaptureWindow;
 use crate::counters::DispatchLookup;
-use hsatop_event::{GpuIndex, Kernel, Origin, Pid, SiteBasis};
+use hsatop_event::{FromSite, GpuIndex, Kernel, Origin, Pid};
 use hsatop_target::Target;
 
 /// Far more than any program has. Kernels beyond it are reported as unknown.
@@ -75,13 +76,9 @@ impl RecordContext {
 
     #[inline]
     pub(super) fn origin(&self, raw: &RawOrigin) -> Origin {
-        let site_basis = raw.site.source().map(|source| match source {
-            SiteSource::Walked => SiteBasis::Walked,
-            SiteSource::Inferred => SiteBasis::Inferred,
-            SiteSource::OtherThread => SiteBasis::OtherThread,
-        });
+        let FromSite { site, site_basis } = from_site(raw.site);
         Origin {
-            site: site_basis.and(NonZero::new(raw.site.id())),
+            site,
             site_basis,
             hip_correlation: NonZero::new(raw.hip_correlation),
             stream: NonZero::new(raw.stream),

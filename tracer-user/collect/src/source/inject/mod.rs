@@ -17,6 +17,7 @@ mod recent;
 mod records;
 mod registers;
 mod resident;
+mod sites;
 mod submits;
 mod sweep;
 mod thread_ids;
@@ -25,9 +26,10 @@ mod window;
 mod wording;
 
 pub use self::attachment::Attachment;
-pub use self::config::{AttachConfig, CaptureConfig, Pattern, TimingLevel};
+pub use self::config::{AttachConfig, CaptureConfig, Pattern, StackKinds, TimingLevel};
 pub use self::context::RecordContext;
 pub use self::preload::{Preload, tool_environment};
+pub(crate) use self::sites::from_site;
 pub use self::wording::NOT_INITIALISED;
 
 #[cfg(test)]

@@ -115,6 +115,12 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
              unseen; a newer hsatop may know it"
                 .to_owned(),
         ),
+        Limit::NoOwnReads => (
+            "sites",
+            "its seccomp filter denies process_vm_readv, without which its stacks cannot be read \
+             safely, so its work has no sites; `hsatop stacks` still shows where its threads are"
+                .to_owned(),
+        ),
         Limit::UnknownHip => (
             "unknown_hip",
             "the switch for this HIP's own profiling was not found, so it cannot be asked to time \

@@ -7,6 +7,7 @@ mod gpu;
 mod heads;
 mod names;
 mod observations;
+pub mod once;
 mod passes;
 mod process;
 mod queue;
@@ -14,6 +15,7 @@ mod scan;
 mod stack_sample;
 mod stacks;
 mod symbols;
+mod thread_stacks;
 mod threads;
 
 use std::sync::Arc;
@@ -21,11 +23,15 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub(crate) use self::thread_stacks::native_stack;
+pub(crate) use self::threads::activity_now;
+
 use self::passes::{Passes, SamplerJob};
 use self::process::SampledProcess;
-use self::stacks::{StackReader, StackRequest, ThreadStacks};
+use self::stacks::StackReader;
+use self::thread_stacks::{StackRequest, ThreadStacks};
 use super::{Message, Round, Source, SourceOutput};
-use hsatop_event::{Event, Pid, SECOND_NS};
+use hsatop_event::{Event, Kind, Notice, Pid, SECOND_NS};
 use hsatop_system::clock;
 use hsatop_target::Worker;
 use hsatop_target::discovery::GpuProcess;
@@ -64,8 +70,13 @@ impl Source for SamplerSource {
             self.is_reading_in_detail = false;
             self.send_processes();
         }
-        while let Some((pid, stacks)) = self.stacks.try_answer() {
+        while let Some((pid, mut stacks)) = self.stacks.try_answer() {
             if let Some(sampled) = self.sampled.get(&pid) {
+                if let Some(text) = stacks.python_notice.take() {
+                    let notice = Kind::Notice(Notice::new(Notice::PYTHON, text));
+                    out.events
+                        .push(Event::of_process(round.now_ns, pid, notice));
+                }
                 sampled.observations().stacks = Some(stacks);
             }
         }

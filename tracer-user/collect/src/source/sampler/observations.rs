@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::heads::Heads;
 use super::queue::{Pending, QueueReading};
-use super::stacks::{StackRequest, ThreadStacks};
+use super::thread_stacks::{StackRequest, ThreadStacks};
 use hsatop_event::{Kind, Notice, PendingPacket, QueueState, Queues, Runtime, SECOND_NS, Threads};
 
 /// Queues are made and destroyed at any time, so the driver's count may differ for a while.
@@ -79,6 +79,10 @@ impl Observations {
     pub(super) fn has_been_still(&self, now_ns: u64, length_ns: u64) -> bool {
         let moved_ns = self.queues.values().map(|tracked| tracked.moved_ns).max();
         self.packets.is_some() && now_ns >= moved_ns.unwrap_or(0) + length_ns
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.queues.values().any(|it| it.state.depth() != 0)
     }
 
     pub(super) fn scanned(&mut self, outcome: io::Result<()>) {
@@ -234,6 +238,7 @@ impl Tracked {
     fn report(&mut self) -> QueueState {
         let name = |pending: &Pending| Some(pending.kernel.as_ref()?.name.clone());
         let describe = |(pending, index): (&Pending, u64)| PendingPacket {
+            from: Default::default(),
             index,
             packet: pending.kind.to_owned(),
             kernel: name(pending),

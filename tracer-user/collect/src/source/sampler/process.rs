@@ -7,7 +7,8 @@ use super::names::KernelNameCache;
 use super::observations::Observations;
 use super::queue::{self, FoundQueue, QueueReading};
 use super::scan::Scanner;
-use super::stacks::{StackRequest, StackSampler, UNCHANGED_NS};
+use super::stacks::{StackSampler, UNCHANGED_NS};
+use super::thread_stacks::StackRequest;
 use super::threads::ThreadWatch;
 use crate::source::cpu_budget::CpuBudget;
 use hsatop_event::{GpuInfo, SECOND_NS};
@@ -148,18 +149,25 @@ impl SampledProcess {
             if let Some(stacks) = self.observations().stacks.take() {
                 reader.stacks.receive(stacks);
             }
-            if self.observations().has_been_still(now_ns, UNCHANGED_NS) {
-                if let Some(threads) = reader.stacks.annotate(&mut threads.threads, now_ns) {
-                    let mut observations = self.observations();
-                    observations.stack_request = Some(StackRequest {
-                        target: reader.target.clone(),
-                        runtimes: observations.runtimes.to_vec(),
-                        threads,
-                    });
-                }
+            let wanted = if reader.stacks.take_first_request() {
+                Some(Vec::new())
+            } else if self.observations().has_been_still(now_ns, UNCHANGED_NS) {
+                let (has_work, pid) = (self.observations().has_work(), reader.target.pid());
+                let is_of_interest = |tid| has_work || tid == pid;
+                (reader.stacks).annotate(&mut threads.threads, is_of_interest, now_ns)
             } else {
                 reader.stacks.forget();
+                None
+            };
+            if let Some(threads) = wanted {
+                let mut observations = self.observations();
+                observations.stack_request = Some(StackRequest {
+                    target: reader.target.clone(),
+                    runtimes: observations.runtimes.to_vec(),
+                    threads,
+                });
             }
+            threads.python.clone_from(&reader.stacks.python);
             self.observations().threads = Some(threads);
         });
     }

@@ -69,6 +69,7 @@ impl ThreadWatch {
             // Linux gives 0 once the main thread has left.
             rss_bytes: Some(stat.rss * PAGE_BYTES).filter(|&bytes| bytes != 0),
             private_bytes: private_bytes(target),
+            python: None,
             threads,
         })
     }
@@ -108,11 +109,8 @@ impl Thread {
             runnable_ns as f64 >= RUNNING_SHARE * *period_ns as f64
         });
         let activity = match stat.state {
-            'T' | 't' => "stopped".to_owned(),
-            _ if ran_throughout => ThreadState::RUNNING.to_owned(),
-            'R' => ThreadState::RUNNING.to_owned(),
-            'D' => "blocked in the kernel".to_owned(),
-            _ => describe_call(target.parked(tid).and_then(|parked| parked.call)),
+            'D' | 'S' if ran_throughout => ThreadState::RUNNING.to_owned(),
+            state => describe_state(target, tid, state),
         };
         let unbroken = earlier
             .as_ref()
@@ -150,6 +148,21 @@ impl Schedule {
             // A Linux that keeps no such figures gives zeros.
             slices: numbers.next()?.filter(|&slices| slices != 0)?,
         })
+    }
+}
+
+/// What a thread is doing at this instant. `None` if it has ended.
+pub(crate) fn activity_now(target: &Target, tid: Pid) -> Option<String> {
+    let state = target.thread_stat(tid)?.state;
+    (!matches!(state, 'Z' | 'X')).then(|| describe_state(target, tid, state))
+}
+
+fn describe_state(target: &Target, tid: Pid, state: char) -> String {
+    match state {
+        'T' | 't' => "stopped".to_owned(),
+        'R' => ThreadState::RUNNING.to_owned(),
+        'D' => "blocked in the kernel".to_owned(),
+        _ => describe_call(target.parked(tid).and_then(|parked| parked.call)),
     }
 }
 

@@ -244,6 +244,7 @@ fn plant_findings(snapshot: &mut Snapshot) {
             ),
         };
         process.findings = vec![Finding {
+            line: None,
             past: false,
             kind,
             text: text.to_owned(),

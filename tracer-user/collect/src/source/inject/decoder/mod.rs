@@ -134,6 +134,9 @@ impl WorkDecoder {
             RecordKind::Begin
             | RecordKind::Call
             | RecordKind::HipCall
+            | RecordKind::PythonCode
+            | RecordKind::Site
+            | RecordKind::LongWait
             | RecordKind::CodeLoad
             | RecordKind::CodeUnload
             | RecordKind::CodePart

@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 use tracer_common::probe::{CallRecord, StackRecord};
+use tracer_common::sites::marked_site;
 
 use super::effect_of;
-use hsatop_event::Pid;
+use crate::source::inject::from_site;
+use hsatop_event::{FromSite, Pid};
 use hsatop_target::rocr::MemoryPool;
 use hsatop_target::{FrameRegisters, Service, Target, Unwinder};
 
@@ -30,6 +32,7 @@ pub(super) struct Details {
     pub(super) pool: Option<MemoryPool>,
     pub(super) is_first_unknown_pool: bool,
     pub(super) stack: Arc<[String]>,
+    pub(super) from: FromSite,
 }
 
 pub(super) struct Describer {
@@ -86,6 +89,9 @@ impl Describer {
 
     fn describe(&mut self, call: &CallRecord, stack: Option<Box<StackRecord>>) -> Option<Details> {
         (self.unwinder).skip_large_files(self.is_quitting.load(Relaxed));
+        let copy = (stack.as_ref())
+            .map(|it| &it.wrappers[..it.wrappers.len().min(it.wrapper_bytes as usize)]);
+        let from = from_site(marked_site(copy.unwrap_or_default()));
         let stack = stack.and_then(|stack| self.caller(&stack));
         let known = self.processes.get_mut(&call.header.pid)?;
         let had_unknown_pool = known.has_unknown_pool;
@@ -93,6 +99,7 @@ impl Describer {
             pool: known.pool(call),
             is_first_unknown_pool: known.has_unknown_pool && !had_unknown_pool,
             stack: stack.unwrap_or_default(),
+            from,
         })
     }
 
@@ -104,8 +111,8 @@ impl Describer {
             bp: record.frame_pointer,
         };
         let bytes = record.stack.get(..record.stack_bytes as usize)?;
-        let addresses = self.unwinder.unwind(process, registers, bytes);
-        Some(self.unwinder.describe(process, &addresses))
+        let walk = self.unwinder.unwind(process, registers, bytes);
+        Some(self.unwinder.describe(process, &walk.addresses))
     }
 }
 

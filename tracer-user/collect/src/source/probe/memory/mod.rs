@@ -218,11 +218,13 @@ impl Allocations {
                 pool,
                 gpu,
                 stack,
+                from: details.from,
             })),
             (_, Some(change)) => Kind::Memory(Box::new(MemoryChange {
                 pool,
                 gpu,
                 stack,
+                from: details.from,
                 ..change
             })),
             (None, None) => return,

@@ -115,6 +115,7 @@ fn wait(key: FrameKey, frame: &CallFrame) -> Option<Wait> {
     let function = function.filter(|it| it.class == Class::Wait || it.blocks())?;
     let first = function.arguments.first().map(|it| it.kind);
     Some(Wait {
+        from: Default::default(),
         tid: frame.tid,
         function: function.name.into(),
         since_ns: frame.start_ns,

@@ -1,0 +1,242 @@
+//! The file and line of an address, and the functions that were inlined there, from DWARF.
+//!
+//! The usual crate for this follows a file's nesting by recursion, and indexes whatever the file
+//! claims. A target's file is not trusted, so this keeps little, and gives up on a slow one.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use gimli::{
+    AttributeValue, DebugInfoOffset, DebuggingInformationEntry, DwarfSections, EndianSlice,
+    LittleEndian, RangeIter, SectionId, UnitRef,
+};
+use object::LittleEndian as LE;
+use object::elf::SHF_COMPRESSED;
+
+use super::binary::readable;
+use crate::{ElfReader, ElfSource};
+
+const MAX_RANGES: usize = 1 << 22;
+const MAX_INLINED: usize = 32;
+const MAX_TEXT_BYTES: usize = 2048;
+/// For the index, and for each address.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+const SECTIONS: [SectionId; 9] = [
+    SectionId::DebugAbbrev,
+    SectionId::DebugAddr,
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStr,
+    SectionId::DebugStrOffsets,
+];
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+type Unit<'a, 'b> = UnitRef<'a, Bytes<'b>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct SourcePlace {
+    /// The function that it is in, if that was inlined.
+    pub(super) inlined: Option<Arc<str>>,
+    pub(super) file: Option<Arc<str>>,
+    pub(super) line: Option<u32>,
+}
+
+pub(super) struct SourceLines {
+    sections: DwarfSections<Vec<u8>>,
+    /// The addresses of each unit, by their start.
+    units: Vec<(Range<u64>, DebugInfoOffset)>,
+    is_too_slow: AtomicBool,
+    pub(super) bytes: u64,
+}
+
+impl SourceLines {
+    /// `None` if the file has none, if they are compressed, or if they need more than `room` bytes.
+    pub(super) fn read(file: &File, room: u64) -> Option<Self> {
+        let elf = ElfReader::new(file).ok()?;
+        let headers = elf.sections_named(SECTIONS.map(SectionId::name)).ok()?;
+        let sizes = headers.iter().flatten().map(|it| it.sh_size.get(LE));
+        let bytes = sizes.fold(0, u64::saturating_add);
+        let is_compressed = (headers.iter().flatten())
+            .any(|it| it.sh_flags.get(LE) & u64::from(SHF_COMPRESSED) != 0);
+        (bytes != 0 && bytes <= room && !is_compressed).then_some(())?;
+        let load = |id| {
+            let header = SECTIONS.iter().zip(&headers).find(|(it, _)| **it == id);
+            match header.and_then(|(_, header)| header.as_ref()) {
+                Some(it) => file.read_range(it.sh_offset.get(LE), it.sh_size.get(LE)),
+                None => Ok(Vec::new()),
+            }
+        };
+        let mut lines = Self {
+            sections: DwarfSections::load(load).ok()?,
+            units: Vec::new(),
+            is_too_slow: AtomicBool::new(false),
+            bytes,
+        };
+        lines.units = lines.index(Instant::now() + PATIENCE);
+        Some(lines)
+    }
+
+    fn dwarf(&self) -> gimli::Dwarf<Bytes<'_>> {
+        (self.sections).borrow(|section| EndianSlice::new(section, LittleEndian))
+    }
+
+    fn index(&self, deadline: Instant) -> Vec<(Range<u64>, DebugInfoOffset)> {
+        let (dwarf, mut units) = (self.dwarf(), Vec::new());
+        let mut headers = dwarf.units();
+        while let Ok(Some(header)) = headers.next()
+            && Instant::now() < deadline
+        {
+            if let Some(offset) = header.debug_info_offset()
+                && let Ok(unit) = dwarf.unit(header)
+            {
+                let ranges = each_range(dwarf.unit_ranges(&unit)).take(MAX_RANGES - units.len());
+                units.extend(ranges.map(|range| (range, offset)));
+            }
+        }
+        units.sort_unstable_by_key(|(range, _)| range.start);
+        units
+    }
+
+    /// For a link-time address, the innermost first. The last is in the function that has the symbol.
+    pub(super) fn at(&self, address: u64) -> Vec<SourcePlace> {
+        if self.is_too_slow.load(Relaxed) {
+            return Vec::new();
+        }
+        let deadline = Instant::now() + PATIENCE;
+        let places = self.look_up(address, deadline);
+        if Instant::now() >= deadline {
+            self.is_too_slow.store(true, Relaxed);
+        }
+        places.unwrap_or_default()
+    }
+
+    fn look_up(&self, address: u64, deadline: Instant) -> Option<Vec<SourcePlace>> {
+        let after = self.units.partition_point(|it| it.0.start <= address);
+        let (_, offset) = (self.units[..after].last()).filter(|it| it.0.contains(&address))?;
+        let dwarf = self.dwarf();
+        let unit = dwarf.unit(dwarf.unit_header(*offset).ok()?).ok()?;
+        let unit = unit.unit_ref(&dwarf);
+        let (mut file, mut line) = row_at(unit, address, deadline)?;
+        let mut places = Vec::new();
+        let mut add = |inlined, file, line| {
+            places.push(SourcePlace {
+                inlined,
+                file: path(unit, file),
+                line: u32::try_from(line).ok().filter(|&line| line != 0),
+            });
+        };
+        for call in inlined_at(unit, address, deadline)?.iter().rev() {
+            add(Some(name_of(unit, call).unwrap_or("?".into())), file, line);
+            let number = |name| call.attr(name).and_then(|it| it.raw_value().udata_value());
+            file = number(gimli::DW_AT_call_file).unwrap_or(u64::MAX);
+            line = number(gimli::DW_AT_call_line).unwrap_or(0);
+        }
+        add(None, file, line);
+        Some(places)
+    }
+}
+
+/// A linker leaves code that it has dropped at address zero.
+fn each_range(ranges: gimli::Result<RangeIter<Bytes<'_>>>) -> impl Iterator<Item = Range<u64>> {
+    let mut ranges = ranges.unwrap_or_default();
+    let all = std::iter::from_fn(move || ranges.next().ok()?).take(MAX_RANGES);
+    all.filter(|it| it.begin != 0).map(|it| it.begin..it.end)
+}
+
+/// The number of the file, and the line.
+fn row_at(unit: Unit, address: u64, deadline: Instant) -> Option<(u64, u64)> {
+    let mut rows = unit.line_program.clone()?.rows();
+    let (mut earlier, mut is_dropped) = (None, false);
+    for count in 0_u64.. {
+        let (_, row) = rows.next_row().ok()??;
+        match earlier {
+            None => is_dropped = row.address() == 0,
+            Some((start, place)) if !is_dropped && (start..row.address()).contains(&address) => {
+                return Some(place);
+            }
+            Some(_) => {}
+        }
+        let place = (row.file_index(), row.line().map_or(0, u64::from));
+        earlier = (!row.end_sequence()).then_some((row.address(), place));
+        (count % 4096 != 0 || Instant::now() < deadline).then_some(())?;
+    }
+    None
+}
+
+/// The inlined calls that cover the address, the outermost first.
+fn inlined_at<'a>(
+    unit: Unit<'_, 'a>,
+    address: u64,
+    deadline: Instant,
+) -> Option<Vec<DebuggingInformationEntry<Bytes<'a>>>> {
+    let (mut entries, mut calls) = (unit.entries_raw(None).ok()?, Vec::new());
+    // The depth of the function that has the address, and of another that is being passed over.
+    let (mut within, mut passing) = (None, None);
+    while !entries.is_empty() && calls.len() < MAX_INLINED && Instant::now() < deadline {
+        let (offset, depth) = (entries.next_offset(), entries.next_depth());
+        if within.is_some_and(|within| depth <= within) {
+            break;
+        }
+        passing = passing.filter(|&passing| depth > passing);
+        let Some(abbreviation) = entries.read_abbreviation().ok()? else {
+            continue;
+        };
+        entries.skip_attributes(abbreviation.attributes()).ok()?;
+        let is_call = abbreviation.tag() == gimli::DW_TAG_inlined_subroutine;
+        let is_function = abbreviation.tag() == gimli::DW_TAG_subprogram;
+        // A lambda is described inside the function that defines it, and its code is elsewhere.
+        if is_function && abbreviation.has_children() || is_call && passing.is_none() {
+            let entry = unit.entry(offset).ok()?;
+            if !each_range(unit.die_ranges(&entry)).any(|it| it.contains(&address)) {
+                passing = passing.or(Some(depth));
+            } else if is_call {
+                calls.push(entry);
+            } else {
+                (within, passing) = (Some(depth), None);
+            }
+        }
+    }
+    Some(calls)
+}
+
+/// An inlined call refers to its function, and that perhaps to a declaration.
+fn name_of<'a>(
+    unit: Unit<'_, 'a>,
+    call: &DebuggingInformationEntry<Bytes<'a>>,
+) -> Option<Arc<str>> {
+    let mut entry = call.clone();
+    for _ in 0..4 {
+        let either = |names: [_; 2]| names.into_iter().find_map(|name| entry.attr_value(name));
+        if let Some(name) = either([gimli::DW_AT_linkage_name, gimli::DW_AT_name]) {
+            return Some(readable(&text(unit, name)?).into());
+        }
+        let origin = either([gimli::DW_AT_abstract_origin, gimli::DW_AT_specification])?;
+        let AttributeValue::UnitRef(offset) = origin else {
+            return None;
+        };
+        entry = unit.entry(offset).ok()?;
+    }
+    None
+}
+
+fn path(unit: Unit, number: u64) -> Option<Arc<str>> {
+    let header = unit.line_program.as_ref()?.header();
+    let file = header.file(number)?;
+    let name = text(unit, file.path_name())?;
+    Some(match file.directory(header).and_then(|it| text(unit, it)) {
+        Some(directory) if !name.starts_with('/') => format!("{directory}/{name}").into(),
+        _ => name.into(),
+    })
+}
+
+fn text<'a>(unit: Unit<'_, 'a>, value: AttributeValue<Bytes<'a>>) -> Option<String> {
+    let bytes = unit.attr_string(value).ok()?.slice();
+    Some(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned())
+}
