@@ -134,7 +134,7 @@ def corrupt(address):
 
 
 def layer(ns):
-    gpu.launch(ns)
+    gpu.launch(ns)  # launches
 
 
 def three_to_one(turns):
@@ -144,6 +144,12 @@ def three_to_one(turns):
         layer(3000)  # seldom
         if turn % 250 == 0:
             gpu.synchronize()
+    gpu.synchronize()
+
+
+def hostile():
+    name = "]]><script>document.documentElement.id='run'<&amp;\x1b[2J\n\ufffe.py"
+    exec(compile("gpu.launch(1000000)", name, "exec"))
     gpu.synchronize()
 
 

@@ -13,7 +13,10 @@ pub const UNKNOWN: &str = "-";
 /// Escapes whatever could steer a terminal, or reorder the text around it.
 pub fn printable(text: &str) -> Cow<'_, str> {
     fn steers(c: char) -> bool {
+        // Terminals drop Unicode's noncharacters, which shifts the line, and XML forbids two.
         c.is_control()
+            || u32::from(c) & 0xfffe == 0xfffe
+            || matches!(c, '\u{fdd0}'..='\u{fdef}')
             || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     }
     if !text.contains(steers) {
@@ -135,8 +138,8 @@ mod tests {
     #[test]
     fn escapes_control_and_bidirectional_characters() {
         assert_eq!(
-            printable("a\x1b[2J\u{9b}\u{202e}é\n"),
-            r"a\u{1b}[2J\u{9b}\u{202e}é\n"
+            printable("a\x1b[2J\u{9b}\u{202e}é\n\u{fffe}"),
+            r"a\u{1b}[2J\u{9b}\u{202e}é\n\u{fffe}"
         );
     }
 

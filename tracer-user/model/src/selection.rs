@@ -47,6 +47,7 @@ impl ReportScope {
             self.narrow_to_gpus(process);
             (process.kernels).retain(|it| self.has_kernel(&it.name, &it.symbol));
             (process.sampled_kernels).retain(|it| self.has_kernel(&it.name, &it.symbol));
+            self.narrow_sites(process);
             let is_beside_one = |gap: &Gap| {
                 let mut ends = [&gap.before.0, &gap.after.0].into_iter();
                 ends.any(|kernel| self.has_kernel(&kernel.name, &kernel.symbol))
@@ -56,14 +57,34 @@ impl ReportScope {
         }
     }
 
+    fn narrow_sites(&self, process: &mut Process) {
+        if self.kernels.is_none() {
+            return;
+        }
+        for site in &mut process.sites {
+            site.kernels
+                .retain(|it| self.has_kernel(&it.name, &it.symbol));
+            site.dispatches = site.kernels.iter().map(|it| it.dispatches).sum();
+            let times = site.kernels.iter().filter_map(|it| it.total_ns);
+            site.total_ns = times
+                .reduce(u64::saturating_add)
+                .or(site.kernels.is_empty().then_some(0));
+        }
+    }
+
     fn narrow_to_gpus(&self, process: &mut Process) {
         let all = process.per_gpu.len();
         process.per_gpu.retain(|it| self.has_gpu(it.gpu));
         if process.per_gpu.len() == all {
             return;
         }
-        // Samples do not say on which GPU each kernel stood.
+        // These do not say on which GPU each kernel was.
         process.sampled_kernels.clear();
+        process.ranges.clear();
+        for site in &mut process.sites {
+            (site.kernels, site.dispatches, site.total_ns) = (Vec::new(), 0, None);
+        }
+        (process.streams).retain(|it| it.gpu.is_some_and(|gpu| self.has_gpu(gpu)));
         let sum =
             |of: fn(&crate::snapshot::KernelStats) -> u64| process.kernels.iter().map(of).sum();
         process.dispatches = process.dispatches.and(Some(sum(|it| it.count)));

@@ -50,7 +50,13 @@ pub fn run(args: DiffArgs) -> Result<()> {
         &selection,
     )
     .context("side B")?;
-    let diff = Diff::of(&a, &b)?;
+    for side in [&a, &b] {
+        (args
+            .style
+            .ensure_grouped(std::slice::from_ref(side), &selection))
+        .with_context(|| side.path.clone())?;
+    }
+    let diff = Diff::of(&a, &b, args.style.grouping())?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.style.json {
         json::write(&mut out, &diff)?;

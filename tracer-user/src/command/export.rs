@@ -8,8 +8,9 @@ use anyhow::{Result, ensure};
 use super::WrongUsage;
 use crate::options::WindowArgs;
 use hsatop_event::Pid;
+use hsatop_model::profile::Weight;
 use hsatop_store::Recording;
-use hsatop_view::export::{self, ExportRequest, export};
+use hsatop_view::export::{ExportFormat, ExportRequest, ProfileFormat, export};
 
 #[derive(Debug, clap::Args)]
 pub struct ExportArgs {
@@ -21,6 +22,9 @@ pub struct ExportArgs {
     /// The file to write (a directory for rocprofv3-csv), or - for standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+    /// What a stack weighs, in the formats folded, flamegraph and pprof [default: gpu]
+    #[arg(long, ignore_case = true)]
+    weight: Option<StackWeight>,
     /// Replace existing files
     #[arg(long)]
     force: bool,
@@ -47,11 +51,33 @@ enum Format {
     Parquet,
     /// One event a line
     Jsonl,
+    /// One stack a line, with its weight
+    Folded,
+    /// An SVG that zooms and searches in a browser
+    Flamegraph,
+    /// A profile for pprof
+    Pprof,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum StackWeight {
+    /// The time of the kernels that it launched
+    Gpu,
+    /// Its long waits for the GPU
+    Blocked,
+    /// The time in which the GPU waited for its launches
+    Idle,
+    /// The memory that it allocated and did not free
+    Memory,
 }
 
 impl Format {
     /// The longer of two endings comes first.
-    const BY_ENDING: [(&str, Self); 9] = [
+    const BY_ENDING: [(&str, Self); 13] = [
+        (".folded", Self::Folded),
+        (".svg", Self::Flamegraph),
+        (".pprof", Self::Pprof),
+        (".pb.gz", Self::Pprof),
         (".pftrace", Self::Perfetto),
         (".perfetto-trace", Self::Perfetto),
         ("_results.json", Self::Rocprofv3Json),
@@ -74,19 +100,34 @@ impl Format {
             ))
         })
     }
-}
 
-impl From<Format> for export::ExportFormat {
-    fn from(format: Format) -> Self {
-        match format {
-            Format::Perfetto => Self::Perfetto,
-            Format::Chrome => Self::Chrome,
-            Format::Rocprofv3Csv => Self::Rocprofv3Csv,
-            Format::Rocprofv3Json => Self::Rocprofv3Json,
-            Format::Rocpd => Self::Rocpd,
-            Format::Parquet => Self::Parquet,
-            Format::Jsonl => Self::Jsonl,
-        }
+    fn with(self, weight: Option<StackWeight>) -> Result<ExportFormat, WrongUsage> {
+        let profile = |format| {
+            let weight = match weight {
+                None | Some(StackWeight::Gpu) => Weight::Gpu,
+                Some(StackWeight::Blocked) => Weight::Blocked,
+                Some(StackWeight::Idle) => Weight::Idle,
+                Some(StackWeight::Memory) => Weight::Memory,
+            };
+            ExportFormat::Profile(format, weight)
+        };
+        Ok(match self {
+            Self::Folded => profile(ProfileFormat::Folded),
+            Self::Flamegraph => profile(ProfileFormat::Flamegraph),
+            Self::Pprof => profile(ProfileFormat::Pprof),
+            _ if weight.is_some() => {
+                return Err(WrongUsage(
+                    "--weight is only for the formats folded, flamegraph and pprof".into(),
+                ));
+            }
+            Self::Perfetto => ExportFormat::Perfetto,
+            Self::Chrome => ExportFormat::Chrome,
+            Self::Rocprofv3Csv => ExportFormat::Rocprofv3Csv,
+            Self::Rocprofv3Json => ExportFormat::Rocprofv3Json,
+            Self::Rocpd => ExportFormat::Rocpd,
+            Self::Parquet => ExportFormat::Parquet,
+            Self::Jsonl => ExportFormat::Jsonl,
+        })
     }
 }
 
@@ -102,7 +143,7 @@ pub fn run(args: ExportArgs) -> Result<()> {
         args.output.display()
     );
     let request = ExportRequest {
-        format: format.into(),
+        format: format.with(args.weight)?,
         output: &args.output,
         overwrite: args.force,
         window: args.window.range().of(&recording)?,

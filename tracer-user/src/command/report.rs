@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use super::WrongUsage;
 use crate::options::{SelectionArgs, WindowArgs};
 use hsatop_model::fleet::RecordedHost;
+use hsatop_model::groups::Grouping;
 use hsatop_model::selection::ReportScope;
 use hsatop_store::Recording;
 use hsatop_system::warn;
@@ -37,15 +39,70 @@ pub struct Style {
     /// Print every row and whole names, and also agents, code objects and all calls
     #[arg(long, conflicts_with = "top")]
     all: bool,
+    /// What a row of GPU time is
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    by: Rows,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Rows {
+    #[default]
+    Kernel,
+    /// The line that launched the kernels
+    #[value(alias = "line")]
+    Site,
+    /// The innermost roctx range
+    Range,
+    /// The HIP stream
+    Stream,
 }
 
 impl Style {
     pub fn extent(&self) -> Extent {
-        if self.all {
+        let extent = if self.all {
             Extent::WHOLE
         } else {
             Extent::top(self.top)
+        };
+        Extent {
+            by: self.grouping(),
+            ..extent
         }
+    }
+
+    pub fn grouping(&self) -> Option<Grouping> {
+        match self.by {
+            Rows::Kernel => None,
+            Rows::Site => Some(Grouping::Site),
+            Rows::Range => Some(Grouping::Range),
+            Rows::Stream => Some(Grouping::Stream),
+        }
+    }
+
+    /// Refuses a grouping that would leave the table empty, or would not heed `selection`.
+    pub fn ensure_grouped(&self, hosts: &[RecordedHost], selection: &ReportScope) -> Result<()> {
+        let Some(by) = self.grouping() else {
+            return Ok(());
+        };
+        ensure!(
+            selection.gpus.is_empty() && selection.kernels.is_none(),
+            WrongUsage(
+                "--by sums all of a process's kernels: leave out --gpu and --kernels".into()
+            )
+        );
+        let mut processes = hosts.iter().flat_map(|host| &host.snapshot.processes);
+        ensure!(
+            processes.any(|process| by.applies_to(process)),
+            match by {
+                Grouping::Site =>
+                    "no launch here has a stack: record with --attach, and without --stacks none",
+                Grouping::Range =>
+                    "there is no range here: record with --attach, a job that opens roctx ranges",
+                Grouping::Stream =>
+                    "no launch here has a stream: record with --attach, a job on HIP 6.1 or later",
+            }
+        );
+        Ok(())
     }
 }
 
@@ -78,6 +135,7 @@ pub fn run(args: ReportArgs) -> Result<()> {
     let report = Report::of(&recordings, &windows, &selection);
     let hosts = &report.fleet.hosts;
     ensure_selected(hosts, &selection)?;
+    args.style.ensure_grouped(hosts, &selection)?;
     for host in hosts
         .iter()
         .filter(|it| hosts.len() > 1 && !it.clock.is_known())

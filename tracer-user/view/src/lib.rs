@@ -1,6 +1,7 @@
 //! Views of a [`hsatop_model::snapshot::Snapshot`]. The TUI and plain text draw the same [`tables`].
 
 pub mod export;
+mod flame;
 pub mod json;
 pub mod prometheus;
 pub mod report;

@@ -6,6 +6,7 @@ use super::table::fit::Fit;
 use super::table::{Cell, Table};
 use super::tables::{self, calls, counters, findings, gpus, identity, kernels};
 use super::tables::{memory, origins, processes, queues, time, work};
+use hsatop_model::groups::Grouping;
 use hsatop_model::snapshot::{FindingKind, Process, Snapshot};
 
 /// How much of a table is written.
@@ -16,6 +17,8 @@ pub struct Extent {
     pub name_width: usize,
     /// Also what only the runtime cares about: agents, code objects and the calls on a launch's path.
     pub has_internals: bool,
+    /// What the kernels are summed by, in place of their names.
+    pub by: Option<Grouping>,
 }
 
 impl Extent {
@@ -23,6 +26,7 @@ impl Extent {
         rows: usize::MAX,
         name_width: usize::MAX,
         has_internals: true,
+        by: None,
     };
 
     pub const fn top(rows: usize) -> Self {
@@ -30,6 +34,7 @@ impl Extent {
             rows,
             name_width: 100,
             has_internals: false,
+            by: None,
         }
     }
 }
@@ -98,7 +103,10 @@ fn write_heading(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
 
 /// Where its time on the GPUs went.
 fn gpu_work(snapshot: &Snapshot, process: &Process, extent: Extent) -> Vec<Table> {
-    let mut tables = vec![kernels::kernels(process)];
+    let mut tables = match extent.by {
+        Some(by) => vec![origins::table(process, by)],
+        None => vec![kernels::kernels(process), origins::lines(process)],
+    };
     if process.gpu_time.is_some() {
         tables.push(kernels::gpu_time(snapshot, process));
     }
@@ -121,10 +129,12 @@ pub fn write_process(
     extent: Extent,
 ) -> io::Result<()> {
     let mut tables = gpu_work(snapshot, process, extent);
+    let other_groupings = [Grouping::Range, Grouping::Stream]
+        .into_iter()
+        .filter(|&by| extent.by != Some(by));
+    tables.extend(other_groupings.map(|by| origins::table(process, by)));
     tables.extend([
         time::phases(snapshot, process),
-        origins::ranges(process),
-        origins::streams(process),
         work::copy_totals(process),
         work::unfinished_copies(snapshot, process),
         calls::hip_calls(process),

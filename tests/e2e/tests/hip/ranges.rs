@@ -243,3 +243,31 @@ fn a_name_is_cut_and_stays_text_and_ranges_too_deep_are_a_loss() {
         assert!(text.contains("[2Jxxx") && !text.contains('\x1b'), "{text}");
     }
 }
+
+#[test]
+fn report_and_diff_give_the_time_of_each_range_and_stream() {
+    let (machine, mut app) = start(Rocm::V7);
+    app.step(CLASSIC);
+    app.step("mark early");
+    let before = record(&machine, &mut app, &[], &["train n=10 ns=200000"]);
+    let after = record(&machine, &mut app, &[], &["train n=10 ns=700000"]);
+    let ranges = vec![("(no range)", 20), ("forward", 10), ("step", 5)];
+    let streams = vec![("stream 1 on GPU 0", 35)];
+    for (by, heading, expected) in [("range", "RANGE", ranges), ("stream", "STREAM", streams)] {
+        let report = e2e::hsatop(["report", &after.path, "--by", by])
+            .run()
+            .success()
+            .stdout;
+        assert_eq!(report.matches(heading).count(), 1, "{report}");
+        let diff = e2e::hsatop(["diff", &before.path, &after.path, "--json", "--by", by])
+            .run()
+            .json();
+        let added = list(&diff["groups"]).iter().map(|it| {
+            (
+                it["name"].as_str().unwrap(),
+                number(&it["added_ns"]) / 1_000_000,
+            )
+        });
+        assert_eq!(Vec::from_iter(added), expected);
+    }
+}

@@ -5,6 +5,7 @@ mod harmless;
 mod outside;
 mod planted;
 mod sites;
+mod views;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::fleet::RecordedHost;
+use crate::groups::Grouping;
 use crate::snapshot::{Gap, GpuShare, KernelStats, Process, Steps, TimeBudget, TimeUse};
 use hsatop_event::Registers;
 
@@ -31,6 +32,18 @@ pub struct Diff {
     /// The most time added first.
     pub kernels: Vec<KernelChange>,
     pub gaps: Vec<GapChange>,
+    /// What was asked for in place of kernels, and its changes, in the same order.
+    pub by: Option<Grouping>,
+    pub groups: Vec<GroupChange>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct GroupChange {
+    pub name: String,
+    pub added_ns: i64,
+    pub estimated: bool,
+    pub a: KernelTotals,
+    pub b: KernelTotals,
 }
 
 #[derive(Debug, Serialize)]
@@ -113,9 +126,10 @@ type KernelKey<'a> = (&'a str, &'a str, Option<(Option<u32>, Option<Registers>)>
 type Kernels<'a> = BTreeMap<KernelKey<'a>, [KernelTotals; 2]>;
 
 impl Diff {
-    pub fn of(a: &RecordedHost, b: &RecordedHost) -> Result<Self> {
+    pub fn of(a: &RecordedHost, b: &RecordedHost, by: Option<Grouping>) -> Result<Self> {
+        let hosts = [a, b];
         let mut totals = Kernels::new();
-        let variants = symbols_with_variants([a, b]);
+        let variants = symbols_with_variants(hosts);
         let (a, b) = (
             Side::of(a, 0, &variants, &mut totals)?,
             Side::of(b, 1, &variants, &mut totals)?,
@@ -162,6 +176,10 @@ impl Diff {
                 None => work_ratio * a.span_ns as f64 / b.span_ns.max(1) as f64,
             },
             gaps: gap_changes(&a, &b, added),
+            by,
+            groups: by
+                .map(|by| group_changes(hosts, by, added))
+                .unwrap_or_default(),
             a,
             b,
             work_ratio,
@@ -182,6 +200,39 @@ fn symbols_with_variants(hosts: [&RecordedHost; 2]) -> BTreeSet<&str> {
         symbols.extend(own.filter(|symbol| !seen.insert(*symbol)));
     }
     symbols
+}
+
+/// The most time added first.
+fn group_changes(
+    hosts: [&RecordedHost; 2],
+    by: Grouping,
+    added: impl Fn(f64, f64) -> i64,
+) -> Vec<GroupChange> {
+    let mut totals = BTreeMap::<String, ([KernelTotals; 2], bool)>::new();
+    for (which, host) in hosts.into_iter().enumerate() {
+        let groups = host.snapshot.processes.iter().flat_map(|it| by.groups(it));
+        for group in groups.filter(|group| group.dispatches > 0) {
+            let (sides, estimated) = totals.entry(group.name).or_default();
+            let side = &mut sides[which];
+            side.count = side.count.saturating_add(group.dispatches);
+            match group.total_ns {
+                Some(ns) => side.total_ns = side.total_ns.saturating_add(ns),
+                None => side.untimed = side.untimed.saturating_add(group.dispatches),
+            }
+            side.mean_ns = side.total_ns.checked_div(side.count - side.untimed);
+            *estimated |= group.estimated;
+        }
+    }
+    let change = |(name, ([a, b], estimated)): (String, ([KernelTotals; 2], bool))| GroupChange {
+        name,
+        added_ns: added(a.whole_ns(&b), b.whole_ns(&a)),
+        estimated,
+        a,
+        b,
+    };
+    let mut changes: Vec<_> = totals.into_iter().map(change).collect();
+    changes.sort_by_key(|it| Reverse(it.added_ns));
+    changes
 }
 
 /// The most time added first.

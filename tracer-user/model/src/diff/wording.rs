@@ -29,12 +29,13 @@ pub(super) fn summary(diff: &Diff) -> String {
         format!("{lead}: kernels {kernels}, gaps {gaps}."),
     ];
     let moved = if is_faster { "saved" } else { "added" };
-    if let (Growth::Kernels | Growth::Both, Some(most)) = (changed, most(&diff.kernels, is_faster))
+    let of_groups = most(&diff.groups, is_faster).map(|it| (it.name.clone(), it.added_ns));
+    let of_kernels = most(&diff.kernels, is_faster).map(|it| (short_name(&it.name), it.added_ns));
+    if let (Growth::Kernels | Growth::Both, Some((name, ns))) = (changed, of_groups.or(of_kernels))
     {
-        let time = signed_duration(most.added_ns);
         sentences.push(format!(
-            "Most was {moved} by {} ({time}).",
-            short_name(&most.name)
+            "Most was {moved} by {name} ({}).",
+            signed_duration(ns)
         ));
     }
     if let (Growth::Gaps | Growth::Both, Some(most)) = (changed, most(&diff.gaps, is_faster)) {

@@ -5,6 +5,7 @@ mod jsonl;
 pub mod lines;
 mod metadata;
 mod parquet;
+mod profile;
 mod rocprof;
 mod timeline;
 
@@ -15,8 +16,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use self::metadata::Metadata;
+pub use self::profile::ProfileFormat;
 use self::timeline::{Chrome, Perfetto, TimelineExporter};
 use hsatop_event::{Event, Pid};
+use hsatop_model::profile::Weight;
 use hsatop_store::{Progress, Recording, Window};
 use hsatop_system::output::create_file;
 
@@ -29,6 +32,7 @@ pub enum ExportFormat {
     Rocpd,
     Parquet,
     Jsonl,
+    Profile(ProfileFormat, Weight),
 }
 
 pub struct ExportRequest<'a> {
@@ -55,7 +59,12 @@ impl ExportRequest<'_> {
     }
 
     fn stream(&self) -> Result<Output> {
-        let is_binary = matches!(self.format, ExportFormat::Perfetto | ExportFormat::Parquet);
+        let is_binary = matches!(
+            self.format,
+            ExportFormat::Perfetto
+                | ExportFormat::Parquet
+                | ExportFormat::Profile(ProfileFormat::Pprof, _)
+        );
         let sink: Box<dyn Write + Send> = if self.is_to_stdout() {
             ensure!(
                 !is_binary || !io::stdout().is_terminal(),
@@ -77,6 +86,11 @@ impl ExportRequest<'_> {
             ExportFormat::Rocprofv3Json => rocprof::json(self.stream()?)?,
             ExportFormat::Parquet => Box::new(parquet::Parquet::new(self.stream()?)?),
             ExportFormat::Jsonl => Box::new(jsonl::Jsonl(self.stream()?)),
+            ExportFormat::Profile(format, weight) => Box::new(profile::ProfileExporter::new(
+                self.stream()?,
+                format,
+                weight,
+            )),
             _ if self.is_to_stdout() => {
                 anyhow::bail!("this format cannot go to a pipe: give -o a path")
             }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use super::opening::write_paragraph;
-use crate::table::{Cell, Need::Always, Table};
+use crate::table::{Builder, Cell, Need::Always, Table};
 use crate::tables::time::use_of_time;
 use crate::text::{Extent, write_table};
 use hsatop_event::text::{short_name, signed_duration};
-use hsatop_model::diff::{Diff, Side};
+use hsatop_model::diff::{Diff, KernelTotals, Side};
+use hsatop_model::groups::Grouping;
 use hsatop_model::snapshot::{TimeBudget, TimeUse};
 
 pub fn write_diff(out: &mut impl Write, diff: &Diff, extent: Extent) -> io::Result<()> {
@@ -33,32 +34,52 @@ pub fn write_diff(out: &mut impl Write, diff: &Diff, extent: Extent) -> io::Resu
         })
         .text(Always, "FILE", "", |it| Cell::text(&it.1.path))
         .or_else("");
-    let kernels = Table::of(
-        &format!("Kernels, by time {}", moved(diff)),
-        ranked(diff, &diff.kernels),
-    )
-    .number(Always, "ADDED", "", |it| {
-        Cell::text(signed_duration(it.added_ns))
-    })
-    .number(Always, "COUNT A", "", |it| Cell::exact(it.a.count))
-    .number(Always, "COUNT B", "", |it| Cell::exact(it.b.count))
-    .number(Always, "MEAN A", "", |it| Cell::duration(it.a.mean_ns))
-    .number(Always, "MEAN B", "", |it| Cell::duration(it.b.mean_ns))
-    .number(Always, "TOTAL A", "", |it| {
-        Cell::duration(it.a.mean_ns.and(Some(it.a.total_ns)))
-    })
-    .number(Always, "TOTAL B", "", |it| {
-        Cell::duration(it.b.mean_ns.and(Some(it.b.total_ns)))
-    })
-    .text(Always, "CODE", "", |it| {
-        Cell::or_blank(it.code.map(|code| format!("{code:08x}")))
-    })
-    .name("KERNEL", |it| Cell::text(&it.name))
-    .or_else("");
+    let title = |rows| format!("{rows}, by time {}", moved(diff));
+    let kernels = match diff.by {
+        None => changes(
+            Table::of(&title("Kernels"), ranked(diff, &diff.kernels)),
+            |it| (it.added_ns, it.a, it.b, false),
+        )
+        .text(Always, "CODE", "", |it| {
+            Cell::or_blank(it.code.map(|code| format!("{code:08x}")))
+        })
+        .name("KERNEL", |it| Cell::text(&it.name))
+        .or_else(""),
+        Some(by) => {
+            let [rows, heading] = match by {
+                Grouping::Site => ["Lines", "LINE"],
+                Grouping::Range => ["Ranges", "RANGE"],
+                Grouping::Stream => ["Streams", "STREAM"],
+            };
+            changes(Table::of(&title(rows), ranked(diff, &diff.groups)), |it| {
+                (it.added_ns, it.a, it.b, it.estimated)
+            })
+            .line(heading, |it| Cell::text(&it.name))
+            .or_else("")
+        }
+    };
     write_table(out, &sides, Extent::WHOLE)?;
     write_table(out, &budgets(diff), Extent::WHOLE)?;
     write_table(out, &kernels, extent)?;
     write_table(out, &gaps(diff, extent), extent)
+}
+
+/// `of` gives the time added, both sides' totals, and whether those are estimates.
+fn changes<T>(
+    table: Builder<T>,
+    of: impl Fn(&T) -> (i64, KernelTotals, KernelTotals, bool),
+) -> Builder<T> {
+    let total = |it: KernelTotals| Cell::duration(it.mean_ns.and(Some(it.total_ns)));
+    table
+        .number(Always, "ADDED", "", |it| {
+            Cell::text(signed_duration(of(it).0)).estimated(of(it).3)
+        })
+        .number(Always, "COUNT A", "", |it| Cell::exact(of(it).1.count))
+        .number(Always, "COUNT B", "", |it| Cell::exact(of(it).2.count))
+        .number(Always, "MEAN A", "", |it| Cell::duration(of(it).1.mean_ns))
+        .number(Always, "MEAN B", "", |it| Cell::duration(of(it).2.mean_ns))
+        .number(Always, "TOTAL A", "", |it| total(of(it).1))
+        .number(Always, "TOTAL B", "", |it| total(of(it).2))
 }
 
 fn moved(diff: &Diff) -> &'static str {

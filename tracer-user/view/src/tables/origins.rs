@@ -1,8 +1,56 @@
-//! GPU time by HIP stream and by roctx range.
+//! GPU time by line, by HIP stream and by roctx range.
 
+use super::{known_sum, none_from_inside, ratio};
 use crate::table::{Cell, Need::*, Table, row_id};
 use hsatop_event::UNNAMED_RANGE;
+use hsatop_event::text::short_name;
+use hsatop_model::groups::Grouping;
 use hsatop_model::snapshot::Process;
+
+const KERNEL_NAME_CHARS: usize = 40;
+
+pub fn table(process: &Process, by: Grouping) -> Table {
+    match by {
+        Grouping::Site => lines(process),
+        Grouping::Range => ranges(process),
+        Grouping::Stream => streams(process),
+    }
+}
+
+/// Without rows if no launch has a stack.
+pub fn lines(process: &Process) -> Table {
+    let mut lines = Vec::new();
+    if Grouping::Site.applies_to(process) {
+        lines = Grouping::Site.groups(process);
+    }
+    let all_ns = known_sum(lines.iter().map(|it| it.total_ns));
+    let fits = |name: &str| name.chars().count() <= KERNEL_NAME_CHARS;
+    Table::of("Lines", lines)
+        .id(|it| row_id(&it.name))
+        .number(Always, "SHARE", "of the time of all kernels", |it| {
+            Cell::share(ratio(it.total_ns, all_ns)).estimated(it.estimated)
+        })
+        .number(High, "TOTAL", "time on the GPU", |it| {
+            Cell::duration(it.total_ns).estimated(it.estimated)
+        })
+        .number(High, "KERNELS", "", |it| {
+            Cell::exact(it.dispatches).estimated(it.estimated)
+        })
+        .number(
+            Medium,
+            "BLOCKED",
+            "its long waits for the GPU",
+            |it| match it.blocked_ns {
+                0 => Cell::blank(),
+                ns => Cell::duration(ns),
+            },
+        )
+        .text(Low, "LONGEST KERNEL", "", |it| {
+            Cell::or_blank(it.kernel.as_ref().map(|name| short_name(name, fits)))
+        })
+        .line("LINE", |it| Cell::text(&it.name))
+        .or_else(none_from_inside(process, "No launch has had a stack."))
+}
 
 pub fn streams(process: &Process) -> Table {
     Table::of("Streams", &process.streams)

@@ -193,14 +193,18 @@ pub fn gaps(process: &Process, name_width: usize) -> Table {
 
 /// The steps, and the slowest of them, as two facts.
 pub fn step_facts(snapshot: &Snapshot, steps: Option<&Steps>) -> [(&'static str, Cell); 2] {
+    let counted = |count: f64, noun| match text::count(count) {
+        one if one == "1" => format!("1 {noun}"),
+        others => format!("{others} {noun}s"),
+    };
     let all = steps.map(|it| {
         format!(
-            "{} of {} (median; p99 {}), each with {} kernels and {} waits",
+            "{} of {} (median; p99 {}), each with {} and {}",
             it.count,
             text::duration(it.duration.p50_ns),
             text::duration(it.duration.p99_ns),
-            text::count(it.kernels),
-            text::count(it.waits),
+            counted(it.kernels, "kernel"),
+            counted(it.waits, "wait"),
         )
     });
     let slowest = steps.map(|Steps { slowest, .. }| {

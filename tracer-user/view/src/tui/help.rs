@@ -28,7 +28,7 @@ const REPLAY: &[(&str, &str)] = &[
 ];
 
 const ALWAYS: &[(&str, &str)] = &[
-    ("1-9 0 f ← →", "change screen"),
+    ("0-9 f F ← →", "change screen"),
     (
         "↑ ↓  [ ]",
         "move (also j k PgUp PgDn Home End); previous or next process",
@@ -48,10 +48,10 @@ const ALWAYS: &[(&str, &str)] = &[
         "Mouse",
         "click a tab, a heading or a row; scroll. Shift selects text",
     ),
-    ("-  ~  ≥", "marks: unknown; an estimate; a lower bound"),
+    ("-  ~  ≥ ≤", "marks: unknown; an estimate; bounds"),
     (
         "Where",
-        "slow or launch-bound: 3, hung: 2, leaking: 5, died: f",
+        "slow or idle: 3, which line: F, hung: 2, leaking: 5, died: f",
     ),
 ];
 

@@ -7,7 +7,7 @@ use ratatui::layout::Position;
 use super::app::{App, Leave, Overlay, Question};
 use super::help;
 use super::pane::Content;
-use super::screens::{FINDINGS, PROCESSES, Screen};
+use super::screens::{FINDINGS, LINES, PROCESSES, Screen};
 use crate::table::fit::Fit;
 use crate::table::{Format, ProcessKey, Table};
 use crate::tables::findings;
@@ -234,7 +234,14 @@ impl App {
 
     fn move_by(&mut self, steps: isize) {
         let index = self.cursor(self.focus()).index;
-        self.move_to(index.saturating_add_signed(steps));
+        if self.focus() != LINES {
+            return self.move_to(index.saturating_add_signed(steps));
+        }
+        // Above the first line there is none, and the flame graph then has every stack.
+        let place = self.chosen_row(LINES).map_or(0, |_| index + 1);
+        let place = place.saturating_add_signed(steps);
+        self.move_to(place.saturating_sub(1));
+        self.cursor(LINES).row.take_if(|_| place == 0);
     }
 
     fn move_to(&mut self, index: usize) {
@@ -249,7 +256,7 @@ impl App {
         }
         let cursor = self.cursor(pane);
         // At the top of a log, the cursor follows the newest row.
-        cursor.row = (index > 0 || pane == PROCESSES).then_some(id);
+        cursor.row = (index > 0 || matches!(pane, PROCESSES | LINES)).then_some(id);
         cursor.index = index;
     }
 

@@ -6,6 +6,7 @@
 mod actions;
 mod app;
 mod draw;
+mod flame;
 mod help;
 mod keys;
 mod layout;

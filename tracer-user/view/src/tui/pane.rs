@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::flame::FlameGraph;
 use super::timeline::Timeline;
 use crate::table::Table;
 use crate::table::fit::Fit;
@@ -12,6 +13,7 @@ pub enum Content {
     Histogram(&'static str),
     Graph(Graph),
     Timeline(Timeline),
+    Flame(FlameGraph),
 }
 
 /// A figure over time, oldest first.
@@ -82,6 +84,7 @@ impl Pane {
             }
             Content::Histogram(_) | Content::Graph(_) => 5,
             Content::Timeline(timeline) => timeline.height(),
+            Content::Flame(graph) => graph.height().min(MAX_ROWS),
         };
         lines as u16
     }

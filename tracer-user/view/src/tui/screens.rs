@@ -1,6 +1,7 @@
 //! Which panes each screen has.
 
 use super::app::App;
+use super::flame::FlameGraph;
 use super::layout::is_roomy;
 use super::pane::{Band, Content, Graph, Pane, numbered};
 use super::timeline::Timeline;
@@ -14,6 +15,7 @@ use hsatop_model::snapshot::{FindingKind, GpuHistoryPoint, HistoryPoint, Process
 /// Panes that keys treat specially.
 pub const PROCESSES: &str = "processes";
 pub const FINDINGS: &str = "findings";
+pub const LINES: &str = "lines";
 pub const DISPATCHES: &str = "dispatches";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,11 +31,12 @@ pub enum Screen {
     Info,
     Gpus,
     Findings,
+    Flame,
 }
 
 impl Screen {
     /// Each with its key and its name, in the order of the tabs.
-    pub const ALL: [(Self, char, &str); 11] = [
+    pub const ALL: [(Self, char, &str); 12] = [
         (Self::Top, '1', "Top"),
         (Self::Queues, '2', "Queues"),
         (Self::Kernels, '3', "Kernels"),
@@ -45,6 +48,7 @@ impl Screen {
         (Self::Info, '9', "Info"),
         (Self::Gpus, '0', "GPUs"),
         (Self::Findings, 'f', "Findings"),
+        (Self::Flame, 'F', "Flame"),
     ];
 
     /// Where the evidence for a finding is.
@@ -76,6 +80,7 @@ impl Screen {
             Self::Info => "identity",
             Self::Gpus => "gpus",
             Self::Findings => FINDINGS,
+            Self::Flame => LINES,
         }
     }
 }
@@ -92,6 +97,7 @@ pub fn bands(app: &App) -> Vec<Band> {
         (Screen::Calls, Some(process)) => host_calls(app, process),
         (Screen::Work, Some(process)) => single_events(app, process),
         (Screen::Counters, Some(process)) => hardware_counters(app, process),
+        (Screen::Flame, Some(process)) => flame(app, process),
         (Screen::Info, Some(process)) => info(app, process),
     };
     bands.retain(|band| !band.panes.is_empty());
@@ -301,6 +307,20 @@ fn timeline(app: &App, process: &Process) -> Vec<Band> {
         Band::new(0, 14, [timeline_pane(app, process)]),
         Band::new(2, 3, if_any("phases", time::phases(&app.snapshot, process))),
         table(1, 4, DISPATCHES, within).filling(),
+    ]
+}
+
+fn flame(app: &App, process: &Process) -> Vec<Band> {
+    let graph = FlameGraph::of(process);
+    let title = match app.chosen_row(LINES) {
+        None => "GPU time by stack; ↓ zooms in on a line",
+        Some(_) => "GPU time of the stacks through the chosen line; Home shows all",
+    };
+    let pane =
+        (graph.height() > 0).then(|| Pane::new("flame", title.to_owned(), Content::Flame(graph)));
+    vec![
+        Band::new(1, 10, pane),
+        table(0, 4, LINES, origins::lines(process)).filling(),
     ]
 }
 

@@ -78,7 +78,7 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
 enum TabSize {
     Padded,
     Whole,
-    /// Two of the names give up letters.
+    /// Three of the names give up letters.
     Short,
     /// Only the current tab has its name.
     Keys,
@@ -109,13 +109,14 @@ fn tab((screen, key, name): (Screen, char, &str), current: Screen, size: TabSize
         (TabSize::Keys, _) if screen != current => "",
         (TabSize::Short, Screen::Timeline) => "Time",
         (TabSize::Short, Screen::Memory) => "Mem",
+        (TabSize::Short, Screen::Counters) => "Count",
         _ => name,
     };
     let (key_style, name_style) = match screen == current {
         true => (theme::KEY.reversed(), theme::KEY.reversed()),
         false => (theme::KEY, Style::new()),
     };
-    // The key of Findings is its first letter.
+    // The keys of Findings and Flame are their first letters.
     let name = name
         .strip_prefix('F')
         .map_or(format!("{gap}{name}{gap}"), |rest| format!("{rest}{gap}"));

@@ -12,7 +12,7 @@ use ratatui::widgets::{Block, BorderType, Borders, Clear, Widget};
 use super::app::{App, Overlay};
 use super::layout::{Frame, Placed};
 use super::pane::Content;
-use super::screens::{DISPATCHES, PROCESSES, Screen};
+use super::screens::{DISPATCHES, LINES, PROCESSES, Screen};
 use super::theme;
 use crate::table::Table;
 
@@ -88,6 +88,7 @@ fn pane(app: &mut App, index: usize, buffer: &mut Buffer) {
             chart::histogram(app.row(of).map_or(&[], |row| &row.histogram), inner, buffer);
         }
         Content::Graph(graph) => note = chart::graph(graph, inner, buffer),
+        Content::Flame(graph) => graph.draw(app.chosen_row(LINES), inner, buffer),
         Content::Timeline(timeline) => {
             let selected = app
                 .row(DISPATCHES)

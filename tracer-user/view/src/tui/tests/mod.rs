@@ -158,8 +158,9 @@ fn no_width_cuts_a_tab() {
     for columns in 30..=120 {
         let screen = Session::over(idle.clone(), (columns, 8)).press("f");
         let tabs = screen.lines().nth(1).unwrap();
-        assert!(tabs.ends_with("findings"), "{columns}: {tabs}");
-        assert_eq!(tabs.contains("GPUs"), columns >= 76, "{columns}: {tabs}");
+        let last = tabs.split_once("findings").map(|it| it.1.trim());
+        assert!(matches!(last, Some("F" | "Flame")), "{columns}: {tabs}");
+        assert_eq!(tabs.contains("GPUs"), columns >= 79, "{columns}: {tabs}");
     }
 }
 
