@@ -3,10 +3,9 @@
 
 use tracer_common::catalogue::Function;
 
-use crate::api_trace::{self, ranges};
+use crate::api_trace::{hip, ranges};
 use crate::ffi::hip::wrappers::HipHooks;
 use crate::ffi::roctx::RoctxHooks;
-use crate::ffi::shims::Forward;
 use crate::output::Output;
 use crate::process::{self, ProcessState};
 
@@ -19,8 +18,20 @@ fn attached() -> Option<&'static Output> {
 
 impl HipHooks for LibraryTracing {
     #[inline(always)]
-    fn call(function: &Function, words: &[u64], stream: u64, forward: impl Forward) -> u64 {
-        api_trace::hip::trace(attached, function, words, stream, forward)
+    fn begin(function: &Function, words: &[u64], stream: u64) -> bool {
+        attached().is_some_and(|output| hip::begin(output, function, words, stream))
+    }
+
+    #[inline(never)]
+    fn end(function: &Function, result: u64) -> u64 {
+        hip::end(attached, function, result);
+        result
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn abandon() {
+        hip::abandon();
     }
 }
 

@@ -66,29 +66,21 @@ pub fn is_in_hip() -> bool {
     DOING.with(|it| it.is_in_hip.get())
 }
 
-/// The thread is in a HIP call until this is dropped.
-pub struct InHip(());
-
-impl HipScope {
-    #[inline(always)]
-    pub fn enter(self) -> InHip {
-        DOING.with(|it| {
-            it.is_in_hip.set(true);
-            it.hip.set(self);
-            it.graph_nodes.set(0);
-        });
-        InHip(())
-    }
+#[inline(always)]
+pub fn enter_hip(scope: HipScope) {
+    DOING.with(|it| {
+        it.is_in_hip.set(true);
+        it.hip.set(scope);
+        it.graph_nodes.set(0);
+    });
 }
 
-impl Drop for InHip {
-    #[inline(always)]
-    fn drop(&mut self) {
-        DOING.with(|it| {
-            it.is_in_hip.set(false);
-            it.hip.set(HipScope::default());
-        });
-    }
+#[inline(always)]
+pub fn leave_hip() -> HipScope {
+    DOING.with(|it| {
+        it.is_in_hip.set(false);
+        it.hip.take()
+    })
 }
 
 /// The id of the thread's innermost range, or zero. `None` if it has set none since

@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Instant;
 
 use tracer_common::calls::{LONG_BLOCK_NS, SAMPLE_PERIOD, ThreadCounters, depth};
 use tracer_common::catalogue::hip::{LEGACY_STREAM, MAX_WORDS, PER_THREAD_STREAM};
@@ -12,10 +13,9 @@ use tracer_common::origin::SiteWord;
 use tracer_common::record::{HipCallRecord, RecordKind};
 
 use super::handles::HandleNumbers;
-use super::outcomes::{count_failure, is_sampled, time};
+use super::outcomes::{count_failure, count_latency, is_sampled};
 use super::thread_counters::Caller;
 use crate::ffi::linux;
-use crate::ffi::shims::Forward;
 use crate::origin::{self, HipScope};
 use crate::output::Output;
 use crate::sites;
@@ -34,48 +34,112 @@ static GRAPHS: HandleNumbers = HandleNumbers::new();
 
 thread_local! {
     static OWN_STREAM: Cell<u32> = const { Cell::new(0) };
+    static OUTERMOST: Outermost = const {
+        Outermost {
+            is_counted: Cell::new(false),
+            length: Cell::new(0),
+            words: [const { Cell::new(0) }; _],
+            stopwatch: Cell::new(None),
+        }
+    };
 }
 
-/// Makes the call through `forward`, and accounts for it. `attached` gives the output for as long
-/// as hsatop is attached. `stream` is a handle, or zero.
+/// The call that a thread is in. HIP calls a few of its own exports, and those are not followed.
+struct Outermost {
+    is_counted: Cell<bool>,
+    length: Cell<usize>,
+    words: [Cell<u64>; MAX_WORDS],
+    stopwatch: Cell<Option<Stopwatch>>,
+}
+
+#[derive(Clone, Copy)]
+struct Stopwatch {
+    output: &'static Output,
+    start_tick: u64,
+    /// The latency of a hot call that is recorded is in its record.
+    start: Option<Instant>,
+    is_sample: bool,
+    /// They show hsatop a call that blocks, for as long as it does.
+    blocked: Option<&'static ThreadCounters>,
+}
+
+/// Whether the call is followed. `stream` is a handle, or zero.
 #[inline(always)]
-pub fn trace(
-    attached: fn() -> Option<&'static Output>,
-    function: &Function,
-    words: &[u64],
-    stream: u64,
-    forward: impl Forward,
-) -> u64 {
-    // HIP calls a few of its own exports.
-    let Some(output) = attached().filter(|_| !origin::is_in_hip()) else {
-        return forward();
-    };
-    let scope = scope_of(function, words[0], stream);
-    let call = HipCall {
+pub fn begin(output: &'static Output, function: &Function, words: &[u64], stream: u64) -> bool {
+    if origin::is_in_hip() {
+        return false;
+    }
+    let mut scope = scope_of(function, words[0], stream);
+    let depth = output.header.calls.depths[usize::from(function.id.0)].load(Relaxed);
+    OUTERMOST.with(|call| {
+        call.is_counted.set(depth != depth::IGNORED);
+        call.length.set(words.len());
+        (call.words.iter().zip(words)).for_each(|(kept, &word)| kept.set(word));
+    });
+    if depth != depth::IGNORED {
+        // Counted first, so that a call that never returns is counted too.
+        let earlier = Caller::this_thread(output).count(function.id);
+        if depth != depth::COUNTED || function.blocks() || is_sampled(earlier) {
+            scope.correlation =
+                Stopwatch::start(output, function, earlier, depth == depth::RECORDED);
+        }
+    }
+    origin::enter_hip(scope);
+    true
+}
+
+/// `attached` gives the output for as long as hsatop is attached.
+#[inline(always)]
+pub fn end(attached: fn() -> Option<&'static Output>, function: &Function, result: u64) {
+    let scope = origin::leave_hip();
+    let ended = || EndedCall {
         attached,
         function,
-        words,
         scope,
+        result,
     };
-    let depth = output.header.calls.depths[usize::from(function.id.0)].load(Relaxed);
-    if depth == depth::IGNORED {
-        let _in_hip = scope.enter();
-        return forward();
+    if OUTERMOST.with(|it| it.stopwatch.get().is_some()) {
+        ended().timed();
+    } else if result as u32 != 0 && OUTERMOST.with(|it| it.is_counted.get()) {
+        ended().untimed();
     }
-    let caller = Caller::this_thread(output);
-    // Counted first, so that a call that never returns is counted too.
-    let earlier = caller.count(function.id);
-    if depth != depth::COUNTED || function.blocks() || is_sampled(earlier) {
-        return call.time(output, earlier, depth == depth::RECORDED, forward);
+}
+
+pub fn abandon() {
+    origin::leave_hip();
+    Stopwatch::stop();
+}
+
+impl Stopwatch {
+    /// Gives the call's correlation if it is to be recorded, or else zero.
+    #[inline(never)]
+    fn start(output: &'static Output, function: &Function, earlier: u64, is_asked: bool) -> u64 {
+        let caller = Caller::this_thread(output);
+        let is_recorded = is_asked && output.is_capturing();
+        let start_tick = output.now();
+        let blocked = caller.own_counters().filter(|_| function.blocks());
+        if let Some(counters) = blocked {
+            counters.hip_function.store(function.id.0.into(), Release);
+            counters.hip_since.store(start_tick, Release);
+        }
+        let stopwatch = Self {
+            output,
+            start_tick,
+            start: (!is_recorded || function.blocks()).then(Instant::now),
+            is_sample: earlier.is_multiple_of(SAMPLE_PERIOD),
+            blocked,
+        };
+        OUTERMOST.with(|it| it.stopwatch.set(Some(stopwatch)));
+        if is_recorded { caller.new_id() } else { 0 }
     }
-    let result = {
-        let _in_hip = scope.enter();
-        forward()
-    };
-    if result as u32 != 0 {
-        call.end_untimed(output, result);
+
+    fn stop() -> Option<Self> {
+        let stopwatch = OUTERMOST.with(|it| it.stopwatch.take())?;
+        if let Some(counters) = stopwatch.blocked {
+            counters.hip_since.store(0, Relaxed);
+        }
+        Some(stopwatch)
     }
-    result
 }
 
 #[inline(always)]
@@ -112,62 +176,41 @@ fn own_stream() -> u32 {
     OWN_STREAM.get()
 }
 
-#[derive(Clone, Copy)]
-struct HipCall<'a> {
+struct EndedCall<'a> {
     attached: fn() -> Option<&'static Output>,
     function: &'a Function,
-    words: &'a [u64],
     scope: HipScope,
+    result: u64,
 }
 
-impl HipCall<'_> {
+impl EndedCall<'_> {
     #[inline(never)]
-    fn time(
-        mut self,
-        output: &'static Output,
-        earlier: u64,
-        is_asked: bool,
-        forward: impl Forward,
-    ) -> u64 {
-        let (function, caller) = (self.function, Caller::this_thread(output));
-        let is_recorded = is_asked && output.is_capturing();
-        if is_recorded {
-            self.scope.correlation = caller.new_id();
-        }
-        let start = output.now();
-        let (result, ns) = {
-            let counters = caller.own_counters().filter(|_| function.blocks());
-            let _blocked = counters.map(|counters| Blocked::begin(counters, function, start));
-            let _in_hip = self.scope.enter();
-            // The latency of a hot call that is recorded is in its record.
-            match is_recorded && !function.blocks() {
-                true => (forward(), None),
-                false => {
-                    let (result, ns) = time(&output.header.calls, function, forward);
-                    (result, Some(ns))
-                }
-            }
+    fn timed(self) {
+        let Some(stopwatch) = Stopwatch::stop() else {
+            return;
         };
-        let has_blocked = function.blocks()
-            && (ns >= Some(LONG_BLOCK_NS) || earlier.is_multiple_of(SAMPLE_PERIOD));
-        let needs_site = self.note_failure(output, result) || has_blocked;
-        if is_recorded || needs_site {
+        let shared = &stopwatch.output.header.calls;
+        let ns = (stopwatch.start).map(|start| count_latency(shared, self.function, start));
+        let has_blocked =
+            self.function.blocks() && (ns >= Some(LONG_BLOCK_NS) || stopwatch.is_sample);
+        let needs_site = self.note_failure(stopwatch.output) || has_blocked;
+        if self.scope.correlation != 0 || needs_site {
             let flags = ns.map_or(0, |_| HipCallRecord::IS_COUNTED);
-            self.send(flags, start, result, needs_site);
+            self.send(flags, stopwatch.start_tick, needs_site);
         }
-        result
     }
 
     #[cold]
-    fn end_untimed(self, output: &Output, result: u64) {
-        if self.note_failure(output, result) {
-            self.send(HipCallRecord::IS_UNTIMED, output.now(), result, true);
+    #[inline(never)]
+    fn untimed(self) {
+        if let Some(output) = (self.attached)().filter(|it| self.note_failure(it)) {
+            self.send(HipCallRecord::IS_UNTIMED, output.now(), true);
         }
     }
 
     /// Counts a failure, and says whether it is worth a record.
-    fn note_failure(&self, output: &Output, result: u64) -> bool {
-        let (function, status) = (self.function, result as u32);
+    fn note_failure(&self, output: &Output) -> bool {
+        let (function, status) = (self.function, self.result as u32);
         let has_failed = function.returns == ValueKind::Status && function.id.fails_with(status);
         if has_failed {
             count_failure(&output.header.calls, function, status);
@@ -175,9 +218,7 @@ impl HipCall<'_> {
         has_failed && function.class != Class::Query
     }
 
-    /// Apart, so that the record is not on the application's stack during the call.
-    #[inline(never)]
-    fn send(&self, flags: u64, start: u64, result: u64, needs_site: bool) {
+    fn send(&self, flags: u64, start: u64, needs_site: bool) {
         // A long call can outlast the attach.
         let is_due = |it: &&Output| it.is_capturing() || self.scope.correlation != 0;
         let Some(output) = (self.attached)().filter(is_due) else {
@@ -193,37 +234,21 @@ impl HipCall<'_> {
             correlation: self.scope.correlation,
             start,
             end,
-            result,
+            result: self.result,
             site: site.0,
             stream: u64::from(self.scope.graph) << 32 | u64::from(self.scope.stream),
             range: origin::range().unwrap_or(0),
         };
         let mut record = [0; HEAD_WORDS + MAX_WORDS];
-        let words = head.words().into_iter().chain(self.words.iter().copied());
-        let length = record
-            .iter_mut()
-            .zip(words)
-            .map(|(it, word)| *it = word)
-            .count();
+        let length = OUTERMOST.with(|call| {
+            let arguments = call.words.iter().take(call.length.get()).map(Cell::get);
+            let words = record
+                .iter_mut()
+                .zip(head.words().into_iter().chain(arguments));
+            words.map(|(it, word)| *it = word).count()
+        });
         if !output.send(RecordKind::HipCall, &record[..length]) {
             output.header.calls.lost_records.fetch_add(1, Relaxed);
         }
-    }
-}
-
-/// Shows hsatop a call that blocks, for as long as it does.
-struct Blocked<'a>(&'a ThreadCounters);
-
-impl<'a> Blocked<'a> {
-    fn begin(counters: &'a ThreadCounters, function: &Function, now: u64) -> Self {
-        counters.hip_function.store(function.id.0.into(), Release);
-        counters.hip_since.store(now, Release);
-        Self(counters)
-    }
-}
-
-impl Drop for Blocked<'_> {
-    fn drop(&mut self) {
-        self.0.hip_since.store(0, Relaxed);
     }
 }

@@ -20,11 +20,17 @@ pub fn is_sampled(earlier: u64) -> bool {
 pub fn time(shared: &CallCounters, function: &Function, forward: impl Forward) -> (u64, u64) {
     let start = Instant::now();
     let result = forward();
+    (result, count_latency(shared, function, start))
+}
+
+/// Of a call that ends now.
+#[inline(always)]
+pub fn count_latency(shared: &CallCounters, function: &Function, start: Instant) -> u64 {
     let ns = start.elapsed().as_nanos() as u64;
     let outcomes = &shared.outcomes[usize::from(function.id.0)];
     outcomes.timed_ns.fetch_add(ns, Relaxed);
     outcomes.histogram[bucket(ns)].fetch_add(1, Relaxed);
-    (result, ns)
+    ns
 }
 
 #[cold]

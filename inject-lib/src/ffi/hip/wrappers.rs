@@ -3,22 +3,36 @@
 //! As with HSA's, a wrapper passes on whole registers, and no stack word beyond the function's own.
 
 use std::marker::PhantomData;
-use std::mem::transmute;
+use std::mem::{forget, transmute};
 
 use tracer_common::catalogue::Function;
 use tracer_common::catalogue::hip::{CONFIG_STREAM_OFFSET, HIP_FUNCTIONS, MAX_WORDS, StreamSource};
 
 use crate::ffi::patch::Patch;
-use crate::ffi::shims::Forward;
 
 const COUNT: usize = HIP_FUNCTIONS.len();
 
 pub(super) static PATCHES: [Patch; COUNT] = [const { Patch::new() }; _];
 
-/// It is called whether or not hsatop is attached, on the caller's stack, and must not panic.
+/// Each is called whether or not hsatop is attached, on the caller's stack, and must not panic.
+///
+/// They are apart so that no frame of theirs lies under HIP's own, as a fiber has little stack.
 pub trait HipHooks: 'static {
-    /// `stream` is the handle that the call works on, with null resolved; or zero for none.
-    fn call(function: &Function, words: &[u64], stream: u64, forward: impl Forward) -> u64;
+    /// Whether the call is followed, and so has an `end`. `stream` is the handle that it works on,
+    /// with null resolved; or zero for none.
+    fn begin(function: &Function, words: &[u64], stream: u64) -> bool;
+    /// Gives back `result`.
+    fn end(function: &Function, result: u64) -> u64;
+    /// In place of `end`, if the call is left by unwinding.
+    fn abandon();
+}
+
+struct Unwinding<H: HipHooks>(PhantomData<H>);
+
+impl<H: HipHooks> Drop for Unwinding<H> {
+    fn drop(&mut self) {
+        H::abandon();
+    }
 }
 
 macro_rules! word {
@@ -33,23 +47,43 @@ macro_rules! wrappers {
             use super::*;
 
             type Next = unsafe extern "C-unwind" fn($(word!($argument)),*) -> u64;
-            type Words = [u64; [$(stringify!($argument)),*].len()];
 
+            /// It ends in a tail call, so its frame is gone by the time that HIP runs.
             pub unsafe extern "C-unwind" fn entry<H: HipHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
-                let words = [$($argument),*];
                 // SAFETY: it is called only as the function whose slot it is in.
-                unsafe { traced::<H>(&words, stream::<PLACE>(&words), PLACE) }
+                unsafe {
+                    let stream = stream::<PLACE>(&[$($argument),*]);
+                    begin::<H>($($argument,)* stream, PLACE, follow::<H, PLACE>)($($argument),*)
+                }
+            }
+
+            /// Gives the function to go on to. A direct call of `follow` would be no tail call, as the
+            /// compiler would give that another calling convention.
+            #[inline(never)]
+            #[allow(clippy::too_many_arguments, reason = "a pointer to them would rule out a tail call")]
+            unsafe fn begin<H: HipHooks>($($argument: u64,)* stream: u64, place: usize, follow: Next) -> Next {
+                match H::begin(&HIP_FUNCTIONS[place % COUNT], &[$($argument),*], stream) {
+                    true => follow,
+                    // SAFETY: only that place's wrapper calls this.
+                    false => unsafe { next(place) },
+                }
             }
 
             #[inline(never)]
-            unsafe fn traced<H: HipHooks>(words: &Words, stream: u64, place: usize) -> u64 {
-                let (function, patch) = (&HIP_FUNCTIONS[place % COUNT], &PATCHES[place % COUNT]);
-                H::call(function, words, stream, move || {
-                    let [$($argument),*] = *words;
-                    // SAFETY: a wrapper is in a slot only once `next` is a function for that slot,
-                    // and these are the words that its caller passed.
-                    unsafe { transmute::<u64, Next>(patch.next())($($argument),*) }
-                })
+            unsafe extern "C-unwind" fn follow<H: HipHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
+                let unwinding = Unwinding::<H>(PhantomData);
+                // SAFETY: these are the words that the function's caller passed.
+                let result = unsafe { next(PLACE)($($argument),*) };
+                forget(unwinding);
+                H::end(&HIP_FUNCTIONS[PLACE % COUNT], result)
+            }
+
+            /// # Safety
+            /// The wrapper for this place must have been called.
+            #[inline(always)]
+            unsafe fn next(place: usize) -> Next {
+                // SAFETY: a wrapper is in a slot only once `next` is a function for that slot.
+                unsafe { transmute::<u64, Next>(PATCHES[place % COUNT].next()) }
             }
         }
     )*};
