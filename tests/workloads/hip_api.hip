@@ -114,7 +114,7 @@ static void single() {
     for (loop loop = loop_of(option("n", 10)); next(&loop);) {
         launch(scale, nullptr);
         if (loop.turn % option("sync", 1 << 30) == option("sync", 1 << 30) - 1) {
-            CALL(hipStreamSynchronize, nullptr); // The wait in a loop.
+            CALL(hipStreamSynchronize, nullptr);
             sleep_until(now_ns() + option("pause", 0));
         }
     }
@@ -160,7 +160,7 @@ static void allocate() {
     for (loop loop = loop_of(option("n", 1)); next(&loop);) {
         CALL(hipMalloc, &memory, 1 << 20);
         if (option("launch", 0)) launch(scale, nullptr);
-        CALL(hipFree, memory);
+        CALL(hipFree, memory); // The wait in a loop.
     }
 }
 

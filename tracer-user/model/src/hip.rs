@@ -142,6 +142,7 @@ impl HipCalls {
                 refused: RefusedAllocation {
                     bytes,
                     pool: is_on_host(&error.call).then(|| "host".into()),
+                    from: (&error.call.origin).into(),
                     ..RefusedAllocation::default()
                 },
                 count: (self.totals.failures(function.name, OUT_OF_MEMORY)).max(1),

@@ -238,6 +238,9 @@ fn a_call_that_blocks_is_shown_while_it_does_and_is_on_the_first_screen() {
             && it["rates"]["blocked"].as_f64() > Some(0.9)
     });
     assert_eq!(hung["hip_waits"][0]["tid"], app.pid());
+    live.process_until(app.pid(), "its site", |it| {
+        it["hip_waits"][0]["site"].is_u64()
+    });
     live.interrupt().success();
 
     let (machine, mut app) = start(Rocm::V7);

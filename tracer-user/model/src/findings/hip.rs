@@ -6,9 +6,10 @@ use tracer_common::catalogue::{self, Class, Function};
 use super::Period;
 use super::calls::HANDLED_AFTER_NS;
 use super::history::{Stretch, is_active};
-use super::words::tense;
+use super::words::{self, tense};
+use crate::lines;
 use crate::snapshot::{Finding, FindingKind, HipError, Process};
-use hsatop_event::{Exit, SECOND_NS, text};
+use hsatop_event::{Exit, FromSite, SECOND_NS, SiteBasis, text};
 
 const WINDOW_NS: u64 = 5 * SECOND_NS;
 const LEAST_WINDOW_NS: u64 = 9 * SECOND_NS / 10;
@@ -72,9 +73,15 @@ fn sync_bound(process: &Process, period: Period, host_pauses: bool) -> Option<Fi
         false => "",
     };
     holds.then(|| {
+        let site = FromSite {
+            site: blocker.site,
+            site_basis: None,
+        };
+        let line = lines::line_of(process, site);
+        let at = (line.as_deref()).map(|line| format!(" at {}", words::name(line)));
         FindingKind::SyncBound.saying(format!(
             "It {} sync-bound: it {} for HIP {roughly}{} times a second, for {roughly}{} of {}{}, \
-             mostly in {}, and its kernels {} the GPU busy {about}{}.",
+             mostly in {}{}, and its kernels {} the GPU busy {about}{}.",
             tense(process, "is", "was"),
             tense(process, "waits", "waited"),
             text::count(per_second),
@@ -82,9 +89,10 @@ fn sync_bound(process: &Process, period: Period, host_pauses: bool) -> Option<Fi
             if is_over { "" } else { "the last " },
             text::duration(stretch.length_ns()),
             blocker.function,
+ at.unwrap_or_default(),
             tense(process, "keep", "kept"),
             text::percent(busy),
-        ))
+        )).at(line)
     })
 }
 
@@ -116,13 +124,24 @@ pub(super) fn failing_calls(process: &Process, now_ns: u64) -> Option<Finding> {
         true => " An earlier kernel is to blame, and not that call.",
         false => "",
     };
+    let from = FromSite::from(&error.call.origin);
+    let line = lines::line_of(process, from);
+    let probably = match from.site_basis {
+        Some(SiteBasis::Inferred) => "probably ",
+        _ => "",
+    };
+    let called =
+        (line.as_deref()).map(|line| format!(" It was {probably}called at {}.", words::name(line)));
     Some(Finding {
         past: now_ns.saturating_sub(error.time_ns) > HANDLED_AFTER_NS,
-        ..FindingKind::FailingCalls.saying(format!(
-            "{function} failed with {}{}.{blame}",
-            error.error,
-            share.unwrap_or_default(),
-        ))
+        ..FindingKind::FailingCalls
+            .saying(format!(
+                "{function} failed with {}{}.{}{blame}",
+                error.error,
+                share.unwrap_or_default(),
+                called.unwrap_or_default(),
+            ))
+            .at(line.filter(|_| blame.is_empty()))
     })
 }
 

@@ -181,7 +181,9 @@ fn from_the_users_line(thread: &ThreadState) -> Vec<String> {
 }
 
 pub fn threads(snapshot: &Snapshot, process: &Process) -> Table {
-    let wait_of = |tid| process.waits.iter().find(|wait| wait.tid == tid);
+    let in_hsa = |tid| process.waits.iter().find(|wait| wait.tid == tid);
+    // HIP's is the call that the program made.
+    let wait_of = |tid| (process.hip_waits.iter().find(|wait| wait.tid == tid)).or(in_hsa(tid));
     let mut rows: Vec<_> = process
         .threads
         .iter()
@@ -193,7 +195,7 @@ pub fn threads(snapshot: &Snapshot, process: &Process) -> Table {
             .waits
             .iter()
             .filter(unlisted)
-            .map(|wait| (wait.tid, None, Some(wait))),
+            .map(|wait| (wait.tid, None, wait_of(wait.tid))),
     );
     rows.sort_by_key(|&(tid, thread, wait)| {
         let is_spinning = thread.is_some_and(|thread| thread.cpu > Some(0.5));
@@ -225,8 +227,7 @@ pub fn threads(snapshot: &Snapshot, process: &Process) -> Table {
             },
         )
         .number(High, "SIGNAL", "", |row| {
-            row.2
-                .map_or_else(Cell::blank, |wait| Cell::address(wait.signal))
+            in_hsa(row.0).map_or_else(Cell::blank, |wait| Cell::address(wait.signal))
         })
         .line("STACK", |row| {
             Cell::list(row.1.map(from_the_users_line).unwrap_or_default(), " ← ")

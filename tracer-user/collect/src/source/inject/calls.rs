@@ -317,8 +317,11 @@ fn hip_waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
     let waits = owned.filter_map(|(thread, owner)| {
         let since = thread.hip_since.load(Acquire);
         let function = NAMES.get(thread.hip_function.load(Acquire) as usize)?;
+        // The wait of HSA's within it has taken the stack.
+        let is_waiting = thread.wait_since.load(Acquire) != 0;
+        let site = is_waiting.then(|| from_site(SiteWord(thread.wait_site.load(Acquire))));
         (since != 0 && since == thread.hip_since.load(Relaxed)).then(|| Wait {
-            from: Default::default(),
+            from: site.unwrap_or_default(),
             tid: context.tid(owner.load(Relaxed)),
             function: function.clone(),
             since_ns: context.host_ns(since),
