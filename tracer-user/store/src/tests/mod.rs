@@ -1,3 +1,5 @@
+mod fixtures;
+
 use std::fs;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
@@ -65,71 +67,6 @@ fn own_submit(event: &Event) -> Option<Event> {
     };
     let kind = Kind::Submit(dispatch.own_submit());
     Some(Event { kind, ..*event })
-}
-
-/// `tests/e2e` reads the fixture that has an event of every type.
-#[test]
-fn the_launches_of_version_1_are_read_whole() {
-    let launch = |index: u64, span: Option<(u64, u64)>| {
-        let dispatch = Dispatch {
-            index,
-            kernel: Arc::new(Kernel::from_symbol("scale", None)),
-            submit_ns: 100 * index,
-            start_ns: span.map(|span| span.0),
-            end_ns: span.map(|span| span.1),
-            timing: span.map_or(Timing::Untimed, |_| Timing::Timed),
-            ..Dispatch::default()
-        };
-        let event = Event::of_process(1000 * index, PID, Kind::Dispatch(dispatch));
-        [own_submit(&event).unwrap(), event].into_iter().rev()
-    };
-    let spans = [
-        Some((400, 1000)),
-        Some((1200, 2000)),
-        None,
-        Some((3500, 4000)),
-    ];
-    let events: Vec<Event> = (1..)
-        .zip(spans)
-        .flat_map(|(index, span)| launch(index, span))
-        .collect();
-    assert_fixture_holds("launches", events);
-}
-
-fn assert_fixture_holds(name: &str, events: Vec<Event>) {
-    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
-    let bytes = fs::read(format!("{directory}/version-1-{name}.hsatop")).unwrap();
-    let (read, missing) = read_bytes(&bytes).unwrap();
-    assert_eq!((read, missing.len()), (events, 0));
-}
-
-#[test]
-fn the_ranges_and_marks_of_version_1_are_read_whole() {
-    let range = |id, start_ns: Option<u64>, end_ns| {
-        Kind::Range(RoctxRange {
-            id,
-            name: start_ns.map(|_| "step".into()),
-            tid: PID,
-            pushed: id > 1,
-            parent: (id == 3).then_some(4),
-            start_ns,
-            end_ns,
-        })
-    };
-    let mark = RoctxMark {
-        name: "loss".into(),
-        tid: PID,
-        at_ns: 3500,
-    };
-    let kinds = [
-        range(1, Some(400), Some(1000)),
-        range(2, None, Some(2000)),
-        range(3, Some(2500), Some(3000)),
-        Kind::Mark(mark),
-        range(4, Some(2200), None),
-    ];
-    let event = |(place, kind): (u64, _)| Event::of_process(1000 * place, PID, kind);
-    assert_fixture_holds("ranges", (1..).zip(kinds).map(event).collect());
 }
 
 #[test]

@@ -1,0 +1,132 @@
+//! Recordings that earlier releases wrote. `tests/e2e` reads `version-1.hsatop`.
+
+use serde_json::json;
+
+use super::*;
+
+const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
+
+#[test]
+fn some_fixture_has_each_type_of_event() {
+    let mut lacking = KindId::ALL.to_vec();
+    for entry in fs::read_dir(DIRECTORY).unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|it| it == "hsatop") {
+            let (events, _) = read(&Recording::open(&path).unwrap(), Window::ALL);
+            lacking.retain(|&kind| events.iter().all(|it| it.kind.id() != kind));
+        }
+    }
+    assert_eq!(lacking, []);
+}
+
+#[test]
+fn the_launches_of_version_1_are_read_whole() {
+    let launch = |index: u64, span: Option<(u64, u64)>| {
+        let dispatch = Dispatch {
+            index,
+            kernel: Arc::new(Kernel::from_symbol("scale", None)),
+            submit_ns: 100 * index,
+            start_ns: span.map(|span| span.0),
+            end_ns: span.map(|span| span.1),
+            timing: span.map_or(Timing::Untimed, |_| Timing::Timed),
+            ..Dispatch::default()
+        };
+        let event = Event::of_process(1000 * index, PID, Kind::Dispatch(dispatch));
+        [own_submit(&event).unwrap(), event].into_iter().rev()
+    };
+    let spans = [
+        Some((400, 1000)),
+        Some((1200, 2000)),
+        None,
+        Some((3500, 4000)),
+    ];
+    let events: Vec<Event> = (1..)
+        .zip(spans)
+        .flat_map(|(index, span)| launch(index, span))
+        .collect();
+    assert_fixture_holds("launches", events);
+}
+
+fn assert_fixture_holds(name: &str, events: Vec<Event>) {
+    let bytes = fs::read(format!("{DIRECTORY}/version-1-{name}.hsatop")).unwrap();
+    let (read, missing) = read_bytes(&bytes).unwrap();
+    assert_eq!((read, missing.len()), (events, 0));
+}
+
+#[test]
+fn the_ranges_and_marks_of_version_1_are_read_whole() {
+    let range = |id, start_ns: Option<u64>, end_ns| {
+        Kind::Range(RoctxRange {
+            id,
+            name: start_ns.map(|_| "step".into()),
+            tid: PID,
+            pushed: id > 1,
+            parent: (id == 3).then_some(4),
+            start_ns,
+            end_ns,
+        })
+    };
+    let mark = RoctxMark {
+        name: "loss".into(),
+        tid: PID,
+        at_ns: 3500,
+    };
+    let kinds = [
+        range(1, Some(400), Some(1000)),
+        range(2, None, Some(2000)),
+        range(3, Some(2500), Some(3000)),
+        Kind::Mark(mark),
+        range(4, Some(2200), None),
+    ];
+    let event = |(place, kind): (u64, _)| Event::of_process(1000 * place, PID, kind);
+    assert_fixture_holds("ranges", (1..).zip(kinds).map(event).collect());
+}
+
+#[test]
+fn the_sites_and_origins_of_version_1_are_read_whole() {
+    let frames = json!([
+        {"language": "native", "function": "launch", "file": "ops.cpp", "line": 7, "library": "ops.so", "guessed": true},
+        {"language": "python", "function": "step", "file": "train.py", "line": 57},
+    ]);
+    let wait = json!({"tid": 7, "function": "hipFree", "since_ns": 900, "site": 5, "site_basis": "walked"});
+    let copy = json!({"direction": "host_to_device", "bytes": 64, "destination_gpu": 1, "submit_ns": 800, "signal": 64});
+    let described = [
+        json!({"type": "hooked", "hip": true, "ranges": false}),
+        json!({"type": "site", "id": 5, "text": "train.py:57 in step", "truncated": true, "frames": frames}),
+        json!({"type": "site_waits", "site": 5, "count": 2, "blocked_ns": 300}),
+        json!({"type": "host_sample", "tid": 7, "site": 5, "activity": "sleeping"}),
+        json!({"type": "hip_waits", "waits": [wait]}),
+        json!({"type": "unfinished_copies", "copies": [copy]}),
+        json!({"type": "refused_allocation", "bytes": 4096, "pool": "vram", "gpu": 1, "stack": ["grow"], "site": 5}),
+    ];
+    let origin = Origin {
+        site: NonZero::new(5),
+        site_basis: Some(SiteBasis::Inferred),
+        hip_correlation: NonZero::new(11),
+        stream: NonZero::new(2),
+        graph: NonZero::new(3),
+        graph_node: Some(0),
+        range: NonZero::new(4),
+        range_name: Some("forward".into()),
+    };
+    let launched = [
+        Kind::Dispatch(Dispatch {
+            kernel: Arc::new(Kernel::from_symbol("scale", None)),
+            origin: origin.clone(),
+            ..Dispatch::default()
+        }),
+        Kind::Copy(MemoryCopy {
+            origin: origin.clone(),
+            ..serde_json::from_value(
+                json!({"direction": "device_to_host", "bytes": 8, "tid": 7, "submit_ns": 700}),
+            )
+            .unwrap()
+        }),
+    ];
+    let kinds = described
+        .map(|it| serde_json::from_value(it).unwrap())
+        .into_iter()
+        .chain(launched);
+    let event = |(place, kind): (u64, _)| Event::of_process(1000 * place, PID, kind);
+    assert_fixture_holds("origins", (1..).zip(kinds).map(event).collect());
+}
