@@ -149,7 +149,7 @@ def three_to_one(turns):
 
 def hostile():
     name = "]]><script>document.documentElement.id='run'<&amp;\x1b[2J\n\ufffe.py"
-    exec(compile("gpu.launch(1000000)", name, "exec"))
+    exec(compile("gpu.launch(1000000)", name, "exec"))  # noqa: S102
     gpu.synchronize()
 
 
