@@ -4,7 +4,7 @@
 const LONGEST_DEMANGLED_SYMBOL: usize = 64 << 10;
 const LONGEST_NAME: usize = 256 << 10;
 
-/// The readable form of a symbol of C++, SYCL, Flang or OpenMP offload, or else the symbol itself.
+/// The readable form of a symbol of C++, Rust, SYCL, Flang or OpenMP offload, or else the symbol itself.
 pub fn demangle(symbol: &str) -> String {
     openmp(symbol)
         .or_else(|| function(symbol))
@@ -12,21 +12,37 @@ pub fn demangle(symbol: &str) -> String {
 }
 
 fn function(symbol: &str) -> Option<String> {
-    cpp(symbol).or_else(|| flang(symbol))
+    rust(symbol)
+        .or_else(|| cpp(symbol))
+        .or_else(|| flang(symbol))
+}
+
+/// Substitutions let a short symbol expand exponentially.
+struct Bounded(String);
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        (self.0.len() <= LONGEST_NAME)
+            .then_some(())
+            .ok_or(std::fmt::Error)
+    }
+}
+
+/// Many of Python's extensions are in Rust.
+fn rust(symbol: &str) -> Option<String> {
+    // The older form looks like C++'s, but for a hash at its end.
+    let is_mangled =
+        symbol.starts_with("_R") || symbol.starts_with("_ZN") && symbol.contains("17h");
+    (is_mangled && symbol.len() <= LONGEST_DEMANGLED_SYMBOL).then_some(())?;
+    let (parsed, mut name) = (
+        rustc_demangle::try_demangle(symbol).ok()?,
+        Bounded(String::new()),
+    );
+    std::fmt::write(&mut name, format_args!("{parsed:#}")).ok()?;
+    Some(name.0)
 }
 
 fn cpp(symbol: &str) -> Option<String> {
-    /// Substitutions let a short symbol expand exponentially.
-    struct Bounded(String);
-    impl std::fmt::Write for Bounded {
-        fn write_str(&mut self, text: &str) -> std::fmt::Result {
-            self.0.push_str(text);
-            (self.0.len() <= LONGEST_NAME)
-                .then_some(())
-                .ok_or(std::fmt::Error)
-        }
-    }
-
     // Without the prefix, a plain name such as `f` would be read as a type.
     if !symbol.starts_with("_Z") || symbol.len() > LONGEST_DEMANGLED_SYMBOL {
         return None;
@@ -86,6 +102,8 @@ mod tests {
             ("__omp_offloading_10_9f__QQmain_l3", "main [omp line 3]"),
             ("_QMsolverFstepPrelax", "solver::step::relax"),
             ("_ZTSN3app9VectorAddE", "app::VectorAdd"),
+            ("_RNvNtCs1234_6loader5batch4next", "loader::batch::next"),
+            ("_ZN6loader4next17h37d9fc3a0b1c2d3eE", "loader::next"),
         ] {
             assert_eq!(demangle(symbol), name);
         }
