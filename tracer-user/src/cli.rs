@@ -19,8 +19,8 @@ use hsatop_target::injector;
 /// Shows, live, every process that uses an AMD GPU through the HSA runtime, with no restart.
 ///
 /// Watching needs nothing of a process. Attaching loads a library into it, which adds the GPU
-/// time of each kernel and copy, and hardware counters. Both need root; reading a recording does
-/// not.
+/// time of each kernel and copy, and hardware counters. Without root, both reach only your own
+/// processes. Reading a recording needs no root.
 #[derive(Debug, Parser)]
 #[command(name = "hsatop", version, args_conflicts_with_subcommands = true)]
 #[command(after_help = EXAMPLES)]

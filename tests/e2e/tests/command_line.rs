@@ -147,16 +147,6 @@ fn a_closed_pipe_ends_the_frames_quietly() {
 }
 
 #[test]
-fn recording_without_root_is_refused_with_the_cure() {
-    let machine = machine();
-    let app = machine.start("hsa_basic");
-    let arguments = ["record", "-o", &machine.file("r"), "-p", &app.pid_text()];
-    let ran = machine.hsatop(arguments).unprivileged().run();
-    assert_eq!(ran.code(), Some(1));
-    assert!(ran.stderr.contains("sudo"), "{ran:?}");
-}
-
-#[test]
 fn completions_offer_no_hidden_command() {
     let script = e2e::hsatop(["completions", "bash"]).run().success().stdout;
     assert!(script.contains("report") && script.contains("--stall-after"));

@@ -18,10 +18,11 @@ use hsatop_collect::session::{
 use hsatop_collect::source::inject::Preload;
 use hsatop_collect::source::launch::HeldCommand;
 use hsatop_event::text::{self, printable};
-use hsatop_event::{Event, Kind};
+use hsatop_event::{Event, Exit, Kind, Pid, ProcessExit};
 use hsatop_store::{Options, Recorder};
 use hsatop_system::privileges;
 use hsatop_system::warn;
+use hsatop_target::Target;
 
 /// Counts reach the file once an interval, and a killed recorder may lose only a second.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -75,7 +76,10 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         args.output.display()
     );
     if !scope.attaches(&sources) {
-        privileges::check().context("cannot record")?;
+        scope
+            .pids
+            .iter()
+            .try_for_each(|&pid| ensure_readable(pid))?;
     }
     let (held, launched) = hold_command(&args.command, &scope, &sources)?.unzip();
     scope.pids.extend(held.as_ref().map(HeldCommand::pid));
@@ -118,6 +122,15 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
     Ok(failure.map_or(fallback, as_a_shell_would))
 }
 
+/// A recording of another user's process would have next to nothing in it.
+fn ensure_readable(pid: Pid) -> Result<()> {
+    match Target::open(pid).map(|process| process.mappings()) {
+        Ok(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => privileges::check()
+            .with_context(|| format!("cannot record process {pid}, which is not yours to read")),
+        _ => Ok(()),
+    }
+}
+
 fn hold_command(
     command: &[OsString],
     scope: &Scope,
@@ -156,6 +169,7 @@ impl Consumer for Session {
 
     fn consume(&mut self, batch: &mut Vec<Event>, kind: BatchKind) -> Result<()> {
         echo_notices(batch);
+        self.ending.add_command_status(batch);
         self.totals.count(batch);
         self.recorder
             .iter_mut()
@@ -190,6 +204,23 @@ impl Ending {
             || self
                 .deadline
                 .is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Without the probes, only a process's parent learns how it ended.
+    fn add_command_status(&mut self, batch: &mut [Event]) {
+        let Some(command) = &mut self.command else {
+            return;
+        };
+        for event in batch {
+            if let Kind::ProcessExit(ProcessExit {
+                status: unknown @ None,
+            }) = &mut event.kind
+                && event.pid == Some(command.id())
+                && let Ok(Some(status)) = command.try_wait()
+            {
+                *unknown = (status.code().map(Exit::Code)).or(status.signal().map(Exit::Signal));
+            }
+        }
     }
 
     /// `None` if there is no command, or it is left running. It is never signalled.

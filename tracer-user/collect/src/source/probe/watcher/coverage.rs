@@ -9,7 +9,7 @@ use crate::source::probe::functions::{INIT, follows_memory};
 use crate::source::probe::probes::Probes;
 use hsatop_event::{CallCounts, Coverage, Event, Kind, Loss, Notice, Pid, SECOND_NS};
 
-const WITHOUT_ROOT: &str = "not root: only your own processes are listed, without their calls, allocations or exit status; run hsatop with sudo";
+const WITHOUT_ROOT: &str = "not root: sudo would add other users' processes and brief ones, allocations, exit statuses, and calls with no attach";
 const OLD_LINUX: &str = "this Linux lacks the multi-uprobe links of 6.10, so only lifecycle and memory calls are counted; name others with --calls, or attach";
 const NO_MAPPING_RECORDS: &str = "perf events are refused, so libraries are not seen being loaded and a short-lived process may be missed";
 const LATE: &str = "it loaded the runtime before its probes were in place, so its first calls and allocations may be missing";
