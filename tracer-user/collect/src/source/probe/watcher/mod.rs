@@ -124,6 +124,10 @@ impl Watcher {
             self.notice(None, "probes", format!("watching has stopped: {error}"));
         }
         while self.drain() {}
+        if self.probes.is_none() {
+            // No record has told of the latest exits.
+            self.audit();
+        }
         self.take_packets();
         self.allocations.finish(&mut self.events);
         self.report();
