@@ -67,9 +67,9 @@ impl OwnStack {
 
     #[inline(always)]
     pub fn word(&self, address: u64) -> Option<u64> {
-        let is_mapped = address.wrapping_sub(self.start) < self.bytes || stack::is_ours(address);
+        let is_mapped = address.wrapping_sub(self.start) < self.bytes;
         match is_mapped && address.is_multiple_of(8) {
-            // SAFETY: it is aligned, and in a live part of this thread's stack or in one of ours.
+            // SAFETY: it is aligned, and in a live part of this thread's stack.
             true => Some(unsafe { (address as *const u64).read_volatile() }),
             false => word_elsewhere(address),
         }

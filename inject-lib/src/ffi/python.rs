@@ -72,22 +72,37 @@ impl PlainLoads {
     fn new() -> Self {
         Self { page: NO_PAGE }
     }
+
+    #[inline(always)]
+    fn reach(&mut self, address: u64) -> Option<()> {
+        // An address that is not aligned keeps low bits here, and so matches no page.
+        let page = address & !(PAGE_BYTES - 8);
+        if page != self.page {
+            let known = &PAGES[(page / PAGE_BYTES) as usize % PAGES.len()];
+            (known.load(Relaxed) == page || admit(known, page)).then_some(())?;
+            self.page = page;
+        }
+        Some(())
+    }
 }
 
 impl PythonMemory for PlainLoads {
     #[inline(always)]
     fn word(&mut self, address: u64) -> Option<u64> {
-        // An address that is not aligned keeps low bits here, and so matches no page.
-        let page = address & !(PAGE_BYTES - 8);
-        if page != self.page {
-            let known = &PAGES[(page / PAGE_BYTES) as usize % PAGES.len()];
-            (page.is_multiple_of(8) && (known.load(Relaxed) == page || admit(known, page)))
-                .then_some(())?;
-            self.page = page;
-        }
-        // SAFETY: it is aligned. The thread is in a C call, so its frames and their code objects
-        // stay where they are. Any other address is in a page that has been found readable.
-        Some(unsafe { (address as *const u64).read_volatile() })
+        self.fields(address, [0]).map(|[word]| word)
+    }
+
+    #[inline(always)]
+    fn fields<const N: usize>(&mut self, object: u64, offsets: [u64; N]) -> Option<[u64; N]> {
+        // These are the same for each frame, and so are worked out once.
+        let offsets = offsets.map(|offset| offset & (PAGE_BYTES - 8));
+        let last = offsets.into_iter().fold(0, u64::max);
+        self.reach(object)?;
+        self.reach(object.wrapping_add(last))?;
+        // SAFETY: each is aligned. The thread is in a C call, so its frames and their code objects
+        // stay where they are. Any other address is in one of two pages that were found readable.
+        let load = |offset| unsafe { (object.wrapping_add(offset) as *const u64).read_volatile() };
+        Some(offsets.map(load))
     }
 
     fn words(&mut self, address: u64, words: &mut [u64]) -> Option<()> {
@@ -98,7 +113,7 @@ impl PythonMemory for PlainLoads {
 #[cold]
 #[inline(never)]
 fn admit(known: &AtomicU64, page: u64) -> bool {
-    let is_readable = linux::is_readable(page);
+    let is_readable = page.is_multiple_of(8) && linux::is_readable(page);
     if is_readable {
         known.store(page, Relaxed);
     }

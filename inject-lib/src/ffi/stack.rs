@@ -20,7 +20,7 @@ const GUARD_BYTES: usize = PAGE_BYTES as usize;
 #[repr(align(64))]
 struct Spare {
     is_taken: AtomicBool,
-    /// About where the stack stands that it was entered from.
+    /// The end of the stack that it was entered from, which has `rbp` and then a return address.
     entered_from: AtomicU64,
 }
 
@@ -82,20 +82,32 @@ fn pointer() -> u64 {
     sp
 }
 
-/// Whether this is in the readable part of one of our stacks.
 #[inline(always)]
-pub fn is_ours(address: u64) -> bool {
+fn is_ours(address: u64) -> bool {
     let base = BASE.load(Relaxed);
     let offset = (address as usize).wrapping_sub(base);
-    base != 0 && offset < STACKS * STACK_BYTES && offset % STACK_BYTES >= GUARD_BYTES
+    base != 0 && offset < STACKS * STACK_BYTES
+}
+
+/// If the thread is on one of our stacks, where it has left the application's: the address of its
+/// `rbp`, which a return address follows.
+#[inline(always)]
+pub fn entered_from() -> Option<u64> {
+    let sp = pointer();
+    let stack = (sp as usize).wrapping_sub(BASE.load(Relaxed)) / STACK_BYTES;
+    Some(
+        SPARES
+            .get(stack)
+            .filter(|_| is_ours(sp))?
+            .entered_from
+            .load(Relaxed),
+    )
 }
 
 /// How far the thread has got on the application's stack, even if it is now on one of ours.
 #[inline(always)]
 pub fn application_pointer() -> u64 {
-    let sp = pointer();
-    let stack = (sp as usize).wrapping_sub(BASE.load(Relaxed)) / STACK_BYTES;
-    (SPARES.get(stack).filter(|_| is_ours(sp))).map_or(sp, |it| it.entered_from.load(Relaxed))
+    entered_from().unwrap_or_else(pointer)
 }
 
 /// As [`run`], but a thread that is on one of our stacks already stays there.
@@ -116,9 +128,15 @@ fn call_on_spare(function: extern "C" fn(*mut ()), job: *mut ()) {
         let stack = (first + turn) % STACKS;
         let spare = &SPARES[stack];
         if !spare.is_taken.swap(true, Acquire) {
-            spare.entered_from.store(pointer(), Relaxed);
             // SAFETY: the stack is mapped for good, and is ours until it is given back.
-            unsafe { call_at(job, function, base + (stack + 1) * STACK_BYTES) };
+            unsafe {
+                call_at(
+                    job,
+                    function,
+                    base + (stack + 1) * STACK_BYTES,
+                    &spare.entered_from,
+                )
+            };
             return spare.is_taken.store(false, Release);
         }
     }
@@ -130,7 +148,12 @@ fn call_on_spare(function: extern "C" fn(*mut ()), job: *mut ()) {
 /// # Safety
 /// `top` must be the aligned end of a stack that nothing else is using.
 #[unsafe(naked)]
-unsafe extern "C" fn call_at(job: *mut (), function: extern "C" fn(*mut ()), top: usize) {
+unsafe extern "C" fn call_at(
+    job: *mut (),
+    function: extern "C" fn(*mut ()),
+    top: usize,
+    from: &AtomicU64,
+) {
     std::arch::naked_asm!(
         ".cfi_startproc",
         "push rbp",
@@ -138,6 +161,7 @@ unsafe extern "C" fn call_at(job: *mut (), function: extern "C" fn(*mut ()), top
         ".cfi_offset rbp, -16",
         "mov rbp, rsp",
         ".cfi_def_cfa_register rbp",
+        "mov [rcx], rbp",
         "mov rsp, rdx",
         "call rsi",
         "leave",

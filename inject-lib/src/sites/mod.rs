@@ -6,6 +6,7 @@
 mod allowance;
 mod guarded;
 mod memo;
+mod native;
 mod objects;
 mod rules;
 mod walk;
@@ -195,7 +196,7 @@ fn walk_or_infer(output: &Output, wants: u32, kernel: u32, has_claim: bool) -> S
     let is_claimed = (has_claim || is_urgent)
         && LOCAL.with(|it| it.for_claims.covers(is_urgent, share, || output.now()));
     let is_walked = is_claimed || LOCAL.with(|it| it.for_samples.draw(share, || output.now()));
-    let walk = move || sites.walk(output, wants, salt, is_claimed);
+    let walk = move || sites.walk(output, wants, [key, salt], is_claimed);
     let walked = is_walked.then(|| stack::run_or_stay(walk));
     match (walked.flatten().flatten(), latest) {
         (Some(id), _) => {
@@ -230,11 +231,11 @@ fn key(settings: &SiteSettings, wants: u32, kernel: u32) -> u64 {
 
 impl Sites {
     #[inline(never)]
-    fn walk(&self, output: &Output, wants: u32, salt: u64, is_claimed: bool) -> Option<u64> {
+    fn walk(&self, output: &Output, wants: u32, keys: [u64; 2], is_claimed: bool) -> Option<u64> {
         let (start, first) = (output.now(), linux::thread_id() as usize);
         let mut turns = (first..first + WALKERS).map(|turn| &self.walkers[turn % WALKERS]);
         let mut walker = turns.find_map(|walker| walker.try_lock().ok())?;
-        let id = walker.site(output, &self.learnt, wants, salt);
+        let id = walker.site(output, &self.learnt, wants, keys);
         let ticks = output.now().saturating_sub(start);
         LOCAL.with(|local| {
             let share = output.header.sites.share.load(Relaxed);

@@ -7,7 +7,7 @@ use gimli::{
 
 use super::objects::HostCode;
 use crate::ffi::own_memory::{read, words};
-use crate::ffi::own_stack::{OwnStack, StackRegisters};
+use crate::ffi::own_stack::StackRegisters;
 
 /// For a function's entry and the common part that it names. A large function has a few thousand.
 const MAX_ENTRY_BYTES: usize = 32 << 10;
@@ -45,19 +45,24 @@ impl FrameRule {
     }
 
     #[inline(always)]
-    pub fn caller(self, frame: StackRegisters, stack: &OwnStack) -> Option<StackRegisters> {
+    pub fn needs_bp(self) -> bool {
+        self.0 & Self::FROM_BP != 0
+    }
+
+    /// The caller's stack pointer, just below which is the return address, and where the caller's
+    /// `rbp` is, unless the frame has left that alone.
+    #[inline(always)]
+    pub fn caller(self, frame: StackRegisters) -> Option<(u64, Option<u64>)> {
         let base = match self.0 & (Self::FROM_SP | Self::FROM_BP) {
             0 => return None,
             Self::FROM_SP => frame.sp,
             _ => frame.bp,
         };
-        let sp = base.wrapping_add(self.0 >> 32);
-        let bp = match u64::from(self.0 as u32 >> 8) {
-            0 => frame.bp,
-            below => stack.word(sp.wrapping_sub(below))?,
-        };
-        let ip = stack.word(sp.wrapping_sub(8))?;
-        Some(StackRegisters { ip, sp, bp })
+        let (sp, below) = (
+            base.wrapping_add(self.0 >> 32),
+            u64::from(self.0 as u32 >> 8),
+        );
+        Some((sp, (below != 0).then(|| sp.wrapping_sub(below))))
     }
 }
 

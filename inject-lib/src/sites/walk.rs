@@ -1,23 +1,16 @@
 //! One walk of the calling thread's stack, and the records that describe it to hsatop.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tracer_common::python::{MAX_CODE_WORDS, PythonPlace, PythonWalk, PythonWalker};
 use tracer_common::record::{RecordKind, SiteRecord};
-use tracer_common::sites::{
-    MAX_NATIVE_FRAMES, MAX_PYTHON_FRAMES, MAX_SITES, SITE_IDS, SiteSettings, wanted,
-};
+use tracer_common::sites::{MAX_PYTHON_FRAMES, MAX_SITES, SITE_IDS, SiteSettings, wanted};
 
 use super::guarded::GuardedReads;
 use super::memo::{Memo, mix};
-use super::rules::{FrameRule, RuleReader};
-use crate::ffi::own_stack::{self, OwnStack};
+use super::native::NativeWalker;
 use crate::ffi::python::PythonThread;
 use crate::output::Output;
-
-/// The hidden frames included.
-const MAX_STEPS: usize = 2 * MAX_NATIVE_FRAMES;
 
 /// What the walks of one attach have found out.
 pub struct Learnt {
@@ -32,10 +25,9 @@ pub struct Learnt {
 pub struct Walker {
     places: [PythonPlace; MAX_PYTHON_FRAMES],
     python: PythonWalk,
-    addresses: [u64; MAX_NATIVE_FRAMES],
+    native: NativeWalker,
     native_frames: usize,
     guarded: GuardedReads,
-    rules: RuleReader,
     record: Box<[u64]>,
     /// The last walk met something for the first time, and so was slow.
     pub has_learnt: bool,
@@ -46,10 +38,9 @@ impl Walker {
         Self {
             places: [PythonPlace::default(); _],
             python: PythonWalk::default(),
-            addresses: [0; _],
+            native: NativeWalker::new(),
             native_frames: 0,
             guarded: GuardedReads::new(),
-            rules: RuleReader::new(),
             record: vec![0; 1 + MAX_CODE_WORDS].into(),
             has_learnt: false,
         }
@@ -58,16 +49,25 @@ impl Walker {
     /// The site's id, which is zero for a thread of the runtime's own. `None` if hsatop could not
     /// be told of it; that is tried again the next time.
     #[inline]
-    pub fn site(&mut self, output: &Output, learnt: &Learnt, wants: u32, salt: u64) -> Option<u64> {
+    pub fn site(
+        &mut self,
+        output: &Output,
+        learnt: &Learnt,
+        wants: u32,
+        [key, salt]: [u64; 2],
+    ) -> Option<u64> {
         let settings = &output.header.sites;
-        (self.has_learnt, self.native_frames) = (false, 0);
+        self.has_learnt = false;
         let python = self.walk_python(settings, wants);
         let code = [&settings.python.code_start, &settings.python.code_end];
         let interpreter = match self.python.frames {
             0 => 0..0,
             _ => code[0].load(Relaxed)..code[1].load(Relaxed),
         };
-        let is_native_cut = wants & wanted::NATIVE != 0 && !self.walk_native(learnt, interpreter);
+        let walk = || (self.native).walk(&learnt.rules, key, interpreter, &mut self.has_learnt);
+        let native = (wants & wanted::NATIVE != 0).then(walk);
+        self.native_frames = native.map_or(0, |it| it.frames);
+        let is_native_cut = native.is_some_and(|it| !it.is_whole);
         let is_truncated = self.python.is_truncated || self.python.frames == 0 && is_native_cut;
         if self.python.frames + self.native_frames == 0 {
             return (!is_truncated).then_some(0);
@@ -75,8 +75,10 @@ impl Walker {
 
         let places = self.places.iter().take(self.python.frames);
         let places = places.map(|it| it.identity.wrapping_add(it.position as u64));
-        let addresses = self.addresses.iter().take(self.native_frames).copied();
-        let hash = addresses.fold(places.fold(is_truncated.into(), mix), mix);
+        let hash = places.fold(
+            mix(native.map_or(0, |it| it.hash), is_truncated.into()),
+            mix,
+        );
         let id = (hash >> (64 - SITE_IDS.ilog2())).max(1);
         if learnt.sent.get(id ^ salt).is_none() {
             self.send(output, learnt, salt, python, id, is_truncated)?;
@@ -95,41 +97,6 @@ impl Walker {
             None => walker.walk(self.guarded.afresh(), thread.state, places),
         };
         Some(walker)
-    }
-
-    /// Whether it has reached the thread's first frame, or one of the `interpreter`.
-    #[inline(never)]
-    fn walk_native(&mut self, learnt: &Learnt, interpreter: Range<u64>) -> bool {
-        let (stack, mut frame) = (OwnStack::of_this_thread(), own_stack::registers());
-        self.rules.object.code = 0..0;
-        for _ in 0..MAX_STEPS {
-            if frame.ip == 0 || interpreter.contains(&frame.ip) {
-                return true;
-            }
-            let known = learnt.rules.get(frame.ip).map(FrameRule);
-            let rule = known.unwrap_or_else(|| self.learn_rule(learnt, frame.ip));
-            if !rule.is_hidden() && rule.is_in_code() {
-                let Some(place) = self.addresses.get_mut(self.native_frames) else {
-                    return false;
-                };
-                *place = frame.ip;
-                self.native_frames += 1;
-            }
-            match rule.caller(frame, &stack) {
-                Some(caller) => frame = caller,
-                None => return rule.is_outermost(),
-            }
-        }
-        false
-    }
-
-    #[cold]
-    fn learn_rule(&mut self, learnt: &Learnt, ip: u64) -> FrameRule {
-        let rule = self.rules.rule(ip);
-        // Generated code has ever new addresses, and those count against the budget.
-        self.has_learnt |= rule.is_in_code();
-        learnt.rules.set(ip, rule.0);
-        rule
     }
 
     #[cold]
@@ -168,7 +135,11 @@ impl Walker {
                     .iter()
                     .flat_map(|it| [it.identity, it.position as u64]),
             )
-            .chain(self.addresses[..self.native_frames].iter().copied());
+            .chain(
+                self.native.addresses()[..self.native_frames]
+                    .iter()
+                    .copied(),
+            );
         let length = (self.record.iter_mut().zip(words))
             .map(|(place, word)| *place = word)
             .count();

@@ -124,6 +124,6 @@ impl PythonLayout {
 
     /// From 3.11: an `int`, the first instruction at which a frame counts as begun.
     pub(super) fn code_first_traceable(&self) -> u64 {
-        self.code_bytecode.wrapping_sub(16)
+        self.code_bytecode.saturating_sub(16)
     }
 }

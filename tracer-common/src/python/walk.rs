@@ -10,12 +10,29 @@ const TAG_BITS: u64 = 3;
 const OWNED_BY_GENERATOR: u8 = 1;
 /// A frame with this owner or a higher one is the interpreter's own, and runs no code.
 const OWNED_BY_INTERPRETER: u8 = 3;
+const FACTORS: [u64; 5] = [
+    0x9e37_79b9_7f4a_7c15,
+    0xbf58_476d_1ce4_e5b9,
+    0x94d0_49bb_1331_11eb,
+    0xa076_1d64_78bd_642f,
+    0xe703_7ed1_a0b4_28db,
+];
 
 /// A way to read an interpreter's memory that fails, and does not fault, at a bad address.
 pub trait PythonMemory {
     fn word(&mut self, address: u64) -> Option<u64>;
 
     fn words(&mut self, address: u64, words: &mut [u64]) -> Option<()>;
+
+    /// The words at these aligned offsets of an object.
+    #[inline(always)]
+    fn fields<const N: usize>(&mut self, object: u64, offsets: [u64; N]) -> Option<[u64; N]> {
+        let mut words = [0; N];
+        for (word, offset) in words.iter_mut().zip(offsets) {
+            *word = self.word(object.wrapping_add(offset))?;
+        }
+        Some(words)
+    }
 
     /// The heads of these frames' code objects are about to be read, in order. Gives how many of
     /// them it has prepared for, which is at least one.
@@ -90,7 +107,7 @@ impl PythonWalker {
     #[inline]
     pub fn glance(&self, memory: &mut impl PythonMemory, state: u64) -> Option<u64> {
         let frame = self.innermost(memory, state).filter(|&frame| frame != 0)?;
-        let place = self.place_of(memory, frame)?;
+        let (place, _) = self.place_of(memory, frame)?;
         Some(place.code.rotate_left(32) ^ place.position as u64)
     }
 
@@ -118,63 +135,70 @@ impl PythonWalker {
             if frame == 0 {
                 return Some(());
             }
-            let place = self.place_of(memory, frame)?;
+            let (place, previous) = self.place_of(memory, frame)?;
             if place.identity < OWNED_BY_INTERPRETER.into() {
                 *places.get_mut(*found)? = place;
                 *found += 1;
             }
-            frame = memory.word(frame.wrapping_add(self.layout.frame_previous))?;
+            frame = previous;
         }
         None
     }
 
-    /// What the frame itself says. Until it is checked, `identity` is its owner.
-    #[inline]
-    fn place_of(&self, memory: &mut impl PythonMemory, frame: u64) -> Option<PythonPlace> {
+    /// What the frame itself says, and its caller. Until it is checked, `identity` is its owner.
+    #[inline(always)]
+    fn place_of(&self, memory: &mut impl PythonMemory, frame: u64) -> Option<(PythonPlace, u64)> {
         let layout = self.layout;
-        let code = memory.word(frame.wrapping_add(layout.frame_code))? & !TAG_BITS;
-        let position = memory.word(frame.wrapping_add(layout.frame_position))?;
+        let offsets = [
+            layout.frame_code,
+            layout.frame_position,
+            layout.frame_owner & !7,
+            layout.frame_previous,
+        ];
+        let [code, position, owner, previous] = memory.fields(frame, offsets)?;
+        let code = code & !TAG_BITS;
         let (position, owner) = match layout.minor {
             9 => (i64::from(position as i32), 0),
             10 => (2 * i64::from(position as i32), 0),
             _ => (
                 position.wrapping_sub(code.wrapping_add(layout.code_bytecode)) as i64,
-                field(memory, frame, layout.frame_owner)? as u8,
+                (owner >> (8 * (layout.frame_owner & 7))) as u8,
             ),
         };
-        Some(PythonPlace {
+        let place = PythonPlace {
             code,
             identity: owner.into(),
             position,
-        })
+        };
+        Some((place, previous))
     }
 
     /// `None` if its code is no code object, and `Some(None)` for a frame that has yet to begin,
     /// which Python hides too.
-    #[inline]
+    #[inline(always)]
     fn check(
         &self,
         memory: &mut impl PythonMemory,
         place: PythonPlace,
     ) -> Option<Option<PythonPlace>> {
         let (layout, code) = (self.layout, place.code);
-        (field(memory, code, PythonLayout::OBJECT_TYPE)? == self.code_type).then_some(())?;
-        let mut identity = code;
-        for offset in [
+        let offsets = [
+            PythonLayout::OBJECT_TYPE,
+            layout.code_first_traceable(),
             layout.code_first_line & !7,
             layout.code_serial,
             layout.code_file,
             layout.code_name,
             layout.code_lines,
-        ] {
-            let word = field(memory, code, offset)?;
-            identity = (identity.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        }
-        if layout.minor >= 11 && place.identity != OWNED_BY_GENERATOR.into() {
-            let first = field(memory, code, layout.code_first_traceable())? as i32;
-            if place.position < 2 * i64::from(first) {
-                return Some(None);
-            }
+        ];
+        let [kind, first, constants @ ..] = memory.fields(code, offsets)?;
+        (kind == self.code_type).then_some(())?;
+        // Each has a factor of its own, so that no product waits for another.
+        let products = (constants.into_iter().zip(FACTORS)).map(|(word, by)| word.wrapping_mul(by));
+        let identity = products.fold(code, u64::wrapping_add);
+        let is_generator = place.identity == OWNED_BY_GENERATOR.into();
+        if layout.minor >= 11 && !is_generator && place.position < 2 * i64::from(first as i32) {
+            return Some(None);
         }
         Some(Some(PythonPlace { identity, ..place }))
     }
