@@ -1,7 +1,9 @@
-// Runs a command under a seccomp filter that kills it for any of some system calls.
+// Runs a command under a seccomp filter that kills it for any of some system calls. A call
+// whose number has a minus sign is only denied.
 //
 // usage: confined NUMBER... -- COMMAND
 
+#include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -13,8 +15,10 @@ int main(int count, char **arguments) {
     struct sock_fprog program = {1, code};
     int at = 1;
     for (; at < count && strcmp(arguments[at], "--"); at++) {
-        code[program.len++] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ, atoi(arguments[at]), 0, 1);
-        code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS);
+        int call = atoi(arguments[at]);
+        uint32_t answer = call < 0 ? SECCOMP_RET_ERRNO | EPERM : SECCOMP_RET_KILL_PROCESS;
+        code[program.len++] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ, abs(call), 0, 1);
+        code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET, answer);
     }
     code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
     if (at + 1 >= count) FAIL("usage: confined NUMBER... -- COMMAND");

@@ -340,6 +340,43 @@ pub struct StackRecord {
     /// Of the frames of any wrappers between the export and the function, from the innermost on.
     pub wrapper_bytes: u64,
     pub wrappers: [u8; STACK_CHUNK_BYTES],
+    pub python: CopiedFrames,
+}
+
+/// How to find one thread's Python frames: its state, and offsets as in a `PythonLayout`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
+#[repr(C)]
+pub struct FrameChain {
+    pub state: u64,
+    pub state_frame: u16,
+    /// [`Self::NO_CFRAME`] if that is the frame itself.
+    pub cframe_frame: u16,
+    pub previous: u16,
+    pub code: u16,
+    pub position: u16,
+    pub owner_word: u16,
+    pub padding: u32,
+}
+
+impl FrameChain {
+    pub const NO_CFRAME: u16 = u16::MAX;
+}
+
+pub const COPIED_FRAMES: usize = 48;
+
+/// A thread's innermost Python frames, which will have moved on by the time that hsatop looks.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
+#[repr(C)]
+pub struct CopiedFrames {
+    /// Zero if the thread has no [`FrameChain`]. The rest then means nothing.
+    pub state: u64,
+    pub count: u64,
+    /// The first that was not copied, or zero.
+    pub next: u64,
+    /// Each one's code, its position, and the word with its owner.
+    pub frames: [[u64; 3]; COPIED_FRAMES],
 }
 
 /// How much of an agent's object holds all that tells which GPU it is.

@@ -445,6 +445,7 @@ fn report_with_stack(
             record.stack_bytes = copied;
             record.wrapper_bytes = frame.stack_pointer.wrapping_sub(registers.rsp);
             linux::user_bytes(registers.rsp, &mut record.wrappers);
+            crate::python::copy_frames(header.tid, &mut record.python);
         });
     if !sent && let Some(usage) = maps::find(&USAGES, &header.pid) {
         add(&mut usage.lost_stacks, 1);

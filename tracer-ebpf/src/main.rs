@@ -16,6 +16,7 @@ mod faults;
 mod linux;
 mod maps;
 mod processes;
+mod python;
 mod stacks;
 
 #[panic_handler]

@@ -8,8 +8,8 @@ use aya_ebpf::bindings::{
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, RingBuf};
 use tracer_common::probe::{
-    CallFrame, Cookie, FailureKey, FrameKey, Layout, ProcessControl, RING_BYTES, RecordHeader,
-    Stats, StatsKey, Usage,
+    CallFrame, Cookie, FailureKey, FrameChain, FrameKey, Layout, ProcessControl, RING_BYTES,
+    RecordHeader, Stats, StatsKey, Usage,
 };
 
 use crate::linux::{Thread, now_ns};
@@ -30,6 +30,9 @@ pub static FRAMES: LruHashMap<FrameKey, CallFrame> = LruHashMap::with_max_entrie
 /// These are closed rather than removed, which saves a tenth of a probe's cost.
 #[map]
 static BRIEF_FRAMES: LruHashMap<FrameKey, CallFrame> = LruHashMap::with_max_entries(1, 0);
+/// By thread. Those of threads that have ended are left to age.
+#[map]
+static FRAME_CHAINS: LruHashMap<u32, FrameChain> = LruHashMap::with_max_entries(1 << 12, 0);
 #[map]
 pub static LAYOUT: Array<Layout> = Array::with_max_entries(1, 0);
 /// Counts records about processes for which the ring had no room.
@@ -90,6 +93,12 @@ pub fn frame(cookie: Cookie, key: &FrameKey) -> Option<&'static mut CallFrame> {
     frames(cookie)
         .get_ptr_mut(key)
         .map(|frame| unsafe { &mut *frame })
+}
+
+#[inline(always)]
+pub fn frame_chain(tid: u32) -> Option<&'static mut FrameChain> {
+    // SAFETY: as in `find`.
+    (FRAME_CHAINS.get_ptr_mut(&tid)).map(|chain| unsafe { &mut *chain })
 }
 
 /// Waking hsatop costs the target about as much as the probe does.

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import ctypes
 import gc
+import itertools
 import json
 import os
 import sys
@@ -172,12 +173,30 @@ def grow():
 
 
 def leak():
-    gpu.allocate(1 << 20)
-    while True:
+    for turn in itertools.count():
+        if turn % 10 == 5:
+            gpu.allocate(1 << 20)
         grow()  # grows
         gpu.launch(1000)
         gpu.synchronize()
         time.sleep(0.1)
+
+
+def allocate_on_a_thread():
+    def allocate():
+        while True:
+            sorted([0], key=lambda _: gpu.allocate(4096 * noted()))
+            time.sleep(0.1)
+
+    threading.Thread(target=allocate, daemon=True).start()
+    while not expected:
+        time.sleep(0.01)
+    return {"expected": expected[:1]}
+
+
+def hang_under_hostile_names():
+    code = compile("gpu.hang(); gpu.synchronize()", "\x1b[2Ja\n.py", "exec")
+    exec(code.replace(co_name="\x1b]0;title\x07"))  # noqa: S102
 
 
 def doze():

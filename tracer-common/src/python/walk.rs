@@ -78,6 +78,34 @@ impl PythonWalker {
     ) -> PythonWalk {
         let mut found = 0;
         let is_whole = self.follow(memory, state, places, &mut found).is_some();
+        self.check_all(memory, &mut places[..found], is_whole)
+    }
+
+    /// The same for frames that a probe has copied, each as its code, its position and the word with
+    /// its owner. Only their code objects are read from `memory`.
+    pub fn walk_copy(
+        &self,
+        memory: &mut impl PythonMemory,
+        (frames, is_whole): (&[[u64; 3]], bool),
+        places: &mut [PythonPlace],
+    ) -> PythonWalk {
+        let all = frames.iter().map(|&words| self.place_from(words));
+        let mut running = all.filter(|it| it.identity < OWNED_BY_INTERPRETER.into());
+        let found = (places.iter_mut().zip(&mut running))
+            .map(|(to, place)| *to = place)
+            .count();
+        let is_whole = is_whole && running.next().is_none();
+        self.check_all(memory, &mut places[..found], is_whole)
+    }
+
+    #[inline(always)]
+    fn check_all(
+        &self,
+        memory: &mut impl PythonMemory,
+        places: &mut [PythonPlace],
+        is_whole: bool,
+    ) -> PythonWalk {
+        let found = places.len();
         let (mut frames, mut expected) = (0, 0);
         for index in 0..found {
             if index >= expected {
@@ -156,7 +184,12 @@ impl PythonWalker {
             layout.frame_previous,
         ];
         let [code, position, owner, previous] = memory.fields(frame, offsets)?;
-        let code = code & !TAG_BITS;
+        Some((self.place_from([code, position, owner]), previous))
+    }
+
+    #[inline(always)]
+    fn place_from(&self, [code, position, owner]: [u64; 3]) -> PythonPlace {
+        let (layout, code) = (self.layout, code & !TAG_BITS);
         let (position, owner) = match layout.minor {
             9 => (i64::from(position as i32), 0),
             10 => (2 * i64::from(position as i32), 0),
@@ -165,12 +198,11 @@ impl PythonWalker {
                 (owner >> (8 * (layout.frame_owner & 7))) as u8,
             ),
         };
-        let place = PythonPlace {
+        PythonPlace {
             code,
             identity: owner.into(),
             position,
-        };
-        Some((place, previous))
+        }
     }
 
     /// `None` if its code is no code object, and `Some(None)` for a frame that has yet to begin,

@@ -90,6 +90,12 @@ impl StackFrame {
         self.library.as_deref().is_some_and(is_plumbing)
     }
 
+    fn has_name(&self) -> bool {
+        let library = self.library.as_deref().map(file_name);
+        let rest = library.and_then(|library| self.function.strip_prefix(library));
+        !rest.is_some_and(|rest| rest.starts_with('+'))
+    }
+
     fn is_the_users(&self) -> bool {
         let mut paths = self.file.iter().chain(&self.library);
         let is_installed = paths.any(|path| INSTALLED.iter().any(|part| path.contains(part)));
@@ -112,7 +118,7 @@ impl fmt::Display for StackFrame {
         match (self.file.as_deref().map(file_name), self.line, library) {
             (Some(file), Some(line), _) => write!(out, "{file}:{line} in {function}"),
             (Some(file), None, _) => write!(out, "{file} in {function}"),
-            (None, _, Some(library)) if !function.starts_with(&format!("{library}+")) => {
+            (None, _, Some(library)) if self.has_name() => {
                 write!(out, "{function} ({library})")
             }
             (None, ..) => write!(out, "{function}"),
@@ -148,7 +154,11 @@ pub fn user_frame(frames: &[StackFrame]) -> Option<&StackFrame> {
     let has_python = frames.iter().any(StackFrame::is_python);
     let candidates = beyond_the_runtime(frames).iter();
     let mut candidates = candidates.filter(|it| it.is_python() == has_python && !it.is_plumbing());
-    (candidates.clone().find(|it| it.is_the_users())).or(candidates.next())
+    let first = (candidates.clone().find(|it| it.is_the_users())).or(candidates.next())?;
+    // A stripped library has names only for what it exports.
+    let beyond = frames.iter().skip_while(|&it| !std::ptr::eq(it, first));
+    let mut in_library = beyond.take_while(|it| it.library == first.library);
+    in_library.find(|it| it.has_name()).or(Some(first))
 }
 
 /// The next of the user's own frames beyond the [`user_frame`].
@@ -205,5 +215,15 @@ mod tests {
         assert_eq!(line(2).unwrap(), "fused (ops.so)");
         assert_eq!(line(1).unwrap(), "libamdhip64.so.7+0x10");
         assert_eq!(line(0), None);
+        let stripped = [
+            native("/a/ops.so", "ops.so+0x10"),
+            frames[1].clone(),
+            native("/a/ops.so", "far"),
+        ];
+        assert_eq!(user_line(&stripped).unwrap(), "ops.so+0x10");
+        assert_eq!(
+            user_line(&[stripped[0].clone(), stripped[2].clone()]).unwrap(),
+            "far (ops.so)"
+        );
     }
 }

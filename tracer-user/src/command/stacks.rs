@@ -3,25 +3,29 @@
 use std::io;
 
 use anyhow::{Result, ensure};
-use clap::value_parser;
 
-use hsatop_event::Pid;
+use crate::options::ProcessChoice;
 use hsatop_model::folding;
 use hsatop_view::{json, stacks};
 
 #[derive(Debug, clap::Args)]
 pub struct StacksArgs {
-    /// Only these processes, or those of their descendants that use a GPU
-    #[arg(value_name = "PID", value_delimiter = ',')]
-    #[arg(value_parser = value_parser!(Pid).range(1..=i64::from(i32::MAX)))]
-    pids: Vec<Pid>,
+    /// Only these pids or names, or those of their descendants that use a GPU
+    #[arg(value_name = "PROCESS", value_delimiter = ',')]
+    processes: Vec<ProcessChoice>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &StacksArgs) -> Result<()> {
-    let processes = hsatop_collect::read_stacks(&args.pids)?;
+    let pids: Result<Vec<_>> = args
+        .processes
+        .iter()
+        .cloned()
+        .map(ProcessChoice::pids)
+        .collect();
+    let processes = hsatop_collect::read_stacks(&pids?.concat())?;
     ensure!(
         !processes.is_empty(),
         "no process that hsatop may read uses the HSA runtime; run it with sudo, or give a PID"

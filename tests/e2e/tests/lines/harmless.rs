@@ -67,3 +67,49 @@ fn python_exits_cleanly_while_a_daemon_thread_launches() {
         assert_eq!(finished.complaints(), [""; 0], "Python {release}");
     }
 }
+
+#[test]
+fn the_names_of_a_hostile_frame_stay_text() {
+    let machine = machine();
+    let mut job = job(&machine).ready();
+    let recorder = Recorder::attach(&machine, &job, &[]);
+    job.send("hang_under_hostile_names");
+    stacks_when(&[&job], |it| {
+        it["stacks"][0]["text"].to_string().contains("title")
+    });
+    let stacks = e2e::hsatop(["stacks", &job.pid_text()])
+        .run()
+        .success()
+        .stdout;
+    job.signal(libc::SIGKILL);
+    let recording = recorder.wait();
+    for text in [stacks, recording.text("report"), recording.text("dump")] {
+        assert_says(&text, "title");
+        assert!(
+            !text.contains(['\x1b', '\x07']) && !text.contains("a\n.py"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_filter_that_denies_safe_reads_leaves_the_kernels_timed_with_a_notice() {
+    let machine = machine();
+    let denied = format!("-{}", libc::SYS_process_vm_readv);
+    let mut app = machine.workload("confined");
+    let mut app = (app
+        .args([&denied, "--"])
+        .arg(machine.program("lines_native")))
+    .ready();
+    let recorder = Recorder::attach(&machine, &app, &[]);
+    app.step("two_lines n=1");
+    let report = recorder.stop().report(app.pid());
+    assert_says(&report["notices"].to_string(), "denies process_vm_readv");
+    assert_eq!(report["dispatches"], 3);
+    assert!(
+        items(&report["sites"])
+            .iter()
+            .all(|it| it["dispatches"] == 0)
+    );
+    app.finish().success();
+}

@@ -64,16 +64,39 @@ fn a_fault_is_charged_to_its_launch_after_the_abort() {
 
 #[test]
 fn a_leak_is_charged_to_its_line() {
+    assert_leak_is_charged(&["--attach"]);
+}
+
+#[test]
+fn a_leak_is_charged_to_its_line_with_no_attach() {
+    assert_leak_is_charged(&[]);
+}
+
+#[test]
+fn the_probes_copy_the_frames_of_an_allocation_on_every_release_and_a_new_thread() {
+    let machine = machine();
+    for release in RELEASES {
+        let mut job = job_on(&machine, release).ready();
+        let mut hsatop = watch(&machine, &job, &[]);
+        let expected = job.step("allocate_on_a_thread")["expected"][0].clone();
+        hsatop.process_until(job.pid(), "its stack", |it| {
+            let mut groups = items(&it["memory"]["groups"]).iter();
+            groups.any(|group| python_frames(site(it, &group["site"])) == expected)
+        });
+    }
+}
+
+fn assert_leak_is_charged(options: &[&str]) {
     let machine = machine();
     let mut job = job(&machine).ready();
-    let mut hsatop = watch(&machine, &job, &["--attach"]);
+    let mut hsatop = watch(&machine, &job, options);
     job.send("leak");
     let (leaks, grows) = (line("leaks", "grow"), line("grows", "leak"));
     let process = hsatop.process_until(job.pid(), "the leak", |it| {
         (finding(it, "growing").to_owned() + finding(it, "leak"))
             .contains(&format!("of 1.0 MiB from {leaks} (called from {grows})"))
     });
-    // The first allocation is as large and has the same native frames, but is from another line.
+    // Another line allocates as much, through the same native frames.
     let groups = items(&process["memory"]["groups"]);
     let in_leak = |it: &&Value| python_frames(site(&process, &it["site"]))[0][1] == "leak";
     assert_eq!(site(&process, &groups[0]["site"])["text"], leaks);

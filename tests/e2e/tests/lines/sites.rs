@@ -128,7 +128,7 @@ fn two_lines_that_share_a_kernel_three_to_one_come_out_so_sampled_or_not() {
     );
     assert_three_to_one(&report, 0.0);
 
-    let mut hsatop = watch(&machine, &job, &["--attach", "--budget", "8"]);
+    let mut hsatop = watch(&machine, &job, &["--attach", "--budget", "0.7"]);
     let mut launched = 0;
     let process = e2e::wait_for("enough of both kinds of launch", || {
         job.step("three_to_one 10000");

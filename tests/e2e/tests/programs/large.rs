@@ -155,7 +155,8 @@ fn llama_cpps_kernels_land_on_its_functions() {
             if kernel["name"].as_str().unwrap().contains("rms_norm") {
                 norms += 1;
                 assert!(
-                    has("ggml_cuda_op_rms_norm") && has("llama_decode"),
+                    site["text"].to_string().contains("ggml_cuda_op_rms_norm")
+                        && has("llama_context::decode"),
                     "{functions:?}"
                 );
             }

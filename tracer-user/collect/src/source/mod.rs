@@ -6,6 +6,7 @@ mod cpu_budget;
 pub mod driver;
 pub mod inject;
 pub mod launch;
+mod outside_sites;
 pub mod probe;
 pub(crate) mod sampler;
 

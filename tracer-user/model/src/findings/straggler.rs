@@ -65,11 +65,14 @@ fn of_job(job: &[Member], threshold_ns: u64) -> Vec<(usize, Finding)> {
     );
     let finding = |&(place, process): &Member| {
         let text = format!(
-            "{} {}, while {peers}.",
+            "{} {}, while {peers}.{}",
             who(process),
-            difference(process, kernel, threshold_ns)?
+            difference(process, kernel, threshold_ns)?,
+            crate::lines::where_it_stands(process),
         );
-        let finding = FindingKind::Straggler.saying(text);
+        let finding = FindingKind::Straggler
+            .saying(text)
+            .at(crate::lines::standing_line(process));
         Some((place, Finding { past, ..finding }))
     };
     odd.into_iter()

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
+use tracer_common::probe::{CopiedFrames, FrameChain};
 use tracer_common::python::{
     CodeCopy, MAX_CODE_WORDS, PythonLayout, PythonMemory, PythonPlace, PythonWalk,
 };
@@ -130,20 +131,66 @@ impl Interpreter {
         }
     }
 
-    /// The threads that were noted.
-    pub fn threads(&self) -> Vec<Pid> {
-        self.states.keys().copied().collect()
+    /// For the probes, of each thread that was noted.
+    pub fn frame_chains(&self) -> Vec<(Pid, FrameChain)> {
+        let Ok(build) = &self.build else {
+            return Vec::new();
+        };
+        let layout = build.walker.layout;
+        let chain = |state| FrameChain {
+            state,
+            state_frame: layout.state_frame as u16,
+            cframe_frame: (layout.cframe_frame).map_or(FrameChain::NO_CFRAME, |it| it as u16),
+            previous: layout.frame_previous as u16,
+            code: layout.frame_code as u16,
+            position: layout.frame_position as u16,
+            owner_word: layout.frame_owner as u16 & !7,
+            padding: 0,
+        };
+        let states = self.states.iter();
+        states
+            .map(|(&tid, &(_, state))| (tid, chain(state)))
+            .collect()
     }
 
     /// `None` for a thread that was not noted, or is running no Python code.
     pub fn stack(&mut self, memory: &ProcessMemory, tid: Pid) -> Option<PythonStack> {
-        let (build, &(inner, state)) = self.build.as_ref().ok().zip(self.states.get(&tid))?;
-        (thread_id(build, memory, state) == Some(inner)).then_some(())?;
-        if self.codes.len() >= MAX_CODES {
-            self.codes.clear();
-        }
-        let stack = read_stack(build, memory, state, &mut self.codes);
+        let (build, state) = self.build.as_ref().ok().zip(self.state_of(memory, tid))?;
+        let stack = describe(
+            build,
+            memory,
+            steady_walk(build, memory, state),
+            &mut self.codes,
+        );
         (stack.is_truncated || !stack.frames.is_empty()).then_some(stack)
+    }
+
+    /// The same of frames that a probe has copied.
+    pub fn copied_stack(
+        &mut self,
+        memory: &ProcessMemory,
+        tid: Pid,
+        copy: &CopiedFrames,
+    ) -> Option<PythonStack> {
+        // A thread that has ended may have left its id to another.
+        (self.state_of(memory, tid)? == copy.state).then_some(())?;
+        let (build, frames) = (
+            self.build.as_ref().ok()?,
+            copy.frames.get(..copy.count as usize)?,
+        );
+        let mut places = vec![PythonPlace::default(); frames.len()];
+        let walk = (build.walker).walk_copy(
+            &mut Pages::of(memory),
+            (frames, copy.next == 0),
+            &mut places,
+        );
+        places.truncate(walk.frames);
+        Some(describe(build, memory, (places, walk), &mut self.codes))
+    }
+
+    fn state_of(&self, memory: &ProcessMemory, tid: Pid) -> Option<u64> {
+        let (build, &(inner, state)) = self.build.as_ref().ok().zip(self.states.get(&tid))?;
+        (thread_id(build, memory, state) == Some(inner)).then_some(state)
     }
 }
 
@@ -190,13 +237,11 @@ fn walk(build: &Build, memory: &ProcessMemory, state: u64) -> (Vec<PythonPlace>,
     (places, walk)
 }
 
-fn read_stack(
+fn steady_walk(
     build: &Build,
     memory: &ProcessMemory,
     state: u64,
-    codes: &mut FxHashMap<u64, PythonCode>,
-) -> PythonStack {
-    let walker = &build.walker;
+) -> (Vec<PythonPlace>, PythonWalk) {
     let walk = || walk(build, memory, state);
     // A thread that runs changes its frames under us. Its innermost one may have moved on.
     let agree = |(one, _): &(Vec<PythonPlace>, PythonWalk), (other, _): &(Vec<PythonPlace>, _)| {
@@ -212,12 +257,28 @@ fn read_stack(
         earlier.push(later);
         earlier.pop_if(|_| is_repeated)
     });
+    let unsteady = PythonWalk {
+        frames: 0,
+        is_truncated: true,
+    };
+    agreed.unwrap_or((Vec::new(), unsteady))
+}
+
+fn describe(
+    build: &Build,
+    memory: &ProcessMemory,
+    (places, walk): (Vec<PythonPlace>, PythonWalk),
+    codes: &mut FxHashMap<u64, PythonCode>,
+) -> PythonStack {
+    if codes.len() >= MAX_CODES {
+        codes.clear();
+    }
     let mut stack = PythonStack {
-        is_truncated: agreed.as_ref().is_none_or(|(_, walk)| walk.is_truncated),
-        ..PythonStack::default()
+        frames: Vec::new(),
+        is_truncated: walk.is_truncated,
     };
     let mut pages = Pages::of(memory);
-    for place in agreed.unwrap_or_default().0 {
+    for place in places {
         if !codes.contains_key(&place.identity) {
             codes.extend(copy_code(build, &mut pages, place.code).map(|it| (place.identity, it)));
         }
@@ -225,7 +286,9 @@ fn read_stack(
             stack.is_truncated = true;
             break;
         };
-        stack.frames.push(code.frame(walker.layout, place.position));
+        stack
+            .frames
+            .push(code.frame(build.walker.layout, place.position));
     }
     stack
 }

@@ -1,15 +1,10 @@
 //! Looks from outside at the thread that launched last, once it has launched nothing for a while.
 //! The model keeps the samples that turn out to lie in a gap.
 
-use std::hash::BuildHasher;
-use std::num::NonZero;
-
-use rustc_hash::{FxBuildHasher, FxHashSet};
-use tracer_common::sites::SITE_IDS;
-
 use crate::source::cpu_budget::CpuBudget;
+use crate::source::outside_sites::OutsideSites;
 use crate::source::sampler::{activity_now, native_stack};
-use hsatop_event::{Event, HostSample, Kind, Pid, SECOND_NS, Site, SiteId, ThreadState};
+use hsatop_event::{Event, HostSample, Kind, Pid, SECOND_NS, ThreadState};
 use hsatop_system::clock;
 use hsatop_target::python::{Interpreter, PythonStack};
 use hsatop_target::{Service, Target, Unwinder, Worker};
@@ -21,7 +16,6 @@ const SPACING: u64 = 4;
 const CPU_SHARE: f64 = 0.005;
 /// A sample that took longer has read a library's tables, which is done once.
 const MOST_CHARGED_NS: u64 = 1_000_000;
-const MAX_SITES: usize = 4096;
 
 pub(super) struct Pauses {
     sampler: Worker<Pid, Vec<Event>>,
@@ -38,7 +32,7 @@ impl Pauses {
             noted: None,
             unwinder: wants_native.then(Unwinder::default),
             budget: CpuBudget::default(),
-            sent: FxHashSet::default(),
+            sites: OutsideSites::default(),
         };
         Self {
             sampler: Worker::start("pauses", sampler),
@@ -87,7 +81,7 @@ struct PauseSampler {
     /// `None` if no native frames are wanted.
     unwinder: Option<Unwinder>,
     budget: CpuBudget,
-    sent: FxHashSet<SiteId>,
+    sites: OutsideSites,
 }
 
 impl Service for PauseSampler {
@@ -114,15 +108,9 @@ impl PauseSampler {
                 Some((frames, is_truncated))
             }),
         };
-        let mut kinds = Vec::new();
-        let site = stack.filter(|it| !it.0.is_empty()).and_then(|stack| {
-            let id = NonZero::new(FxBuildHasher.hash_one(&stack) % SITE_IDS)?;
-            if !self.sent.contains(&id) {
-                (self.sent.len() < MAX_SITES).then(|| self.sent.insert(id))?;
-                kinds.push(Kind::Site(Site::new(id, stack.0, stack.1).into()));
-            }
-            Some(id)
-        });
+        let found = stack.and_then(|(frames, is_truncated)| self.sites.id_of(frames, is_truncated));
+        let (site, new) = found.unzip();
+        let mut kinds = Vec::from_iter(new.flatten().map(|site| Kind::Site(site.into())));
         kinds.push(Kind::HostSample(HostSample {
             tid,
             site,

@@ -7,8 +7,8 @@ use aya::Ebpf;
 use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
 use bytemuck::{Pod, cast};
 use tracer_common::probe::{
-    CallFrame, CallRecord, ExitRecord, FailureKey, FaultRecord, FrameKey, Layout, ProcessControl,
-    RecordHeader, StackRecord, Stats, StatsKey, Usage,
+    CallFrame, CallRecord, ExitRecord, FailureKey, FaultRecord, FrameChain, FrameKey, Layout,
+    ProcessControl, RecordHeader, StackRecord, Stats, StatsKey, Usage,
 };
 
 use super::mappings::Mapped;
@@ -50,6 +50,7 @@ pub(crate) struct Maps {
     stats: HashMap<MapData, bytes_of!(StatsKey), bytes_of!(Stats)>,
     failures: HashMap<MapData, bytes_of!(FailureKey), u64>,
     frames: HashMap<MapData, bytes_of!(FrameKey), bytes_of!(CallFrame)>,
+    frame_chains: HashMap<MapData, Pid, bytes_of!(FrameChain)>,
 
     layout: Array<MapData, bytes_of!(Layout)>,
     lost_process_records: Array<MapData, u64>,
@@ -70,6 +71,7 @@ impl Maps {
             stats: take(ebpf, "STATS")?,
             failures: take(ebpf, "FAILURES")?,
             frames: take(ebpf, "FRAMES")?,
+            frame_chains: take(ebpf, "FRAME_CHAINS")?,
 
             layout: take(ebpf, "LAYOUT")?,
             lost_process_records: take(ebpf, "LOST_PROCESS_RECORDS")?,
@@ -114,6 +116,10 @@ impl Maps {
         let _ = self
             .controls
             .insert(pid, cast::<_, bytes_of!(ProcessControl)>(control), 0);
+    }
+
+    pub(crate) fn set_frame_chain(&mut self, tid: Pid, chain: FrameChain) {
+        let _ = (self.frame_chains).insert(tid, cast::<_, bytes_of!(FrameChain)>(chain), 0);
     }
 
     pub(crate) fn usage(&self, pid: Pid) -> Option<Usage> {

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
-use tracer_common::probe::{CallRecord, StackRecord};
+use tracer_common::probe::{CallRecord, FrameChain, StackRecord};
 use tracer_common::sites::marked_site;
 
 use super::effect_of;
+use super::python::PythonCallers;
 use crate::source::inject::from_site;
-use hsatop_event::{FromSite, Pid};
+use hsatop_event::{Event, FromSite, Kind, Pid};
 use hsatop_target::rocr::MemoryPool;
 use hsatop_target::{FrameRegisters, Service, Target, Unwinder};
 
@@ -22,7 +23,7 @@ pub(super) enum DescriberJob {
 }
 
 pub(super) enum Answer {
-    NotedLibraries(Pid),
+    NotedLibraries(Pid, Vec<(Pid, FrameChain)>),
     Described(Details),
     Forgot,
 }
@@ -33,6 +34,9 @@ pub(super) struct Details {
     pub(super) is_first_unknown_pool: bool,
     pub(super) stack: Arc<[String]>,
     pub(super) from: FromSite,
+    /// That site, if it is one that the probes have met for the first time.
+    pub(super) new_site: Option<Event>,
+    pub(super) frame_chains: Vec<(Pid, FrameChain)>,
 }
 
 pub(super) struct Describer {
@@ -47,6 +51,7 @@ struct Known {
     /// As last read, for the allocations that are described once the process has gone.
     pools: FxHashMap<u64, MemoryPool>,
     has_unknown_pool: bool,
+    python: Option<PythonCallers>,
 }
 
 impl Service for Describer {
@@ -58,13 +63,16 @@ impl Service for Describer {
             DescriberJob::NoteLibraries(process) => {
                 self.unwinder.note_libraries(&process);
                 let pid = process.pid();
+                let mut python = PythonCallers::of(&process);
+                let chains = python.as_mut().map(|it| it.note_threads(&process));
                 let known = Known {
+                    python,
                     process,
                     pools: FxHashMap::default(),
                     has_unknown_pool: false,
                 };
                 self.processes.insert(pid, known);
-                Answer::NotedLibraries(pid)
+                Answer::NotedLibraries(pid, chains.unwrap_or_default())
             }
             DescriberJob::Describe(call, stack) => {
                 Answer::Described(self.describe(&call, stack).unwrap_or_default())
@@ -92,15 +100,28 @@ impl Describer {
         let copy = (stack.as_ref())
             .map(|it| &it.wrappers[..it.wrappers.len().min(it.wrapper_bytes as usize)]);
         let from = from_site(marked_site(copy.unwrap_or_default()));
-        let stack = stack.and_then(|stack| self.caller(&stack));
+        let described = stack.as_ref().and_then(|stack| self.caller(stack));
         let known = self.processes.get_mut(&call.header.pid)?;
         let had_unknown_pool = known.has_unknown_pool;
-        Some(Details {
+        let mut details = Details {
             pool: known.pool(call),
             is_first_unknown_pool: known.has_unknown_pool && !had_unknown_pool,
-            stack: stack.unwrap_or_default(),
+            stack: described.unwrap_or_default(),
             from,
-        })
+            ..Details::default()
+        };
+        if let (None, Some(python), Some(record)) = (from.site, &mut known.python, stack) {
+            let (process, header) = (&known.process, call.header);
+            match python.site(process, header.tid, &record.python) {
+                Some((from, new)) => {
+                    let event =
+                        |site| Event::of_process(header.time_ns, header.pid, Kind::Site(site));
+                    (details.from, details.new_site) = (from, new.map(Arc::new).map(event));
+                }
+                None => details.frame_chains = python.look_again(process),
+            }
+        }
+        Some(details)
     }
 
     fn caller(&mut self, record: &StackRecord) -> Option<Arc<[String]>> {

@@ -6,6 +6,7 @@
 
 mod describer;
 mod effect;
+mod python;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tracer_common::probe::{CallRecord, StackRecord};
+use tracer_common::probe::{CallRecord, FrameChain, StackRecord};
 
 use self::describer::{Answer, Describer, DescriberJob, Details};
 pub(super) use self::effect::{effect_of, functions};
@@ -52,6 +53,8 @@ pub(super) struct Allocations {
     unread: FxHashSet<Pid>,
     /// By process and kind, since they were last taken.
     losses: FxHashMap<(Pid, &'static str), u64>,
+    /// For the probes, by thread.
+    pub(super) new_frame_chains: Vec<(Pid, FrameChain)>,
 }
 
 impl Allocations {
@@ -66,6 +69,7 @@ impl Allocations {
             known: FxHashSet::default(),
             unread: FxHashSet::default(),
             losses: FxHashMap::default(),
+            new_frame_chains: Vec::new(),
         }
     }
 
@@ -156,9 +160,16 @@ impl Allocations {
         }));
     }
 
-    fn take_answer(&mut self, answer: Answer, events: &mut Vec<Event>) {
+    fn take_answer(&mut self, mut answer: Answer, events: &mut Vec<Event>) {
+        if let Answer::Described(details) = &mut answer {
+            self.new_frame_chains.append(&mut details.frame_chains);
+            events.extend(details.new_site.take());
+        }
         match answer {
-            Answer::NotedLibraries(pid) => drop(self.unread.remove(&pid)),
+            Answer::NotedLibraries(pid, chains) => {
+                self.unread.remove(&pid);
+                self.new_frame_chains.extend(chains);
+            }
             Answer::Forgot => {}
             Answer::Described(_) if self.outdated > 0 => self.outdated -= 1,
             Answer::Described(details) => {

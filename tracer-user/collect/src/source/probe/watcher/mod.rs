@@ -227,6 +227,9 @@ impl Watcher {
         self.list_settled_children();
         self.take_packets();
         self.allocations.release(&mut self.events);
+        for (tid, chain) in std::mem::take(&mut self.allocations.new_frame_chains) {
+            (self.probes.iter_mut()).for_each(|it| it.bpf.maps.set_frame_chain(tid, chain));
+        }
         if now_ns() >= self.next_scan_ns {
             self.scan();
         }
