@@ -13,7 +13,6 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use tracer_common::calls::{ThreadCounters, depth};
 use tracer_common::catalogue::{Class, Function, FunctionId, MAX_ARGUMENTS, ValueKind, is_failure};
-use tracer_common::origin::SiteWord;
 use tracer_common::record::{ApiCallRecord, RecordKind};
 
 use self::outcomes::{count_failure, is_sampled, time};
@@ -44,6 +43,34 @@ pub fn trace(
     let Some(output) = attached() else {
         return forward();
     };
+    if function.class == Class::Memory {
+        return trace_marked(output, attached, function, arguments, forward);
+    }
+    account(output, attached, function, arguments, forward)
+}
+
+/// Apart, so that the mark is not on the stack of a launch.
+#[inline(never)]
+fn trace_marked(
+    output: &'static Output,
+    attached: impl Fn() -> Option<&'static Output>,
+    function: &Function,
+    arguments: &[u64],
+    forward: impl Forward,
+) -> u64 {
+    let mark = StackMark::new();
+    mark.set(output);
+    account(output, attached, function, arguments, forward)
+}
+
+#[inline(always)]
+fn account(
+    output: &'static Output,
+    attached: impl Fn() -> Option<&'static Output>,
+    function: &Function,
+    arguments: &[u64],
+    forward: impl Forward,
+) -> u64 {
     let shared = &output.header.calls;
     let depth = shared.depths[usize::from(function.id.0)].load(Relaxed);
     if depth == depth::IGNORED {
@@ -55,8 +82,6 @@ pub fn trace(
     let waiting = (caller.own_counters())
         .filter(|_| function.class == Class::Wait)
         .map(|counters| Waiting::begin(output, counters, function, arguments));
-    let mark = (function.class == Class::Memory).then(StackMark::new);
-    mark.as_ref().inspect(|mark| mark.set(output));
     let result = if depth == depth::RECORDED && output.is_capturing() {
         record(output, &attached, &caller, function, arguments, forward)
     } else if function.class != Class::Hot || is_sampled(earlier) {
@@ -68,11 +93,8 @@ pub fn trace(
         count_failure(shared, function, result as u32);
     }
     // A wait can outlast the attach.
-    if let Some((Waiting(counters), output)) = waiting.as_ref().zip(attached()) {
-        let site = SiteWord(counters.wait_site.load(Relaxed));
-        if site.id() != 0 {
-            sites::after_wait(output, site, counters.wait_since.load(Relaxed));
-        }
+    if let Some((waiting, output)) = waiting.as_ref().zip(attached()) {
+        sites::after_wait(output, waiting.0);
     }
     result
 }

@@ -110,13 +110,21 @@ pub fn application_pointer() -> u64 {
     entered_from().unwrap_or_else(pointer)
 }
 
-/// As [`run`], but a thread that is on one of our stacks already stays there.
+/// As [`run`], with the least that can be left on the application's stack. A thread that is on one
+/// of our stacks already stays there. Zero if `work` panicked.
 #[inline(always)]
-pub fn run_or_stay<T>(work: impl FnOnce() -> T) -> Option<T> {
-    match is_ours(pointer()) {
-        true => guard(work),
-        false => run(work),
+pub fn run_briefly<A, F: Fn(&A, u64) -> u64>(subject: &A, word: u64, work: F) -> u64 {
+    extern "C" fn call<A, F: Fn(&A, u64) -> u64>(job: *mut ()) {
+        // SAFETY: `run_briefly` passes its job, and waits for us.
+        let (subject, word, work) = unsafe { &mut *job.cast::<(&A, u64, F)>() };
+        *word = guard(|| work(subject, *word)).unwrap_or(0);
     }
+    let mut job = (subject, word, work);
+    match is_ours(pointer()) {
+        true => call::<A, F>((&raw mut job).cast()),
+        false => call_on_spare(call::<A, F>, (&raw mut job).cast()),
+    }
+    job.1
 }
 
 #[inline(never)]

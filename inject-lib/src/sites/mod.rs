@@ -16,6 +16,7 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
 use std::sync::{Mutex, OnceLock};
 
+use tracer_common::calls::ThreadCounters;
 use tracer_common::origin::{SiteSource, SiteWord};
 use tracer_common::record::{Limit, LongWaitRecord, NONE, RecordKind};
 use tracer_common::shared::mode;
@@ -118,11 +119,14 @@ pub fn of_wait(output: &Output) -> SiteWord {
     find(output, WAIT, false)
 }
 
-/// At the end of a wait that had `site` at the tick `since`.
+/// At the end of the wait that `counters` show.
 #[inline(never)]
-pub fn after_wait(output: &Output, mut site: SiteWord, since: u64) {
-    let ticks = output.now().saturating_sub(since);
-    if ticks < LONG_WAIT_TICKS[usize::from(output.mode() & mode::TSC == 0)] {
+pub fn after_wait(output: &Output, counters: &ThreadCounters) {
+    let mut site = SiteWord(counters.wait_site.load(Relaxed));
+    let ticks = output
+        .now()
+        .saturating_sub(counters.wait_since.load(Relaxed));
+    if site.id() == 0 || ticks < LONG_WAIT_TICKS[usize::from(output.mode() & mode::TSC == 0)] {
         return;
     }
     if site.source() == Some(SiteSource::Inferred) {
@@ -130,13 +134,11 @@ pub fn after_wait(output: &Output, mut site: SiteWord, since: u64) {
             .filter(|it| it.id() != 0)
             .unwrap_or(site);
     }
-    if site.id() != 0 {
-        let site = site.0;
-        output.report(
-            RecordKind::LongWait,
-            &LongWaitRecord { site, ticks }.words(),
-        );
-    }
+    let record = LongWaitRecord {
+        site: site.0,
+        ticks,
+    };
+    output.report(RecordKind::LongWait, &record.words());
 }
 
 /// Keeps the site of an allocating call on the stack, where the probes find it.
@@ -174,10 +176,23 @@ pub fn walked_since(since: u64) -> u64 {
 
 #[inline(always)]
 fn find(output: &Output, kernel: u32, has_claim: bool) -> SiteWord {
-    match output.header.sites.wanted.load(Acquire) {
+    match output.header.sites.wanted.load(Relaxed) {
         0 => SiteWord::UNKNOWN,
-        wants => walk_or_infer(output, wants, kernel, has_claim),
+        _ => on_our_stack(output, kernel, has_claim),
     }
+}
+
+/// Its frame is the deepest that a launch adds to the application's stack, so it holds little.
+#[inline(never)]
+fn on_our_stack(output: &Output, kernel: u32, has_claim: bool) -> SiteWord {
+    SiteWord(stack::run_briefly(
+        output,
+        u64::from(kernel) << 1 | u64::from(has_claim),
+        |output, word| {
+            let wants = output.header.sites.wanted.load(Acquire);
+            walk_or_infer(output, wants, (word >> 1) as u32, word & 1 != 0).0
+        },
+    ))
 }
 
 #[inline(never)]
@@ -196,9 +211,8 @@ fn walk_or_infer(output: &Output, wants: u32, kernel: u32, has_claim: bool) -> S
     let is_claimed = (has_claim || is_urgent)
         && LOCAL.with(|it| it.for_claims.covers(is_urgent, share, || output.now()));
     let is_walked = is_claimed || LOCAL.with(|it| it.for_samples.draw(share, || output.now()));
-    let walk = move || sites.walk(output, wants, [key, salt], is_claimed);
-    let walked = is_walked.then(|| stack::run_or_stay(walk));
-    match (walked.flatten().flatten(), latest) {
+    let walked = is_walked.then(|| sites.walk(output, wants, [key, salt], is_claimed));
+    match (walked.flatten(), latest) {
         (Some(id), _) => {
             if latest != Some(id) {
                 sites.latest.set(key, id);

@@ -50,6 +50,8 @@ fn lend(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
     (seen.is_free_for(index) && cell.cell.claim(seen, index)).then_some(())?;
 
     let state = lending.lend(index, 0, lendable, const { record_flags(true, true, true) });
+    let site = sites::of_launch(&timer.output, kernel);
+    cell.origin.store(&origin::of_dispatch(site));
     let work = Work {
         submit,
         correlation: api_trace::correlation(),
@@ -58,8 +60,6 @@ fn lend(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
         detail: packet.shape(),
         signal: 0,
     };
-    let site = sites::of_launch(&timer.output, kernel);
-    cell.origin.store(&origin::of_dispatch(site));
     cell.cell.publish(state, &work, 0);
     cell.prefetch_later();
     reservations::spend_only();

@@ -47,6 +47,40 @@ fn the_launches_of_version_1_are_read_whole() {
     assert_fixture_holds("launches", events);
 }
 
+#[test]
+fn the_sites_of_version_1_are_read_whole() {
+    let id = NonZero::new(1 << 51).unwrap();
+    let native = StackFrame {
+        function: "launch".into(),
+        library: Some("/ops.so".into()),
+        guessed: true,
+        ..StackFrame::default()
+    };
+    let python = StackFrame {
+        language: Language::Python,
+        function: "step".into(),
+        file: Some("/train.py".into()),
+        line: Some(88),
+        ..StackFrame::default()
+    };
+    let kinds = [
+        Kind::Site(Site::new(id, vec![native, python], true).into()),
+        Kind::SiteWaits(SiteWaits {
+            site: id,
+            count: 2,
+            blocked_ns: 300,
+        }),
+        Kind::HostSample(HostSample {
+            tid: PID,
+            site: Some(id),
+            activity: "sleeping".into(),
+        }),
+    ];
+    let event = |(place, kind): (u64, _)| Event::of_process(1000 * place, PID, kind);
+    let events: Vec<_> = (1..).zip(kinds).map(event).collect();
+    assert_fixture_holds("sites", events);
+}
+
 fn assert_fixture_holds(name: &str, events: Vec<Event>) {
     let bytes = fs::read(format!("{DIRECTORY}/version-1-{name}.hsatop")).unwrap();
     let (read, missing) = read_bytes(&bytes).unwrap();

@@ -240,3 +240,72 @@ fn text<'a>(unit: Unit<'_, 'a>, value: AttributeValue<Bytes<'a>>) -> Option<Stri
     let bytes = unit.attr_string(value).ok()?.slice();
     Some(String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SOURCE: &str = "volatile int seen;
+static inline __attribute__((always_inline)) void inner(void) { seen = 1; }
+void outer(void) { inner(); }
+";
+
+    /// A library's bytes, and the address of its `outer`.
+    fn library(version: &str) -> (Vec<u8>, u64) {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("a.c"), SOURCE).unwrap();
+        let mut gcc = Command::new("gcc");
+        gcc.args([
+            "-O2",
+            "-fPIC",
+            "-shared",
+            "-nostdlib",
+            "-fcf-protection=none",
+            version,
+            "a.c",
+        ]);
+        assert!(gcc.current_dir(&directory).status().unwrap().success());
+        let path = directory.path().join("a.out");
+        let exports = crate::Elf::read(&File::open(&path).unwrap()).unwrap();
+        (
+            std::fs::read(path).unwrap(),
+            exports.symbol("outer").unwrap(),
+        )
+    }
+
+    fn read(bytes: &[u8], room: u64) -> Option<SourceLines> {
+        let mut file = tempfile::tempfile().unwrap();
+        std::io::Write::write_all(&mut file, bytes).unwrap();
+        SourceLines::read(&file, room)
+    }
+
+    #[test]
+    fn an_inlined_call_has_both_its_lines_and_damage_gives_a_bounded_answer() {
+        for version in ["-gdwarf-4", "-gdwarf-5"] {
+            let (bytes, outer) = library(version);
+            let lines = read(&bytes, u64::MAX).unwrap();
+            let places = lines.at(outer);
+            let brief = places.iter().map(|it| (it.inlined.as_deref(), it.line));
+            assert_eq!(
+                Vec::from_iter(brief),
+                [(Some("inner"), Some(2)), (None, Some(3))]
+            );
+            assert!(places[0].file.as_ref().unwrap().ends_with("a.c"));
+            assert!(read(&bytes, lines.bytes - 1).is_none());
+
+            // The debug sections come after the code, and before the section headers.
+            let damage =
+                prop::collection::vec((bytes.len() - 3500..bytes.len(), any::<u8>()), 1..12);
+            proptest!(test_support::seeded(), |(damage in damage)| {
+                let mut bytes = bytes.clone();
+                damage.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+                let places = read(&bytes, 1 << 20).map(|it| it.at(outer));
+                prop_assert!(places.unwrap_or_default().len() <= MAX_INLINED + 1);
+            });
+        }
+    }
+}

@@ -24,7 +24,7 @@ pub(super) enum DescriberJob {
 
 pub(super) enum Answer {
     NotedLibraries(Pid, Vec<(Pid, FrameChain)>),
-    Described(Details),
+    Described(Box<Details>),
     Forgot,
 }
 
@@ -75,7 +75,7 @@ impl Service for Describer {
                 Answer::NotedLibraries(pid, chains.unwrap_or_default())
             }
             DescriberJob::Describe(call, stack) => {
-                Answer::Described(self.describe(&call, stack).unwrap_or_default())
+                Answer::Described(Box::new(self.describe(&call, stack).unwrap_or_default()))
             }
             DescriberJob::Forget(pid) => {
                 self.unwinder.forget(pid);

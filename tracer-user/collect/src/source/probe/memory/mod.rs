@@ -175,7 +175,7 @@ impl Allocations {
             Answer::Described(details) => {
                 self.release_exits(events);
                 if let Some(Waiting::Call { call, has_stack }) = self.waiting.pop_front() {
-                    self.release_call(&call, has_stack, Some(details), events);
+                    self.release_call(&call, has_stack, Some(*details), events);
                 }
                 self.release_exits(events);
             }
