@@ -54,13 +54,14 @@ const JOBS: [Job; 7] = [
         "paces",
         "shuttle",
         "copy-bound",
-        ["copies of 8.0 MiB", "8.0 MiB host to device at 9.3 GiB/s"],
+        ["copies of 8.0 MiB", "8.0 MiB host to device at 95"],
     ),
     job("paces", "split", "taking-turns", ["and GPU 1", "and GPU 1"]),
+    // Its queue is never empty, and its GPU claims to be busy, though kernels fill a twentieth.
     Job {
         workload: "hsa_basic",
         step: "single n=-1 ns=5000 every=100000",
-        delay_us: 50,
+        delay_us: 300,
         findings: [
             Some(("queued", "Only an attach can tell")),
             Some(("launch-bound", "kernels a second")),
@@ -77,7 +78,7 @@ const JOBS: [Job; 7] = [
 
 fn has_only(process: &Value, expected: Option<(&str, &str)>) -> bool {
     match (process["findings"].as_array().unwrap().as_slice(), expected) {
-        ([], None) => process["sampled_ns"].as_u64() > Some(1_500_000_000),
+        ([], None) => true,
         ([only], Some((kind, words))) => {
             only["kind"] == kind && only["text"].to_string().contains(words)
         }
@@ -91,17 +92,26 @@ fn each_kind_of_job_has_its_own_finding_and_no_other_watched_and_attached() {
     rustix::process::setpriority_process(None, -10).expect("root");
     for job in JOBS {
         let machine = Machine::new(Rocm::V7, &["gfx90a", "gfx90a"]);
-        let mut app = machine.start(job.workload);
+        // On a fast link, the time that the simulator takes to move the bytes would set the pace.
+        let mut app = machine
+            .workload(job.workload)
+            .gpu_options("slow-link")
+            .ready();
         let pid = app.pid();
         app.step("open");
-        machine.set_delay(pid, Duration::from_micros(job.delay_us));
+        if job.delay_us > 0 {
+            machine.set_delay(pid, Duration::from_micros(job.delay_us));
+            machine.set_file(machine.device_file(0, "gpu_busy_percent"), "100\n");
+        }
         app.send(job.step);
         e2e::wait_until("its first kernels", || machine.kernel_count(pid) > 10);
         for (attach, expected) in [None, Some("--attach")].into_iter().zip(job.findings) {
             let mut command = machine.hsatop(["--json", "-d", "0.25", "-p", &app.pid_text()]);
             let mut hsatop = command.args(attach).start();
             hsatop.process_until(pid, &format!("{expected:?} for {}", job.step), |process| {
-                process["attached"] == attach.is_some() && has_only(process, expected)
+                process["sampled_ns"].as_u64() > Some(1_500_000_000)
+                    && process["attached"] == attach.is_some()
+                    && has_only(process, expected)
             });
             hsatop.interrupt().success();
         }

@@ -168,11 +168,13 @@ impl SdmaQueue {
             bytes: 0,
         });
         transfer.bytes += bytes;
-        transfer.end_ns = transfer.start_ns
-            + transfer
-                .bytes
-                .div_ceil(BYTES_PER_NS)
-                .next_multiple_of(TICK_NS);
+        let rate = if turn.driver.options.slow_link {
+            1
+        } else {
+            BYTES_PER_NS
+        };
+        transfer.end_ns =
+            transfer.start_ns + transfer.bytes.div_ceil(rate).next_multiple_of(TICK_NS);
         self.time_ns = transfer.end_ns;
     }
 }

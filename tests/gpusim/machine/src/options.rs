@@ -18,6 +18,8 @@ pub struct Options {
     pub no_profiler_lock: bool,
     /// `gated-counters`: count no kernel, as gfx11 and gfx12 may at performance level `auto`.
     pub gated_counters: bool,
+    /// `slow-link`: the copy engines move 1 GB a second, as over one lane of PCIe.
+    pub slow_link: bool,
     /// `only-gpu=N`: refuse the other GPUs' render nodes, as a container does.
     pub only_gpu: Option<usize>,
     /// `delay=NS`: start no packet sooner than this after its doorbell.
@@ -45,6 +47,7 @@ impl FromStr for Options {
                 ("no-log", "") => options.no_log = true,
                 ("no-profiler-lock", "") => options.no_profiler_lock = true,
                 ("gated-counters", "") => options.gated_counters = true,
+                ("slow-link", "") => options.slow_link = true,
                 ("only-gpu", value) => options.only_gpu = Some(number(option, value)?),
                 ("delay", value) => options.delay_ns = number(option, value)?,
                 ("scratch-delay", value) => options.scratch_delay_ns = number(option, value)?,

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Busy, COPY_BOUND_FROM, LEAST_LAUNCHES_PER_SECOND, STARVED_BELOW, saying};
+use super::{Busy, LEAST_LAUNCHES_PER_SECOND, STARVED_BELOW, saying};
 use crate::findings::Period;
 use crate::findings::history::is_active;
 use crate::findings::words::{self, tense};
@@ -10,6 +10,8 @@ use crate::snapshot::{Finding, FindingKind, MeasuredLoad, Process, TimeUse};
 use hsatop_event::{SECOND_NS, text};
 
 const LEAST_MEASURED_NS: u64 = SECOND_NS / 20;
+/// Copies set the pace if they have this share of the time, and nothing else has more.
+const LEAST_COPYING: f64 = 0.25;
 /// Fewer long gaps are a start-up or a break, and no pace.
 const LEAST_PAUSES: u64 = 3;
 /// Kernels that wait longer than this to start were launched in good time.
@@ -58,7 +60,8 @@ pub(super) fn verdict(process: &Process, load: &MeasuredLoad, during: &str) -> O
         .and_then(|time| time.submit_to_start)
         .is_some_and(|waits| waits.p50_ns > LONG_WAIT_NS);
     let launching = unsubmitted - paused + if is_kept_waiting { 0.0 } else { waiting };
-    if copying >= COPY_BOUND_FROM.max(busy.on_any_gpu).max(unsubmitted) {
+    let largest = share(load.used_ns.into_iter().max().unwrap_or(0));
+    if copying >= largest.max(LEAST_COPYING) {
         let take = tense(process, "take", "took");
         let copies = format!(
             "copies {take} {} ({})",

@@ -13,8 +13,6 @@ const WINDOW_NS: u64 = 5 * SECOND_NS;
 const GPU_BOUND_FROM: f64 = 0.8;
 /// Below this share of busy time, something else sets the pace.
 const STARVED_BELOW: f64 = 0.5;
-/// The share of the time from which copies that no kernel hides set the pace.
-const COPY_BOUND_FROM: f64 = 0.4;
 /// A process that submits less than this is waiting for something other than its own launches.
 const LEAST_LAUNCHES_PER_SECOND: f64 = 200.0;
 

@@ -3,12 +3,14 @@
 //! A kernel stands at the head of its queue both while it runs and while it waits to start, so
 //! these figures are upper bounds. A verdict is given only where that makes no difference.
 
-use super::{Busy, COPY_BOUND_FROM, LEAST_LAUNCHES_PER_SECOND, STARVED_BELOW, WINDOW_NS, saying};
+use super::{Busy, LEAST_LAUNCHES_PER_SECOND, STARVED_BELOW, WINDOW_NS, saying};
 use crate::findings::history::{Stretch, is_active};
 use crate::findings::words::tense;
 use crate::snapshot::{Finding, FindingKind, HistoryPoint, Process, Queueing, Snapshot};
 use hsatop_event::{GpuIndex, SECOND_NS, text};
 
+/// Copies set the pace if the host or a barrier waits for this share of the time, with no kernel.
+const COPY_BOUND_FROM: f64 = 0.4;
 /// A verdict needs this much sampling.
 const LEAST_SAMPLES: u64 = 20;
 const LEAST_SAMPLED_NS: u64 = 9 * SECOND_NS / 10;
