@@ -136,6 +136,13 @@ fn a_caller_whose_file_stalls_holds_up_neither_allocations_nor_the_exit() {
     let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("allocate");
     assert_eq!(stall.json()["step"], "holding");
+    // Other threads of hsatop's read the program too, and may have been held first.
+    wait_until("the reader of callers to be held", || {
+        let threads = fs::read_dir(format!("/proc/{}/task", recorder.process.pid())).unwrap();
+        let mut stats =
+            threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("stat")).ok());
+        stats.any(|stat| stat.contains("(allocations) D"))
+    });
     app.finish().success();
 
     let recording = recorder.wait();
