@@ -1,24 +1,29 @@
-//! The libraries above the runtime that we hook, HIP and roctx. Either may be loaded at any time.
+//! The libraries above the runtime that we hook: HIP, RCCL and roctx. Each may be loaded at any time.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use tracer_common::rccl::counters_offset;
 use tracer_common::shared::hooked;
 
-use crate::api_trace::ranges;
-use crate::ffi::hip::table::HipTable;
-use crate::ffi::hip::wrappers::HipHooks;
-use crate::ffi::hip::{self, is_hip};
+use crate::api_trace::{ranges, rccl};
+use crate::ffi::dispatch_table::wrappers::CallHooks;
+use crate::ffi::dispatch_table::{self, DispatchTable};
+use crate::ffi::hip::is_hip;
 use crate::ffi::pinned::{self, CodeSegments};
 use crate::ffi::roctx::{self, Hooking, RoctxHooks, RoctxLibrary, is_roctx};
 use crate::output::Output;
 
+/// Not its network plugin, `librccl-net`.
+const RCCL: &str = "librccl.so";
 /// How often the hooks are checked, and a table that was not there is looked for.
 const CHECK_PERIOD: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Libraries {
-    hips: Vec<HipTable>,
+    hips: Vec<DispatchTable>,
+    /// Each with where its communicators have their counters.
+    rccls: Vec<(DispatchTable, Option<u64>)>,
     roctxs: Vec<RoctxLibrary>,
     code: CodeSegments,
     /// The bits of [`hooked`] for those that cannot be.
@@ -29,16 +34,23 @@ pub struct Libraries {
 impl Libraries {
     /// It may wait for the dynamic loader, so our lock must not be held.
     pub fn find() -> Self {
-        let (libraries, code) = pinned::pin_all(|it| is_hip(it) || is_roctx(it));
+        let (libraries, code) =
+            pinned::pin_all(|it| is_hip(it) || is_roctx(it) || it.is_named(RCCL));
         let mut found = Self {
             code,
             ..Self::default()
         };
         for library in libraries {
             if is_hip(&library.object()) {
-                match HipTable::of(library) {
+                match DispatchTable::of_hip(library) {
                     Some(table) => found.hips.push(table),
                     None => found.refused |= hooked::HIP_WITHOUT_TABLE,
+                }
+            } else if library.object().is_named(RCCL) {
+                let counters = library.object().code().and_then(counters_offset);
+                match DispatchTable::of_rccl(library) {
+                    Some(table) => found.rccls.push((table, counters)),
+                    None => found.refused |= hooked::RCCL_WITHOUT_TABLE,
                 }
             } else {
                 match RoctxLibrary::of(library) {
@@ -52,7 +64,7 @@ impl Libraries {
 
     /// To be called in each pass of the collector: a table may have been filled, or a tool may
     /// have put us out.
-    pub fn hook<H: HipHooks + RoctxHooks>(&mut self, output: &Output) {
+    pub fn hook<H: CallHooks + RoctxHooks>(&mut self, output: &Output) {
         if self.checked.is_some_and(|it| it.elapsed() < CHECK_PERIOD) {
             return;
         }
@@ -64,6 +76,14 @@ impl Libraries {
         // The wrappers can serve only one copy.
         if self.hips.iter_mut().any(|it| it.hook::<H>(&self.code)) {
             bits |= hooked::HIP;
+        }
+        if let Some((table, counters)) = self.rccls.first_mut() {
+            rccl::set_counters_offset(*counters);
+            bits |= if table.hook::<H>(&self.code) {
+                hooked::RCCL
+            } else {
+                0
+            };
         }
         for roctx in &mut self.roctxs {
             bits |= match roctx.hook::<H>(&self.code) {
@@ -80,7 +100,7 @@ impl Libraries {
     }
 
     pub fn unhook(&mut self) {
-        hip::table::unhook();
+        dispatch_table::unhook();
         roctx::unhook();
         self.check_soon();
     }

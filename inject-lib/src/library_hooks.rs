@@ -1,10 +1,10 @@
-//! What the library does when the application calls HIP or roctx. While it is dormant, each call
+//! What the library does when the application calls HIP, RCCL or roctx. While it is dormant, each call
 //! is only passed on.
 
 use tracer_common::catalogue::Function;
 
-use crate::api_trace::{hip, ranges};
-use crate::ffi::hip::wrappers::HipHooks;
+use crate::api_trace::{hip, ranges, rccl};
+use crate::ffi::dispatch_table::wrappers::CallHooks;
 use crate::ffi::roctx::RoctxHooks;
 use crate::output::Output;
 use crate::process::{self, ProcessState};
@@ -16,22 +16,31 @@ fn attached() -> Option<&'static Output> {
     process::active().map(ProcessState::output)
 }
 
-impl HipHooks for LibraryTracing {
+impl CallHooks for LibraryTracing {
     #[inline(always)]
     fn begin(function: &Function, words: &[u64], stream: u64) -> bool {
-        attached().is_some_and(|output| hip::begin(output, function, words, stream))
+        attached().is_some_and(|output| match function.id.is_rccl() {
+            true => rccl::begin(output, function, words),
+            false => hip::begin(output, function, words, stream),
+        })
     }
 
     #[inline(never)]
     fn end(function: &Function, result: u64) -> u64 {
-        hip::end(attached, function, result);
+        match function.id.is_rccl() {
+            true => rccl::end(attached, function, result),
+            false => hip::end(attached, function, result),
+        }
         result
     }
 
     #[cold]
     #[inline(never)]
-    fn abandon() {
-        hip::abandon();
+    fn abandon(function: &Function) {
+        match function.id.is_rccl() {
+            true => rccl::abandon(),
+            false => hip::abandon(),
+        }
     }
 }
 

@@ -21,6 +21,7 @@ struct Doing {
     hip: Cell<HipScope>,
     /// How many dispatches the launch of a graph has made so far.
     graph_nodes: Cell<u32>,
+    dispatches: Cell<u32>,
     range: Cell<u64>,
     range_epoch: Cell<u32>,
 }
@@ -31,6 +32,7 @@ thread_local! {
             is_in_hip: Cell::new(false),
             hip: Cell::new(HipScope { correlation: 0, stream: 0, graph: 0 }),
             graph_nodes: Cell::new(0),
+            dispatches: Cell::new(0),
             range: Cell::new(0),
             range_epoch: Cell::new(0),
         }
@@ -54,11 +56,17 @@ pub fn of_copy(site: SiteWord) -> RawOrigin {
 #[inline(always)]
 pub fn of_dispatch(site: SiteWord) -> RawOrigin {
     let mut origin = of_copy(site);
+    DOING.with(|it| it.dispatches.set(it.dispatches.get().wrapping_add(1)));
     if origin.graph != 0 {
         origin.graph_node = DOING.with(|it| it.graph_nodes.get()).wrapping_add(1);
         DOING.with(|it| it.graph_nodes.set(origin.graph_node));
     }
     origin
+}
+
+/// How many the thread has made. It wraps.
+pub fn dispatches() -> u32 {
+    DOING.with(|it| it.dispatches.get())
 }
 
 #[inline(always)]

@@ -22,6 +22,8 @@ pub mod probe;
 #[cfg(not(target_arch = "bpf"))]
 pub mod python;
 #[cfg(not(target_arch = "bpf"))]
+pub mod rccl;
+#[cfg(not(target_arch = "bpf"))]
 pub mod record;
 #[cfg(not(target_arch = "bpf"))]
 pub mod ring;

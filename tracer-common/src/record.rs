@@ -141,6 +141,13 @@ records! {
     /// [`SiteWord`](crate::origin::SiteWord), and `stream` has the graph in its high half.
     HipCall = 66, Ordinary, HipCallRecord { who, correlation, start, end, result, site, stream, range };
 
+    /// The same of RCCL's, which made so many dispatches. `who` may have
+    /// [`RcclCallRecord::IS_ASKED_FOR`].
+    RcclCall = 67, Ordinary, RcclCallRecord { who, start, end, result, dispatches };
+
+    /// The tail is a communicator's [counters](crate::rccl), as the thread's next `RcclCall` left them.
+    RcclCounters = 68, Ordinary, RcclCountersRecord { tid, communicator };
+
     /// A roctx range began. `handle` is roctx's for one that was started, and [`NONE`] for one that
     /// was pushed. The tail is the name.
     RangeBegin = 70, Ordinary, RangeBeginRecord { id, tid, parent, time, handle };
@@ -181,6 +188,11 @@ impl HipCallRecord {
     pub const IS_COUNTED: u64 = 1 << 16;
     /// It was not timed, and `start` is when it returned.
     pub const IS_UNTIMED: u64 = 1 << 17;
+}
+
+impl RcclCallRecord {
+    /// The call is to be an event of its own.
+    pub const IS_ASKED_FOR: u64 = 1 << 16;
 }
 
 impl GpuFaultRecord {

@@ -145,7 +145,7 @@ pub mod mode {
     pub const FILTERED: u32 = 1 << 4;
 }
 
-/// What the library has made of HIP and roctx in this attach.
+/// What the library has made of HIP, RCCL and roctx in this attach.
 pub mod hooked {
     pub const HIP: u32 = 1 << 0;
     /// A HIP is loaded whose exports go through no table that is known.
@@ -153,6 +153,8 @@ pub mod hooked {
     pub const ROCTX: u32 = 1 << 2;
     /// A library exports roctx's functions, and cannot be hooked.
     pub const UNKNOWN_ROCTX: u32 = 1 << 3;
+    pub const RCCL: u32 = 1 << 4;
+    pub const RCCL_WITHOUT_TABLE: u32 = 1 << 5;
 }
 
 impl CaptureSettings {

@@ -3,12 +3,12 @@
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    WrongUsage, agents, counters, diff, doctor, dump, export, extract, generate, live, record,
-    replay, report, serve, stacks,
+    WrongUsage, agents, counters, diagnose, diff, doctor, dump, export, extract, generate, live,
+    record, replay, report, serve, stacks, stream,
 };
 use crate::doctor::self_test::workload;
 use hsatop_collect::embedded::INJECT_LIB;
@@ -44,6 +44,7 @@ const EXAMPLES: &str = "\
 Examples:
   sudo hsatop                                   watch the whole machine; ? lists the keys
   sudo hsatop attach train.py                   time the kernels of a running job
+  hsatop diagnose --slurm-job 4711              name the rank that a hung job waits for
   sudo hsatop record -o job.hsatop --attach -p 1234
   hsatop report job.hsatop                      how it ended, and where its time went";
 
@@ -51,6 +52,8 @@ Examples:
 enum Command {
     /// Time the kernels of running processes: short for PROCESS --attach
     Attach(live::AttachArgs),
+    /// Watch for some seconds, and say what is wrong: in a hung job, which rank the others wait for
+    Diagnose(diagnose::DiagnoseArgs),
     /// Print each thread's Python and native frames, with equal ranks folded
     Stacks(stacks::StacksArgs),
     /// Write a recording
@@ -75,6 +78,8 @@ enum Command {
     Doctor(doctor::DoctorArgs),
     /// Serve Prometheus metrics
     Serve(serve::ServeArgs),
+    /// Write this host's stream to standard output; --hosts and --slurm-job start it
+    Stream,
     /// Write out the injected library and print the variables that load it, for hosts that forbid ptrace
     Library(generate::LibraryArgs),
     /// Print a shell's completion script
@@ -109,8 +114,10 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<ExitCode> {
     let done = match cli.command {
         None => live::run(cli.live),
-        Some(Command::Attach(args)) => live::attach(args),
-        Some(Command::Stacks(args)) => stacks::run(&args),
+        Some(Command::Attach(args)) => live::run(args.into_live()),
+        Some(Command::Diagnose(args)) => diagnose::run(args),
+        Some(Command::Stacks(args)) => stacks::run(args),
+        Some(Command::Stream) => stream::run(collecting),
         Some(Command::Record(args)) => return record::run(args),
         Some(Command::Report(args)) => report::run(args),
         Some(Command::Replay(args)) => replay::run(args),
@@ -131,6 +138,19 @@ fn run(cli: Cli) -> Result<ExitCode> {
         }
     };
     done.map(|()| ExitCode::SUCCESS)
+}
+
+/// What another machine's command line asks of this host. Nothing of it is run, and no file is made.
+fn collecting(arguments: &[String]) -> Result<stream::Collecting> {
+    let cli = Cli::try_parse_from(arguments).context("this host's hsatop is another version")?;
+    match cli.command {
+        None => cli.live.collecting(),
+        Some(Command::Attach(args)) => args.into_live().collecting(),
+        Some(Command::Diagnose(args)) => args.collecting(),
+        Some(Command::Stacks(args)) => args.collecting(),
+        Some(Command::Record(args)) => args.collecting(),
+        Some(_) => bail!("that command does not work on other hosts"),
+    }
 }
 
 /// As after `hsatop dump FILE | head`.

@@ -7,6 +7,7 @@ mod handles;
 pub mod hip;
 mod outcomes;
 pub mod ranges;
+pub mod rccl;
 mod thread_counters;
 
 use std::sync::atomic::Ordering::{Relaxed, Release};

@@ -16,6 +16,7 @@
 pub mod aqlprofile;
 pub mod atomics;
 pub mod cpu;
+pub mod dispatch_table;
 pub mod driver;
 pub mod entry;
 pub mod hip;

@@ -94,6 +94,11 @@ pub fn begin(output: &Output) {
     sites.salt.store(if is_allowed { salt } else { 0 }, Release);
 }
 
+/// A seccomp filter may deny it.
+pub fn may_read_own_memory() -> bool {
+    SITES.get().is_some_and(|it| it.salt.load(Relaxed) != 0)
+}
+
 /// The site of the launch that this thread is making, before its doorbell is rung. `kernel` is the
 /// id of its first kernel, or zero for a copy.
 #[inline(always)]

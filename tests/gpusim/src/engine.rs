@@ -17,7 +17,7 @@ use gpusim_machine::log::{self, NameId, Packet};
 use gpusim_machine::smi;
 use gpusim_machine::status::GpuStatus;
 
-use crate::aql::{AqlQueue, Kernels};
+use crate::aql::{AqlQueue, Communicators, Kernels};
 use crate::bus::{Bus, Fault};
 use crate::driver::{Driver, State, fail, machine};
 use crate::sdma::SdmaQueue;
@@ -44,6 +44,7 @@ pub enum Ring {
 pub struct Shared {
     pub log: log::Writer,
     pub kernels: Kernels,
+    pub communicators: Communicators,
     /// For each GPU.
     pub processors: Vec<pm4::Processor>,
     /// The locks that the process has: the driver's by card, and those on render nodes by GPU.
@@ -62,6 +63,7 @@ impl Shared {
         Self {
             log,
             kernels: Kernels::default(),
+            communicators: Communicators::default(),
             processors,
             profiled_cards: BTreeMap::new(),
             locked_nodes: BTreeMap::new(),

@@ -75,29 +75,49 @@ extern "C" fn flock(fd: c_int, operation: c_int) -> c_int {
     }
 }
 
+/// libc's own function of this name and type.
+macro_rules! next {
+    ($name:literal as $type:ty) => {
+        mem::transmute::<*mut c_void, $type>(libc::dlsym(libc::RTLD_NEXT, $name.as_ptr()))
+    };
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn fopen(path: *const c_char, mode: *const c_char) -> *mut libc::FILE {
-    // SAFETY: the caller passes C strings.
-    unsafe { libc::fopen64(redirect(CStr::from_ptr(path)).as_ptr(), mode) }
+    // SAFETY: the caller's arguments, unchanged.
+    unsafe { fopen64(path, mode) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fopen64(path: *const c_char, mode: *const c_char) -> *mut libc::FILE {
+    type Fopen = unsafe extern "C" fn(*const c_char, *const c_char) -> *mut libc::FILE;
+    // SAFETY: libc has an fopen64 of this type, and the caller passes C strings.
+    unsafe { next!(c"fopen64" as Fopen)(redirect(CStr::from_ptr(path)).as_ptr(), mode) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn opendir(path: *const c_char) -> *mut libc::DIR {
     type Opendir = unsafe extern "C" fn(*const c_char) -> *mut libc::DIR;
     // SAFETY: libc has an opendir of this type, and the caller passes a C string.
+    unsafe { next!(c"opendir" as Opendir)(redirect(CStr::from_ptr(path)).as_ptr()) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stat(path: *const c_char, status: *mut libc::stat) -> c_int {
+    // SAFETY: the caller passes a C string, and room for the answer.
     unsafe {
-        let next: Opendir = mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"opendir".as_ptr()));
-        next(redirect(CStr::from_ptr(path)).as_ptr())
+        let path = redirect(CStr::from_ptr(path));
+        libc::fstatat(libc::AT_FDCWD, path.as_ptr(), status, 0)
     }
 }
 
 fn redirect(path: &CStr) -> CString {
-    let is_of_partitions = path.to_bytes().ends_with(b"/current_compute_partition");
-    if !(path.to_bytes().starts_with(b"/sys/devices/virtual/kfd/")
-        || path.to_bytes().starts_with(b"/sys/bus/pci/") && is_of_partitions)
-    {
+    let bytes = path.to_bytes();
+    let is_the_drivers = bytes.starts_with(b"/sys/devices/virtual/kfd/")
+        || bytes.starts_with(b"/sys/class/kfd/")
+        || bytes.starts_with(b"/sys/bus/pci/") && bytes.ends_with(b"/current_compute_partition");
+    if !is_the_drivers {
         return path.to_owned();
     }
-    CString::new([driver::machine().as_os_str().as_bytes(), path.to_bytes()].concat())
-        .unwrap_or_default()
+    CString::new([driver::machine().as_os_str().as_bytes(), bytes].concat()).unwrap_or_default()
 }

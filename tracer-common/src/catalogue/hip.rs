@@ -2,9 +2,9 @@
 //!
 //! HIP has had the table since 6.1. Its first word is its size in bytes, and the slots follow.
 
-use super::{Class, FUNCTIONS, Function, HSA_COUNT, ValueKind};
+use super::{Class, Function, HIP, LIBRARY_FUNCTIONS, ValueKind};
 
-pub const HIP_FUNCTIONS: &[Function] = FUNCTIONS.split_at(HSA_COUNT).1;
+pub const HIP_FUNCTIONS: &[Function] = LIBRARY_FUNCTIONS.split_at(HIP.len()).0;
 
 /// The most words that one of them is passed.
 pub const MAX_WORDS: usize = 14;
@@ -34,11 +34,6 @@ pub enum StreamSource {
 }
 
 impl Function {
-    /// Where its slot is in HIP's table, in bytes.
-    pub const fn hip_offset(&self) -> usize {
-        8 + 8 * self.newest_slot as usize
-    }
-
     /// Whether it is one of HIP's that keeps its thread until the GPU or the driver is done.
     pub const fn blocks(&self) -> bool {
         self.id.is_hip() && matches!(self.class, Class::Wait | Class::Memory)

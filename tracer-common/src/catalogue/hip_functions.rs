@@ -7,11 +7,11 @@
 use super::{ApiTable, Argument, Class, Function, FunctionId, ValueKind};
 
 macro_rules! functions {
-    ($($slot:literal $class:ident $name:ident($($argument:ident: $kind:ident),*) -> $returns:ident;)*) => {
+    ($table:ident: $($slot:literal $class:ident $name:ident($($argument:ident: $kind:ident),*) -> $returns:ident;)*) => {
         &[$(Function {
             id: FunctionId(0),
             name: stringify!($name),
-            table: ApiTable::Hip,
+            table: ApiTable::$table,
             newest_slot: $slot,
             class: Class::$class,
             arguments: &[$(Argument { name: stringify!($argument), kind: ValueKind::$kind }),*],
@@ -20,8 +20,10 @@ macro_rules! functions {
     };
 }
 
+pub(super) use functions;
+
 #[rustfmt::skip]
-pub(super) const HIP: &[Function] = functions! {
+pub(super) const HIP: &[Function] = functions! { Hip:
     22  Query  hipCtxGetCurrent(ctx: Pointer) -> Status;
     23  Query  hipCtxGetDevice(device: Pointer) -> Status;
     26  Hot    hipCtxPopCurrent(ctx: Pointer) -> Status;

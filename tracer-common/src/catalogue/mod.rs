@@ -1,4 +1,4 @@
-//! Every function of HSA and HIP, once. Probes, hooks, filters and argument printing derive from this list.
+//! Every function of HSA, HIP and RCCL, once. Probes, hooks, filters and argument printing derive from this list.
 //!
 //! An HSA table starts with a 16-byte version, whose first word is the major version and whose
 //! second is the table's size in bytes. Function pointers follow.
@@ -6,19 +6,21 @@
 mod functions;
 pub mod hip;
 mod hip_functions;
+pub mod rccl;
 mod status;
 
-use self::{functions::HSA, hip_functions::HIP};
+use self::{functions::HSA, hip_functions::HIP, rccl::RCCL};
 pub use status::{is_failure, status_name};
 
-/// Every known function, indexed by [`FunctionId`]. HSA's come first.
+/// Every known function, indexed by [`FunctionId`]. HSA's come first, then HIP's, then RCCL's.
 pub const FUNCTIONS: &[Function] = &{
-    let mut all = [HSA[0]; HSA.len() + HIP.len()];
+    let mut all = [HSA[0]; HSA.len() + HIP.len() + RCCL.len()];
     let mut index = 0;
     while index < all.len() {
         all[index] = match index.checked_sub(HSA.len()) {
             None => HSA[index],
-            Some(place) => HIP[place],
+            Some(place) if place < HIP.len() => HIP[place],
+            Some(place) => RCCL[place - HIP.len()],
         };
         all[index].id = FunctionId(index as u16);
         index += 1;
@@ -30,6 +32,9 @@ pub const FUNCTIONS: &[Function] = &{
 pub const COUNT: usize = FUNCTIONS.len();
 
 pub const HSA_COUNT: usize = HSA.len();
+
+/// Those of the libraries above the runtime, which have dispatch tables.
+pub const LIBRARY_FUNCTIONS: &[Function] = FUNCTIONS.split_at(HSA_COUNT).1;
 
 /// The most arguments that a function of HSA takes.
 pub const MAX_ARGUMENTS: usize = 10;
@@ -54,7 +59,12 @@ impl FunctionId {
 
     #[inline(always)]
     pub const fn is_hip(self) -> bool {
-        HSA_COUNT <= self.0 as usize && (self.0 as usize) < COUNT
+        HSA_COUNT <= self.0 as usize && (self.0 as usize) < HSA_COUNT + HIP.len()
+    }
+
+    #[inline(always)]
+    pub const fn is_rccl(self) -> bool {
+        HSA_COUNT + HIP.len() <= self.0 as usize && (self.0 as usize) < COUNT
     }
 
     /// Whether this status of the function's reports a failure.
@@ -62,6 +72,7 @@ impl FunctionId {
     pub const fn fails_with(self, status: u32) -> bool {
         match self.is_hip() {
             true => status != 0 && status != hip::NOT_READY,
+            false if self.is_rccl() => status != 0 && status != rccl::IN_PROGRESS,
             false => is_failure(status),
         }
     }
@@ -80,6 +91,8 @@ pub enum ApiTable {
     Unlisted,
     /// HIP's dispatch table: see [`hip`].
     Hip,
+    /// See [`rccl`].
+    Rccl,
 }
 
 impl ApiTable {
@@ -202,6 +215,11 @@ impl Function {
             (_, _, slot) => slot,
         };
         if slot < slots { Some(slot) } else { None }
+    }
+
+    /// Where its slot is in HIP's or RCCL's table, in bytes.
+    pub const fn table_offset(&self) -> usize {
+        8 + 8 * self.newest_slot as usize
     }
 
     /// Whether it may be called for every launch, so that following each call is costly.

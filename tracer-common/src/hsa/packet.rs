@@ -111,6 +111,11 @@ impl Packet {
         self.0[4]
     }
 
+    /// Of a dispatch, the address of its arguments.
+    pub const fn kernarg(&self) -> u64 {
+        self.0[5]
+    }
+
     /// Of a dispatch, in work-items.
     pub const fn workgroup(&self) -> [u16; 3] {
         [

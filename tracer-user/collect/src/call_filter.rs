@@ -118,7 +118,7 @@ fn compile(pattern: &str) -> Result<GlobMatcher, String> {
     }
     let suggestion = suggest(pattern);
     Err(format!(
-        "`{pattern}` matches no HSA function, nor one of HIP's that hsatop follows; did you mean `{suggestion}`?"
+        "`{pattern}` matches no HSA function, nor one of HIP's or RCCL's that hsatop follows; did you mean `{suggestion}`?"
     ))
 }
 
@@ -128,7 +128,9 @@ fn suggest(pattern: &str) -> String {
     let mut names = FUNCTIONS.iter().map(|function| function.name);
     let candidates = names.clone().chain(["default", "all", "none"]);
     if names.any(|name| name.to_ascii_lowercase().contains(&lower)) {
-        let is_start = lower.starts_with("hsa_") || lower.starts_with("hip");
+        let is_start = ["hsa_", "hip", "nccl"]
+            .iter()
+            .any(|it| lower.starts_with(it));
         return format!("{}{stem}*", if is_start { "" } else { "*" });
     }
     let distance = |name: &&str| strsim::damerau_levenshtein(&lower, &name.to_ascii_lowercase());

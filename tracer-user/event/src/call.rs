@@ -1,4 +1,4 @@
-//! Calls of HSA's API and of HIP's.
+//! Calls of HSA's API, of HIP's and of RCCL's.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -11,9 +11,13 @@ use crate::description::{
     Packed, PackedKind, Shown, StateRole, TextColumn, TraceArgument, Track,
 };
 
-/// Whether a function is HIP's rather than HSA's. A later hsatop may know more of either.
+/// Whether a function is HIP's. A later hsatop may know more than the catalogue has.
 pub fn is_hip(function: &str) -> bool {
     function.starts_with("hip")
+}
+
+pub fn is_rccl(function: &str) -> bool {
+    function.starts_with("nccl")
 }
 
 /// The calls of one function since its last report.
@@ -124,7 +128,11 @@ impl Activity for Call {
     }
 
     fn category(&self) -> &'static str {
-        if is_hip(&self.function) { "hip" } else { "hsa" }
+        match &*self.function {
+            function if is_hip(function) => "hip",
+            function if is_rccl(function) => "rccl",
+            _ => "hsa",
+        }
     }
 
     fn name(&self) -> Cow<'_, str> {

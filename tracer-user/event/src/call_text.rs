@@ -1,8 +1,8 @@
 //! Calls as people read them.
 
-use tracer_common::catalogue::{self, ValueKind, hip, is_failure, status_name};
+use tracer_common::catalogue::{self, ValueKind, hip, is_failure, rccl, status_name};
 
-use crate::{Call, is_hip, text};
+use crate::{Call, is_hip, is_rccl, text};
 
 impl Call {
     /// `hsa_signal_destroy(signal=0x7f00)`.
@@ -37,6 +37,7 @@ impl Call {
         self.status
             .is_some_and(|status| match is_hip(&self.function) {
                 true => status != 0 && status != hip::NOT_READY,
+                false if is_rccl(&self.function) => status != 0 && status != rccl::IN_PROGRESS,
                 false => is_failure(status),
             })
     }
@@ -46,6 +47,9 @@ impl Call {
 pub fn status_text(function: &str, status: u32) -> String {
     match is_hip(function) {
         true => argument(ValueKind::LastError, status.into()),
+        false if is_rccl(function) => {
+            rccl::result_name(status).map_or_else(|| format!("error {status}"), str::to_owned)
+        }
         false => argument(ValueKind::Status, status.into()),
     }
 }

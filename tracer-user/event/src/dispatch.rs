@@ -27,6 +27,8 @@ pub struct Kernel {
     pub code: Option<u32>,
     #[serde(skip)]
     key: u64,
+    #[serde(skip)]
+    communicates: bool,
 }
 
 #[derive(Deserialize)]
@@ -48,6 +50,7 @@ impl From<KernelFields> for Kernel {
 impl Kernel {
     pub fn new(name: String, symbol: String, registers: Option<Registers>) -> Self {
         let kernel = Self {
+            communicates: is_communication(&name),
             name,
             symbol,
             registers,
@@ -72,6 +75,37 @@ impl Kernel {
     pub fn key(&self) -> u64 {
         self.key
     }
+
+    /// As by [`is_communication`].
+    #[inline]
+    pub fn communicates(&self) -> bool {
+        self.communicates
+    }
+}
+
+/// Whether a kernel's name says that it exchanges data with other ranks, and so waits for them.
+/// RCCL's kernels say so, and those that vLLM and others have of their own.
+pub fn is_communication(name: &str) -> bool {
+    const STARTS: [&str; 8] = [
+        "nccl",
+        "rccl",
+        "msccl",
+        "allreduce",
+        "allgather",
+        "alltoall",
+        "reducescatter",
+        "crossdevicereduce",
+    ];
+    // Its arguments, and a template's, say nothing of the kernel.
+    let path = name.split(['<', '(']).next().unwrap_or(name);
+    let own = path.rsplit([':', ' ']).next().unwrap_or(path);
+    let own = own.replace('_', "").to_ascii_lowercase();
+    STARTS.iter().any(|start| own.starts_with(start))
+}
+
+/// Whether it is the kernel of RCCL's whose first argument names its communicator.
+pub fn is_rccl_kernel(name: &str) -> bool {
+    name.contains("ncclDevKernel")
 }
 
 #[derive(

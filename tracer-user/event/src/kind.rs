@@ -122,6 +122,7 @@ kinds! {
     // The observer.
     Host(Box<Host>) = "host",
     Clocks(Clocks) = "clocks",
+    ClockOffset(ClockOffset) = "clock_offset",
     /// Ends an interval: rates and history are computed from one tick to the next.
     Tick(Tick) = "tick",
     Notice(Notice) = "notice",
@@ -159,6 +160,7 @@ kinds! {
     Submit(Submit) = "submit",
     Barrier(Barrier) = "barrier",
     Copy(MemoryCopy) = "copy",
+    Collective(Arc<Collective>) = "collective",
     Scratch(Scratch) = "scratch",
     Fault(Box<Fault>) = "fault",
     CodeObject(Box<CodeObject>) = "code_object",
@@ -170,6 +172,7 @@ kinds! {
     Queues(Queues) = "queues",
     HeadSamples(HeadSamples) = "head_samples",
     Threads(Threads) = "threads",
+    Communicators(Communicators) = "communicators",
 
     // The driver.
     Gpu(Box<GpuInfo>) = "gpu",

@@ -8,6 +8,8 @@ mod agent;
 mod call;
 mod call_text;
 mod code;
+mod collective;
+mod communicator;
 mod control;
 mod copy;
 pub mod counter_text;
@@ -18,6 +20,7 @@ mod driver;
 mod fault;
 pub mod formula;
 mod frame;
+pub mod hostlist;
 mod kind;
 mod lifecycle;
 mod memory;
@@ -38,10 +41,10 @@ mod wall_clock;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    agent::*, call::*, call_text::status_text, code::*, control::Control, copy::*, counters::*,
-    dispatch::*, driver::*, fault::*, frame::*, kind::*, lifecycle::*, memory::*, observer::*,
-    origin::*, queue::*, range::*, sampled::*, secrets::mask_secrets, severity::*, site::*,
-    wall_clock::WallClock,
+    agent::*, call::*, call_text::status_text, code::*, collective::*, communicator::*, control::*,
+    copy::*, counters::*, dispatch::*, driver::*, fault::*, frame::*, kind::*, lifecycle::*,
+    memory::*, observer::*, origin::*, queue::*, range::*, sampled::*, secrets::mask_secrets,
+    severity::*, site::*, wall_clock::WallClock,
 };
 
 pub const SECOND_NS: u64 = 1_000_000_000;

@@ -34,7 +34,11 @@ pub struct Identity {
     pub container: Option<String>,
     pub pod: Option<String>,
     pub slurm_job: Option<String>,
+    /// What its launcher calls the job, the same on every host.
+    pub job: Option<String>,
     pub rank: Option<u32>,
+    /// The variable that gave the rank, `title` or `rccl`.
+    pub rank_source: Option<String>,
     /// The parent first, then its parent, and so on.
     pub ancestors: Vec<Ancestor>,
 }
@@ -91,9 +95,10 @@ pub struct Coverage {
     pub allocations: bool,
     /// The probes were in place before the process's first call.
     pub from_start: bool,
-    /// HIP's allocations and waits. In a snapshot, this and `ranges` also tell of [`Hooked`].
+    /// HIP's allocations and waits. In a snapshot, this and the rest also tell of [`Hooked`].
     pub hip: bool,
     pub ranges: bool,
+    pub collectives: bool,
 }
 
 impl Described for Coverage {
@@ -128,6 +133,7 @@ impl Described for Attach {
 pub struct Hooked {
     pub hip: bool,
     pub ranges: bool,
+    pub collectives: bool,
 }
 
 impl Described for Hooked {

@@ -15,6 +15,8 @@ pub struct Host {
     pub title: Option<String>,
     /// How long a queue with work may stand still before it counts as stalled.
     pub stall_after_ns: u64,
+    /// No choice of processes leaves any rank of a job out of view.
+    pub sees_whole_jobs: bool,
 }
 
 impl Described for Host {
@@ -34,6 +36,24 @@ pub struct Clocks {
 }
 
 impl Described for Clocks {
+    const DESCRIPTION: Description<Self> = Description::<Self>::new(
+        Lasts::As(|_| Some(LastingState::single(StateRole::Machine))),
+        Shown::Nowhere,
+    );
+}
+
+/// How far this host's time of day is behind that of the machine which recorded its stream.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClockOffset {
+    /// That machine's name.
+    pub reference: String,
+    pub offset_ns: i64,
+    /// The truth is within this much, either way.
+    pub error_ns: u64,
+}
+
+impl Described for ClockOffset {
     const DESCRIPTION: Description<Self> = Description::<Self>::new(
         Lasts::As(|_| Some(LastingState::single(StateRole::Machine))),
         Shown::Nowhere,

@@ -177,11 +177,17 @@ impl ThreadState {
 }
 
 /// A process's threads at one moment, each with its stack. It is no event.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ProcessStacks {
+    /// Where several hosts were asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Arc<str>>,
     pub pid: Pid,
     pub comm: String,
     pub rank: Option<u32>,
+    /// The process whose rank it has inherited, as a data loader does.
+    pub child_of: Option<Pid>,
     pub python: Option<Arc<str>>,
     pub threads: Vec<ThreadState>,
     pub notices: Vec<Notice>,

@@ -131,6 +131,16 @@ pub fn counted(count: u64, noun: &str) -> String {
     }
 }
 
+/// `0-2, 4`, of numbers in order.
+pub fn ranges(numbers: &[u32]) -> String {
+    let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b));
+    let runs = runs.map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    Vec::from_iter(runs).join(", ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

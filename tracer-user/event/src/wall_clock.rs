@@ -2,11 +2,19 @@
 
 use jiff::Timestamp;
 
-/// CLOCK_REALTIME less CLOCK_BOOTTIME, on the machine that made a recording.
+use crate::{ClockOffset, Clocks};
+
+/// CLOCK_REALTIME less CLOCK_BOOTTIME, of a recording's host. Where another machine received its
+/// stream, the time of day is that machine's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
 pub struct WallClock(pub Option<i64>);
 
 impl WallClock {
+    pub fn of(clocks: Option<&Clocks>, offset: Option<&ClockOffset>) -> Self {
+        let own_ns = clocks.map(|clocks| clocks.realtime.convert(0) as i64);
+        Self(own_ns.map(|ns| ns.saturating_add(offset.map_or(0, |it| it.offset_ns))))
+    }
+
     pub fn is_known(&self) -> bool {
         self.0.is_some()
     }

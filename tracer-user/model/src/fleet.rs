@@ -8,7 +8,7 @@ use crate::postmortem::Verdict;
 use crate::selection::ReportScope;
 use crate::snapshot::Snapshot;
 use crate::tally::add;
-use hsatop_event::{Event, WallClock, text};
+use hsatop_event::{ClockOffset, Event, Host, WallClock, text};
 
 pub struct Fleet {
     /// At least one.
@@ -50,6 +50,11 @@ impl Fleet {
         Self { hosts, verdict }
     }
 
+    pub fn clock_error(&self) -> ClockError {
+        let snapshots = self.hosts.iter().map(|host| &host.snapshot);
+        ClockError::among(snapshots.map(|it| (&it.host, it.clock_offset.as_ref())))
+    }
+
     /// From the earliest start to the latest end, on the first host's clock.
     pub fn span(&self) -> (u64, u64) {
         let spans = self.hosts.iter().map(|host| {
@@ -61,6 +66,47 @@ impl Fleet {
         });
         let span = spans.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         span.unwrap_or_default()
+    }
+}
+
+/// How far apart two hosts' times may be, once they are put on one clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ClockError(pub Option<u64>);
+
+impl ClockError {
+    /// It is known only if one machine has measured all their clocks, or all are of one host.
+    pub fn among<'a>(hosts: impl IntoIterator<Item = (&'a Host, Option<&'a ClockOffset>)>) -> Self {
+        let hosts = Vec::from_iter(hosts);
+        if hosts
+            .iter()
+            .all(|it| it.1.is_none() && it.0.hostname == hosts[0].0.hostname)
+        {
+            return Self(Some(0));
+        }
+        let reference = hosts[0].1.map(|it| &it.reference);
+        let error = |it: &(_, Option<&ClockOffset>)| {
+            Some(it.1.filter(|it| Some(&it.reference) == reference)?.error_ns)
+        };
+        let errors: Option<Vec<_>> = hosts.iter().map(error).collect();
+        Self(errors.map(|mut errors| {
+            errors.sort_unstable();
+            errors
+                .into_iter()
+                .rev()
+                .take(2)
+                .fold(0, u64::saturating_add)
+        }))
+    }
+
+    pub fn sentence(self) -> Option<String> {
+        match self.0 {
+            Some(0) => None,
+            Some(ns) => Some(format!("The hosts' times are on one clock, to within {} as last measured.", text::duration(ns))),
+            None => Some(
+                "The hosts' times are joined by their own clocks, whose error is unknown; `record --hosts` measures it."
+                    .to_owned(),
+            ),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Folds the threads that stand in the same place, so that the odd rank stands out.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -21,19 +22,24 @@ pub struct FoldedStack {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FoldedThread {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Arc<str>>,
     pub pid: Pid,
     pub rank: Option<u32>,
+    pub child_of: Option<Pid>,
     pub tid: Pid,
     pub comm: String,
     pub activity: String,
 }
 
-/// Stacks of main threads come first, then those with Python frames; of each, the rarest first.
+/// Stacks of the ranks' main threads come first, then those with Python frames; of each, the rarest first.
 pub fn fold(processes: &[ProcessStacks]) -> Vec<FoldedStack> {
     let (mut stacks, mut places) = (Vec::<FoldedStack>::new(), FxHashMap::default());
     for process in processes {
         for thread in &process.threads {
-            let place = *places.entry(essence(thread)).or_insert(stacks.len());
+            let place = *places
+                .entry((process.child_of.is_some(), essence(thread)))
+                .or_insert(stacks.len());
             if place == stacks.len() {
                 stacks.push(FoldedStack {
                     text: user_line(&thread.frames),
@@ -47,6 +53,8 @@ pub fn fold(processes: &[ProcessStacks]) -> Vec<FoldedStack> {
             let shared = pairs.take_while(|(a, b)| spot(a) == spot(b)).count();
             stack.frames.drain(..stack.frames.len() - shared);
             stack.threads.push(FoldedThread {
+                host: process.host.clone(),
+                child_of: process.child_of,
                 pid: process.pid,
                 rank: process.rank,
                 tid: thread.tid,
@@ -56,7 +64,10 @@ pub fn fold(processes: &[ProcessStacks]) -> Vec<FoldedStack> {
         }
     }
     stacks.sort_by_key(|stack| {
-        let has_main = stack.threads.iter().any(|it| it.tid == it.pid);
+        let has_main = stack
+            .threads
+            .iter()
+            .any(|it| it.tid == it.pid && it.child_of.is_none());
         let has_python = stack.frames.iter().any(StackFrame::is_python);
         (Reverse((has_main, has_python)), stack.threads.len())
     });

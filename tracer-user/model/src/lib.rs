@@ -4,6 +4,8 @@
 //! an earlier event, sums saturate, and every collection has a bound.
 
 mod calls;
+pub mod cluster;
+mod communication;
 mod copies;
 mod counter_limit;
 mod counters;
@@ -46,8 +48,8 @@ use self::tally::{Losses, Notices};
 use crate::selection::ReportScope;
 use crate::snapshot::Snapshot;
 use hsatop_event::{
-    Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, SECOND_NS, Submit, Tick,
-    order_of_forgetting,
+    ClockOffset, Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, SECOND_NS,
+    Submit, Tick, order_of_forgetting,
 };
 
 /// Beyond these, ended processes are forgotten, failures last, and counted as a loss.
@@ -62,6 +64,7 @@ pub struct Model {
     time_ns: u64,
     host: Host,
     clocks: Option<Clocks>,
+    clock_offset: Option<ClockOffset>,
     own_cost: Tick,
     notices: Notices,
     losses: Losses,
@@ -90,6 +93,7 @@ impl Model {
         match (kind, pid) {
             (Kind::Host(host), _) => self.host = *host,
             (Kind::Clocks(clocks), _) => self.clocks = Some(clocks),
+            (Kind::ClockOffset(offset), _) => self.clock_offset = Some(offset),
             (Kind::Tick(tick), _) => self.end_interval(time_ns, tick),
             (Kind::Gpu(info), _) => self.on_gpu(info.index, |gpu| gpu.describe(*info)),
             (Kind::GpuSample(sample), _) => self.on_gpu(sample.gpu, |gpu| gpu.sample(*sample)),
@@ -144,7 +148,23 @@ impl Model {
         &mut self.processes[place].work
     }
 
+    pub fn process_count(&self) -> usize {
+        self.processes.len()
+    }
+
+    /// That of the latest event, by its host's own clock.
+    pub fn time_of_day_ns(&self) -> Option<i128> {
+        Some(self.clocks?.realtime.convert(self.time_ns).into())
+    }
+
     pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = self.snapshot_of_one_among_many();
+        findings::assess_together(&mut [&mut snapshot], false);
+        snapshot
+    }
+
+    /// Without what follows from comparing ranks, which [`cluster::Cluster::of`] adds.
+    pub fn snapshot_of_one_among_many(&self) -> Snapshot {
         let gpus = self.gpus.iter();
         let processes = self.processes.iter();
         let mut snapshot = Snapshot {
@@ -152,11 +172,13 @@ impl Model {
             start_ns: self.start_ns.unwrap_or_default(),
             host: self.host.clone(),
             clocks: self.clocks,
+            clock_offset: self.clock_offset.clone(),
             gpus: gpus
                 .map(|(&index, gpu)| gpu.snapshot(self.device_counters.summary(index)))
                 .collect(),
             processes: processes.map(|p| p.snapshot(self.time_ns)).collect(),
-            jobs: Vec::new(),
+            jobs: Default::default(),
+            verdict: Default::default(),
             findings: Vec::new(),
             notices: self.notices.list(),
             losses: self.losses.totals(),

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::LAST_EVENTS_NS;
 use super::calls::CallTotals;
+use super::communication::{CollectiveSums, CommunicatorSet};
 use super::counters::KernelSums;
 use super::hip::HipCalls;
 use super::kernels::SampledKernels;
@@ -17,7 +18,7 @@ use crate::snapshot::{GpuShare, HistoryPoint, Process, Rates, TimedFault};
 use hsatop_event::DriverEventKind::{QueueEviction, QueueRestore};
 use hsatop_event::{
     Attach, CodeObject, Coverage, GpuIndex, GpuSample, GpuUse, Hooked, Identity, Kind, Loss,
-    Notice, Pid, RefusedAllocation, SECOND_NS, Severity, is_hip,
+    Notice, Pid, RefusedAllocation, SECOND_NS, Severity, is_hip, is_rccl,
 };
 
 const MAX_LISTED: usize = 4096;
@@ -40,6 +41,9 @@ pub struct ProcessModel {
     private_bytes: Option<u64>,
     calls: CallTotals,
     hip: HipCalls,
+    rccl_calls: CallTotals,
+    communicators: CommunicatorSet,
+    collectives: CollectiveSums,
     hooked: Hooked,
     pub work: GpuWork,
     pub counters: KernelSums,
@@ -124,6 +128,12 @@ impl ProcessModel {
                 self.work.origins.range(range);
                 reported.recent.push(kind);
             }
+            Kind::Collective(ref collective) => {
+                let has_room = self.collectives.fold(collective);
+                self.losses.add("collectives", u64::from(!has_room));
+                reported.recent.push(kind);
+            }
+            Kind::Communicators(reading) => self.communicators.replace(time_ns, reading),
             Kind::Mark(_) => reported.recent.push(kind),
 
             Kind::ProcessStart(start) => {
@@ -160,6 +170,9 @@ impl ProcessModel {
 
             Kind::CallCounts(counts) if is_hip(&counts.function) => {
                 self.hip.count(time_ns, *counts)
+            }
+            Kind::CallCounts(counts) if is_rccl(&counts.function) => {
+                self.rccl_calls.fold(time_ns, *counts)
             }
             Kind::HipWaits(waits) => self.hip.totals.waits = waits.waits,
             Kind::CallCounts(counts) => {
@@ -242,6 +255,7 @@ impl ProcessModel {
             // `Model::fold` has dealt with these.
             Kind::Host(_)
             | Kind::Clocks(_)
+            | Kind::ClockOffset(_)
             | Kind::Tick(_)
             | Kind::Gpu(_)
             | Kind::GpuSample(_)
@@ -307,6 +321,7 @@ impl ProcessModel {
             }
             self.calls.end_interval(None);
             self.hip.end_interval(None);
+            self.rccl_calls.end_interval(None);
             self.queues.end_interval(None);
             self.reported.rates = Rates::default();
             return;
@@ -317,6 +332,7 @@ impl ProcessModel {
         let seconds = Some(length_ns as f64 / SECOND_NS as f64);
         self.calls.end_interval(seconds);
         self.hip.end_interval(seconds);
+        self.rccl_calls.end_interval(seconds);
         (self.queues).end_interval(self.interval.packet_seconds(time_ns));
         let reading = self.reading(time_ns);
         let rates = self.interval.end(reading, self.queues.longest_running_ns());
@@ -404,6 +420,8 @@ impl ProcessModel {
             calls: self.calls.by_function(),
             waits: self.calls.waits.clone(),
             hip_calls: self.hip.totals.by_function(),
+            rccl_calls: self.rccl_calls.by_function(),
+            collectives: self.collectives.totals(),
             hip_waits: self.hip.totals.waits.clone(),
             hip_errors: self.hip.errors(),
             blocker: self.hip.blocker(),
@@ -413,6 +431,7 @@ impl ProcessModel {
             coverage: Coverage {
                 hip: self.reported.coverage.hip || self.hooked.hip,
                 ranges: self.hooked.ranges,
+                collectives: self.hooked.collectives,
                 ..self.reported.coverage
             },
             kernels: self.work.kernels.ranked(&self.counters),
@@ -437,6 +456,7 @@ impl ProcessModel {
             ..self.reported.clone()
         };
         self.work.describe(&mut process, lost, now_ns);
+        self.communicators.describe(&mut process);
         for (&gpu, &busy_ns) in &self.sampled.busy_ns_by_gpu {
             let shares = &mut process.per_gpu;
             let place = shares.binary_search_by_key(&gpu, |share| share.gpu);

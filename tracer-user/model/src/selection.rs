@@ -2,7 +2,6 @@
 
 use regex::Regex;
 
-use crate::jobs;
 use crate::snapshot::{Gap, Process, Snapshot};
 use hsatop_event::{GpuIndex, Pid};
 
@@ -42,7 +41,6 @@ impl ReportScope {
     pub fn narrow(&self, snapshot: &mut Snapshot) {
         snapshot.gpus.retain(|gpu| self.has_gpu(gpu.info.index));
         snapshot.processes.retain(|process| self.has(process));
-        snapshot.jobs = jobs::among(&snapshot.processes);
         for process in &mut snapshot.processes {
             self.narrow_to_gpus(process);
             (process.kernels).retain(|it| self.has_kernel(&it.name, &it.symbol));

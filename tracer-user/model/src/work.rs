@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::communication::KernelSorts;
 use super::copies::{CopySums, SlowCopies};
 use super::distribution::Distribution;
 use super::kernels::MeasuredKernels;
@@ -33,6 +34,8 @@ pub struct GpuWork {
     /// If there are any, the kernels and copies of other GPUs are left out of their tables.
     pub chosen_gpus: Vec<GpuIndex>,
     pub timeline: WorkTimeline,
+    /// From the first kernel that communicates.
+    sorts: Option<KernelSorts>,
     /// For some of the time, only submits were timed.
     lacks_dispatches: bool,
     per_gpu: BTreeMap<GpuIndex, OnGpu>,
@@ -115,6 +118,11 @@ impl GpuWork {
         };
         let end_ns = end_ns.max(start_ns);
         let submit_ns = dispatch.submit_ns.min(start_ns);
+        let communicates = dispatch.kernel.communicates();
+        if communicates || self.sorts.is_some() {
+            let first = || KernelSorts::after(self.timeline.running());
+            (self.sorts.get_or_insert_with(first)).insert(communicates, start_ns, end_ns);
+        }
         self.timeline.kernel(kernel, dispatch, (start_ns, end_ns));
         self.slow_copies.work_ended(submit_ns, end_ns);
         self.submit_to_start.record(start_ns - submit_ns);
@@ -229,6 +237,8 @@ impl GpuWork {
         if is_whole {
             let name = |id| self.kernels.name(id);
             process.budget = settled.budget();
+            process.communication =
+                (self.sorts.as_ref()).map(|it| it.time(self.timeline.running()));
             process.gaps = settled.gaps(&name);
             crate::sites::relate_to_gaps(process, settled.host_activities());
             process.steps = settled.steps(&name);

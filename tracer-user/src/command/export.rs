@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::WrongUsage;
-use crate::options::WindowArgs;
+use crate::options::{WindowArgs, open_recordings};
 use hsatop_event::Pid;
 use hsatop_model::profile::Weight;
-use hsatop_store::Recording;
 use hsatop_view::export::{ExportFormat, ExportRequest, ProfileFormat, export};
 
 #[derive(Debug, clap::Args)]
 pub struct ExportArgs {
-    /// The recording
-    file: PathBuf,
+    /// Recordings, or directories of them; those of several hosts are joined on one clock
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// What to write; by default, what the end of OUT's name stands for
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
@@ -135,10 +135,10 @@ pub fn run(args: ExportArgs) -> Result<()> {
     let format = args
         .format
         .map_or_else(|| Format::of_name(&args.output), Ok)?;
-    let recording = Recording::open(&args.file)?;
+    let recordings = open_recordings(&args.files)?;
     let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     ensure!(
-        inode(&args.file) != inode(&args.output),
+        (recordings.iter()).all(|it| inode(it.path()) != inode(&args.output)),
         "{} is the recording itself: give -o another name",
         args.output.display()
     );
@@ -146,8 +146,8 @@ pub fn run(args: ExportArgs) -> Result<()> {
         format: format.with(args.weight)?,
         output: &args.output,
         overwrite: args.force,
-        window: args.window.range().of(&recording)?,
+        windows: &args.window.range().across(&recordings)?,
         pids: &args.pids,
     };
-    export(&recording, &request)
+    export(&recordings, &request)
 }

@@ -1,14 +1,19 @@
 //! `hsatop` and `hsatop attach`: the TUI, or one frame an interval.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
+use tokio::sync::watch;
 
-use crate::live::{Live, ViewChannels};
-use crate::options::{ProcessChoice, ScopeArgs, SourceArgs, parse_seconds};
+use super::stream::Collecting;
+use crate::cluster::{self, CONNECTING};
+use crate::live::Live;
+use crate::options::{HostArgs, ProcessChoice, ScopeArgs, SourceArgs, parse_seconds};
 use hsatop_collect::session::{Collector, StartUp};
+use hsatop_remote::HostsConfig;
 use hsatop_store::RecentEvents;
 use hsatop_view::{json, text, tui};
 
@@ -23,10 +28,12 @@ pub struct LiveArgs {
     frames: FrameArgs,
     #[command(flatten)]
     sources: SourceArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
 }
 
 #[derive(Debug, clap::Args)]
-#[command(mut_arg("processes", |it| it.required(true)))]
+#[command(mut_arg("processes", |it| it.required_unless_present("slurm_job")))]
 pub struct AttachArgs {
     #[command(flatten)]
     live: LiveArgs,
@@ -51,31 +58,74 @@ struct FrameArgs {
     delay: Duration,
 }
 
-pub fn attach(mut args: AttachArgs) -> Result<()> {
-    args.live.scope.attach = true;
-    run(args.live)
+impl AttachArgs {
+    pub fn into_live(mut self) -> LiveArgs {
+        self.live.scope.attach = true;
+        self.live
+    }
 }
 
-pub fn run(
-    LiveArgs {
-        processes,
-        mut scope,
-        frames,
-        sources,
-    }: LiveArgs,
-) -> Result<()> {
-    for choice in processes {
-        scope.pids.extend(choice.pids()?);
+impl FrameArgs {
+    fn are_printed(&self) -> bool {
+        self.batch || self.json || self.frames.is_some() || !io::stdout().is_terminal()
     }
-    let (scope, sources) = super::settings(scope, sources)?;
-    if frames.batch || frames.json || frames.frames.is_some() || !io::stdout().is_terminal() {
+}
+
+impl LiveArgs {
+    pub fn collecting(mut self) -> Result<Collecting> {
+        self.scope
+            .pids
+            .extend(ProcessChoice::all_pids(self.processes)?);
+        let (scope, sources) = super::settings(self.scope, self.sources)?;
+        Ok(Collecting {
+            scope,
+            sources,
+            interval: self.frames.delay,
+            ends_with_targets: self.frames.batch || self.frames.json,
+            ..Collecting::default()
+        })
+    }
+}
+
+fn run_on_hosts(config: &HostsConfig, frames: FrameArgs) -> Result<()> {
+    if !frames.are_printed() {
+        return cluster::run(config, Duration::ZERO, |it| {
+            tui::run_on_hosts(it.frames, it.controls)
+        });
+    }
+    cluster::run(config, CONNECTING, async |channels| {
+        let _until_the_end = channels.controls;
+        print_frames(channels.frames, frames, |out, cluster| match frames.json {
+            true => hsatop_view::cluster::write_json(out, cluster),
+            false => hsatop_view::cluster::write_frame(out, cluster),
+        })
+        .await
+    })
+}
+
+pub fn run(args: LiveArgs) -> Result<()> {
+    let frames = args.frames;
+    if let Some(config) = args.hosts.config(frames.delay)? {
+        return run_on_hosts(&config, frames);
+    }
+    let Collecting { scope, sources, .. } = args.collecting()?;
+    if frames.are_printed() {
         let collector = Collector::start(&scope, &sources, frames.delay, StartUp::Complete)?;
         let live = Live {
             ends_with_targets: true,
             echoes_notices: frames.json,
             ..Live::default()
         };
-        return live.run(collector, |channels| print_frames(channels, frames));
+        return live.run(collector, async |channels| {
+            let _until_the_end = channels.controls;
+            print_frames(channels.snapshots, frames, |out, snapshot| {
+                match frames.json {
+                    true => json::write(out, snapshot),
+                    false => text::write(out, snapshot),
+                }
+            })
+            .await
+        });
     }
     let collector = Collector::start(&scope, &sources, frames.delay, StartUp::Preview)?;
     let live = Live {
@@ -87,18 +137,18 @@ pub fn run(
     })
 }
 
-async fn print_frames(mut channels: ViewChannels, args: FrameArgs) -> Result<()> {
+async fn print_frames<T>(
+    mut frames: watch::Receiver<Arc<T>>,
+    args: FrameArgs,
+    write: impl Fn(&mut BufWriter<StdoutLock<'static>>, &T) -> io::Result<()>,
+) -> Result<()> {
     for _ in 0..args.frames.unwrap_or(u64::MAX) {
-        if channels.snapshots.changed().await.is_err() {
+        if frames.changed().await.is_err() {
             break;
         }
-        let snapshot = channels.snapshots.borrow_and_update().clone();
-        let mut out = io::BufWriter::new(io::stdout().lock());
-        if args.json {
-            json::write(&mut out, &snapshot)?;
-        } else {
-            text::write(&mut out, &snapshot)?;
-        }
+        let frame = frames.borrow_and_update().clone();
+        let mut out = BufWriter::new(io::stdout().lock());
+        write(&mut out, &frame)?;
         out.flush()?;
     }
     Ok(())

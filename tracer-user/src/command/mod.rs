@@ -2,6 +2,7 @@
 
 pub mod agents;
 pub mod counters;
+pub mod diagnose;
 pub mod diff;
 pub mod doctor;
 pub mod dump;
@@ -14,6 +15,7 @@ pub mod replay;
 pub mod report;
 pub mod serve;
 pub mod stacks;
+pub mod stream;
 
 use crate::options::{ScopeArgs, SourceArgs};
 use hsatop_collect::counters::CounterRequest;

@@ -6,18 +6,17 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::WrongUsage;
-use crate::options::{SelectionArgs, WindowArgs};
+use crate::options::{SelectionArgs, WindowArgs, open_recordings};
 use hsatop_model::fleet::RecordedHost;
 use hsatop_model::groups::Grouping;
 use hsatop_model::selection::ReportScope;
-use hsatop_store::Recording;
 use hsatop_system::warn;
 use hsatop_view::report::{Report, write_json, write_text};
 use hsatop_view::text::Extent;
 
 #[derive(Debug, clap::Args)]
 pub struct ReportArgs {
-    /// Recordings; several, also from different machines, are merged on wall-clock time
+    /// Recordings, or directories of them; those of several hosts are joined on one clock
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -125,11 +124,7 @@ pub fn ensure_selected(hosts: &[RecordedHost], selection: &ReportScope) -> Resul
 }
 
 pub fn run(args: ReportArgs) -> Result<()> {
-    let recordings = args
-        .files
-        .iter()
-        .map(|path| Recording::open(path))
-        .collect::<Result<Vec<_>>>()?;
+    let recordings = open_recordings(&args.files)?;
     let windows = args.window.range().across(&recordings)?;
     let selection = args.selection.into();
     let report = Report::of(&recordings, &windows, &selection);

@@ -12,11 +12,16 @@ use hsatop_collect::source::probe;
 use hsatop_system::privileges;
 use hsatop_target::discovery;
 
+const WITHOUT_ROOT: &str = "your own processes can be watched and attached; root would add other \
+    users' processes and brief ones, allocations, exit statuses, and calls with no attach";
+
 pub fn checks(roots: &Roots) -> Vec<Check> {
     let runtimes = discovery::installed_runtimes();
     let enough = |()| "enough to probe and to read other processes".to_owned();
+    let privileged = privileges::check().context(WITHOUT_ROOT);
+    let is_privileged = privileged.is_ok();
     let mut checks = vec![
-        Check::required("privileges", privileges::check().map(enough)),
+        Check::optional("privileges", privileged.map(enough)),
         Check::required(
             "lockdown",
             lockdown(&read(roots.sysfs_root.join("kernel/security/lockdown"))),
@@ -24,7 +29,7 @@ pub fn checks(roots: &Roots) -> Vec<Check> {
     ];
     checks.extend(probe::checks().into_iter().map(|feature| Check {
         name: feature.name.to_owned(),
-        status: match (feature.ok, feature.required) {
+        status: match (feature.ok, feature.required && is_privileged) {
             (true, _) => CheckStatus::Ok,
             (false, false) => CheckStatus::Reduced,
             (false, true) => CheckStatus::Failed,
@@ -34,7 +39,7 @@ pub fn checks(roots: &Roots) -> Vec<Check> {
     checks.extend([
         Check::optional(
             "ptrace policy",
-            ptrace_policy(&read("/proc/sys/kernel/yama/ptrace_scope")),
+            ptrace_policy(&read("/proc/sys/kernel/yama/ptrace_scope"), is_privileged),
         ),
         Check::optional("driver", gpus(roots)),
         Check::optional("driver events", device(roots)),
@@ -62,10 +67,16 @@ fn lockdown(setting: &str) -> Result<String> {
     .to_owned())
 }
 
-fn ptrace_policy(scope: &str) -> Result<String> {
+fn ptrace_policy(scope: &str, is_privileged: bool) -> Result<String> {
     match scope.trim() {
         "" | "0" => Ok("unrestricted".to_owned()),
-        scope @ ("1" | "2") => Ok(format!("Yama scope {scope}, which allows root to attach")),
+        scope @ ("1" | "2") if is_privileged => {
+            Ok(format!("Yama scope {scope}, which allows root to attach"))
+        }
+        scope @ ("1" | "2") => bail!(
+            "Yama scope {scope} lets only root read or attach to a running job: use sudo, set \
+             kernel.yama.ptrace_scope to 0, or start jobs with `hsatop record --attach -- COMMAND`"
+        ),
         scope => bail!(
             "Yama scope {scope} forbids attaching until the next boot: set \
              kernel.yama.ptrace_scope to 2 or less, or start jobs with \
@@ -157,9 +168,9 @@ mod tests {
     fn only_the_strictest_policies_fail() {
         assert!(lockdown("none [integrity] confidentiality\n").is_ok());
         assert!(lockdown("none integrity [confidentiality]\n").is_err());
-        assert!(ptrace_policy("2\n").is_ok());
+        assert!(ptrace_policy("2\n", true).is_ok() && ptrace_policy("1\n", false).is_err());
         assert!(
-            ptrace_policy("3\n")
+            ptrace_policy("3\n", true)
                 .unwrap_err()
                 .to_string()
                 .contains("ptrace_scope")

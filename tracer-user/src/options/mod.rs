@@ -1,8 +1,10 @@
 //! The options that several commands take, and the settings that they stand for.
 
 mod capture;
+mod hosts;
 mod process;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,14 +13,15 @@ use jiff::SignedDuration;
 use regex::Regex;
 
 use self::capture::CaptureArgs;
+pub use self::hosts::HostArgs;
 pub use self::process::ProcessChoice;
 use hsatop_collect::CallFilter;
 use hsatop_collect::session::{Scope, SourceConfig};
 use hsatop_collect::source::driver::Roots;
 use hsatop_event::{GpuIndex, Pid};
 use hsatop_model::selection::ReportScope;
-use hsatop_store::TimeRange;
 use hsatop_store::moment::Moment;
+use hsatop_store::{Recording, TimeRange};
 
 /// Which processes, and how deeply.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -121,7 +124,11 @@ impl From<SelectionArgs> for ReportScope {
 
 impl From<ScopeArgs> for Scope {
     fn from(ScopeArgs { pids, attach }: ScopeArgs) -> Self {
-        Self { pids, attach }
+        Self {
+            pids,
+            attach,
+            is_whole_job: false,
+        }
     }
 }
 
@@ -132,6 +139,7 @@ impl From<SourceArgs> for SourceConfig {
             budget: args.budget,
             stall_after: args.stall_after,
             title: args.title,
+            hostname: None,
             roots: args.roots.roots(),
             capture: args.capture.into(),
         }
@@ -154,6 +162,27 @@ impl WindowArgs {
             to: self.to,
         }
     }
+}
+
+/// A directory stands for the recordings in it, as `record --hosts` leaves them.
+pub fn open_recordings(paths: &[PathBuf]) -> anyhow::Result<Vec<Recording>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let Ok(entries) = path.read_dir() else {
+            files.push(path.clone());
+            continue;
+        };
+        let within = entries.flatten().map(|entry| entry.path());
+        let within =
+            BTreeSet::from_iter(within.filter(|it| it.extension() == Some("hsatop".as_ref())));
+        anyhow::ensure!(
+            !within.is_empty(),
+            "{} is a directory, and has no file that ends in .hsatop",
+            path.display()
+        );
+        files.extend(within);
+    }
+    files.iter().map(|path| Recording::open(path)).collect()
 }
 
 /// A length of time with its unit, such as `500ms` or `2h10m`, or a bare number of `unit`s.

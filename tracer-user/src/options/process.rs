@@ -29,8 +29,13 @@ impl FromStr for ProcessChoice {
 }
 
 impl ProcessChoice {
+    pub fn all_pids(choices: Vec<Self>) -> Result<Vec<Pid>> {
+        let each: Result<Vec<_>> = choices.into_iter().map(Self::pids).collect();
+        Ok(each?.concat())
+    }
+
     /// A name stands for every process that has it and has the runtime loaded.
-    pub fn pids(self) -> Result<Vec<Pid>> {
+    fn pids(self) -> Result<Vec<Pid>> {
         let name = match self {
             Self::Pid(pid) => return Ok(vec![pid]),
             Self::Name(name) => name,

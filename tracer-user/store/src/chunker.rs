@@ -131,7 +131,7 @@ impl Chunker {
         Ok(())
     }
 
-    fn close_chunk(&mut self) -> io::Result<()> {
+    pub fn close_chunk(&mut self) -> io::Result<()> {
         if self.open.events > 0 {
             self.close_events()?;
             self.repeat_context_if_due()?;

@@ -20,6 +20,7 @@ mod recorder;
 mod recording;
 mod ring;
 mod sink;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -30,8 +31,9 @@ pub use self::{
     progress::Progress,
     reader::RecordingReader,
     recent::RecentEvents,
-    recorder::{Options, Recorder},
+    recorder::{ChunkWriter, Options, Recorder},
     recording::{Recording, Window},
     sink::EventSink,
+    stream::{ReceivedChunk, StreamDecoder, StreamEncoder},
     window::TimeRange,
 };

@@ -105,12 +105,14 @@ impl Recording {
 
     /// By the latest reading of the clocks, as the end of a recording is what is asked about most.
     pub fn wall_clock(&self) -> WallClock {
+        WallClock::of(self.latest::<Clocks>().as_ref(), self.latest().as_ref())
+    }
+
+    /// The last event of a kind that describes the machine.
+    pub fn latest<T: Payload + Clone>(&self) -> Option<T> {
         let state = self.state_before(self.chunks().len(), u64::MAX);
-        let clocks = state
-            .entries()
-            .into_iter()
-            .find_map(|(_, event)| Clocks::of(&event.kind));
-        WallClock(clocks.map(|clocks| clocks.realtime.convert(0) as i64))
+        let mut entries = state.entries().into_iter();
+        entries.find_map(|(_, event)| T::of(&event.kind).cloned())
     }
 
     /// Yields the earlier events that still hold when the window begins, and then those in it.

@@ -17,7 +17,7 @@ const MAX_COMMAND_BYTES: usize = 16 << 10;
 const MAX_LABEL_CHARS: usize = 128;
 
 /// Innermost launcher first: `torchrun` under `srun` gives all of a node one `SLURM_PROCID`.
-const RANK_VARIABLES: [&str; 8] = [
+const RANK_VARIABLES: [&str; 10] = [
     "RANK",
     "OMPI_COMM_WORLD_RANK",
     "PMIX_RANK",
@@ -25,7 +25,18 @@ const RANK_VARIABLES: [&str; 8] = [
     "MV2_COMM_WORLD_RANK",
     "HOROVOD_RANK",
     "LOCAL_RANK",
+    "FLUX_TASK_RANK",
+    "PALS_RANKID",
     "SLURM_PROCID",
+];
+
+/// For each launcher, the innermost first: its name, and the variables that tell its jobs apart.
+const JOB_VARIABLES: [(&str, &[&str]); 5] = [
+    ("torch", &["MASTER_ADDR", "MASTER_PORT"]),
+    ("pmix", &["PMIX_NAMESPACE"]),
+    ("flux", &["FLUX_JOB_ID"]),
+    ("pals", &["PALS_APID"]),
+    ("slurm", &["SLURM_JOB_ID", "SLURM_STEP_ID"]),
 ];
 
 /// Whatever cannot be read, for lack of rights or because the process is gone, is left empty.
@@ -40,8 +51,11 @@ pub fn identify(target: &Target) -> Identity {
     let stat = target.stat();
     let uid = status.numbers("Uid").next();
     let inner_pid = status.numbers("NSpid").skip(1).last();
+    let command = command(&cmdline.unwrap_or_default());
+    let in_title = command.first().and_then(|title| vllm_rank(title));
+    let (rank, rank_source) = (in_title.map(|rank| (rank, "title")).or(environment.rank())).unzip();
     Identity {
-        command: command(&cmdline.unwrap_or_default()),
+        command,
         user: uid.and_then(user_name),
         uid,
         started_ns: stat
@@ -54,10 +68,18 @@ pub fn identify(target: &Target) -> Identity {
         pod: pod(&cgroups, &environment),
         slurm_job: slurm_job_of_cgroup(&cgroups)
             .or_else(|| environment.label(&["SLURM_JOB_ID", "SLURM_JOBID"])),
-        rank: environment.rank(),
+        job: environment.job(),
+        rank,
+        rank_source: rank_source.map(str::to_owned),
         ancestors: ancestors(stat.as_ref().map_or(0, |stat| stat.ppid as u32)),
         comm: stat.map(|stat| stat.comm).unwrap_or_default(),
     }
+}
+
+/// Whether a variable had this value when the process started.
+pub fn has_variable(target: &Target, name: &str, value: &str) -> bool {
+    let environ = target.read_proc("environ").unwrap_or_default();
+    Environment::parse(&environ).0.get(name) == Some(&value)
 }
 
 /// `USER_HZ` is 100 on x86-64, however Linux was configured.
@@ -79,10 +101,27 @@ impl<'a> Environment<'a> {
         Some(value.chars().take(MAX_LABEL_CHARS).collect())
     }
 
-    fn rank(&self) -> Option<u32> {
-        let rank = |name| self.0.get(name)?.trim().parse().ok();
+    /// With the variable that gave it.
+    fn rank(&self) -> Option<(u32, &'static str)> {
+        let rank = |name| Some((self.0.get(name)?.trim().parse().ok()?, name));
         RANK_VARIABLES.into_iter().find_map(rank)
     }
+
+    /// `torch:node01:29500` or `slurm:4711:0`.
+    fn job(&self) -> Option<String> {
+        JOB_VARIABLES.into_iter().find_map(|(launcher, names)| {
+            let values: Option<Vec<_>> = names.iter().map(|name| self.label(&[name])).collect();
+            Some(format!("{launcher}:{}", values?.join(":")))
+        })
+    }
+}
+
+/// vLLM gives its workers titles such as `VLLM::Worker_TP3`. With more kinds of parallelism than one,
+/// a title has several numbers, and only RCCL can tell the rank.
+fn vllm_rank(title: &str) -> Option<u32> {
+    let part = title.trim_end().strip_prefix("VLLM::Worker_")?;
+    let number = part.trim_start_matches(|letter: char| letter.is_ascii_uppercase());
+    number.parse().ok()
 }
 
 fn command(cmdline: &str) -> Vec<String> {
@@ -206,9 +245,29 @@ mod tests {
     fn finds_the_slurm_job_and_the_innermost_rank() {
         let cgroups = "0::/system.slice/slurmstepd.scope/job_4711/step_0/user/task_0";
         assert_eq!(slurm_job_of_cgroup(cgroups).unwrap(), "4711");
-        let rank = |environ| Environment::parse(environ).rank();
+        let rank = |environ| Environment::parse(environ).rank().map(|it| it.0);
         assert_eq!(rank("SLURM_PROCID=0\0RANK=5\0RANK=6\0"), Some(5));
         assert_eq!(rank("RANK=-1\0PMI_RANK=2\0"), Some(2));
+        assert_eq!(rank("SLURM_PROCID=0\0FLUX_TASK_RANK=3\0"), Some(3));
+        assert_eq!(rank("PALS_RANKID=4\0"), Some(4));
+    }
+
+    #[test]
+    fn a_job_goes_by_its_innermost_launcher() {
+        let job = |environ: &str| Environment::parse(environ).job();
+        let step = "SLURM_JOB_ID=4711\0SLURM_STEP_ID=2\0";
+        assert_eq!(job(step).unwrap(), "slurm:4711:2");
+        let torchrun = format!("{step}MASTER_ADDR=a\0MASTER_PORT=29500\0");
+        assert_eq!(job(&torchrun).unwrap(), "torch:a:29500");
+        // A batch script may start any number of programs that have nothing to do with each other.
+        assert_eq!(job("SLURM_JOB_ID=4711\0"), None);
+    }
+
+    #[test]
+    fn a_worker_of_vllm_has_its_rank_in_its_title() {
+        assert_eq!(vllm_rank("VLLM::Worker_TP3   "), Some(3));
+        assert_eq!(vllm_rank("VLLM::Worker_PP1_TP3"), None);
+        assert_eq!(vllm_rank("VLLM::EngineCore"), None);
     }
 
     #[test]

@@ -13,6 +13,7 @@ mod listing;
 mod maps;
 mod memory;
 pub mod python;
+pub mod rccl;
 pub mod rocr;
 mod status;
 mod syscall;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use hsatop_event::text::{counted, printable};
+use hsatop_event::hostlist::fold_hosts;
+use hsatop_event::text::{self, counted, printable};
 use hsatop_event::{ProcessStacks, StackFrame};
 use hsatop_model::folding::{FoldedStack, FoldedThread};
 
@@ -18,12 +19,21 @@ pub fn write(
     for process in processes {
         let facts = [
             Some(process.comm.clone()).filter(|comm| !comm.is_empty()),
-            process.rank.map(|rank| format!("rank {rank}")),
+            process.rank.map(|rank| match process.child_of {
+                Some(_) => format!("child of rank {rank}"),
+                None => format!("rank {rank}"),
+            }),
             process.python.as_ref().map(|it| format!("Python {it}")),
             Some(counted(process.threads.len() as u64, "thread")),
         ];
         let facts: Vec<_> = facts.into_iter().flatten().collect();
-        line(&format!("Process {}: {}", process.pid, facts.join(", ")))?;
+        let on = process.host.as_ref().map(|host| format!(" on {host}"));
+        line(&format!(
+            "Process {}{}: {}",
+            process.pid,
+            on.unwrap_or_default(),
+            facts.join(", ")
+        ))?;
         for notice in &process.notices {
             line(&format!("  {}", notice.text))?;
         }
@@ -49,13 +59,28 @@ pub fn write(
 /// `Ranks 0-2, 4: 4 threads (python), running`.
 fn heading(threads: &[FoldedThread]) -> String {
     let ranks: Option<BTreeSet<_>> = threads.iter().map(|it| it.rank).collect();
+    let processes: BTreeSet<_> = threads.iter().map(|it| (&it.host, it.pid)).collect();
     let pids: BTreeSet<_> = threads.iter().map(|it| it.pid).collect();
-    // Two jobs have the same ranks.
-    let who = match (ranks.filter(|it| it.len() == pids.len()), pids.len()) {
-        (Some(ranks), 1) => format!("Rank {}", ranges(ranks)),
-        (Some(ranks), _) => format!("Ranks {}", ranges(ranks)),
-        (None, 1) => format!("Process {}", ranges(pids)),
-        (None, _) => format!("Processes {}", ranges(pids)),
+    let ranges = |numbers: BTreeSet<u32>| text::ranges(&Vec::from_iter(numbers));
+    let plural = |count, ending| if count == 1 { "" } else { ending };
+    let who = match ranks {
+        Some(ranks) if threads.iter().all(|it| it.child_of.is_some()) => {
+            format!(
+                "Children of rank{} {}",
+                plural(ranks.len(), "s"),
+                ranges(ranks)
+            )
+        }
+        // Two jobs have the same ranks.
+        Some(ranks) if ranks.len() == processes.len() => {
+            format!("Rank{} {}", plural(ranks.len(), "s"), ranges(ranks))
+        }
+        _ => format!("Process{} {}", plural(processes.len(), "es"), ranges(pids)),
+    };
+    let hosts: BTreeSet<_> = threads.iter().filter_map(|it| it.host.as_deref()).collect();
+    let who = match hosts.is_empty() {
+        true => who,
+        false => format!("{who} on {}", fold_hosts(hosts)),
     };
     let which = match threads {
         [only] => format!("thread {}", only.tid),
@@ -71,15 +96,6 @@ fn heading(threads: &[FoldedThread]) -> String {
         distinct(|it| &it.activity, " or "),
     );
     format!("{who}: {which} ({names}), {doing}")
-}
-
-fn ranges(numbers: BTreeSet<u32>) -> String {
-    let numbers = Vec::from_iter(numbers);
-    let runs = numbers.chunk_by(|a, b| b - a == 1).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    Vec::from_iter(runs).join(", ")
 }
 
 /// With the whole path of its source.

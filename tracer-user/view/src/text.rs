@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::table::fit::Fit;
 use super::table::{Cell, Table};
-use super::tables::{self, calls, counters, findings, gpus, identity, kernels};
+use super::tables::{self, calls, collectives, counters, findings, gpus, identity, kernels};
 use super::tables::{memory, origins, processes, queues, time, work};
 use hsatop_model::groups::Grouping;
 use hsatop_model::snapshot::{FindingKind, Process, Snapshot};
@@ -44,7 +44,10 @@ pub fn write(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
     let mut frame = Vec::new();
     write_machine(&mut frame, snapshot)?;
     for process in processes::in_order(snapshot) {
-        let mut tables = vec![queues::queues(snapshot, process)];
+        let mut tables = vec![
+            queues::queues(snapshot, process),
+            collectives::communicators(process),
+        ];
         if process.has_alarm()
             || process
                 .findings
@@ -111,6 +114,7 @@ fn gpu_work(snapshot: &Snapshot, process: &Process, extent: Extent) -> Vec<Table
         tables.push(kernels::gpu_time(snapshot, process));
     }
     tables.extend([
+        collectives::totals(process),
         time::per_gpu(process),
         time::gaps(process, extent.name_width / 2 - 2),
     ]);
@@ -137,6 +141,7 @@ pub fn write_process(
         time::phases(snapshot, process),
         work::copy_totals(process),
         work::unfinished_copies(snapshot, process),
+        calls::rccl_calls(process),
         calls::hip_calls(process),
         if extent.has_internals {
             calls::calls(process)
@@ -148,6 +153,7 @@ pub fn write_process(
         gpus::uses(process),
         queues::queues(snapshot, process),
         queues::pending(process),
+        collectives::communicators(process),
         queues::threads(snapshot, process),
         identity::identity(snapshot, process),
     ]);

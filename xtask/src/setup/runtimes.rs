@@ -18,7 +18,7 @@ pub fn install(sh: &Shell) -> Result<()> {
 }
 
 /// ROCm 7.2.4, with what the real programs of the tests need of it.
-const FROM_EXPERIMENTAL: [&str; 19] = [
+const FROM_EXPERIMENTAL: [&str; 21] = [
     "hipcc",
     "libamd-comgr-dev",
     "libamd-comgr3",
@@ -32,7 +32,9 @@ const FROM_EXPERIMENTAL: [&str; 19] = [
     "libhsa-amd-aqlprofile64-1-dev",
     "libhsa-runtime-dev",
     "libhsa-runtime64-1",
+    "librccl1",
     "librocfft0",
+    "librocm-smi64-7",
     "librocprim-dev",
     "librocthrust-dev",
     "libroctx64-4",
@@ -48,7 +50,8 @@ const FROM_SID: [&str; 5] = [
 ];
 
 fn install_root(sh: &Shell) -> Result<()> {
-    cached(sh, "rocm-7.2.4", "Debian's ROCm 7.2.4", |prefix| {
+    let version = "Debian's ROCm 7.2.4, with RCCL";
+    cached(sh, "rocm-7.2.4", version, |prefix| {
         let experimental = FROM_EXPERIMENTAL.map(|name| format!("{name}/experimental"));
         let packages = [&experimental[..], &FROM_SID.map(str::to_owned)].concat();
         sh.create_dir(prefix)?;

@@ -6,8 +6,6 @@
 //! of a graph's, HIP 7.2 reads kernel names that may have been freed.
 
 pub(super) mod decode;
-pub mod table;
-pub mod wrappers;
 
 use std::cell::Cell;
 use std::ffi::CStr;

@@ -83,7 +83,7 @@ impl Tables {
             ApiTable::Finalizer => ROOT_FINALIZER,
             ApiTable::Image => ROOT_IMAGE,
             ApiTable::PcSampling => ROOT_PC_SAMPLING,
-            ApiTable::Unlisted | ApiTable::Hip => return None,
+            ApiTable::Unlisted | ApiTable::Hip | ApiTable::Rccl => return None,
         })?;
         // An extension that is not installed has version zero, and slots that all fail.
         let slots = match (table, found.major) {

@@ -42,7 +42,7 @@ fn signatures_slots_and_errors_agree_with_the_header() {
         writeln!(source, "namespace {scope} static_assert({condition}); }}").unwrap();
     };
     for function in HIP_FUNCTIONS {
-        let (name, offset) = (function.name, function.hip_offset());
+        let (name, offset) = (function.name, function.table_offset());
         // A `dim3` is listed as three arguments.
         let mut kinds = Vec::from_iter(function.arguments.iter().map(|it| it.kind));
         while let Some(x) = kinds.windows(3).position(|it| it[1] == ValueKind::HighU32) {

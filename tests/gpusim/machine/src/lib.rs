@@ -17,6 +17,9 @@ pub mod sysfs;
 
 /// The environment variable that names the machine's directory.
 pub const DIRECTORY_VARIABLE: &str = "GPUSIM_DIR";
+/// For a job on several machines, this one names the directory of the first. Their collectives
+/// meet in its `out`.
+pub const FABRIC_VARIABLE: &str = "GPUSIM_FABRIC";
 
 /// CLOCK_BOOTTIME, the clock of every time in a log.
 #[expect(unsafe_code, reason = "std has no CLOCK_BOOTTIME")]

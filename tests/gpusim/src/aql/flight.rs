@@ -6,6 +6,7 @@ use gpusim_machine::log::{self, Kind, NameId};
 
 use super::kernel::{Kernel, Work};
 use super::packet::{Format, Packet};
+use super::rccl::Peers;
 use super::signal::Cache;
 use crate::bus::Fault;
 use crate::clock::{self, TICK_NS};
@@ -14,6 +15,7 @@ use crate::engine::Turn;
 pub struct Flight {
     packet: Packet,
     work: Work,
+    peers: Option<Peers>,
     /// Its end is only the earliest possible while `is_waiting`.
     record: log::Packet<NameId>,
     is_waiting: bool,
@@ -37,15 +39,18 @@ impl Flight {
         turn: &mut Turn,
     ) -> Result<Self, Fault> {
         let (mut work, mut symbol) = (Work::default(), NameId::default());
-        let mut is_wave32 = false;
+        let (mut is_wave32, mut peers) = (false, None);
         let (kind, is_waiting) = match packet.format() {
             Format::Dispatch => {
                 let kernel = turn.kernel(&packet)?;
                 is_wave32 = kernel.is_wave32;
                 (work, symbol) = (kernel.start(&packet, turn.bus)?, kernel.name);
+                if kernel.is_rccl {
+                    peers = Some((turn.shared.communicators).start(packet.kernarg(), turn.bus)?);
+                }
                 (
                     kernel.blit.map_or(Kind::Kernel, |_| Kind::CopyKernel),
-                    work.waits(),
+                    work.waits() || kernel.is_rccl,
                 )
             }
             Format::Pm4 => {
@@ -74,6 +79,7 @@ impl Flight {
         Ok(Self {
             packet,
             work,
+            peers,
             record,
             is_waiting,
             is_wave32,
@@ -94,9 +100,10 @@ impl Flight {
 
     pub fn ended_at(&mut self, turn: &mut Turn) -> Result<Option<u64>, Fault> {
         if self.is_waiting {
-            let is_released = match self.record.kind {
-                Kind::Barrier => self.packet.is_barrier_met(turn.bus)?,
-                _ => self.work.is_flag_up(turn.bus)?,
+            let is_released = match (self.record.kind, &mut self.peers) {
+                (Kind::Barrier, _) => self.packet.is_barrier_met(turn.bus)?,
+                (_, Some(peers)) => peers.have_come(turn.bus)?,
+                (_, None) => self.work.is_flag_up(turn.bus)?,
             };
             if !is_released {
                 return Ok(None);

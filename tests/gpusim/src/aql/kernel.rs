@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use gpusim_machine::log::{NameId, Writer};
 
 use super::blit::Blit;
-use super::{Packet, symbol};
+use super::{Packet, rccl, symbol};
 use crate::bus::{Bus, Fault};
 use crate::driver::fail;
 
@@ -25,6 +25,7 @@ pub struct Kernel {
     pub name: NameId,
     pub blit: Option<Blit>,
     pub is_wave32: bool,
+    pub is_rccl: bool,
     kernarg_bytes: u32,
 }
 
@@ -45,7 +46,9 @@ impl Kernels {
         if let Some(kernel) = self.known.get(&object) {
             return Ok(*kernel);
         }
-        let (name, blit) = match symbol::find(mapping, (object - start) as usize) {
+        let symbol = symbol::find(mapping, (object - start) as usize);
+        let is_rccl = symbol.as_ref().is_some_and(|it| rccl::is_kernel(it.name));
+        let (name, blit) = match symbol {
             Some(symbol) => (
                 log.add_name(symbol.name)
                     .unwrap_or_else(|error| fail(&error)),
@@ -58,6 +61,7 @@ impl Kernels {
             name,
             blit,
             is_wave32,
+            is_rccl,
             kernarg_bytes: bus.read(object + KERNARG_SIZE)?,
         };
         self.known.insert(object, kernel);

@@ -151,8 +151,7 @@ impl Collector {
         let attaches = scope.attaches(config);
         let (command, preload) = launched.map(|it| (it.runtimes, it.preload)).unzip();
         let (preload, mut output) = (preload.flatten(), SourceOutput::default());
-        let title = config.title.clone();
-        let intervals = Intervals::start(interval, title, config.stall_after, &mut output.events);
+        let intervals = Intervals::start(interval, scope, config, &mut output.events);
         let (began_ns, preloaded) = (now_ns(), preload.is_some());
         let mut injected = InjectedSource::new(Self::attach_config(config), attaches, preload);
         // Unless all are sure to be targets, a mistake has to be reported before any is touched.

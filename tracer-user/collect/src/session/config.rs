@@ -12,6 +12,8 @@ use hsatop_event::Pid;
 pub struct Scope {
     /// These and their descendants; with none, the whole machine.
     pub pids: Vec<Pid>,
+    /// They are all that their job has on this host.
+    pub is_whole_job: bool,
     pub attach: bool,
 }
 
@@ -22,6 +24,8 @@ pub struct SourceConfig {
     pub budget: f64,
     pub stall_after: Duration,
     pub title: Option<String>,
+    /// What the user calls this host, where that is another machine's user.
+    pub hostname: Option<String>,
     pub roots: Roots,
     pub capture: CaptureConfig,
 }
@@ -33,6 +37,7 @@ impl Default for SourceConfig {
             budget: 0.01,
             stall_after: Duration::from_secs(5),
             title: None,
+            hostname: None,
             roots: Roots::default(),
             capture: CaptureConfig::default(),
         }

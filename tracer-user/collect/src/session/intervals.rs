@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rustix::time::ClockId;
 
+use super::{Scope, SourceConfig};
 use hsatop_event::{ClockPair, Clocks, Event, Host, Kind, Tick};
 use hsatop_system::clock;
 
@@ -24,18 +25,20 @@ pub(super) struct Intervals {
 impl Intervals {
     pub fn start(
         interval: Duration,
-        title: Option<String>,
-        stall_after: Duration,
+        scope: &Scope,
+        config: &SourceConfig,
         events: &mut Vec<Event>,
     ) -> Self {
         let now_ns = clock::now_ns();
         let system = rustix::system::uname();
+        let own_name = || system.nodename().to_string_lossy().into_owned();
         let host = Host {
-            hostname: system.nodename().to_string_lossy().into_owned(),
+            hostname: config.hostname.clone().unwrap_or_else(own_name),
             kernel_release: system.release().to_string_lossy().into_owned(),
             hsatop_version: env!("CARGO_PKG_VERSION").to_owned(),
-            title,
-            stall_after_ns: stall_after.as_nanos() as u64,
+            title: config.title.clone(),
+            stall_after_ns: config.stall_after.as_nanos() as u64,
+            sees_whole_jobs: scope.pids.is_empty() || scope.is_whole_job,
         };
         let clocks = clock::correlate();
         events.push(Event::of_machine(now_ns, Kind::Host(Box::new(host))));

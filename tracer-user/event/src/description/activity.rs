@@ -50,6 +50,7 @@ pub enum Track {
     Queue(Option<GpuIndex>, u64),
     Submits(Option<GpuIndex>, u64),
     Copies(Option<GpuIndex>),
+    Collectives,
     /// What is rare, and has no other place.
     Events,
 }

@@ -17,7 +17,8 @@ macro_rules! columns {
 columns! { TextColumn:
     Type "type" Host "host" Comm "comm" Kernel "kernel" Symbol "symbol" Timing "timing"
     Function "function" Direction "direction" Details "details" UntimedReason "untimed_reason"
-    SiteBasis "site_basis" RangeName "range_name"
+    SiteBasis "site_basis" RangeName "range_name" Communicator "communicator" Operation "operation"
+    Datatype "datatype" Job "job"
 }
 
 columns! { NumberColumn:
@@ -27,7 +28,7 @@ columns! { NumberColumn:
     WorkgroupY "workgroup_y" WorkgroupZ "workgroup_z" Lds "lds_bytes" Scratch "scratch_bytes"
     Packets "packets" Status "status" Bytes "bytes" SourceGpu "source_gpu" DestinationGpu "destination_gpu"
     Site "site" HipCorrelation "hip_correlation" Stream "stream" Graph "graph" GraphNode "graph_node"
-    Range "range" Parent "parent"
+    Range "range" Parent "parent" Sequence "sequence" Count "count" Peer "peer" GroupSize "group_size"
 }
 
 /// One event's row. A column that is not set is null.

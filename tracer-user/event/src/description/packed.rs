@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Barrier, Call, Direction, GpuIndex, Kind, MemoryCopy, Origin, Pid, RoctxMark, RoctxRange,
-    Timing,
+    Barrier, Call, Collective, Direction, GpuIndex, Kind, MemoryCopy, Operation, Origin, Pid,
+    RoctxMark, RoctxRange, Timing,
 };
 
 /// A kind leaves at their defaults the fields that it has no use for.
@@ -66,6 +66,14 @@ pub enum PackedKind {
         name: Arc<str>,
         operands: u8,
     },
+    Collective {
+        communicator: Option<Arc<str>>,
+        operation: Operation,
+        datatype: Option<Arc<str>>,
+        has_sequence: bool,
+        has_count: bool,
+        operands: u8,
+    },
     /// Of a later hsatop.
     #[serde(skip)]
     Unknown {
@@ -81,6 +89,7 @@ impl PackedKind {
             Self::Call { arguments, .. } => arguments,
             Self::Range { operands, .. }
             | Self::Mark { operands, .. }
+            | Self::Collective { operands, .. }
             | Self::Unknown { operands } => operands,
         }
     }
@@ -147,6 +156,32 @@ impl Packed<'_> {
                 start_ns: has_start.then_some(self.begin_ns),
                 end_ns: self.end_ns,
             }),
+            PackedKind::Collective {
+                communicator,
+                operation,
+                datatype,
+                has_sequence,
+                has_count,
+                ..
+            } => {
+                let collective = Collective {
+                    communicator,
+                    operation,
+                    sequence: has_sequence.then_some(self.index),
+                    count: has_count.then_some(self.amount),
+                    datatype,
+                    peer: self.link.map(|peer| peer as u32),
+                    group_size: self.queue,
+                    gpu: self.gpu,
+                    tid: self.tid,
+                    submit_ns: self.begin_ns,
+                    start_ns: self.start_ns,
+                    end_ns: self.end_ns,
+                    origin,
+                    ..Collective::default()
+                };
+                Kind::Collective(Arc::new(collective.with_sizes()))
+            }
             PackedKind::Mark { name, .. } => Kind::Mark(RoctxMark {
                 name,
                 tid: self.tid,

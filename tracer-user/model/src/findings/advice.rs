@@ -2,7 +2,7 @@
 
 use super::pace::is_copy_kernel;
 use super::words::short_name;
-use crate::snapshot::{FindingKind, Process, TimeUse};
+use crate::snapshot::{FindingKind, HangCause, Process, TimeUse};
 use hsatop_event::text;
 
 const ATTACH: &str = "Record it with --attach, which times each kernel and explains each gap.";
@@ -14,6 +14,13 @@ pub fn for_finding(kind: FindingKind, process: &Process) -> Option<String> {
             "Check the indices of the kernel that is named, and the life of the buffer beside the address."
         }
         Straggler => "Look at what that rank's threads are doing, as the others only wait for it.",
+        CollectiveMismatch => for_hang(HangCause::Mismatch),
+        LateRank => {
+            "See what this rank does that the others do not: `hsatop report -p` gives its gaps and kernels."
+        }
+        CommunicationBound => {
+            "Overlap the collectives with compute, make them fewer and larger, or check the links."
+        }
         Stalled => {
             "Find what that work waits for: a peer that never came, a signal, or a loop that does not end."
         }
@@ -43,6 +50,26 @@ pub fn for_finding(kind: FindingKind, process: &Process) -> Option<String> {
         | UnownedMemory => return None,
     };
     Some(fixed.to_owned())
+}
+
+pub fn for_hang(cause: HangCause) -> &'static str {
+    match cause {
+        HangCause::Ended => "Read that rank's own log, and its host's `dmesg`, for why it ended.",
+        HangCause::NotEntered | HangCause::Idle => {
+            "Find what keeps that rank: `hsatop stacks` on its host gives all its threads."
+        }
+        HangCause::Mismatch => {
+            "Find the branch that this rank takes and the others do not: all must call the same collectives in one order."
+        }
+        HangCause::Queued => {
+            "Find why that work does not end, as the collective cannot start before it does."
+        }
+        HangCause::Unseen => "Bring every host of the job into view, with --hosts or --slurm-job.",
+        HangCause::AllEntered => {
+            "Check the links and the GPUs of these hosts, and that every rank passes the same size."
+        }
+        HangCause::Unknown | HangCause::WaitsElsewhere => "Compare the ranks with `hsatop stacks`.",
+    }
 }
 
 /// For a process that has no finding.

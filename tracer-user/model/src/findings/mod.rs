@@ -2,24 +2,28 @@
 
 pub mod advice;
 mod calls;
+mod collectives;
 mod faults;
 mod gpu;
 mod hip;
 mod history;
 mod host;
+mod late_rank;
 mod leak;
 mod out_of_memory;
 mod pace;
+mod peer;
 mod stall;
 mod straggler;
 #[cfg(test)]
 mod tests;
+mod together;
 pub mod words;
 
-use crate::jobs;
 use crate::snapshot::{Finding, FindingKind, Process, Snapshot};
 
 pub use self::out_of_memory::{is_cause_of_end, refusal};
+pub use self::together::assess_together;
 
 /// The time that a verdict on the pace is about, where that was measured.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,11 +32,9 @@ pub enum Period {
     Lately,
 }
 
-/// Fills in the jobs, and the findings of the machine and of each process, the gravest first.
+/// Fills in the findings of the machine, and of each process by itself, the gravest first.
 pub fn assess(snapshot: &mut Snapshot, period: Period) {
-    snapshot.jobs = jobs::among(&snapshot.processes);
     let stall_after_ns = stall::threshold_ns(&snapshot.host);
-    let mut stragglers = straggler::among(snapshot, stall_after_ns);
     for place in 0..snapshot.processes.len() {
         crate::postmortem::note_site_of_fault(&mut snapshot.processes[place]);
         let process = &snapshot.processes[place];
@@ -40,7 +42,6 @@ pub fn assess(snapshot: &mut Snapshot, period: Period) {
         let failing = hip::failing_calls(process, snapshot.time_ns);
         findings.extend(failing.or_else(|| calls::failing_calls(process, snapshot.time_ns)));
         findings.extend(out_of_memory::assess(process, snapshot.time_ns));
-        findings.extend(stragglers.remove(&place));
         findings.sort_by_key(|finding| finding.kind);
         snapshot.processes[place].findings = findings;
     }

@@ -1,104 +1,93 @@
 //! The rank that differs from its peers, when most of them are stuck in one kernel.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::history::{Stretch, has_been_idle, is_active};
+use super::peer::Peer;
 use super::stall;
 use super::words;
-use crate::snapshot::{Finding, FindingKind, Job, Process, Snapshot};
+use crate::jobs::Place;
+use crate::snapshot::{Finding, FindingKind, Process};
 use hsatop_event::text::{self, counted};
-use hsatop_event::{Exit, QueueState};
+use hsatop_event::{Exit, QueueState, is_communication};
 
-/// A process, and its place in the snapshot.
-type Member<'a> = (usize, &'a Process);
-
-/// By place in the snapshot's processes.
-pub(super) fn among(snapshot: &Snapshot, threshold_ns: u64) -> HashMap<usize, Finding> {
-    let of_job = |job: &Job| {
-        let member = |&place: &usize| (place, &snapshot.processes[place]);
-        let members: Vec<_> = job.members.iter().map(member).collect();
-        of_job(&members, threshold_ns)
-    };
-    snapshot.jobs.iter().flat_map(of_job).collect()
-}
-
-fn stuck_in(process: &Process, threshold_ns: u64) -> Option<(&str, &QueueState)> {
-    let queue = *stall::culprits(process, threshold_ns).first()?;
+fn stuck_in<'a>(peer: &Peer<'a>) -> Option<(&'a str, &'a QueueState)> {
+    let queue = *stall::culprits(peer.process, peer.threshold_ns()).first()?;
     Some((queue.head_kernel.as_deref()?, queue))
 }
 
-fn of_job(job: &[Member], threshold_ns: u64) -> Vec<(usize, Finding)> {
-    let mut by_kernel = BTreeMap::<_, Vec<Member>>::new();
-    for &member in job {
-        if let Some((kernel, _)) = stuck_in(member.1, threshold_ns) {
-            by_kernel.entry(kernel).or_default().push(member);
+/// Of those that `may_be_named`.
+pub(super) fn among(job: &[Peer], may_be_named: impl Fn(&Peer) -> bool) -> Vec<(Place, Finding)> {
+    let mut by_kernel = BTreeMap::<_, Vec<&Peer>>::new();
+    for peer in job {
+        if let Some((kernel, _)) = stuck_in(peer) {
+            by_kernel.entry(kernel).or_default().push(peer);
         }
     }
     let Some((kernel, waiters)) = by_kernel.iter().max_by_key(|(_, waiters)| waiters.len()) else {
         return Vec::new();
     };
-    let is_odd = |(place, process): &&Member| {
-        waiters
-            .iter()
-            .all(|(other, waiter)| other != place && !has_same_rank(process, waiter))
-            && is_contemporary(process, waiters[0].1)
+    let ages = waiters.iter().filter_map(|peer| stuck_in(peer));
+    let age_ns = ages.map(|(_, queue)| queue.stalled_ns).min().unwrap_or(0);
+    let began_ns = waiters[0].last_seen_ns() - i128::from(age_ns);
+    // Two processes with one rank are of two jobs.
+    let places = BTreeSet::from_iter(waiters.iter().map(|it| it.place));
+    let ranks = BTreeSet::from_iter(waiters.iter().filter_map(|it| it.process.identity.rank));
+    let is_odd = |peer: &&Peer| {
+        !places.contains(&peer.place)
+            && peer
+                .process
+                .identity
+                .rank
+                .is_none_or(|rank| !ranks.contains(&rank))
+            && is_contemporary(peer, waiters[0])
+            && peer.is_watched_until(began_ns)
     };
     let odd: Vec<_> = job.iter().filter(is_odd).collect();
-    let is_ranked = waiters[0].1.identity.rank.is_some();
-    // Of two ranks, one that waits points at the other; of two that wait, neither does.
+    // Of two workers, one that waits points at the other; of two that wait, neither does.
+    let are_workers = !ranks.is_empty() || is_communication(kernel);
     let is_majority = waiters.len() > odd.len()
-        || (is_ranked && waiters.len() == odd.len() && by_kernel.len() == 1);
-    let ages = waiters
+        || (are_workers && waiters.len() == odd.len() && by_kernel.len() == 1);
+    let past = waiters
         .iter()
-        .filter_map(|(_, process)| stuck_in(process, threshold_ns));
-    let age = text::duration(ages.map(|(_, queue)| queue.stalled_ns).min().unwrap_or(0));
-    let past = waiters.iter().all(|(_, waiter)| waiter.ended_ns.is_some());
+        .all(|waiter| waiter.process.ended_ns.is_some());
     let have = match waiters.len() {
         _ if past => "had",
         1 => "has",
         _ => "have",
     };
     let peers = format!(
-        "{} {have} been in {} for at least {age}",
+        "{} {have} been in {} for at least {}",
         counted(waiters.len() as u64, "peer"),
-        words::name(kernel)
+        words::name(kernel),
+        text::duration(age_ns),
     );
-    let finding = |&(place, process): &Member| {
+    let finding = |peer: &Peer| {
         let text = format!(
             "{} {}, while {peers}.{}",
-            who(process),
-            difference(process, kernel, threshold_ns)?,
-            crate::lines::where_it_stands(process),
+            peer.who(),
+            difference(peer.process, kernel, peer.threshold_ns())?,
+            crate::lines::where_it_stands(peer.process),
         );
         let finding = FindingKind::Straggler
             .saying(text)
-            .at(crate::lines::standing_line(process));
-        Some((place, Finding { past, ..finding }))
+            .at(crate::lines::standing_line(peer.process));
+        Some((peer.place, Finding { past, ..finding }))
     };
-    odd.into_iter()
-        .filter(|_| is_majority)
-        .filter_map(finding)
-        .collect()
-}
-
-/// Then they are of two jobs.
-fn has_same_rank(a: &Process, b: &Process) -> bool {
-    a.identity.rank.is_some() && a.identity.rank == b.identity.rank
+    let named = odd
+        .into_iter()
+        .filter(|peer| is_majority && may_be_named(peer));
+    named.filter_map(finding).collect()
 }
 
 /// Leaves out a process of an earlier or a later run under the same launcher.
-fn is_contemporary(process: &Process, peer: &Process) -> bool {
-    let began_ns = |process: &Process| process.identity.started_ns.unwrap_or(process.first_seen_ns);
-    let outlived =
-        |a: &Process, b: &Process| a.ended_ns.is_none_or(|ended_ns| ended_ns > began_ns(b));
-    outlived(process, peer) && outlived(peer, process)
-}
-
-fn who(process: &Process) -> String {
-    match process.identity.rank {
-        Some(rank) => format!("Rank {rank}"),
-        None => format!("Process {}", process.pid),
-    }
+fn is_contemporary(a: &Peer, b: &Peer) -> bool {
+    let began_ns =
+        |Peer { process, .. }: &Peer| process.identity.started_ns.unwrap_or(process.first_seen_ns);
+    let outlived = |a: &Peer, b: &Peer| {
+        a.process.ended_ns.is_none() || a.last_seen_ns() > b.wall_ns(began_ns(b))
+    };
+    outlived(a, b) && outlived(b, a)
 }
 
 /// `None` for one that may be just about to join its peers, or is no part of their work.

@@ -26,6 +26,7 @@ fn findings(processes: Vec<Process>) -> Vec<Vec<Finding>> {
         ..Snapshot::default()
     };
     assess(&mut snapshot, Period::Lately);
+    assess_together(&mut [&mut snapshot], false);
     snapshot
         .processes
         .into_iter()

@@ -29,7 +29,7 @@ pub fn short_name(whole: &str) -> String {
 }
 
 /// `a`, `a and b`, `a, b and c`; a long list ends in `and 3 more`.
-pub(super) fn list(items: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = String>) -> String {
     let mut items: Vec<_> = items.into_iter().collect();
     if items.len() > MAX_LISTED + 1 {
         let rest = items.drain(MAX_LISTED..).count();

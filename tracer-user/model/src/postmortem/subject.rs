@@ -15,7 +15,8 @@ pub(super) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// The first to fail, or else the one with the gravest alarm, or else the one with most work.
+    /// The first to fail, or else the one with the gravest alarm, or else a late rank, or else the
+    /// one with most work.
     pub(super) fn among(hosts: &'a [RecordedHost], endings: &'a [Ending]) -> Option<Self> {
         let of_ending = |ending: &'a Ending| {
             let processes = &hosts[ending.recording].snapshot.processes;
@@ -34,7 +35,10 @@ impl<'a> Subject<'a> {
             let alarm = it.finding().map(|it| it.kind).filter(|it| it.is_grave());
             let process = it.process;
             let work = (process.busy_ns, process.sampled_busy_ns, process.packets);
-            (alarm.is_none(), alarm, Reverse(work))
+            let is_late = it
+                .finding()
+                .is_some_and(|it| it.kind == FindingKind::LateRank);
+            (alarm.is_none(), alarm, !is_late, Reverse(work))
         })
     }
 

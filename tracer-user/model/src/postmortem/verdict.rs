@@ -1,5 +1,7 @@
 //! How each process ended, and what failed first.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::fault_story::{FaultStory, first_fault};
@@ -8,7 +10,7 @@ use super::{replay, wording};
 use crate::findings;
 use crate::fleet::RecordedHost;
 use crate::selection::ReportScope;
-use crate::snapshot::{InFlight, OutOfMemory, Process};
+use crate::snapshot::{CollectiveVerdict, HangCause, InFlight, OutOfMemory, Process};
 use hsatop_event::{Dispatch, DriverEventKind, Event, Exit, GpuIndex, Pid};
 
 #[derive(Debug, Serialize)]
@@ -19,6 +21,7 @@ pub struct Verdict {
     /// The places of the host and of the process that the two above are about.
     #[serde(skip)]
     pub subject: Option<(usize, usize)>,
+    pub collectives: Arc<[CollectiveVerdict]>,
     pub first_failure: Option<Failure>,
     /// Those that failed first, in the order in which they did.
     pub processes: Vec<Ending>,
@@ -96,7 +99,7 @@ impl Verdict {
             .chain(of_gpus)
             .min_by_key(|failure| failure.wall_ns);
 
-        let mut processes = Vec::new();
+        let mut all_moments = Vec::new();
         for (number, host) in hosts.iter_mut().enumerate() {
             let first_ns = first_failure
                 .as_ref()
@@ -107,13 +110,24 @@ impl Verdict {
                 replay(number, from_ns, each)
             });
             findings::assess(&mut host.snapshot, findings::Period::Whole);
+            all_moments.push(moments);
+        }
+        let names_hosts = hosts.len() > 1;
+        let mut snapshots = Vec::from_iter(hosts.iter_mut().map(|host| &mut host.snapshot));
+        findings::assess_together(&mut snapshots, names_hosts);
+
+        let mut processes = Vec::new();
+        for (number, (host, moments)) in hosts.iter().zip(all_moments).enumerate() {
             for (process, moment_ns) in host.snapshot.processes.iter().zip(moments) {
                 if selection.has(process) {
                     processes.push(Ending::new(number, host, process, moment_ns));
                 }
             }
-            selection.narrow(&mut host.snapshot);
         }
+        let collectives = hosts[0].snapshot.verdict.collectives.clone();
+        hosts
+            .iter_mut()
+            .for_each(|host| selection.narrow(&mut host.snapshot));
         processes.sort_by_key(|ending| {
             ending
                 .failure
@@ -121,9 +135,20 @@ impl Verdict {
                 .map_or(i128::MAX, |failure| failure.wall_ns)
         });
         let subject = Subject::among(hosts, &processes);
+        let hang = collectives.first();
+        // A rank's end is explained by its own story, which the others' wait only follows.
+        let explaining = hang.filter(|it| it.cause != HangCause::Ended || first_failure.is_none());
+        let advice = explaining.map(|it| findings::advice::for_hang(it.cause).to_owned());
         Self {
-            text: wording::headline(hosts, first_failure.as_ref(), &processes, subject.as_ref()),
-            next: subject.as_ref().and_then(Subject::next),
+            text: wording::headline(
+                hosts,
+                hang,
+                first_failure.as_ref(),
+                &processes,
+                subject.as_ref(),
+            ),
+            next: advice.or_else(|| subject.as_ref()?.next()),
+            collectives,
             subject: subject.map(|it| it.places),
             first_failure,
             processes,

@@ -3,18 +3,19 @@
 use super::fault_story::FaultStory;
 use super::subject::Subject;
 use super::verdict::{Ending, Failure, Outcome};
-use crate::findings::refusal;
+use crate::findings::{refusal, words};
 use crate::fleet::{self, RecordedHost};
-use crate::snapshot::{FlightState, Process};
+use crate::snapshot::{CollectiveVerdict, FlightState, Process};
 use hsatop_event::{Exit, FaultKind, Loss, text};
 
 pub(super) fn headline(
     hosts: &[RecordedHost],
+    hang: Option<&CollectiveVerdict>,
     first: Option<&Failure>,
     endings: &[Ending],
     subject: Option<&Subject>,
 ) -> String {
-    let mut sentences = Vec::new();
+    let mut sentences = Vec::from_iter(hang.map(|it| it.text.clone()));
     if let Some(Failure {
         pid: None,
         gpu: Some(gpu),
@@ -52,6 +53,7 @@ pub(super) fn headline(
     });
     if let Some((subject, finding)) = subject.and_then(|it| Some((it, it.finding()?)))
         && failed == 0
+        && hang.is_none()
     {
         sentences.push(match endings {
             [_] => finding.text.clone(),
@@ -59,8 +61,15 @@ pub(super) fn headline(
         });
     }
     sentences.extend(not_kept(hosts));
-    if hosts.iter().any(|host| host.extent.is_damaged) {
-        sentences.push("Part of the recording is missing, so there may be more to it.".to_owned());
+    let damaged = hosts.iter().filter(|host| host.extent.is_damaged);
+    if let names @ [_, ..] =
+        &Vec::from_iter(damaged.map(|it| it.snapshot.host.hostname.clone()))[..]
+    {
+        let of = (hosts.len() > 1).then(|| format!(" of {}", words::list(names.to_vec())));
+        sentences.push(format!(
+            "Part of the recording{} is missing, so there may be more to it.",
+            of.unwrap_or_default()
+        ));
     }
     sentences.join(" ")
 }

@@ -31,6 +31,7 @@ impl Finding {
 pub enum FindingKind {
     Fault,
     Reset,
+    CollectiveMismatch,
     Straggler,
     Stalled,
     Leak,
@@ -43,6 +44,8 @@ pub enum FindingKind {
     OutOfMemory,
     Growing,
     Spinning,
+    LateRank,
+    CommunicationBound,
     CopyBound,
     SyncBound,
     HostBound,
@@ -64,7 +67,7 @@ impl FindingKind {
 
     /// It says what sets the job's pace.
     pub fn is_about_pace(self) -> bool {
-        (Self::CopyBound..=Self::Queued).contains(&self)
+        (Self::LateRank..=Self::Queued).contains(&self)
     }
 
     pub fn saying(self, text: String) -> Finding {

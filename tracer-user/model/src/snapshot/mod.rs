@@ -3,6 +3,7 @@
 //! Counts run from the start of observation, and what is unknown is `None`. Text that came from
 //! a target is raw here: pass it through [`hsatop_event::text::printable`] before it meets a terminal.
 
+mod communication;
 mod counters;
 mod evidence;
 mod finding;
@@ -15,14 +16,17 @@ mod time;
 mod work;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 pub use self::{
-    counters::*, evidence::*, finding::*, hip::*, memory::*, process::*, recent::*, sites::*,
-    time::*, work::*,
+    communication::*, counters::*, evidence::*, finding::*, hip::*, memory::*, process::*,
+    recent::*, sites::*, time::*, work::*,
 };
-use hsatop_event::{Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Pid, Tick};
+use hsatop_event::{
+    ClockOffset, Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Tick, WallClock,
+};
 
 /// One host at one time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -32,11 +36,14 @@ pub struct Snapshot {
     pub start_ns: u64,
     pub host: Host,
     pub clocks: Option<Clocks>,
+    /// Of a host whose stream another machine received.
+    pub clock_offset: Option<ClockOffset>,
     pub gpus: Vec<Gpu>,
     /// In the order in which they came into view, the ended ones too.
     pub processes: Vec<Process>,
-    #[serde(skip)]
-    pub jobs: Vec<Job>,
+    /// These two are about all the hosts in view.
+    pub jobs: Arc<[Job]>,
+    pub verdict: CollectiveVerdicts,
     /// Those about the machine or a GPU; a process has its own.
     pub findings: Vec<Finding>,
     pub notices: Vec<Notice>,
@@ -46,13 +53,10 @@ pub struct Snapshot {
     pub own_cost: Tick,
 }
 
-/// Two or more processes that were started together, and use GPUs.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Job {
-    /// Their nearest common ancestor.
-    pub launcher: Pid,
-    /// Places in [`Snapshot::processes`].
-    pub members: Vec<usize>,
+impl Snapshot {
+    pub fn wall_clock(&self) -> WallClock {
+        WallClock::of(self.clocks.as_ref(), self.clock_offset.as_ref())
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::{
-    Blocker, CopyTotals, CounterDetails, Evidence, Finding, Gap, GpuShare, GpuTime, HipError,
-    KernelStats, MeasuredLoad, Memory, Occurrences, OutOfMemory, RangeTotals, Recent,
-    SampledKernel, SiteStats, Steps, StreamTotals, TimeBudget,
+    Blocker, CollectiveTotals, CommunicationTime, CommunicatorState, CopyTotals, CounterDetails,
+    Evidence, Finding, Gap, GpuShare, GpuTime, HipError, KernelStats, MeasuredLoad, Memory,
+    Occurrences, OutOfMemory, RangeTotals, Recent, SampledKernel, SiteStats, Steps, StreamTotals,
+    TimeBudget,
 };
 use crate::tally::{MAX_GPUS_USED, add};
 use hsatop_event::{
@@ -22,6 +23,10 @@ pub struct Process {
     pub pid: Pid,
     #[serde(flatten)]
     pub identity: Identity,
+    /// The rank whose child it is, if it uses no GPU itself, as a data loader does not.
+    pub child_of: Option<Pid>,
+    #[serde(skip)]
+    pub children: u64,
     pub first_seen_ns: u64,
     /// Set once the process is gone, even if `exit` is unknown.
     pub ended_ns: Option<u64>,
@@ -35,7 +40,16 @@ pub struct Process {
 
     pub calls: BTreeMap<Arc<str>, CallStats>,
     pub hip_calls: BTreeMap<Arc<str>, CallStats>,
+    pub rccl_calls: BTreeMap<Arc<str>, CallStats>,
     pub hip_errors: Vec<HipError>,
+    /// `None` without RCCL, and where none has been found.
+    pub communicators: Option<Vec<CommunicatorState>>,
+    /// When it was last known to have no others. Zero with RCCL and none found; `None` without RCCL.
+    #[serde(skip)]
+    pub communicators_searched_ns: Option<u64>,
+    /// These two are seen from inside. The longest total is first.
+    pub collectives: Vec<CollectiveTotals>,
+    pub communication: Option<CommunicationTime>,
     /// These two have the longest total first.
     pub streams: Vec<StreamTotals>,
     pub ranges: Vec<RangeTotals>,
@@ -128,6 +142,15 @@ impl Process {
     pub fn site(&self, id: Option<SiteId>) -> Option<&SiteStats> {
         let id = id?;
         self.sites.iter().find(|site| site.id == id)
+    }
+
+    /// A launcher or a data loader has the runtime mapped too, and is nobody's peer.
+    pub fn uses_a_gpu(&self) -> bool {
+        !self.queues.is_empty() || self.packets > Some(0) || self.dispatches > Some(0)
+    }
+
+    pub fn all_communicators(&self) -> impl Iterator<Item = &CommunicatorState> + Clone {
+        self.communicators.iter().flatten()
     }
 
     pub fn has_alarm(&self) -> bool {

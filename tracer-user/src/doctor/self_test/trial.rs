@@ -64,7 +64,11 @@ impl<'a> Trial<'a> {
         };
         sources.capture.counters = counters.unwrap_or_default();
         let interval = Duration::from_millis(50);
-        let scope = Scope { pids, attach };
+        let scope = Scope {
+            pids,
+            attach,
+            is_whole_job: false,
+        };
         let collector = Collector::start(&scope, &sources, interval, StartUp::Complete)?;
         let mut run = Run {
             child: &mut self.child,

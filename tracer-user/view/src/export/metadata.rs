@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 
 use hsatop_event::text::printable;
 use hsatop_event::{
-    Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid, ProcessStart, WallClock,
+    ClockOffset, Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid, ProcessStart,
+    WallClock,
 };
 use hsatop_store::{Recording, Window};
 
 pub struct Metadata {
     pub host: Host,
     pub clock: WallClock,
+    pub clock_offset: Option<ClockOffset>,
+    /// Where several recordings are joined: what to add to its times for the clock that they share.
+    pub shift_ns: Option<u64>,
     /// The part of the recording that is exported.
     pub start_ns: u64,
     pub end_ns: u64,
@@ -20,11 +24,26 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn new(recording: &Recording, window: Window) -> Self {
+    /// The shared clock is that of the host which started first, so that no time is negative.
+    pub fn of_each(recordings: &[Recording], windows: &[Window]) -> Vec<Self> {
+        let each = recordings.iter().zip(windows);
+        let mut all: Vec<_> = each
+            .map(|(recording, &window)| Self::new(recording, window))
+            .collect();
+        let earliest_ns = all.iter().filter_map(|it| it.clock.0).min().unwrap_or(0);
+        for metadata in all.iter_mut().filter(|_| recordings.len() > 1) {
+            metadata.shift_ns = Some(metadata.clock.0.map_or(0, |ns| ns.abs_diff(earliest_ns)));
+        }
+        all
+    }
+
+    fn new(recording: &Recording, window: Window) -> Self {
         let (start_ns, end_ns) = recording.span();
         Self {
             host: Host::default(),
             clock: recording.wall_clock(),
+            clock_offset: recording.latest(),
+            shift_ns: None,
             start_ns: start_ns.max(window.from_ns),
             end_ns: end_ns.min(window.to_ns),
             gpus: BTreeMap::new(),

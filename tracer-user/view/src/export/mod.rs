@@ -19,8 +19,9 @@ use self::metadata::Metadata;
 pub use self::profile::ProfileFormat;
 use self::timeline::{Chrome, Perfetto, TimelineExporter};
 use hsatop_event::{Event, Pid};
+use hsatop_model::fleet::ClockError;
 use hsatop_model::profile::Weight;
-use hsatop_store::{Progress, Recording, Window};
+use hsatop_store::{Progress, Recording, RecordingReader, Window};
 use hsatop_system::output::create_file;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +40,8 @@ pub struct ExportRequest<'a> {
     pub format: ExportFormat,
     pub output: &'a Path,
     pub overwrite: bool,
-    pub window: Window,
+    /// One for each recording.
+    pub windows: &'a [Window],
     /// Empty for all.
     pub pids: &'a [Pid],
 }
@@ -47,6 +49,8 @@ pub struct ExportRequest<'a> {
 trait Exporter {
     /// The metadata already includes the event.
     fn event(&mut self, event: &Event, metadata: &Metadata) -> Result<()>;
+    /// The events that follow are of another recording, with other metadata.
+    fn next_recording(&mut self) {}
     /// Returns a sentence on each kind of thing that the format had no proper place for.
     fn finish(self: Box<Self>, metadata: &Metadata) -> Result<Vec<String>>;
 }
@@ -78,6 +82,16 @@ impl ExportRequest<'_> {
     }
 
     fn exporter(&self) -> Result<Box<dyn Exporter>> {
+        let is_rocprofv3s = [
+            ExportFormat::Rocprofv3Csv,
+            ExportFormat::Rocprofv3Json,
+            ExportFormat::Rocpd,
+        ];
+        ensure!(
+            self.windows.len() == 1 || !is_rocprofv3s.contains(&self.format),
+            "rocprofv3's formats have no place for a second host: export each file by itself, or \
+             join them as perfetto or parquet"
+        );
         Ok(match self.format {
             ExportFormat::Perfetto => {
                 Box::new(TimelineExporter::new(Perfetto::new(self.stream()?)?))
@@ -101,10 +115,10 @@ impl ExportRequest<'_> {
 }
 
 /// Says on stderr what the export lacks.
-pub fn export(recording: &Recording, request: &ExportRequest) -> Result<()> {
-    check_pids(recording, request)?;
+pub fn export(recordings: &[Recording], request: &ExportRequest) -> Result<()> {
+    check_pids(recordings, request)?;
     let exporter = request.exporter()?;
-    let outcome = stream(recording, request, exporter);
+    let outcome = stream(recordings, request, exporter);
     // Half a file would pass for a whole one.
     if outcome.is_err() && !request.is_to_stdout() && request.output.is_file() {
         fs::remove_file(request.output)?;
@@ -113,10 +127,14 @@ pub fn export(recording: &Recording, request: &ExportRequest) -> Result<()> {
 }
 
 /// Before an earlier output is replaced.
-fn check_pids(recording: &Recording, request: &ExportRequest) -> Result<()> {
+fn check_pids(recordings: &[Recording], request: &ExportRequest) -> Result<()> {
     let mut unseen = request.pids.to_vec();
-    let mut reader = recording.read(request.window);
-    while !unseen.is_empty() && reader.next_chunk(|e| unseen.retain(|&pid| e.pid != Some(pid))) {}
+    for (recording, &window) in recordings.iter().zip(request.windows) {
+        let mut reader = recording.read(window);
+        while !unseen.is_empty() && reader.next_chunk(|e| unseen.retain(|&pid| e.pid != Some(pid)))
+        {
+        }
+    }
     match unseen.first() {
         Some(pid) => anyhow::bail!(
             "there is no process {pid} in the recording: `hsatop report` lists those that there are"
@@ -126,28 +144,41 @@ fn check_pids(recording: &Recording, request: &ExportRequest) -> Result<()> {
 }
 
 fn stream(
-    recording: &Recording,
+    recordings: &[Recording],
     request: &ExportRequest,
     mut exporter: Box<dyn Exporter>,
 ) -> Result<()> {
-    let mut metadata = Metadata::new(recording, request.window);
-    let mut reader = recording.read(request.window);
+    let (mut all, mut readers) = (Metadata::of_each(recordings, request.windows), Vec::new());
     let progress = Progress::start();
-    let take = |event: Event| {
-        if event
-            .pid
-            .is_some_and(|pid| !request.pids.is_empty() && !request.pids.contains(&pid))
-        {
-            return Ok(());
+    for ((recording, &window), metadata) in recordings.iter().zip(request.windows).zip(&mut all) {
+        if !readers.is_empty() {
+            exporter.next_recording();
         }
-        metadata.observe(&event);
-        exporter.event(&event, &metadata)
-    };
-    reader.drain(take, |reader| progress.show(reader))?;
-    let remarks = exporter.finish(&metadata)?;
+        let take = |event: Event| {
+            if event
+                .pid
+                .is_some_and(|pid| !request.pids.is_empty() && !request.pids.contains(&pid))
+            {
+                return Ok(());
+            }
+            metadata.observe(&event);
+            exporter.event(&event, metadata)
+        };
+        let mut reader = recording.read(window);
+        reader.drain(take, |reader| progress.show(reader))?;
+        readers.push(reader);
+    }
+    let remarks = exporter.finish(all.last().context("there is no recording")?)?;
     drop(progress);
-    reader.warn();
-    for remark in metadata.losses().chain(remarks) {
+    readers.iter().for_each(RecordingReader::warn);
+    let clocks = ClockError::among(all.iter().map(|it| (&it.host, it.clock_offset.as_ref())));
+    let of_clocks = clocks.sentence().filter(|_| all.len() > 1);
+    for remark in all
+        .iter()
+        .flat_map(Metadata::losses)
+        .chain(remarks)
+        .chain(of_clocks)
+    {
         hsatop_system::warn!("{remark}");
     }
     Ok(())

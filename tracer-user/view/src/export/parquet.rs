@@ -132,6 +132,10 @@ fn fill(row: &mut dyn EventRow, event: &Event, metadata: &Metadata) -> Result<()
     if let Some(identity) = metadata.identity(event.pid) {
         row.text(TextColumn::Comm, &identity.comm);
         row.optional(Rank, identity.rank);
+        identity
+            .job
+            .iter()
+            .for_each(|job| row.text(TextColumn::Job, job));
     }
     if !event.kind.fill(row) {
         let details = serde_json::to_value(&event.kind)?;

@@ -12,6 +12,7 @@ use hsatop_model::snapshot::{Finding, Gpu, Process, Snapshot};
 const MAX_PROCESSES: usize = 256;
 const MAX_KERNELS: usize = 20;
 const MAX_FUNCTIONS: usize = 20;
+const MAX_COMMUNICATORS: usize = 32;
 /// Long enough for a scrape to see how a process ended.
 const KEPT_AFTER_END_NS: u64 = 300 * SECOND_NS;
 
@@ -58,6 +59,7 @@ pub fn of(snapshot: &Snapshot) -> Series {
         if process.ended_ns.is_none() {
             activity(&mut out, process, &labels);
             memory(&mut out, process, &labels);
+            communicators(&mut out, process, &labels);
         }
     }
     out
@@ -226,6 +228,7 @@ fn identity(out: &mut Series, process: &Process, at: &Labels) {
         .with_known("container_id", identity.container.as_ref())
         .with_known("pod_id", identity.pod.as_ref())
         .with_known("slurm_job", identity.slurm_job.as_ref())
+        .with_known("job_id", identity.job.as_ref())
         .with_known("rank", identity.rank)
         .with("gpus", Cell::list(&process.gpus, ","));
     out.gauge("process_info", "Who a process is.", &info, true);
@@ -392,6 +395,45 @@ fn memory(out: &mut Series, process: &Process, at: &Labels) {
         at,
         growth,
     );
+}
+
+fn communicators(out: &mut Series, process: &Process, at: &Labels) {
+    let live = process.all_communicators().filter(|it| !it.destroyed);
+    let mut live: Vec<_> = live.map(|it| &it.communicator).collect();
+    live.sort_by_key(|it| (Reverse(it.size), &it.id));
+    for communicator in first(out, "communicators", &live, MAX_COMMUNICATORS) {
+        let at = &(at.with("communicator", &communicator.id))
+            .with("communicator_rank", communicator.rank)
+            .with("rank", process.identity.rank.unwrap_or(communicator.rank));
+        out.gauge(
+            "communicator_size",
+            "How many ranks it has.",
+            at,
+            u64::from(communicator.size),
+        );
+        out.gauge(
+            "communicator_pending_kernels",
+            "Its kernels that have been launched and have not ended.",
+            at,
+            communicator.in_flight.map(u64::from),
+        );
+        let at_head = communicator.waiting.filter(|wait| wait.at_head);
+        let is_known = communicator.in_flight.or(communicator.waiting.and(Some(0)));
+        out.gauge(
+            "communicator_waiting_seconds",
+            "How long its kernel has stood at the head of a queue.",
+            at,
+            seconds(is_known.map(|_| at_head.map_or(0, |wait| wait.stalled_ns))),
+        );
+        for (operation, &count) in communicator.launched.iter().flatten() {
+            out.counter(
+                "collectives_launched",
+                "By RCCL's own count, since the communicator was made.",
+                &at.with("operation", word(operation)),
+                count,
+            );
+        }
+    }
 }
 
 fn kernels(out: &mut Series, process: &Process, at: &Labels) {

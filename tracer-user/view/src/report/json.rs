@@ -6,10 +6,10 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::Report;
-use hsatop_event::{Clocks, Host, Notice, Tick, WallClock};
+use hsatop_event::{ClockOffset, Clocks, Host, Notice, Tick, WallClock};
 use hsatop_model::fleet::{self, RecordedHost};
 use hsatop_model::postmortem::Verdict;
-use hsatop_model::snapshot::{Finding, Gpu, Process, Snapshot};
+use hsatop_model::snapshot::{Finding, Gpu, Job, Process, Snapshot};
 use hsatop_store::Missing;
 
 #[derive(Serialize)]
@@ -20,11 +20,13 @@ struct Document<'a> {
     clocks: Option<Clocks>,
     gpus: Vec<OnHost<'a, Gpu>>,
     processes: Vec<OnHost<'a, Process>>,
+    jobs: &'a [Job],
     findings: Vec<OnHost<'a, Finding>>,
     notices: Vec<OnHost<'a, Notice>>,
     losses: BTreeMap<&'a str, u64>,
     #[serde(flatten)]
     own_cost: Tick,
+    clock_error_ns: Option<u64>,
     recordings: Vec<File<'a>>,
     verdict: &'a Verdict,
 }
@@ -51,6 +53,7 @@ struct File<'a> {
     start_ns: u64,
     time_ns: u64,
     realtime_offset_ns: WallClock,
+    clock_offset: Option<&'a ClockOffset>,
     missing: &'a [Missing],
 }
 
@@ -65,7 +68,9 @@ pub fn write_json(out: &mut impl Write, Report { fleet, missing }: &Report) -> i
         start_ns: _,
         gpus: _,
         processes: _,
-        jobs: _,
+        ref jobs,
+        clock_offset: _,
+        verdict: _,
         findings: _,
         notices: _,
         losses: _,
@@ -77,6 +82,7 @@ pub fn write_json(out: &mut impl Write, Report { fleet, missing }: &Report) -> i
         start_ns: host.snapshot.start_ns,
         time_ns: host.snapshot.time_ns,
         realtime_offset_ns: host.clock,
+        clock_offset: host.snapshot.clock_offset.as_ref(),
         missing,
     });
     let document = Document {
@@ -86,10 +92,12 @@ pub fn write_json(out: &mut impl Write, Report { fleet, missing }: &Report) -> i
         clocks,
         gpus: joined(hosts, |it| &it.gpus),
         processes: joined(hosts, |it| &it.processes),
+        jobs,
         findings: joined(hosts, |it| &it.findings),
         notices: joined(hosts, |it| &it.notices),
         losses: fleet::losses(hosts),
         own_cost,
+        clock_error_ns: fleet.clock_error().0,
         recordings: files.collect(),
         verdict: &fleet.verdict,
     };

@@ -9,4 +9,5 @@ mod text;
 pub use self::diff::write_diff;
 pub use self::json::write_json;
 pub use self::load::{Report, fold};
+pub(crate) use self::opening::write_paragraph;
 pub use self::text::write_text;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use crate::table::Table;
 use crate::table::fit::{Fit, wrap};
-use crate::tables::time;
+use crate::tables::{collectives, time};
 use crate::text::{Extent, write_rows};
 use hsatop_event::text::printable;
 use hsatop_model::fleet::Fleet;
@@ -15,12 +15,16 @@ const GAPS_SHOWN: usize = 3;
 /// Two such names fit beside a gap's figures.
 const GAP_NAME_WIDTH: usize = 25;
 
-pub fn write_opening(out: &mut impl Write, Fleet { hosts, verdict }: &Fleet) -> io::Result<()> {
+pub fn write_opening(out: &mut impl Write, fleet: &Fleet) -> io::Result<()> {
+    let Fleet { hosts, verdict } = fleet;
     let text = format!("Verdict: {}", verdict.text);
-    match verdict.first_failure {
+    match verdict.first_failure.is_some() || !verdict.collectives.is_empty() {
         // People search their logs for this one, so the terminal is left to wrap it.
-        Some(_) => writeln!(out, "{}", printable(&text))?,
-        None => write_paragraph(out, &text)?,
+        true => writeln!(out, "{}", printable(&text))?,
+        false => write_paragraph(out, &text)?,
+    }
+    if let Some(sentence) = fleet.clock_error().sentence() {
+        write_paragraph(out, &sentence)?;
     }
     if let Some((host, place)) = verdict.subject {
         let snapshot = &hosts[host].snapshot;
@@ -42,9 +46,10 @@ pub fn write_paragraph(out: &mut impl Write, text: &str) -> io::Result<()> {
 
 fn write_time(out: &mut impl Write, snapshot: &Snapshot, process: &Process) -> io::Result<()> {
     let steps = time::step_facts(snapshot, process.steps.as_ref());
-    let facts = steps
-        .into_iter()
-        .chain([("Busy", time::shares_of_gpus(process))]);
+    let facts = steps.into_iter().chain([
+        ("Busy", time::shares_of_gpus(process)),
+        ("Kernels", collectives::shares_of_time(process)),
+    ]);
     let mut gaps = time::gaps(process, GAP_NAME_WIDTH);
     gaps.title = "Largest gaps".to_owned();
     gaps.rows.truncate(GAPS_SHOWN);

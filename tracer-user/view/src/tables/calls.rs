@@ -1,4 +1,4 @@
-//! Calls of HIP and of the HSA runtime: their totals, and each one.
+//! Calls of RCCL, HIP and the HSA runtime: their totals, and each one.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -56,6 +56,14 @@ pub fn hip_calls(process: &Process) -> Table {
     totals(
         title,
         process.hip_calls.iter().collect(),
+        "None has been seen.",
+    )
+}
+
+pub fn rccl_calls(process: &Process) -> Table {
+    totals(
+        "RCCL calls",
+        process.rccl_calls.iter().collect(),
         "None has been seen.",
     )
 }

@@ -41,6 +41,7 @@ pub fn identity(snapshot: &Snapshot, process: &Process) -> Table {
         ("Container", Cell::or_blank(identity.container.as_ref())),
         ("Pod", Cell::or_blank(identity.pod.as_ref())),
         ("Slurm job", Cell::or_blank(identity.slurm_job.as_ref())),
+        ("Job", Cell::or_blank(identity.job.as_ref())),
         ("Rank", number(identity.rank)),
         ("GPUs", processes::gpus(process)),
         ("Started by", Cell::list(ancestors, " ← ")),

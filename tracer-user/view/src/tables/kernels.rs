@@ -217,6 +217,7 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
     vec![
         ("Note", Cell::or_blank(time.filtered.then_some(filtered))),
         ("Time", Cell::or_blank(budget)),
+        ("Of the time", super::collectives::shares_of_time(process)),
         ("Captured", Cell::or_blank(captured)),
         ("Busy", shares_of_gpus(process)),
         (

@@ -1,9 +1,11 @@
 //! Each part of a Snapshot as a table, for the TUI and for plain text alike.
 
 pub mod calls;
+pub mod collectives;
 pub mod counters;
 pub mod findings;
 pub mod gpus;
+pub mod hosts;
 pub mod identity;
 pub mod kernels;
 pub mod memory;

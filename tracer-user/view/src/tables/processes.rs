@@ -10,6 +10,13 @@ const NO_PROCESS: &str = "No process that uses the HSA runtime is in view. Start
 
 /// Those with an alarm, then the other live ones, then the failed, then the other ended ones.
 pub fn in_order(snapshot: &Snapshot) -> Vec<&Process> {
+    let mut processes = with_children(snapshot);
+    // A rank's row counts its children, unless something is wrong with one.
+    processes.retain(|it| it.child_of.is_none() || it.has_alarm() || it.severity().is_failure());
+    processes
+}
+
+pub fn with_children(snapshot: &Snapshot) -> Vec<&Process> {
     let mut processes: Vec<_> = snapshot.processes.iter().collect();
     processes.sort_by_key(|process| {
         let has_failed = process.severity().is_failure();
@@ -122,6 +129,12 @@ pub fn processes(processes: &[&Process], whole_commands: bool) -> Table {
         .number(Low, "INNER", "its pid in its own namespace", |p| {
             optional_id(p.identity.inner_pid)
         })
+        .number(
+            Medium,
+            "CHILDREN",
+            "those that use no GPU, such as data loaders; the tree lists them",
+            |p| Cell::or_blank((p.children > 0).then(|| p.children.to_string())),
+        )
         .text(Medium, "USER", "", |p| {
             Cell::or_unknown(p.identity.user.as_ref())
         })

@@ -34,11 +34,12 @@ fn is_same_job(a: &Process, b: &Process) -> bool {
 
 impl App {
     fn send(&mut self, controls: impl IntoIterator<Item = Control>, message: &str) {
-        if let Remote::Live(sender) = &self.remote
-            && controls
-                .into_iter()
-                .all(|control| sender.send(control).is_ok())
-        {
+        let send = |control| match &self.remote {
+            Remote::Live(sender) => sender.send(control).is_ok(),
+            Remote::Hosts(view) => view.send(control),
+            Remote::Replay(_) => false,
+        };
+        if controls.into_iter().all(send) {
             self.thaw();
             self.say(message);
             self.asked_ns = Some(self.snapshot.time_ns);
@@ -170,8 +171,8 @@ impl App {
                     transport.position_ns = transport.span_ns.0;
                 }
             }),
-            (Remote::Live(_), None) => self.held_back = Some(self.snapshot.clone()),
-            (Remote::Live(_), Some(_)) => self.thaw(),
+            (_, None) => self.held_back = Some(self.snapshot.clone()),
+            (_, Some(_)) => self.thaw(),
         }
     }
 
@@ -229,7 +230,7 @@ impl App {
     fn hold_edge(&mut self, edge_ns: u64) {
         self.edge_ns = Some(edge_ns);
         match &self.remote {
-            Remote::Live(_) => self.held_back = Some(self.newest().clone()),
+            Remote::Live(_) | Remote::Hosts(_) => self.held_back = Some(self.newest().clone()),
             Remote::Replay(transport) => {
                 transport.send_modify(|transport| transport.playing = false)
             }

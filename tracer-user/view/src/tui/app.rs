@@ -7,6 +7,7 @@ use ratatui::layout::Rect;
 use tokio::sync::{mpsc, watch};
 
 use super::Transport;
+use super::hosts::HostsView;
 use super::layout::{self, Placed};
 use super::pane::{Content, Cursor};
 use super::screens::{self, PROCESSES, Screen};
@@ -24,6 +25,7 @@ const ANSWER_NS: u64 = 20 * SECOND_NS;
 pub enum Remote {
     Live(mpsc::UnboundedSender<Control>),
     Replay(watch::Sender<Transport>),
+    Hosts(HostsView),
 }
 
 #[derive(Debug, PartialEq)]
@@ -87,8 +89,11 @@ impl App {
         Self {
             snapshot,
             held_back: None,
+            screen: match remote {
+                Remote::Hosts(_) => Screen::Hosts,
+                Remote::Live(_) | Remote::Replay(_) => Screen::Top,
+            },
             remote,
-            screen: Screen::Top,
             selected: None,
             is_chosen: false,
             overlay: None,
@@ -145,13 +150,22 @@ impl App {
 
     pub fn transport(&self) -> Option<Transport> {
         match &self.remote {
-            Remote::Live(_) => None,
+            Remote::Live(_) | Remote::Hosts(_) => None,
             Remote::Replay(transport) => Some(*transport.borrow()),
         }
     }
 
+    /// Each with its key and its name, in the order of the tabs.
+    pub fn screens(&self) -> Vec<(Screen, char, &'static str)> {
+        let hosts = self.hosts().map(|_| (Screen::Hosts, 'H', "Hosts"));
+        hosts.into_iter().chain(Screen::ALL).collect()
+    }
+
     pub fn listed(&self) -> Vec<&Process> {
-        let mut listed = processes::in_order(&self.snapshot);
+        let mut listed = match self.tree {
+            true => processes::with_children(&self.snapshot),
+            false => processes::in_order(&self.snapshot),
+        };
         listed.retain(|process| !self.hides_ended || process.ended_ns.is_none());
         listed
     }

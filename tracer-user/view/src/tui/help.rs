@@ -1,5 +1,6 @@
 //! Pages that open over a screen: the keys, and one row in whole.
 
+use super::app::Remote;
 use crate::table::{Cell, Format, Need, Row, Table, Tone};
 
 const LIVE: &[(&str, &str)] = &[
@@ -25,6 +26,21 @@ const REPLAY: &[(&str, &str)] = &[
     ("^ $  g", "to the start or the end; go to a time"),
     ("{ }", "half or twice the speed"),
     ("w", "write the view as text"),
+];
+
+const HOSTS: &[(&str, &str)] = &[
+    (
+        "H  { }",
+        "all hosts; previous or next host. Enter on a row opens its host",
+    ),
+    ("t", "on the Hosts screen: a row for each host"),
+    ("a A", "attach to the process, or to its job on all hosts"),
+    ("d D", "detach from it, or from its job"),
+    (
+        "p  C  l",
+        "pause the capture; choose counters; log every call",
+    ),
+    ("Space  w", "freeze the display; write the view as text"),
 ];
 
 const ALWAYS: &[(&str, &str)] = &[
@@ -55,8 +71,12 @@ const ALWAYS: &[(&str, &str)] = &[
     ),
 ];
 
-pub fn keys(is_replay: bool) -> Table {
-    let particular = if is_replay { REPLAY } else { LIVE };
+pub fn keys(remote: &Remote) -> Table {
+    let particular = match remote {
+        Remote::Live(_) => LIVE,
+        Remote::Replay(_) => REPLAY,
+        Remote::Hosts(_) => HOSTS,
+    };
     Table::of("Keys", particular.iter().chain(ALWAYS))
         .text(Need::Always, "", "", |key| {
             Cell::text(key.0).tone(Tone::Accent)

@@ -79,8 +79,11 @@ impl App {
         if let Some(&(screen, ..)) = Screen::ALL.iter().find(|tab| tab.1 == letter) {
             return self.show(screen);
         }
+        if self.press_on_hosts(letter) {
+            return;
+        }
         match letter {
-            '?' | 'h' => self.show_page(help::keys(self.transport().is_some()), Vec::new()),
+            '?' | 'h' => self.show_page(help::keys(&self.remote), Vec::new()),
             '[' => self.next_process(-1),
             ']' => self.next_process(1),
             '<' => self.next_sort(-1),
@@ -207,7 +210,7 @@ impl App {
     }
 
     fn next_screen(&mut self, step: isize) {
-        let screens = Screen::ALL.map(|tab| tab.0);
+        let screens = Vec::from_iter(self.screens().into_iter().map(|tab| tab.0));
         self.show(neighbour(&screens, Some(&self.screen), step).unwrap_or(self.screen));
     }
 
@@ -339,6 +342,9 @@ impl App {
 
     /// Goes to the evidence for a finding, and shows any other row in whole.
     fn open(&mut self) {
+        if self.open_host() {
+            return;
+        }
         let pane = self.focus();
         let Some((table, row)) = self.table(pane).zip(self.row(pane)) else {
             return;
@@ -375,6 +381,8 @@ impl App {
         } else if self.held_back.is_some() || self.span_ns.is_some() {
             self.thaw();
             self.span_ns = None;
+        } else if self.hosts().is_some() && matches!(self.screen, Screen::Top | Screen::Hosts) {
+            self.show(Screen::Hosts);
         } else {
             self.show(Screen::Top);
         }

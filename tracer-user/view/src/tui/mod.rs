@@ -8,6 +8,7 @@ mod app;
 mod draw;
 mod flame;
 mod help;
+mod hosts;
 mod keys;
 mod layout;
 mod pane;
@@ -27,8 +28,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
 use self::app::{App, Leave, Remote};
+use self::hosts::HostsView;
 use self::terminal::Terminal;
-use hsatop_event::Control;
+use hsatop_event::{ClusterControl, Control};
+use hsatop_model::cluster::Cluster;
 use hsatop_model::snapshot::Snapshot;
 
 /// Where a replay stands, or is to go.
@@ -46,7 +49,20 @@ pub async fn run(
     snapshots: watch::Receiver<Arc<Snapshot>>,
     controls: mpsc::UnboundedSender<Control>,
 ) -> Result<()> {
-    show(snapshots, Remote::Live(controls)).await
+    show(snapshots, Remote::Live(controls), App::receive).await
+}
+
+/// The same for many hosts. It opens on all of them, and the other screens show one at a time.
+pub async fn run_on_hosts(
+    frames: watch::Receiver<Arc<Cluster>>,
+    controls: mpsc::UnboundedSender<ClusterControl>,
+) -> Result<()> {
+    show(
+        frames,
+        Remote::Hosts(HostsView::new(controls)),
+        App::receive_cluster,
+    )
+    .await
 }
 
 /// The same over a recording. Whoever plays it moves `transport` on, and obeys changes to it.
@@ -54,10 +70,14 @@ pub async fn replay(
     snapshots: watch::Receiver<Arc<Snapshot>>,
     transport: watch::Sender<Transport>,
 ) -> Result<()> {
-    show(snapshots, Remote::Replay(transport)).await
+    show(snapshots, Remote::Replay(transport), App::receive).await
 }
 
-async fn show(mut snapshots: watch::Receiver<Arc<Snapshot>>, remote: Remote) -> Result<()> {
+async fn show<T>(
+    mut frames: watch::Receiver<Arc<T>>,
+    remote: Remote,
+    receive: fn(&mut App, Arc<T>),
+) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -67,7 +87,8 @@ async fn show(mut snapshots: watch::Receiver<Arc<Snapshot>>, remote: Remote) -> 
 
     let mut terminal = Terminal::open()?;
     let mut input = terminal::input()?;
-    let mut app = App::new(snapshots.borrow_and_update().clone(), remote);
+    let mut app = App::new(Arc::default(), remote);
+    receive(&mut app, frames.borrow_and_update().clone());
     app.colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     loop {
         terminal.draw(|frame| draw::all(&mut app, frame.buffer_mut()))?;
@@ -98,8 +119,8 @@ async fn show(mut snapshots: watch::Receiver<Arc<Snapshot>>, remote: Remote) -> 
                     }
                 }
             }
-            changed = snapshots.changed() => match changed {
-                Ok(()) => app.receive(snapshots.borrow_and_update().clone()),
+            changed = frames.changed() => match changed {
+                Ok(()) => receive(&mut app, frames.borrow_and_update().clone()),
                 Err(_) => return Ok(()),
             },
         }

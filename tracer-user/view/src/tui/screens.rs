@@ -2,12 +2,13 @@
 
 use super::app::App;
 use super::flame::FlameGraph;
+use super::hosts::{HOSTS, HostsView};
 use super::layout::is_roomy;
 use super::pane::{Band, Content, Graph, Pane, numbered};
 use super::timeline::Timeline;
 use super::tree;
 use crate::table::{ProcessKey, Table};
-use crate::tables::{calls, counters, findings, gpus, identity, kernels};
+use crate::tables::{calls, collectives, counters, findings, gpus, identity, kernels};
 use crate::tables::{memory, origins, processes, queues, ratio, time, work};
 use hsatop_event::text;
 use hsatop_model::snapshot::{FindingKind, GpuHistoryPoint, HistoryPoint, Process};
@@ -20,6 +21,7 @@ pub const DISPATCHES: &str = "dispatches";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Screen {
+    Hosts,
     Top,
     Queues,
     Kernels,
@@ -35,7 +37,7 @@ pub enum Screen {
 }
 
 impl Screen {
-    /// Each with its key and its name, in the order of the tabs.
+    /// Those of one host, each with its key and its name.
     pub const ALL: [(Self, char, &str); 12] = [
         (Self::Top, '1', "Top"),
         (Self::Queues, '2', "Queues"),
@@ -55,10 +57,9 @@ impl Screen {
     pub fn explaining(kind: FindingKind) -> Self {
         use FindingKind::*;
         match kind {
-            Straggler | Stalled | Spinning => Self::Queues,
-            CopyBound | HostBound | LaunchBound | TakingTurns | GpuBound | Queued | Evicted => {
-                Self::Kernels
-            }
+            CollectiveMismatch | Straggler | Stalled | Spinning => Self::Queues,
+            LateRank | CommunicationBound | CopyBound | HostBound | LaunchBound | TakingTurns
+            | GpuBound | Queued | Evicted => Self::Kernels,
             Leak | Growing | OutOfMemory | UnownedMemory => Self::Memory,
             FailingCalls | SyncBound => Self::Calls,
             TwoRuntimes => Self::Info,
@@ -74,6 +75,7 @@ impl Screen {
         match self {
             Self::Top | Self::Queues | Self::Memory => PROCESSES,
             Self::Timeline | Self::Work => DISPATCHES,
+            Self::Hosts => HOSTS,
             Self::Kernels => "kernels",
             Self::Calls => "calls",
             Self::Counters => numbered(0),
@@ -87,6 +89,7 @@ impl Screen {
 
 pub fn bands(app: &App) -> Vec<Band> {
     let mut bands = match (app.screen, app.process()) {
+        (Screen::Hosts, _) => app.hosts().map(HostsView::bands).unwrap_or_default(),
         (Screen::Gpus, _) => machine(app),
         (Screen::Findings, _) => conclusions(app),
         (Screen::Top, process) | (_, process @ None) => top(app, process),
@@ -109,7 +112,7 @@ fn table(rank: u8, least: u16, name: &'static str, table: Table) -> Band {
 }
 
 /// A pane that is left out rather than shown empty.
-fn if_any(name: &'static str, table: Table) -> Option<Pane> {
+pub fn if_any(name: &'static str, table: Table) -> Option<Pane> {
     (!table.rows.is_empty()).then(|| Pane::table(name, table))
 }
 
@@ -238,6 +241,11 @@ fn hang(app: &App, process: &Process) -> Vec<Band> {
             [Pane::table(PROCESSES, queues::by_process(snapshot, &app.listed())).obvious()],
         ),
         table(2, 2, "queues", queues::queues(snapshot, process)),
+        Band::new(
+            2,
+            2,
+            if_any("communicators", collectives::communicators(process)),
+        ),
         table(3, 2, "threads", queues::threads(snapshot, process)).filling(),
         Band::new(4, 3, if_any("pending", queues::pending(process))),
         Band::new(
@@ -265,6 +273,7 @@ fn gpu_work(app: &App, process: &Process) -> Vec<Band> {
         Band::new(5, 2, activity_graphs(process)),
         Band::new(4, 3, if_any("each gpu", time::per_gpu(process))),
         table(0, 4, "kernels", kernels::kernels(process)).filling(),
+        Band::new(2, 3, if_any("collectives", collectives::totals(process))),
         Band::new(3, 3, if_any("gaps", time::gaps(process, name_width))),
         Band::new(6, 3, times),
         Band::new(
@@ -371,6 +380,7 @@ fn host_calls(app: &App, process: &Process) -> Vec<Band> {
             3,
             if_any("hsa calls", calls::calls(process)).filter(|_| has_hip),
         ),
+        Band::new(1, 3, if_any("rccl calls", calls::rccl_calls(process))),
         table(2, 4, "log", calls::log(&app.snapshot, process)).filling(),
     ]
 }
@@ -388,6 +398,11 @@ fn single_events(app: &App, process: &Process) -> Vec<Band> {
     ];
     if process.attached || process.gpu_time.is_some() {
         bands.extend([
+            Band::new(
+                1,
+                3,
+                if_any("collectives", collectives::log(snapshot, process)),
+            ),
             table(1, 3, "submits", work::submits(snapshot, process)),
             table(2, 3, "barriers", work::barriers(snapshot, process)),
             table(3, 3, "copy totals", work::copy_totals(process)),

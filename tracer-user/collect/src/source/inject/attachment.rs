@@ -20,7 +20,7 @@ use super::resident::LibraryClaim;
 use super::sites::{self, Sites};
 use super::sweep::{copies_in_flight, sweep};
 use super::totals::{ReportedTotals, UNSEEN_PACKETS};
-use super::{AttachConfig, RecordContext, wording};
+use super::{AttachConfig, wording};
 use crate::counters::DispatchLookup;
 use crate::source::Round;
 use crate::source::code_objects::CodeObjects;
@@ -153,7 +153,7 @@ impl Attachment {
             leaving: None,
             over: None,
             paused: false,
-            decoder: WorkDecoder::new(RecordContext::new(&target, args), args),
+            decoder: WorkDecoder::new(&target, args),
             calls: Calls::from_the_start(),
             hooked: HookedLibraries::default(),
             code_objects: CodeObjects::new(&target, args.code_objects),
@@ -290,6 +290,7 @@ impl Attachment {
         let is_waiting = |tid| calls::waits(shared, context).iter().any(|it| it.tid == tid);
         self.sites.poll(self.decoder.now_ns, is_waiting, events);
         self.code_objects.poll(events);
+        self.decoder.collectives.report(self.decoder.now_ns, events);
         self.follow_counter_change();
         (self.hooked).look_for_loads(&self.target, self.claim.memory.header(), round.now_ns);
         self.report_hooks();
@@ -379,6 +380,10 @@ impl Attachment {
             match kind {
                 RecordKind::Call => self.calls.decode(words, context, out)?,
                 RecordKind::HipCall => self.calls.decode_hip(words, context, out)?,
+                RecordKind::RcclCall => {
+                    self.calls.decode_rccl(words, context, out)?;
+                    decoder.collectives.call(words, context)?
+                }
                 RecordKind::CodeLoad | RecordKind::CodeUnload | RecordKind::CodePart => {
                     self.code_objects.decode(kind, words, context)
                 }
@@ -388,7 +393,8 @@ impl Attachment {
                 RecordKind::Kernel => {
                     decoder.decode(kind, words, |kernel| settings.ignore(kernel), out)?;
                     let id = KernelRecord::parse(words)?.0.id as u32;
-                    if sites::is_collective(&decoder.context.kernel(id).symbol) {
+                    if decoder.context.kernel(id).communicates() {
+                        decoder.collectives.has_rccl = true;
                         site_settings.note_collective(id);
                     }
                 }

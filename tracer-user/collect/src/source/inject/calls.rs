@@ -9,7 +9,7 @@ use tracer_common::calls::{
 };
 use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, ValueKind};
 use tracer_common::origin::{RawOrigin, SiteWord};
-use tracer_common::record::{ApiCallRecord, HipCallRecord};
+use tracer_common::record::{ApiCallRecord, HipCallRecord, RcclCallRecord};
 
 use super::{RecordContext, from_site};
 use crate::CallFilter;
@@ -137,6 +137,28 @@ impl Calls {
             self.note_latency(who, &call);
         }
         emit(call, start, context, out);
+        Some(())
+    }
+
+    /// Its latency is in the shared totals already.
+    pub fn decode_rccl(
+        &self,
+        words: &[u64],
+        context: &mut RecordContext,
+        out: &mut Vec<Event>,
+    ) -> Option<()> {
+        let (rccl, words) = RcclCallRecord::parse(words)?;
+        let record = ApiCallRecord {
+            who: rccl.who,
+            correlation: 0,
+            start: rccl.start,
+            end: rccl.end,
+            result: rccl.result,
+        };
+        let call = call_of(&record, words, context)?;
+        if rccl.who & RcclCallRecord::IS_ASKED_FOR != 0 || call.has_failed() {
+            emit(call, rccl.start, context, out);
+        }
         Some(())
     }
 

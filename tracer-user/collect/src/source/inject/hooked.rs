@@ -1,4 +1,4 @@
-//! What the library has hooked of HIP and roctx, and telling it when to look for them again.
+//! What the library has hooked of HIP, RCCL and roctx, and telling it when to look for them again.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,7 +11,13 @@ const LOOK_PERIOD_NS: u64 = SECOND_NS / 20;
 /// A launch that began before the attach has no stream either.
 const FEWEST_WITHOUT_STREAM: u64 = 16;
 
-const NOTICES: [(u32, &str, &str); 2] = [
+const NOTICES: [(u32, &str, &str); 3] = [
+    (
+        hooked::RCCL_WITHOUT_TABLE,
+        "rccl_table",
+        "its RCCL has no dispatch table, as none before 2.21 has, so its collectives are seen only \
+         as kernels",
+    ),
     (
         hooked::HIP_WITHOUT_TABLE,
         "hip_table",
@@ -64,6 +70,7 @@ impl HookedLibraries {
         let now = Hooked {
             hip: bits & hooked::HIP != 0 && self.counts_hip,
             ranges: bits & hooked::ROCTX != 0,
+            collectives: bits & hooked::RCCL != 0,
         };
         let changed = (self.reported.replace(now) != Some(now)).then_some(Kind::Hooked(now));
         let new_bits = bits & !self.noticed_bits;

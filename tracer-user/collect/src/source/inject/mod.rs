@@ -4,6 +4,7 @@ mod agents;
 mod attachment;
 mod calls;
 mod clock_map;
+mod collectives;
 mod config;
 mod context;
 mod decoder;

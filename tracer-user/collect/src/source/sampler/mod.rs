@@ -3,8 +3,10 @@
 //! A worker makes [`passes`] over the processes at random moments. It leaves what it reads of each
 //! [`process`] in that one's [`observations`], which become events at the end of an interval.
 
+mod communicators;
 mod gpu;
 mod heads;
+mod heap_sweep;
 mod names;
 mod observations;
 pub mod once;

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use super::communicators::NOT_UNDERSTOOD;
 use super::heads::Heads;
 use super::queue::{Pending, QueueReading};
 use super::thread_stacks::{StackRequest, ThreadStacks};
-use hsatop_event::{Kind, Notice, PendingPacket, QueueState, Queues, Runtime, SECOND_NS, Threads};
+use hsatop_event::{
+    Communicators, Kind, Notice, PendingPacket, QueueState, Queues, Runtime, SECOND_NS, Threads,
+};
 
 /// Queues are made and destroyed at any time, so the driver's count may differ for a while.
 const MISSING_GRACE_NS: u64 = 3 * SECOND_NS;
@@ -46,6 +49,9 @@ pub(super) struct Observations {
     /// The text of the last notice about its queues.
     caveat: String,
     has_said_gpu_is_unknown: bool,
+    /// What is to be said of its communicators.
+    of_rccl: Vec<Kind>,
+    is_baffled_by_rccl: bool,
 }
 
 struct Tracked {
@@ -87,6 +93,23 @@ impl Observations {
 
     pub(super) fn scanned(&mut self, outcome: io::Result<()>) {
         self.refusal = outcome.err();
+    }
+
+    /// Takes a reading that was made just after that of the queues.
+    pub(super) fn note_communicators(&mut self, mut reading: Communicators, is_baffled: bool) {
+        let all = reading.communicators.iter_mut().flatten();
+        for wait in all.filter_map(|it| it.waiting.as_mut()) {
+            if let Some(Tracked { state, .. }) = self.queues.get(&wait.queue) {
+                wait.stalled_ns = state.stalled_ns;
+                wait.stalled_is_lower_bound = state.stalled_is_lower_bound;
+            }
+        }
+        if std::mem::replace(&mut self.is_baffled_by_rccl, is_baffled) != is_baffled {
+            let text = if is_baffled { NOT_UNDERSTOOD } else { "" };
+            self.of_rccl
+                .push(Kind::Notice(Notice::new("communicators", text)));
+        }
+        self.of_rccl.push(Kind::Communicators(reading));
     }
 
     pub(super) fn end(&mut self) {
@@ -138,6 +161,7 @@ impl Observations {
         if let Some(threads) = self.threads.take() {
             emit(Kind::Threads(threads));
         }
+        self.of_rccl.drain(..).for_each(&mut *emit);
         if !ends_interval {
             return;
         }

@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::thread_stacks::{self, StackRequest};
 use super::threads::ThreadWatch;
-use hsatop_event::{Notice, Pid, ProcessStacks, Runtime, ThreadState};
+use hsatop_event::{Ancestor, Identity, Notice, Pid, ProcessStacks, Runtime, ThreadState};
 use hsatop_system::clock;
-use hsatop_target::discovery::{ProcessList, Recogniser};
+use hsatop_target::discovery::{ProcessList, Recogniser, has_runtime};
 use hsatop_target::identity::identify;
+use hsatop_target::rccl::{FoundCommunicator, RcclLibrary};
 use hsatop_target::{Service, Target, Unwinder, Worker};
 
 /// For one process, whose files or memory may never answer.
@@ -55,6 +56,20 @@ pub fn read_stacks(pids: &[Pid]) -> Result<Vec<ProcessStacks>> {
     Ok(chosen.into_iter().map(read).collect())
 }
 
+/// The rank that the launcher gave it, or else the one that it has in its largest communicator.
+fn rank_of(target: &Target, identity: &Identity) -> Option<u32> {
+    identity.rank.or_else(|| {
+        let (memory, mappings) = (target.memory().ok()?, target.mappings().ok()?);
+        let library =
+            RcclLibrary::read(target, mappings.iter().find(|it| RcclLibrary::is_code(it))?)?;
+        let listed = RcclLibrary::listed(&memory, library.find_list(&memory, &mappings)?)?;
+        let found = listed
+            .into_iter()
+            .filter_map(|it| FoundCommunicator::at(&memory, &mappings, it, None));
+        Some(found.max_by_key(|it| (it.size, it.id()))?.rank)
+    })
+}
+
 /// Ranks share their libraries, which are so read once.
 #[derive(Default)]
 struct AllThreads(Unwinder);
@@ -66,10 +81,27 @@ impl Service for AllThreads {
     fn serve(&mut self, (target, runtimes): Self::Job) -> ProcessStacks {
         let threads = ThreadWatch::default().read(&target, clock::now_ns());
         let identity = identify(&target);
+        let rank = rank_of(&target, &identity);
+        let has_given_rank = |ancestor: &&Ancestor| {
+            let Some(parent) = Target::open(ancestor.pid)
+                .ok()
+                .filter(|it| has_runtime(it.pid()))
+            else {
+                return false;
+            };
+            let theirs = identify(&parent);
+            theirs.rank_source == identity.rank_source && rank_of(&parent, &theirs) == rank
+        };
+        let parent = identity
+            .ancestors
+            .first()
+            .filter(|_| rank.is_some())
+            .filter(has_given_rank);
         let mut process = ProcessStacks {
             pid: target.pid(),
+            child_of: parent.map(|it| it.pid),
             comm: identity.comm,
-            rank: identity.rank,
+            rank,
             threads: threads.unwrap_or_default().threads,
             ..ProcessStacks::default()
         };

@@ -72,6 +72,7 @@ impl Passes {
         // First of all: the longer we have held a core, the more we disturb what we sample.
         let ((), cost_ns) = cpu_time(|| each(SampledProcess::read_queues));
         each(SampledProcess::find_queues);
+        each(SampledProcess::read_communicators);
         each(SampledProcess::read_threads);
 
         // The lesser of two, as looking up a new name makes one pass far dearer than the next.

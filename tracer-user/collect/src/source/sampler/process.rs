@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::communicators::{CommunicatorWatch, Reading};
 use super::names::KernelNameCache;
 use super::observations::Observations;
-use super::queue::{self, FoundQueue, QueueReading};
+use super::queue::{self, FoundQueue, PendingKernels, QueueReading};
 use super::scan::Scanner;
 use super::stacks::{StackSampler, UNCHANGED_NS};
 use super::thread_stacks::StackRequest;
@@ -60,6 +61,7 @@ struct AddressSpace {
     names: KernelNameCache,
     queues: Vec<FoundQueue>,
     signal_owners: queue::SignalOwners,
+    communicators: Option<CommunicatorWatch>,
 }
 
 impl SampledProcess {
@@ -135,6 +137,10 @@ impl SampledProcess {
         self.with_reader(|reader| reader.read_queues(self, pass));
     }
 
+    pub(super) fn read_communicators(&self, pass: Pass) {
+        self.with_reader(|reader| reader.read_communicators(self, pass));
+    }
+
     pub(super) fn read_threads(&self, pass: Pass) {
         self.with_reader(|reader| {
             if !pass.detailed && !reader.threads.is_unread() {
@@ -193,6 +199,41 @@ impl ProcessReader {
         }
     }
 
+    fn read_communicators(&mut self, sampled: &SampledProcess, pass: Pass) {
+        let Some(space) = &mut self.space else { return };
+        // A child has copies of its parent's communicators, and no queues.
+        let Some(code) = (space.scanner.rccl.as_ref()).filter(|_| !space.queues.is_empty()) else {
+            return;
+        };
+        let (target, memory, now_ns) = (&self.target, &space.memory, clock::now_ns());
+        let reading = Reading {
+            target,
+            memory,
+            now_ns,
+            processes: pass.processes,
+        };
+        if pass.detailed && space.communicators.is_none() {
+            space.communicators = CommunicatorWatch::start(target, code);
+        }
+        match &mut space.communicators {
+            Some(watch) if pass.detailed => {
+                let mut name = |address| space.names.kernel(target, memory, address, now_ns);
+                let pending =
+                    PendingKernels::in_queues(memory, &space.queues, watch.knows_any(), &mut name);
+                let communicators = watch.read(reading, &pending, &self.gpus);
+                // A process that is ending seems to have destroyed them all.
+                if memory.is_current() {
+                    (sampled.observations()).note_communicators(communicators, watch.is_baffled());
+                }
+            }
+            Some(watch) => watch.go_on_sweeping(reading),
+            None if pass.detailed => {
+                (sampled.observations()).note_communicators(Default::default(), false)
+            }
+            None => {}
+        }
+    }
+
     fn scan(&mut self, sampled: &SampledProcess, now_ns: u64) -> io::Result<()> {
         let space = match &mut self.space {
             Some(space) => space,
@@ -225,6 +266,7 @@ impl AddressSpace {
             names: KernelNameCache::default(),
             queues: Vec::new(),
             signal_owners: queue::SignalOwners::default(),
+            communicators: None,
         })
     }
 

@@ -9,7 +9,9 @@ use tracer_common::hsa::queue::{self, QueueFields};
 use tracer_common::hsa::signal::{self, SignalFields};
 
 use super::gpu::gpu_of;
-use hsatop_event::{AwaitedSignal, GpuIndex, GpuInfo, Kernel, PendingPacket, SECOND_NS};
+use hsatop_event::{
+    AwaitedSignal, GpuIndex, GpuInfo, Kernel, PendingPacket, SECOND_NS, is_rccl_kernel,
+};
 use hsatop_target::{Mapping, ProcessMemory};
 
 /// The size of the runtime's own queues.
@@ -22,6 +24,9 @@ const LISTED_PACKETS: u64 = 4;
 const STILL_READINGS: u32 = 8;
 /// How many packets of all queues are searched for the signals that barriers wait for.
 const SEARCHED_PACKETS: u64 = 1 << 16;
+
+/// How many packets of a queue are searched for RCCL's kernels.
+const PACKETS_SEARCHED_FOR_RCCL: u64 = 2048;
 
 /// Names the kernel whose descriptor is at an address.
 pub(super) type Namer<'a> = dyn FnMut(u64) -> Option<Arc<Kernel>> + 'a;
@@ -178,26 +183,87 @@ impl FoundQueue {
         read_index.is_ok_and(|read_index| read_index > index)
     }
 
-    /// The completion signals of up to `limit` pending packets.
-    fn completion_signals(&self, memory: &ProcessMemory, limit: u64) -> Vec<u64> {
+    /// Up to `limit` pending packets, from the head on. False if there are more, or some are unreadable.
+    fn packets(&self, memory: &ProcessMemory, limit: u64) -> (Vec<Packet>, bool) {
         let slots = u64::from(self.queue.slots);
-        let (mut index, mut signals) = (self.queue.read_index, Vec::new());
-        let mut left = self
-            .queue
-            .write_index
-            .saturating_sub(index)
-            .min(slots)
-            .min(limit);
+        let (mut index, mut packets) = (self.queue.read_index, Vec::new());
+        let depth = self.queue.write_index.saturating_sub(index).min(slots);
+        let mut left = depth.min(limit);
         while left != 0 {
             let run = left.min(slots - index % slots);
-            let bytes = memory.bytes(self.queue.slot_address(index), run as usize * packet::BYTES);
-            let bytes = bytes.unwrap_or_default();
-            let packets = bytes.as_chunks().0.iter().map(Packet::from_bytes);
-            let written = packets.filter(|packet| packet.kind() != PacketKind::Invalid);
-            signals.extend(written.map(|packet| packet.completion_signal()));
-            (index, left) = (index + run, left - run);
+            let Ok(bytes) =
+                memory.bytes(self.queue.slot_address(index), run as usize * packet::BYTES)
+            else {
+                break;
+            };
+            packets.extend(bytes.as_chunks().0.iter().map(Packet::from_bytes));
+            (index, left) = (index.wrapping_add(run), left - run);
         }
-        signals
+        let is_whole = packets.len() as u64 == depth;
+        (packets, is_whole)
+    }
+
+    /// The completion signals of up to `limit` pending packets.
+    fn completion_signals(&self, memory: &ProcessMemory, limit: u64) -> Vec<u64> {
+        let packets = self.packets(memory, limit).0.into_iter();
+        let written = packets.filter(|packet| packet.kind() != PacketKind::Invalid);
+        written.map(|packet| packet.completion_signal()).collect()
+    }
+}
+
+/// RCCL's kernels that have been launched and have not ended.
+pub(super) struct PendingKernels {
+    pub(super) kernels: Vec<PendingKernel>,
+    pub(super) is_whole: bool,
+}
+
+pub(super) struct PendingKernel {
+    pub(super) queue: u64,
+    pub(super) is_at_head: bool,
+    pub(super) first_argument: u64,
+}
+
+impl PendingKernels {
+    /// Unless `is_thorough`, only those near the heads.
+    pub(super) fn in_queues(
+        memory: &ProcessMemory,
+        queues: &[FoundQueue],
+        is_thorough: bool,
+        name: &mut Namer,
+    ) -> Self {
+        let limit = if is_thorough {
+            PACKETS_SEARCHED_FOR_RCCL
+        } else {
+            LISTED_PACKETS
+        };
+        let (mut kernels, mut is_whole) = (Vec::new(), true);
+        let mut named = HashMap::new();
+        for found in queues.iter().filter(|it| !it.internal) {
+            let (packets, has_all) = found.packets(memory, limit);
+            is_whole &= has_all;
+            for (place, packet) in packets.iter().enumerate() {
+                if !matches!(
+                    packet.kind(),
+                    PacketKind::Dispatch | PacketKind::ExtendedDispatch
+                ) {
+                    continue;
+                }
+                let is_rccl = *(named.entry(packet.kernel_object()))
+                    .or_insert_with_key(|&it| name(it).map(|it| is_rccl_kernel(&it.name)));
+                if is_rccl == Some(false) {
+                    continue;
+                }
+                match is_rccl.and_then(|_| memory.u64(packet.kernarg()).ok()) {
+                    Some(first_argument) => kernels.push(PendingKernel {
+                        queue: found.id(),
+                        is_at_head: place == 0,
+                        first_argument,
+                    }),
+                    None => is_whole = false,
+                }
+            }
+        }
+        Self { kernels, is_whole }
     }
 }
 

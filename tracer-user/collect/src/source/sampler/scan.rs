@@ -11,6 +11,7 @@ use tracer_common::PAGE_BYTES;
 
 use super::queue::FoundQueue;
 use hsatop_event::{GpuInfo, SECOND_NS};
+use hsatop_target::rccl::RcclLibrary;
 use hsatop_target::{Mapping, PageMap, ProcessMemory, Target};
 
 const SMALL_MAPPING_BYTES: u64 = 64 << 10;
@@ -32,6 +33,8 @@ pub(super) struct Scanner {
     swept_to: u64,
     /// Listed queues that a whole sweep did not find.
     given_up_on: usize,
+    /// RCCL's code, as of the last scan.
+    pub(super) rccl: Option<Mapping>,
 }
 
 impl Scanner {
@@ -60,6 +63,7 @@ impl Scanner {
             *memory = target.memory()?;
         }
         let mappings = target.mappings()?;
+        self.rccl = mappings.iter().find(|it| RcclLibrary::is_code(it)).cloned();
         let (sizes, cursor) = if has_changed {
             if self.scanned_to == 0 {
                 (self.size, self.rescan_ns) = (size, now_ns + RESCAN_AFTER_NS);

@@ -1,4 +1,4 @@
-//! What sets a job's pace: its kernels, its copies, its launches or other work on the host.
+//! What sets a job's pace: its kernels, its collectives, its copies, its launches or other work on the host.
 
 mod measured;
 mod sampled;
@@ -7,7 +7,7 @@ use super::Period;
 use super::history::Stretch;
 use super::words::{self, tense};
 use crate::snapshot::{Finding, FindingKind, Process, Snapshot};
-use hsatop_event::{GpuIndex, SECOND_NS, text};
+use hsatop_event::{GpuIndex, SECOND_NS, is_communication, text};
 
 const WINDOW_NS: u64 = 5 * SECOND_NS;
 const GPU_BOUND_FROM: f64 = 0.8;
@@ -25,7 +25,12 @@ pub(super) fn assess(process: &Process, snapshot: &Snapshot, period: Period) -> 
         Some((load, during)) => measured::verdict(process, load, &during),
         None => sampled::verdict(process, snapshot),
     }?;
-    Some(match share_of_copy_kernels(process) {
+    if finding.kind == FindingKind::GpuBound
+        && let Some(evidence) = evidence_of_communication(process)
+    {
+        return Some(saying(FindingKind::CommunicationBound, process, &evidence));
+    }
+    Some(match share_of_kernels(process, is_copy_kernel) {
         Some(share @ 0.5..) if finding.kind == FindingKind::GpuBound => {
             let share = text::percent(share);
             let evidence = format!("the kernels by which HIP copies take {share} of its busy time");
@@ -40,7 +45,28 @@ pub(super) fn is_copy_kernel(name: &str) -> bool {
     name.starts_with("__amd_rocclr_copy")
 }
 
-fn share_of_copy_kernels(process: &Process) -> Option<f64> {
+/// A kernel that waits for other ranks keeps the GPU busy, and computes nothing.
+fn evidence_of_communication(process: &Process) -> Option<String> {
+    let Some((time, budget)) = process.communication.zip(process.budget.as_ref()) else {
+        let share = share_of_kernels(process, is_communication).filter(|&it| it >= 0.5)?;
+        return Some(format!(
+            "kernels that exchange data with other ranks, or wait for them, take about {} of its busy time",
+            text::percent(share)
+        ));
+    };
+    let share = |ns: u64| text::percent(ns as f64 / budget.span_ns as f64);
+    (time.communication_ns - time.overlap_ns >= time.compute_ns).then(|| {
+        format!(
+            "collectives take {} of {} and compute {}, of which {} is at the same time",
+            share(time.communication_ns),
+            text::duration(budget.span_ns),
+            share(time.compute_ns),
+            share(time.overlap_ns),
+        )
+    })
+}
+
+fn share_of_kernels(process: &Process, is_of_sort: fn(&str) -> bool) -> Option<f64> {
     let times: Vec<_> = match process.budget {
         Some(_) => (process
             .kernels
@@ -53,9 +79,9 @@ fn share_of_copy_kernels(process: &Process) -> Option<f64> {
             .map(|it| (&it.name, it.estimated_ns)))
         .collect(),
     };
-    let copies = times.iter().filter(|it| is_copy_kernel(it.0));
+    let chosen = times.iter().filter(|it| is_of_sort(it.0));
     let all_ns: f64 = times.iter().map(|it| it.1 as f64).sum();
-    (all_ns > 0.0).then(|| copies.map(|it| it.1 as f64).sum::<f64>() / all_ns)
+    (all_ns > 0.0).then(|| chosen.map(|it| it.1 as f64).sum::<f64>() / all_ns)
 }
 
 /// Shares of the time with a kernel.

@@ -14,6 +14,7 @@ use hsatop_event::text::printable;
 use hsatop_event::{Event, Kind};
 use hsatop_model::Model;
 use hsatop_model::profile::{self, Weight, WeightedStack};
+use hsatop_model::snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProfileFormat {
@@ -28,6 +29,8 @@ pub(super) struct ProfileExporter {
     format: ProfileFormat,
     weight: Weight,
     model: Model,
+    /// Of the recordings before this one.
+    earlier: Vec<Snapshot>,
 }
 
 impl ProfileExporter {
@@ -37,6 +40,7 @@ impl ProfileExporter {
             format,
             weight,
             model: Model::default(),
+            earlier: Vec::new(),
         }
     }
 }
@@ -51,11 +55,24 @@ impl Exporter for ProfileExporter {
         Ok(())
     }
 
+    fn next_recording(&mut self) {
+        self.earlier
+            .push(std::mem::take(&mut self.model).snapshot());
+    }
+
     fn finish(mut self: Box<Self>, _: &Metadata) -> Result<Vec<String>> {
-        let snapshot = self.model.snapshot();
+        self.next_recording();
+        let hosts = &self.earlier;
+        let processes = Vec::from_iter(
+            hosts
+                .iter()
+                .flat_map(|it| it.processes.iter().map(move |process| (&it.host, process))),
+        );
         let mut stacks = Vec::new();
-        for process in &snapshot.processes {
-            let root = (snapshot.processes.len() > 1).then(|| profile::labelled(&caption(process)));
+        for &(host, process) in &processes {
+            let on = (hosts.len() > 1).then(|| format!(" on {}", host.hostname));
+            let root = (processes.len() > 1)
+                .then(|| profile::labelled(&(caption(process) + &on.unwrap_or_default())));
             stacks.extend(
                 profile::stacks(process, self.weight)
                     .into_iter()
@@ -81,7 +98,7 @@ impl Exporter for ProfileExporter {
         }
         self.out.flush()?;
 
-        let untimed: u64 = snapshot.processes.iter().filter_map(|it| it.untimed).sum();
+        let untimed: u64 = processes.iter().filter_map(|it| it.1.untimed).sum();
         let untimed = (untimed > 0 && self.weight == Weight::Gpu)
             .then(|| format!("{untimed} dispatches have no times, and weigh nothing here"));
         let estimated = stacks.iter().any(|stack| stack.estimated).then(|| {

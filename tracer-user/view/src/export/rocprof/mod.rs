@@ -19,7 +19,7 @@ use super::{Exporter, Metadata, Output};
 use hsatop_event::{
     Call, CodeObject, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
     KernelCounters, Kind, KindId, MemoryChange, MemoryCopy, Origin, Payload, Pid, RoctxRange,
-    Scratch, is_hip,
+    Scratch, is_hip, is_rccl,
 };
 
 /// How far apart a dispatch and its counters may lie in a queue's stream and still be joined.
@@ -193,6 +193,7 @@ struct Join {
 
 #[derive(Default)]
 struct LeftOut {
+    of_rccl: u64,
     untimed: u64,
     copies: u64,
     calls: u64,
@@ -357,6 +358,8 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             Kind::Dispatch(dispatch) => self.dispatch(pid, dispatch, metadata)?,
             Kind::KernelCounters(counters) => self.counters(pid, counters)?,
             Kind::Copy(copy) => self.copy(pid, copy, metadata)?,
+            Kind::Call(call) if is_rccl(&call.function) => self.left_out.of_rccl += 1,
+            Kind::Collective(_) => self.left_out.of_rccl += 1,
             Kind::Call(call) => self.call(pid, call)?,
             Kind::Range(range) => self.range(pid, range)?,
             Kind::Mark(mark) => self.dialect.marker(&Marker {
@@ -381,6 +384,7 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             // These reach the export through the metadata.
             Kind::Host(_)
             | Kind::Clocks(_)
+            | Kind::ClockOffset(_)
             | Kind::Gpu(_)
             | Kind::ProcessStart(_)
             | Kind::Loss(_) => {}
@@ -409,6 +413,7 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             | Kind::Queues(_)
             | Kind::HeadSamples(_)
             | Kind::Threads(_)
+            | Kind::Communicators(_)
             | Kind::GpuSample(_)
             | Kind::GpuUse(_)
             | Kind::Driver(_) => {}
@@ -446,6 +451,10 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             (
                 left_out.copies,
                 "copies have no GPU times, and are left out",
+            ),
+            (
+                left_out.of_rccl,
+                "calls and collectives of RCCL's are left out, but for their kernels; perfetto has them",
             ),
             (left_out.calls, "calls have no end time, and are left out"),
             (

@@ -5,10 +5,9 @@ use std::io::{self, Write};
 use serde::Serializer;
 use serde_json::{json, to_writer};
 
-use super::tracks::{LaneContent, Owner, TrackLane};
+use super::tracks::{LaneContent, TrackLane};
 use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
-use hsatop_event::description::Track;
 
 /// The format knows only processes and threads. Other tracks take ids above any that Linux gives.
 const FIRST_UNUSED_ID: u64 = 1 << 22;
@@ -35,14 +34,8 @@ impl Chrome {
         name: &str,
         time_ns: u64,
     ) -> io::Result<()> {
-        let pid = match track.owner {
-            Owner::Process(pid) => pid.into(),
-            Owner::Machine => FIRST_UNUSED_ID,
-        };
-        let tid = match track.place {
-            LaneContent::Track(Track::Thread(tid)) => tid.into(),
-            _ => FIRST_UNUSED_ID + track.id,
-        };
+        let pid = track.pid.unwrap_or(FIRST_UNUSED_ID);
+        let tid = track.tid.unwrap_or(FIRST_UNUSED_ID + track.id);
         let separator = std::mem::replace(&mut self.separator, ",\n");
         let time = microseconds(time_ns);
         write!(

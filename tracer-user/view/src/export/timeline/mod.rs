@@ -172,6 +172,11 @@ impl<C: Canvas> Exporter for TimelineExporter<C> {
         Ok(())
     }
 
+    fn next_recording(&mut self) {
+        self.tracks.next_recording();
+        self.submits_only.clear();
+    }
+
     fn finish(self: Box<Self>, _: &Metadata) -> Result<Vec<String>> {
         self.tracks.finish()?;
         Ok(Vec::new())

@@ -6,10 +6,10 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use self::proto::*;
-use super::tracks::{LaneContent, Owner, TrackLane};
+use super::tracks::{LaneContent, TrackLane};
 use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
-use hsatop_event::description::{TraceArgument, Track};
+use hsatop_event::description::TraceArgument;
 
 /// Interned names, by their ids from 1.
 #[derive(Default)]
@@ -90,21 +90,21 @@ impl Canvas for Perfetto {
             ..TrackDescriptor::default()
         };
         let name = track.name.clone();
-        match (&track.place, track.owner) {
-            (LaneContent::Root, Owner::Process(pid)) => {
+        match (&track.place, track.pid, track.tid) {
+            (LaneContent::Root, Some(pid), _) => {
                 descriptor.process = Some(ProcessDescriptor {
                     pid: pid as i32,
                     process_name: name,
                 });
             }
-            (&LaneContent::Track(Track::Thread(tid)), Owner::Process(pid)) => {
+            (_, Some(pid), Some(tid)) => {
                 descriptor.thread = Some(ThreadDescriptor {
                     pid: pid as i32,
-                    tid: tid.into(),
+                    tid: tid as i64,
                     thread_name: name,
                 });
             }
-            (place, _) => {
+            (place, ..) => {
                 (descriptor.name, descriptor.parent_uuid) = (name, track.parent_id);
                 descriptor.counter =
                     matches!(place, LaneContent::Counter(_)).then_some(CounterDescriptor {});

@@ -31,7 +31,10 @@ pub struct TrackLane {
     /// From 1.
     pub id: u64,
     pub parent_id: Option<u64>,
-    pub owner: Owner,
+    /// What the viewer knows its process and its thread by, if it is of either. Where hosts are
+    /// joined, these are the ids of their lanes, as the hosts' own numbers would clash.
+    pub pid: Option<u64>,
+    pub tid: Option<u64>,
     pub place: LaneContent,
     pub name: String,
     busy_until_ns: u64,
@@ -59,7 +62,9 @@ impl<C: Canvas> Tracks<C> {
         mut mark: Mark,
         metadata: &Metadata,
     ) -> io::Result<()> {
-        mark.end_ns = mark.end_ns.map(|end_ns| end_ns.max(mark.start_ns));
+        let shifted = |ns: u64| ns.saturating_add(metadata.shift_ns.unwrap_or(0));
+        mark.end_ns = mark.end_ns.map(|end_ns| shifted(end_ns.max(mark.start_ns)));
+        mark.start_ns = shifted(mark.start_ns);
         // One thread's calls and ranges nest by themselves.
         let span = mark
             .end_ns
@@ -83,8 +88,19 @@ impl<C: Canvas> Tracks<C> {
             LaneContent::Counter(name),
             None,
             metadata,
-            |canvas, track| canvas.value(track, time_ns, value),
+            |canvas, track| {
+                canvas.value(
+                    track,
+                    time_ns.saturating_add(metadata.shift_ns.unwrap_or(0)),
+                    value,
+                )
+            },
         )
+    }
+
+    /// Later marks go on tracks of their own.
+    pub fn next_recording(&mut self) {
+        self.lanes.clear();
     }
 
     pub fn finish(self) -> io::Result<()> {
@@ -133,10 +149,20 @@ impl<C: Canvas> Tracks<C> {
             name += &format!(" (lane {})", lanes.len() + 1);
         }
         self.count += 1;
+        let is_joined = metadata.shift_ns.is_some();
         let track = TrackLane {
             id: self.count,
             parent_id,
-            owner,
+            pid: match owner {
+                _ if is_joined => Some(parent_id.unwrap_or(self.count)),
+                Owner::Process(pid) => Some(pid.into()),
+                Owner::Machine => None,
+            },
+            tid: match place {
+                LaneContent::Track(Track::Thread(_)) if is_joined => Some(self.count),
+                LaneContent::Track(Track::Thread(tid)) => Some(tid.into()),
+                _ => None,
+            },
             place,
             name,
             busy_until_ns: 0,
@@ -151,18 +177,25 @@ fn name(owner: Owner, place: &LaneContent, metadata: &Metadata) -> String {
     let gpu = |gpu: &Option<GpuIndex>| gpu.map(|gpu| format!("GPU {gpu} ")).unwrap_or_default();
     match (place, owner) {
         (LaneContent::Root, Owner::Machine) => format!("GPUs of {}", metadata.host.hostname),
-        (LaneContent::Root, Owner::Process(pid)) => match metadata.identity(Some(pid)) {
-            Some(it) => it
-                .rank
-                .map_or(it.comm.clone(), |rank| format!("{} (rank {rank})", it.comm)),
-            None => String::new(),
-        },
+        (LaneContent::Root, Owner::Process(pid)) => {
+            let identity = metadata.identity(Some(pid));
+            let rank = identity
+                .and_then(|it| it.rank)
+                .map(|rank| format!(" (rank {rank})"));
+            let place =
+                (metadata.shift_ns).map(|_| format!(", {pid} on {}", metadata.host.hostname));
+            [identity.map(|it| it.comm.clone()), rank, place]
+                .into_iter()
+                .flatten()
+                .collect()
+        }
         (LaneContent::Track(Track::Thread(tid)), _) => format!("thread {tid}"),
         (LaneContent::Track(Track::Queue(on, queue)), _) => format!("{}queue {queue}", gpu(on)),
         (LaneContent::Track(Track::Submits(on, queue)), _) => {
             format!("{}queue {queue} submits", gpu(on))
         }
         (LaneContent::Track(Track::Copies(on)), _) => format!("{}copies", gpu(on)),
+        (LaneContent::Track(Track::Collectives), _) => "collectives".to_owned(),
         (LaneContent::Track(Track::Events), _) => "events".to_owned(),
         (LaneContent::Stream(on, stream), _) => format!("{}stream {stream}", gpu(on)),
         (LaneContent::Counter(name), _) => name.clone(),

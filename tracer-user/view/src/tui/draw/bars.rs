@@ -10,13 +10,22 @@ use crate::table::Tone;
 use crate::table::fit::{tail, truncate, width_of, wrap};
 use crate::tables::{self, counters, processes};
 use crate::tui::app::{App, Overlay, Question};
+use crate::tui::hosts::HostsView;
 use crate::tui::screens::Screen;
 use crate::tui::{Transport, seek, theme};
 use hsatop_event::text::{self, printable};
+use hsatop_model::cluster::Cluster;
 
 /// Where and when on the left; hsatop's cost and losses, which never give way, on the right.
 pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
+    if let Some(view) = app.hosts().filter(|_| app.screen == Screen::Hosts) {
+        return hosts_header(app, &view.cluster).render(area, buffer);
+    }
     let snapshot = &*app.snapshot;
+    let unseen = app
+        .hosts()
+        .and_then(HostsView::host)
+        .filter(|host| host.unseen.is_some());
     let lost = tables::total_lost(snapshot);
     let cost = Line::from_iter([
         Span::styled(format!(" {}, ", tables::own_cost(snapshot)), theme::QUIET),
@@ -35,6 +44,7 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
         app.held_back
             .as_ref()
             .map(|_| ("FROZEN".to_owned(), warning.reversed())),
+        unseen.map(|host| (format!("{} UNSEEN", host.name), warning.reversed())),
         app.logs_all_calls
             .then(|| ("LOGGING".to_owned(), warning.reversed())),
         snapshot
@@ -73,6 +83,33 @@ pub fn header(app: &App, area: Rect, buffer: &mut Buffer) {
     cost.right_aligned().render(area, buffer);
 }
 
+fn hosts_header(app: &App, cluster: &Cluster) -> Line<'static> {
+    let seen = Vec::from_iter(cluster.hosts.iter().filter_map(|host| host.current()));
+    let workers = cluster.hosts.iter().flat_map(|host| host.workers()).count();
+    let lost = seen
+        .iter()
+        .map(|it| tables::total_lost(it))
+        .fold(0, u64::saturating_add);
+    let tone = |is_wrong| theme::of(if is_wrong { Tone::Alarm } else { Tone::Quiet });
+    let hosts = text::counted(cluster.hosts.len() as u64, "host");
+    Line::from_iter([
+        Span::styled("hsatop ", theme::KEY),
+        Span::styled(
+            app.held_back.as_ref().map_or("", |_| "FROZEN "),
+            theme::of(Tone::Warning).reversed(),
+        ),
+        Span::styled(
+            format!("{} of {hosts} in view, ", seen.len()),
+            tone(seen.len() < cluster.hosts.len()),
+        ),
+        Span::raw(format!(
+            "{} on GPUs, ",
+            text::counted(workers as u64, "process")
+        )),
+        Span::styled(format!("lost {}", text::count(lost as f64)), tone(lost > 0)),
+    ])
+}
+
 /// How much room the tabs take, the most first.
 #[derive(Clone, Copy, PartialEq)]
 enum TabSize {
@@ -85,7 +122,13 @@ enum TabSize {
 }
 
 pub fn tabs(app: &mut App, area: Rect, buffer: &mut Buffer) {
-    let row = |size| Screen::ALL.map(|entry| (entry.0, tab(entry, app.screen, size)));
+    let row = |size| {
+        Vec::from_iter(
+            app.screens()
+                .into_iter()
+                .map(|entry| (entry.0, tab(entry, app.screen, size))),
+        )
+    };
     let fits = |&size: &TabSize| {
         let spaced: usize = row(size).iter().map(|(_, tab)| tab.width() + 1).sum();
         spaced - 1 <= area.width.into()
@@ -116,9 +159,9 @@ fn tab((screen, key, name): (Screen, char, &str), current: Screen, size: TabSize
         true => (theme::KEY.reversed(), theme::KEY.reversed()),
         false => (theme::KEY, Style::new()),
     };
-    // The keys of Findings and Flame are their first letters.
+    // The keys of Hosts, Findings and Flame are their first letters.
     let name = name
-        .strip_prefix('F')
+        .strip_prefix(['F', 'H'])
         .map_or(format!("{gap}{name}{gap}"), |rest| format!("{rest}{gap}"));
     Line::from_iter([
         Span::styled(format!("{gap}{key}"), key_style),
@@ -210,7 +253,8 @@ fn prompt(question: Question, answer: &str, width: usize) -> [Line<'static>; 2] 
 fn hints(app: &mut App, width: usize) -> Line<'static> {
     let filter = printable(&app.cursor(app.focus()).filter).into_owned();
     let is_live = app.transport().is_none();
-    let process = app.process();
+    let is_overview = app.screen == Screen::Hosts;
+    let process = app.process().filter(|_| !is_overview);
     let attached = process
         .filter(|p| is_live && p.ended_ns.is_none())
         .map(|p| p.attached);
@@ -223,6 +267,10 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         (true, "?", "help"),
         (!filter.is_empty(), "Esc", &clear),
         (app.held_back.is_some(), "Space", "resume"),
+        (is_overview, "Enter", "open host"),
+        (is_overview, "t", "fold or unfold"),
+        (is_overview, "A", "attach job"),
+        (app.hosts().is_some() && !is_overview, "{}", "host"),
         (!is_live, "Space", "play"),
         (app.screen == Screen::Timeline, "+-←→", "zoom, pan"),
         (!is_live, ",.", "seek"),
@@ -240,7 +288,11 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         ),
         (attached == Some(true), "d", "detach"),
         (is_hidden, "Tab", "more"),
-        (app.table(super::PROCESSES).is_none(), "[]", "process"),
+        (
+            app.table(super::PROCESSES).is_none() && !is_overview,
+            "[]",
+            "process",
+        ),
         (app.screen == Screen::Queues, "w", "save text"),
         (true, "q", "quit"),
         (process.is_some(), "Enter", "details"),
@@ -248,7 +300,7 @@ fn hints(app: &mut App, width: usize) -> Line<'static> {
         (true, "<>", "sort"),
         (true, "o", "filter"),
         (true, "/", "search"),
-        (is_live, "s", "save recording"),
+        (is_live && app.hosts().is_none(), "s", "save recording"),
     ];
     let launcher = app
         .launcher()

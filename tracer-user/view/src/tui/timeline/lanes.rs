@@ -193,7 +193,11 @@ fn threads(
     });
     let on_threads = activities.iter().filter_map(|it| match it.at.track {
         Track::Thread(tid) => Some((tid, it)),
-        Track::Queue(..) | Track::Submits(..) | Track::Copies(_) | Track::Events => None,
+        Track::Queue(..)
+        | Track::Submits(..)
+        | Track::Copies(_)
+        | Track::Collectives
+        | Track::Events => None,
     });
     let calls = on_threads.clone().map(|(tid, it)| {
         let span = it.at.span.unwrap_or((it.at.begin_ns, it.at.begin_ns));
@@ -246,7 +250,7 @@ fn queues(
         match it.at.track {
             Track::Queue(gpu, queue) => kernels.push(((gpu, queue), it)),
             Track::Submits(gpu, queue) => batches.push(((gpu, queue), it)),
-            Track::Thread(_) | Track::Copies(_) | Track::Events => {}
+            Track::Thread(_) | Track::Copies(_) | Track::Collectives | Track::Events => {}
         }
     }
     let oldest_kernel = kernels

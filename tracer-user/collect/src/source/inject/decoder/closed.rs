@@ -9,7 +9,7 @@ use super::super::submits::{OpenSubmit, SubmitMember};
 use super::super::wording;
 use super::{RECENT, WorkDecoder, nonzero};
 use hsatop_event::{
-    Direction, Dispatch, Event, Kind, MemoryCopy, SECOND_NS, Shape, Submit, Timing,
+    Direction, Dispatch, Event, Kind, MemoryCopy, Payload, SECOND_NS, Shape, Submit, Timing,
     UnfinishedCopies, UnfinishedCopy, UntimedReason,
 };
 
@@ -104,6 +104,7 @@ impl WorkDecoder {
             self.submit(Some(open), out);
         }
         self.give_up_ranges(RangesInterruptedRecord { time: u64::MAX }, out);
+        self.collectives.finish(self.now_ns, out);
     }
 
     /// Lists those of the copies in flight that are taking long.
@@ -200,6 +201,14 @@ impl WorkDecoder {
             });
             self.context.window.reported(1);
             self.by_stream[usize::from(origin.stream != 0)] += 1;
+        }
+        if self.collectives.has_rccl && state.has(flags::DISPATCH) {
+            let dispatch = out
+                .last()
+                .filter(|_| is_captured)
+                .and_then(|it| Dispatch::of(&it.kind));
+            self.collectives
+                .kernel_ended(work.tid, work.submit, dispatch);
         }
         if !state.has(flags::ALONE) {
             let is_bound = state.has(flags::BOUND);

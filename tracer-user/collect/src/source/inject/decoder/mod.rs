@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use tracer_common::record::{self, Closed, Limit, NONE, RecordKind, SCRATCH_OPERATIONS};
 use tracer_common::ring::text_bytes;
 
+use super::collectives::Collectives;
 use super::config::{CaptureConfig, TimingLevel};
 use super::submits::Submits;
 use super::{RecordContext, registers, wording};
@@ -18,6 +19,7 @@ use crate::counters::DispatchLookup;
 use hsatop_event::{
     Barrier, Engine, Event, Fault, Kernel, Kind, Loss, Notice, QueueInfo, SECOND_NS, Scratch,
 };
+use hsatop_target::Target;
 
 const MAX_QUEUES: usize = 1 << 16;
 /// A record that is both in the ring and in its cell is among the last in the ring.
@@ -31,6 +33,7 @@ pub struct WorkDecoder {
     pub is_filtered: bool,
     /// How many dispatches have been reported without a stream, and with one.
     pub by_stream: [u64; 2],
+    pub collectives: Collectives,
     /// Each queue's agent.
     queues: FxHashMap<u64, u64>,
     submits: Submits,
@@ -45,9 +48,9 @@ pub struct WorkDecoder {
 }
 
 impl WorkDecoder {
-    pub fn new(context: RecordContext, args: &CaptureConfig) -> Self {
+    pub fn new(target: &Target, args: &CaptureConfig) -> Self {
         Self {
-            context,
+            context: RecordContext::new(target, args),
             now_ns: 0,
             submits_only: args.timing == TimingLevel::Submits,
             is_filtered: args.kernels.is_some()
@@ -55,6 +58,7 @@ impl WorkDecoder {
                 || args.skip > Some(0)
                 || args.count.is_some(),
             by_stream: [0; 2],
+            collectives: Collectives::new(target),
             queues: FxHashMap::default(),
             submits: Submits::default(),
             system_ticks_per_second: SECOND_NS,
@@ -94,6 +98,7 @@ impl WorkDecoder {
             RecordKind::RangesInterrupted => {
                 self.give_up_ranges(record::RangesInterruptedRecord::parse(words)?.0, out)
             }
+            RecordKind::RcclCounters => self.collectives.counters(words)?,
             RecordKind::Barrier => self.barrier(words, out)?,
             RecordKind::Kernel => self.kernel(words, ignore)?,
             RecordKind::Clock => {
@@ -134,6 +139,7 @@ impl WorkDecoder {
             RecordKind::Begin
             | RecordKind::Call
             | RecordKind::HipCall
+            | RecordKind::RcclCall
             | RecordKind::PythonCode
             | RecordKind::Site
             | RecordKind::LongWait

@@ -25,7 +25,7 @@ impl Stream {
             CaptureConfig::default(),
         );
         let mut stream = Self {
-            decoder: WorkDecoder::new(RecordContext::new(&target, &args), &args),
+            decoder: WorkDecoder::new(&target, &args),
 
             events: Vec::new(),
         };

@@ -30,7 +30,7 @@ use super::clock_map::HostClock;
 use super::decoder::WorkDecoder;
 use super::library::ResidentLibrary;
 use super::resident::LibraryClaim;
-use super::{AttachConfig, Attachment, RecordContext};
+use super::{AttachConfig, Attachment};
 use hsatop_event::Pid;
 use hsatop_system::privileges::invoking_ids;
 use hsatop_target::injector::{own_filter_count, vouch_for_own_filters};
@@ -157,8 +157,8 @@ fn listen_in(directory: &Path) -> io::Result<NamedTempFile<UnixListener>> {
 
 /// The value of [`CAPTURE_VARIABLE`]: the settings with which any attach begins.
 fn first_capture(config: &AttachConfig) -> Result<String> {
-    let context = RecordContext::new(&Target::open(std::process::id())?, &config.args);
-    let mode = mode_of(&WorkDecoder::new(context, &config.args), false);
+    let decoder = WorkDecoder::new(&Target::open(std::process::id())?, &config.args);
+    let mode = mode_of(&decoder, false);
     let digit = |function| char::from(b'0' + depth_of(function, &config.calls));
     let depths: String = FUNCTIONS.iter().map(digit).collect();
     Ok(format!("v{VERSION},{mode},{depths}"))

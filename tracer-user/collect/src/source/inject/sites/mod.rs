@@ -233,11 +233,6 @@ pub fn from_site(word: SiteWord) -> FromSite {
     }
 }
 
-/// RCCL's kernels are few, and it is in one of them that a job is most often found hung.
-pub fn is_collective(symbol: &str) -> bool {
-    ["nccl", "mscclKernel"].iter().any(|it| symbol.contains(it))
-}
-
 /// The site of a dispatch that has not ended, and so has no record yet.
 pub fn of_pending(memory: &MappedWhole, queue: u64, index: u64) -> FromSite {
     let chunks = memory.chunks().iter().zip(&memory.header().chunk_queues);

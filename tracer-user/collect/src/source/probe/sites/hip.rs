@@ -23,14 +23,16 @@ pub(crate) fn hip_exports(library: &RuntimeFile) -> Vec<Export> {
     let exported =
         Vec::from_iter(blocking.filter_map(|it| Some((it, library.elf.symbol(it.name)?))));
     let shows_slot = |&&(function, address): &&(&Function, u64)| {
-        let is_slot = |it: &Instruction| it.memory_displacement64() == function.hip_offset() as u64;
+        let is_slot =
+            |it: &Instruction| it.memory_displacement64() == function.table_offset() as u64;
         code.instructions_around(address).iter().any(is_slot)
     };
     let has_table = exported.iter().filter(shows_slot).count() > exported.len() / 2;
     let first = exported.first().filter(|_| has_table);
     let table = first.and_then(|&(_, address)| table_behind(&code, address));
     let export = |(function, address): (&Function, u64)| {
-        let body = (table.as_ref()).and_then(|it| it.get(&(function.hip_offset() as u64)).copied());
+        let body =
+            (table.as_ref()).and_then(|it| it.get(&(function.table_offset() as u64)).copied());
         let exits = code.exits(address, body.as_slice()).into_iter();
         Some(Export {
             function: function.id.0,

@@ -209,7 +209,7 @@ impl Watcher {
                     && placement.sees_ends(probed),
                 from_start: calls && !probed.health.is_blind() && start == Start::Seen,
                 hip: calls && placement.probes_hip(probed),
-                ranges: false,
+                ..Coverage::default()
             })
         };
         let coverage = self.probes.as_ref().and_then(coverage).unwrap_or_default();

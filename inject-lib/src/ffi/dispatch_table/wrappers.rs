@@ -1,37 +1,37 @@
-//! One entry point for each of HIP's functions.
+//! One entry point for each of HIP's and RCCL's functions.
 //!
 //! As with HSA's, a wrapper passes on whole registers, and no stack word beyond the function's own.
 
 use std::marker::PhantomData;
 use std::mem::{forget, transmute};
 
-use tracer_common::catalogue::Function;
-use tracer_common::catalogue::hip::{CONFIG_STREAM_OFFSET, HIP_FUNCTIONS, MAX_WORDS, StreamSource};
+use tracer_common::catalogue::hip::{CONFIG_STREAM_OFFSET, MAX_WORDS, StreamSource};
+use tracer_common::catalogue::{Function, LIBRARY_FUNCTIONS};
 
 use crate::ffi::patch::Patch;
 
-const COUNT: usize = HIP_FUNCTIONS.len();
+const COUNT: usize = LIBRARY_FUNCTIONS.len();
 
 pub(super) static PATCHES: [Patch; COUNT] = [const { Patch::new() }; _];
 
 /// Each is called whether or not hsatop is attached, on the caller's stack, and must not panic.
 ///
 /// They are apart so that no frame of theirs lies under HIP's own, as a fiber has little stack.
-pub trait HipHooks: 'static {
+pub trait CallHooks: 'static {
     /// Whether the call is followed, and so has an `end`. `stream` is the handle that it works on,
     /// with null resolved; or zero for none.
     fn begin(function: &Function, words: &[u64], stream: u64) -> bool;
     /// Gives back `result`.
     fn end(function: &Function, result: u64) -> u64;
     /// In place of `end`, if the call is left by unwinding.
-    fn abandon();
+    fn abandon(function: &Function);
 }
 
-struct Unwinding<H: HipHooks>(PhantomData<H>);
+struct Unwinding<H: CallHooks, const PLACE: usize>(PhantomData<H>);
 
-impl<H: HipHooks> Drop for Unwinding<H> {
+impl<H: CallHooks, const PLACE: usize> Drop for Unwinding<H, PLACE> {
     fn drop(&mut self) {
-        H::abandon();
+        H::abandon(&LIBRARY_FUNCTIONS[PLACE % COUNT]);
     }
 }
 
@@ -49,7 +49,7 @@ macro_rules! wrappers {
             type Next = unsafe extern "C-unwind" fn($(word!($argument)),*) -> u64;
 
             /// It ends in a tail call, so its frame is gone by the time that HIP runs.
-            pub unsafe extern "C-unwind" fn entry<H: HipHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
+            pub unsafe extern "C-unwind" fn entry<H: CallHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
                 // SAFETY: it is called only as the function whose slot it is in.
                 unsafe {
                     let stream = stream::<PLACE>(&[$($argument),*]);
@@ -61,8 +61,8 @@ macro_rules! wrappers {
             /// compiler would give that another calling convention.
             #[inline(never)]
             #[allow(clippy::too_many_arguments, reason = "a pointer to them would rule out a tail call")]
-            unsafe fn begin<H: HipHooks>($($argument: u64,)* stream: u64, place: usize, follow: Next) -> Next {
-                match H::begin(&HIP_FUNCTIONS[place % COUNT], &[$($argument),*], stream) {
+            unsafe fn begin<H: CallHooks>($($argument: u64,)* stream: u64, place: usize, follow: Next) -> Next {
+                match H::begin(&LIBRARY_FUNCTIONS[place % COUNT], &[$($argument),*], stream) {
                     true => follow,
                     // SAFETY: only that place's wrapper calls this.
                     false => unsafe { next(place) },
@@ -70,12 +70,12 @@ macro_rules! wrappers {
             }
 
             #[inline(never)]
-            unsafe extern "C-unwind" fn follow<H: HipHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
-                let unwinding = Unwinding::<H>(PhantomData);
+            unsafe extern "C-unwind" fn follow<H: CallHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
+                let unwinding = Unwinding::<H, PLACE>(PhantomData);
                 // SAFETY: these are the words that the function's caller passed.
                 let result = unsafe { next(PLACE)($($argument),*) };
                 forget(unwinding);
-                H::end(&HIP_FUNCTIONS[PLACE % COUNT], result)
+                H::end(&LIBRARY_FUNCTIONS[PLACE % COUNT], result)
             }
 
             /// # Safety
@@ -104,7 +104,7 @@ wrappers! {
 #[inline(always)]
 unsafe fn stream<const PLACE: usize>(words: &[u64]) -> u64 {
     let word = |index: usize| words.get(index).copied().unwrap_or(0);
-    let handle = match const { HIP_FUNCTIONS[PLACE % COUNT].stream_source() } {
+    let handle = match const { LIBRARY_FUNCTIONS[PLACE % COUNT].stream_source() } {
         StreamSource::None => return 0,
         StreamSource::Implied => 0,
         StreamSource::Word(index) => word(index),
@@ -115,16 +115,16 @@ unsafe fn stream<const PLACE: usize>(words: &[u64]) -> u64 {
         },
     };
     match handle {
-        0 => const { HIP_FUNCTIONS[PLACE % COUNT].null_stream() },
+        0 => const { LIBRARY_FUNCTIONS[PLACE % COUNT].null_stream() },
         _ => handle,
     }
 }
 
-const fn entry<H: HipHooks, const PLACE: usize>() -> *const () {
+const fn entry<H: CallHooks, const PLACE: usize>() -> *const () {
     if PLACE >= COUNT {
         return std::ptr::null();
     }
-    let function = &HIP_FUNCTIONS[PLACE];
+    let function = &LIBRARY_FUNCTIONS[PLACE];
     match function.words_of(function.arguments.len()) {
         ..=6 => six::entry::<H, PLACE> as _,
         7 => seven::entry::<H, PLACE> as _,
@@ -144,11 +144,12 @@ macro_rules! entries {
 
 struct Entries<H>(PhantomData<H>);
 
-impl<H: HipHooks> Entries<H> {
-    const ALL: [[*const (); 16]; COUNT.div_ceil(16)] = entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+impl<H: CallHooks> Entries<H> {
+    const ALL: [[*const (); 16]; COUNT.div_ceil(16)] =
+        entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
 }
 
-/// What to put in the slot of the function with this place in `HIP_FUNCTIONS`.
-pub(super) fn wrapper_of<H: HipHooks>(place: usize) -> u64 {
+/// What to put in the slot of the function with this place in `LIBRARY_FUNCTIONS`.
+pub(super) fn wrapper_of<H: CallHooks>(place: usize) -> u64 {
     const { &Entries::<H>::ALL }.as_flattened()[place] as u64
 }

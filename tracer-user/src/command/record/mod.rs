@@ -1,5 +1,7 @@
 //! `hsatop record`.
 
+mod hosts;
+
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::process::ExitStatusExt;
@@ -10,19 +12,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use super::stream::Collecting;
 use crate::interrupt::Interrupt;
-use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
+use crate::options::{HostArgs, ScopeArgs, SourceArgs, parse_seconds};
 use hsatop_collect::session::{
     BatchKind, Collector, Consumer, Launched, Scope, SourceConfig, StartUp, echo_notices,
 };
 use hsatop_collect::source::inject::Preload;
 use hsatop_collect::source::launch::HeldCommand;
 use hsatop_event::text::{self, printable};
-use hsatop_event::{Event, Exit, Kind, Pid, ProcessExit};
+use hsatop_event::{Event, Kind, Pid, ProcessExit};
 use hsatop_store::{Options, Recorder};
 use hsatop_system::privileges;
 use hsatop_system::warn;
-use hsatop_target::Target;
+use hsatop_target::{Target, discovery};
 
 /// Counts reach the file once an interval, and a killed recorder may lose only a second.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -31,7 +34,7 @@ const WIND_DOWN: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
 pub struct RecordArgs {
-    /// The file to write
+    /// The file to write; for many hosts, a directory that gets a file for each
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
@@ -40,12 +43,14 @@ pub struct RecordArgs {
     #[arg(long, value_name = "TIME", value_parser = parse_seconds)]
     duration: Option<Duration>,
     /// Run this as the user who ran sudo, record it from its start, and return its status
-    #[arg(last = true, value_name = "COMMAND", conflicts_with = "pids")]
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["pids", "others"])]
     command: Vec<OsString>,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
     sources: SourceArgs,
+    #[command(flatten)]
+    hosts: HostArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -67,7 +72,24 @@ impl FileArgs {
     }
 }
 
+impl RecordArgs {
+    pub fn collecting(self) -> Result<Collecting> {
+        let (scope, sources) = super::settings(self.scope, self.sources)?;
+        Ok(Collecting {
+            scope,
+            sources,
+            interval: INTERVAL,
+            file: self.file.options(),
+            ends_with_targets: true,
+            only_stacks: false,
+        })
+    }
+}
+
 pub fn run(args: RecordArgs) -> Result<ExitCode> {
+    if let Some(config) = args.hosts.config(INTERVAL)? {
+        return hosts::record(config, &args).map(|()| ExitCode::SUCCESS);
+    }
     let (mut scope, sources) = super::settings(args.scope, args.sources)?;
     // The file is made last, so that a failure leaves it alone; but this need not wait.
     ensure!(
@@ -218,7 +240,7 @@ impl Ending {
                 && event.pid == Some(command.id())
                 && let Ok(Some(status)) = command.try_wait()
             {
-                *unknown = (status.code().map(Exit::Code)).or(status.signal().map(Exit::Signal));
+                *unknown = Some(discovery::exit_of(status.into_raw()));
             }
         }
     }
