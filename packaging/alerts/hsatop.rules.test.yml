@@ -17,6 +17,37 @@ tests:
             exp_annotations:
               summary: A queue of train (7) on n1 has stood still for 3m 0s.
 
+  - name: the rank that lags is named, and not one that waits with fewer launched, nor a healthy job
+    interval: 1m
+    input_series:
+      - series: hsatop_collectives_launched_total{instance="n1", pid="7", communicator="ab", rank="0", operation="all_reduce"}
+        values: 43 43 43
+      - series: hsatop_communicator_waiting_seconds{instance="n1", pid="7", communicator="ab", rank="0"}
+        values: 0 60 120
+      - series: hsatop_collectives_launched_total{instance="n1", pid="8", communicator="ab", rank="1", operation="all_reduce"}
+        values: 42 42 42
+      - series: hsatop_communicator_waiting_seconds{instance="n1", pid="8", communicator="ab", rank="1"}
+        values: 0 50 110
+      - series: hsatop_collectives_launched_total{instance="n2", pid="7", communicator="ab", rank="2", operation="all_reduce"}
+        values: 41 41 41
+      - series: hsatop_communicator_waiting_seconds{instance="n2", pid="7", communicator="ab", rank="2"}
+        values: 0 0 0
+      - series: hsatop_collectives_launched_total{instance="n1", pid="9", communicator="cd", rank="0", operation="all_reduce"}
+        values: 10 20 30
+      - series: hsatop_communicator_waiting_seconds{instance="n1", pid="9", communicator="cd", rank="0"}
+        values: 0 0 0.1
+      - series: hsatop_collectives_launched_total{instance="n2", pid="9", communicator="cd", rank="1", operation="all_reduce"}
+        values: 8 18 28
+      - series: hsatop_communicator_waiting_seconds{instance="n2", pid="9", communicator="cd", rank="1"}
+        values: 0 0 0
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: RankLags
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: n2, pid: "7", communicator: ab, rank: "2", operation: all_reduce }
+            exp_annotations:
+              summary: Rank 2 (7) on n2 has not entered the all_reduce that other ranks have waited in for over a minute.
+
   - name: lasting growth alerts, and a warm-up does not
     interval: 1m
     input_series:

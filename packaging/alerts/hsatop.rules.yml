@@ -11,6 +11,21 @@ groups:
             A queue of {{ $labels.comm }} ({{ $labels.pid }}) on {{ $labels.instance }}
             has stood still for {{ $value | humanizeDuration }}.
 
+      # A rank that is itself waiting, in this communicator or another, is a victim.
+      - alert: RankLags
+        expr: >-
+          hsatop_collectives_launched_total
+            < on (communicator, operation) group_left
+            max by (communicator, operation) (hsatop_collectives_launched_total)
+          and on (communicator) (hsatop_communicator_waiting_seconds > 60)
+          unless on (instance, pid) (hsatop_communicator_waiting_seconds > 0)
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            Rank {{ $labels.rank }} ({{ $labels.pid }}) on {{ $labels.instance }} has not entered
+            the {{ $labels.operation }} that other ranks have waited in for over a minute.
+
       # A job that is filling its caches grows too, but not for this long.
       - alert: GpuMemoryLeak
         expr: hsatop_findings{kind="leak"} > 0

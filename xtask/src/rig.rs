@@ -26,9 +26,9 @@ pub fn bench(sh: &Shell, args: &Args) -> Result<()> {
     run(sh, "bench", args)
 }
 
-/// The benchmarks and the soak share it, as a build without the example compiles all anew.
+/// The benchmarks and the soak share it, as a build without the examples compiles all anew.
 pub fn build_for_measuring(sh: &Shell) -> Result<()> {
-    let targets = ["--bins", "--example", "recording"];
+    let targets = ["--bins", "--examples"];
     Ok(cmd!(sh, "cargo build --locked --release -p hsatop {targets...}").run()?)
 }
 

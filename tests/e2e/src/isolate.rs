@@ -45,3 +45,12 @@ pub fn isolated(test: impl FnOnce()) {
         "the test failed in its namespace, which needs root"
     );
 }
+
+/// Gives the calling thread, and all that it starts, a network and a host name of their own.
+#[expect(unsafe_code, reason = "std cannot make a namespace")]
+pub(crate) fn leave_network() {
+    assert!(isolated_self().is_none(), "the test is not isolated");
+    // SAFETY: it takes no pointer.
+    let status = unsafe { libc::unshare(libc::CLONE_NEWNET | libc::CLONE_NEWUTS) };
+    assert_eq!(status, 0, "namespaces need root");
+}

@@ -26,6 +26,8 @@ pub struct KernelFiles {
     pub processes: BTreeMap<PathBuf, StatusFile>,
     /// What tests have put in place of the true contents; `None` for no file.
     pub overrides: BTreeMap<PathBuf, Option<Vec<u8>>>,
+    /// The machine is a pid namespace, whose pids are not the test's.
+    pub has_own_pids: bool,
     written: Files,
     busy: Vec<Busy>,
 }
@@ -44,6 +46,7 @@ impl KernelFiles {
             gpus: gpus.to_vec(),
             processes: BTreeMap::new(),
             overrides: BTreeMap::new(),
+            has_own_pids: false,
             written: Files::new(),
             busy: vec![Busy::default(); gpus.len()],
         }
@@ -62,6 +65,11 @@ impl KernelFiles {
         let mut live = Vec::new();
         for status in self.processes.values() {
             if let Some(pid) = status.holder() {
+                let pid = if self.has_own_pids {
+                    status.pid.load(Relaxed)
+                } else {
+                    pid
+                };
                 status.host_pid.store(pid, Relaxed);
                 process_files(pid, status, &self.gpus, &mut files);
                 live.push(status);

@@ -12,10 +12,12 @@
 //! ```
 
 mod build;
+mod cluster;
 mod isolate;
 mod kernel_files;
 mod machine;
 mod process;
+pub mod prometheus;
 mod python;
 mod recording;
 mod root;
@@ -34,6 +36,7 @@ pub use recording::{Recorder, Recording, assert_spans};
 pub use serde_json::{Value, json};
 
 pub use self::build::Rocm;
+pub use self::cluster::{Cluster, Host};
 pub use self::isolate::{isolated, isolated_self};
 pub use self::machine::Machine;
 pub use self::process::{Finished, Launch, Process};

@@ -154,6 +154,10 @@ impl Machine {
         files
     }
 
+    pub(crate) fn name_processes_by_their_own_pids(&self) {
+        lock(&self.files).has_own_pids = true;
+    }
+
     /// Brings the driver's files up to date now, as happens anyway ten times a second.
     pub fn refresh(&self) {
         drop(self.files());

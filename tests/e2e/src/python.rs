@@ -42,6 +42,33 @@ impl Machine {
         python
     }
 
+    /// A rank of `collectives_job.py`, for a launcher to number.
+    pub fn rccl(&self) -> Command {
+        let mut rank = self.python("collectives_job.py");
+        rank.arg(self.file("")).envs([
+            // RCCL refuses to start without it.
+            ("HSA_NO_SCRATCH_RECLAIM", "1"),
+            ("NCCL_P2P_DISABLE", "1"),
+            ("NCCL_IB_DISABLE", "1"),
+            ("NCCL_SOCKET_IFNAME", "lo"),
+            // Most of its start is spent on page faults.
+            ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
+        ]);
+        rank
+    }
+
+    /// One of `size` that are all on this machine.
+    pub fn rccl_rank(&self, rank: u32, size: u32) -> Command {
+        let mut command = self.rccl();
+        let numbers = [
+            ("SLURM_PROCID", rank),
+            ("SLURM_LOCALID", rank),
+            ("SLURM_NTASKS", size),
+        ];
+        command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+        command
+    }
+
     pub fn cupy(&self, name: &str) -> Command {
         let roctracer = self.root().join("lib/libroctracer64.so.4");
         if !roctracer.exists() {

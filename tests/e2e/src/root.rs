@@ -40,17 +40,23 @@ pub(crate) fn of(command: &Command) -> Option<&Path> {
     variables.find_map(|(name, value)| value.filter(|_| name == VARIABLE).map(Path::new))
 }
 
+/// Makes the mount namespace, says `ready`, and holds it. Further arguments are directories to keep.
+pub(crate) fn builder(root: &Path) -> Command {
+    let cache = repository().join(".cache").canonicalize();
+    let mut builder = Command::new("unshare");
+    builder
+        .args(["--mount", "sh", "-ec", BUILD_NAMESPACE, "sh"])
+        .args([root, &root.join("mnt"), repository()])
+        .arg(cache.expect("the root is in it"));
+    builder
+}
+
 /// A descriptor of the mount namespace that all of this program's commands in `root` share.
 pub(crate) fn namespace(root: &Path) -> RawFd {
     static NAMESPACES: Mutex<BTreeMap<PathBuf, File>> = Mutex::new(BTreeMap::new());
     let mut namespaces = NAMESPACES.lock().unwrap_or_else(PoisonError::into_inner);
     let namespace = namespaces.entry(root.to_owned()).or_insert_with(|| {
-        let cache = repository().join(".cache").canonicalize();
-        let mut builder = Command::new("unshare")
-            .args(["--mount", "sh", "-ec", BUILD_NAMESPACE, "sh"])
-            .args([root, &root.join("mnt"), repository()])
-            .arg(cache.expect("the root is in it"))
-            .start();
+        let mut builder = builder(root).start();
         assert_eq!(builder.line(), "ready");
         File::open(format!("/proc/{}/ns/mnt", builder.pid())).expect("the builder is waiting")
     });

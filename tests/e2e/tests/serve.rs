@@ -1,31 +1,11 @@
 //! `hsatop serve`, scraped by a real Prometheus that the test starts on loopback.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::net::TcpStream;
-use std::process::Command;
 use std::{fs, iter};
 
-use e2e::{Launch, Machine, PATIENCE, Process, Rocm, Value, repository, wait_for, wait_until};
-
-const RULES: &str = "packaging/alerts/hsatop.rules.yml";
-
-fn tool(name: &str) -> Command {
-    let path = repository().join(".cache/prometheus/usr/bin").join(name);
-    assert!(path.exists(), "{name} is missing: run `cargo xtask setup`");
-    let mut command = Command::new(path);
-    command.current_dir(repository());
-    command
-}
-
-/// Waits for a server to say where on loopback it listens.
-fn address_after(server: &mut Process, words: &str) -> String {
-    wait_for("the server's address", || {
-        let said = server.stderr();
-        let (_, rest) = said.split_once(&format!("{words}127.0.0.1:"))?;
-        let (port, _) = rest.split_once(|c: char| !c.is_ascii_digit())?;
-        Some(format!("127.0.0.1:{port}"))
-    })
-}
+use e2e::prometheus::{Prometheus, RULES, address_after, exchange, get, tool};
+use e2e::{Launch, Machine, Process, Rocm, Value, repository, wait_for, wait_until};
 
 fn serve(machine: &Machine, arguments: &[&str]) -> (Process, String) {
     let mut hsatop = machine.hsatop(["serve", "--listen", "127.0.0.1:0", "-d", "0.1"]);
@@ -34,68 +14,9 @@ fn serve(machine: &Machine, arguments: &[&str]) -> (Process, String) {
     (hsatop, address)
 }
 
-/// What comes back before the server closes or resets the connection.
-fn exchange(address: &str, request: &[u8]) -> String {
-    let mut stream = TcpStream::connect(address).expect("the server listens");
-    stream
-        .set_read_timeout(Some(PATIENCE))
-        .expect("the timeout is not zero");
-    let mut reply = Vec::new();
-    let _ = stream.write_all(request);
-    let _ = stream.read_to_end(&mut reply);
-    String::from_utf8_lossy(&reply).into_owned()
-}
-
-fn get(address: &str, path: &str) -> String {
-    let reply = exchange(address, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes());
-    reply
-        .split_once("\r\n\r\n")
-        .unwrap_or_default()
-        .1
-        .to_owned()
-}
-
 fn sample(metrics: &str, name: &str) -> Option<f64> {
     let line = metrics.lines().find(|line| line.starts_with(name))?;
     line.rsplit_once(' ')?.1.parse().ok()
-}
-
-struct Prometheus {
-    _server: Process,
-    address: String,
-}
-
-impl Prometheus {
-    fn scraping(machine: &Machine, target: &str) -> Self {
-        let config = e2e::json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [repository().join(RULES)],
-            "scrape_configs": [{"job_name": "hsatop", "static_configs": [{"targets": [target]}]}],
-        });
-        fs::write(machine.file("prometheus.yml"), config.to_string())
-            .expect("the machine's directory is writable");
-        let mut server = tool("prometheus")
-            .args(["--config.file", &machine.file("prometheus.yml")])
-            .args(["--storage.tsdb.path", &machine.file("tsdb")])
-            .arg("--web.listen-address=127.0.0.1:0")
-            .start();
-        let address = address_after(&mut server, "\"Listening on\" address=");
-        Self {
-            _server: server,
-            address,
-        }
-    }
-
-    /// The series of a query, once it has some.
-    fn query(&self, query: &str) -> Vec<Value> {
-        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        wait_for(query, || {
-            let reply = get(&self.address, &format!("/api/v1/query?query={encoded}"));
-            let reply: Value = serde_json::from_str(&reply).ok()?;
-            assert_eq!(reply["status"], "success", "{query}: {reply}");
-            Some(reply["data"]["result"].as_array()?.clone()).filter(|series| !series.is_empty())
-        })
-    }
 }
 
 #[test]
@@ -107,7 +28,7 @@ fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
     let mut app = machine.command(link).ready();
     app.step("open");
     let (mut hsatop, address) = serve(&machine, &["--attach", "-p", &app.pid_text()]);
-    let prometheus = Prometheus::scraping(&machine, &address);
+    let prometheus = Prometheus::scraping(&machine, &[&address], &repository().join(RULES));
     app.step("single n=500 ns=5000 kernel=1 sync=1");
     app.step("hang behind=3 wait=0");
 

@@ -14,6 +14,7 @@ use hsatop_event::{
 
 const MAX_DESTROYED: usize = 64;
 const MAX_OPERATIONS: usize = 1024;
+const MAX_SITES: usize = 64;
 const MAX_SAMPLES: usize = 256;
 /// A watchdog aborts a communicator, which ends its kernels, at most so long before the process.
 const ABORTING_NS: u64 = 60 * SECOND_NS;
@@ -103,7 +104,7 @@ struct Sums {
     durations: Distribution,
     /// The bytes and the time of those that have a rate.
     rated: (u64, u64),
-    site: Option<SiteId>,
+    calls_by_site: BTreeMap<SiteId, u64>,
     sampled_ns: Arc<BTreeMap<u64, u64>>,
     /// One in two to this power is sampled.
     sparseness: u32,
@@ -122,7 +123,11 @@ impl CollectiveSums {
             return false;
         }
         let sums = self.0.entry(key).or_default();
-        sums.site = collective.origin.site.or(sums.site);
+        if let Some(site) = collective.origin.site
+            && (sums.calls_by_site.len() < MAX_SITES || sums.calls_by_site.contains_key(&site))
+        {
+            *sums.calls_by_site.entry(site).or_default() += 1;
+        }
         if let Some(bytes) = collective.bytes {
             add(sums.bytes.get_or_insert(0), bytes);
         }
@@ -162,7 +167,7 @@ impl CollectiveSums {
                 duration: sums.durations.spread(),
                 bytes_per_second: (sums.rated.1 > 0)
                     .then(|| sums.rated.0 as f64 * SECOND_NS as f64 / sums.rated.1 as f64),
-                site: sums.site,
+                site: (sums.calls_by_site.iter().max_by_key(|it| it.1)).map(|it| *it.0),
                 sampled_ns: Arc::clone(&sums.sampled_ns),
             };
         let mut totals: Vec<_> = self.0.iter().map(describe).collect();

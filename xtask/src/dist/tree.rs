@@ -16,9 +16,12 @@ pub fn lay_out(sh: &Shell, binary: &Path) -> Result<TempDir> {
     let units = sh.create_dir(prefix.join("lib/systemd/system"))?;
     sh.copy_file("packaging/hsatop.service", units)?;
     let data = sh.create_dir(share.join("hsatop"))?;
-    cmd!(sh, "cp -r packaging/alerts packaging/grafana {data}")
-        .quiet()
-        .run()?;
+    cmd!(
+        sh,
+        "cp -r packaging/alerts packaging/grafana packaging/kubernetes packaging/slurm {data}"
+    )
+    .quiet()
+    .run()?;
     let manual = sh.create_dir(share.join("doc/hsatop"))?;
     cmd!(sh, "cp -r README.md CHANGELOG.md LICENSE docs {manual}")
         .quiet()

@@ -3,11 +3,11 @@
 mod guest;
 mod packages;
 mod programs;
-mod prometheus;
 mod pythons;
 mod readers;
 mod root;
 mod runtimes;
+mod servers;
 mod toolchain;
 
 use std::path::{Path, PathBuf};
@@ -47,7 +47,7 @@ pub fn for_tests(sh: &Shell) -> Result<()> {
     programs::install(sh)?;
     pythons::install(sh)?;
     readers::install(sh)?;
-    prometheus::install(sh)?;
+    servers::install(sh)?;
     apt_install(
         sh,
         &[

@@ -81,3 +81,21 @@ pub fn conda_install(sh: &Shell, name: &str, arguments: &[&str]) -> Result<PathB
         },
     )
 }
+
+/// Makes `.cache/NAME` of the files of Debian's packages.
+pub fn unpack(sh: &Shell, name: &str, packages: &[&str]) -> Result<()> {
+    let version = format!("Debian's {}", packages.join(" "));
+    cached(sh, name, &version, |prefix| {
+        let _inside = sh.push_dir(sh.create_dir(prefix.join("debs"))?);
+        apt_update(sh)?;
+        let packages = packages.iter().map(|name| format!("{name}/bookworm"));
+        cmd!(sh, "apt-get download -qq {packages...}").run()?;
+        for deb in sh.read_dir(".")? {
+            cmd!(sh, "dpkg-deb --extract {deb} {prefix}")
+                .quiet()
+                .run()?;
+        }
+        Ok(())
+    })?;
+    Ok(())
+}

@@ -1,9 +1,9 @@
-//! Other people's readers of the formats that `hsatop export` writes.
+//! Other people's readers of the formats that `hsatop export` writes, and of the manifests.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use super::packages::apt_update;
+use super::packages::unpack;
 use super::{apt_install, cached};
 
 pub fn install(sh: &Shell) -> Result<()> {
@@ -14,15 +14,10 @@ pub fn install(sh: &Shell) -> Result<()> {
         let install = cmd!(sh, "python3 -m pip install --quiet --target {target}");
         Ok(install.args(packages).run()?)
     })?;
-    // Unpacked, as pprof is the only part of Go that is wanted.
-    cached(sh, "pprof", "The pprof of Debian's Go", |prefix| {
-        let _inside = sh.push_dir(sh.create_dir(prefix.join("debs"))?);
-        apt_update(sh)?;
-        cmd!(sh, "apt-get download -qq golang-1.19-go/bookworm").run()?;
-        let deb = sh.read_dir(".")?;
-        Ok(cmd!(sh, "dpkg-deb --extract {deb...} {prefix}")
-            .quiet()
-            .run()?)
+    cached(sh, "kubernetes", "kubernetes-validate 1.37.0", |target| {
+        let install = cmd!(sh, "python3 -m pip install --quiet --target {target}");
+        Ok(install.arg("kubernetes-validate==1.37.0").run()?)
     })?;
-    Ok(())
+    // pprof is the only part of Go that is wanted.
+    unpack(sh, "pprof", &["golang-1.19-go"])
 }

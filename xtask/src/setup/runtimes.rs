@@ -18,7 +18,7 @@ pub fn install(sh: &Shell) -> Result<()> {
 }
 
 /// ROCm 7.2.4, with what the real programs of the tests need of it.
-const FROM_EXPERIMENTAL: [&str; 21] = [
+const FROM_EXPERIMENTAL: [&str; 22] = [
     "hipcc",
     "libamd-comgr-dev",
     "libamd-comgr3",
@@ -32,6 +32,7 @@ const FROM_EXPERIMENTAL: [&str; 21] = [
     "libhsa-amd-aqlprofile64-1-dev",
     "libhsa-runtime-dev",
     "libhsa-runtime64-1",
+    "librccl-dev",
     "librccl1",
     "librocfft0",
     "librocm-smi64-7",

@@ -1,11 +1,12 @@
-//! The catalogue against HIP's own header.
+//! The catalogue against HIP's and RCCL's own headers.
 
 use std::fmt::Write;
 use std::fs;
 use std::process::Command;
 
-use tracer_common::catalogue::ValueKind;
 use tracer_common::catalogue::hip::{CONFIG_STREAM_OFFSET, HIP_FUNCTIONS, error_name};
+use tracer_common::catalogue::rccl::{RCCL_FUNCTIONS, result_name};
+use tracer_common::catalogue::{Function, ValueKind};
 
 use super::*;
 
@@ -35,44 +36,69 @@ fn condition(kind: ValueKind) -> &'static str {
     }
 }
 
+fn static_assert(source: &mut String, scope: &str, condition: &str) {
+    writeln!(source, "namespace {scope} static_assert({condition}); }}").unwrap();
+}
+
+fn assert_signature(source: &mut String, table: &str, function: &Function) {
+    let (name, offset) = (function.name, function.table_offset());
+    // A `dim3` is listed as three arguments.
+    let mut kinds = Vec::from_iter(function.arguments.iter().map(|it| it.kind));
+    while let Some(x) = kinds.windows(3).position(|it| it[1] == ValueKind::HighU32) {
+        kinds.splice(x..x + 3, [ValueKind::Opaque]);
+    }
+    let types = format!("signature<decltype({table}::{name}_fn)>::types");
+    let count = kinds.len();
+    let whole =
+        format!("offsetof({table}, {name}_fn) == {offset} && tuple_size_v<{types}> == {count}");
+    static_assert(source, &format!("of_{name} {{"), &whole);
+    for (index, kind) in kinds.into_iter().enumerate() {
+        let scope = format!("of_{name}_{index} {{ using T = tuple_element_t<{index}, {types}>;");
+        static_assert(source, &scope, condition(kind));
+    }
+}
+
 #[test]
 fn signatures_slots_and_errors_agree_with_the_header() {
     let mut source = PRELUDE.to_owned();
-    let mut assert = |scope: &str, condition: &str| {
-        writeln!(source, "namespace {scope} static_assert({condition}); }}").unwrap();
-    };
     for function in HIP_FUNCTIONS {
-        let (name, offset) = (function.name, function.table_offset());
-        // A `dim3` is listed as three arguments.
-        let mut kinds = Vec::from_iter(function.arguments.iter().map(|it| it.kind));
-        while let Some(x) = kinds.windows(3).position(|it| it[1] == ValueKind::HighU32) {
-            kinds.splice(x..x + 3, [ValueKind::Opaque]);
-        }
-        let types = format!("signature<decltype(HipDispatchTable::{name}_fn)>::types");
-        let count = kinds.len();
-        let whole = format!(
-            "offsetof(HipDispatchTable, {name}_fn) == {offset} && tuple_size_v<{types}> == {count}"
-        );
-        assert(&format!("of_{name} {{"), &whole);
-        for (index, kind) in kinds.into_iter().enumerate() {
-            let scope =
-                format!("of_{name}_{index} {{ using T = tuple_element_t<{index}, {types}>;");
-            assert(&scope, condition(kind));
-        }
+        assert_signature(&mut source, "HipDispatchTable", function);
     }
     for (error, name) in (0..2000).filter_map(|it| Some((it, error_name(it)?))) {
-        assert("errors {", &format!("{name} == {error}"));
+        static_assert(&mut source, "errors {", &format!("{name} == {error}"));
     }
     for field in ["hipLaunchConfig_t, stream", "HIP_LAUNCH_CONFIG, hStream"] {
-        assert(
+        static_assert(
+            &mut source,
             "configs {",
             &format!("offsetof({field}) == {CONFIG_STREAM_OFFSET}"),
         );
     }
 
+    assert_compiles(&source);
+}
+
+#[test]
+fn rccls_signatures_slots_and_results_agree_with_its_header() {
+    let mut source = format!(
+        "{PRELUDE}#include <rccl/amd_detail/api_trace.h>\n\
+         template <class... A> struct signature<ncclResult_t (*)(A...)> {{ using types = tuple<A...>; }};\n"
+    );
+    for function in RCCL_FUNCTIONS {
+        assert_signature(&mut source, "rcclApiFuncTable", function);
+    }
+    for (result, name) in (0..20).filter_map(|it| Some((it, result_name(it)?))) {
+        static_assert(&mut source, "results {", &format!("{name} == {result}"));
+    }
+    assert_compiles(&source);
+}
+
+fn assert_compiles(source: &str) {
     let directory = tempfile::tempdir().unwrap();
-    let headers = Rocm::V7.root().unwrap().join("usr/include/hip");
-    std::os::unix::fs::symlink(headers, directory.path().join("hip")).unwrap();
+    for library in ["hip", "rccl"] {
+        let headers = Rocm::V7.root().unwrap().join("usr/include").join(library);
+        std::os::unix::fs::symlink(headers, directory.path().join(library)).unwrap();
+    }
     fs::write(directory.path().join("check.cpp"), source).unwrap();
     let mut compiler = Command::new("g++");
     compiler.args("-std=c++17 -w -fsyntax-only -D__HIP_PLATFORM_AMD__ -I. check.cpp".split(' '));

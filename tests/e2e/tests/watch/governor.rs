@@ -67,7 +67,6 @@ fn a_call_made_once_in_many_launches_is_estimated_from_longer_windows() {
     let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
     app.step("single n=400000 ns=100 sync=200");
     let waits = counts(&recorder.stop().report(app.pid()))["hsa_signal_wait_scacquire"];
-    // They are scaled by a rate of packets, which other load on the machine makes unsteady.
     assert!((1000..4000).contains(&waits), "{waits} for 2001");
 }
 

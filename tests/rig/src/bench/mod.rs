@@ -5,6 +5,7 @@ mod bed;
 mod calls;
 mod dispatch;
 mod hip;
+mod hosts;
 mod recording;
 mod scale;
 mod stacks;
@@ -56,6 +57,8 @@ enum Group {
     Recording,
     /// 64 processes on 8 GPUs
     Machine,
+    /// The viewer of 128 hosts of 8 ranks
+    Hosts,
     /// How often a new process has its probes before its first call
     Starts,
     /// Ten times the kernel names, and ten times the duration
@@ -81,6 +84,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Group::Attach => attach::pause_and_delay(&bed),
             Group::Recording => recording::speed_and_size(&bed),
             Group::Machine => scale::many_processes(&bed),
+            Group::Hosts => hosts::many_hosts(&bed),
             Group::Starts => starts::races(&bed),
             Group::Growth => scale::names_and_duration(&bed),
         }

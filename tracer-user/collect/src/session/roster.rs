@@ -76,7 +76,7 @@ impl Roster {
             }
             Message::DriverUsers(pids) => self.note_driver_users(pids),
             Message::Packets(pid, packets) => {
-                self.packets.insert(*pid, *packets);
+                self.packets.insert(*pid, packets.written);
             }
             Message::RootsEnded => self.have_roots_ended = true,
             _ => {}

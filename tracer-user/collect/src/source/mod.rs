@@ -7,6 +7,7 @@ pub mod driver;
 pub mod inject;
 pub mod launch;
 mod outside_sites;
+mod packets;
 pub mod probe;
 pub(crate) mod sampler;
 
@@ -14,6 +15,7 @@ use std::collections::HashMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use self::packets::PacketTotal;
 use crate::CallFilter;
 use hsatop_event::{Event, GpuInfo, Pid};
 use hsatop_target::discovery::GpuProcess;
@@ -90,7 +92,7 @@ pub(crate) enum Message {
     /// From the driver: how many compute queues each target has.
     ListedQueues(HashMap<Pid, u32>),
     /// From the sampler: the process has written this many packets so far.
-    Packets(Pid, u64),
+    Packets(Pid, PacketTotal),
     /// From the injected source.
     Handover(Handover),
     /// From the probes: the handovers up to this serial number have been carried out.

@@ -90,7 +90,7 @@ pub struct CollectiveTotals {
     pub duration: Option<Spread>,
     /// Of those that were launched alone, over their whole kernels.
     pub bytes_per_second: Option<f64>,
-    /// Of the latest.
+    /// The one that launched the most.
     pub site: Option<SiteId>,
     /// By their numbers, the times of some. Every rank samples the same ones.
     #[serde(skip)]

@@ -164,3 +164,33 @@ fn the_sites_and_origins_of_version_1_are_read_whole() {
     let event = |(place, kind): (u64, _)| Event::of_process(1000 * place, PID, kind);
     assert_fixture_holds("origins", (1..).zip(kinds).map(event).collect());
 }
+
+#[test]
+fn the_collectives_of_version_1_are_read_whole() {
+    let waiting = json!({"operation": "all_reduce", "sequence": 42, "queue": 3, "at_head": true, "stalled_ns": 900});
+    let communicator = json!({
+        "id": "7101073d2617a4e1", "rank": 5, "size": 8, "gpu": 1, "local_ranks": [4, 5],
+        "launched": {"all_reduce": 42, "broadcast": 1}, "in_flight": 1, "waiting": waiting,
+    });
+    let described = [
+        json!({"type": "clock_offset", "reference": "login", "offset_ns": -1200, "error_ns": 80}),
+        json!({"type": "communicators", "communicators": [communicator], "searched_ns": 5}),
+        json!({
+            "type": "collective", "communicator": "7101073d2617a4e1", "operation": "all_reduce",
+            "sequence": 41, "count": 1024, "datatype": "float32", "group_size": 1, "gpu": 1,
+            "tid": 7, "submit_ns": 700, "start_ns": 800, "end_ns": 1800, "site": 5,
+        }),
+        json!({"type": "collective", "operation": "send", "peer": 4, "group_size": 2, "tid": 7, "submit_ns": 900}),
+    ];
+    let event = |(place, kind): (u64, _)| match serde_json::from_value(kind).unwrap() {
+        Kind::ClockOffset(offset) => Event::of_machine(1000 * place, Kind::ClockOffset(offset)),
+        Kind::Collective(it) => Event::of_process(
+            1000 * place,
+            PID,
+            Kind::Collective(Arc::unwrap_or_clone(it).with_sizes().into()),
+        ),
+        kind => Event::of_process(1000 * place, PID, kind),
+    };
+    let events: Vec<_> = (1..).zip(described).map(event).collect();
+    assert_fixture_holds("collectives", events);
+}

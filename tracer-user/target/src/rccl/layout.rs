@@ -34,6 +34,11 @@ fn is_random(word: u64) -> bool {
     word >> 47 != 0 && word != u64::MAX
 }
 
+/// It could be from `malloc`, in some process.
+fn is_address(word: u64) -> bool {
+    word.is_multiple_of(16) && (1 << 16..1 << 47).contains(&word)
+}
+
 /// The rank and the size in a word, if they are possible.
 fn rank_and_size(word: u64) -> Option<(u32, u32)> {
     let (rank, size) = (word as u32, (word >> 32) as u32);
@@ -97,7 +102,10 @@ impl CommunicatorLayout {
         let all = words_from(memory, peers, size as usize * self.entry_words as usize);
         let entries: Vec<_> = all.chunks_exact(self.entry_words as usize).collect();
         let is_in_order = (0..size).eq(entries.iter().map(|entry| entry[0] as u32));
-        let own = entries.get(rank as usize).filter(|_| is_in_order)?;
+        // For rank 0 of two, any word that is 1 would otherwise pass for the start of the next entry.
+        let has_owner = |entry: &&[u64]| is_address(entry[self.owner_word as usize]);
+        let is_table = is_in_order && entries.iter().all(has_owner);
+        let own = entries.get(rank as usize).filter(|_| is_table)?;
         let host = (self.owner_word - HOST_BEFORE_OWNER) as usize;
         let is_local = |entry: &&&[u64]| is_random(own[host]) && entry[host] == own[host];
         Some(FoundCommunicator {
@@ -151,7 +159,7 @@ mod tests {
         for (peer, entry) in (0..4).zip(peers.chunks_mut(build.entry_words)) {
             entry[0] = (peer % 2) << 32 | peer;
             entry[build.owner_word - 4] = !(peer / 2 + 1);
-            entry[build.owner_word] = if peer == rank { address } else { 0x1000 };
+            entry[build.owner_word] = if peer == rank { address } else { 0x7f00_1000 };
         }
         (words[0], words[3], words[599]) = (MAGIC, peers.as_ptr() as u64, MAGIC);
         words[build.hash_word - 1..][..4].copy_from_slice(&[!HASH, HASH, 4 << 32 | rank, rank % 2]);

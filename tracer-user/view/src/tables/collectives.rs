@@ -105,7 +105,7 @@ pub fn totals(process: &Process) -> Table {
         .number(Medium, "UNTIMED", "counted, and in no time", |it| {
             Cell::or_blank((it.untimed > 0).then(|| it.untimed.to_string()))
         })
-        .line("LATEST LINE", |it| line(process, it.site))
+        .line("USUAL LINE", |it| line(process, it.site))
         .or_else("None has been seen.")
 }
 

@@ -4,8 +4,6 @@
 //! by packets, which are counted exactly from outside. Only where a window saw no packets to
 //! speak of are they scaled by time.
 
-use std::collections::VecDeque;
-
 use rustc_hash::FxHashMap;
 
 const FEWEST_PACKETS: f64 = 8.0;
@@ -25,49 +23,11 @@ pub(super) struct Sample {
 
 impl Sample {
     /// How long the window's work would have taken without the probes.
-    pub(super) fn own_ns(&self) -> f64 {
+    fn own_ns(&self) -> f64 {
         let own_ns = self.duration_ns.saturating_sub(self.cost_ns) as f64;
         own_ns
             .max(self.duration_ns as f64 * LEAST_OWN_TIME)
             .max(1.0)
-    }
-}
-
-/// When the count of packets from outside last grew, and to what.
-#[derive(Debug, Default)]
-pub(super) struct PacketHistory(VecDeque<(u64, u64)>);
-
-impl PacketHistory {
-    const LENGTH: usize = 64;
-    /// The count arrives some tens of milliseconds late, and by no fixed amount.
-    const SHORTEST_SPAN_NS: u64 = 400_000_000;
-
-    pub(super) fn written(&self) -> Option<u64> {
-        self.0.back().map(|&(_, written)| written)
-    }
-
-    /// Takes the count, and gives by how much it has grown.
-    pub(super) fn note(&mut self, now_ns: u64, written: u64) -> u64 {
-        let before = self.written();
-        if before < Some(written) {
-            self.0.drain(..self.0.len().saturating_sub(Self::LENGTH));
-            // The first count is no sign of work, so it is put before any span.
-            self.0.push_back((before.map_or(0, |_| now_ns), written));
-        }
-        written.saturating_sub(before.unwrap_or(written))
-    }
-
-    /// In packets for each nanosecond.
-    pub(super) fn rate_since(&self, since_ns: u64, now_ns: u64) -> f64 {
-        let since_ns = since_ns.min(now_ns.saturating_sub(Self::SHORTEST_SPAN_NS));
-        let mut span = self
-            .0
-            .iter()
-            .skip_while(|&&(time_ns, _)| time_ns < since_ns);
-        let ends = span.next().zip(span.last());
-        ends.map_or(0.0, |(first, last)| {
-            (last.1 - first.1) as f64 / (last.0 - first.0).max(1) as f64
-        })
     }
 }
 
@@ -197,26 +157,6 @@ mod tests {
             estimator.estimate(99_000, packets(5_100, 100)),
             [(1, 0), (2, 0)]
         );
-    }
-
-    #[test]
-    fn the_rate_of_packets_leaves_out_the_idle_time_before_them() {
-        let mut history = PacketHistory::default();
-        let seen = [
-            (0, 5),
-            (8_000, 5),
-            (9_000, 105),
-            (9_100, 1_105),
-            (9_200, 2_105),
-        ];
-        let new = seen.map(|(ms, written)| history.note(ms * 1_000_000, written));
-        assert_eq!(new, [0, 0, 100, 1_000, 1_000]);
-        assert_eq!(history.rate_since(9_190_000_000, 9_200_000_000), 1e-5);
-        let mut history = PacketHistory::default();
-        for (ms, written) in [(8_850, 5), (9_100, 105), (9_200, 1_105)] {
-            history.note(ms * 1_000_000, written);
-        }
-        assert_eq!(history.rate_since(9_190_000_000, 9_200_000_000), 1e-5);
     }
 
     #[test]

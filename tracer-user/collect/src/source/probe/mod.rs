@@ -36,7 +36,7 @@ use rustix::event::{EventfdFlags, eventfd};
 pub use self::checks::{FeatureCheck, checks};
 use self::watcher::Watcher;
 use super::launch::CommandRuntimes;
-use super::{Handover, Message, Round, Source, SourceOutput, wait_while};
+use super::{Handover, Message, PacketTotal, Round, Source, SourceOutput, wait_while};
 use crate::CallFilter;
 use hsatop_event::{GpuInfo, Pid};
 
@@ -72,7 +72,7 @@ enum Request {
 struct Exchange {
     output: SourceOutput,
     /// The counts of packets that the watcher has not yet taken.
-    packets: FxHashMap<Pid, u64>,
+    packets: FxHashMap<Pid, PacketTotal>,
     /// How many [`Request::Report`]s have been served.
     reports: u64,
     /// The processes that ran at the start all have their probes.
@@ -154,7 +154,7 @@ impl Source for ProbeSource {
     fn receive(&mut self, message: &Message) {
         match message {
             Message::Packets(pid, packets) => {
-                self.shared.lock().packets.insert(*pid, *packets);
+                self.shared.lock().packets.insert(*pid, packets.clone());
             }
             Message::Handover(handover) => self.send(Request::Handover(*handover)),
             Message::SelectCalls(calls) => self.send(Request::Select(calls.clone())),

@@ -15,11 +15,13 @@ use tracer_common::catalogue::Class;
 use tracer_common::probe::{ACCOUNTS, BUSY, HOT, ProcessControl, RARE, Stats, Usage};
 
 use super::bpf::{Maps, ProbeLink, called};
-use super::estimate::{Estimator, PacketCount, PacketHistory, Sample};
+use super::estimate::{Estimator, PacketCount, Sample};
 use super::functions;
 use super::governor::{Governor, GovernorPhase};
 use super::sites::TableTarget;
+use crate::source::PacketTotal;
 use hsatop_event::Pid;
+use hsatop_target::Target;
 
 /// Each group's share of the budget, and for how long it saves up what it does not use. The rest
 /// is a margin: among a program's own code, a probe can cost twice what it does in the tight loop
@@ -67,9 +69,10 @@ pub(super) struct Sampling {
     pub(super) table: Option<FxHashMap<u16, TableTarget>>,
     /// Functions have moved to `BUSY`, which has yet to take over what they cost before that.
     pub(super) busy_has_unpaid_cost: bool,
-    history: PacketHistory,
-    /// The packets that were written while `HOT`'s functions were probed.
-    hot_packets: u64,
+    total: Option<PacketTotal>,
+    /// The packets that were written in `HOT`'s earlier gaps, and the total at which this one began.
+    hot_unseen: u64,
+    hot_gap_from: Option<u64>,
     at_last_search: Reading,
 }
 
@@ -94,8 +97,9 @@ impl Sampling {
             untimed: BTreeSet::new(),
             table: None,
             busy_has_unpaid_cost: false,
-            history: PacketHistory::default(),
-            hot_packets: 0,
+            total: None,
+            hot_unseen: 0,
+            hot_gap_from: None,
             at_last_search: Reading::default(),
         }
     }
@@ -187,28 +191,42 @@ impl Sampling {
     }
 
     /// Call this once the window's probes are placed, and before they count.
-    pub(super) fn begin_sample(&mut self, account: usize, maps: &Maps, now_ns: u64) {
-        self.groups[account].at_window = self.read_group(account, maps, now_ns);
+    pub(super) fn begin_sample(
+        &mut self,
+        account: usize,
+        maps: &Maps,
+        target: Option<&Target>,
+        now_ns: u64,
+    ) {
+        let now = self.read_group(account, maps, target, now_ns);
+        if let Some(from) = self.hot_gap_from.take_if(|_| account == HOT) {
+            self.hot_unseen += now.packets.saturating_sub(from);
+        }
+        self.groups[account].at_window = now;
         self.groups[account].estimator.set_gap(now_ns, false);
     }
 
-    pub(super) fn end_sample(&mut self, account: usize, maps: &Maps, now_ns: u64) {
-        let now = self.read_group(account, maps, now_ns);
+    pub(super) fn end_sample(
+        &mut self,
+        account: usize,
+        maps: &Maps,
+        target: Option<&Target>,
+        now_ns: u64,
+    ) {
+        let now = self.read_group(account, maps, target, now_ns);
         let group = &mut self.groups[account];
         let before = &group.at_window;
-        let mut sample = Sample {
+        group.estimator.learn(Sample {
             calls: now.calls_since(before),
             packets: now.packets.saturating_sub(before.packets) as f64,
             duration_ns: now.time_ns.saturating_sub(before.time_ns),
             cost_ns: now.cost_ns.saturating_sub(before.cost_ns),
-        };
-        if account == HOT {
-            sample.packets = self.history.rate_since(before.time_ns, now_ns) * sample.own_ns();
+        });
+        let is_gap = group.governor.phase() == GovernorPhase::Gap;
+        group.estimator.set_gap(now_ns, is_gap);
+        if account == HOT && is_gap {
+            self.hot_gap_from = Some(now.packets);
         }
-        group.estimator.learn(sample);
-        group
-            .estimator
-            .set_gap(now_ns, group.governor.phase() == GovernorPhase::Gap);
     }
 
     /// The probes have been off since `since_ns`. The sampled functions' calls are estimated as for
@@ -222,6 +240,10 @@ impl Sampling {
                 group.estimator.set_gap(since_ns, true);
             }
         }
+        if self.groups[HOT].governor.phase() == GovernorPhase::Gap {
+            let written = self.total.as_ref().map(|total| total.written);
+            self.hot_gap_from = self.hot_gap_from.or(written);
+        }
     }
 
     /// Whether some function is between two windows.
@@ -230,12 +252,8 @@ impl Sampling {
             .contains(&ProcessControl::BETWEEN_WINDOWS)
     }
 
-    /// `written` is the count of packets from outside.
-    pub(super) fn note_packets(&mut self, written: u64, maps: &Maps, now_ns: u64) {
-        let new = self.history.note(now_ns, written);
-        if self.groups[HOT].governor.phase() != GovernorPhase::Gap {
-            self.hot_packets += new;
-        }
+    pub(super) fn note_packets(&mut self, total: &PacketTotal, maps: &Maps) {
+        self.total.get_or_insert_default().clone_from(total);
         for account in [HOT, BUSY] {
             if !self.groups[account].estimator.has_baseline() {
                 let packets = self.packets(account, maps.usage(self.pid).as_ref());
@@ -264,22 +282,38 @@ impl Sampling {
     }
 
     fn packets(&self, account: usize, usage: Option<&Usage>) -> Option<PacketCount> {
-        let counted = usage.map_or(0, |usage| usage.packets);
-        Some(PacketCount {
-            written: self.history.written()?,
-            seen: if account == HOT {
-                self.hot_packets
-            } else {
-                counted
-            },
-        })
+        let written = self.total.as_ref()?.written;
+        let in_gap = self
+            .hot_gap_from
+            .map_or(0, |from| written.saturating_sub(from));
+        let seen = match account {
+            HOT => written.wrapping_sub(self.hot_unseen + in_gap),
+            _ => usage.map_or(0, |usage| usage.packets),
+        };
+        Some(PacketCount { written, seen })
     }
 
-    fn read_group(&self, account: usize, maps: &Maps, now_ns: u64) -> Reading {
-        self.read(maps, now_ns, account, |function, stats| {
+    /// `BUSY`'s probes count the packets that they see. For `HOT`, the queues are read.
+    fn read_group(
+        &self,
+        account: usize,
+        maps: &Maps,
+        target: Option<&Target>,
+        now_ns: u64,
+    ) -> Reading {
+        let mut reading = self.read(maps, now_ns, account, |function, stats| {
             let is_member = self.groups[account].functions.contains(&function);
             is_member.then_some(stats.count)
-        })
+        });
+        if account == HOT {
+            let memory = target.and_then(|target| target.memory().ok());
+            reading.packets = match (&self.total, memory) {
+                (Some(total), Some(memory)) => total.read_afresh(&memory),
+                (Some(total), None) => total.written,
+                (None, _) => 0,
+            };
+        }
+        reading
     }
 
     fn read(

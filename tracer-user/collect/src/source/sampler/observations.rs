@@ -8,6 +8,7 @@ use super::communicators::NOT_UNDERSTOOD;
 use super::heads::Heads;
 use super::queue::{Pending, QueueReading};
 use super::thread_stacks::{StackRequest, ThreadStacks};
+use crate::source::PacketTotal;
 use hsatop_event::{
     Communicators, Kind, Notice, PendingPacket, QueueState, Queues, Runtime, SECOND_NS, Threads,
 };
@@ -55,6 +56,7 @@ pub(super) struct Observations {
 }
 
 struct Tracked {
+    address: u64,
     /// Without `pending` and `head_kernel`, which are made only for a report.
     state: QueueState,
     pending: Vec<Pending>,
@@ -76,9 +78,13 @@ impl Observations {
     }
 
     /// The packets written to the application's queues so far, if that has changed.
-    pub(super) fn take_new_packet_total(&mut self) -> Option<u64> {
+    pub(super) fn take_new_packet_total(&mut self) -> Option<PacketTotal> {
         let earlier = std::mem::replace(&mut self.taken_packets, self.packets);
-        self.packets.filter(|_| earlier != self.packets)
+        let own = self.queues.values().filter(|it| !it.state.internal);
+        Some(PacketTotal {
+            written: self.packets.filter(|_| earlier != self.packets)?,
+            write_indices: own.map(|it| (it.address, it.state.write_index)).collect(),
+        })
     }
 
     /// Whether its queues are known, and none of their heads has moved for `length_ns`.
@@ -225,6 +231,7 @@ impl Tracked {
             ..QueueState::default()
         };
         Self {
+            address: reading.address,
             state,
             pending: Vec::new(),
             head_since_ns: now_ns,

@@ -44,6 +44,7 @@ pub(super) struct FoundQueue {
 }
 
 pub(super) struct QueueReading {
+    pub(super) address: u64,
     pub(super) id: u64,
     pub(super) gpu: Option<GpuIndex>,
     pub(super) slots: u32,
@@ -129,6 +130,7 @@ impl FoundQueue {
         let count = (write_index - queue.read_index).min(if detailed { LISTED_PACKETS } else { 1 });
         let indices = queue.read_index..queue.read_index + count;
         Ok(QueueReading {
+            address: self.address,
             id: queue.id,
             gpu: self.gpu,
             slots: queue.slots,

@@ -15,6 +15,7 @@ use super::placement::Placement;
 use super::process::ProbedProcess;
 use super::sampling::Sampling;
 use super::{WatchConfig, sites};
+use crate::source::PacketTotal;
 use hsatop_event::{Kind, Pid};
 use hsatop_system::clock::now_ns;
 use hsatop_target::discovery::MappedRuntime;
@@ -219,14 +220,12 @@ impl Probes {
         })
     }
 
-    pub(super) fn report(&mut self, pid: Pid, written_packets: Option<u64>) -> Vec<Kind> {
+    pub(super) fn report(&mut self, pid: Pid, packets: Option<&PacketTotal>) -> Vec<Kind> {
         let Some(probed) = self.processes.get_mut(&pid) else {
             return Vec::new();
         };
-        if let Some(written) = written_packets {
-            probed
-                .sampling
-                .note_packets(written, &self.bpf.maps, now_ns());
+        if let Some(total) = packets {
+            probed.sampling.note_packets(total, &self.bpf.maps);
         }
         probed.report(&self.bpf.maps, &self.placement.parsed.functions, now_ns())
     }

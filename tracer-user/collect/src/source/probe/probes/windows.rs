@@ -41,11 +41,14 @@ impl Probes {
             }
         }
         probed.write_control(maps);
+        // Before the probes are removed, which takes as long as a window.
+        if verdict == GovernorDecision::WindowEnded {
+            let target = probed.target.as_ref();
+            probed.sampling.end_sample(account, maps, target, now_ns());
+        }
         drop(ended);
-        match verdict {
-            GovernorDecision::CarryOn => {}
-            GovernorDecision::WindowEnded => probed.sampling.end_sample(account, maps, now_ns()),
-            GovernorDecision::Overspent => self.reduce_cost(pid, account)?,
+        if verdict == GovernorDecision::Overspent {
+            self.reduce_cost(pid, account)?;
         }
         Ok(())
     }
@@ -158,7 +161,7 @@ impl Probes {
         let placed = self.placement.place_window(probed, account);
         probed
             .sampling
-            .begin_sample(account, &self.bpf.maps, now_ns());
+            .begin_sample(account, &self.bpf.maps, probed.target.as_ref(), now_ns());
         // This lets the window count, and only then takes newly sampled functions off the steady link.
         let replaced = self.update(pid);
         let maps = &mut self.bpf.maps;

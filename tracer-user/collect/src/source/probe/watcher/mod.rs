@@ -29,7 +29,7 @@ use super::faults::Faults;
 use super::memory::Allocations;
 use super::probes::{LoadedPrograms, Probes};
 use super::{Inbox, Request, Shared, WatchConfig};
-use crate::source::Message;
+use crate::source::{Message, PacketTotal};
 use hsatop_event::{
     Event, Exit, HipWaits, Kind, Loss, Notice, Pid, SECOND_NS, Wait, Waits, is_hip,
 };
@@ -68,7 +68,7 @@ pub(super) struct Watcher {
     /// As last reported.
     waits: BTreeMap<Pid, Vec<Wait>>,
     /// How many each process has written to its queues.
-    packets: FxHashMap<Pid, u64>,
+    packets: FxHashMap<Pid, PacketTotal>,
 
     shared: Shared,
     /// For the next [`Self::publish`].
@@ -241,21 +241,22 @@ impl Watcher {
 
     fn take_packets(&mut self) {
         let packets = std::mem::take(&mut self.shared.lock().packets);
-        for (pid, written) in packets {
+        for (pid, total) in packets {
             if !self.listed.members().contains_key(&pid) {
                 continue;
             }
-            self.packets.insert(pid, written);
-            if written > 0 {
+            let has_worked = total.written > 0;
+            self.packets.insert(pid, total);
+            if has_worked {
                 self.probe_if_passed_over(pid);
             }
         }
         // Also if they are unchanged, because sampling may have started afresh.
-        for (pid, &written) in &self.packets {
+        for (pid, total) in &self.packets {
             if let Some(probes) = &mut self.probes
                 && let Some(probed) = probes.processes.get_mut(pid)
             {
-                (probed.sampling).note_packets(written, &probes.bpf.maps, now_ns());
+                (probed.sampling).note_packets(total, &probes.bpf.maps);
             }
         }
     }
@@ -339,7 +340,7 @@ impl Watcher {
     fn report_counts(&mut self, pid: Pid, time_ns: u64) {
         self.check_in();
         self.note_calls(pid, time_ns);
-        let packets = self.packets.get(&pid).copied();
+        let packets = self.packets.get(&pid);
         let kinds = self
             .probes
             .as_mut()

@@ -85,7 +85,7 @@ impl Watcher {
     }
 
     pub(super) fn check_health_of(&mut self, pid: Pid) -> Option<()> {
-        let packets = self.packets.get(&pid).copied();
+        let packets = self.packets.get(&pid).map(|total| total.written);
         let probes = self.probes.as_mut()?;
         let probed = probes.processes.get_mut(&pid)?;
         let process = probed

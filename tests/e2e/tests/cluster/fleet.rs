@@ -1,0 +1,73 @@
+//! What is shipped for Slurm and Kubernetes.
+
+use std::fs;
+use std::process::Command;
+
+use e2e::{Cluster, Launch, repository, wait_until};
+
+#[test]
+fn the_slurm_recipe_logs_a_diagnosis_when_signalled_and_a_verdict_at_the_end() {
+    e2e::isolated(|| {
+        let mut cluster = Cluster::new(&["a", "b"], &["gfx90a"]);
+        cluster.start_slurm();
+        let machine = &cluster.hosts[0].machine;
+        let (log, release) = (cluster.file("log"), cluster.file("release"));
+        let steps = r#"echo hang wait=0; until [ -e "$1" ]; do sleep 0.1; done"#;
+        let mut job = machine.command("sh");
+        job.args(["-c", &format!(r#"({steps}) | "$0"; exit 3"#)])
+            .arg(machine.program("hsa_basic"))
+            .arg(&release);
+        let mut sbatch = Cluster::command("sbatch");
+        sbatch.args(["--nodes=2", "--output", &log, "--chdir", &cluster.file("")]);
+        sbatch.arg(repository().join("packaging/slurm/record.sbatch"));
+        sbatch.args(cluster.task(&job)).run().success();
+        let logged = |text: &str| {
+            fs::read_to_string(&log)
+                .unwrap_or_default()
+                .matches(text)
+                .count()
+        };
+
+        wait_until("both to hang", || logged(r#""hang""#) == 2);
+        Cluster::command("scancel")
+            .args(["--batch", "--signal=USR1", "1"])
+            .run()
+            .success();
+        wait_until("the diagnosis", || logged("\nAlarms\n") == 1);
+        fs::write(release, "").unwrap();
+        wait_until("the job's status", || {
+            let shown = Cluster::command("scontrol")
+                .args(["show", "job", "1"])
+                .run();
+            shown.stdout.contains(" ExitCode=3:0")
+        });
+        let log = fs::read_to_string(&log).unwrap();
+        let verdict = &log[log.find("Verdict: ").unwrap()..];
+        assert!(
+            verdict.contains(" on a ") && verdict.contains(" on b "),
+            "{log}"
+        );
+    });
+}
+
+#[test]
+fn the_manifests_fit_the_kubernetes_schema_and_hsatops_options() {
+    let check = "import json, sys, yaml, kubernetes_validate\n\
+        documents = list(yaml.safe_load_all(open(sys.argv[1])))\n\
+        for document in documents: kubernetes_validate.validate(document, '1.33', strict=True)\n\
+        print(json.dumps(documents[1]['spec']['template']['spec']['containers'][0]['args']))";
+    let mut python = Command::new("python3");
+    python
+        .args(["-c", check])
+        .env("PYTHONPATH", repository().join(".cache/kubernetes"));
+    let arguments = python
+        .arg(repository().join("packaging/kubernetes/daemonset.yaml"))
+        .run()
+        .json();
+    let arguments = arguments
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it.as_str().unwrap());
+    e2e::hsatop(arguments.chain(["--help"])).run().success();
+}
