@@ -34,9 +34,9 @@ fn is_random(word: u64) -> bool {
     word >> 47 != 0 && word != u64::MAX
 }
 
-/// It could be from `malloc`, in some process.
+/// Of something allocated, in any process.
 fn is_address(word: u64) -> bool {
-    word.is_multiple_of(16) && (1 << 16..1 << 47).contains(&word)
+    (1 << 16..1 << 47).contains(&word) && word.is_multiple_of(16)
 }
 
 /// The rank and the size in a word, if they are possible.
@@ -103,10 +103,14 @@ impl CommunicatorLayout {
         let entries: Vec<_> = all.chunks_exact(self.entry_words as usize).collect();
         let is_in_order = (0..size).eq(entries.iter().map(|entry| entry[0] as u32));
         // For rank 0 of two, any word that is 1 would otherwise pass for the start of the next entry.
-        let has_owner = |entry: &&[u64]| is_address(entry[self.owner_word as usize]);
-        let is_table = is_in_order && entries.iter().all(has_owner);
-        let own = entries.get(rank as usize).filter(|_| is_table)?;
         let host = (self.owner_word - HOST_BEFORE_OWNER) as usize;
+        let with_hash = entries
+            .iter()
+            .filter(|entry| is_random(entry[host]))
+            .count();
+        let has_owners = (entries.iter()).all(|entry| is_address(entry[self.owner_word as usize]));
+        let own = (entries.get(rank as usize))
+            .filter(|_| is_in_order && has_owners && 2 * with_hash > entries.len())?;
         let is_local = |entry: &&&[u64]| is_random(own[host]) && entry[host] == own[host];
         Some(FoundCommunicator {
             address,
