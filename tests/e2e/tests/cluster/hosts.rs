@@ -13,7 +13,7 @@ fn start_on(host: &Host) -> (Process, u64) {
     (app, pid)
 }
 
-fn process<'a>(frame: &'a Value, pid: u64) -> &'a Value {
+fn process(frame: &Value, pid: u64) -> &Value {
     let mut processes = frame["processes"].as_array().unwrap().iter();
     processes
         .find(|it| it["pid"] == pid)
