@@ -135,16 +135,15 @@ fn a_runtime_with_no_gpu_fails_the_self_test_with_the_reason() {
 }
 
 #[test]
-fn without_root_it_fails_and_gives_the_cure() {
-    let ran = e2e::hsatop(["doctor"]).unprivileged().run();
-    assert_eq!(ran.code(), Some(1));
+fn without_root_it_says_what_root_would_add() {
+    let ran = e2e::hsatop(["doctor"]).unprivileged().run().success();
     let line = ran
         .stdout
         .lines()
         .find(|line| line.contains("privileges"))
         .unwrap();
     assert!(
-        line.starts_with("FAILED") && line.contains("sudo"),
+        line.starts_with("reduced") && line.contains("sudo"),
         "{line}"
     );
 }

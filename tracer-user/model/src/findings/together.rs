@@ -1,5 +1,6 @@
 //! The conclusions that come of comparing ranks, on one host or across many.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::peer::Peer;
@@ -39,7 +40,10 @@ pub fn assess_together(hosts: &mut [&mut Snapshot], names_hosts: bool) {
         findings.extend(late_rank::among(&peers));
         hangs.extend(of_job);
     }
-    hangs.sort_by_key(|it| (it.verdict.past, it.verdict.cause));
+    hangs.sort_by_key(|it| {
+        let verdict = &it.verdict;
+        (verdict.past, verdict.cause, Reverse(verdict.waiting.len()))
+    });
 
     for ((host, place), finding) in findings {
         let findings = &mut hosts[host].processes[place].findings;
