@@ -78,7 +78,7 @@ impl Driver {
         let state = State {
             memory: Memory::new(&files, &gpus)?,
             queues: BTreeMap::new(),
-            shared: Shared::new(log, &directory, &gpus),
+            shared: Shared::new(log, &directory, &gpus, &options),
         };
         Ok(Self {
             gpus,

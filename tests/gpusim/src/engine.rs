@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::time::Duration;
@@ -14,12 +14,14 @@ use std::{fs, hint, mem, ptr, thread};
 
 use gpusim_machine::gpu::{Gpu, MAX_GPUS};
 use gpusim_machine::log::{self, NameId, Packet};
+use gpusim_machine::options::Options;
 use gpusim_machine::smi;
 use gpusim_machine::status::GpuStatus;
 
 use crate::aql::{AqlQueue, Communicators, Kernels};
 use crate::bus::{Bus, Fault};
 use crate::driver::{Driver, State, fail, machine};
+use crate::sampler::Sampler;
 use crate::sdma::SdmaQueue;
 use crate::{clock, events, pm4};
 
@@ -47,6 +49,9 @@ pub struct Shared {
     pub communicators: Communicators,
     /// For each GPU.
     pub processors: Vec<pm4::Processor>,
+    pub samplers: Vec<Sampler>,
+    /// The process's own.
+    pub directory: PathBuf,
     /// The locks that the process has: the driver's by card, and those on render nodes by GPU.
     pub profiled_cards: BTreeMap<u32, File>,
     pub locked_nodes: BTreeMap<usize, File>,
@@ -55,16 +60,18 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(log: log::Writer, directory: &Path, gpus: &[Gpu]) -> Self {
+    pub fn new(log: log::Writer, directory: &Path, gpus: &[Gpu], options: &Options) -> Self {
         let processors = gpus
             .iter()
-            .map(|&gpu| pm4::Processor::new(gpu, directory))
+            .map(|&gpu| pm4::Processor::new(gpu, directory, options))
             .collect();
         Self {
             log,
             kernels: Kernels::default(),
             communicators: Communicators::default(),
             processors,
+            samplers: vec![Sampler::default(); gpus.len()],
+            directory: directory.to_owned(),
             profiled_cards: BTreeMap::new(),
             locked_nodes: BTreeMap::new(),
             is_halted: false,
@@ -78,6 +85,7 @@ pub struct Turn<'a> {
     pub gpu: Gpu,
     pub bus: Bus<'a>,
     pub shared: &'a mut Shared,
+    pub doorbell_slot: u8,
     doorbell: &'a AtomicU64,
     pace: &'a mut Pace,
 }
@@ -195,6 +203,12 @@ fn run_queues(driver: &Driver) -> Pace {
     } = &mut *driver.lock();
     let mut running = [0; MAX_GPUS];
     shared.is_halted |= take_reset(driver);
+    for stream in shared.processors.iter_mut().map(|it| &mut it.stream) {
+        if stream.is_on() {
+            stream.advance(clock::now_ns());
+        }
+        stream.is_counting = false;
+    }
     for (id, queue) in queues {
         let gpu = queue.gpu;
         if shared.is_halted
@@ -212,6 +226,7 @@ fn run_queues(driver: &Driver) -> Pace {
             gpu,
             bus,
             shared,
+            doorbell_slot: *id,
             doorbell: bus.doorbell(*id),
             pace: &mut pace,
         };
@@ -230,6 +245,10 @@ fn run_queues(driver: &Driver) -> Pace {
         driver.status.gpus[gpu.index]
             .running_kernels
             .store(running[gpu.index], Relaxed);
+        let (processor, sampler) = (&shared.processors[gpu.index], &shared.samplers[gpu.index]);
+        let is_capturing =
+            processor.is_tracing() || processor.stream.is_on() || sampler.session.is_some();
+        (driver.status.gpus[gpu.index].is_capturing).store(is_capturing, Relaxed);
     }
     pace
 }

@@ -17,4 +17,6 @@ mod libdrm;
 mod memory;
 mod pm4;
 mod render_node;
+mod sampler;
 mod sdma;
+mod truth;

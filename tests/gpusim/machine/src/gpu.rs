@@ -41,6 +41,11 @@ impl Model {
         self.target_version >= 100_000
     }
 
+    /// 9 to 12.
+    pub fn generation(&self) -> u32 {
+        self.target_version / 10_000
+    }
+
     /// It has no memory of its own but a small carve-out, so the driver takes its VRAM from GTT.
     pub fn is_apu(&self) -> bool {
         self.gfx == "gfx1151"

@@ -5,12 +5,14 @@
 //! | `gpus` | the model of each GPU, one a line |
 //! | `sys/`, `dev/` | the driver's files, as under `/sys` and `/dev` |
 //! | `smi/GPU_ID` | the SMI events of one GPU so far, as the kernel prints them |
-//! | `processes/*/` | for each process that opened the driver, its status, its log and its counts |
+//! | `paths/SYMBOL` | the instructions that the waves of a kernel run, where a test has said |
+//! | `processes/*/` | for each process that opened the driver, its status and all that its GPUs did |
 
 pub mod counted;
 pub mod gpu;
 pub mod log;
 pub mod options;
+pub mod path;
 pub mod smi;
 pub mod status;
 pub mod sysfs;

@@ -20,6 +20,18 @@ pub struct Options {
     pub gated_counters: bool,
     /// `slow-link`: the copy engines move 1 GB a second, as over one lane of PCIe.
     pub slow_link: bool,
+    /// `upstream-driver`: lack the ioctls for PC sampling and streaming, as Linux's own driver does.
+    pub upstream_driver: bool,
+    /// `debugged`: a debugger has the process, so it cannot be sampled.
+    pub debugged: bool,
+    /// `sampling-revision=N`: the driver's revision of PC sampling, as major × 65536 + minor.
+    pub sampling_revision: Option<u32>,
+    /// `sampled-at=N`: another process samples the GPUs, at this interval.
+    pub sampled_at: Option<u64>,
+    /// `invalid-samples=N`: mark every Nth stochastic sample as invalid.
+    pub invalid_sample_every: u64,
+    /// `corrupt-trace`: report a memory error with each thread trace, and spoil its second half.
+    pub corrupt_trace: bool,
     /// `only-gpu=N`: refuse the other GPUs' render nodes, as a container does.
     pub only_gpu: Option<usize>,
     /// `delay=NS`: start no packet sooner than this after its doorbell.
@@ -48,6 +60,14 @@ impl FromStr for Options {
                 ("no-profiler-lock", "") => options.no_profiler_lock = true,
                 ("gated-counters", "") => options.gated_counters = true,
                 ("slow-link", "") => options.slow_link = true,
+                ("upstream-driver", "") => options.upstream_driver = true,
+                ("debugged", "") => options.debugged = true,
+                ("corrupt-trace", "") => options.corrupt_trace = true,
+                ("sampling-revision", value) => {
+                    options.sampling_revision = Some(number(option, value)?)
+                }
+                ("sampled-at", value) => options.sampled_at = Some(number(option, value)?),
+                ("invalid-samples", value) => options.invalid_sample_every = number(option, value)?,
                 ("only-gpu", value) => options.only_gpu = Some(number(option, value)?),
                 ("delay", value) => options.delay_ns = number(option, value)?,
                 ("scratch-delay", value) => options.scratch_delay_ns = number(option, value)?,

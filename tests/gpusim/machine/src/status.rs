@@ -39,6 +39,11 @@ pub struct GpuStatus {
     pub busy_ns: AtomicU64,
     pub sdma_ns: AtomicU64,
     pub running_kernels: AtomicU64,
+    /// PC samples that were stored, and those for which the buffer had no room.
+    pub samples: AtomicU64,
+    pub dropped_samples: AtomicU64,
+    /// The process has a sampler, a thread trace that is on, or the counters' stream.
+    pub is_capturing: AtomicBool,
     /// Written by tests, as are the next two.
     pub evicted_ns: AtomicU64,
     pub is_evicted: AtomicBool,

@@ -7,10 +7,12 @@ use gpusim_machine::log::{self, Kind, NameId};
 use super::kernel::{Kernel, Work};
 use super::packet::{Format, Packet};
 use super::rccl::Peers;
+use super::running::Running;
 use super::signal::Cache;
 use crate::bus::Fault;
 use crate::clock::{self, TICK_NS};
 use crate::engine::Turn;
+use crate::sampler;
 
 pub struct Flight {
     packet: Packet,
@@ -20,6 +22,9 @@ pub struct Flight {
     record: log::Packet<NameId>,
     is_waiting: bool,
     is_wave32: bool,
+    /// Of its queue.
+    slots: u64,
+    sampled_until_ns: u64,
 }
 
 impl Turn<'_> {
@@ -34,7 +39,7 @@ impl Flight {
     pub fn start(
         packet: Packet,
         queue: u64,
-        index: u64,
+        (index, slots): (u64, u64),
         start_ns: u64,
         turn: &mut Turn,
     ) -> Result<Self, Fault> {
@@ -83,6 +88,8 @@ impl Flight {
             record,
             is_waiting,
             is_wave32,
+            slots,
+            sampled_until_ns: start_ns,
         })
     }
 
@@ -98,7 +105,30 @@ impl Flight {
         self.packet.uses_scratch()
     }
 
+    fn running(&self, turn: &Turn) -> Result<Running, Fault> {
+        let place = (self.record.queue, self.record.index);
+        Running::of(&self.packet, place, self.slots, turn.bus)
+    }
+
+    /// Lets the sampler and the counters' stream see a kernel run until now, or until its end.
+    fn observe(&mut self, turn: &mut Turn) -> Result<(), Fault> {
+        let processor = &mut turn.shared.processors[turn.gpu.index];
+        processor.stream.is_counting |= processor.counts(self.record.queue);
+        if turn.shared.samplers[turn.gpu.index].started_ns.is_none() {
+            return Ok(());
+        }
+        let until_ns = match self.is_waiting {
+            true => clock::now_ns(),
+            false => clock::now_ns().min(self.record.end_ns),
+        };
+        let since_ns = std::mem::replace(&mut self.sampled_until_ns, until_ns);
+        sampler::sample(&self.running(turn)?, since_ns..until_ns, turn)
+    }
+
     pub fn ended_at(&mut self, turn: &mut Turn) -> Result<Option<u64>, Fault> {
+        if self.is_kernel() {
+            self.observe(turn)?;
+        }
         if self.is_waiting {
             let is_released = match (self.record.kind, &mut self.peers) {
                 (Kind::Barrier, _) => self.packet.is_barrier_met(turn.bus)?,
@@ -142,6 +172,10 @@ impl Flight {
                 (queue, self.record.index),
                 end_ns - start_ns,
             );
+        }
+        if self.is_kernel() && turn.shared.processors[turn.gpu.index].is_tracing() {
+            let running = self.running(turn)?;
+            turn.shared.processors[turn.gpu.index].trace(&running, &self.packet, self.is_wave32);
         }
         let mut stamps = [start_ns, end_ns].map(|time| turn.timestamp(time));
         if kind == Kind::Kernel {

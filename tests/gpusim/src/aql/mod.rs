@@ -7,7 +7,8 @@ mod kernel;
 mod packet;
 mod rccl;
 mod ring;
-mod signal;
+mod running;
+pub mod signal;
 mod symbol;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,6 +20,7 @@ use self::packet::Format;
 pub use self::packet::Packet;
 pub use self::rccl::Communicators;
 use self::ring::Ring;
+pub use self::running::Running;
 use crate::bus::{Bus, Fault};
 use crate::clock::{self, TICK_NS};
 use crate::engine::Turn;
@@ -142,7 +144,7 @@ impl AqlQueue {
         self.in_flight.push(Flight::start(
             packet,
             queue,
-            self.ring.take(),
+            (self.ring.take(), self.ring.slots),
             start_ns,
             turn,
         )?);
@@ -160,6 +162,9 @@ impl AqlQueue {
         let mut start_ns =
             (seen_ns + turn.driver.status.delay_ns.load(Relaxed)).max(self.open_at_ns);
         let waits = || packet.format() == Format::Pm4 && pm4::waits_for_kernels(packet, turn.bus);
+        if packet.format() == Format::Pm4 && pm4::waits_for_memory(packet, turn.bus) {
+            return None;
+        }
         if packet.has_barrier_bit() || packet.uses_scratch() || waits() {
             if !self.in_flight.is_empty() {
                 return None;

@@ -17,7 +17,7 @@ const HIDDEN_DOORBELL_NS: u64 = 2_000_000;
 
 pub struct Ring {
     base: u64,
-    slots: u64,
+    pub slots: u64,
     read_index_address: u64,
     /// Each of these four is the index of the first packet that is not yet so.
     freed: u64,

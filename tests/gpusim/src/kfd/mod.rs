@@ -9,7 +9,9 @@
 mod buffers;
 mod profiler;
 mod queues;
+mod sampling;
 mod smi;
+mod stream;
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
@@ -57,6 +59,7 @@ pub unsafe fn ioctl(number: u8, argument: *mut c_void) -> io::Result<()> {
         0x0a => call!(set_event),
         0x0b => call!(reset_event),
         0x0c => call!(wait_events),
+        0x13 => call!(sampling::set_trap_handler),
         0x14 => call!(get_apertures),
         0x15 => call!(acquire_vm),
         0x16 => call!(buffers::allocate),
@@ -74,15 +77,17 @@ pub unsafe fn ioctl(number: u8, argument: *mut c_void) -> io::Result<()> {
         0x25 => call!(enable_runtime),
         0x80 => call!(buffers::import_ipc),
         0x81 => call!(buffers::export_ipc),
+        0x84 => call!(stream::control),
+        0x85 => call!(sampling::control),
         0x86 => call!(profiler::control),
-        // Memory policy, scratch address, tiling and trap handler change nothing here.
-        0x04 | 0x11 | 0x12 | 0x13 => Ok(()),
+        // Memory policy, scratch address and tiling change nothing here.
+        0x04 | 0x11 | 0x12 => Ok(()),
         _ => Err(errno(libc::EINVAL)),
     }
 }
 
 fn get_version(_: &Driver, version: &mut [u32; 2]) -> io::Result<()> {
-    *version = [1, 15];
+    *version = [1, 16];
     Ok(())
 }
 

@@ -5,9 +5,8 @@ use gpusim_machine::counted::Counts;
 use gpusim_machine::gpu::{Gpu, Model};
 
 use super::events::{Block, count_of};
-use super::units;
+use super::{GRBM_GFX_INDEX, units};
 
-const GRBM_GFX_INDEX: u32 = 0xc200;
 const CP_PERFMON_CNTL: u32 = 0xd808;
 const RESET: u32 = 0;
 const START: u32 = 1;
@@ -33,7 +32,7 @@ pub struct Registers {
 
 impl Registers {
     pub fn new(gpu: Gpu) -> Self {
-        let major = gpu.model.target_version / 10_000;
+        let major = gpu.model.generation();
         let sq_stride = if major >= 11 { 2 } else { 1 };
         let l2_selects = [0, 2, 4, if major >= 12 { 6 } else { 5 }];
         let grbm = (0..2).map(|n| (Block::Grbm, 0xd840 + n, 0xd040 + 3 * n));
