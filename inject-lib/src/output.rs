@@ -1,11 +1,13 @@
 //! The way out to hsatop: the rings, the shared header, and the clock that records are stamped by.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tracer_common::record::{Limit, LimitRecord, RecordKind, Route};
 use tracer_common::ring::{RecordRing, text_words};
 use tracer_common::shared::{SharedHeader, mode};
 
+use crate::ffi::rocr::StopRequest;
 use crate::ffi::shared_memory::SharedMemory;
 use crate::ffi::{cpu, linux};
 
@@ -42,6 +44,14 @@ impl Output {
     pub fn send_with_text(&self, kind: RecordKind, fields: &[u64], text: &[u8]) -> bool {
         let words: Vec<u64> = fields.iter().copied().chain(text_words(text)).collect();
         self.send(kind, &words)
+    }
+
+    /// For a thread of our own, which may wait for hsatop to make room.
+    pub fn send_patiently(&self, kind: RecordKind, words: &[u64], stop: &StopRequest) -> bool {
+        const PAUSE: Duration = Duration::from_millis(2);
+        const ATTEMPTS: usize = 1000;
+        let mut may_try = (0..ATTEMPTS).take_while(|&it| it == 0 || !stop.comes_within(PAUSE));
+        may_try.any(|_| self.send(kind, words))
     }
 
     /// Sends a record of GPU work, or counts it as lost.

@@ -8,6 +8,7 @@
 //! device 100                sample whole GPUs every 100 ms; without it, measure kernels
 //! any-queue                 append behind any producer
 //! library /opt/rocm/lib
+//! pc-sampling 0 0           or another way of looking inside a kernel, in place of counting
 //! gpus gfx908 gfx90a        the lines below are for these models or families
 //! count SQ:4:0 TCC:17:0     block, event and accumulation of each counter
 //! together 0 1              the inputs of one metric, best read in one pass
@@ -32,6 +33,8 @@ pub struct CounterControl {
     answered: AtomicU32,
     /// Readings that the bulk ring had no room for, that were spoilt, or that a detach cut short.
     pub lost: AtomicU64,
+    /// Nonzero while hsatop wants one more thread trace. inject-lib takes it as it starts one.
+    pub trace_ticket: AtomicU32,
     /// Ends at the first zero.
     request: [AtomicU8; MAX_REQUEST_BYTES],
 }

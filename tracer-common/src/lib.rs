@@ -13,6 +13,8 @@ mod coded;
 #[cfg(not(target_arch = "bpf"))]
 pub mod counters;
 pub mod hsa;
+#[cfg(not(target_arch = "bpf"))]
+pub mod inside;
 pub mod latency;
 #[cfg(not(target_arch = "bpf"))]
 pub mod launch;

@@ -179,6 +179,28 @@ records! {
 
     /// Text for the user about counters, which replaces the last such text.
     CounterNotice = 97, Vital;
+
+    /// Sampling has started or stopped on a GPU, or so many more samples were lost. `agent` is a
+    /// number, as in the kinds below, and `method` a [`PcMethod`](crate::inside::PcMethod).
+    PcSampling = 98, Vital, PcSamplingRecord { agent, method, interval, is_running, lost };
+
+    /// The tail is whole samples, whose times are in the runtime's ticks.
+    PcSamples = 99, Bulk, PcSamplesRecord { agent, method };
+
+    /// A sample names its queue by the doorbell, and its packet by the slot. This is sent while
+    /// sampling, whenever the indices have moved.
+    Doorbell = 100, Ordinary, DoorbellRecord { agent, doorbell, queue, slots, read_index, write_index, time };
+
+    /// The next bytes of one shader engine's trace, as text.
+    TracePart = 101, Bulk, TracePartRecord { engine };
+
+    /// The parts since the last of these are the trace of one dispatch. `object` is the id in the
+    /// marker of the code object at `base`, and `room` what each engine had of the buffer.
+    TraceEnd = 102, Bulk, TraceEndRecord { agent, queue, index, kernel, object, base, cu, room, is_full, is_corrupt, overlapped };
+
+    /// The tail is samples of one XCC: a tick of the GPU's, and then each counter's sum over the
+    /// `engines`, two to a word. `burst` is the same for all parts of one stream.
+    StreamPart = 103, Bulk, StreamPartRecord { agent, burst, xcc, engines, compute_units, interval, gaps };
 }
 
 pub const SCRATCH_OPERATIONS: [&str; 3] = ["allocate", "free", "reclaim"];

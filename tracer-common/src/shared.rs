@@ -26,7 +26,7 @@ pub const START_SYMBOL: &CStr = c"hsatop_start";
 pub const VERSION_SYMBOL: &str = "hsatop_version";
 
 /// Raise this when the meaning of anything shared changes, and its size does not.
-const REVISION: usize = 5;
+const REVISION: usize = 6;
 
 /// hsatop uses only a library of its own version. Each release has another, and so has each build
 /// with another catalogue or layout. It is never zero.
@@ -189,6 +189,8 @@ pub struct SharedTotals {
     pub lost_sites: AtomicU64,
     /// Ranges and marks.
     pub lost_ranges: AtomicU64,
+    pub lost_traces: AtomicU64,
+    pub lost_stream_samples: AtomicU64,
     pub undecoded_packets: AtomicU64,
     /// Packets that ran without passing a doorbell hook.
     pub unseen_packets: AtomicU64,

@@ -1,16 +1,18 @@
 //! The command line.
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    WrongUsage, agents, counters, diagnose, diff, doctor, dump, export, extract, generate, live,
-    record, replay, report, serve, stacks, stream,
+    WrongUsage, agents, annotate, counters, diagnose, diff, doctor, dump, export, extract,
+    generate, live, record, replay, report, serve, stacks, stream,
 };
 use crate::doctor::self_test::workload;
+use hsatop_code::disassembler;
 use hsatop_collect::embedded::INJECT_LIB;
 use hsatop_event::text::printable;
 use hsatop_system::warn;
@@ -60,6 +62,8 @@ enum Command {
     Record(record::RecordArgs),
     /// Say how the processes of recordings ended, and where their time went
     Report(report::ReportArgs),
+    /// Show each kernel's source and instructions, with its PC samples or traced cycles
+    Annotate(annotate::AnnotateArgs),
     /// Show a recording in the TUI
     Replay(replay::ReplayArgs),
     /// Compare two recordings, or two windows of one
@@ -94,6 +98,8 @@ enum Command {
     },
     #[command(name = workload::SUBCOMMAND, hide = true)]
     SelfTestWorkload,
+    #[command(name = disassembler::SUBCOMMAND, hide = true)]
+    Disassemble { library: Option<PathBuf> },
 }
 
 pub fn main() -> ExitCode {
@@ -120,6 +126,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Some(Command::Stream) => stream::run(collecting),
         Some(Command::Record(args)) => return record::run(args),
         Some(Command::Report(args)) => report::run(args),
+        Some(Command::Annotate(args)) => annotate::run(args),
+        Some(Command::Disassemble { library }) => disassembler::serve(library.as_deref()),
         Some(Command::Replay(args)) => replay::run(args),
         Some(Command::Diff(args)) => diff::run(args),
         Some(Command::Dump(args)) => dump::run(args),

@@ -20,11 +20,11 @@ use tracer_common::counters::{GpuShape, ReadingHead};
 use tracer_common::hsa::packet::BARRIER_BIT;
 
 use super::bracket::{Bracket, head_of};
+use super::bracketed::Bracketed;
 use super::counted_queues::{CountedQueues, has_shared_ring};
 use super::env::{CounterEnv, PATIENCE};
 use super::passes::Rotation;
 use super::producer::{self, AddedPacket};
-use super::program::CounterProgram;
 use super::signal::OwnSignal;
 use crate::ffi::rocr::slots::CoreFunction;
 use crate::ffi::rocr::{Alive, QueueRef, id};
@@ -43,7 +43,7 @@ const CLOSING_SLOTS: u64 = 2;
 struct Gap {
     queue: &'static QueueEntry,
     slots: Range<u64>,
-    /// The last is for a start packet.
+    /// The last are for a start.
     opens: bool,
     overlapped: bool,
     since: Instant,
@@ -119,10 +119,11 @@ impl Brackets {
     /// Leaves a gap ahead of the slots that the application is about to reserve.
     pub fn before_reserve(
         &mut self,
+        env: CounterEnv,
+        program: &dyn Bracketed,
         states: &mut CountedQueues,
         queue: LiveQueue,
         slots: u64,
-        is_wanted: bool,
     ) {
         if self.gap.is_some() || states.of(queue).awaits_doorbell {
             return;
@@ -135,9 +136,9 @@ impl Brackets {
         let reserve = |count, spare| producer::reserve(ring, ring.write_index(), count, spare);
         // A bracket is opened only if there will be room to close it.
         let spare = slots.saturating_add(CLOSING_SLOTS + 1);
-        let opening = (is_wanted && self.may_open(&queue, since))
-            .then(|| reserve(closing + 1, spare))
-            .flatten();
+        let opening = (program.opening_slots(env, &self.gpu))
+            .filter(|_| env.output.is_capturing() && self.may_open(&queue, since))
+            .and_then(|opening| reserve(closing + opening, spare));
         let opens = opening.is_some();
         let Some(slots) = opening.or_else(|| (closing > 0).then(|| reserve(closing, slots))?)
         else {
@@ -158,7 +159,7 @@ impl Brackets {
     pub fn after_doorbell(
         &mut self,
         env: CounterEnv,
-        program: &mut CounterProgram,
+        program: &mut dyn Bracketed,
         states: &CountedQueues,
         queue: &QueueEntry,
         batch: &Batch,
@@ -173,10 +174,10 @@ impl Brackets {
             }
             return;
         }
-        let head = head_of(env, queue, batch);
+        let head = head_of(env, queue, batch).filter(|head| program.accepts(head));
         if let Some(gap) = self.gap.as_mut().filter(|gap| gap.is_due(env.alive)) {
             gap.opens &= head.is_some() || gap.slots.end != batch.first;
-            self.fill_gap(env.alive, program, batch.end);
+            self.fill_gap(env, program, batch.end);
         }
         if let Some(open) = self.open.as_mut().filter(|open| open.end == batch.first) {
             open.extend(batch, head);
@@ -185,16 +186,22 @@ impl Brackets {
     }
 
     /// Rings for the packets before `written_until` too, which the application has rung for.
-    fn fill_gap(&mut self, alive: Alive, program: &mut CounterProgram, written_until: u64) {
+    fn fill_gap(&mut self, env: CounterEnv, program: &mut dyn Bracketed, written_until: u64) {
         if let Some(queue) = self.gap.as_ref().map(|gap| gap.queue) {
-            queue.with(alive, |it| {
-                self.fill_gap_in(it.ring, program, written_until)
+            queue.with(env.alive, |it| {
+                self.fill_gap_in(env, it.ring, program, written_until)
             });
             self.gap = None;
         }
     }
 
-    fn fill_gap_in(&mut self, ring: QueueRef, program: &mut CounterProgram, written_until: u64) {
+    fn fill_gap_in(
+        &mut self,
+        env: CounterEnv,
+        ring: QueueRef,
+        program: &mut dyn Bracketed,
+        written_until: u64,
+    ) {
         let Some(gap) = &self.gap else { return };
         let (alive, slots) = (ring.alive, gap.slots.clone());
         let (opens, overlapped) = (gap.opens, gap.overlapped);
@@ -202,21 +209,8 @@ impl Brackets {
         let mut added = Vec::new();
         if next_waits || ring.read_index() == slots.start {
             added = self.close(alive, program, slots.start);
-            if let Some(started) = opens.then(|| program.take_signal(alive)).flatten() {
-                let pass = self.rotation.pass();
-                added
-                    .push(AddedPacket::in_turn(program.start(pass)).signalling(started.arm(alive)));
-                self.open = Some(Bracket {
-                    pass,
-                    end: slots.end,
-                    is_rung: false,
-                    head: None,
-                    started,
-                    stopped: None,
-                    read: None,
-                    overlapped,
-                    opened_at: Instant::now(),
-                });
+            if opens {
+                added.extend(self.open(env, program, ring, slots.end, overlapped));
             }
         } else if let Some(open) = self.open.as_mut().filter(|open| open.end == slots.start) {
             open.end = slots.end;
@@ -227,14 +221,42 @@ impl Brackets {
         ring.ring_doorbell(written_until.max(slots.end) - 1);
     }
 
+    /// The packets that begin a bracket ahead of the one at `next`.
+    fn open(
+        &mut self,
+        env: CounterEnv,
+        program: &mut dyn Bracketed,
+        ring: QueueRef,
+        next: u64,
+        overlapped: bool,
+    ) -> Vec<AddedPacket> {
+        let Some(started) = program.take_signal(env.alive) else {
+            return Vec::new();
+        };
+        let pass = self.rotation.pass();
+        let Some(packets) = program.open(env, &self.gpu, pass, &ring.packet(next)) else {
+            program.return_signal(started);
+            return Vec::new();
+        };
+        let mut added: Vec<_> = packets.into_iter().map(AddedPacket::in_turn).collect();
+        added[0] = added[0].signalling(started.arm(env.alive));
+        self.open = Some(Bracket {
+            pass,
+            end: next,
+            is_rung: false,
+            head: None,
+            started,
+            stopped: None,
+            read: None,
+            overlapped,
+            opened_at: Instant::now(),
+        });
+        added
+    }
+
     /// The packets that end the open bracket, if they are to go at `index`. They wait for its
     /// kernels only if it is read, and it is not if an unknown packet has come between.
-    fn close(
-        &mut self,
-        alive: Alive,
-        program: &mut CounterProgram,
-        index: u64,
-    ) -> Vec<AddedPacket> {
+    fn close(&mut self, alive: Alive, program: &mut dyn Bracketed, index: u64) -> Vec<AddedPacket> {
         let Some(mut bracket) = self.open.take() else {
             return Vec::new();
         };
@@ -247,11 +269,10 @@ impl Brackets {
                 .flatten();
             added = match &bracket.read {
                 Some(packets) => producer::read_and_stop(packets, stopped.arm(alive)),
-                None => vec![
-                    program
-                        .stop_at_once(bracket.pass)
-                        .signalling(stopped.arm(alive)),
-                ],
+                None => Vec::from_iter(
+                    (program.stop_at_once(bracket.pass))
+                        .map(|it| it.signalling(stopped.arm(alive))),
+                ),
             };
         }
         if bracket.read.is_some() {
@@ -262,7 +283,7 @@ impl Brackets {
     }
 
     /// Ends the open bracket at the end of its queue. With `is_last`, it does not wait to be read.
-    fn close_at_end(&mut self, env: CounterEnv, program: &mut CounterProgram, is_last: bool) {
+    fn close_at_end(&mut self, env: CounterEnv, program: &mut dyn Bracketed, is_last: bool) {
         const RESERVE: CoreFunction = CoreFunction::new(id!(hsa_queue_add_write_index_screlease));
         if self.open.is_none() || self.gap.is_some() {
             return;
@@ -283,7 +304,7 @@ impl Brackets {
     fn close_at_end_of(
         &mut self,
         env: CounterEnv,
-        program: &mut CounterProgram,
+        program: &mut dyn Bracketed,
         queue: LiveQueue,
         is_last: bool,
     ) {
@@ -294,7 +315,7 @@ impl Brackets {
         let has_batch = open.is_rung || open.opened_at.elapsed() > PATIENCE;
         let is_over = index != open.end || ring.read_index() == index;
         if is_last && open.head.take().is_some() {
-            env.lose_reading();
+            program.lose(env);
         }
         if (is_last || has_batch && is_over)
             && let Some(slots) = producer::reserve(ring, index, CLOSING_SLOTS, 0)
@@ -315,36 +336,35 @@ impl Brackets {
     }
 
     /// Does what no doorbell has done, and reports the brackets that have ended.
-    pub fn tend(&mut self, env: CounterEnv, program: &mut CounterProgram) {
+    pub fn tend(&mut self, env: CounterEnv, program: &mut dyn Bracketed) {
         // Until its doorbell, a written packet has been lent no signal and must not be let through.
         let rung_until = self.owner(env).map(|it| it.rung_until.load(Relaxed));
         let is_rung = |gap: &Gap| rung_until > Some(gap.slots.end);
         let is_due =
             |gap: &Gap| gap.is_due(env.alive) && is_rung(gap) || gap.since.elapsed() > PATIENCE;
         if self.gap.as_ref().is_some_and(is_due) {
-            self.fill_gap(env.alive, program, 0);
+            self.fill_gap(env, program, 0);
         }
         self.close_at_end(env, program, false);
         self.harvest(env, program);
     }
 
-    fn harvest(&mut self, env: CounterEnv, program: &mut CounterProgram) {
+    fn harvest(&mut self, env: CounterEnv, program: &mut dyn Bracketed) {
         let now = Instant::now();
         while let Some(bracket) = self
             .closed
             .pop_front_if(|bracket| bracket.last_signal().has_fired(env.alive))
         {
-            if let Some((head, packets)) = bracket.head.zip(bracket.read) {
-                let elapsed = Instant::now() - bracket.opened_at.max(self.unstarted_at);
-                let head = ReadingHead {
-                    elapsed_ns: elapsed.as_nanos() as u64,
-                    overlapped: bracket.overlapped.into(),
-                    ..head
-                };
-                let output = packets.output.values(env.alive);
-                env.report(&program.record(head, &self.gpu, bracket.pass, &output, true));
-                program.return_packets(env.alive, bracket.pass, packets);
+            let elapsed = Instant::now() - bracket.opened_at.max(self.unstarted_at);
+            let head = bracket.head.map(|head| ReadingHead {
+                elapsed_ns: elapsed.as_nanos() as u64,
+                overlapped: bracket.overlapped.into(),
+                ..head
+            });
+            if bracket.stopped.is_none() {
+                program.left_running();
             }
+            program.ended(env, &self.gpu, bracket.pass, head.zip(bracket.read));
             bracket
                 .stopped
                 .into_iter()
@@ -359,7 +379,7 @@ impl Brackets {
 
     /// Leaves the queue free to run, counts the readings that will not come, and gives the signal
     /// of our last packet. What the packets refer to is not used again.
-    pub fn give_up(&mut self, env: CounterEnv, program: &mut CounterProgram) -> Option<OwnSignal> {
+    pub fn give_up(&mut self, env: CounterEnv, program: &mut dyn Bracketed) -> Option<OwnSignal> {
         if let Some(gap) = self.gap.take() {
             gap.queue.with(env.alive, |queue| {
                 producer::write(queue.ring, gap.slots.clone(), &[]);
@@ -367,10 +387,12 @@ impl Brackets {
             });
         }
         self.close_at_end(env, program, true);
-        let brackets = self.closed.drain(..).chain(self.open.take());
-        let last = brackets
-            .inspect(|bracket| bracket.read.iter().for_each(|_| env.lose_reading()))
-            .reduce(|_, later| later)?;
+        let mut brackets: Vec<_> = self.closed.drain(..).chain(self.open.take()).collect();
+        (brackets.iter().filter(|it| it.read.is_some())).for_each(|_| program.lose(env));
+        let last = brackets.pop()?;
+        if last.stopped.is_none() {
+            program.left_running();
+        }
         Some(last.stopped.unwrap_or(last.started))
     }
 }

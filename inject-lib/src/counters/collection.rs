@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 
 use tracer_common::counters::is_rdna3_or_later;
 
-use super::brackets::Brackets;
+use super::bracketed::Bracketed;
 use super::counted_queues::{CountedQueues, has_shared_ring};
+use super::device::{Access, ClaimedGpu};
 use super::env::{CounterEnv, PATIENCE};
 use super::gpu::GpuNode;
 use super::gpu_sampler::GpuSampler;
 use super::lock::Claim;
 use super::producer;
-use super::program::CounterProgram;
 use super::remarks::{Remark, Remarks};
 use super::request::ParsedRequest;
 use super::signal::OwnSignal;
+use super::work::CounterWork;
 use crate::ffi::rocr::Alive;
 use crate::queues::{LiveQueue, QueueEntry};
 use crate::timing::Batch;
@@ -27,12 +28,10 @@ const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
 const NARROW_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Collection {
-    program: CounterProgram,
-    /// Between samples of whole GPUs; `None` to measure kernels.
-    interval: Option<Duration>,
+    work: CounterWork,
     any_queue: bool,
     /// By agent number.
-    devices: BTreeMap<usize, Device>,
+    devices: BTreeMap<usize, ClaimedGpu>,
     states: CountedQueues,
     /// Of the last packets in queues that outlive their use of the counters.
     awaited: Vec<OwnSignal>,
@@ -40,60 +39,17 @@ pub struct Collection {
     surveyed_at: Option<Instant>,
 }
 
-struct Device {
-    node: GpuNode,
-    had_queues: bool,
-    access: Access,
-    brackets: Brackets,
-    sampler: Option<GpuSampler>,
-}
-
-enum Access {
-    /// The GPU has not been used yet.
-    Unasked,
-    Granted(Claim),
-    /// Another profiler has its counters.
-    Refused,
-}
-
-impl Device {
-    fn has_drivers_lock(&self) -> bool {
-        matches!(&self.access, Access::Granted(claim) if claim.has_drivers_lock())
-    }
-
-    /// Without the driver's lock, SQ is blind to a queue that has had no enable packet.
-    fn note_uncounted_work(&mut self) {
-        if !self.has_drivers_lock()
-            && let Some(sampler) = &mut self.sampler
-        {
-            sampler.uncounted_at = Some(Instant::now());
-        }
-    }
-}
-
 impl Collection {
-    pub fn new(request: &ParsedRequest, program: CounterProgram, gpus: Vec<GpuNode>) -> Self {
-        let device = |node: GpuNode| {
-            (
-                node.number,
-                Device {
-                    node,
-                    had_queues: request.interval.is_some() && node.has_doorbells(),
-                    access: Access::Unasked,
-                    brackets: Brackets::new(node.gpu, program.passes()),
-                    sampler: None,
-                },
-            )
-        };
+    pub fn new(request: &ParsedRequest, work: CounterWork, gpus: Vec<GpuNode>) -> Self {
+        let device = |node: GpuNode| (node.number, ClaimedGpu::new(node, &work));
         Self {
-            interval: request.interval,
             any_queue: request.any_queue,
             devices: gpus.into_iter().map(device).collect(),
             states: CountedQueues::default(),
             awaited: Vec::new(),
             surveyed_at: None,
-            remarks: Remarks::default(),
-            program,
+            remarks: Remarks::new(request.capture),
+            work,
         }
     }
 
@@ -112,7 +68,7 @@ impl Collection {
         let claim = Claim::take(node, has_card);
         match &claim {
             None => self.remarks.add(env, Remark::Refused),
-            Some(claim) if self.interval.is_some() && !claim.has_drivers_lock() => {
+            Some(claim) if self.work.is_of_whole_gpus() && !claim.has_drivers_lock() => {
                 self.remarks.add(env, Remark::NoDriversLock)
             }
             Some(_) => {}
@@ -142,10 +98,9 @@ impl Collection {
             && self.claim(env, number)
             && let Some(device) = self.devices.get_mut(&number)
         {
-            if self.interval.is_none() {
-                let brackets = &mut device.brackets;
-                brackets.tend(env, &mut self.program);
-                brackets.before_reserve(&mut self.states, queue, slots, env.output.is_capturing());
+            if let Some(program) = self.work.bracketed() {
+                device.brackets.tend(env, program);
+                (device.brackets).before_reserve(env, program, &mut self.states, queue, slots);
             } else if !device.has_drivers_lock() {
                 self.enable(queue, slots);
             }
@@ -158,13 +113,14 @@ impl Collection {
     fn enable(&mut self, queue: LiveQueue, spare: u64) {
         let (state, ring) = (self.states.of(queue), queue.ring);
         if state.counted_from.is_none()
-            && let Some(signal) = self.program.take_signal(ring.alive)
+            && let Some(program) = self.work.of_whole_gpus()
+            && let Some(signal) = program.take_signal(ring.alive)
         {
             let Some(slots) = producer::reserve(ring, ring.write_index(), 1, spare) else {
-                return self.program.return_signal(signal);
+                return program.return_signal(signal);
             };
             state.counted_from = Some(slots.start);
-            let enable = self.program.enable().signalling(signal.arm(ring.alive));
+            let enable = program.enable().signalling(signal.arm(ring.alive));
             producer::write(ring, slots, &[enable]);
             queue.note_appended(1);
             self.awaited.push(signal);
@@ -186,21 +142,25 @@ impl Collection {
         let Some(device) = self.devices.get_mut(&number) else {
             return self.remarks.add(env, Remark::OtherModel);
         };
-        if self.interval.is_none() {
-            let brackets = &mut device.brackets;
-            brackets.after_doorbell(env, &mut self.program, &self.states, &queue, batch);
+        device.has_had_work |= batch.dispatches > 0;
+        if let Some(program) = self.work.bracketed() {
+            (device.brackets).after_doorbell(env, program, &self.states, &queue, batch);
             objection.inspect(|why| self.remarks.add(env, Remark::Unmeasured(why)));
         } else if batch.dispatches > 0 && !is_counted {
             device.note_uncounted_work();
-            if device.sampler.is_some() && !device.has_drivers_lock() {
+            let is_streaming = matches!(
+                (&self.work, &device.access),
+                (CounterWork::Stream(..), Access::Granted(_))
+            );
+            if (device.sampler.is_some() || is_streaming) && !device.has_drivers_lock() {
                 objection.inspect(|why| self.remarks.add(env, Remark::Uncounted(why)));
             }
         }
     }
 
     pub fn tend_kernels(&mut self, env: CounterEnv) {
-        for device in self.devices.values_mut() {
-            device.brackets.tend(env, &mut self.program);
+        if let Some(program) = self.work.bracketed() {
+            (self.devices.values_mut()).for_each(|device| device.brackets.tend(env, program));
         }
     }
 
@@ -216,7 +176,7 @@ impl Collection {
         let devices = self.devices.values_mut();
         for device in devices.filter(|device| device.brackets.is_of(queue)) {
             // A cooperative queue is shared, and runs on after the call that destroys it.
-            let last = device.brackets.give_up(env, &mut self.program);
+            let last = (self.work.bracketed()).and_then(|it| device.brackets.give_up(env, it));
             self.awaited.extend(last);
         }
         self.states.forget(queue);
@@ -227,46 +187,67 @@ impl Collection {
         env.queues.for_each_followed(env.alive, |queue| {
             self.states.of(queue);
         });
-        let Some(interval) = self.interval else {
-            return self.tend_kernels(env);
-        };
+        self.tend_kernels(env);
         for number in Vec::from_iter(self.devices.keys().copied()) {
-            self.start_sampler(env, number, interval);
+            let device = &self.devices[&number];
+            // A first queue on a GPU would have the runtime make others, which it never destroys.
+            let is_needed = !matches!(self.work, CounterWork::Kernels(_))
+                && (device.had_queues || env.has_queue_on(&device.node));
+            if is_needed && self.claim(env, number) {
+                self.tend_gpu(env, number);
+            }
         }
-        for (&number, device) in &mut self.devices {
-            if !self.states.count_all_on(env.alive, number) {
-                device.note_uncounted_work();
-            }
-            if let Some(sampler) = &mut device.sampler {
-                sampler.tend(env, &mut self.program);
-            }
+        if let CounterWork::Trace(program) = &mut self.work {
+            program.tend(env);
         }
     }
 
-    fn start_sampler(&mut self, env: CounterEnv, number: usize, interval: Duration) {
-        let device = &self.devices[&number];
-        // A first queue on a GPU would have the runtime make others, which it never destroys.
-        let is_used = || env.queues.followed().any(|it| it.agent() == Some(number));
-        if device.sampler.is_none()
-            && !self.remarks.has(Remark::NoQueue)
-            && (device.had_queues || is_used())
-            && self.claim(env, number)
-            && let Some(device) = self.devices.get_mut(&number)
-        {
-            let interval = match is_rdna3_or_later(device.node.gpu.gfx()) {
-                true => interval.min(NARROW_INTERVAL),
-                false => interval,
-            };
-            device.sampler = GpuSampler::start(env.alive, &device.node, interval, &self.program);
-            if device.sampler.is_none() {
-                self.remarks.add(env, Remark::NoQueue);
+    fn tend_gpu(&mut self, env: CounterEnv, number: usize) {
+        let Some(device) = self.devices.get_mut(&number) else {
+            return;
+        };
+        let is_all_counted = self.states.count_all_on(env.alive, number);
+        match &mut self.work {
+            CounterWork::Kernels(_) => {}
+            CounterWork::Trace(program) => {
+                if let Err(why) = program.prepare(env.alive, &device.node) {
+                    self.remarks.add(env, Remark::Declined(why));
+                }
+            }
+            CounterWork::WholeGpus(program, interval) => {
+                if device.sampler.is_none() && !self.remarks.has(Remark::NoQueue) {
+                    let interval = match is_rdna3_or_later(device.node.gpu.gfx()) {
+                        true => NARROW_INTERVAL.min(*interval),
+                        false => *interval,
+                    };
+                    device.sampler = GpuSampler::start(env.alive, &device.node, interval, program);
+                }
+                if !is_all_counted {
+                    device.note_uncounted_work();
+                }
+                match &mut device.sampler {
+                    Some(sampler) => sampler.tend(env, program),
+                    None => self.remarks.add(env, Remark::NoQueue),
+                }
+            }
+            CounterWork::Stream(_, stream) => {
+                // A burst is short, and would be wasted on an idle GPU or on work that is not counted.
+                let is_due = (device.has_had_work || self.states.has_work_on(env.alive, number))
+                    && (device.has_drivers_lock() || is_all_counted)
+                    && env.output.is_capturing();
+                if device.burst.is_none() && is_due {
+                    device.burst = stream.begin(env.alive, *env.output, device.node);
+                }
+                if let Some(Some(Err(why))) = device.burst.as_mut().and_then(|it| it.outcome()) {
+                    self.remarks.add(env, Remark::Declined(why.to_owned()));
+                }
             }
         }
     }
 
     /// The GPUs to look for other processes on, if that is due.
     pub fn take_gpus_to_survey(&mut self) -> Vec<GpuNode> {
-        let is_due = self.interval.is_none()
+        let is_due = !self.work.is_of_whole_gpus()
             && !self.remarks.has(Remark::SharedGpu)
             && self
                 .surveyed_at
@@ -291,22 +272,33 @@ impl Collection {
             let mut is_done = true;
             for device in self.devices.values_mut() {
                 is_done &= device.brackets.is_idle();
-                is_done &= device
-                    .sampler
-                    .as_mut()
-                    .is_none_or(|sampler| sampler.wind_down(env, &mut self.program));
+                if let Some((sampler, program)) =
+                    device.sampler.as_mut().zip(self.work.of_whole_gpus())
+                {
+                    is_done &= sampler.wind_down(env, program);
+                }
+                device
+                    .burst
+                    .iter_mut()
+                    .for_each(|burst| burst.ask_to_stop());
             }
             is_done
         });
         let mut awaited = self.awaited;
-        for mut device in self.devices.into_values() {
-            awaited.extend(device.brackets.give_up(env, &mut self.program));
-            if let Some(sampler) = device.sampler {
+        for device in self.devices.values_mut() {
+            awaited.extend((self.work.bracketed()).and_then(|it| device.brackets.give_up(env, it)));
+            if let Some(sampler) = device.sampler.take() {
                 sampler.destroy(env);
             }
+            if let Some(Err(why)) = device.burst.as_mut().and_then(|it| it.finish()) {
+                self.remarks.add(env, Remark::Declined(why.to_owned()));
+            }
+        }
+        if let CounterWork::Trace(program) = &mut self.work {
+            program.finish(env);
         }
         Remains {
-            program: self.program,
+            work: self.work,
             awaited,
         }
     }
@@ -322,7 +314,7 @@ pub fn await_briefly(mut is_done: impl FnMut() -> bool) {
 /// The memory of a collection that has ended, which packets in the application's queues may
 /// still refer to.
 pub struct Remains {
-    program: CounterProgram,
+    work: CounterWork,
     awaited: Vec<OwnSignal>,
 }
 
@@ -333,6 +325,6 @@ impl Remains {
 
     pub fn free(self, alive: Alive) {
         drop(self.awaited);
-        self.program.free(alive);
+        self.work.free(alive);
     }
 }

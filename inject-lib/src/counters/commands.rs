@@ -13,10 +13,17 @@ const INDIRECT_BUFFER: u64 = 0xc002_3f00_0001;
 const LENGTH: u64 = 0xf_ffff;
 
 const NOP: u32 = 0x10;
-/// aqlprofile uses it only to wait until the queue's kernels have ended.
+const ONE_WORD_NOP: u32 = 0xffff_1000;
+const WRITE_DATA: u32 = 0x37;
 const EVENT_WRITE: u32 = 0x46;
+/// The event that waits until the queue's kernels have ended.
+const CS_PARTIAL_FLUSH: u32 = 7;
+const SET_UCONFIG_REG: u32 = 0x79;
+const UCONFIG_BASE: u32 = 0xc000;
 const SET_SH_REG: u32 = 0x76;
 const COMPUTE_PERFCOUNT_ENABLE: u32 = 0x20b;
+
+pub const UNKNOWN_FORM: &str = "aqlprofile's packets are not of a form that hsatop knows";
 
 pub struct Commands {
     packet: Packet,
@@ -52,11 +59,32 @@ impl Commands {
         let (mut rest, mut each) = (&all[..], Vec::new());
         while let Some(&header) = rest.first() {
             (header >> 30 == 3).then_some(())?;
+            let length = match header {
+                ONE_WORD_NOP => 1,
+                _ => 2 + (header >> 16 & 0x3fff) as usize,
+            };
             let command;
-            (command, rest) = rest.split_at_checked(2 + (header >> 16 & 0x3fff) as usize)?;
+            (command, rest) = rest.split_at_checked(length)?;
             each.push(command.to_vec());
         }
         Some(Self { packet, each })
+    }
+
+    /// All that is written to a register, in order.
+    pub fn values_for(&self, register: u32) -> Vec<u32> {
+        let values = self
+            .each
+            .iter()
+            .flat_map(|command| match (opcode(command), &command[..]) {
+                (SET_UCONFIG_REG, [_, offset, values @ ..])
+                    if offset + UCONFIG_BASE == register =>
+                {
+                    values
+                }
+                (WRITE_DATA, [_, _, to, _, values @ ..]) if *to == register => values,
+                _ => &[],
+            });
+        values.copied().collect()
     }
 
     /// Of a start packet: the one command that has a queue counted. The library offers the same
@@ -71,7 +99,8 @@ impl Commands {
     /// The same commands, which no longer wait for the queue's kernels. None is taken out, as an
     /// earlier one may count the words that follow it.
     pub fn without_waiting(mut self, alive: Alive, arena: &mut Arena) -> Option<Packet> {
-        let waits = self.each.iter_mut().filter(|it| opcode(it) == EVENT_WRITE);
+        let is_wait = |it: &[u32]| opcode(it) == EVENT_WRITE && it[1] & 0x3f == CS_PARTIAL_FLUSH;
+        let waits = self.each.iter_mut().filter(|it| is_wait(it));
         waits.for_each(|wait| wait[0] = wait[0] & !0xff00 | NOP << 8);
         self.copy(alive, arena)
     }

@@ -52,6 +52,11 @@ impl CountedQueues {
         others.any(|(_, state)| state.is_before(alive, state.busy_until))
     }
 
+    pub fn has_work_on(&self, alive: Alive, gpu: usize) -> bool {
+        let mut states = self.0.values().filter(|state| state.gpu == Some(gpu));
+        states.any(|state| state.is_before(alive, state.busy_until))
+    }
+
     /// Whether enable packets have gone ahead of all that the process has on a GPU now. A GPU
     /// with none may be running the kernels of a queue that no hook has seen.
     pub fn count_all_on(&self, alive: Alive, gpu: usize) -> bool {

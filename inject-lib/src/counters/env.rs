@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracer_common::record::RecordKind;
 
+use super::gpu::GpuNode;
 use crate::ffi::rocr::Alive;
 use crate::output::Output;
 use crate::queues::QueueTable;
@@ -28,6 +29,10 @@ impl<'a> CounterEnv<'a> {
             queues,
             alive,
         }
+    }
+
+    pub(super) fn has_queue_on(self, node: &GpuNode) -> bool {
+        (self.queues.followed()).any(|queue| queue.agent() == Some(node.number))
     }
 
     /// Replaces the previous notice.

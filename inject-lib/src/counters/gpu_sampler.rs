@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tracer_common::counters::{DEVICE, GpuShape, ReadingHead, is_rdna3_or_later};
 
+use super::bracketed::Bracketed;
 use super::env::CounterEnv;
 use super::gpu::GpuNode;
 use super::producer::{self, AddedPacket};
@@ -43,7 +44,7 @@ impl GpuSampler {
         program: &CounterProgram,
     ) -> Option<Self> {
         let queue = OwnQueue::create(alive, node.agent)?;
-        submit(alive, &queue, &[AddedPacket::in_turn(program.start(0))]);
+        producer::submit(alive, &queue, &[AddedPacket::in_turn(program.start(0))]);
         Some(Self {
             gpu: node.gpu,
             interval,
@@ -93,7 +94,7 @@ impl GpuSampler {
                 added
             }
         };
-        submit(alive, &self.queue, &added);
+        producer::submit(alive, &self.queue, &added);
         self.running = next;
         self.pending = Some(Sample {
             pass,
@@ -128,15 +129,6 @@ impl GpuSampler {
         }
         self.baseline = if sample.stops { Vec::new() } else { totals };
         program.return_packets(env.alive, sample.pass, sample.packets);
-    }
-}
-
-/// There is always room, as the sampler waits for its signal every few packets.
-fn submit(alive: Alive, queue: &OwnQueue, packets: &[AddedPacket]) {
-    let count = packets.len() as u64;
-    if let Some((ring, first)) = queue.reserve(alive, count) {
-        producer::write(ring, first..first + count, packets);
-        ring.ring_doorbell(first + count - 1);
     }
 }
 

@@ -5,6 +5,10 @@ use std::fs::{File, TryLockError};
 use super::gpu::GpuNode;
 use crate::ffi::driver::{KfdProfiler, RenderNode};
 
+/// Why a claim fails, for the ways of looking inside a kernel.
+pub const TAKEN: &str = "another process or profiler is measuring it, and two at once can hang it; \
+    end that one, or choose one process with -p";
+
 /// The right to a GPU's counters, until it is dropped or the process ends.
 pub struct Claim {
     /// Of the whole card. Few processes may take it, and few drivers have it.

@@ -1,13 +1,16 @@
-//! Hardware counters, for each kernel or for whole GPUs. `docs/counters.md` has the method.
+//! Hardware counters, thread trace and PC sampling, of which a GPU can have only one at a time.
+//! `docs/counters.md` and `docs/inside.md` have the methods.
 //!
 //! Unlike timing, this takes a lock for each packet while it is on. Nothing under that lock waits
 //! for the GPU, and only [`load`] waits for the dynamic loader.
 
 mod bracket;
+mod bracketed;
 mod brackets;
 mod collection;
 mod commands;
 mod counted_queues;
+mod device;
 mod env;
 mod find_library;
 mod gpu;
@@ -18,17 +21,26 @@ mod producer;
 mod program;
 mod remarks;
 mod request;
+mod sampling;
 mod setup;
 mod signal;
+mod stream;
 mod template;
+mod trace;
 mod units;
+mod work;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use tracer_common::inside::DeepCapture;
+
 use self::collection::{Collection, Remains};
 pub use self::env::CounterEnv;
 use self::gpu::GpuNode;
+use self::remarks::Remarks;
+use self::request::ParsedRequest;
+use self::sampling::GpuSampling;
 use self::setup::Setup;
 use crate::ffi::linux::KeptErrno;
 use crate::ffi::rocr::Rocr;
@@ -39,8 +51,10 @@ use crate::timing::Batch;
 struct State {
     /// Of the request that is being served.
     generation: Option<u32>,
+    capture: Option<DeepCapture>,
     setup: Option<Setup>,
     collection: Option<Collection>,
+    sampling: Option<GpuSampling>,
     /// Of earlier collections, whose last packets had not run when they ended.
     remains: Vec<Remains>,
 }
@@ -51,8 +65,10 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 fn state() -> MutexGuard<'static, State> {
     static STATE: Mutex<State> = Mutex::new(State {
         generation: None,
+        capture: None,
         setup: None,
         collection: None,
+        sampling: None,
         remains: Vec::new(),
     });
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -119,9 +135,9 @@ pub fn collect(env: CounterEnv, rocr: &Rocr) {
         }
         stop(env);
         state().generation = Some(generation);
-        match Setup::new(env, rocr, &request) {
-            Ok(Some(setup)) => state().setup = Some(setup),
-            outcome => answer(env, generation, outcome.map(|_| ())),
+        let outcome = take_up(env, rocr, &request);
+        if state().setup.is_none() {
+            answer(env, generation, outcome);
         }
     }
     let loaded = state().setup.take_if(|setup| setup.is_loaded());
@@ -133,6 +149,9 @@ pub fn collect(env: CounterEnv, rocr: &Rocr) {
         answer(env, generation, outcome);
     }
     while_on(|collection| collection.tend(env));
+    if let Some(sampling) = &mut state().sampling {
+        sampling.tend(env);
+    }
     // This reads many files, so launches must not wait for it.
     let measured = while_on(Collection::take_gpus_to_survey).unwrap_or_default();
     if measured.iter().any(GpuNode::is_shared) {
@@ -142,6 +161,22 @@ pub fn collect(env: CounterEnv, rocr: &Rocr) {
         .remains
         .extract_if(.., |remains| remains.is_idle(env.alive))
         .for_each(|remains| remains.free(env.alive));
+}
+
+fn take_up(env: CounterEnv, rocr: &Rocr, request: &[u8]) -> Result<(), String> {
+    if request.is_empty() {
+        return Ok(());
+    }
+    let request = str::from_utf8(request).ok().and_then(ParsedRequest::parse);
+    let request = request.ok_or("the request is damaged")?;
+    state().capture = request.capture;
+    if let Some(DeepCapture::PcSampling(options)) = request.capture {
+        let remarks = Remarks::new(request.capture);
+        state().sampling = Some(GpuSampling::new(options, remarks, setup::gpus(rocr)));
+    } else {
+        state().setup = Some(Setup::new(env, rocr, request)?);
+    }
+    Ok(())
 }
 
 /// Loads aqlprofile, if [`collect`] has found that it is wanted. No lock of ours may be held: a
@@ -162,7 +197,8 @@ pub fn load(output: &Output, is_runtime_open: bool) {
     }
 }
 
-/// Sets counters up at once, before a runtime that is starting runs its first kernel.
+/// Sets counters up at once, before a runtime that is starting runs its first kernel. Nothing is
+/// started on a GPU until the application has a queue there, and so not within `hsa_init`.
 pub fn start(env: CounterEnv, rocr: &Rocr) {
     collect(env, rocr);
     load(env.output, true);
@@ -171,7 +207,11 @@ pub fn start(env: CounterEnv, rocr: &Rocr) {
 
 fn answer(env: CounterEnv, generation: u32, outcome: Result<(), String>) {
     match outcome {
-        Err(reason) => env.notify(&format!("Counters are off, and timing goes on: {reason}.")),
+        Err(reason) => {
+            let subject = (state().capture)
+                .map_or("Counters are".to_owned(), |it| format!("{} is", it.title()));
+            env.notify(&format!("{subject} off, and timing goes on: {reason}."))
+        }
         // This withdraws what was said of an earlier request.
         Ok(()) if generation > 0 => env.notify(""),
         Ok(()) => {}
@@ -181,6 +221,8 @@ fn answer(env: CounterEnv, generation: u32, outcome: Result<(), String>) {
 
 /// [`collect`] starts again if the attach and the runtime go on.
 pub fn stop(env: CounterEnv) {
+    let sampling = state().sampling.take();
+    sampling.into_iter().for_each(|it| it.finish(env));
     if let Some(collection) = reset() {
         let remains = collection.finish(env);
         if remains.is_idle(env.alive) {
@@ -200,6 +242,6 @@ pub fn runtime_ended() {
 fn reset() -> Option<Collection> {
     let mut state = state();
     IS_ON.store(false, Relaxed);
-    (state.generation, state.setup) = (None, None);
+    (state.generation, state.capture, state.setup, state.sampling) = (None, None, None, None);
     state.collection.take()
 }

@@ -7,7 +7,7 @@ use tracer_common::hsa::packet::{self, BARRIER_BIT, Packet, SYSTEM_FENCES};
 
 use crate::ffi::aqlprofile::Packets;
 use crate::ffi::cpu;
-use crate::ffi::rocr::QueueRef;
+use crate::ffi::rocr::{Alive, OwnQueue, QueueRef};
 
 /// A packet to add, with its header.
 #[derive(Clone, Copy)]
@@ -81,6 +81,15 @@ pub fn write(ring: QueueRef, reserved: Range<u64>, packets: &[AddedPacket]) {
         }
         cpu::store_fence();
         slot[0].store(words[0], Ordering::Release);
+    }
+}
+
+/// There must be room, as there is if its signal is awaited every few packets.
+pub fn submit(alive: Alive, queue: &OwnQueue, packets: &[AddedPacket]) {
+    let count = packets.len() as u64;
+    if let Some((ring, first)) = queue.reserve(alive, count) {
+        write(ring, first..first + count, packets);
+        ring.ring_doorbell(first + count - 1);
     }
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use tracer_common::counters::{GpuShape, ReadingHead};
 use tracer_common::hsa::packet::Packet;
 
-use super::commands::{Commands, are_well_formed};
+use super::bracketed::Bracketed;
+use super::commands::{Commands, UNKNOWN_FORM, are_well_formed};
+use super::env::CounterEnv;
 use super::passes::{Demand, plan};
 use super::producer::AddedPacket;
 use super::request::{RequestedCounter, Section};
@@ -19,7 +21,6 @@ use crate::ffi::rocr::{Alive, Arena};
 const MAX_SQ_COUNTERS: u32 = 8;
 /// Keeps a reading well within a record.
 const MAX_SAMPLES: usize = 16_384;
-const UNKNOWN_FORM: &str = "aqlprofile's packets are not of a form that hsatop knows";
 
 pub struct CounterProgram {
     request: u64,
@@ -103,34 +104,10 @@ impl CounterProgram {
         AddedPacket::at_once(self.enable)
     }
 
-    /// For counters that nobody will read.
-    pub fn stop_at_once(&self, pass: usize) -> AddedPacket {
-        AddedPacket::at_once(self.passes[pass].stop_at_once)
-    }
-
-    /// `None` once too many are in flight.
-    pub fn take_packets(&mut self, alive: Alive, pass: usize) -> Option<Packets> {
-        let pass = &mut self.passes[pass];
-        // Signals come from the same arena, and a bracket cannot be closed without one.
-        let has_room = !self.arena.is_nearly_full();
-        (pass.idle.pop())
-            .or_else(|| has_room.then(|| pass.template.copy(alive, &mut self.arena))?)
-    }
-
     pub fn return_packets(&mut self, alive: Alive, pass: usize, packets: Packets) {
         // gfx11 writes only the low half of some results.
         packets.output.clear(alive);
         self.passes[pass].idle.push(packets);
-    }
-
-    pub fn take_signal(&mut self, alive: Alive) -> Option<OwnSignal> {
-        self.idle_signals
-            .pop()
-            .or_else(|| OwnSignal::new(alive, &mut self.arena))
-    }
-
-    pub fn return_signal(&mut self, signal: OwnSignal) {
-        self.idle_signals.push(signal);
     }
 
     /// The record of what a pass wrote to its output.
@@ -163,6 +140,61 @@ impl CounterProgram {
     pub fn free(self, alive: Alive) {
         drop((self.passes, self.idle_signals));
         self.arena.free(alive);
+    }
+}
+
+impl Bracketed for CounterProgram {
+    fn opening_slots(&self, _: CounterEnv, _: &GpuShape) -> Option<u64> {
+        Some(1)
+    }
+
+    fn open(
+        &mut self,
+        _: CounterEnv,
+        _: &GpuShape,
+        pass: usize,
+        _: &Packet,
+    ) -> Option<Vec<Packet>> {
+        Some(vec![self.start(pass)])
+    }
+
+    /// `None` once too many are in flight.
+    fn take_packets(&mut self, alive: Alive, pass: usize) -> Option<Packets> {
+        let pass = &mut self.passes[pass];
+        // Signals come from the same arena, and a bracket cannot be closed without one.
+        let has_room = !self.arena.is_nearly_full();
+        (pass.idle.pop())
+            .or_else(|| has_room.then(|| pass.template.copy(alive, &mut self.arena))?)
+    }
+
+    fn stop_at_once(&self, pass: usize) -> Option<AddedPacket> {
+        Some(AddedPacket::at_once(self.passes[pass].stop_at_once))
+    }
+
+    fn ended(
+        &mut self,
+        env: CounterEnv,
+        gpu: &GpuShape,
+        pass: usize,
+        reading: Option<(ReadingHead, Packets)>,
+    ) {
+        if let Some((head, packets)) = reading {
+            let output = packets.output.values(env.alive);
+            env.report(&self.record(head, gpu, pass, &output, true));
+            self.return_packets(env.alive, pass, packets);
+        }
+    }
+
+    fn lose(&self, env: CounterEnv) {
+        env.lose_reading();
+    }
+
+    fn take_signal(&mut self, alive: Alive) -> Option<OwnSignal> {
+        (self.idle_signals.pop()).or_else(|| OwnSignal::new(alive, &mut self.arena))
+    }
+
+    fn return_signal(&mut self, signal: OwnSignal) {
+        self.idle_signals.push(signal);
     }
 }
 

@@ -2,9 +2,12 @@
 
 use std::fmt::{self, Display};
 
-use super::env::CounterEnv;
+use tracer_common::inside::DeepCapture;
 
-#[derive(Clone, Copy, PartialEq)]
+use super::env::CounterEnv;
+use super::lock::TAKEN;
+
+#[derive(Clone, PartialEq)]
 pub enum Remark {
     OtherModel,
     Refused,
@@ -14,6 +17,8 @@ pub enum Remark {
     /// These two say why no packet may be added to a queue.
     Unmeasured(&'static str),
     Uncounted(&'static str),
+    /// Why a GPU has none of what was asked for.
+    Declined(String),
 }
 
 impl Display for Remark {
@@ -49,23 +54,55 @@ impl Display for Remark {
                 "The SQ counters are left out while a queue has work, as no packet can be added \
                  to have it counted: {why}."
             ),
+            Self::Declined(why) => write!(out, "is off on a GPU, and timing goes on: {why}."),
         }
     }
 }
 
-#[derive(Default)]
-pub struct Remarks(Vec<Remark>);
+pub struct Remarks {
+    capture: Option<DeepCapture>,
+    made: Vec<Remark>,
+}
 
 impl Remarks {
+    pub fn new(capture: Option<DeepCapture>) -> Self {
+        let made = Vec::new();
+        Self { capture, made }
+    }
+
     pub fn has(&self, remark: Remark) -> bool {
-        self.0.contains(&remark)
+        self.made.contains(&remark)
     }
 
     pub fn add(&mut self, env: CounterEnv, remark: Remark) {
-        if !self.has(remark) {
-            self.0.push(remark);
-            let all: Vec<_> = self.0.iter().map(Remark::to_string).collect();
+        if !self.made.contains(&remark) {
+            self.made.push(remark);
+            let all: Vec<_> = self.made.iter().map(|it| self.words(it)).collect();
             env.notify(&all.join(" "));
+        }
+    }
+
+    fn words(&self, remark: &Remark) -> String {
+        let Some(capture) = self.capture else {
+            return remark.to_string();
+        };
+        let declined =
+            |why: &str| format!("{} {}", capture.title(), Remark::Declined(why.to_owned()));
+        match remark {
+            Remark::Declined(why) => declined(why),
+            Remark::Refused => declined(TAKEN),
+            Remark::OtherModel => {
+                declined("aqlprofile serves one model of GPU in a process, and this is another")
+            }
+            Remark::Unmeasured(why) => {
+                format!(
+                    "A queue's kernels are not traced, as no packet can be added to it: {why}. --pc-sampling needs none."
+                )
+            }
+            Remark::SharedGpu => {
+                "Another process has queues on a GPU, so a trace may hold its waves too.".to_owned()
+            }
+            Remark::NoDriversLock | Remark::NoQueue | Remark::Uncounted(_) => remark.to_string(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tracer_common::counters::family;
+use tracer_common::inside::DeepCapture;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct ParsedRequest {
@@ -11,6 +12,7 @@ pub struct ParsedRequest {
     pub interval: Option<Duration>,
     pub any_queue: bool,
     pub library: Option<String>,
+    pub capture: Option<DeepCapture>,
     sections: Vec<Section>,
 }
 
@@ -60,7 +62,7 @@ impl ParsedRequest {
                     let group = words.map(place).collect::<Option<_>>()?;
                     section.groups.push(group);
                 }
-                _ => return None,
+                _ => request.capture = Some(DeepCapture::parse(line)?),
             }
         }
         Some(request)

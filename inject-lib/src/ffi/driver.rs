@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 
+use tracer_common::inside::PcMethod;
+
 /// The directions of an `ioctl`.
 const WRITE: u8 = 1;
 const READ: u8 = 2;
@@ -69,6 +71,58 @@ impl KfdProfiler {
     fn request(&self, argument: [u32; 4]) -> io::Result<()> {
         // SAFETY: neither operation takes a pointer, and KFD pads the argument with zeros.
         unsafe { ioctl(&self.kfd, READ_WRITE, b'K', self.number, argument) }.map(drop)
+    }
+}
+
+/// `AMDKFD_IOC_PC_SAMPLE`, which only AMD's own module has. ROCr can make these requests too, but
+/// hides the driver's answers, and never recovers from a refusal.
+pub struct KfdSampling {
+    kfd: File,
+    gpu_id: u32,
+}
+
+impl KfdSampling {
+    pub fn open(gpu_id: u32) -> Option<Self> {
+        let kfd = open("/dev/kfd")?;
+        Some(Self { kfd, gpu_id })
+    }
+
+    /// Major and minor.
+    pub fn revision(&self) -> io::Result<[u16; 2]> {
+        const QUERY: u32 = 0;
+        let [.., revision] = self.request(QUERY, &mut [], 0)?;
+        Ok([(revision >> 16) as u16, revision as u16])
+    }
+
+    /// Gives the sampler's id. After `EEXIST`, `interval` is the one that another process uses.
+    pub fn create(&self, method: PcMethod, interval: &mut u64) -> io::Result<u32> {
+        const CREATE: u32 = 1;
+        let mut entry = [[
+            *interval,
+            0,
+            0,
+            0,
+            (method as u64 + 1) | (method as u64) << 32,
+        ]];
+        let answer = self.request(CREATE, &mut entry, 0);
+        *interval = entry[0][0];
+        answer.map(|[.., id, _, _]| id)
+    }
+
+    pub fn destroy(&self, id: u32) {
+        const DESTROY: u32 = 2;
+        self.request(DESTROY, &mut [], id).ok();
+    }
+
+    fn request(&self, operation: u32, entries: &mut [[u64; 5]], id: u32) -> io::Result<[u32; 8]> {
+        let (address, count) = match entries.len() {
+            0 => (0, 0),
+            count => (entries.as_mut_ptr() as u64, count as u32),
+        };
+        let (low, high) = (address as u32, (address >> 32) as u32);
+        let argument = [low, high, count, operation, self.gpu_id, id, 0, 0];
+        // SAFETY: the driver touches no more entries than it is told of.
+        unsafe { ioctl(&self.kfd, READ_WRITE, b'K', 0x85, argument) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the library exports, and the handlers that libc calls.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::OnceLock;
 
 use super::rocr::{self, Alive, Tables};
 use super::{linux, shared_memory};
@@ -75,6 +75,16 @@ impl<'a> Startup<'a> {
     }
 }
 
+static EXIT_HANDLER: OnceLock<extern "C" fn()> = OnceLock::new();
+
+/// Has our exit handler run before the destructors of what has been loaded or set up since.
+pub fn renew_exit_handler() {
+    if let Some(&handler) = EXIT_HANDLER.get() {
+        // SAFETY: the library is never unloaded, so its functions stay callable.
+        unsafe { libc::atexit(handler) };
+    }
+}
+
 /// Has libc call `E` at a fork and at the exit. False if it does so already, as in a forked child.
 pub fn register_handlers<E: Entry>() -> bool {
     extern "C" fn in_forked_child<E: Entry>() {
@@ -87,8 +97,7 @@ pub fn register_handlers<E: Entry>() -> bool {
     extern "C" fn at_exit<E: Entry>() {
         E::at_exit();
     }
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
-    let is_first = !IS_DONE.swap(true, Relaxed);
+    let is_first = EXIT_HANDLER.set(at_exit::<E>).is_ok();
     if is_first {
         // SAFETY: the library is never unloaded, so its functions stay callable.
         unsafe {

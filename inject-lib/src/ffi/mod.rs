@@ -15,6 +15,7 @@
 
 pub mod aqlprofile;
 pub mod atomics;
+pub mod counter_stream;
 pub mod cpu;
 pub mod dispatch_table;
 pub mod driver;

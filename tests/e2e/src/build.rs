@@ -183,7 +183,10 @@ fn code_object(source: &Path, gfx: &str, directory: &str) -> PathBuf {
                 "--no-gpu-bundle-output",
                 &format!("--offload-arch={gfx}"),
             ];
-            run(hip_compiler(device_clang(), source, output).args(device));
+            let flags = directive(source, "device-flags");
+            run(hip_compiler(device_clang(), source, output)
+                .args(device)
+                .args(flags));
         },
     )
 }

@@ -188,6 +188,13 @@ impl Machine {
             .expect("the process has opened the driver")
     }
 
+    /// A file in which the simulator says what a process's GPUs did, such as `samples`.
+    #[track_caller]
+    pub fn truth(&self, pid: u32, name: &str) -> Option<Vec<u8>> {
+        self.inspect(pid, |directory, _| fs::read(directory.join(name)).ok())
+            .expect("the process has opened the driver")
+    }
+
     /// Every packet that has finished, in that order.
     #[track_caller]
     pub fn packets(&self, pid: u32) -> Vec<Packet> {

@@ -5,6 +5,7 @@ pub mod system {
     pub const VERSION_MAJOR: u32 = 0;
     pub const TIMESTAMP: u32 = 2;
     pub const TIMESTAMP_FREQUENCY: u32 = 3;
+    pub const EXTENSION_VERSION_MINOR: u32 = 0x208;
 }
 
 /// `hsa_agent_info_t` and `hsa_amd_agent_info_t`.
@@ -26,8 +27,10 @@ pub mod agent {
     pub const NUM_SHADER_ENGINES: u32 = 0xA00C;
     pub const NUM_SHADER_ARRAYS_PER_SE: u32 = 0xA00D;
     pub const DOMAIN: u32 = 0xA00F;
+    pub const MEMORY_AVAILABLE: u32 = 0xA015;
     pub const NUM_XCC: u32 = 0xA111;
     pub const DRIVER_UID: u32 = 0xA112;
+    pub const NEAREST_CPU: u32 = 0xA113;
     pub const MEMORY_PROPERTIES: u32 = 0xA114;
 
     /// Answers to [`DEVICE`].
@@ -50,4 +53,5 @@ pub mod pool {
     /// Bits of the answer to [`GLOBAL_FLAGS`].
     pub const KERNARG: u64 = 1;
     pub const FINE_GRAINED: u64 = 2;
+    pub const COARSE_GRAINED: u64 = 4;
 }

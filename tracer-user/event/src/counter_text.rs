@@ -1,23 +1,26 @@
 //! Counters as people read them.
 
+use tracer_common::counters::is_rdna3_or_later;
+
 use crate::text::printable;
 use crate::{CounterReading, Suspicion};
 
-/// What is wrong and the cure, given the GPU's performance level if that is known.
-pub fn explain(suspicion: Suspicion, level: Option<&str>) -> String {
-    match (suspicion, level) {
-        (Suspicion::Wrapped, _) => "Counters are suspect: a 32-bit SQ counter ran for long enough \
+/// What is wrong and the cure, given the GPU's model and its performance level if that is known.
+pub fn explain(suspicion: Suspicion, gfx: &str, level: Option<&str>) -> String {
+    let is_stable = level.is_some_and(|level| level.starts_with("profile_"));
+    match suspicion {
+        Suspicion::Wrapped => "Counters are suspect: a 32-bit SQ counter ran for long enough \
             to overflow, so it and its metrics may be too low."
             .to_owned(),
-        (Suspicion::Short, _) => "Counters are suspect: fewer waves were counted than a kernel \
+        Suspicion::Short => "Counters are suspect: fewer waves were counted than a kernel \
             launched, so its values are too low. Another profiler may be using them."
             .to_owned(),
-        (Suspicion::Zero, Some(level)) if level.starts_with("profile_") => {
+        Suspicion::Zero if is_stable || !is_rdna3_or_later(gfx) => {
             "Counters are suspect: they stayed at zero although the GPU was at work. Another \
-             profiler may be using them."
+             profiler may be using them, or the GPU may be a virtual function, which has none."
                 .to_owned()
         }
-        (Suspicion::Zero, _) => format!(
+        Suspicion::Zero => format!(
             "Counters are suspect: they stayed at zero although the GPU was at work{}. gfx11 and \
              gfx12 count only in a stable power state: as root, run `amd-smi set -l stable_std`, \
              or write profile_standard to power_dpm_force_performance_level.",

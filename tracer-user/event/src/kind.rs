@@ -168,6 +168,15 @@ kinds! {
     KernelCounters(Box<KernelCounters>) = "kernel_counters",
     DeviceCounters(Box<DeviceCounters>) = "device_counters",
 
+    // Inside a kernel.
+    CodeListing(Arc<CodeListing>) = "code_listing",
+    PcSampling(PcSampling) = "pc_sampling",
+    PcSample(Box<PcSample>) = "pc_sample",
+    ThreadTrace(Arc<ThreadTrace>) = "thread_trace",
+    TraceProfile(Arc<TraceProfile>) = "trace_profile",
+    Wave(Box<TracedWave>) = "wave",
+    CounterStream(Arc<CounterStream>) = "counter_stream",
+
     // The target's memory and threads, seen from outside.
     Queues(Queues) = "queues",
     HeadSamples(HeadSamples) = "head_samples",

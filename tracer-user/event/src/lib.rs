@@ -12,6 +12,7 @@ mod collective;
 mod communicator;
 mod control;
 mod copy;
+mod counter_stream;
 pub mod counter_text;
 mod counters;
 pub mod description;
@@ -23,9 +24,11 @@ mod frame;
 pub mod hostlist;
 mod kind;
 mod lifecycle;
+mod listing;
 mod memory;
 mod observer;
 mod origin;
+mod pc_sample;
 mod queue;
 mod range;
 mod sampled;
@@ -36,15 +39,17 @@ mod site;
 mod symbol;
 pub mod text;
 mod thread_id;
+mod thread_trace;
 mod wall_clock;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     agent::*, call::*, call_text::status_text, code::*, collective::*, communicator::*, control::*,
-    copy::*, counters::*, dispatch::*, driver::*, fault::*, frame::*, kind::*, lifecycle::*,
-    memory::*, observer::*, origin::*, queue::*, range::*, sampled::*, secrets::mask_secrets,
-    severity::*, site::*, wall_clock::WallClock,
+    copy::*, counter_stream::*, counters::*, dispatch::*, driver::*, fault::*, frame::*, kind::*,
+    lifecycle::*, listing::*, memory::*, observer::*, origin::*, pc_sample::*, queue::*, range::*,
+    sampled::*, secrets::mask_secrets, severity::*, site::*, thread_trace::*,
+    wall_clock::WallClock,
 };
 
 pub const SECOND_NS: u64 = 1_000_000_000;

@@ -111,6 +111,7 @@ impl Described for Notice {
 impl Notice {
     /// The topic for a process that did GPU work before the attach that was to cover all of it.
     pub const MISSED_START: &str = "missed_start";
+    pub const DISASSEMBLER: &str = "disassembler";
     /// The topic for an interpreter whose frames cannot be read.
     pub const PYTHON: &str = "python";
 

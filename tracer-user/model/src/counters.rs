@@ -6,14 +6,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::counter_limit::what_limits;
+use crate::gpu::GpuModel;
 use crate::snapshot::{
     CounterDetails, CounterHistoryPoint, CounterValue, DeviceCounterSummary, KernelCounterSummary,
 };
 use hsatop_event::counter_text::explain;
 use hsatop_event::formula::{Expression, Grid, parse};
 use hsatop_event::{
-    CounterReading, CounterScope, DeviceCounters, GpuIndex, GpuSample, KernelCounters, Metric,
-    Suspicion,
+    CounterReading, CounterScope, DeviceCounters, GpuIndex, KernelCounters, Metric, Suspicion,
 };
 
 /// A minute at the default interval.
@@ -109,7 +109,8 @@ struct Measured {
     sums: Sums,
     overlapped: u64,
     per_submit: u64,
-    /// The GPU's performance level when its counters were last suspect.
+    /// The GPU's model and performance level when its counters were last suspect.
+    gfx: String,
     level: Option<String>,
 }
 
@@ -127,7 +128,7 @@ impl Measured {
             suspect: self
                 .sums
                 .suspect
-                .map(|suspect| explain(suspect, self.level.as_deref())),
+                .map(|suspect| explain(suspect, &self.gfx, self.level.as_deref())),
             limit: what_limits(metric).filter(|_| telling),
             values,
         }
@@ -142,12 +143,7 @@ pub struct KernelSums {
 }
 
 impl KernelSums {
-    /// `sample_of` gives a GPU's latest state.
-    pub fn fold<'a>(
-        &mut self,
-        counters: KernelCounters,
-        sample_of: impl Fn(GpuIndex) -> Option<&'a GpuSample>,
-    ) {
+    pub fn fold(&mut self, counters: KernelCounters, gpu: Option<&GpuModel>) {
         let key = counters.kernel.as_ref().map(|kernel| kernel.key());
         if self.kernels.len() >= MAX_KERNELS && !self.kernels.contains_key(&key) {
             return;
@@ -161,11 +157,9 @@ impl KernelSums {
         if counters.scope == CounterScope::Submit {
             measured.per_submit = measured.per_submit.saturating_add(dispatches);
         }
-        if counters.reading.suspect.is_some() {
-            measured.level = counters
-                .gpu
-                .and_then(sample_of)
-                .and_then(|sample| sample.performance_level.clone());
+        if let Some(gpu) = gpu.filter(|_| counters.reading.suspect.is_some()) {
+            measured.gfx = gpu.gfx().to_owned();
+            measured.level = gpu.latest().performance_level.clone();
         }
     }
 
@@ -226,14 +220,18 @@ impl DeviceSums {
         });
     }
 
-    pub fn summary(&self, gpu: GpuIndex) -> DeviceCounterSummary {
-        let Some(sampled) = self.gpus.get(&gpu) else {
+    pub fn summary(&self, index: GpuIndex, gpu: &GpuModel) -> DeviceCounterSummary {
+        let level = gpu.latest().performance_level.as_deref();
+        let Some(sampled) = self.gpus.get(&index) else {
             return DeviceCounterSummary::default();
         };
         let values = sampled.sums.values();
         DeviceCounterSummary {
             sampled_ns: sampled.sums.weight,
-            suspect: sampled.sums.suspect.map(|suspect| explain(suspect, None)),
+            suspect: sampled
+                .sums
+                .suspect
+                .map(|suspect| explain(suspect, gpu.gfx(), level)),
             counters: by_name(&values),
             values,
             history: sampled.history.iter().cloned().collect(),
@@ -275,7 +273,7 @@ mod tests {
                     reading,
                     ..KernelCounters::default()
                 },
-                |_| None,
+                None,
             );
         }
         sums.summary(kernel.key())

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::inside::streams::Bursts;
 use super::tally::{DriverEvents, HISTORY_LENGTH, keep_latest};
 use crate::snapshot::{DeviceCounterSummary, Gpu, GpuHistoryPoint};
 use hsatop_event::{DriverEventKind, GpuIndex, GpuInfo, GpuSample};
@@ -11,6 +12,7 @@ pub struct GpuModel {
     info: GpuInfo,
     latest: GpuSample,
     events: DriverEvents,
+    pub bursts: Bursts,
     history: VecDeque<GpuHistoryPoint>,
 }
 
@@ -28,6 +30,10 @@ impl GpuModel {
 
     pub fn sample(&mut self, sample: GpuSample) {
         self.latest = sample;
+    }
+
+    pub fn gfx(&self) -> &str {
+        &self.info.gfx
     }
 
     pub fn latest(&self) -> &GpuSample {
@@ -54,6 +60,7 @@ impl GpuModel {
             sample: self.latest.clone(),
             events: self.events.totals(),
             counters,
+            counter_streams: self.bursts.list(),
             history: self.history.clone().into(),
         }
     }

@@ -101,6 +101,7 @@ impl MeasuredKernels {
             shape: totals.shape,
             registers: kernel.registers,
             counters: counters.summary(kernel.key()),
+            inside: Default::default(),
         };
         let mut kernels: Vec<_> = self.0.entries.iter().map(stats).collect();
         kernels.retain(|kernel| kernel.count > 0);

@@ -17,6 +17,7 @@ pub mod folding;
 mod gpu;
 pub mod groups;
 mod hip;
+mod inside;
 mod jobs;
 mod kernels;
 pub mod lines;
@@ -98,6 +99,7 @@ impl Model {
             (Kind::Gpu(info), _) => self.on_gpu(info.index, |gpu| gpu.describe(*info)),
             (Kind::GpuSample(sample), _) => self.on_gpu(sample.gpu, |gpu| gpu.sample(*sample)),
             (Kind::DeviceCounters(counters), _) => self.device_counters.fold(time_ns, *counters),
+            (Kind::CounterStream(part), _) => self.on_gpu(part.gpu, |gpu| gpu.bursts.fold(&part)),
             (Kind::Driver(event), pid) => {
                 self.on_gpu(event.gpu, |gpu| gpu.count(time_ns, event.event));
                 // The driver also speaks of processes that are not being watched.
@@ -107,8 +109,8 @@ impl Model {
             }
             (Kind::KernelCounters(counters), Some(pid)) => {
                 let place = self.place_of(pid, time_ns);
-                let sample_of = |gpu| self.gpus.get(&gpu).map(GpuModel::latest);
-                self.processes[place].counters.fold(*counters, sample_of);
+                let gpu = counters.gpu.and_then(|gpu| self.gpus.get(&gpu));
+                self.processes[place].counters.fold(*counters, gpu);
             }
             (Kind::RefusedAllocation(refused), Some(pid)) => {
                 let place = self.place_of(pid, time_ns);
@@ -174,7 +176,7 @@ impl Model {
             clocks: self.clocks,
             clock_offset: self.clock_offset.clone(),
             gpus: gpus
-                .map(|(&index, gpu)| gpu.snapshot(self.device_counters.summary(index)))
+                .map(|(&index, gpu)| gpu.snapshot(self.device_counters.summary(index, gpu)))
                 .collect(),
             processes: processes.map(|p| p.snapshot(self.time_ns)).collect(),
             jobs: Default::default(),

@@ -7,6 +7,7 @@ use super::calls::CallTotals;
 use super::communication::{CollectiveSums, CommunicatorSet};
 use super::counters::KernelSums;
 use super::hip::HipCalls;
+use super::inside::InsideKernels;
 use super::kernels::SampledKernels;
 use super::memory::LiveAllocations;
 use super::queues::QueueSet;
@@ -47,6 +48,7 @@ pub struct ProcessModel {
     hooked: Hooked,
     pub work: GpuWork,
     pub counters: KernelSums,
+    inside: InsideKernels,
     sampled: SampledKernels,
     queues: QueueSet,
     allocations: LiveAllocations,
@@ -250,8 +252,23 @@ impl ProcessModel {
             Kind::HostSample(sample) => self.work.timeline.host_sample(time_ns, sample),
             Kind::Site(site) => self.work.sites.describe(site),
             Kind::SiteWaits(waits) => self.work.sites.waits(&waits),
-            // Only `extract` has a use for it.
-            Kind::CodeObjectBinary(_) => {}
+
+            Kind::PcSample(it) if !self.work.is_chosen(it.gpu) => {}
+            Kind::PcSampling(it) if !self.work.is_chosen(it.gpu) => {}
+            Kind::TraceProfile(it) if !self.work.is_chosen(it.dispatch.gpu) => {}
+            Kind::PcSample(sample) => self.inside.samples.fold(&sample),
+            Kind::PcSampling(sampling) => {
+                self.inside.samples.announce(&sampling);
+                self.losses.add("pc_samples", sampling.lost);
+            }
+            Kind::CodeListing(part) => self
+                .losses
+                .add("code_listings", u64::from(!self.inside.list(part))),
+            Kind::TraceProfile(it) => self
+                .losses
+                .add("older_traces", u64::from(!self.inside.trace(it))),
+            // Only `extract` and the exports have a use for these.
+            Kind::CodeObjectBinary(_) | Kind::ThreadTrace(_) | Kind::Wave(_) => {}
             // `Model::fold` has dealt with these.
             Kind::Host(_)
             | Kind::Clocks(_)
@@ -261,6 +278,7 @@ impl ProcessModel {
             | Kind::GpuSample(_)
             | Kind::KernelCounters(_)
             | Kind::RefusedAllocation(_)
+            | Kind::CounterStream(_)
             | Kind::DeviceCounters(_) => {}
         }
     }
@@ -457,6 +475,7 @@ impl ProcessModel {
         };
         self.work.describe(&mut process, lost, now_ns);
         self.communicators.describe(&mut process);
+        self.inside.describe(&mut process);
         for (&gpu, &busy_ns) in &self.sampled.busy_ns_by_gpu {
             let shares = &mut process.per_gpu;
             let place = shares.binary_search_by_key(&gpu, |share| share.gpu);

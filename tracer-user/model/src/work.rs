@@ -130,7 +130,7 @@ impl GpuWork {
     }
 
     #[inline]
-    fn is_chosen(&self, gpu: Option<GpuIndex>) -> bool {
+    pub fn is_chosen(&self, gpu: Option<GpuIndex>) -> bool {
         self.chosen_gpus.is_empty() || gpu.is_some_and(|gpu| self.chosen_gpus.contains(&gpu))
     }
 

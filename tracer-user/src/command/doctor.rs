@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::doctor::{Check, CheckStatus, machine, self_test};
+use crate::doctor::{Check, CheckStatus, inside, machine, self_test};
 use crate::options::RootArgs;
 use hsatop_event::text::printable;
 use hsatop_view::json;
@@ -13,8 +13,11 @@ use hsatop_view::json;
 #[derive(Debug, clap::Args)]
 pub struct DoctorArgs {
     /// Also run a small workload on the first GPU, attach to it, and check the results
-    #[arg(long)]
-    self_test: bool,
+    ///
+    /// Name a way of looking inside a kernel to try that too. These can hang a GPU.
+    #[arg(long, value_name = "WAY,...", value_enum, ignore_case = true)]
+    #[arg(num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    self_test: Option<Vec<self_test::InsideWay>>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -32,8 +35,9 @@ struct Summary {
 
 pub fn run(args: &DoctorArgs) -> Result<()> {
     let mut checks = machine::checks(&args.roots.roots());
-    if args.self_test {
-        checks.extend(self_test::checks(&args.roots.roots()));
+    checks.extend(inside::checks(&args.roots.roots()));
+    if let Some(ways) = &args.self_test {
+        checks.extend(self_test::checks(&args.roots.roots(), ways));
     }
     let failures = checks
         .iter()

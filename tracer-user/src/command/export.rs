@@ -19,7 +19,7 @@ pub struct ExportArgs {
     /// What to write; by default, what the end of OUT's name stands for
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
-    /// The file to write (a directory for rocprofv3-csv), or - for standard output
+    /// The file to write (a directory for rocprofv3-csv and att), or - for standard output
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// What a stack weighs, in the formats folded, flamegraph and pprof [default: gpu]
@@ -47,6 +47,8 @@ enum Format {
     Rocprofv3Json,
     /// rocprofv3's SQLite database
     Rocpd,
+    /// A directory of thread traces, for ROCprof Compute Viewer
+    Att,
     /// One table of all events
     Parquet,
     /// One event a line
@@ -125,6 +127,7 @@ impl Format {
             Self::Rocprofv3Csv => ExportFormat::Rocprofv3Csv,
             Self::Rocprofv3Json => ExportFormat::Rocprofv3Json,
             Self::Rocpd => ExportFormat::Rocpd,
+            Self::Att => ExportFormat::Att,
             Self::Parquet => ExportFormat::Parquet,
             Self::Jsonl => ExportFormat::Jsonl,
         })

@@ -1,6 +1,7 @@
 //! One module a command.
 
 pub mod agents;
+pub mod annotate;
 pub mod counters;
 pub mod diagnose;
 pub mod diff;

@@ -1,5 +1,6 @@
 //! Whether this machine lets hsatop work, and the cure where it does not.
 
+pub mod inside;
 pub mod machine;
 pub mod self_test;
 

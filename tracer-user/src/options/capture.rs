@@ -2,8 +2,13 @@
 
 use std::path::PathBuf;
 
-use hsatop_collect::counters::CounterConfig;
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+use super::inside::InsideArgs;
+use hsatop_collect::counters::{CounterConfig, CounterFile};
 use hsatop_collect::source::inject::{CaptureConfig, Pattern, StackKinds, TimingLevel};
+use hsatop_event::text::printable;
+use hsatop_system::warn;
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "capture")]
@@ -38,6 +43,9 @@ pub struct CaptureArgs {
 
     #[command(flatten)]
     counters: CounterArgs,
+
+    #[command(flatten)]
+    inside: InsideArgs,
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
@@ -67,6 +75,10 @@ struct CounterArgs {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     counters: Vec<String>,
 
+    /// Collect the counters that an input file of rocprofv3's names: `pmc:` lines, YAML or JSON
+    #[arg(long, value_name = "FILE", value_parser = counter_file())]
+    counter_file: Option<CounterFile>,
+
     /// Sample the counters for the whole GPU at an interval, rather than for each kernel
     #[arg(long)]
     device_counters: bool,
@@ -90,8 +102,24 @@ struct CounterArgs {
     counter_defs: Vec<PathBuf>,
 }
 
+fn counter_file() -> impl TypedValueParser<Value = CounterFile> {
+    PathBufValueParser::new()
+        .try_map(|path| CounterFile::read(&path).map_err(|error| format!("{error:#}")))
+}
+
 impl From<CaptureArgs> for CaptureConfig {
-    fn from(args: CaptureArgs) -> Self {
+    fn from(mut args: CaptureArgs) -> Self {
+        let file = args.counters.counter_file.take().unwrap_or_default();
+        if !file.ignored.is_empty() {
+            let keys = Vec::from_iter(file.ignored).join(", ");
+            warn!(
+                "of --counter-file, only the counters and the kernels to include are used, and not: {}",
+                printable(&keys)
+            );
+        }
+        let mut counters = CounterConfig::from(args.counters);
+        counters.inside = args.inside.capture();
+        (counters.counters).extend(file.counters.into_iter().chain(args.inside.stream_counters));
         Self {
             timing: match args.timing {
                 Timing::Dispatches => TimingLevel::Dispatches,
@@ -103,12 +131,13 @@ impl From<CaptureArgs> for CaptureConfig {
                 Stacks::Native => StackKinds::Native,
                 Stacks::None => StackKinds::None,
             },
-            kernels: args.kernels,
+            kernels: args.kernels.or(file.kernels.map(Pattern)),
             range: args.range,
             skip: args.skip,
             count: args.count,
             code_objects: args.code_objects,
-            counters: args.counters.into(),
+            counters,
+            comgr: args.inside.comgr,
         }
     }
 }
@@ -118,6 +147,7 @@ impl From<CounterArgs> for CounterConfig {
         Self {
             counters: args.counters,
             device_counters: args.device_counters,
+            inside: None,
             counter_interval: args.counter_interval,
             counters_any_queue: args.counters_any_queue,
             aqlprofile: args.aqlprofile,

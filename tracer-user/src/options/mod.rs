@@ -2,6 +2,7 @@
 
 mod capture;
 mod hosts;
+mod inside;
 mod process;
 
 use std::collections::BTreeSet;

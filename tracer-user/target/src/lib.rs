@@ -41,7 +41,9 @@ pub use self::maps::{FileId, Mapping};
 pub use self::memory::{LinkMapEntry, ProcessMemory, link_map};
 pub use self::status::Status;
 pub use self::syscall::{Parked, Syscall};
-pub use self::unwind::{FrameRegisters, NativeWalk, Step, UnwindIndex, UnwindTables, Unwinder};
+pub use self::unwind::{
+    FileLine, FrameRegisters, NativeWalk, SourceLines, Step, UnwindIndex, UnwindTables, Unwinder,
+};
 pub use self::worker::{Service, Task, Worker, with_deadline};
 
 /// Room for the `maps` of a process with half a million mappings.

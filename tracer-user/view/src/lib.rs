@@ -1,5 +1,6 @@
 //! Views of a [`hsatop_model::snapshot::Snapshot`]. The TUI and plain text draw the same [`tables`].
 
+pub mod annotation;
 pub mod cluster;
 pub mod export;
 mod flame;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::table::fit::Fit;
 use super::table::{Cell, Table};
 use super::tables::{self, calls, collectives, counters, findings, gpus, identity, kernels};
-use super::tables::{memory, origins, processes, queues, time, work};
+use super::tables::{inside, memory, origins, processes, queues, time, work};
 use hsatop_model::groups::Grouping;
 use hsatop_model::snapshot::{FindingKind, Process, Snapshot};
 
@@ -79,6 +79,7 @@ pub fn write_machine(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()
         findings::losses(snapshot),
         gpus::gpus(snapshot, &snapshot.gpus),
         gpus::events(snapshot),
+        inside::streams(snapshot),
     ];
     for table in tables
         .iter()
@@ -122,6 +123,7 @@ fn gpu_work(snapshot: &Snapshot, process: &Process, extent: Extent) -> Vec<Table
         tables.push(work::submits(snapshot, process));
     }
     tables.extend(counters::of_process(process));
+    tables.extend([inside::kernels(process), inside::sampling(process)]);
     tables
 }
 

@@ -1,6 +1,7 @@
 //! AMD's library that builds counter packets, behind either of its interfaces.
 
 mod file;
+mod trace;
 mod types;
 mod v1;
 mod v2;
@@ -10,6 +11,7 @@ use std::ffi::{CString, c_char};
 use tracer_common::counters::GpuShape;
 
 pub use self::file::LibraryFile;
+pub use self::trace::{MarkedObject, TraceLibrary, TraceReader, TraceStatus, UncheckedTracing};
 pub use self::types::{Block, CounterEvent, Packets, SampleLayout};
 use crate::ffi::rocr::{Alive, Arena, KeptAgent};
 
@@ -59,7 +61,9 @@ impl UncheckedAqlprofile {
 
     pub fn check(self, alive: Alive) -> Result<Aqlprofile, String> {
         if let Api::V1(api) = &self.0 {
-            api.check_is_safe(alive)?;
+            api.check_is_safe(alive).map_err(|hazard| {
+                format!("this aqlprofile has only the older interface, which {hazard}")
+            })?;
         }
         Ok(Aqlprofile(self.0))
     }

@@ -24,6 +24,7 @@ pub struct Block {
 }
 
 /// The packets for one measurement. The output's address is in their commands.
+#[derive(Clone)]
 pub struct Packets {
     pub start: Packet,
     /// `None` if the library reads as part of stopping.

@@ -10,7 +10,7 @@ use tracer_common::hsa::packet::Packet;
 use super::file::LibraryFile;
 use super::types::{CounterEvent, Packets, SampleLayout, locate, number_words};
 use crate::ffi::rocr::call::hsa;
-use crate::ffi::rocr::{Alive, Arena, KeptAgent, Life};
+use crate::ffi::rocr::{Alive, Arena, Buffer, KeptAgent, Life};
 
 const COMMAND_BUFFER_SIZE: u32 = 0;
 const PMC_DATA_SIZE: u32 = 1;
@@ -36,7 +36,7 @@ struct Profile {
     kind: u32,
     events: *const ShortEvent,
     count: u32,
-    parameters: *const (),
+    parameters: *const [u32; 2],
     parameter_count: u32,
     output: Descriptor,
     commands: Descriptor,
@@ -89,12 +89,9 @@ impl V1Api {
         })
     }
 
-    pub fn check_is_safe(&self, alive: Alive) -> Result<(), String> {
-        if let Some(hazard) = hazard(self, alive) {
-            return Err(format!(
-                "this aqlprofile has only the older interface, which {hazard}"
-            ));
-        }
+    /// The error completes a sentence whose subject is this interface.
+    pub fn check_is_safe(&self, alive: Alive) -> Result<(), &'static str> {
+        hazard(self, alive).map_or(Ok(()), Err)?;
         FIRST_LIFE.get_or_init(|| self.agent.life);
         Ok(())
     }
@@ -170,6 +167,46 @@ impl V1Api {
             read,
             stop,
             output,
+            commands,
+        })
+    }
+
+    /// The packets that start and stop a stream of these counters. Only some models and events are
+    /// safe to ask for.
+    pub fn build_stream(
+        &self,
+        alive: Alive,
+        events: &[CounterEvent],
+        interval_cycles: u32,
+        arena: &mut Arena,
+    ) -> Option<Packets> {
+        const TRACE: u32 = 1;
+        const SAMPLE_RATE: u32 = 6;
+        /// Ten times what it needs. It writes commands before it checks that they fit.
+        const COMMAND_BYTES: u32 = 64 << 10;
+        let events: Vec<_> = events.iter().map(shorten).collect();
+        let parameters = [[SAMPLE_RATE, interval_cycles]];
+        let commands = arena.take(alive, COMMAND_BYTES as usize)?;
+        let mut profile = Profile {
+            kind: TRACE,
+            parameters: parameters.as_ptr(),
+            parameter_count: 1,
+            commands: Descriptor {
+                address: commands.address(),
+                bytes: COMMAND_BYTES,
+            },
+            ..self.profile(alive, &events)?
+        };
+        let [mut start, mut stop] = [[0; 8]; 2];
+        // SAFETY: the events and the parameters outlive the calls, and the driver has the output.
+        let is_built = unsafe {
+            (self.start)(&mut profile, &mut start) == 0 && (self.stop)(&mut profile, &mut stop) == 0
+        };
+        is_built.then(|| Packets {
+            start: Packet(start),
+            read: None,
+            stop: Packet(stop),
+            output: Buffer::default(),
             commands,
         })
     }

@@ -116,4 +116,47 @@ impl KeptAgent {
     pub fn handle(self, alive: Alive) -> Option<u64> {
         self.life.is_current(alive).then_some(self.handle)
     }
+
+    /// Of a GPU, and without its name.
+    fn revived(self, alive: Alive) -> Option<RocrAgent> {
+        Some(RocrAgent {
+            handle: self.handle(alive)?,
+            life: self.life,
+            is_gpu: true,
+            name: String::new(),
+        })
+    }
+
+    pub fn attribute(self, alive: Alive, name: u32) -> Option<u64> {
+        self.revived(alive)?.attribute(name)
+    }
+
+    /// The pool of a GPU's own memory.
+    pub(super) fn own_pool(self, alive: Alive) -> Option<u64> {
+        let agent = self.revived(alive)?;
+        let mut pools = agent.global_pools();
+        let found = pools.find(|it| it.flags & pool::COARSE_GRAINED != 0);
+        found.map(|it| it.handle)
+    }
+
+    /// Whether the CPU can read a GPU's memory, which takes a large BAR.
+    pub fn is_memory_visible(self, alive: Alive) -> Option<bool> {
+        const ACCESS: u32 = 0;
+        const NEVER_ALLOWED: u32 = 0;
+        let (cpu, pool) = (
+            self.attribute(alive, agent::NEAREST_CPU)?,
+            self.own_pool(alive)?,
+        );
+        let mut access = NEVER_ALLOWED;
+        // SAFETY: both handles are the running runtime's, and the attribute is 32 bits.
+        let status = unsafe {
+            hsa!(hsa_amd_agent_memory_pool_get_info(
+                cpu,
+                pool,
+                ACCESS,
+                &raw mut access
+            ))
+        };
+        (status == SUCCESS).then_some(access != NEVER_ALLOWED)
+    }
 }

@@ -178,6 +178,15 @@ impl<'a> QueueRef<'a> {
         unsafe { hsa!(hsa_signal_store_screlease(doorbell, written)) };
     }
 
+    /// The place of its doorbell among those of its process on its GPU.
+    pub fn doorbell_number(self) -> Option<u64> {
+        const DOORBELLS_BYTES: u64 = 8192;
+        let doorbell = self.field(layout::DOORBELL).load(Relaxed);
+        // SAFETY: a queue's doorbell lives as long as the queue.
+        let register = unsafe { probe_word(doorbell.wrapping_add(signal::VALUE as u64)) }?;
+        Some(register % DOORBELLS_BYTES / 8)
+    }
+
     /// Once a queue's error callback has returned, the runtime sets its inactive signal to -1.
     pub fn has_stopped_on_error(self) -> bool {
         let signal = self.field(INACTIVE_SIGNAL).load(Acquire);

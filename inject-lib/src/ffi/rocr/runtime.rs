@@ -115,7 +115,7 @@ pub(super) fn seems_open() -> bool {
     system_info(system::VERSION_MAJOR).is_some()
 }
 
-fn system_info(attribute: u32) -> Option<u64> {
+pub(super) fn system_info(attribute: u32) -> Option<u64> {
     let mut value = 0_u64;
     // SAFETY: none of the attributes that we ask for is larger than a word.
     (unsafe { hsa!(hsa_system_get_info(attribute, &raw mut value)) } == SUCCESS).then_some(value)

@@ -7,6 +7,7 @@ mod dispatch;
 mod hip;
 mod hosts;
 mod recording;
+mod sampling;
 mod scale;
 mod stacks;
 mod starts;
@@ -55,6 +56,8 @@ enum Group {
     Attach,
     /// The speed and size of recordings
     Recording,
+    /// A million PC samples a second, on gfx942
+    Sampling,
     /// 64 processes on 8 GPUs
     Machine,
     /// The viewer of 128 hosts of 8 ranks
@@ -83,6 +86,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Group::Stacks => stacks::on_cupy(&bed),
             Group::Attach => attach::pause_and_delay(&bed),
             Group::Recording => recording::speed_and_size(&bed),
+            Group::Sampling => sampling::speed(&bed),
             Group::Machine => scale::many_processes(&bed),
             Group::Hosts => hosts::many_hosts(&bed),
             Group::Starts => starts::races(&bed),

@@ -115,7 +115,7 @@ impl CounterDecoder {
             self.warned.push(suspect);
             emit(Kind::Notice(Notice::new(
                 "suspect counters",
-                explain(suspect, None),
+                explain(suspect, model.gfx(), None),
             )));
         }
         Some(())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tracer_common::counters::{MAX_REQUEST_BYTES, family};
+use tracer_common::inside::{DeepCapture, MAX_STREAMED};
 
 use super::CounterConfig;
 use super::definitions::Definitions;
@@ -17,6 +18,9 @@ use hsatop_target::Target;
 
 const DEFAULT_INTERVAL_MS: u32 = 100;
 const MAX_COUNTERS: usize = 128;
+
+/// Every stream has it, as it shows where samples are missing.
+pub const STREAM_CLOCK: &str = "SQ_CYCLES";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CounterRequest(Arc<Resolved>);
@@ -42,7 +46,9 @@ impl CounterRequest {
         if wanted.is_empty() && args.device_counters {
             wanted = vec!["limiter", "gpu_busy_pct"];
         }
-        if wanted.is_empty() {
+        let is_stream = matches!(args.inside, Some(DeepCapture::Stream(_)));
+        wanted.extend(is_stream.then_some(STREAM_CLOCK));
+        if wanted.is_empty() && args.inside.is_none() {
             return Ok(None);
         }
         ensure!(
@@ -58,8 +64,13 @@ impl CounterRequest {
             )
         };
         let selections: BTreeMap<_, _> = definitions.gpus().into_iter().map(select).collect();
-        for name in wanted {
+        for name in &wanted {
             check_exists(name, &selections, &definitions)?;
+        }
+        if is_stream {
+            let streaming =
+                ["gfx942", "gfx950"].map(|gfx| Selection::new(&wanted, &definitions.of(gfx)));
+            streaming.iter().try_for_each(check_streamable)?;
         }
         let body = encode(args, &selections)?;
         let id = rustc_hash::FxBuildHasher.hash_one(&body);
@@ -92,6 +103,17 @@ impl CounterRequest {
         &self.0.warnings
     }
 
+    /// In the order in which they are streamed.
+    pub fn counter_names(&self, gfx: &str) -> Option<Vec<Arc<str>>> {
+        Some(
+            self.selection(gfx)?
+                .counters
+                .iter()
+                .map(|it| it.name.as_str().into())
+                .collect(),
+        )
+    }
+
     /// Chosen as inject-lib chooses.
     pub(super) fn selection(&self, gfx: &str) -> Option<&Selection> {
         let selections = &self.0.selections;
@@ -120,6 +142,26 @@ fn check_exists(
     }
 }
 
+fn check_streamable(selection: &Selection) -> Result<()> {
+    let of_other_block = selection.counters.iter().find(|it| it.block != "SQ");
+    let missing = selection.missing.first().map(|it| &it.0);
+    if let Some(name) = (selection.metrics.first().map(|it| &it.name))
+        .or(of_other_block.map(|it| &it.name))
+        .or(missing)
+    {
+        bail!(
+            "`{}` cannot be streamed: name hardware counters of gfx942's SQ block, such as SQ_INSTS_VALU",
+            printable(name)
+        );
+    }
+    ensure!(
+        selection.counters.len() <= MAX_STREAMED,
+        "stream at most {} counters at a time, beside {STREAM_CLOCK}",
+        MAX_STREAMED - 1
+    );
+    Ok(())
+}
+
 /// The format is described in [`tracer_common::counters`].
 fn encode(args: &CounterConfig, selections: &BTreeMap<String, Selection>) -> Result<String> {
     let mut text = String::new();
@@ -129,6 +171,9 @@ fn encode(args: &CounterConfig, selections: &BTreeMap<String, Selection>) -> Res
             "device {}",
             args.counter_interval.unwrap_or(DEFAULT_INTERVAL_MS)
         )?;
+    }
+    if let Some(capture) = args.inside {
+        writeln!(text, "{capture}")?;
     }
     if args.counters_any_queue {
         text.push_str("any-queue\n");
@@ -143,7 +188,10 @@ fn encode(args: &CounterConfig, selections: &BTreeMap<String, Selection>) -> Res
         )?;
     }
     let mut sections = BTreeMap::<String, Vec<&str>>::new();
-    for (gfx, selection) in selections {
+    for (gfx, selection) in selections
+        .iter()
+        .filter(|it| args.inside.is_none() || !it.1.counters.is_empty())
+    {
         sections.entry(section(selection)?).or_default().push(gfx);
     }
     for (section, gpus) in sections {

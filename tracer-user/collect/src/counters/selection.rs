@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use anyhow::{Context, Result, bail, ensure};
 use tracer_common::counters::GpuShape;
 
-use super::definitions::{Definition, Meaning, Names, find};
+use super::definitions::{Definition, Meaning, Names, find, find_implied};
 use super::presets;
 use hsatop_event::formula::{Expression, Resolution, parse};
 
@@ -51,7 +51,10 @@ impl Selection {
                     .try_for_each(|member| selection.add(member, names))
                     .map_err(Some),
                 (None, Some(definition)) => selection.add(definition, names).map_err(Some),
-                (None, None) => Err(None),
+                (None, None) => match find_implied(names, name) {
+                    Some(definition) => selection.add(&definition, names).map_err(Some),
+                    None => Err(None),
+                },
             };
             if let Err(reason) = outcome {
                 selection
@@ -152,6 +155,11 @@ impl Expansion<'_> {
         match leaf {
             Expression::Name(name) if property(name, &GpuShape::default()).is_some() => {
                 Ok(leaf.clone())
+            }
+            Expression::Name(name)
+                if let (None, Some(implied)) = (find(names, name), find_implied(names, name)) =>
+            {
+                self.definition(&implied)
             }
             Expression::Name(name) => self.definition(defined(name)?),
             Expression::Accumulate(name, resolution) => match defined(name)? {

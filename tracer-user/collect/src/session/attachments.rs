@@ -249,6 +249,8 @@ impl InjectedSource {
         let mut config = self.config.clone();
         if let Some(names) = self.counters.get(&pid) {
             config.args.counters.counters.clone_from(names);
+            // Only one of these can use a GPU at a time.
+            config.args.counters.inside = None;
         }
         config
     }

@@ -48,8 +48,8 @@ impl Scope {
     /// By being told to, or because something is asked for that only the inside can give.
     pub fn attaches(&self, sources: &SourceConfig) -> bool {
         let mut asked = sources.capture.clone();
-        // This one may come from the environment, and asks for nothing by itself.
-        asked.counters.aqlprofile = None;
+        // These may come from the environment, and ask for nothing by themselves.
+        (asked.counters.aqlprofile, asked.comgr) = (None, None);
         if asked.stacks == StackKinds::None {
             asked.stacks = StackKinds::default();
         }

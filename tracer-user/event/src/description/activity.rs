@@ -51,6 +51,8 @@ pub enum Track {
     Submits(Option<GpuIndex>, u64),
     Copies(Option<GpuIndex>),
     Collectives,
+    /// The waves on an engine, an array and a compute unit.
+    Waves(Option<GpuIndex>, [u8; 3]),
     /// What is rare, and has no other place.
     Events,
 }
@@ -66,6 +68,8 @@ pub enum TraceArgument {
 pub struct Gauges {
     /// Each graph's name, and its value if that is known.
     pub values: Vec<(String, Option<f64>)>,
+    /// Graphs with many points, each at a time of its own.
+    pub series: Vec<(String, Vec<(u64, f64)>)>,
     /// They are about a GPU as a whole, whichever process reported them.
     pub of_machine: bool,
     /// The length of the interval that they cover, if it is not a moment.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Barrier, Call, Collective, Direction, GpuIndex, Kind, MemoryCopy, Operation, Origin, Pid,
-    RoctxMark, RoctxRange, Timing,
+    Barrier, Call, Collective, Direction, GpuIndex, Kind, MemoryCopy, Operation, Origin, PcSample,
+    Pid, RoctxMark, RoctxRange, SampledWave, SamplingMethod, Timing,
 };
 
 /// A kind leaves at their defaults the fields that it has no use for.
@@ -74,6 +74,13 @@ pub enum PackedKind {
         has_count: bool,
         operands: u8,
     },
+    PcSample {
+        method: SamplingMethod,
+        code_object: Option<Arc<str>>,
+        has_queue: bool,
+        has_index: bool,
+        operands: u8,
+    },
     /// Of a later hsatop.
     #[serde(skip)]
     Unknown {
@@ -90,6 +97,7 @@ impl PackedKind {
             Self::Range { operands, .. }
             | Self::Mark { operands, .. }
             | Self::Collective { operands, .. }
+            | Self::PcSample { operands, .. }
             | Self::Unknown { operands } => operands,
         }
     }
@@ -181,6 +189,24 @@ impl Packed<'_> {
                     ..Collective::default()
                 };
                 Kind::Collective(Arc::new(collective.with_sizes()))
+            }
+            PackedKind::PcSample {
+                method,
+                code_object,
+                has_queue,
+                has_index,
+                ..
+            } => {
+                let wave = SampledWave {
+                    at_ns: self.begin_ns,
+                    gpu: self.gpu,
+                    method,
+                    queue: has_queue.then_some(self.queue),
+                    index: has_index.then_some(self.amount),
+                    code_object,
+                    ..SampledWave::default()
+                };
+                Kind::PcSample(PcSample::unpack(wave, self.operands)?.into())
             }
             PackedKind::Mark { name, .. } => Kind::Mark(RoctxMark {
                 name,

@@ -3,7 +3,7 @@
 use super::history::has_been_idle;
 use super::words::{self, on_gpu, tense};
 use crate::lines;
-use crate::snapshot::{Finding, FindingKind, Process, Queue};
+use crate::snapshot::{DispatchPosition, Finding, FindingKind, Process, Queue};
 use hsatop_event::text::{self, counted};
 use hsatop_event::{
     AwaitedSignal, Direction, Exit, FromSite, GpuIndex, Host, PendingPacket, QueueState, SECOND_NS,
@@ -55,10 +55,38 @@ pub(super) fn assess(process: &Process, threshold_ns: u64, now_ns: u64) -> Vec<F
     };
     let of_queues = named.into_iter().map(|queue| {
         let from = queue.pending.first().map(|head| head.from);
-        finding(describe(process, queue), from.unwrap_or_default())
+        finding(
+            describe(process, queue) + &position(process, queue, now_ns).unwrap_or_default(),
+            from.unwrap_or_default(),
+        )
     });
     let copy = copy.or_else(|| thread_in_copy(process, threshold_ns));
     (of_queues.chain(copy.map(|text| finding(text, FromSite::default())))).collect()
+}
+
+/// The instruction that PC sampling finds the kernel on, as a further sentence.
+fn position(process: &Process, queue: &QueueState, now_ns: u64) -> Option<String> {
+    let kernel = queue.head_kernel.as_deref()?;
+    let since_ns = process
+        .ended_ns
+        .unwrap_or(now_ns)
+        .saturating_sub(queue.stalled_ns);
+    let during = process.positions.iter().filter(|it| it.last_ns >= since_ns);
+    let is_its = |it: &&DispatchPosition| match it.queue {
+        Some(id) => id == queue.id,
+        None => it.place.function.as_deref() == Some(kernel),
+    };
+    let found = during.filter(is_its).max_by_key(|it| it.queue)?;
+    let callee = found.place.function.as_deref().filter(|&it| it != kernel);
+    Some(format!(
+        " Its waves sit on {}{} in {} of {}.",
+        found.place.in_words(),
+        callee
+            .map(|it| format!(" of {}", words::name(it)))
+            .unwrap_or_default(),
+        text::percent(found.samples as f64 / found.of_all as f64),
+        counted(found.of_all, "sample"),
+    ))
 }
 
 /// A copy may wait for any work that was submitted before it.

@@ -8,6 +8,7 @@ mod counters;
 mod evidence;
 mod finding;
 mod hip;
+mod inside;
 mod memory;
 mod process;
 mod recent;
@@ -21,8 +22,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use self::{
-    communication::*, counters::*, evidence::*, finding::*, hip::*, memory::*, process::*,
-    recent::*, sites::*, time::*, work::*,
+    communication::*, counters::*, evidence::*, finding::*, hip::*, inside::*, memory::*,
+    process::*, recent::*, sites::*, time::*, work::*,
 };
 use hsatop_event::{
     ClockOffset, Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Tick, WallClock,
@@ -67,6 +68,8 @@ pub struct Gpu {
     pub sample: GpuSample,
     pub events: BTreeMap<DriverEventKind, Occurrences>,
     pub counters: DeviceCounterSummary,
+    /// The latest, oldest first.
+    pub counter_streams: Vec<StreamSummary>,
     /// One an interval, oldest first.
     #[serde(skip)]
     pub history: Vec<GpuHistoryPoint>,

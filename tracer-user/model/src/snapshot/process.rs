@@ -55,6 +55,9 @@ pub struct Process {
     pub ranges: Vec<RangeTotals>,
     /// Seen from inside, the longest total first.
     pub kernels: Vec<KernelStats>,
+    pub pc_sampling: Vec<super::SamplingTotals>,
+    #[serde(skip)]
+    pub positions: Vec<super::DispatchPosition>,
     /// Estimated from the heads of the queues, the longest total first.
     pub sampled_kernels: Vec<SampledKernel>,
     /// The stacks behind its work, the longest GPU time first.

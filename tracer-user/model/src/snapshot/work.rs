@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{KernelCounterSummary, Spread};
+use super::{KernelCounterSummary, KernelInside, Spread};
 use hsatop_event::{Direction, GpuIndex, QueueTiming, Registers, Shape, UntimedReason};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -30,6 +30,8 @@ pub struct KernelStats {
     pub registers: Option<Registers>,
     #[serde(flatten)]
     pub counters: KernelCounterSummary,
+    #[serde(flatten)]
+    pub inside: KernelInside,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -16,7 +16,7 @@ use hsatop_collect::source::driver::Roots;
 use hsatop_event::text;
 use hsatop_event::{Dispatch, Event, TimedBy};
 use hsatop_model::Model;
-use hsatop_model::snapshot::Process;
+use hsatop_model::snapshot::{Process, Snapshot};
 
 /// The runtime keeps correcting its idea of the GPU's clock, so two conversions differ a little.
 const TOLERANCE_NS: u64 = 10_000;
@@ -57,6 +57,37 @@ impl<'a> Trial<'a> {
         counters: Option<CounterConfig>,
         is_complete: impl Fn(&Process) -> bool,
     ) -> Result<(Process, Truth)> {
+        let is_complete = |seen: &Snapshot| seen.processes.last().is_some_and(&is_complete);
+        let (mut seen, truth) = self.run(
+            request,
+            attach,
+            counters,
+            Stage::AwaitingResults,
+            is_complete,
+        )?;
+        Ok((seen.processes.pop().unwrap_or_default(), truth))
+    }
+
+    /// Runs batch after batch, attached.
+    pub fn observe_until<Truth: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        counters: CounterConfig,
+        is_over: impl Fn(&Snapshot) -> bool,
+    ) -> Result<Snapshot> {
+        Ok(self
+            .run::<Truth>(request, true, Some(counters), Stage::Repeating, is_over)?
+            .0)
+    }
+
+    fn run<Truth: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        attach: bool,
+        counters: Option<CounterConfig>,
+        after_answer: Stage,
+        is_complete: impl Fn(&Snapshot) -> bool,
+    ) -> Result<(Snapshot, Truth)> {
         let pids = vec![self.child.pid()];
         let mut sources = SourceConfig {
             roots: self.roots.clone(),
@@ -75,14 +106,16 @@ impl<'a> Trial<'a> {
             request,
             is_complete,
             model: Model::default(),
-            seen: Process::default(),
+            seen: Snapshot::default(),
+            after_answer,
             stage: Stage::FindingQueues,
             deadline: Instant::now() + LAG,
             truth: None,
         };
         let collected = collector.run(&mut run);
         let Run { seen, truth, .. } = run;
-        self.runtimes = seen.runtimes.iter().map(|it| (&it.path).into()).collect();
+        let runtimes = seen.processes.iter().flat_map(|it| &it.runtimes);
+        self.runtimes = runtimes.map(|it| (&it.path).into()).collect();
         collected?;
         Ok((seen, truth.context("the workload gave no answer")?))
     }
@@ -93,6 +126,7 @@ enum Stage {
     FindingQueues,
     AwaitingAnswer,
     AwaitingResults,
+    Repeating,
     Done,
 }
 
@@ -102,8 +136,9 @@ struct Run<'a, Request, Truth, IsComplete> {
     request: &'a Request,
     is_complete: IsComplete,
     model: Model,
-    seen: Process,
+    seen: Snapshot,
     stage: Stage,
+    after_answer: Stage,
     /// For what the stage waits to see.
     deadline: Instant,
     /// What the workload says that it did.
@@ -114,7 +149,7 @@ impl<Request, Truth, IsComplete> Consumer for Run<'_, Request, Truth, IsComplete
 where
     Request: Serialize,
     Truth: DeserializeOwned,
-    IsComplete: Fn(&Process) -> bool,
+    IsComplete: Fn(&Snapshot) -> bool,
 {
     fn proceed(&mut self, _: &mut Collector) -> bool {
         self.stage != Stage::Done
@@ -125,17 +160,19 @@ where
             return Ok(());
         }
         batch.drain(..).for_each(|event| self.model.fold(event));
-        self.seen = self.model.snapshot().processes.pop().unwrap_or_default();
+        self.seen = self.model.snapshot();
+        let has_queues = self.seen.processes.iter().any(|it| !it.queues.is_empty());
         let is_late = Instant::now() > self.deadline;
         match self.stage {
-            Stage::FindingQueues if is_late || !self.seen.queues.is_empty() => {
+            Stage::Repeating if (self.is_complete)(&self.seen) => self.stage = Stage::Done,
+            Stage::FindingQueues | Stage::Repeating if is_late || has_queues => {
                 self.child.send(self.request)?;
                 self.stage = Stage::AwaitingAnswer;
             }
             Stage::AwaitingAnswer => {
                 self.truth = self.child.answer_within(Duration::ZERO)?;
                 if self.truth.is_some() {
-                    (self.stage, self.deadline) = (Stage::AwaitingResults, Instant::now() + LAG);
+                    (self.stage, self.deadline) = (self.after_answer, Instant::now() + LAG);
                 }
             }
             Stage::AwaitingResults if is_late || (self.is_complete)(&self.seen) => {

@@ -194,3 +194,36 @@ fn the_collectives_of_version_1_are_read_whole() {
     let events: Vec<_> = (1..).zip(described).map(event).collect();
     assert_fixture_holds("collectives", events);
 }
+
+#[test]
+fn the_insides_of_kernels_of_version_1_are_read_whole() {
+    let line = json!({"file": "scale.hip", "line": 9, "source": "x *= 2;"});
+    let described = [
+        json!({"type": "pc_sampling", "gpu": 1, "method": "stochastic", "interval": 256, "running": true, "lost": 3}),
+        json!({
+            "type": "code_listing", "code_object": "ab12", "address": 256, "bytes": 8, "function": "scale", "symbol": "scale",
+            "code": 7, "gfx": "gfx942", "instructions": [{"offset": 4, "text": "s_endpgm", "line": 0}], "lines": [line],
+        }),
+        json!({
+            "type": "pc_sample", "at_ns": 3000, "gpu": 1, "method": "stochastic", "queue": 2, "index": 40, "pc": 4356,
+            "code_object": "ab12", "address": 260, "exec_mask": u64::MAX, "workgroup": [1, 2, 3], "wave_in_group": 4, "xcc": 7,
+            "engine": 3, "array": 1, "cu": 9, "simd": 2, "slot": 5, "valid": true, "issued": false, "stall_reason": "waitcnt", "waves_on_cu": 0,
+        }),
+        json!({"type": "pc_sample", "at_ns": 4000, "method": "host-trap", "pc": 64, "valid": true}),
+        json!({"type": "wave", "queue": 2, "index": 41, "engine": 1, "cycles": 80, "start_ns": 4900, "end_ns": 5000}),
+        json!({"type": "thread_trace", "queue": 2, "index": 41, "engine": 1, "truncated": true, "name": "1-2-41-1"}),
+        json!({
+            "type": "trace_profile", "queue": 2, "index": 41, "waves": 1, "traced_waves": 1, "decoder": "hsatop", "kernel": "scale", "symbol": "scale",
+            "gfx": "gfx942", "code_object": "ab12", "code_object_id": 1, "instructions": [{"address": 260, "hits": 1, "cycles": 80, "stall_cycles": 76}],
+        }),
+        json!({
+            "type": "counter_stream", "gpu": 1, "xcc": 2, "burst": 5, "interval_cycles": 4096, "times_ns": [7000, 8000],
+            "counters": {"SQ_WAVES": [3, 4]}, "gaps": 1, "may_wrap": ["SQ_WAVES"],
+        }),
+    ];
+    let event = |(place, kind): (u64, _)| {
+        Event::of_process(1000 * place, PID, serde_json::from_value(kind).unwrap())
+    };
+    let events: Vec<_> = (1..).zip(described).map(event).collect();
+    assert_fixture_holds("inside", events);
+}

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use self::binary::Binary;
-use self::source_lines::{SourceLines, SourcePlace};
+use self::source_lines::SourcePlace;
+pub use self::source_lines::{FileLine, SourceLines};
 pub use self::tables::{FrameRegisters, Step, UnwindIndex, UnwindTables};
 use crate::{FileId, Mapping, Target};
 use hsatop_event::{Pid, StackFrame, is_plumbing};

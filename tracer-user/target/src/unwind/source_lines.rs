@@ -3,7 +3,7 @@
 //! The usual crate for this follows a file's nesting by recursion, and indexes whatever the file
 //! claims. A target's file is not trusted, so this keeps little, and gives up on a slow one.
 
-use std::fs::File;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -37,6 +37,8 @@ const SECTIONS: [SectionId; 9] = [
     SectionId::DebugStrOffsets,
 ];
 
+pub type FileLine = (Arc<str>, u32);
+
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 type Unit<'a, 'b> = UnitRef<'a, Bytes<'b>>;
 
@@ -48,7 +50,7 @@ pub(super) struct SourcePlace {
     pub(super) line: Option<u32>,
 }
 
-pub(super) struct SourceLines {
+pub struct SourceLines {
     sections: DwarfSections<Vec<u8>>,
     /// The addresses of each unit, by their start.
     units: Vec<(Range<u64>, DebugInfoOffset)>,
@@ -58,7 +60,7 @@ pub(super) struct SourceLines {
 
 impl SourceLines {
     /// `None` if the file has none, if they are compressed, or if they need more than `room` bytes.
-    pub(super) fn read(file: &File, room: u64) -> Option<Self> {
+    pub fn read(file: &dyn ElfSource, room: u64) -> Option<Self> {
         let elf = ElfReader::new(file).ok()?;
         let headers = elf.sections_named(SECTIONS.map(SectionId::name)).ok()?;
         let sizes = headers.iter().flatten().map(|it| it.sh_size.get(LE));
@@ -117,13 +119,62 @@ impl SourceLines {
         places.unwrap_or_default()
     }
 
-    fn look_up(&self, address: u64, deadline: Instant) -> Option<Vec<SourcePlace>> {
+    fn unit_of<'a>(
+        &self,
+        dwarf: &gimli::Dwarf<Bytes<'a>>,
+        address: u64,
+    ) -> Option<gimli::Unit<Bytes<'a>>> {
         let after = self.units.partition_point(|it| it.0.start <= address);
         let (_, offset) = (self.units[..after].last()).filter(|it| it.0.contains(&address))?;
-        let dwarf = self.dwarf();
-        let unit = dwarf.unit(dwarf.unit_header(*offset).ok()?).ok()?;
+        dwarf.unit(dwarf.unit_header(*offset).ok()?).ok()
+    }
+
+    /// For each of one function's addresses, in rising order: its line, and for inlined code the
+    /// function's own line. This takes one pass, where [`Self::at`] would take one for each.
+    pub fn of_function(&self, addresses: &[u64]) -> Option<Vec<[Option<FileLine>; 2]>> {
+        let (dwarf, deadline) = (self.dwarf(), Instant::now() + PATIENCE);
+        let unit = self.unit_of(&dwarf, *addresses.first()?)?;
         let unit = unit.unit_ref(&dwarf);
-        let (mut file, mut line) = row_at(unit, address, deadline)?;
+        let mut found = vec![[None; 2]; addresses.len()];
+        let mut note = |which: usize, range: Range<u64>, place: (u64, u64)| {
+            let [start, end] =
+                [range.start, range.end].map(|it| addresses.partition_point(|&at| at < it));
+            for places in found.iter_mut().take(end).skip(start) {
+                places[which].get_or_insert(place);
+            }
+            (Instant::now() < deadline).then_some(())
+        };
+        for (range, place) in rows(unit, deadline) {
+            note(0, range, place)?;
+        }
+        // A call comes before those within it, so the outermost is the first.
+        let mut entries = unit.entries();
+        while let Some(entry) = entries.next_dfs().ok()? {
+            (Instant::now() < deadline).then_some(())?;
+            if entry.tag() == gimli::DW_TAG_inlined_subroutine {
+                each_range(unit.die_ranges(entry))
+                    .try_for_each(|range| note(1, range, call_site(entry)))?;
+            }
+        }
+        let mut paths = HashMap::new();
+        let mut named = |place: Option<(u64, u64)>| {
+            let (file, line) = place.filter(|it| it.1 != 0)?;
+            let path = paths.entry(file).or_insert_with(|| path(unit, file));
+            path.clone().zip(line.try_into().ok())
+        };
+        Some(
+            found
+                .into_iter()
+                .map(|places| places.map(&mut named))
+                .collect(),
+        )
+    }
+
+    fn look_up(&self, address: u64, deadline: Instant) -> Option<Vec<SourcePlace>> {
+        let dwarf = self.dwarf();
+        let unit = self.unit_of(&dwarf, address)?;
+        let unit = unit.unit_ref(&dwarf);
+        let (_, (mut file, mut line)) = rows(unit, deadline).find(|it| it.0.contains(&address))?;
         let mut places = Vec::new();
         let mut add = |inlined, file, line| {
             places.push(SourcePlace {
@@ -134,9 +185,7 @@ impl SourceLines {
         };
         for call in inlined_at(unit, address, deadline)?.iter().rev() {
             add(Some(name_of(unit, call).unwrap_or("?".into())), file, line);
-            let number = |name| call.attr(name).and_then(|it| it.raw_value().udata_value());
-            file = number(gimli::DW_AT_call_file).unwrap_or(u64::MAX);
-            line = number(gimli::DW_AT_call_line).unwrap_or(0);
+            (file, line) = call_site(call);
         }
         add(None, file, line);
         Some(places)
@@ -150,24 +199,30 @@ fn each_range(ranges: gimli::Result<RangeIter<Bytes<'_>>>) -> impl Iterator<Item
     all.filter(|it| it.begin != 0).map(|it| it.begin..it.end)
 }
 
-/// The number of the file, and the line.
-fn row_at(unit: Unit, address: u64, deadline: Instant) -> Option<(u64, u64)> {
-    let mut rows = unit.line_program.clone()?.rows();
+/// The addresses of each row, with the number of its file and its line.
+fn rows(unit: Unit, deadline: Instant) -> impl Iterator<Item = (Range<u64>, (u64, u64))> {
+    let mut rows = unit.line_program.clone().map(|program| program.rows());
     let (mut earlier, mut is_dropped) = (None, false);
-    for count in 0_u64.. {
-        let (_, row) = rows.next_row().ok()??;
-        match earlier {
-            None => is_dropped = row.address() == 0,
-            Some((start, place)) if !is_dropped && (start..row.address()).contains(&address) => {
-                return Some(place);
-            }
-            Some(_) => {}
+    let all = (0_u64..).map_while(move |count| {
+        (count % 4096 != 0 || Instant::now() < deadline).then_some(())?;
+        let (_, row) = rows.as_mut()?.next_row().ok()??;
+        if earlier.is_none() {
+            is_dropped = row.address() == 0;
         }
         let place = (row.file_index(), row.line().map_or(0, u64::from));
-        earlier = (!row.end_sequence()).then_some((row.address(), place));
-        (count % 4096 != 0 || Instant::now() < deadline).then_some(())?;
-    }
-    None
+        let next = (!row.end_sequence()).then_some((row.address(), place));
+        let ended = std::mem::replace(&mut earlier, next).filter(|_| !is_dropped);
+        Some(ended.map(|(start, place)| (start..row.address(), place)))
+    });
+    all.flatten()
+}
+
+fn call_site(call: &DebuggingInformationEntry<Bytes>) -> (u64, u64) {
+    let number = |name| call.attr(name).and_then(|it| it.raw_value().udata_value());
+    (
+        number(gimli::DW_AT_call_file).unwrap_or(u64::MAX),
+        number(gimli::DW_AT_call_line).unwrap_or(0),
+    )
 }
 
 /// The inlined calls that cover the address, the outermost first.
@@ -243,6 +298,7 @@ fn text<'a>(unit: Unit<'_, 'a>, value: AttributeValue<Bytes<'a>>) -> Option<Stri
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
     use std::process::Command;
 
     use proptest::prelude::*;

@@ -1,6 +1,7 @@
 //! Recordings in other tools' formats. Each exporter streams: its memory does not grow with the
 //! length of the recording.
 
+mod att;
 mod jsonl;
 pub mod lines;
 mod metadata;
@@ -33,6 +34,7 @@ pub enum ExportFormat {
     Rocpd,
     Parquet,
     Jsonl,
+    Att,
     Profile(ProfileFormat, Weight),
 }
 
@@ -81,11 +83,12 @@ impl ExportRequest<'_> {
         Ok(BufWriter::with_capacity(1 << 16, sink))
     }
 
-    fn exporter(&self) -> Result<Box<dyn Exporter>> {
+    fn exporter(&self, recordings: &[Recording]) -> Result<Box<dyn Exporter>> {
         let is_rocprofv3s = [
             ExportFormat::Rocprofv3Csv,
             ExportFormat::Rocprofv3Json,
             ExportFormat::Rocpd,
+            ExportFormat::Att,
         ];
         ensure!(
             self.windows.len() == 1 || !is_rocprofv3s.contains(&self.format),
@@ -108,6 +111,14 @@ impl ExportRequest<'_> {
             _ if self.is_to_stdout() => {
                 anyhow::bail!("this format cannot go to a pipe: give -o a path")
             }
+            ExportFormat::Att => {
+                let recording = recordings.first().context("there is no recording")?;
+                Box::new(att::TraceDirectory::new(
+                    recording,
+                    self.output,
+                    self.overwrite,
+                ))
+            }
             ExportFormat::Rocprofv3Csv => rocprof::csv(self.output, self.overwrite)?,
             ExportFormat::Rocpd => rocprof::rocpd(self.output, self.overwrite)?,
         })
@@ -117,7 +128,7 @@ impl ExportRequest<'_> {
 /// Says on stderr what the export lacks.
 pub fn export(recordings: &[Recording], request: &ExportRequest) -> Result<()> {
     check_pids(recordings, request)?;
-    let exporter = request.exporter()?;
+    let exporter = request.exporter(recordings)?;
     let outcome = stream(recordings, request, exporter);
     // Half a file would pass for a whole one.
     if outcome.is_err() && !request.is_to_stdout() && request.output.is_file() {

@@ -7,6 +7,7 @@ pub mod findings;
 pub mod gpus;
 pub mod hosts;
 pub mod identity;
+pub mod inside;
 pub mod kernels;
 pub mod memory;
 pub mod origins;

@@ -158,7 +158,11 @@ impl App {
     /// Each with its key and its name, in the order of the tabs.
     pub fn screens(&self) -> Vec<(Screen, char, &'static str)> {
         let hosts = self.hosts().map(|_| (Screen::Hosts, 'H', "Hosts"));
-        hosts.into_iter().chain(Screen::ALL).collect()
+        let shows_inside = self.screen == Screen::Inside || super::inside::has_any(&self.snapshot);
+        let of_host = Screen::ALL
+            .into_iter()
+            .filter(|tab| tab.0 != Screen::Inside || shows_inside);
+        hosts.into_iter().chain(of_host).collect()
     }
 
     pub fn listed(&self) -> Vec<&Process> {

@@ -44,7 +44,7 @@ const HOSTS: &[(&str, &str)] = &[
 ];
 
 const ALWAYS: &[(&str, &str)] = &[
-    ("0-9 f F ← →", "change screen"),
+    ("0-9 f F I ← →", "change screen"),
     (
         "↑ ↓  [ ]",
         "move (also j k PgUp PgDn Home End); previous or next process",

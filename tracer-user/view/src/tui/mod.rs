@@ -9,6 +9,7 @@ mod draw;
 mod flame;
 mod help;
 mod hosts;
+mod inside;
 mod keys;
 mod layout;
 mod pane;

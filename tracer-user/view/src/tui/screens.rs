@@ -34,11 +34,12 @@ pub enum Screen {
     Gpus,
     Findings,
     Flame,
+    Inside,
 }
 
 impl Screen {
     /// Those of one host, each with its key and its name.
-    pub const ALL: [(Self, char, &str); 12] = [
+    pub const ALL: [(Self, char, &str); 13] = [
         (Self::Top, '1', "Top"),
         (Self::Queues, '2', "Queues"),
         (Self::Kernels, '3', "Kernels"),
@@ -51,6 +52,7 @@ impl Screen {
         (Self::Gpus, '0', "GPUs"),
         (Self::Findings, 'f', "Findings"),
         (Self::Flame, 'F', "Flame"),
+        (Self::Inside, 'I', "Inside"),
     ];
 
     /// Where the evidence for a finding is.
@@ -76,7 +78,7 @@ impl Screen {
             Self::Top | Self::Queues | Self::Memory => PROCESSES,
             Self::Timeline | Self::Work => DISPATCHES,
             Self::Hosts => HOSTS,
-            Self::Kernels => "kernels",
+            Self::Kernels | Self::Inside => "kernels",
             Self::Calls => "calls",
             Self::Counters => numbered(0),
             Self::Info => "identity",
@@ -101,13 +103,14 @@ pub fn bands(app: &App) -> Vec<Band> {
         (Screen::Work, Some(process)) => single_events(app, process),
         (Screen::Counters, Some(process)) => hardware_counters(app, process),
         (Screen::Flame, Some(process)) => flame(app, process),
+        (Screen::Inside, Some(process)) => super::inside::bands(app, process),
         (Screen::Info, Some(process)) => info(app, process),
     };
     bands.retain(|band| !band.panes.is_empty());
     bands
 }
 
-fn table(rank: u8, least: u16, name: &'static str, table: Table) -> Band {
+pub fn table(rank: u8, least: u16, name: &'static str, table: Table) -> Band {
     Band::new(rank, least, [Pane::table(name, table)])
 }
 
@@ -126,7 +129,7 @@ fn relevant_findings(app: &App, process: Option<&Process>) -> Band {
     Band::new(1, 5, if_any(FINDINGS, table).map(Pane::obvious))
 }
 
-fn graph(
+pub fn graph(
     title: &str,
     least_top: f64,
     show: fn(f64) -> String,

@@ -15,6 +15,7 @@ const NO: u32 = u32::MAX;
 const COUNTERS: &[(&str, [u32; 8], &str, &str)] = &[
     ("GRBM_COUNT",               [  0,   0,   0,   0,   0,   0,   0,   0], "cycles", "Clock cycles"),
     ("GRBM_GUI_ACTIVE",          [  2,   2,   2,   2,   2,   2,   2,   2], "cycles", "Cycles in which the GPU had work"),
+    ("SQ_CYCLES",                [ NO,   2,   2,   2,   2,  NO,  NO,  NO], "cycles", "Clock cycles of each shader engine"),
     ("SQ_WAVES",                 [  4,   4,   4,   4,   4,   4,   4,   4], "waves", "Waves launched"),
     ("SQ_WAVE_CYCLES",           [ NO,  47,  74,  79,  95,  26,  24,  24], "cycles", "Time that waves were resident, added up; in fours on gfx9"),
     ("SQ_INSTS_VALU",            [ 26,  26,  26,  26,  26,  64,  62,  50], "instructions", "Vector instructions issued"),
@@ -63,6 +64,7 @@ const GFX906_COUNTERS: [(&str, u32); 4] = [
 ];
 
 const ALL: &str = "gfx9 gfx908 gfx90a gfx940 gfx950 gfx10 gfx11 gfx12";
+const BEFORE_GFX12: &str = "gfx9 gfx908 gfx90a gfx940 gfx950 gfx10 gfx11";
 const GCN: &str = "gfx9 gfx908 gfx90a gfx940 gfx950";
 const RDNA: &str = "gfx10 gfx11 gfx12";
 
@@ -122,6 +124,23 @@ const METRICS: &[(&str, &str, &str, Formulas)] = &[
         ("gfx11", "100*(fetch_bytes+write_bytes)/(active_cycles*CU_NUM*4)"),
         ("gfx12", "100*fetch_bytes/(active_cycles*CU_NUM*3.5)"),
     ]),
+    // rocprof's names for the same.
+    ("FETCH_SIZE", "KiB", "Read by L2 from memory", &[(ALL, "fetch_bytes/1024")]),
+    ("FetchSize", "KiB", "Read by L2 from memory", &[(ALL, "fetch_bytes/1024")]),
+    ("WRITE_SIZE", "KiB", "Written by L2 to memory", &[(BEFORE_GFX12, "write_bytes/1024")]),
+    ("WriteSize", "KiB", "Written by L2 to memory", &[(BEFORE_GFX12, "write_bytes/1024")]),
+    ("Wavefronts", "waves", "Waves launched", &[(ALL, "waves")]),
+    ("GPUBusy", "%", "Share of the time in which the GPU had work", &[(ALL, "gpu_busy_pct")]),
+    ("GPU_UTIL", "%", "Share of the time in which the GPU had work", &[(ALL, "gpu_busy_pct")]),
+    ("OccupancyPercent", "%", "Share of the GPU's wave slots in use", &[("gfx908 gfx90a gfx940 gfx950 gfx10 gfx11 gfx12", "occupancy_pct")]),
+    ("L2CacheHit", "%", "L2 cache hit rate", &[(ALL, "l2_hit_pct")]),
+    ("VALUInsts", "instructions", "Vector instructions that a wave issued", &[(ALL, "valu_insts_per_wave")]),
+    ("SALUInsts", "instructions", "Scalar instructions that a wave issued", &[(ALL, "SQ_INSTS_SALU/SQ_WAVES")]),
+    ("VALUBusy", "%", "Share of the time that the vector units were busy", &[(GCN, "valu_busy_pct")]),
+    ("SALUBusy", "%", "Share of the time that the scalar units were busy", &[(GCN, "salu_busy_pct")]),
+    ("VALUUtilization", "%", "Share of the lanes active in vector instructions", &[(GCN, "valu_lanes_pct")]),
+    ("MfmaUtil", "%", "Share of the time that the matrix units were busy", &[("gfx90a gfx940 gfx950", "mfma_busy_pct")]),
+    ("LDSBankConflict", "%", "Share of the time lost to LDS bank conflicts; on RDNA, of the time that LDS was in use", &[(ALL, "lds_conflict_pct")]),
 ];
 
 pub fn definitions() -> Vec<Definition> {

@@ -1,9 +1,9 @@
 //! What counters and metrics are called on each GPU: built in, installed with ROCm, or the user's.
 
 mod built_in;
-mod files;
+pub(super) mod files;
 mod xml;
-mod yaml;
+pub(super) mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -257,6 +257,38 @@ pub fn find<'a>(names: &Names<'a>, name: &str) -> Option<&'a Definition> {
         .get(name)
         .or_else(loosely)
         .map(|&(definition, _)| definition)
+}
+
+/// rocprof's names for one instance of a counter, `TCC_MISS[0]`, and for all, `TCC_MISS_sum`.
+pub fn find_implied(names: &Names, name: &str) -> Option<Definition> {
+    let is_counter = |it: &&Definition| matches!(it.meaning, Meaning::Counter { .. });
+    let counter = |name| find(names, name).filter(is_counter);
+    let (counter, name, formula) = match name.strip_suffix(']') {
+        Some(rest) => {
+            let (base, instance) = rest.split_once('[')?;
+            let (counter, instance) = (counter(base)?, instance.parse::<u16>().ok()?);
+            let name = format!("{}[{instance}]", counter.name);
+            (counter, name.clone(), name)
+        }
+        None => {
+            let (base, operation) = name.rsplit_once('_')?;
+            let operation = ["sum", "avr", "min", "max"]
+                .into_iter()
+                .find(|it| it.eq_ignore_ascii_case(operation))?;
+            let counter = counter(base)?;
+            let name = format!("{}_{operation}", counter.name);
+            (
+                counter,
+                name,
+                format!("reduce({},{operation})", counter.name),
+            )
+        }
+    };
+    Some(Definition {
+        name,
+        meaning: Meaning::Formula(formula),
+        ..counter.clone()
+    })
 }
 
 fn parse(text: &str) -> Result<Vec<Definition>> {

@@ -10,7 +10,7 @@ use hsatop_event::text::printable;
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 1 << 20;
 
-pub fn entries(text: &str) -> Result<Vec<Entry>> {
+pub(super) fn entries(text: &str) -> Result<Vec<Entry>> {
     check_size(text)?;
     let mut entries = Vec::new();
     for document in YamlLoader::load_from_str(text)?
@@ -36,7 +36,7 @@ pub fn entries(text: &str) -> Result<Vec<Entry>> {
 }
 
 /// The loader recurses, and copies what an alias stands for: a small file could take any memory.
-fn check_size(text: &str) -> Result<()> {
+pub fn check_size(text: &str) -> Result<()> {
     let mut parser = Parser::new_from_str(text);
     let mut anchors = std::collections::HashMap::new();
     let mut open = Vec::new();
@@ -116,7 +116,7 @@ fn entry(name: &str, counter: &Yaml, gpus: Vec<String>, definition: &Yaml) -> En
     }
 }
 
-fn field<'a>(map: &'a Yaml, key: &str) -> Option<&'a Yaml> {
+pub fn field<'a>(map: &'a Yaml, key: &str) -> Option<&'a Yaml> {
     let is_key = |each: &Yaml| {
         each.as_str()
             .is_some_and(|each| each.trim().eq_ignore_ascii_case(key))
@@ -130,7 +130,7 @@ fn scalar(map: &Yaml, key: &str) -> Option<String> {
     text_of(field(map, key)?)
 }
 
-fn text_of(value: &Yaml) -> Option<String> {
+pub fn text_of(value: &Yaml) -> Option<String> {
     match value {
         Yaml::String(text) | Yaml::Real(text) => Some(text.clone()),
         Yaml::Integer(number) => Some(number.to_string()),

@@ -1,5 +1,7 @@
 //! The code objects that an attached process loads and unloads.
 
+mod attribution;
+mod loaded;
 mod reader;
 mod uri;
 
@@ -7,24 +9,63 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use tracer_common::code::{Load, MAX_SENT_BYTES};
+use tracer_common::inside::DeepCapture;
 use tracer_common::record::RecordKind;
 use tracer_common::ring::text_bytes;
 
+use self::attribution::Attribution;
+pub use self::attribution::{CodeCapture, RawTrace};
 use self::reader::{BinaryReader, Change, CodeObjectLoad};
 pub use self::uri::{MAX_URI_BYTES, Stored};
-use super::inject::RecordContext;
+use super::inject::{CaptureConfig, RecordContext};
 use hsatop_event::{Event, Kind, Loss, Pid};
 use hsatop_system::clock;
-use hsatop_target::{Target, Worker};
+use hsatop_target::{Service, Target, Worker};
 
 const MAX_WAITING: usize = 4096;
 /// The reader holds a sent binary until its turn; beyond this, it has to go by the URI.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 const FINISH_LIMIT: Duration = Duration::from_secs(2);
+/// Samples and traces may wait for a disassembler.
+const ATTRIBUTING_FINISH_LIMIT: Duration = Duration::from_secs(40);
+
+enum Job {
+    Change(Change),
+    Capture(CodeCapture),
+}
+
+/// A sample is attributed after the loads that came before it, so one thread has both.
+struct CodeService {
+    pid: Pid,
+    reader: BinaryReader,
+    attribution: Option<Attribution>,
+}
+
+impl Service for CodeService {
+    /// With its time.
+    type Job = (u64, Job);
+    type Answer = Vec<Event>;
+
+    fn serve(&mut self, (time_ns, job): Self::Job) -> Vec<Event> {
+        let event = |kind| Event::of_process(time_ns, self.pid, kind);
+        match (job, &mut self.attribution) {
+            (Job::Change(change), attribution) => {
+                let mut kinds = self.reader.apply(change);
+                if let Some(attribution) = attribution {
+                    kinds.retain(|kind| attribution.observe(time_ns, kind));
+                }
+                kinds.into_iter().map(event).collect()
+            }
+            (Job::Capture(capture), Some(attribution)) => attribution.attribute(time_ns, capture),
+            (Job::Capture(_), None) => Vec::new(),
+        }
+    }
+}
 
 pub struct CodeObjects {
     pid: Pid,
-    reader: Worker<(u64, Change), Vec<Event>>,
+    reader: Worker<(u64, Job), Vec<Event>>,
+    finish_limit: Duration,
     /// The parts so far of the next load's binary.
     sent: Vec<u8>,
     waiting_bytes: usize,
@@ -32,11 +73,24 @@ pub struct CodeObjects {
 }
 
 impl CodeObjects {
-    pub fn new(target: &Target, keeps_binaries: bool) -> Self {
-        let reader = BinaryReader::new(target.clone(), keeps_binaries);
+    pub fn new(target: &Target, args: &CaptureConfig) -> Self {
+        let attributes = matches!(
+            args.counters.inside,
+            Some(DeepCapture::PcSampling(_) | DeepCapture::ThreadTrace(_))
+        );
+        let service = CodeService {
+            pid: target.pid(),
+            reader: BinaryReader::new(target.clone(), args.code_objects || attributes),
+            attribution: attributes.then(|| Attribution::new(target, args)),
+        };
         Self {
             pid: target.pid(),
-            reader: Worker::start("code-objects", reader),
+            reader: Worker::start("code-objects", service),
+            finish_limit: if attributes {
+                ATTRIBUTING_FINISH_LIMIT
+            } else {
+                FINISH_LIMIT
+            },
             sent: Vec::new(),
             waiting_bytes: 0,
             lost: 0,
@@ -85,9 +139,23 @@ impl CodeObjects {
 
     fn queue(&mut self, time_ns: u64, change: Change) {
         match self.reader.pending() {
-            ..MAX_WAITING => self.reader.send((time_ns, change)),
+            ..MAX_WAITING => self.reader.send((time_ns, Job::Change(change))),
             _ => self.lost += 1,
         }
+    }
+
+    /// Its events come from a later [`poll`](Self::poll). False if too much is waiting, which
+    /// leaves room for loads.
+    pub fn attribute(&mut self, time_ns: u64, capture: CodeCapture) -> bool {
+        let has_room = self.reader.pending() < MAX_WAITING / 4;
+        if has_room {
+            self.reader.send((time_ns, Job::Capture(capture)));
+        }
+        has_room
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.reader.pending() == 0
     }
 
     pub fn poll(&mut self, out: &mut Vec<Event>) {
@@ -97,7 +165,7 @@ impl CodeObjects {
 
     /// Waits a little for what is still being read. Call it once, at the end.
     pub fn finish(&mut self, out: &mut Vec<Event>) {
-        self.collect(FINISH_LIMIT, out);
+        self.collect(self.finish_limit, out);
         self.lost += self.reader.pending() as u64;
         self.report_losses(out);
     }

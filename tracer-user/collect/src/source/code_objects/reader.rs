@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 use tracer_common::code::Load;
 
 use super::Stored;
-use hsatop_event::{CodeObject, CodeObjectBinary, Event, GpuIndex, Kind, Loss};
-use hsatop_target::{ElfReader, Service, Target};
+use hsatop_event::{CodeObject, CodeObjectBinary, GpuIndex, Kind, Loss};
+use hsatop_target::{ElfReader, Target};
 
 const ELF_HEADER_BYTES: usize = 64;
 
@@ -112,19 +112,6 @@ impl BinaryReader {
     }
 }
 
-impl Service for BinaryReader {
-    /// A change, and its time.
-    type Job = (u64, Change);
-    type Answer = Vec<Event>;
-
-    fn serve(&mut self, (time_ns, change): Self::Job) -> Vec<Event> {
-        let (pid, kinds) = (self.target.pid(), self.apply(change).into_iter());
-        kinds
-            .map(|kind| Event::of_process(time_ns, pid, kind))
-            .collect()
-    }
-}
-
 fn bytes_of(object: &CodeObject) -> usize {
     size_of_val(object) + object.uri.len()
 }
@@ -144,7 +131,7 @@ fn is_binary_of(binary: &[u8], head: &[u8]) -> bool {
 }
 
 /// As `sha256sum` prints it.
-fn hash(binary: &[u8]) -> String {
+pub fn hash(binary: &[u8]) -> String {
     Sha256::digest(binary)
         .iter()
         .fold(String::new(), |mut hex, byte| {

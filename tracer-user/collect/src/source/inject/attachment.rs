@@ -14,6 +14,7 @@ use super::calls::{self, Calls};
 use super::clock_map::HostClock;
 use super::decoder::WorkDecoder;
 use super::hooked::HookedLibraries;
+use super::inside::InsideDecoder;
 use super::library::{ANSWER_PATIENCE, NO_ANSWER};
 use super::records::RecordStream;
 use super::resident::LibraryClaim;
@@ -30,6 +31,9 @@ use hsatop_system::clock;
 use hsatop_target::{Target, Task};
 
 const DETACH_PATIENCE: Duration = Duration::from_millis(200);
+/// The last samples, a trace or a stream have yet to be fetched from the GPU.
+const DEEP_DETACH_PATIENCE: Duration = Duration::from_secs(3);
+const READ_PERIOD: Duration = Duration::from_millis(5);
 const EXEC_CHECK_NS: u64 = SECOND_NS / 4;
 /// Under `--timing submits`, how long the window's last submits are given to end.
 const LAST_SUBMITS_NS: u64 = SECOND_NS / 4;
@@ -60,6 +64,7 @@ pub struct Attachment {
     calls: Calls,
     hooked: HookedLibraries,
     code_objects: CodeObjects,
+    inside: InsideDecoder,
     sites: Sites,
     counters: Option<counters::CounterDecoder>,
     counter_args: counters::CounterConfig,
@@ -156,7 +161,8 @@ impl Attachment {
             decoder: WorkDecoder::new(&target, args),
             calls: Calls::from_the_start(),
             hooked: HookedLibraries::default(),
-            code_objects: CodeObjects::new(&target, args.code_objects),
+            code_objects: CodeObjects::new(&target, args),
+            inside: InsideDecoder::new(args, counters.clone()),
             counters: None,
             counter_args: args.counters.clone(),
             counter_change: None,
@@ -168,6 +174,7 @@ impl Attachment {
             claim,
         };
         attachment.choose_calls(&config.calls);
+        (attachment.claim.memory.header().counters.trace_ticket).store(0, Relaxed);
         attachment.ask_for_counters(counters);
         attachment.set_paused(false);
         if let Some(pattern) = &args.range {
@@ -195,11 +202,13 @@ impl Attachment {
 
     /// Whether `--count` dispatches have been reported.
     pub fn window_is_complete(&self) -> bool {
-        self.window_full_ns
-            .is_some_and(|full_ns| match self.decoder.submits_only {
-                true => self.decoder.now_ns >= full_ns + LAST_SUBMITS_NS,
-                false => self.decoder.context.window.outstanding() == 0,
-            })
+        self.inside.is_complete()
+            || self
+                .window_full_ns
+                .is_some_and(|full_ns| match self.decoder.submits_only {
+                    true => self.decoder.now_ns >= full_ns + LAST_SUBMITS_NS,
+                    false => self.decoder.context.window.outstanding() == 0,
+                })
     }
 
     pub fn set_paused(&mut self, paused: bool) {
@@ -289,6 +298,7 @@ impl Attachment {
         let (shared, context) = (&self.claim.memory.header().calls, &mut self.decoder.context);
         let is_waiting = |tid| calls::waits(shared, context).iter().any(|it| it.tid == tid);
         self.sites.poll(self.decoder.now_ns, is_waiting, events);
+        self.poll_inside(false, events);
         self.code_objects.poll(events);
         self.decoder.collectives.report(self.decoder.now_ns, events);
         self.follow_counter_change();
@@ -306,6 +316,17 @@ impl Attachment {
                 self.decoder.unfinished_copies(in_flight, events);
             }
         }
+    }
+
+    fn poll_inside(&mut self, is_last: bool, events: &mut Vec<Event>) {
+        let control = &self.claim.memory.header().counters;
+        (self.inside).poll(
+            &self.decoder,
+            control,
+            &mut self.code_objects,
+            is_last,
+            events,
+        );
     }
 
     /// To what the sampler has just seen in the process's queues.
@@ -398,6 +419,14 @@ impl Attachment {
                         site_settings.note_collective(id);
                     }
                 }
+                RecordKind::PcSampling
+                | RecordKind::PcSamples
+                | RecordKind::Doorbell
+                | RecordKind::TracePart
+                | RecordKind::TraceEnd
+                | RecordKind::StreamPart => {
+                    (self.inside).decode(kind, words, decoder, &mut self.code_objects, out)?
+                }
                 // These were under way when the counters were turned off.
                 RecordKind::CounterReading | RecordKind::CounterNotice
                     if self.counters.is_none() => {}
@@ -414,6 +443,7 @@ impl Attachment {
         });
         decoder.now_ns = clock::now_ns();
         self.sites.observe(&out[first_new..]);
+        self.inside.observe(&out[first_new..]);
         if let skipped @ 1.. = std::mem::take(&mut self.records.skipped) {
             self.post(Kind::Loss(Loss::new("corrupt_records", skipped)));
         }
@@ -463,10 +493,28 @@ impl Attachment {
     /// Lets several detaches overlap.
     pub fn begin_detach(&mut self) {
         if self.leaving.is_none() {
-            let deadline = Instant::now() + DETACH_PATIENCE;
+            let patience =
+                (self.counter_args.inside).map_or(DETACH_PATIENCE, |_| DEEP_DETACH_PATIENCE);
+            let deadline = Instant::now() + patience;
             self.leaving = Some((0, deadline));
             self.set_mode();
             self.leaving = Some((self.claim.library.request(false), deadline));
+        }
+    }
+
+    /// The library may need room in the rings for a trace or a stream before it can answer.
+    fn await_end(&mut self, request: u32, deadline: Instant, events: &mut Vec<Event>) -> bool {
+        loop {
+            let soon = deadline.min(Instant::now() + READ_PERIOD);
+            if self.claim.library.await_answer(request, &self.target, soon) {
+                return true;
+            }
+            if soon == deadline || !self.target.is_alive() {
+                return false;
+            }
+            if self.counter_args.inside.is_some() {
+                self.read(u64::MAX, events);
+            }
         }
     }
 
@@ -477,11 +525,8 @@ impl Attachment {
             self.over.get_or_insert(Over::Gone);
         }
         let answered = self.over != Some(Over::Gone)
-            && (self.leaving).is_some_and(|(request, deadline)| {
-                self.claim
-                    .library
-                    .await_answer(request, &self.target, deadline)
-            });
+            && (self.leaving)
+                .is_some_and(|(request, deadline)| self.await_end(request, deadline, events));
         if !self.target.is_alive() {
             self.over.get_or_insert(Over::Gone);
         }
@@ -492,6 +537,7 @@ impl Attachment {
         }
         self.read(u64::MAX, events);
         self.decoder.finish(events);
+        self.poll_inside(true, events);
         self.code_objects.finish(events);
         self.sites.finish(self.decoder.now_ns, events);
         self.report_calls(events);

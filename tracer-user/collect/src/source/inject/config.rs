@@ -1,8 +1,10 @@
 //! What an attach is to capture.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use regex::Regex;
+use tracer_common::inside::DeepCapture;
 
 use crate::CallFilter;
 use crate::counters::CounterConfig;
@@ -21,6 +23,16 @@ pub struct CaptureConfig {
     /// Keep each code object's binary.
     pub code_objects: bool,
     pub counters: CounterConfig,
+    /// The disassembler's library, or its directory.
+    pub comgr: Option<PathBuf>,
+}
+
+impl CaptureConfig {
+    /// Under thread trace, `count` is of traces.
+    pub fn dispatch_count(&self) -> Option<u64> {
+        let is_tracing = matches!(self.counters.inside, Some(DeepCapture::ThreadTrace(_)));
+        self.count.filter(|_| !is_tracing)
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -50,7 +50,7 @@ impl RecordContext {
             pid: target.pid(),
             clock: HostClock::new(),
             agents: Agents::default(),
-            window: CaptureWindow::new(args.skip, args.count),
+            window: CaptureWindow::new(args.skip, args.dispatch_count()),
             ranges: Ranges::new(args.range.clone().map(|it| RangeWindow::new(it.0))),
             filter: args.kernels.clone().map(|pattern| pattern.0),
             kernels: FxHashMap::default(),
@@ -109,6 +109,11 @@ impl RecordContext {
     #[inline]
     pub(super) fn is_in_window(&self, queue: u64, index: u64, submit: u64) -> bool {
         self.window.contains(queue, index) && self.ranges.admits(submit)
+    }
+
+    /// Whether `--skip` and `--range` would let through a dispatch that came now.
+    pub(super) fn is_window_open(&self) -> bool {
+        !self.window.is_skipping() && self.ranges.admits(u64::MAX - 1)
     }
 
     /// Whether there is a `--range`, which has yet to match.

@@ -9,6 +9,7 @@ mod config;
 mod context;
 mod decoder;
 mod hooked;
+mod inside;
 mod library;
 mod memfd;
 mod preload;

@@ -10,7 +10,7 @@ pub const UNSEEN_PACKETS: &str = "unseen_packets";
 
 #[derive(Default)]
 pub struct ReportedTotals {
-    losses: [(&'static str, u64); 8],
+    losses: [(&'static str, u64); 10],
     added_ticks: u64,
 }
 
@@ -22,6 +22,8 @@ impl ReportedTotals {
             ("gpu_records", &totals.lost_records),
             ("code_objects", &totals.lost_code_objects),
             ("ranges", &totals.lost_ranges),
+            ("thread_traces", &totals.lost_traces),
+            ("stream_samples", &totals.lost_stream_samples),
             ("sites", &totals.lost_sites),
             ("undecoded_packets", &totals.undecoded_packets),
             (UNSEEN_PACKETS, &totals.unseen_packets),

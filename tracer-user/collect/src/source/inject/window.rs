@@ -40,6 +40,10 @@ impl CaptureWindow {
         self.to_skip > 0 || self.to_admit.is_some_and(|left| left > 0)
     }
 
+    pub fn is_skipping(&self) -> bool {
+        self.to_skip > 0
+    }
+
     pub fn is_full(&self) -> bool {
         self.to_admit == Some(0)
     }

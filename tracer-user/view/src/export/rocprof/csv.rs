@@ -17,7 +17,9 @@ use super::{
 };
 use crate::export::Metadata;
 use crate::table::Cell;
-use hsatop_event::{Call, CounterReading, Kernel, Pid, Registers};
+use hsatop_event::{
+    Call, CounterReading, InstructionType, Kernel, Pid, Registers, SampledWave, StallReason,
+};
 use hsatop_system::output::{create_directory, create_file, make_room};
 
 /// A file's name, and its columns.
@@ -58,8 +60,46 @@ const AGENTS: Sheet = (
     "Node_Id Logical_Node_Id Agent_Type Name Product_Name",
 );
 
-const SHEETS: [Sheet; 9] = [
-    KERNELS, UNTIMED, CALLS, HIP_CALLS, MARKERS, COPIES, COUNTERS, STATS, AGENTS,
+const TRAPPED: Sheet = (
+    "pc_sampling_host_trap",
+    "Sample_Timestamp Exec_Mask Dispatch_Id Instruction Instruction_Comment Correlation_Id",
+);
+const STOCHASTIC: Sheet = (
+    "pc_sampling_stochastic",
+    "Sample_Timestamp Exec_Mask Dispatch_Id Instruction Instruction_Comment Correlation_Id \
+     Wave_Issued_Instruction Instruction_Type Stall_Reason Wave_Count",
+);
+
+/// rocprofv3's names, in the order of the variants.
+const INSTRUCTION_TYPES: [&str; InstructionType::ALL.len()] = [
+    "VALU",
+    "MATRIX",
+    "SCALAR",
+    "TEX",
+    "LDS",
+    "FLAT",
+    "EXPORT",
+    "MESSAGE",
+    "BARRIER",
+    "BRANCH_NOT_TAKEN",
+    "BRANCH_TAKEN",
+    "JUMP",
+    "OTHER",
+];
+const STALL_REASONS: [&str; StallReason::ALL.len()] = [
+    "NO_INSTRUCTION_AVAILABLE",
+    "ALU_DEPENDENCY",
+    "WAITCNT",
+    "INTERNAL_INSTRUCTION",
+    "BARRIER_WAIT",
+    "ARBITER_NOT_WIN",
+    "ARBITER_WIN_EX_STALL",
+    "OTHER_WAIT",
+];
+
+const SHEETS: [Sheet; 11] = [
+    TRAPPED, STOCHASTIC, KERNELS, UNTIMED, CALLS, HIP_CALLS, MARKERS, COPIES, COUNTERS, STATS,
+    AGENTS,
 ];
 
 struct Quoted<'a>(&'a str);
@@ -203,6 +243,40 @@ impl Csv {
 
 impl Dialect for Csv {
     const UNTIMED_PLACE: &str = "PID_untimed_dispatches.csv";
+    const HAS_SAMPLES: bool = true;
+
+    fn sample(
+        &mut self,
+        pid: Pid,
+        wave: &SampledWave,
+        id: Option<u64>,
+        [text, line]: [String; 2],
+    ) -> Result<()> {
+        // Zero is rocprofv3's id for what is not known.
+        let head = format!(
+            "{},{},{},{},{},0",
+            wave.at_ns,
+            wave.exec_mask,
+            id.unwrap_or(0),
+            Quoted(&text),
+            Quoted(&line)
+        );
+        let Some(issued) = wave.issued else {
+            row!(self.sheet(pid, TRAPPED)?; head);
+            return Ok(());
+        };
+        let kind = wave
+            .instruction_type
+            .map_or("NO_INST", |it| INSTRUCTION_TYPES[it as usize]);
+        let reason = wave
+            .stall_reason
+            .map_or("NONE", |it| STALL_REASONS[it as usize]);
+        row!(self.sheet(pid, STOCHASTIC)?; head, u8::from(issued),
+            format_args!("\"ROCPROFILER_PC_SAMPLING_INSTRUCTION_TYPE_{kind}\""),
+            format_args!("\"ROCPROFILER_PC_SAMPLING_INSTRUCTION_NOT_ISSUED_REASON_{reason}\""),
+            wave.waves_on_cu.unwrap_or(0));
+        Ok(())
+    }
 
     fn launch(&mut self, launch: &Launch, (start_ns, end_ns): (u64, u64)) -> Result<()> {
         let (it, registers, shape) = (

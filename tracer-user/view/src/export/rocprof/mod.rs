@@ -6,6 +6,7 @@
 mod csv;
 mod json;
 mod rocpd;
+mod samples;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
@@ -19,7 +20,7 @@ use super::{Exporter, Metadata, Output};
 use hsatop_event::{
     Call, CodeObject, CounterReading, CounterScope, Direction, Dispatch, Event, GpuIndex, GpuInfo,
     KernelCounters, Kind, KindId, MemoryChange, MemoryCopy, Origin, Payload, Pid, RoctxRange,
-    Scratch, is_hip, is_rccl,
+    SampledWave, Scratch, is_hip, is_rccl,
 };
 
 /// How far apart a dispatch and its counters may lie in a queue's stream and still be joined.
@@ -155,6 +156,7 @@ struct Marker<'a> {
 trait Dialect {
     /// Where it keeps untimed dispatches.
     const UNTIMED_PLACE: &str;
+    const HAS_SAMPLES: bool = false;
 
     /// Called before the first launch of each kernel.
     fn kernel(&mut self, _first: &Launch) -> Result<()> {
@@ -171,6 +173,16 @@ trait Dialect {
     fn copy(&mut self, transfer: &Transfer) -> Result<()>;
     fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()>;
     fn marker(&mut self, marker: &Marker) -> Result<()>;
+    /// With its dispatch's id, and its instruction's text and line.
+    fn sample(
+        &mut self,
+        _pid: Pid,
+        _: &SampledWave,
+        _id: Option<u64>,
+        _: [String; 2],
+    ) -> Result<()> {
+        Ok(())
+    }
     // Only the database has a place for these three.
     fn memory(&mut self, _pid: Pid, _time_ns: u64, _: &MemoryChange, _: &Metadata) -> Result<()> {
         Ok(())
@@ -202,6 +214,8 @@ struct LeftOut {
     device_readings: u64,
     /// Of readings that are written: their marks.
     doubts: u64,
+    samples: u64,
+    traces: u64,
 }
 
 struct Rocprof<D> {
@@ -211,6 +225,7 @@ struct Rocprof<D> {
     domains: FxHashMap<Arc<str>, usize>,
     agents: Agents,
     joins: FxHashMap<(Pid, u64), Join>,
+    samples: samples::SampleJoin,
     left_out: LeftOut,
 }
 
@@ -223,6 +238,7 @@ impl<D: Dialect + 'static> Rocprof<D> {
             domains: FxHashMap::default(),
             agents: Agents::from([(HOST, None)]),
             joins: FxHashMap::default(),
+            samples: Default::default(),
             left_out: LeftOut::default(),
         })
     }
@@ -234,13 +250,14 @@ impl<D: Dialect + 'static> Rocprof<D> {
     }
 
     fn dispatch(&mut self, pid: Pid, dispatch: &Dispatch, metadata: &Metadata) -> Result<()> {
-        self.launches += 1;
+        let id =
+            (self.samples).dispatch_id((pid, dispatch.queue, dispatch.index), &mut self.launches);
         let agent = self.agent(dispatch.gpu, metadata);
         let new_id = self.kernel_ids.len() as u64 + 1;
         let key = (pid, dispatch.kernel.key());
         let kernel_id = *self.kernel_ids.entry(key).or_insert(new_id);
         let launch = Launch {
-            id: self.launches,
+            id,
             kernel_id,
             agent,
             pid,
@@ -370,7 +387,20 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
                 id: None,
                 span: (mark.at_ns, mark.at_ns),
             })?,
-            Kind::DeviceCounters(_) => self.left_out.device_readings += 1,
+            Kind::DeviceCounters(_) | Kind::CounterStream(_) => self.left_out.device_readings += 1,
+            Kind::PcSampling(_) => self.samples.is_wanted = true,
+            Kind::CodeListing(part) => self.samples.list(part),
+            Kind::PcSample(wave) if wave.valid && D::HAS_SAMPLES => {
+                let dispatch = wave.queue.zip(wave.index);
+                let id = dispatch.map(|(queue, index)| {
+                    self.samples
+                        .dispatch_id((pid, queue, index), &mut self.launches)
+                });
+                self.dialect
+                    .sample(pid, wave, id, self.samples.instruction(wave))?;
+            }
+            Kind::PcSample(_) => self.left_out.samples += 1,
+            Kind::TraceProfile(_) => self.left_out.traces += 1,
             Kind::ProcessExit(_) => self.joins.retain(|(owner, _), _| *owner != pid),
             Kind::Memory(change) => {
                 if change.gpu.is_some() {
@@ -410,6 +440,8 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             | Kind::Barrier(_)
             | Kind::Fault(_)
             | Kind::CodeObjectBinary(_)
+            | Kind::ThreadTrace(_)
+            | Kind::Wave(_)
             | Kind::Queues(_)
             | Kind::HeadSamples(_)
             | Kind::Threads(_)
@@ -455,6 +487,14 @@ impl<D: Dialect + 'static> Exporter for Rocprof<D> {
             (
                 left_out.of_rccl,
                 "calls and collectives of RCCL's are left out, but for their kernels; perfetto has them",
+            ),
+            (
+                left_out.samples,
+                "PC samples are left out; rocprofv3-csv has the valid ones, and jsonl all",
+            ),
+            (
+                left_out.traces,
+                "thread traces are left out; --format att has them",
             ),
             (left_out.calls, "calls have no end time, and are left out"),
             (

@@ -148,6 +148,12 @@ impl<C: Canvas> TimelineExporter<C> {
         // A viewer holds a value until the next, so it is put where its interval begins. State
         // from before the window still holds at its start.
         let time_ns = (time_ns.saturating_sub(gauges.duration_ns)).max(metadata.start_ns);
+        for (name, points) in gauges.series {
+            for (time_ns, value) in points {
+                self.tracks
+                    .value(owner, name.clone(), time_ns, value, metadata)?;
+            }
+        }
         for (name, value) in gauges.values {
             if let Some(value) = value {
                 self.tracks.value(owner, name, time_ns, value, metadata)?;

@@ -196,6 +196,9 @@ fn name(owner: Owner, place: &LaneContent, metadata: &Metadata) -> String {
         }
         (LaneContent::Track(Track::Copies(on)), _) => format!("{}copies", gpu(on)),
         (LaneContent::Track(Track::Collectives), _) => "collectives".to_owned(),
+        (LaneContent::Track(Track::Waves(on, [engine, array, cu])), _) => {
+            format!("{}waves on SE {engine} SA {array} CU {cu}", gpu(on))
+        }
         (LaneContent::Track(Track::Events), _) => "events".to_owned(),
         (LaneContent::Stream(on, stream), _) => format!("{}stream {stream}", gpu(on)),
         (LaneContent::Counter(name), _) => name.clone(),

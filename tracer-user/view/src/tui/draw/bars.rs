@@ -159,9 +159,9 @@ fn tab((screen, key, name): (Screen, char, &str), current: Screen, size: TabSize
         true => (theme::KEY.reversed(), theme::KEY.reversed()),
         false => (theme::KEY, Style::new()),
     };
-    // The keys of Hosts, Findings and Flame are their first letters.
+    // The keys of Hosts, Findings, Flame and Inside are their first letters.
     let name = name
-        .strip_prefix(['F', 'H'])
+        .strip_prefix(key.to_ascii_uppercase())
         .map_or(format!("{gap}{name}{gap}"), |rest| format!("{rest}{gap}"));
     Line::from_iter([
         Span::styled(format!("{gap}{key}"), key_style),

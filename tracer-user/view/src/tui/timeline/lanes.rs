@@ -197,6 +197,7 @@ fn threads(
         | Track::Submits(..)
         | Track::Copies(_)
         | Track::Collectives
+        | Track::Waves(..)
         | Track::Events => None,
     });
     let calls = on_threads.clone().map(|(tid, it)| {
@@ -250,7 +251,11 @@ fn queues(
         match it.at.track {
             Track::Queue(gpu, queue) => kernels.push(((gpu, queue), it)),
             Track::Submits(gpu, queue) => batches.push(((gpu, queue), it)),
-            Track::Thread(_) | Track::Copies(_) | Track::Collectives | Track::Events => {}
+            Track::Thread(_)
+            | Track::Copies(_)
+            | Track::Collectives
+            | Track::Waves(..)
+            | Track::Events => {}
         }
     }
     let oldest_kernel = kernels

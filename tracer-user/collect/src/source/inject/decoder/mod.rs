@@ -56,7 +56,7 @@ impl WorkDecoder {
             is_filtered: args.kernels.is_some()
                 || args.range.is_some()
                 || args.skip > Some(0)
-                || args.count.is_some(),
+                || args.dispatch_count().is_some(),
             by_stream: [0; 2],
             collectives: Collectives::new(target),
             queues: FxHashMap::default(),
@@ -146,6 +146,12 @@ impl WorkDecoder {
             | RecordKind::CodeLoad
             | RecordKind::CodeUnload
             | RecordKind::CodePart
+            | RecordKind::PcSampling
+            | RecordKind::PcSamples
+            | RecordKind::Doorbell
+            | RecordKind::TracePart
+            | RecordKind::TraceEnd
+            | RecordKind::StreamPart
             | RecordKind::CounterReading => return None,
         }
         Some(())
@@ -156,7 +162,7 @@ impl WorkDecoder {
         Event::of_process(time_ns.min(self.now_ns), self.context.pid, kind)
     }
 
-    fn system_ns(&self, ticks: u64) -> u64 {
+    pub fn system_ns(&self, ticks: u64) -> u64 {
         let scaled = u128::from(ticks) * u128::from(SECOND_NS);
         (scaled / u128::from(self.system_ticks_per_second)) as u64
     }

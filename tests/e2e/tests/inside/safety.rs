@@ -1,0 +1,148 @@
+//! However a capture ends, the job is right, nothing runs on its GPU, and the next one works.
+
+use e2e::{Launch, Terminal, number};
+
+use crate::sampling::sample;
+use crate::streams::stream;
+use crate::{Job, SAMPLING, STREAM, TRACE, kernel_in};
+
+const LONG_STREAM: &str = "--stream-counters SQ_WAVES --stream-interval 65504 --stream-for 10";
+
+fn assert_works(job: &mut Job, options: &str) {
+    let count = match options {
+        SAMPLING => {
+            kernel_in(sample(job, SAMPLING, "run n=5").snapshot())["pc_samples"]["samples"].clone()
+        }
+        TRACE => kernel_in(job.trace("", "run groups=64").snapshot())["thread_traces"][0]["waves"]
+            .clone(),
+        _ => {
+            let recorder = job.record(LONG_STREAM);
+            be_in_mid_capture(job);
+            job.app.json();
+            job.stop(recorder).snapshot()["gpus"][0]["counter_streams"][0]["samples"].clone()
+        }
+    };
+    assert!(number(&count) > 0 && !job.is_capturing(), "{options}");
+    job.app.step("check");
+}
+
+#[test]
+fn three_rounds_of_each_in_turn_leave_the_job_right() {
+    let mut job = Job::on("gfx942", "");
+    for options in [SAMPLING, TRACE, STREAM].repeat(3) {
+        assert_works(&mut job, options);
+    }
+    job.finish();
+}
+
+/// A trace is under way for as long as its kernel runs.
+fn be_in_mid_capture(job: &mut Job) {
+    e2e::wait_until("a capture under way", || {
+        job.app.send("run groups=64 ns=200000000");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        job.is_capturing() || job.app.json().is_null()
+    });
+}
+
+#[test]
+fn killing_or_stopping_hsatop_in_mid_capture_leaves_the_job_right() {
+    let mut job = Job::on("gfx942", "");
+    for options in [SAMPLING, TRACE, LONG_STREAM] {
+        for signal in [libc::SIGKILL, libc::SIGSTOP] {
+            let mut recorder = job.record(options);
+            be_in_mid_capture(&mut job);
+            recorder.signal(signal);
+            assert_eq!(job.app.json()["step"], "run");
+            job.app.step("run n=20");
+            if signal == libc::SIGSTOP {
+                recorder.signal(libc::SIGCONT);
+                job.stop(recorder);
+            }
+            e2e::wait_until("the capture to end", || !job.is_capturing());
+            assert_works(&mut job, options);
+        }
+    }
+    job.finish();
+}
+
+#[test]
+fn a_pause_ends_the_capture_and_sampling_goes_on_after_it() {
+    let mut job = Job::on("gfx942", "");
+    for options in [SAMPLING, TRACE, LONG_STREAM] {
+        let tui = Terminal::open(
+            &job.hsatop(&format!("-d 0.2 -p {} {options}", job.app.pid())),
+            160,
+            40,
+        );
+        tui.wait_for("attached");
+        be_in_mid_capture(&mut job);
+        tui.press(&["p"]);
+        assert_eq!(job.app.json()["step"], "run");
+        tui.wait_for("paused");
+        e2e::wait_until("the capture to end", || !job.is_capturing());
+        job.app.step("run n=5");
+        tui.press(&["p"]);
+        if options == SAMPLING {
+            job.await_capture();
+        }
+        tui.press(&["q"]);
+        assert_eq!(tui.wait_for_exit(), 0);
+        assert_works(&mut job, options);
+    }
+    job.finish();
+}
+
+#[test]
+fn a_job_that_ends_in_mid_capture_ends_well() {
+    for options in [SAMPLING, TRACE, LONG_STREAM] {
+        let mut job = Job::on("gfx942", "");
+        let mut recorder = job.record(options);
+        be_in_mid_capture(&mut job);
+        job.app.finish().success();
+        recorder.wait().success();
+    }
+}
+
+#[test]
+fn a_command_can_be_started_under_each() {
+    let mut job = Job::on("gfx942", "");
+    stream(&mut job, STREAM);
+    let program = job.machine.program("inspected");
+    for (options, event) in [
+        (SAMPLING, "pc_sample"),
+        (TRACE, "thread_trace"),
+        (STREAM, "counter_stream"),
+    ] {
+        let mut recorder = job
+            .hsatop(&format!(
+                "record --force -o {} {options} -- {}",
+                job.path(),
+                program.display()
+            ))
+            .start();
+        recorder.send("run n=500 groups=64");
+        let recording = e2e::Recording::left_by(recorder.finish(), job.path());
+        assert!(
+            !recording.of_type(event).is_empty(),
+            "{options}: {}",
+            recording.stderr
+        );
+    }
+}
+
+#[test]
+fn a_detach_within_a_long_traced_kernel_frees_no_buffer_too_soon() {
+    let mut job = Job::on("gfx942", "");
+    let recorder = job.record(&format!("{TRACE} --count 1000000"));
+    e2e::wait_until("a long kernel under trace", || {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        job.app.send("run groups=1024 ns=5000000000");
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        job.is_capturing() || job.app.json().is_null()
+    });
+    job.stop(recorder);
+    assert_eq!(job.app.json()["step"], "run");
+    e2e::wait_until("the trace to end", || !job.is_capturing());
+    assert_works(&mut job, TRACE);
+    job.finish();
+}
