@@ -90,8 +90,11 @@ pub(super) fn read(gfx: &str, bytes: &[u8], take: &mut impl FnMut(u64, Token)) -
         let (meaning, length, [first, count]) = form(generation, token);
         nibble += length as usize / 4;
         if nibble > 2 * bytes.len() {
-            // On hardware, a whole trace may end within one of the register writes that stop it.
-            return if matches!(meaning, Meaning::None) {
+            // On hardware, a whole trace may end within a token that follows its last wave.
+            return if matches!(
+                meaning,
+                Meaning::None | Meaning::ShortPause | Meaning::LongPause
+            ) {
                 Ending::Whole
             } else {
                 Ending::WithinToken

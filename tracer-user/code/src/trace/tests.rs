@@ -91,6 +91,12 @@ fn a_trace_that_is_cut_anywhere_after_its_header_says_so() {
     }
 }
 
+#[test]
+fn a_trace_that_ends_within_a_pause_after_its_last_wave_is_whole() {
+    let bytes = [trace(&[4]), vec![0x01]].concat();
+    assert!(!read("gfx1100", &bytes).dispatch.truncated);
+}
+
 proptest! {
     #![proptest_config(test_support::seeded())]
 
