@@ -182,7 +182,7 @@ records! {
 
     /// Sampling has started or stopped on a GPU, or so many more samples were lost. `agent` is a
     /// number, as in the kinds below, and `method` a [`PcMethod`](crate::inside::PcMethod).
-    PcSampling = 98, Vital, PcSamplingRecord { agent, method, interval, is_running, lost };
+    PcSampling = 98, Vital, PcSamplingRecord { agent, method, interval, is_running, lost, may_have_overflowed };
 
     /// The tail is whole samples, whose times are in the runtime's ticks.
     PcSamples = 99, Bulk, PcSamplesRecord { agent, method };

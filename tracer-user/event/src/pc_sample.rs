@@ -48,6 +48,8 @@ pub struct PcSampling {
     pub interval: u64,
     pub running: bool,
     pub lost: u64,
+    /// So many came at once that the runtime may have dropped some without counting them.
+    pub may_have_overflowed: bool,
 }
 
 impl Described for PcSampling {

@@ -10,7 +10,12 @@ use hsatop_event::text::printable;
 use hsatop_event::{Notice, Pid};
 use hsatop_model::snapshot::{KernelStats, Process, SamplingTotals, Snapshot};
 
-const TOPICS: [&str; 3] = [Notice::DISASSEMBLER, "counters", "thread_trace"];
+const TOPICS: [&str; 4] = [
+    Notice::DISASSEMBLER,
+    "counters",
+    "pc_samples",
+    "thread_trace",
+];
 const NO_LINES: &str = "It has no line numbers: build it with -g, or with -gline-tables-only.";
 
 /// The notices that bear on samples and traces.

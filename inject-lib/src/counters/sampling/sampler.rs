@@ -13,7 +13,7 @@ use crate::counters::find_library::other_profiler;
 use crate::counters::gpu::GpuNode;
 use crate::counters::lock::{Claim, TAKEN};
 use crate::ffi::driver::KfdSampling;
-use crate::ffi::rocr::{Alive, PcSampler, StopRequest, sampling_offers};
+use crate::ffi::rocr::{Alive, HALF_BUFFER_SAMPLES, PcSampler, StopRequest, sampling_offers};
 use crate::output::Output;
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(40);
@@ -55,7 +55,9 @@ pub fn run(
     let id = (created.transpose()).map_err(|error| driver_refusal(&error, method, interval))?;
 
     let (agent, lost) = (node.number as u64, Arc::new(AtomicU64::new(0)));
+    let delivered = Arc::new(AtomicU64::new(0));
     let receiver = {
+        let delivered = Arc::clone(&delivered);
         let (head, lost) = (
             PcSamplesRecord {
                 agent,
@@ -71,9 +73,12 @@ pub fn run(
                 .chunks(SAMPLES_A_RECORD * SAMPLE_WORDS)
                 .filter(is_unsent);
             let unsent = unsent.map(<[u64]>::len).sum::<usize>() / SAMPLE_WORDS;
+            delivered.fetch_add((samples.len() / SAMPLE_WORDS) as u64, Relaxed);
             lost.fetch_add(lost_before + unsent as u64, Relaxed);
         }
     };
+    // ROCr forgets some of its losses, but there are none unless a half was full.
+    let may_have_overflowed = || delivered.load(Relaxed) >= HALF_BUFFER_SAMPLES;
     let announce = |is_running: bool| {
         let record = PcSamplingRecord {
             agent,
@@ -81,6 +86,7 @@ pub fn run(
             interval,
             is_running: is_running.into(),
             lost: lost.swap(0, Relaxed),
+            may_have_overflowed: may_have_overflowed().into(),
         };
         output.send(RecordKind::PcSampling, &record.words());
     };
@@ -101,9 +107,10 @@ pub fn run(
     announce(true);
     while !stop.comes_within(FLUSH_INTERVAL) {
         sampler.flush();
-        if lost.load(Relaxed) > 0 {
+        if lost.load(Relaxed) > 0 || may_have_overflowed() {
             announce(true);
         }
+        delivered.store(0, Relaxed);
     }
     drop(sampler);
     announce(false);

@@ -37,7 +37,7 @@ pub use self::life::Alive;
 pub(super) use self::life::Life;
 pub use self::loader::{Executable, KernelSymbol, LoadedCode};
 pub use self::own_queue::OwnQueue;
-pub use self::pc_sampler::{PcSampler, SamplingOffer, sampling_offers};
+pub use self::pc_sampler::{HALF_BUFFER_SAMPLES, PcSampler, SamplingOffer, sampling_offers};
 pub use self::profiling::start_profiling_copies;
 pub use self::queue::{QueueHandle, QueueRef};
 pub use self::queue_destruction::{QueueDestruction, find_handler_thread};

@@ -13,6 +13,8 @@ use crate::guard::guard;
 
 /// ROCr takes this much of the GPU's memory, and twice as much of the host's.
 const BUFFER_BYTES: usize = 8 << 20;
+/// The GPU fills one half at a time, and drops what that has no room for.
+pub const HALF_BUFFER_SAMPLES: u64 = (BUFFER_BYTES / 2 / 8 / SAMPLE_WORDS) as u64;
 
 /// Takes whole samples, and how many were lost before them.
 type Receiver = Box<dyn Fn(&[u64], u64) + Send + Sync>;

@@ -82,6 +82,12 @@ impl Job {
         (self.machine).status(self.app.pid(), |it| it.gpus[0].is_capturing.load(Relaxed))
     }
 
+    /// While the recorder still runs.
+    fn has_recorded(&self, event: &str) -> bool {
+        let dump = e2e::hsatop(["dump", &self.path()]).run();
+        dump.stdout.contains(&format!(" {event} "))
+    }
+
     fn await_capture(&self) {
         e2e::wait_until("the capture to begin", || self.is_capturing());
     }

@@ -3,9 +3,9 @@
 use e2e::{Launch, Terminal, number};
 
 use crate::sampling::sample;
-use crate::streams::stream;
 use crate::{Job, SAMPLING, STREAM, TRACE, kernel_in};
 
+const ENDLESS_TRACE: &str = "--thread-trace --counters-any-queue --count 1000000";
 const LONG_STREAM: &str = "--stream-counters SQ_WAVES --stream-interval 65504 --stream-for 10";
 
 fn assert_works(job: &mut Job, options: &str) {
@@ -13,8 +13,10 @@ fn assert_works(job: &mut Job, options: &str) {
         SAMPLING => {
             kernel_in(sample(job, SAMPLING, "run n=5").snapshot())["pc_samples"]["samples"].clone()
         }
-        TRACE => kernel_in(job.trace("", "run groups=64").snapshot())["thread_traces"][0]["waves"]
-            .clone(),
+        TRACE | ENDLESS_TRACE => {
+            kernel_in(job.trace("", "run groups=64").snapshot())["thread_traces"][0]["waves"]
+                .clone()
+        }
         _ => {
             let recorder = job.record(LONG_STREAM);
             be_in_mid_capture(job);
@@ -47,7 +49,7 @@ fn be_in_mid_capture(job: &mut Job) {
 #[test]
 fn killing_or_stopping_hsatop_in_mid_capture_leaves_the_job_right() {
     let mut job = Job::on("gfx942", "");
-    for options in [SAMPLING, TRACE, LONG_STREAM] {
+    for options in [SAMPLING, ENDLESS_TRACE, LONG_STREAM] {
         for signal in [libc::SIGKILL, libc::SIGSTOP] {
             let mut recorder = job.record(options);
             be_in_mid_capture(&mut job);
@@ -68,7 +70,7 @@ fn killing_or_stopping_hsatop_in_mid_capture_leaves_the_job_right() {
 #[test]
 fn a_pause_ends_the_capture_and_sampling_goes_on_after_it() {
     let mut job = Job::on("gfx942", "");
-    for options in [SAMPLING, TRACE, LONG_STREAM] {
+    for options in [SAMPLING, ENDLESS_TRACE, LONG_STREAM] {
         let tui = Terminal::open(
             &job.hsatop(&format!("-d 0.2 -p {} {options}", job.app.pid())),
             160,
@@ -94,7 +96,7 @@ fn a_pause_ends_the_capture_and_sampling_goes_on_after_it() {
 
 #[test]
 fn a_job_that_ends_in_mid_capture_ends_well() {
-    for options in [SAMPLING, TRACE, LONG_STREAM] {
+    for options in [SAMPLING, ENDLESS_TRACE, LONG_STREAM] {
         let mut job = Job::on("gfx942", "");
         let mut recorder = job.record(options);
         be_in_mid_capture(&mut job);
@@ -105,35 +107,30 @@ fn a_job_that_ends_in_mid_capture_ends_well() {
 
 #[test]
 fn a_command_can_be_started_under_each() {
-    let mut job = Job::on("gfx942", "");
-    stream(&mut job, STREAM);
-    let program = job.machine.program("inspected");
+    let job = Job::on("gfx942", "");
+    let (path, program) = (job.path(), job.machine.program("inspected"));
     for (options, event) in [
         (SAMPLING, "pc_sample"),
         (TRACE, "thread_trace"),
         (STREAM, "counter_stream"),
     ] {
-        let mut recorder = job
-            .hsatop(&format!(
-                "record --force -o {} {options} -- {}",
-                job.path(),
-                program.display()
-            ))
-            .start();
-        recorder.send("run n=500 groups=64");
-        let recording = e2e::Recording::left_by(recorder.finish(), job.path());
-        assert!(
-            !recording.of_type(event).is_empty(),
-            "{options}: {}",
-            recording.stderr
+        let command = format!(
+            "record --force -o {path} {options} -- {}",
+            program.display()
         );
+        let mut recorder = job.hsatop(&command).ready();
+        e2e::wait_until(event, || {
+            recorder.step("run n=20 groups=64");
+            job.has_recorded(event)
+        });
+        recorder.finish().success();
     }
 }
 
 #[test]
 fn a_detach_within_a_long_traced_kernel_frees_no_buffer_too_soon() {
     let mut job = Job::on("gfx942", "");
-    let recorder = job.record(&format!("{TRACE} --count 1000000"));
+    let recorder = job.record(ENDLESS_TRACE);
     e2e::wait_until("a long kernel under trace", || {
         std::thread::sleep(std::time::Duration::from_millis(300));
         job.app.send("run groups=1024 ns=5000000000");

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use e2e::{Launch, Recording, Value, json, number};
@@ -54,7 +54,7 @@ fn reported_counts(samples: &Value) -> Counts {
 
 pub fn sample(job: &mut Job, options: &str, step: &str) -> Recording {
     let recorder = job.record(options);
-    job.await_capture();
+    e2e::wait_until("sampling to start", || job.has_recorded("pc_sampling"));
     job.app.step(step);
     job.stop(recorder)
 }
@@ -152,16 +152,35 @@ fn text_and_lines_agree_with_objdump_and_addr2line() {
 }
 
 #[test]
+fn skipped_dispatches_have_no_samples() {
+    let mut job = Job::on("gfx942", "");
+    let recording = sample(&mut job, "--pc-sampling --skip 3", "run n=5 ns=20000000");
+    let indices = |events: Vec<&Value>| {
+        BTreeSet::from_iter(events.iter().filter_map(|it| it["index"].as_u64()))
+    };
+    let dispatches = indices(recording.dispatches());
+    assert_eq!(
+        (dispatches.len(), indices(recording.of_type("pc_sample"))),
+        (2, dispatches)
+    );
+}
+
+#[test]
 fn an_overflow_is_a_loss_and_displaces_no_dispatch() {
     let mut job = Job::on("gfx942", "no-log");
-    let recording = sample(&mut job, "--pc-sampling --pc-interval 256", "run n=3");
+    let recording = sample(
+        &mut job,
+        "--pc-sampling --pc-interval 256",
+        "run n=3 ns=60000000",
+    );
     let [stored, dropped] = job.machine.status(job.app.pid(), |it| {
         [&it.gpus[0].samples, &it.gpus[0].dropped_samples].map(|it| it.load(Relaxed))
     });
     let process = recording.report(job.app.pid());
     let totals = &process["pc_sampling"][0];
+    assert!(recording.stderr.contains("make --pc-interval larger"));
     assert!(
-        dropped > 0 && totals["lost_is_lower_bound"] == true,
+        dropped > 0 && number(&totals["lost"]) > 0 && totals["lost_is_lower_bound"] == true,
         "{totals}"
     );
     assert!(
@@ -207,7 +226,7 @@ fn a_kernel_that_hung_before_the_attach_has_its_instruction_and_line_named() {
     });
     let recording = job.stop(recorder);
     assert_eq!(kernel_in(recording.snapshot())["count"], 0);
-    for command in ["export FILE -o FILE.svg", "annotate FILE"] {
+    for command in ["export FILE -o FILE.pftrace", "annotate FILE"] {
         job.hsatop(&command.replace("FILE", &job.path()))
             .run()
             .success();

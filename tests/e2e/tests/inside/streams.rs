@@ -13,7 +13,7 @@ const EVENTS: [(&str, &str); 3] = [
 pub fn stream(job: &mut Job, options: &str) -> Recording {
     let recorder = job.record(options);
     e2e::wait_until("the burst to end", || {
-        job.app.step("run n=5");
+        job.app.step("run n=2 ns=200000000");
         !job.is_capturing() && !job.truth("streamed").is_empty()
     });
     job.stop(recorder)

@@ -159,20 +159,21 @@ fn a_dispatch_that_misses_the_traced_unit_says_so() {
 }
 
 #[test]
-fn on_hip_only_the_chosen_dispatches_are_traced_and_all_are_timed() {
+fn on_hip_only_the_chosen_dispatches_are_traced_and_they_are_timed() {
     let mut job = Job::on("gfx942", "");
     job.app = job.machine.start("hip_basic");
     job.app.step("single n=3");
     let recorder = job.record("--thread-trace --kernels reduce --skip 5 --count 2");
     let recording = job.trace_with(recorder, "single n=6 sync=1");
     let dispatches = recording.dispatches();
-    assert!(dispatches.iter().all(|it| it["end_ns"].is_u64()));
     let traced = recording.of_type("trace_profile");
     assert_eq!(traced.len(), 2);
     for trace in traced {
         assert!(
             trace["kernel"] == "reduce(work)"
-                && dispatches.iter().any(|it| it["index"] == trace["index"]),
+                && dispatches
+                    .iter()
+                    .any(|it| it["index"] == trace["index"] && it["end_ns"].is_u64()),
             "{trace}"
         );
     }

@@ -70,7 +70,7 @@ impl SampleSums {
                 totals.interval
             };
             add(&mut totals.lost, sampling.lost);
-            totals.lost_is_lower_bound = totals.lost > 0;
+            totals.lost_is_lower_bound |= sampling.lost > 0 || sampling.may_have_overflowed;
         }
     }
 

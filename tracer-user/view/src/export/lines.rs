@@ -35,7 +35,7 @@ fn fields(kind: &Kind) -> String {
     let mut line = String::new();
     for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
         line += &match (name.as_str(), value.as_u64()) {
-            ("address" | "signal" | "handle" | "load_base", Some(address)) => {
+            ("address" | "pc" | "exec_mask" | "signal" | "handle" | "load_base", Some(address)) => {
                 format!(" {name}={address:#x}")
             }
             _ => format!(" {name}={value}"),

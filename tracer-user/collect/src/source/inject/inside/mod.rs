@@ -15,11 +15,15 @@ use self::doorbells::Doorbells;
 use self::traces::TraceReceiver;
 use super::CaptureConfig;
 use super::decoder::WorkDecoder;
-use crate::counters::CounterRequest;
+use crate::counters::{CounterRequest, DispatchLookup};
 use crate::source::code_objects::{CodeCapture, CodeObjects};
-use hsatop_event::{Event, Kind, PcSampling};
+use hsatop_event::{Event, Kind, Notice, PcSampling, SampledWave};
+
+const TOO_FAST: &str = "PC samples come so fast that the runtime may drop more than it counts, \
+    which skews their shares: make --pc-interval larger.";
 
 pub struct InsideDecoder {
+    has_warned: bool,
     doorbells: Doorbells,
     traces: Option<TraceReceiver>,
     request: Option<CounterRequest>,
@@ -29,6 +33,7 @@ impl InsideDecoder {
     pub fn new(args: &CaptureConfig, request: Option<CounterRequest>) -> Self {
         let is_tracing = matches!(args.counters.inside, Some(DeepCapture::ThreadTrace(_)));
         Self {
+            has_warned: false,
             doorbells: Doorbells::default(),
             traces: is_tracing.then(|| TraceReceiver::new(args.count)),
             request,
@@ -58,7 +63,13 @@ impl InsideDecoder {
                     interval: record.interval,
                     running: record.is_running != 0,
                     lost: record.lost,
+                    may_have_overflowed: record.may_have_overflowed != 0,
                 };
+                if sampling.may_have_overflowed && !std::mem::replace(&mut self.has_warned, true) {
+                    out.push(
+                        decoder.event(now_ns, Kind::Notice(Notice::new("pc_samples", TOO_FAST))),
+                    );
+                }
                 out.push(decoder.event(now_ns, Kind::PcSampling(sampling)));
             }
             RecordKind::PcSamples => {
@@ -74,7 +85,14 @@ impl InsideDecoder {
                         self.doorbells.dispatch_of(record.agent, packet, wave.at_ns);
                     wave
                 });
-                let (gfx, waves) = (agent.name.clone(), Vec::from_iter(waves));
+                let is_in_window = |wave: &SampledWave| match wave.queue.zip(wave.index) {
+                    Some((queue, index)) => context.wanted(queue, index, None),
+                    None => context.is_window_open(),
+                };
+                let (gfx, waves) = (
+                    agent.name.clone(),
+                    Vec::from_iter(waves.filter(is_in_window)),
+                );
                 let lost = PcSampling {
                     gpu: agent.gpu,
                     method: method.into(),

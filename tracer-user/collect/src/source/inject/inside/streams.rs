@@ -29,7 +29,7 @@ pub fn decode(
     let mut stream = CounterStream {
         gpu: agent.gpu?,
         xcc: record.xcc.try_into().ok()?,
-        burst: context.host_ns(record.burst),
+        burst: record.burst,
         interval_cycles: record.interval,
         times_ns: samples
             .clone()
