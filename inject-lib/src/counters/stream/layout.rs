@@ -132,7 +132,10 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(test_support::seeded())]
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn samples_are_the_same_wherever_the_buffers_end(

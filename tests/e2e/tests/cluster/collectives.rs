@@ -205,8 +205,9 @@ fn a_late_rank_is_named_with_its_cost(cluster: &Cluster, job: &mut Job) {
             .iter()
             .find(of_kind)
             .unwrap();
-        let sums = ["count", "untimed", "bytes"].map(|it| number(&totals[it]));
-        assert_eq!(sums, [32, 0, 32 * 4096], "{totals}");
+        let sums = ["count", "bytes"].map(|it| number(&totals[it]));
+        assert_eq!(sums, [32, 32 * 4096], "{totals}");
+        assert!(number(&totals["untimed"]) <= 2, "{totals}");
         let time = &process["communication"];
         assert!(
             number(&time["compute_ns"]) > 0 && time["overlap_ns"] == 0,

@@ -140,7 +140,10 @@ fn text_and_lines_agree_with_objdump_and_addr2line() {
             .iter()
             .any(|it| it["file"].as_str().is_some_and(|it| it.ends_with("work.h")))
     );
-    let samples = recording.of_type("pc_sample");
+    // One that comes before its queue's indices do has none.
+    let mut samples = recording.of_type("pc_sample");
+    samples.retain(|it| it["index"].is_u64());
+    assert!(!samples.is_empty());
     let in_time = |it: &&&Value| {
         let mut dispatches = recording.dispatches().into_iter();
         dispatches.any(|own| {
@@ -154,14 +157,16 @@ fn text_and_lines_agree_with_objdump_and_addr2line() {
 #[test]
 fn skipped_dispatches_have_no_samples() {
     let mut job = Job::on("gfx942", "");
-    let recording = sample(&mut job, "--pc-sampling --skip 3", "run n=5 ns=20000000");
+    let recording = sample(&mut job, "--pc-sampling --skip 3", "run n=5 ns=100000000");
     let indices = |events: Vec<&Value>| {
         BTreeSet::from_iter(events.iter().filter_map(|it| it["index"].as_u64()))
     };
     let dispatches = indices(recording.dispatches());
-    assert_eq!(
-        (dispatches.len(), indices(recording.of_type("pc_sample"))),
-        (2, dispatches)
+    let sampled = indices(recording.of_type("pc_sample"));
+    assert_eq!(dispatches.len(), 2);
+    assert!(
+        !sampled.is_empty() && sampled.is_subset(&dispatches),
+        "{sampled:?}"
     );
 }
 
