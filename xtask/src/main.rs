@@ -26,7 +26,7 @@ enum Task {
     Tools,
     /// Build target/release/hsatop
     Build,
-    /// Watch four jobs on two simulated GPUs; needs root or sudo
+    /// Watch four jobs on two simulated GPUs, or with --shell get a shell there; needs root or sudo
     Demo(rig::Args),
     /// Measure what hsatop costs, beside its peers; needs root or sudo
     Bench(rig::Args),

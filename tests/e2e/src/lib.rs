@@ -14,6 +14,7 @@
 mod build;
 mod cluster;
 mod isolate;
+mod kernel_code;
 mod kernel_files;
 mod machine;
 mod process;
@@ -38,9 +39,10 @@ pub use serde_json::{Value, json};
 pub use self::build::Rocm;
 pub use self::cluster::{Cluster, Host};
 pub use self::isolate::{isolated, isolated_self};
+pub use self::kernel_code::Kernel;
 pub use self::machine::Machine;
 pub use self::process::{Finished, Launch, Process};
-pub use self::python::line_with;
+pub use self::python::{RCCL_SETTINGS, line_with};
 pub use self::root::enter_root;
 pub use self::terminal::Terminal;
 

@@ -8,6 +8,17 @@ use std::process::Command;
 
 use crate::{Machine, repository};
 
+/// The environment in which RCCL runs on the simulated driver.
+pub const RCCL_SETTINGS: [(&str, &str); 5] = [
+    // RCCL refuses to start without it.
+    ("HSA_NO_SCRATCH_RECLAIM", "1"),
+    ("NCCL_P2P_DISABLE", "1"),
+    ("NCCL_IB_DISABLE", "1"),
+    ("NCCL_SOCKET_IFNAME", "lo"),
+    // Most of its start is spent on page faults.
+    ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
+];
+
 fn kept() -> PathBuf {
     repository().join("target/workloads/python")
 }
@@ -45,15 +56,7 @@ impl Machine {
     /// A rank of `collectives_job.py`, for a launcher to number.
     pub fn rccl(&self) -> Command {
         let mut rank = self.python("collectives_job.py");
-        rank.arg(self.file("")).envs([
-            // RCCL refuses to start without it.
-            ("HSA_NO_SCRATCH_RECLAIM", "1"),
-            ("NCCL_P2P_DISABLE", "1"),
-            ("NCCL_IB_DISABLE", "1"),
-            ("NCCL_SOCKET_IFNAME", "lo"),
-            // Most of its start is spent on page faults.
-            ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
-        ]);
+        rank.arg(self.file("")).envs(RCCL_SETTINGS);
         rank
     }
 

@@ -6,11 +6,14 @@ use std::process::ExitCode;
 use anyhow::Result;
 use e2e::{Launch, Machine, Process, Rocm};
 
-use crate::foreground;
+use crate::{demo_shell, foreground};
 
 /// Watch a healthy, a hung Python, a leaking and a launch-bound job on two simulated GPUs
 #[derive(clap::Args)]
 pub struct Args {
+    /// Open a shell on the simulated machine instead, for the commands of the manual
+    #[arg(long, conflicts_with = "arguments")]
+    shell: bool,
     /// For hsatop, such as --batch -n 10
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<String>,
@@ -26,6 +29,9 @@ const JOBS: [[&str; 4]; 4] = [
 ];
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.shell {
+        return demo_shell::run();
+    }
     eprintln!("starting {} jobs on two simulated GPUs", JOBS.len());
     let machine = Machine::new(Rocm::V7, &["gfx942", "gfx942"]);
     let mut jobs = Vec::new();

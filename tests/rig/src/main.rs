@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod demo_shell;
 mod run;
 
 use std::os::unix::process::ExitStatusExt;

@@ -2,7 +2,6 @@
 
 #![cfg(test)]
 
-mod code;
 mod input_files;
 mod refusals;
 mod safety;
@@ -14,9 +13,7 @@ mod views;
 use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 
-use e2e::{Launch, Machine, Process, Recording, Rocm, Value};
-
-use self::code::Kernel;
+use e2e::{Kernel, Launch, Machine, Process, Recording, Rocm, Value};
 
 const SAMPLING: &str = "--pc-sampling";
 const TRACE: &str = "--thread-trace --counters-any-queue";

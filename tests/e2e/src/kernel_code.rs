@@ -1,11 +1,12 @@
-//! The test's kernel as LLVM's tools read it, and a way for its waves to take through it.
+//! The kernel of `annotated.hip` as LLVM's tools read it, and a way for its waves to take through it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
-use e2e::{Launch, Machine, Rocm, Value, json, number};
 use gpusim_machine::path::{self, PathStep, StepKind};
+
+use crate::{Launch, Machine, Rocm, Value, json, number};
 
 const WAITCNT: u64 = 2;
 const ALU_DEPENDENCY: u64 = 1;
@@ -25,10 +26,14 @@ fn tool(name: &str) -> Command {
 }
 
 impl Kernel {
-    /// Tells the simulator of its path.
+    /// Tells the simulator of its path, in the workload `inspected`.
     pub fn install(machine: &Machine) -> Self {
         let name = format!("annotated.{}.hsaco", machine.gpus[0].model.gfx);
-        let file = machine.program("inspected").with_file_name(name);
+        Self::install_from(machine, machine.program("inspected").with_file_name(name))
+    }
+
+    /// The same, in any code object that has no other kernel.
+    pub fn install_from(machine: &Machine, file: PathBuf) -> Self {
         let listing = tool("llvm-objdump-22")
             .arg("-d")
             .arg(&file)
@@ -54,7 +59,7 @@ impl Kernel {
             path: Vec::new(),
         };
         kernel.walk();
-        path::write(machine.root(), "iterate", &kernel.path).unwrap();
+        path::write(machine.root(), "iterate", &kernel.path).expect("the machine is writable");
         kernel
     }
 
@@ -98,20 +103,32 @@ impl Kernel {
             offset = match kind {
                 StepKind::End => return,
                 StepKind::BranchTaken => target,
-                _ => *self.instructions.range(offset + 1..).next().unwrap().0,
+                _ => {
+                    *self
+                        .instructions
+                        .range(offset + 1..)
+                        .next()
+                        .expect("the code goes on")
+                        .0
+                }
             };
         }
     }
 
     /// The text of the long wait, and the kernel's own line there.
     pub fn hottest(&self) -> String {
-        let offset = self.path.iter().max_by_key(|it| it.stalls).unwrap().offset;
+        let offset = self
+            .path
+            .iter()
+            .max_by_key(|it| it.stalls)
+            .expect("it has steps")
+            .offset;
         let own_line = |(&at, _)| Some((at, self.lines(at).pop().filter(|it| it.1 != 0)?.1));
         let (at, line) = self
             .instructions
             .range(offset..)
             .find_map(own_line)
-            .unwrap();
+            .expect("it has lines");
         let near = if at == offset { "" } else { "near " };
         format!(
             "`{}` ({near}annotated.hip:{line})",
@@ -157,7 +174,7 @@ impl Kernel {
         } else {
             &it["own_line"]
         };
-        for (ours, (file, line)) in [(it, &lines[0]), (own, lines.last().unwrap())] {
+        for (ours, (file, line)) in [(it, &lines[0]), (own, lines.last().expect("it has one"))] {
             let theirs = if *line == 0 {
                 json!([null, null])
             } else {
