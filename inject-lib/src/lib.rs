@@ -1,4 +1,5 @@
-//! The library that hsatop loads into a running process. `docs/attach.md` has the protocol.
+//! The library that hsatop loads into a running process.
+//! `docs/internals/attach.md` has the protocol.
 //!
 //! Hooks run on the application's threads. For each packet they take no lock, allocate nothing
 //! and make no system call. The first sight of a queue, a kernel or a page of signals is slower,

@@ -1,5 +1,5 @@
-// Launches and copies through HIP, and checks every result. docs/simulator.md lists the steps,
-// which hsa_basic shares.
+// Launches and copies through HIP, and checks every result. docs/internals/simulator.md lists the
+// steps, which hsa_basic shares.
 #include "hip_app.h"
 #include "kernels/basic.hip"
 

@@ -1,5 +1,5 @@
-// Dispatches and copies through raw HSA, and checks every result. docs/simulator.md lists the
-// steps, which hip_basic shares.
+// Dispatches and copies through raw HSA, and checks every result. docs/internals/simulator.md lists
+// the steps, which hip_basic shares.
 #include "hsa_app.h"
 
 #define MAX_LANES 16

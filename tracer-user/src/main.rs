@@ -1,5 +1,5 @@
 //! The `hsatop` program: the command line, and what joins the other crates for each command.
-//! `docs/architecture.md` is the map.
+//! `docs/internals/architecture.md` is the map.
 
 mod cli;
 mod cluster;

@@ -1,5 +1,5 @@
 //! Hardware counters, thread trace and PC sampling, of which a GPU can have only one at a time.
-//! `docs/counters.md` and `docs/inside.md` have the methods.
+//! `docs/internals/counters.md` and `docs/internals/inside.md` have the methods.
 //!
 //! Unlike timing, this takes a lock for each packet while it is on. Nothing under that lock waits
 //! for the GPU, and only [`load`] waits for the dynamic loader.

@@ -1,4 +1,5 @@
-//! The stack that a launch, an allocation or a wait was made from. `docs/lines.md` has the method.
+//! The stack that a launch, an allocation or a wait was made from.
+//! `docs/internals/lines.md` has the method.
 //!
 //! These functions may be called on the application's stack, with no guard around them. None waits,
 //! allocates or writes anything of the application's.

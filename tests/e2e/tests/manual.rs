@@ -1,4 +1,5 @@
 //! The manual against the product: its links, and its lists of options and JSON fields.
+//! `tests/rig/tests/manual_commands.rs` runs its commands.
 #![cfg(test)]
 
 use std::collections::BTreeSet;
@@ -70,12 +71,12 @@ fn words(text: &str) -> impl Iterator<Item = String> {
 }
 
 #[track_caller]
-fn assert_in_reference(names: &BTreeSet<String>) {
-    let reference = prose(&repository().join("docs/commands.md"));
+fn assert_listed_in(page: &str, names: &BTreeSet<String>) {
+    let reference = prose(&repository().join(page));
     let code = reference.split('`').skip(1).step_by(2);
     let listed = code.flat_map(words).collect();
     let missing: Vec<_> = names.difference(&listed).collect();
-    assert!(missing.is_empty(), "docs/commands.md lacks {missing:?}");
+    assert!(missing.is_empty(), "{page} lacks {missing:?}");
 }
 
 #[test]
@@ -91,7 +92,7 @@ fn the_reference_has_every_command_and_option() {
         names.extend(words(&help(&[command])).filter(|it| it.starts_with("--")));
     }
     assert!(names.contains("--a-from") && names.contains("completions"));
-    assert_in_reference(&names);
+    assert_listed_in("docs/commands.md", &names);
 }
 
 fn collect_fields(value: &Value, fields: &mut BTreeSet<String>) {
@@ -135,6 +136,6 @@ fn the_reference_has_every_json_field_and_event_type() {
     e2e::isolated(|| {
         let fields = printed_fields();
         assert!(fields.contains("p99_ns") && fields.contains("head_samples"));
-        assert_in_reference(&fields);
+        assert_listed_in("docs/json.md", &fields);
     });
 }

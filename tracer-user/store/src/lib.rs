@@ -1,4 +1,4 @@
-//! Recordings. `docs/format.md` describes the file.
+//! Recordings. `docs/internals/format.md` describes the file.
 //!
 //! Events are packed by the [`codec`] into chunks, each of which is compressed, checksummed and
 //! readable alone. Every so often a [`context`] chunk repeats the state that earlier events set up,

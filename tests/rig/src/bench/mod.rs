@@ -1,4 +1,4 @@
-//! What hsatop costs, beside its peers. docs/performance.md gives the method.
+//! What hsatop costs, beside its peers. docs/internals/benchmarks.md gives the method.
 
 mod attach;
 mod bed;

@@ -1,4 +1,4 @@
-//! Draws conclusions from a snapshot. `docs/findings.md` gives each rule's thresholds.
+//! Draws conclusions from a snapshot. `docs/internals/findings.md` gives each rule's thresholds.
 
 pub mod advice;
 mod calls;

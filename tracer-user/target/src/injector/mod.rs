@@ -3,7 +3,7 @@
 //! One thread is stopped where it holds none of libc's locks, aimed at a stub with a single
 //! register write, and released. The stub starts a new thread and puts the old one back by itself,
 //! so there is no moment at which the target needs us alive. The new thread receives the library
-//! through a memfd and calls `dlopen`. docs/security.md has the whole argument.
+//! through a memfd and calls `dlopen`. docs/internals/security.md has the whole argument.
 
 mod blocked;
 mod eligibility;

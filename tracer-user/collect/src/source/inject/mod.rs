@@ -1,4 +1,4 @@
-//! What inject-lib sees from inside a process. `docs/attach.md` has the protocol.
+//! What inject-lib sees from inside a process. `docs/internals/attach.md` has the protocol.
 
 mod agents;
 mod attachment;

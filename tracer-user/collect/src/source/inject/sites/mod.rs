@@ -1,4 +1,4 @@
-//! The stacks that the library sends, as events. `docs/lines.md` has the method.
+//! The stacks that the library sends, as events. `docs/internals/lines.md` has the method.
 
 mod namer;
 mod pauses;
