@@ -1,21 +1,19 @@
 //! Builds the eBPF programs and inject-lib, which the binary embeds.
-//!
-//! Tools that xtask has put in `.cache`, or in the directory that `HSATOP_TOOLS` names, are used
-//! where they exist; otherwise `bpf-linker` and the `rust-src` component have to be installed.
 
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use hsatop_prerequisites::{BPF_TARGET, bpf_linker, old_glibc, rust_source};
+
 fn main() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    // Beside the profiles' directories, so that build, test and clippy share the work.
-    let target_dir = out_dir
-        .ancestors()
-        .nth(4)
-        .unwrap_or(&out_dir)
-        .join("embedded");
+    // Beside the profiles' directories, so that build, test and clippy share the work. A target
+    // directory elsewhere may serve other checkouts too, which must not take each other's results.
+    let is_ours = |shared: &&Path| root.canonicalize().is_ok_and(|it| shared.starts_with(it));
+    let shared = out_dir.ancestors().nth(4).filter(is_ours);
+    let target_dir = shared.unwrap_or(&out_dir).join("embedded");
 
     for input in ["Cargo.toml", "tracer-common", "tracer-ebpf", "inject-lib"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
@@ -28,26 +26,24 @@ fn main() {
 }
 
 fn build_ebpf(root: &Path, target_dir: &Path) -> PathBuf {
-    const TARGET: &str = "bpfel-unknown-none";
     let mut flags = vec![
         r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
         "-Clink-arg=--btf".to_owned(),
     ];
-    let mut cargo = cargo_build(root, target_dir, "tracer-ebpf", "ebpf", TARGET);
+    let mut cargo = cargo_build(root, target_dir, "tracer-ebpf", "ebpf", BPF_TARGET);
     // No toolchain ships `core` for BPF, and building it is not yet stable.
     cargo.env("RUSTC_BOOTSTRAP", "1").arg("-Zbuild-std=core");
-    if let Some(linker) = cached(root, "bpf-linker/bin/bpf-linker") {
+    if let Some(linker) = bpf_linker() {
         flags.push(format!("-Clinker={}", linker.display()));
     }
-    if let Some(source) = cached(root, "rust-src/lib/rustlib/src/rust/library") {
+    if let Some(source) = rust_source() {
         cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
     }
     run(
         cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
-        "the eBPF programs, which need bpf-linker and Rust's source: see \
-         docs/install.md, or use `cargo xtask build`, which installs them",
+        "the eBPF programs",
     );
-    target_dir.join(TARGET).join("ebpf/tracer-ebpf")
+    target_dir.join(BPF_TARGET).join("ebpf/tracer-ebpf")
 }
 
 fn build_inject_lib(root: &Path, target_dir: &Path) -> PathBuf {
@@ -58,7 +54,7 @@ fn build_inject_lib(root: &Path, target_dir: &Path) -> PathBuf {
     };
     // Its hooks may be on a target's stack at any time, so it is never unloaded.
     let mut flags = vec!["-Clink-arg=-Wl,-z,nodelete".to_owned()];
-    match cached(root, "sysroot-2.28/x86_64-conda-linux-gnu/sysroot") {
+    match old_glibc() {
         Some(sysroot) => {
             let sysroot = sysroot.display();
             flags.push(format!("-Clink-arg=--sysroot={sysroot}"));
@@ -78,11 +74,6 @@ fn build_inject_lib(root: &Path, target_dir: &Path) -> PathBuf {
         .join(TARGET)
         .join(directory)
         .join("libhsatop_inject.so")
-}
-
-fn cached(root: &Path, path: &str) -> Option<PathBuf> {
-    let tools = env::var_os("HSATOP_TOOLS").map_or_else(|| root.join(".cache"), PathBuf::from);
-    tools.join(path).canonicalize().ok()
 }
 
 fn cargo_build(
