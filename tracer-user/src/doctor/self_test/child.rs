@@ -15,6 +15,7 @@ use hsatop_event::Pid;
 
 /// HIP compiles its own kernels when it starts.
 const PATIENCE: Duration = Duration::from_secs(60);
+const TUNABLES: &str = "GLIBC_TUNABLES";
 
 pub struct WorkloadProcess {
     child: Child,
@@ -26,7 +27,23 @@ pub struct WorkloadProcess {
 
 impl WorkloadProcess {
     pub fn start(program: &Workload) -> Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let command = || std::env::current_exe().map(Command::new);
+        match Self::start_as(command()?, program) {
+            // Older ROCm asks for one. From 2.41, glibc grants it only as a program starts, which
+            // serves a job that is linked with HIP, but not one that loads it later as ours does.
+            Err(error) if error.to_string().contains("cannot enable executable stack") => {
+                let mut tunables = std::env::var_os(TUNABLES).unwrap_or_default();
+                tunables.push(if tunables.is_empty() { "" } else { ":" });
+                tunables.push("glibc.rtld.execstack=2");
+                let mut command = command()?;
+                command.env(TUNABLES, tunables);
+                Self::start_as(command, program)
+            }
+            started => started,
+        }
+    }
+
+    fn start_as(mut command: Command, program: &Workload) -> Result<Self> {
         for variable in program.unwanted_variables() {
             command.env_remove(variable);
         }
