@@ -1,6 +1,9 @@
 //! `hsatop doctor` and its self-test.
 
-use e2e::{Launch, Machine, Rocm, Value};
+use std::fs;
+use std::os::unix::fs::{MetadataExt, symlink};
+
+use e2e::{Launch, Machine, Rocm, Value, json};
 
 const HSA_TESTS: [&str; 3] = ["test watching", "test timing", "test detaching"];
 const HIP_TESTS: [&str; 4] = [
@@ -103,12 +106,13 @@ fn without_hip_it_says_so_and_passes() {
 #[test]
 fn a_hip_that_does_not_load_fails_with_the_reason() {
     let machine = Machine::new(Rocm::V7, &["gfx90a"]);
-    std::fs::write(machine.root().join("lib/libamdhip64.so.7"), "").unwrap();
+    fs::write(machine.root().join("lib/libamdhip64.so.7"), "").unwrap();
     let ran = machine.hsatop(["doctor", "--self-test"]).run();
     assert_eq!(ran.code(), Some(1));
     let line = ran.stdout.lines().last().unwrap();
     assert!(line.starts_with("FAILED   test HIP"), "{line}");
     assert!(line.contains("libamdhip64.so.7: file too short"), "{line}");
+    assert!(ran.stderr.contains("add `--report FILE`"), "{ran:?}");
 }
 
 #[test]
@@ -146,4 +150,112 @@ fn without_root_it_says_what_root_would_add() {
         line.starts_with("reduced") && line.contains("sudo"),
         "{line}"
     );
+}
+
+#[test]
+fn the_report_has_the_releases_the_models_and_every_check() {
+    let machine = Machine::new(Rocm::V7, &["gfx942", "gfx1100"]);
+    for (path, text) in [
+        ("sys/module/amdgpu/version", "6.16.13\n"),
+        ("sys/module/amdgpu/parameters/noretry", "-1\n"),
+        (".info/version", "7.2.4\n"),
+    ] {
+        let path = machine.root().join(path);
+        fs::create_dir_all(path.with_file_name("")).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    let file = machine.file("report.json");
+    let mut doctor = machine.hsatop(["doctor", "--self-test", "--json", "--report", &file]);
+    let ran = doctor.env("SUDO_UID", "65534").run().success();
+    assert!(ran.stderr.contains(&format!("wrote {file}")), "{ran:?}");
+    let written = fs::metadata(&file).unwrap();
+    assert!(
+        written.uid() == 65534 && written.len() < 8000,
+        "{written:?}"
+    );
+
+    let (printed, report) = (ran.json(), fs::read_to_string(file).unwrap());
+    let report: Value = report.parse().unwrap();
+    assert_eq!(report["hsatop_version"], env!("CARGO_PKG_VERSION"));
+    assert!(report["kernel_release"].is_string() && report["distribution"].is_string());
+    let driver = json!({"version": "6.16.13", "parameters": {"noretry": -1}});
+    assert_eq!(report["driver"], driver);
+    let runtime = json!({"path": "***/libhsa-runtime64.so.1", "rocm": "7.2.4"});
+    assert_eq!(report["runtimes"][0], runtime);
+    assert_eq!(report["gpus"][1]["gfx"], "gfx1100");
+    assert_eq!(report["gpus"][1]["properties"]["fw_version"], 600);
+    for printed in printed["checks"].as_array().unwrap() {
+        let reported = check(&report, printed["name"].as_str().unwrap());
+        assert_eq!(reported["status"], printed["status"]);
+    }
+    let timing = check(&report, "test timing")["detail"].to_string();
+    assert!(timing.contains("64 reported, 64 named"), "{timing}");
+}
+
+/// A HIP that says all that it knows as it is loaded, and gives up.
+const TALKATIVE_HIP: &str = r#"
+    #include <stdlib.h>
+    #include <unistd.h>
+    __attribute__((constructor)) static void talk(void) {
+        execl("/bin/sh", "sh", "-c", "exec >&2; echo no firmware for $SUDO_USER on $(uname -n);"
+            "echo $JOB_TOKEN $HOME/models/llm.bin $ROCR_VISIBLE_DEVICES;"
+            "echo held by pid 3141592 at 10.17.0.9; exit 3", NULL);
+    }"#;
+
+#[test]
+fn the_report_of_a_failure_has_its_reason_and_nothing_private() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let (home, file) = (machine.file("Ada Lovelace"), machine.file("report.json"));
+    let source = machine.file("hip.c");
+    fs::write(&source, TALKATIVE_HIP).unwrap();
+    fs::create_dir(&home).unwrap();
+    fs::copy(machine.runtime(), format!("{home}/libhsa-runtime64.so.1")).unwrap();
+    let mut gcc = std::process::Command::new("gcc");
+    gcc.args(["-shared", "-fPIC", &source, "-o"]);
+    gcc.arg(format!("{home}/libamdhip64.so.7")).run().success();
+    let serial = 0x51de_0000_0000_0000 + u64::from(machine.gpus[0].id());
+    let mut doctor = machine.hsatop(["doctor", "--self-test", "--report", &file]);
+    doctor.envs([
+        ("HOME", &*home),
+        ("LD_LIBRARY_PATH", &home),
+        ("SUDO_USER", "countess"),
+        ("JOB_TOKEN", "open-sesame"),
+        ("ROCR_VISIBLE_DEVICES", &format!("GPU-{serial:x}")),
+    ]);
+    let rename = r#"hostname babbage.engine.example && exec "$@""#;
+    let ran = doctor
+        .under(&["unshare", "--uts", "sh", "-ec", rename, "sh"])
+        .run();
+    assert_eq!(ran.code(), Some(1));
+
+    let report = fs::read_to_string(&file).unwrap();
+    let planted = format!(
+        "Ada Lovelace gpusim- countess babbage engine.example open-sesame llm.bin 3141592 \
+         10.17.0.9 {serial:x}"
+    );
+    for private in planted.split(' ') {
+        assert!(ran.stdout.contains(private), "{private} in {ran:?}");
+        assert!(!report.contains(private), "{private} in {report}");
+    }
+    assert!(!report.contains(&serial.to_string()), "{report}");
+    let report = report.parse().unwrap();
+    let hip = check(&report, "test HIP");
+    assert_eq!(hip["status"], "failed");
+    let reason = "libamdhip64.so.7: the workload ended (exit status: 3): no firmware for *** on";
+    assert!(hip["detail"].to_string().contains(reason), "{hip}");
+}
+
+#[test]
+fn a_report_replaces_a_file_only_when_forced_and_never_through_a_link() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let (file, other) = (machine.file("report.json"), machine.file("other"));
+    fs::write(&other, "kept").unwrap();
+    symlink(&other, &file).unwrap();
+    let mut doctor = machine.hsatop(["doctor", "--report", &file]);
+    let refused = doctor.run();
+    assert_eq!((refused.code(), &*refused.stdout), (Some(1), ""));
+    assert!(refused.stderr.contains("--force"), "{refused:?}");
+    doctor.arg("--force").run().success();
+    assert!(fs::read_to_string(file).unwrap().contains("gfx90a"));
+    assert_eq!(fs::read_to_string(other).unwrap(), "kept");
 }

@@ -2,9 +2,19 @@
 
 pub mod inside;
 pub mod machine;
+mod privacy;
+pub mod report;
 pub mod self_test;
 
 use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub ok: bool,
+    pub hsatop_version: &'static str,
+    pub kernel_release: String,
+    pub checks: Vec<Check>,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Check {
