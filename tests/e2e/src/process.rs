@@ -66,6 +66,8 @@ impl Launch for Command {
         unsafe {
             self.pre_exec(|| {
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+                // Under Yama, as on Ubuntu, the same user could otherwise not read or attach to it.
+                libc::prctl(libc::PR_SET_PTRACER, libc::PR_SET_PTRACER_ANY);
                 Ok(())
             })
         };

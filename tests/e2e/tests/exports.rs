@@ -129,7 +129,11 @@ fn kernels(format: &str, path: &str) -> Vec<Value> {
     let document = format!("(SELECT content::JSON AS j FROM read_text('{path}'))");
     match format {
         "perfetto" => perfetto_kernels(&perfetto(path)),
-        "rocpd" => sqlite(path, "SELECT name, duration AS ns FROM kernels"),
+        // The shell of SQLite 3.46 garbles control characters in the JSON that it makes itself.
+        "rocpd" => sqlite(path, "SELECT json_object('name', name, 'ns', duration) AS kernel FROM kernels")
+            .iter()
+            .map(|row| row["kernel"].as_str().unwrap().parse().unwrap())
+            .collect(),
         "parquet" => duckdb(&format!("WITH events AS (FROM read_parquet('{path}')) {dispatches}")),
         "jsonl" => duckdb(&format!(
             "WITH events AS (FROM read_ndjson('{path}', columns = {{type: TEXT, kernel: TEXT, start_ns: BIGINT, end_ns: BIGINT}})) {dispatches}"

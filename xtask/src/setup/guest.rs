@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use super::packages::apt_update;
+use super::bookworm::Bookworm;
 use super::{apt_install, cached};
 
 /// What it takes to mount the host's root. Linux may have some built in.
@@ -41,14 +41,14 @@ pub fn linux(sh: &Shell, linux: Linux) -> Result<PathBuf> {
     let description = format!("Debian 12's Linux {version}");
     cached(sh, &format!("linux-{version}"), &description, |prefix| {
         apt_install(sh, &["xz-utils"])?;
-        apt_update(sh)?;
-        let depends = cmd!(sh, "apt-cache depends {package}").read()?;
+        let archive = Bookworm::open(sh)?;
+        let depends = archive.apt("apt-cache").args(["depends", package]).read()?;
         let image = depends
             .split_whitespace()
             .find(|word| word.starts_with(&format!("linux-image-{version}.")))
-            .context("the guest's Linux comes from Debian 12: add its archives to apt's sources")?;
+            .with_context(|| format!("Debian 12's {package} names no kernel"))?;
         let unpacked = sh.create_temp_dir()?;
-        unpack(sh, image, unpacked.path())?;
+        archive.extract(&[image], unpacked.path())?;
         keep_kernel(sh, unpacked.path(), prefix)
     })
 }
@@ -75,20 +75,7 @@ fn keep_kernel(sh: &Shell, unpacked: &Path, prefix: &Path) -> Result<()> {
 /// Linked statically.
 pub fn busybox(sh: &Shell) -> Result<PathBuf> {
     let prefix = cached(sh, "busybox", "Debian 12's busybox", |prefix| {
-        apt_update(sh)?;
-        unpack(sh, "busybox-static/bookworm", prefix)
+        Bookworm::open(sh)?.extract(&["busybox-static"], prefix)
     })?;
     Ok(prefix.join("bin/busybox"))
-}
-
-fn unpack(sh: &Shell, package: &str, directory: &Path) -> Result<()> {
-    let download = sh.create_temp_dir()?;
-    let _inside = sh.push_dir(download.path());
-    cmd!(sh, "apt-get download -qq {package}").run()?;
-    for deb in sh.read_dir(".")? {
-        cmd!(sh, "dpkg-deb --extract {deb} {directory}")
-            .quiet()
-            .run()?;
-    }
-    Ok(())
 }

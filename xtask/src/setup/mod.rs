@@ -1,5 +1,6 @@
 //! Installs what the other tasks need: system tools through apt, the rest into `.cache`.
 
+mod bookworm;
 mod guest;
 mod packages;
 mod programs;
@@ -38,7 +39,7 @@ pub fn for_build(sh: &Shell) -> Result<()> {
 /// Enough to build and run workloads on the simulated driver.
 pub fn for_workloads(sh: &Shell) -> Result<()> {
     for_build(sh)?;
-    apt_install(sh, &["clang-19", "g++", "lld-19"])?;
+    apt_install(sh, &["clang-19", "g++"])?;
     runtimes::install(sh)
 }
 
@@ -52,6 +53,7 @@ pub fn for_tests(sh: &Shell) -> Result<()> {
         sh,
         &[
             "bpftrace",
+            "gdb",
             "libjemalloc2",
             "musl-tools",
             "tmux",

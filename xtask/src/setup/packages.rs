@@ -1,4 +1,4 @@
-//! Debian's packages and conda-forge's.
+//! The machine's own packages, and conda-forge's.
 
 use std::path::PathBuf;
 
@@ -19,7 +19,8 @@ fn is_root(sh: &Shell) -> Result<bool> {
     Ok(cmd!(sh, "id -u").quiet().read()? == "0")
 }
 
-/// Installs those of the packages that the system lacks.
+/// Installs those of the packages that the system lacks. Each must have this name on Debian 12,
+/// Debian 13 and Ubuntu 24.04.
 pub fn apt_install(sh: &Shell, packages: &[&str]) -> Result<()> {
     if !is_on_path(sh, "apt-get") {
         eprintln!("no apt here: assuming that the equivalents of {packages:?} are installed");
@@ -34,7 +35,7 @@ pub fn apt_install(sh: &Shell, packages: &[&str]) -> Result<()> {
         return Ok(());
     }
     eprintln!("installing with apt: {}", missing.join(" "));
-    apt_update(sh)?;
+    as_root(sh, "apt-get")?.args(["update", "-qq"]).run()?;
     as_root(sh, "env")?
         .args([
             "DEBIAN_FRONTEND=noninteractive",
@@ -42,14 +43,14 @@ pub fn apt_install(sh: &Shell, packages: &[&str]) -> Result<()> {
             "install",
             "-qq",
             "--no-install-recommends",
+            // Unattended upgrades may hold it.
+            "-oDPkg::Lock::Timeout=300",
         ])
         .args(missing)
         .run()
-        .context("apt could not install these; the project is tested on Debian 12")
-}
-
-pub fn apt_update(sh: &Shell) -> Result<()> {
-    Ok(as_root(sh, "apt-get")?.args(["update", "-qq"]).run()?)
+        .context(
+            "apt could not install these: use Debian 12 or 13, or Ubuntu 24.04 with `universe`",
+        )
 }
 
 fn is_installed(sh: &Shell, package: &str) -> bool {
@@ -80,22 +81,4 @@ pub fn conda_install(sh: &Shell, name: &str, arguments: &[&str]) -> Result<PathB
                 .run()?)
         },
     )
-}
-
-/// Makes `.cache/NAME` of the files of Debian's packages.
-pub fn unpack(sh: &Shell, name: &str, packages: &[&str]) -> Result<()> {
-    let version = format!("Debian's {}", packages.join(" "));
-    cached(sh, name, &version, |prefix| {
-        let _inside = sh.push_dir(sh.create_dir(prefix.join("debs"))?);
-        apt_update(sh)?;
-        let packages = packages.iter().map(|name| format!("{name}/bookworm"));
-        cmd!(sh, "apt-get download -qq {packages...}").run()?;
-        for deb in sh.read_dir(".")? {
-            cmd!(sh, "dpkg-deb --extract {deb} {prefix}")
-                .quiet()
-                .run()?;
-        }
-        Ok(())
-    })?;
-    Ok(())
 }

@@ -48,7 +48,7 @@ pub fn install(sh: &Shell) -> Result<()> {
 pub fn install_large(sh: &Shell) -> Result<()> {
     let version = format!("Debian sid's {}", LARGE_PACKAGES.join(" "));
     cached(sh, "large-programs", &version, |directory| {
-        root::create(sh, directory, &LARGE_PACKAGES.map(str::to_owned))
+        root::create(sh, directory, root::SID, &LARGE_PACKAGES.map(str::to_owned))
     })?;
     Ok(())
 }

@@ -1,24 +1,32 @@
-//! A Debian root, for programs that need a newer C library than the machine has.
+//! A Debian root, for programs that the machine lacks, or that need a newer C library than it has.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
+use super::bookworm::{Bookworm, KEYRING, MIRROR, download_settings};
 use super::{apt_install, as_root};
 
-const MIRROR: &str = "http://deb.debian.org/debian";
+/// A package named `NAME/experimental` comes from there.
+pub const SID: &[&str] = &["sid", "experimental"];
+pub const TRIXIE: &[&str] = &["trixie"];
 
-/// Makes `directory` a root of Debian sid. A package named `NAME/experimental` comes from there.
-pub fn create(sh: &Shell, directory: &Path, packages: &[String]) -> Result<()> {
-    apt_install(sh, &["debian-archive-keyring", "mmdebstrap"])?;
-    // mmdebstrap runs apt without the machine's settings, among which may be a proxy.
-    let format = "%f \"%v\";%n";
-    let settings = cmd!(sh, "apt-config dump --no-empty --format {format} Acquire");
-    let settings = settings.quiet().read()?;
-    let settings = settings
-        .lines()
-        .filter(|line| !line.contains("::IndexTargets"));
+/// Makes `directory` a root of the first of the suites.
+pub fn create(sh: &Shell, directory: &Path, suites: &[&str], packages: &[String]) -> Result<()> {
+    apt_install(sh, &["mmdebstrap"])?;
+    // Ubuntu's copy of Debian's keys ends with Debian 12's, whose archive has the later ones.
+    let keys = sh.create_temp_dir()?;
+    Bookworm::open(sh)?.extract(&["debian-archive-keyring"], keys.path())?;
+    let keyring = keys.path().join(KEYRING);
+    let source = |suite| {
+        format!(
+            "deb [signed-by={}] {MIRROR} {suite} main",
+            keyring.display()
+        )
+    };
+    // mmdebstrap runs apt without the machine's settings.
+    let settings = download_settings(sh)?.into_iter();
     // It mounts /dev and more in the root. If it is killed, they must not be removed with that.
     as_root(sh, "unshare")?
         .args(["--mount", "mmdebstrap"])
@@ -27,12 +35,12 @@ pub fn create(sh: &Shell, directory: &Path, packages: &[String]) -> Result<()> {
         // The tests need its umount to enter a root.
         .arg("--include=mount")
         .arg(format!("--include={}", packages.join(",")))
-        .arg("sid")
+        .arg(suites[0])
         .arg(directory)
-        .args([MIRROR, &format!("deb {MIRROR} experimental main")])
+        .args(suites.iter().map(source))
         .quiet()
         .run()
-        .context("mmdebstrap could not make a root of Debian sid")?;
+        .with_context(|| format!("mmdebstrap could not make a root of Debian {}", suites[0]))?;
     // So that the checkout's owner can remove it again.
     let chown = as_root(sh, "chown")?.args(["-hR", "--reference=.cache"]);
     Ok(chown.arg(directory).quiet().run()?)

@@ -5,10 +5,10 @@
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use anyhow::Result;
+use xshell::Shell;
 
-use super::packages::apt_update;
+use super::bookworm::Bookworm;
 use super::{apt_install, cached, conda_install, root};
 
 pub fn install(sh: &Shell) -> Result<()> {
@@ -56,7 +56,7 @@ fn install_root(sh: &Shell) -> Result<()> {
         let experimental = FROM_EXPERIMENTAL.map(|name| format!("{name}/experimental"));
         let packages = [&experimental[..], &FROM_SID.map(str::to_owned)].concat();
         sh.create_dir(prefix)?;
-        root::create(sh, &prefix.join("root"), &packages)?;
+        root::create(sh, &prefix.join("root"), root::SID, &packages)?;
         symlink("root/usr/lib/x86_64-linux-gnu", prefix.join("lib"))?;
         link_headers(sh, prefix, "../root/usr/include/hsa")
     })?;
@@ -70,28 +70,19 @@ fn link_headers(sh: &Shell, prefix: &Path, headers: &str) -> Result<()> {
 }
 
 fn install_debian(sh: &Shell) -> Result<()> {
-    // What the packages below depend on.
-    apt_install(sh, &["libdrm-amdgpu1", "libelf1", "libllvm15", "libnuma1"])?;
+    // What the packages below depend on, beside what building and clang have brought.
+    apt_install(sh, &["libdrm-amdgpu1", "libnuma1", "libz3-4"])?;
     cached(sh, "rocm-5.2.3", "Debian 12's ROCm 5.2.3", |prefix| {
-        let _inside = sh.push_dir(sh.create_dir(prefix.join("debs"))?);
-        apt_update(sh)?;
         let packages = [
-            "libhsa-runtime64-1",
-            "libhsa-runtime-dev",
-            "libhsakmt1",
-            "libamdhip64-5",
             "libamd-comgr2",
+            "libamdhip64-5",
+            "libhsa-runtime-dev",
+            "libhsa-runtime64-1",
+            "libhsakmt1",
+            "libllvm15",
             "rocminfo",
-        ]
-        .map(|name| format!("{name}/bookworm"));
-        cmd!(sh, "apt-get download -qq {packages...}")
-            .run()
-            .context("ROCr 5.2.3 comes from Debian 12: add its archive to apt's sources")?;
-        for deb in sh.read_dir(".")? {
-            cmd!(sh, "dpkg-deb --extract {deb} {prefix}")
-                .quiet()
-                .run()?;
-        }
+        ];
+        Bookworm::open(sh)?.extract(&packages, prefix)?;
         symlink("usr/lib/x86_64-linux-gnu", prefix.join("lib"))?;
         link_headers(sh, prefix, "../usr/include/hsa")?;
         Ok(symlink("usr/bin", prefix.join("bin"))?)

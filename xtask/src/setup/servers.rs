@@ -5,7 +5,7 @@ use anyhow::Result;
 use xshell::Shell;
 
 use super::apt_install;
-use super::packages::unpack;
+use super::bookworm::unpack;
 
 const CLUSTER: [&str; 5] = [
     "openssh-server",

@@ -136,7 +136,9 @@ fn the_flame_graph_zooms_and_searches_in_chromium_and_names_stay_text() {
     )
     .unwrap();
     // It has no network. Its sandbox does not start as root.
+    let root = repository().join(".cache/chromium").canonicalize();
     let page = Command::new("unshare")
+        .in_root(Some(&root.expect("run `cargo xtask setup`")))
         .args([
             "--net",
             "chromium",
