@@ -43,5 +43,6 @@ fi
 %license /usr/share/doc/hsatop/LICENSE
 %license /usr/share/doc/hsatop/THIRD-PARTY-NOTICES*
 %doc /usr/share/doc/hsatop/README.md
+%doc /usr/share/doc/hsatop/CHANGELOG.md
 %doc /usr/share/doc/hsatop/docs
 %doc /usr/share/man/man1/*

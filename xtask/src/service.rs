@@ -10,7 +10,7 @@ use crate::{dist, test};
 /// Of the host's own services and settings, none may come up in the guest. Cleaning /tmp could
 /// take the checkout with it.
 const START: &str = r#"
-rm -rf /etc/systemd/system /etc/fstab /.dockerenv
+rm -rf /etc/systemd/system /etc/fstab /.dockerenv /usr/sbin/policy-rc.d
 mkdir /etc/systemd/system
 cd /etc/systemd/system
 for unit in timers.target systemd-firstboot.service systemd-tmpfiles-setup.service; do
@@ -38,7 +38,7 @@ pub struct Args {
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     setup::for_workloads(sh)?;
-    setup::apt_install(sh, &["systemd"])?;
+    setup::apt_install(sh, &["binutils", "systemd"])?;
     let binary = args.binary.get(sh)?;
     let deb = dist::formats::deb(sh, &binary, &sh.create_dir("target/service")?)?;
     let program = test::program(sh, "service")?;

@@ -1,11 +1,12 @@
 //! The packages in `target/dist`, each installed in a root that has RHEL 8's glibc and no ROCm or
-//! toolchain. hsatop runs in that root, and the workload outside it.
+//! toolchain. hsatop runs in that root, and the workload outside it. And the binary that
+//! `cargo install --git` makes.
 #![cfg(test)]
 
 use std::fs;
 use std::process::Command;
 
-use e2e::{Launch, Machine, Recording, Rocm, process_in, repository};
+use e2e::{Launch, Machine, Process, Recording, Rocm, number, process_in, repository};
 use tempfile::TempDir;
 
 /// conda-forge's sysroot is the glibc of a RHEL 8 rebuild, and its libgcc needs no newer one.
@@ -107,6 +108,8 @@ impl Root {
         assert!(report.contains("blas::gemm"), "{report}");
         assert!(Recording::read(file).assert_true_to(&machine, pid, 0) > 0.9);
 
+        assert_times_a_running_job(&machine, start);
+
         // The workload has this machine's glibc, so the library has yet to meet the old one.
         let library = "/tmp/libhsatop_inject.so";
         start(&["library", "-o", library]).finish().success();
@@ -180,4 +183,29 @@ fn the_tarball_installs_works_and_is_removed() {
     root.assert_installed("/usr/local");
     root.shell(r#"tar -tf hsatop-*.tar.gz | sed "/\/$/d; s,^[^/]*,$ROOT/usr/local," | xargs rm"#);
     assert_eq!(root.shell(r#"find "$ROOT/usr" ! -type d"#), "");
+}
+
+#[test]
+#[ignore = "`cargo xtask dist --check --git` runs it"]
+fn the_build_from_git_times_a_running_job() {
+    assert!(!e2e::hsatop_path().starts_with(repository()));
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let start = |words: &[&str]| machine.hsatop(words).current_dir("/").start();
+    assert_times_a_running_job(&machine, start);
+}
+
+fn assert_times_a_running_job(machine: &Machine, start: impl Fn(&[&str]) -> Process) {
+    let mut job = machine.start("hip_basic");
+    job.send("single n=-1 ns=20000 every=1000000 kernel=2");
+    e2e::wait_until("the job to run", || machine.kernel_count(job.pid()) > 10);
+    let mut hsatop = start(&["attach", &job.pid_text(), "--json", "-d", "0.1"]);
+    let seen = hsatop.process_until(job.pid(), "100 kernels", |process| {
+        process["dispatches"].as_u64() >= Some(100)
+    });
+    let timed = number(&seen["dispatches"]) - number(&seen["untimed"]);
+    assert!(timed >= 95, "{seen}");
+    let mean_ns = number(&seen["kernels"][0]["total_ns"]) / timed;
+    assert!(mean_ns.abs_diff(20_000) < 100, "{seen}");
+    hsatop.interrupt().success();
+    job.finish().success();
 }

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use super::debian;
 use super::tree::{lay_out, set_modes};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn tarball(sh: &Shell, binary: &Path, dist: &Path) -> Result<PathBuf> {
     let directory = lay_out(sh, binary)?;
@@ -50,8 +51,7 @@ pub fn rpm(sh: &Shell, binary: &Path, dist: &Path) -> Result<PathBuf> {
 pub fn deb(sh: &Shell, binary: &Path, dist: &Path) -> Result<PathBuf> {
     let directory = lay_out(sh, binary)?;
     let tree = directory.path();
-    follow_debian_layout(sh, &tree.join("usr/share"))?;
-    write_control_files(sh, tree)?;
+    debian::follow_policy(sh, tree)?;
     set_modes(sh, tree)?;
     let package = dist.join(format!("hsatop_{VERSION}_amd64.deb"));
     cmd!(
@@ -60,28 +60,4 @@ pub fn deb(sh: &Shell, binary: &Path, dist: &Path) -> Result<PathBuf> {
     )
     .run()?;
     Ok(package)
-}
-
-fn follow_debian_layout(sh: &Shell, share: &Path) -> Result<()> {
-    let zsh = share.join("zsh");
-    std::fs::rename(zsh.join("site-functions"), zsh.join("vendor-completions"))?;
-    // Images that leave out documentation keep this one file.
-    let manual = share.join("doc/hsatop");
-    let [own, others] =
-        ["LICENSE", super::notices::FILE].map(|name| sh.read_file(manual.join(name)));
-    Ok(sh.write_file(manual.join("copyright"), own? + "\n" + &others?)?)
-}
-
-fn write_control_files(sh: &Shell, tree: &Path) -> Result<()> {
-    let control = tree.join("DEBIAN");
-    cmd!(sh, "cp -r packaging/debian {control}").quiet().run()?;
-    let _inside = sh.push_dir(tree);
-    let sums = cmd!(sh, "find usr -type f -exec md5sum").args(["{}", "+"]);
-    sh.write_file("DEBIAN/md5sums", sums.quiet().read()? + "\n")?;
-    let usage = cmd!(sh, "du -sk --apparent-size usr").quiet().read()?;
-    let fields = sh
-        .read_file("DEBIAN/control")?
-        .replace("@VERSION@", VERSION)
-        .replace("@KIB@", usage.trim_end_matches("\tusr"));
-    Ok(sh.write_file("DEBIAN/control", fields)?)
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 pub const FILE: &str = "THIRD-PARTY-NOTICES";
+pub const RULE: &str = "========================================";
 const STANDARD_LIBRARY_FILE: &str = "THIRD-PARTY-NOTICES-rust.html";
 /// Others' work that crates carry, and the files with its terms. SQLite is in the public domain.
 const BUNDLED: [(&str, &str); 3] = [
@@ -32,8 +33,12 @@ pub fn write(sh: &Shell, directory: &Path) -> Result<()> {
         }
     }
     for (text, users) in users_of_text {
-        let (rule, users) = ("=".repeat(80), users.join(", "));
-        writeln!(notices, "\n{rule}\nFrom {users}:\n\n{}", text.trim_end())?;
+        let users = users.join(", ");
+        writeln!(
+            notices,
+            "\n{RULE}{RULE}\nFrom {users}:\n\n{}",
+            text.trim_end()
+        )?;
     }
     sh.write_file(directory.join(FILE), notices)?;
 
@@ -86,7 +91,9 @@ fn licence_files(sh: &Shell, package: &Value) -> Result<Vec<PathBuf>> {
         let is_notice = ["LICEN", "COPYING", "COPYRIGHT", "NOTICE"]
             .iter()
             .any(|stem| name.contains(stem));
-        is_notice && !name.contains("GPL") && path.is_file()
+        // It covers procfs's documentation, none of which is compiled in.
+        let is_for_manual = name == "COPYRIGHT.TXT" && field(package, "name").starts_with("procfs");
+        is_notice && !is_for_manual && !name.contains("GPL") && path.is_file()
     });
     let bundled = BUNDLED.iter().filter(|(name, _)| package["name"] == *name);
     files.extend(bundled.map(|(_, file)| source.join(file)));
