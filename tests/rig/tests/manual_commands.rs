@@ -47,7 +47,7 @@ const FAILING: &[(&str, &str)] = &[
 ];
 
 /// The lines that end with status 1 if the machine is too busy. Other tests hold their verdicts.
-const JUDGING: &[&str] = &["sudo hsatop doctor --self-test"];
+const JUDGING: &[&str] = &["sudo hsatop doctor --self-test "];
 
 /// In place of what the shell lacks.
 const STAND_INS: &[&str] = &[
@@ -218,7 +218,7 @@ impl Shell {
             }
         }
         let (status, expected) = (self.await_status(), i32::from(failure.is_some()));
-        let is_verdict = status == 1 && JUDGING.contains(&command);
+        let is_verdict = status == 1 && JUDGING.iter().any(|it| is_like(command, it));
         assert!(
             status == expected || is_verdict,
             "{page}:\n{}",
