@@ -132,7 +132,7 @@ fn kernels(format: &str, path: &str) -> Vec<Value> {
         // The shell of SQLite 3.46 garbles control characters in the JSON that it makes itself.
         "rocpd" => sqlite(path, "SELECT json_object('name', name, 'ns', duration) AS kernel FROM kernels")
             .iter()
-            .map(|row| row["kernel"].as_str().unwrap().parse().unwrap())
+            .map(|row| row["kernel"].as_str().expect("it is text").parse().expect("it is JSON"))
             .collect(),
         "parquet" => duckdb(&format!("WITH events AS (FROM read_parquet('{path}')) {dispatches}")),
         "jsonl" => duckdb(&format!(
