@@ -7,6 +7,8 @@ License: MIT AND Apache-2.0 AND BSD-2-Clause AND BSD-3-Clause AND ISC AND Unicod
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none
+# The Slurm recipe runs on a cluster that has its shell.
+%global __requires_exclude_from ^/usr/share/
 # What RHEL 8's rpm 4.14 reads, in FIPS mode too.
 %global _binary_payload w6.gzdio
 %global _binary_filedigest_algorithm 8
