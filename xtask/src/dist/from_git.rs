@@ -13,11 +13,11 @@ pub fn install(sh: &Shell, root: &Path) -> Result<PathBuf> {
         checkout.join(".cache"),
     );
     let commit = cmd!(sh, "git rev-parse HEAD").quiet().read()?;
-    // With the checkout's target directory, only hsatop's own crates are compiled again.
+    let target = target_with_dependencies(sh)?;
     let _outside = sh.push_dir(root);
     let install = cmd!(
         sh,
-        "cargo install --locked --git {url} --rev {commit} hsatop --root {root} --target-dir {checkout}/target"
+        "cargo install --locked --git {url} --rev {commit} hsatop --root {root} --target-dir {target}"
     );
     let path = format!("{}/bpf-linker/bin:{}", tools.display(), sh.var("PATH")?);
     // The tools are found as a user's are, unless rustup could not add Rust's source.
@@ -26,5 +26,23 @@ pub fn install(sh: &Shell, root: &Path) -> Result<PathBuf> {
         false => install.env("PATH", path).env_remove("HSATOP_TOOLS"),
     };
     install.run()?;
+    sh.remove_path(target)?;
     Ok(root.join("bin/hsatop"))
+}
+
+/// A target directory with what the release build has compiled of others' crates, to save minutes.
+/// It may have none of ours, as cargo would take those for the commit's without looking.
+fn target_with_dependencies(sh: &Shell) -> Result<PathBuf> {
+    let target = sh.current_dir().join("target/from-git");
+    sh.remove_path(&target)?;
+    sh.create_dir(&target)?;
+    if sh.path_exists("target/release") {
+        cmd!(sh, "cp -a target/CACHEDIR.TAG target/release {target}").run()?;
+        cmd!(
+            sh,
+            "cargo clean --release --workspace --target-dir {target}"
+        )
+        .run()?;
+    }
+    Ok(target)
 }
