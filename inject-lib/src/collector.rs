@@ -10,7 +10,7 @@ use crate::ffi::linux;
 use crate::guard::guard;
 use crate::output::Output;
 use crate::process::{self, ProcessState};
-use crate::session;
+use crate::{session, windows};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
@@ -43,7 +43,7 @@ fn run(process: &'static ProcessState) {
             let (head, bulk_head) = (output.header.ring.head(), output.header.bulk_ring.head());
             let before = std::mem::replace(&mut written, head.wrapping_add(bulk_head));
             populate(output, head as usize, &mut populated);
-            Some(if written > before {
+            Some(if written > before && windows::mark().is_whole() {
                 BUSY_PAUSE
             } else {
                 IDLE_PAUSE

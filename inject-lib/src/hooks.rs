@@ -16,7 +16,7 @@ use crate::guard::guard;
 use crate::process::{self, ProcessState};
 use crate::queues::QueueEntry;
 use crate::timing::{self, Batch, Doorbell, Occasion};
-use crate::{api_trace, code_objects, counters, faults, other_tools, session};
+use crate::{api_trace, code_objects, counters, faults, other_tools, sampled, session, windows};
 
 pub struct Tracing;
 
@@ -39,6 +39,22 @@ impl Hooks for Tracing {
 
     fn is_timing() -> bool {
         process::timing().is_some()
+    }
+
+    #[inline(always)]
+    fn counts_launches() -> bool {
+        windows::is_open()
+    }
+
+    /// A counter's packet that went ahead of a reservation needs its doorbell to be seen.
+    #[inline(always)]
+    fn passes_over(stored: Option<SignalHandle>) -> bool {
+        match stored {
+            None => windows::is_passing(),
+            Some(signal) => {
+                signal.doorbell_queue().is_some() && !counters::are_on() && windows::pass_doorbell()
+            }
+        }
     }
 
     #[inline(always)]
@@ -147,7 +163,8 @@ impl Hooks for Tracing {
         let Some(queue) = signal.doorbell_queue().and_then(timing::last_queue_named) else {
             return false;
         };
-        !other_tools::is_in_front(function)
+        windows::allow_fast_path()
+            && !other_tools::is_in_front(function)
             && !counters::are_on()
             && timing::time_usual_launch(&process.timer, queue, value)
     }
@@ -161,6 +178,9 @@ impl Hooks for Tracing {
     ) -> u64 {
         let (alive, mut batch) = (signal.alive, Batch::default());
         let rung = while_timing(|it| before_store(it, function, signal, value, &mut batch));
+        if let Some(Some(_)) = rung {
+            sampled::count_launch(true);
+        }
         let result = forward();
         if let Some(Some(queue)) = rung
             && batch.end != batch.first
@@ -319,6 +339,9 @@ fn before_store(
             None
         })?,
     };
+    if windows::is_passing() && !counters::are_on() {
+        return Some(queue.entry);
+    }
     let is_relayed = other_tools::is_in_front(function);
     if is_relayed && queue.may_write() {
         (signal.alive).locked(|rocr| process.adopter().choose_methods(rocr));

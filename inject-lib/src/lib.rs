@@ -25,6 +25,9 @@ mod ffi;
 mod output;
 
 #[forbid(unsafe_code)]
+mod windows;
+
+#[forbid(unsafe_code)]
 mod agents;
 
 #[forbid(unsafe_code)]
@@ -71,6 +74,9 @@ mod adoption;
 
 #[forbid(unsafe_code)]
 mod process;
+
+#[forbid(unsafe_code)]
+mod sampled;
 
 #[forbid(unsafe_code)]
 mod library_hooks;

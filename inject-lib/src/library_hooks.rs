@@ -8,6 +8,7 @@ use crate::ffi::dispatch_table::wrappers::CallHooks;
 use crate::ffi::roctx::RoctxHooks;
 use crate::output::Output;
 use crate::process::{self, ProcessState};
+use crate::{sampled, windows};
 
 pub struct LibraryTracing;
 
@@ -17,6 +18,17 @@ fn attached() -> Option<&'static Output> {
 }
 
 impl CallHooks for LibraryTracing {
+    #[inline(always)]
+    fn passes_launch() -> bool {
+        windows::pass_hip_launch()
+    }
+
+    #[inline(always)]
+    fn follows_launch() -> bool {
+        sampled::count_launch(false);
+        windows::is_open()
+    }
+
     #[inline(always)]
     fn begin(function: &Function, words: &[u64], stream: u64) -> bool {
         attached().is_some_and(|output| match function.id.is_rccl() {

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use tracer_common::origin::{RawOrigin, SiteWord};
+use tracer_common::origin::{RawOrigin, SampleMark, SiteWord};
+
+use crate::windows;
 
 /// Changes after each time in which ranges may have begun or ended unseen.
 static RANGE_EPOCH: AtomicU32 = AtomicU32::new(1);
@@ -41,6 +43,20 @@ thread_local! {
 
 #[inline(always)]
 pub fn of_copy(site: SiteWord) -> RawOrigin {
+    // Every copy is timed, so one stands for no others.
+    let is_whole = windows::mark().is_whole();
+    of_work(
+        site,
+        if is_whole {
+            windows::mark()
+        } else {
+            SampleMark::of_weight(1)
+        },
+    )
+}
+
+#[inline(always)]
+fn of_work(site: SiteWord, sample: SampleMark) -> RawOrigin {
     let hip = DOING.with(|it| it.hip.get());
     RawOrigin {
         site,
@@ -49,13 +65,14 @@ pub fn of_copy(site: SiteWord) -> RawOrigin {
         graph: hip.graph,
         range: range().unwrap_or(0),
         graph_node: 0,
+        sample,
     }
 }
 
 /// To be asked once for each dispatch, in their order, whether or not it is captured.
 #[inline(always)]
 pub fn of_dispatch(site: SiteWord) -> RawOrigin {
-    let mut origin = of_copy(site);
+    let mut origin = of_work(site, windows::mark());
     DOING.with(|it| it.dispatches.set(it.dispatches.get().wrapping_add(1)));
     if origin.graph != 0 {
         origin.graph_node = DOING.with(|it| it.graph_nodes.get()).wrapping_add(1);

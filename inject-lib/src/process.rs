@@ -15,6 +15,7 @@ use crate::libraries::Libraries;
 use crate::output::Output;
 use crate::queues::{LiveQueue, QueueTable};
 use crate::timing::{Copies, Harvest, Timer};
+use crate::windows::{self, Planner};
 
 pub struct ProcessState {
     pub timer: Timer,
@@ -24,6 +25,7 @@ pub struct ProcessState {
     pub clocks: UnderLock<GpuClocks>,
     pub hip: UnderLock<HipProfiling>,
     pub libraries: UnderLock<Libraries>,
+    pub planner: UnderLock<Planner>,
     /// What hsatop's count of loads was when those were found.
     pub seen_loads: AtomicU32,
     /// An attach has begun and has not been ended. Unlike [`active`], a panic leaves this set.
@@ -74,6 +76,7 @@ pub fn give_up() {
 
 /// Where there is no collector, as in a forked child. A later attach starts afresh.
 pub fn abandon() {
+    windows::abandon();
     TIMING.set(None);
     ACTIVE.set(None);
     RESIDENT.set(None);
@@ -89,6 +92,7 @@ impl ProcessState {
             clocks: UnderLock::default(),
             hip: UnderLock::default(),
             libraries: UnderLock::default(),
+            planner: UnderLock::default(),
             seen_loads: AtomicU32::new(0),
             is_attached: AtomicBool::new(false),
             is_destroying: AtomicBool::new(false),

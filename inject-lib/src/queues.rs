@@ -53,6 +53,8 @@ pub struct QueueEntry {
     first_tid_packets: AtomicU64,
     /// The end of the last batch, or zero. Threads may set it out of order.
     pub rung_until: AtomicU64,
+    /// Unless it is HIP's: one past the last packet whose signal was borrowed.
+    pub borrowed_until: AtomicU64,
     pub cells: QueueCells,
     /// It is another tool's intercept queue, and the next two are of the GPU's queue behind it.
     is_intercepted: AtomicBool,
@@ -200,6 +202,7 @@ impl QueueEntry {
         self.first_tid.store(0, Relaxed);
         self.first_tid_packets.store(0, Relaxed);
         self.rung_until.store(0, Relaxed);
+        self.borrowed_until.store(0, Relaxed);
         self.has_reported_error.store(false, Relaxed);
         self.tracker.assign(rocr, queue);
     }

@@ -12,7 +12,9 @@ use crate::guard::guard;
 use crate::libraries::Libraries;
 use crate::library_hooks::LibraryTracing;
 use crate::process::{self, ProcessState};
-use crate::{agents, api_trace, code_objects, counters, faults, origin, other_tools, sites};
+use crate::{
+    agents, api_trace, code_objects, counters, faults, origin, other_tools, sampled, sites, windows,
+};
 
 /// How long an exit waits for the collector to finish destroying a queue.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
@@ -79,6 +81,8 @@ fn begin_attach(
     };
     process.output().send(RecordKind::Begin, &begin.words());
     origin::forget_ranges();
+    windows::forget_mark();
+    *process.planner.get() = Default::default();
     process.output().header.hooked.store(0, Relaxed);
     sites::begin(process.output());
     process.is_attached.store(true, Relaxed);
@@ -110,6 +114,7 @@ fn end_attach(process: &'static ProcessState, connection: &mut Connection) {
     if !process.is_attached.swap(false, Relaxed) {
         return;
     }
+    sampled::stop(process);
     // Harvest while the hooks still guard borrowed signals and queues from destruction.
     if let Some(rocr) = connection.steady_runtime() {
         guard(|| stop_timing(process, rocr));
@@ -197,6 +202,7 @@ fn pass(process: &'static ProcessState, rocr: &Rocr) {
     }
     faults::look_for_stopped_queues(timer, rocr, queues);
     counters::collect(process.counters(rocr.alive()), rocr);
+    sampled::revise(process);
 }
 
 fn start_timing_if_initialised(process: &'static ProcessState) {
@@ -290,6 +296,7 @@ pub fn runtime_may_end(process: &ProcessState, rocr: &Rocr) {
 /// Under the lock. The runtime's queues and signals are unmapped.
 pub fn runtime_ended(process: &'static ProcessState) {
     process::set_timing(None);
+    sampled::stop(process);
     std::mem::take(&mut *process.hip.get()).set(false);
     process.timer.give_up_on_all();
     process.adopter().forget_all();

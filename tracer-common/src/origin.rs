@@ -39,6 +39,39 @@ impl SiteWord {
     }
 }
 
+/// What a piece of work is in a sample. Zero until anything has been passed over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SampleMark(pub u32);
+
+impl SampleMark {
+    /// It stands for so many, and its neighbours may have been passed over.
+    #[inline(always)]
+    pub const fn of_weight(weight: u16) -> Self {
+        Self(weight as u32)
+    }
+
+    /// It is in a period in which all work was timed.
+    pub const fn of_period(number: u16) -> Self {
+        Self((number as u32) << 16)
+    }
+
+    /// Zero in a whole period.
+    #[inline(always)]
+    pub const fn weight(self) -> u16 {
+        self.0 as u16
+    }
+
+    #[inline(always)]
+    pub const fn period(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    #[inline(always)]
+    pub const fn is_whole(self) -> bool {
+        self.weight() == 0
+    }
+}
+
 pub const ORIGIN_WORDS: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,6 +86,7 @@ pub struct RawOrigin {
     pub range: u64,
     /// One more than the dispatch's place among those of the graph's launch.
     pub graph_node: u32,
+    pub sample: SampleMark,
 }
 
 impl RawOrigin {
@@ -63,7 +97,7 @@ impl RawOrigin {
             self.hip_correlation,
             u64::from(self.stream) | u64::from(self.graph) << 32,
             self.range,
-            self.graph_node.into(),
+            u64::from(self.graph_node) | u64::from(self.sample.0) << 32,
         ]
     }
 
@@ -78,6 +112,7 @@ impl RawOrigin {
             graph: (word(2) >> 32) as u32,
             range: word(3),
             graph_node: word(4) as u32,
+            sample: SampleMark((word(4) >> 32) as u32),
         }
     }
 }

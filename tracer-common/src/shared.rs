@@ -26,7 +26,7 @@ pub const START_SYMBOL: &CStr = c"hsatop_start";
 pub const VERSION_SYMBOL: &str = "hsatop_version";
 
 /// Raise this when the meaning of anything shared changes, and its size does not.
-const REVISION: usize = 6;
+const REVISION: usize = 7;
 
 /// hsatop uses only a library of its own version. Each release has another, and so has each build
 /// with another catalogue or layout. It is never zero.
@@ -130,6 +130,8 @@ pub struct CaptureSettings {
     /// hsatop changes this when the process may have loaded a library. The library cannot keep
     /// asking the loader: a child that was forked meanwhile would inherit its list locked.
     pub loads: AtomicU32,
+    /// The millionths of the time that timing may take, under [`mode::SAMPLED`].
+    pub budget: AtomicU32,
     /// A bit for each kernel id that `--kernels` leaves out.
     ignored: [AtomicU64; 1 << 14],
 }
@@ -143,6 +145,10 @@ pub mod mode {
     pub const TSC: u32 = 1 << 3;
     /// Some kernels may be ignored.
     pub const FILTERED: u32 = 1 << 4;
+    /// Only as many launches are timed as the budget allows.
+    pub const SAMPLED: u32 = 1 << 5;
+    /// Most dispatches are made outside HIP's calls, so those calls do not pace the sampling.
+    pub const OUTSIDE_HIP: u32 = 1 << 6;
 }
 
 /// What the library has made of HIP, RCCL and roctx in this attach.
@@ -196,7 +202,15 @@ pub struct SharedTotals {
     pub unseen_packets: AtomicU64,
     /// Host ticks spent in the doorbell hook, scaled up from a sample, and in walks of stacks.
     pub added_ticks: AtomicU64,
+    /// Kernels that HIP was asked to give a signal.
+    pub hip_signals: AtomicU64,
+    /// Under [`mode::SAMPLED`]: the launches that were timed, and those that were passed over.
+    pub launches: [AtomicU64; 2],
 }
+
+/// Costs that the hooks cannot measure, from the benchmarks.
+pub const HIP_SIGNAL_NS: u64 = 1_500;
+pub const PASSED_LAUNCH_NS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LibraryRefusal {

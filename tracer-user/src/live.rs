@@ -27,6 +27,7 @@ pub struct ViewChannels {
 
 #[derive(Default)]
 pub struct Live {
+    pub model: Model,
     pub ends_with_targets: bool,
     pub echoes_notices: bool,
     pub recent: Option<RecentEvents>,
@@ -53,7 +54,6 @@ impl Live {
             recording_error: None,
             saves: Vec::new(),
             live: self,
-            model: Model::default(),
             snapshots: snapshot_sender,
             controls: control_receiver,
         };
@@ -89,7 +89,6 @@ struct Feed {
     recording_error: Option<anyhow::Error>,
     /// Each answers with the text of a notice.
     saves: Vec<Task<String>>,
-    model: Model,
     snapshots: watch::Sender<Arc<Snapshot>>,
     controls: mpsc::UnboundedReceiver<Control>,
 }
@@ -179,11 +178,14 @@ impl Feed {
             .recorder
             .iter_mut()
             .try_for_each(|file| file.write(batch));
-        batch.drain(..).for_each(|event| self.model.fold(event));
+        batch
+            .drain(..)
+            .for_each(|event| self.live.model.fold(event));
         recorded
     }
 
     fn publish(&self) {
-        self.snapshots.send_replace(Arc::new(self.model.snapshot()));
+        self.snapshots
+            .send_replace(Arc::new(self.live.model.snapshot()));
     }
 }

@@ -7,9 +7,9 @@ use tracer_common::record::{Limit, Method, NONE, Obstacle, QueueRecord, RecordKi
 use super::read_back;
 use crate::ffi::hip::HipProfiling;
 use crate::ffi::rocr::Rocr;
-use crate::other_tools;
 use crate::output::Output;
 use crate::queues::{QueueEntry, QueueTable};
+use crate::{other_tools, windows};
 
 /// Notes which of a new queue's packets may be changed.
 pub fn restrict(output: &Output, rocr: &Rocr, hip: &HipProfiling, queue: &QueueEntry) {
@@ -56,7 +56,15 @@ pub fn choose(
     let hips = || queues().filter(|queue| queue.is_hips.load(Relaxed));
     let is_needed = hips().next().is_none() || hips().any(|queue| !queue.may_write());
     let is_asked = is_needed && hip.is_available();
-    hip.set(is_asked && output.is_capturing());
+    let is_wanted = is_asked && output.is_capturing();
+    let is_in_windows = is_wanted && windows::are_used();
+    let bit = is_in_windows
+        .then(|| hip.give_bit(output.header.hooked.load(Relaxed)))
+        .flatten();
+    windows::switch_hip(bit);
+    if bit.is_none() {
+        hip.set(is_wanted && windows::is_open());
+    }
     for queue in queues() {
         let method = match queue.may_write() {
             true => Method::Lent,

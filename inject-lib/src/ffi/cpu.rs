@@ -1,13 +1,31 @@
 //! Single instructions of x86-64.
 
 use std::arch::x86_64::{__m128i, _mm_mfence, _mm_sfence, _mm_stream_load_si128, _rdtsc};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 /// The time-stamp counter.
 #[inline]
 pub fn tsc() -> u64 {
     // SAFETY: hsatop asks for it only where Linux's own clock is built on it.
     unsafe { _rdtsc() }
+}
+
+/// Subtracts one, and says whether that leaves zero or more. It takes no lock, so of two threads that
+/// do this at once one may have no effect. A thread that is preempted never stores a stale value.
+#[inline(always)]
+pub fn count_down(counter: &AtomicI64) -> bool {
+    let is_negative: u8;
+    // SAFETY: the counter is an aligned word, which is only ever read and written whole.
+    unsafe {
+        std::arch::asm!(
+            "dec qword ptr [{}]",
+            "sets {}",
+            in(reg) counter.as_ptr(),
+            lateout(reg_byte) is_negative,
+            options(nostack),
+        )
+    };
+    is_negative == 0
 }
 
 /// Takes its cache lines from the cores that last read them, ahead of our writing.

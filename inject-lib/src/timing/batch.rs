@@ -21,7 +21,7 @@ use crate::cells::CellRef;
 use crate::ffi::linux;
 use crate::ffi::rocr::RocrSignal;
 use crate::queues::LiveQueue;
-use crate::{api_trace, origin, sites};
+use crate::{api_trace, origin, sites, windows};
 
 /// A single launch may come with a barrier or two.
 const LEAST_GRAPH_PACKETS: u64 = 4;
@@ -74,7 +74,7 @@ pub(super) fn walk_batch(
             reserved_until: newly_reserved.as_ref().map_or(0, |it| it.end),
             is_relayed: doorbell.is_relayed,
         },
-        mode: timer.output.mode(),
+        mode: timer.output.mode() | if windows::is_open() { 0 } else { mode::PAUSED },
         newly_reserved: newly_reserved.unwrap_or_default(),
         wants_summary: doorbell.wants_summary,
         bounds: bounds(queue, &slots),
@@ -94,6 +94,10 @@ pub(super) fn walk_batch(
         walk.visit(index);
     }
     walk.report_submit();
+    if queue.is_timed_by_hip() && walk.mode & mode::PAUSED == 0 {
+        let signals = &timer.output.header.totals.hip_signals;
+        signals.fetch_add(walk.batch.dispatches.into(), Relaxed);
+    }
     queue.rung_until.store(slots.end, Relaxed);
     cost::sample_if_due(&timer.output, queue.note_seen(packets), packets, submit);
 }
@@ -347,6 +351,10 @@ impl BatchWalk<'_> {
             return self.report_untimed(index, flags, work, Cause::Overtaken);
         }
         if work.signal != 0 {
+            if !self.queue.is_hips.load(Relaxed) {
+                self.queue.borrowed_until.store(index + 1, Relaxed);
+                windows::note_unguarded_borrow();
+            }
             cell.origin.store(&self.origin_with_site(flags, work));
             borrowed::borrow(timer, alive, cell, index, flags, work);
         } else {

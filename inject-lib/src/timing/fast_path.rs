@@ -26,7 +26,7 @@ pub fn time_usual_launch(timer: &Timer, queue: LiveQueue, index: u64) -> bool {
         reserved_until: end,
         is_relayed: false,
     };
-    timer.output.mode() & !mode::TSC == 0
+    timer.output.mode() & !(mode::TSC | mode::SAMPLED | mode::OUTSIDE_HIP) == 0
         && lending.may_write()
         && reservations::is_only(&queue, index)
         && lend(timer, &lending, index).is_some()

@@ -14,6 +14,7 @@ use crate::ffi::linux;
 use crate::ffi::rocr::Rocr;
 use crate::output::Output;
 use crate::queues::{LiveQueue, QueueEntry, QueueTable};
+use crate::windows;
 
 /// The read index moves when a packet has ended. If its signal has not followed after this long,
 /// the GPU had fetched the packet before we lent it one.
@@ -160,9 +161,23 @@ impl Harvest {
     fn progress(&mut self, queue: &QueueEntry) -> &mut Progress {
         let start = || Progress {
             cursor: (queue.first_index()).saturating_sub(queue.slots.load(Relaxed)),
+            unseen: Unseen {
+                // In an attach that samples, some may have been passed over already.
+                openings: windows::openings().wrapping_sub(windows::are_used().into()),
+                ..Unseen::default()
+            },
             ..Progress::default()
         };
         self.queues.entry(queue.serial()).or_insert_with(start)
+    }
+
+    /// Whether a queue that is not HIP's may still have a packet whose signal is borrowed.
+    pub fn has_unguarded_borrows(&self, queues: &QueueTable) -> bool {
+        queues.followed().any(|queue| {
+            let until = queue.borrowed_until.load(Relaxed);
+            let is_done = |it: &Progress| it.cursor >= until && it.stragglers.is_empty();
+            until > 0 && !self.queues.get(&queue.serial()).is_some_and(is_done)
+        })
     }
 
     /// Closes all of a queue's cells but those of packets that have yet to end.
@@ -231,10 +246,20 @@ struct Unseen {
     reported: u64,
     /// The least that the gap has been, and since when.
     least: Option<(u64, u64)>,
+    openings: u32,
 }
 
 impl Unseen {
+    /// Sampling leaves packets unseen on purpose.
+    fn excuse_passed(&mut self, queue: &LiveQueue) {
+        let is_open = windows::is_open();
+        if std::mem::replace(&mut self.openings, windows::openings()) != self.openings || !is_open {
+            (self.reported, self.least) = (Self::before(queue, queue.ring.write_index()), None);
+        }
+    }
+
     fn observe(&mut self, output: &Output, queue: &LiveQueue, now: u64) {
+        self.excuse_passed(queue);
         let present = Self::of(queue);
         let (least, since) = self.least.get_or_insert((present, now));
         *least = present.min(*least);
@@ -247,6 +272,7 @@ impl Unseen {
 
     /// More than a ring's worth cannot be the doing of slow hooks.
     fn conclude(&mut self, output: &Output, queue: &LiveQueue) {
+        self.excuse_passed(queue);
         if Self::of(queue) > queue.ring.slots() || queue.packets() == 0 || self.reported > 0 {
             // The read index may lag behind the last packet that a hook has seen.
             let run = queue.ring.read_index().max(queue.rung_until.load(Relaxed));

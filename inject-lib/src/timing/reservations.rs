@@ -7,6 +7,7 @@ use std::ops::Range;
 use crate::ffi::rocr::QueueHandle;
 use crate::guard::guard;
 use crate::queues::{LiveQueue, QueueEntry};
+use crate::windows;
 
 const CAPACITY: usize = 64;
 
@@ -27,6 +28,8 @@ struct Reservations {
     last_queue: Option<&'static QueueEntry>,
     last_serial: u64,
     length: usize,
+    /// A reservation from before the latest window was rung unseen.
+    openings: u32,
     /// Oldest first.
     list: [Reservation; CAPACITY],
 }
@@ -34,7 +37,7 @@ struct Reservations {
 thread_local! {
     static RESERVATIONS: RefCell<Reservations> = const {
         let none = Reservation { serial: 0, first: 0, end: 0, first_new: 0 };
-        RefCell::new(Reservations { list: [none; CAPACITY], length: 0, last_queue: None, last_serial: 0 })
+        RefCell::new(Reservations { list: [none; CAPACITY], length: 0, openings: 0, last_queue: None, last_serial: 0 })
     };
 }
 
@@ -85,7 +88,8 @@ pub fn forget_reservations() {
 /// Whether that one slot is all that this thread has reserved.
 #[inline(always)]
 pub fn is_only(queue: &QueueEntry, index: u64) -> bool {
-    let only = with(|all| (all.length == 1).then_some(all.list[0])).flatten();
+    let is_one = |all: &Reservations| all.length == 1 && all.openings == windows::openings();
+    let only = with(|all| is_one(all).then_some(all.list[0])).flatten();
     only.is_some_and(|it| {
         (it.serial, it.first, it.end.wrapping_sub(it.first)) == (queue.serial(), index, 1)
     })
@@ -118,6 +122,7 @@ pub fn ring_each(
 ) -> ReservedSlots {
     let serial = queue.serial();
     let held = with(|all| {
+        all.forget_stale();
         let mut held = if all.last_serial == serial {
             ReservedSlots::Spent
         } else {
@@ -143,10 +148,18 @@ pub fn ring_each(
 }
 
 impl Reservations {
+    #[inline(always)]
+    fn forget_stale(&mut self) {
+        if std::mem::replace(&mut self.openings, windows::openings()) != self.openings {
+            self.length = 0;
+        }
+    }
+
     /// Notes the queue, and takes the reservation if there is no other.
     #[inline(always)]
     fn begin(&mut self, queue: &'static QueueEntry, new: Reservation) -> bool {
         (self.last_queue, self.last_serial) = (Some(queue), new.serial);
+        self.forget_stale();
         let is_first = self.length == 0;
         if is_first {
             (self.list[0], self.length) = (new, 1);

@@ -16,6 +16,7 @@ mod cluster;
 mod isolate;
 mod kernel_code;
 mod kernel_files;
+mod llama;
 mod machine;
 mod process;
 pub mod prometheus;
@@ -40,6 +41,7 @@ pub use self::build::Rocm;
 pub use self::cluster::{Cluster, Host};
 pub use self::isolate::{isolated, isolated_self};
 pub use self::kernel_code::Kernel;
+pub use self::llama::large_programs;
 pub use self::machine::Machine;
 pub use self::process::{Finished, Launch, Process};
 pub use self::python::{RCCL_SETTINGS, line_with};
@@ -92,17 +94,19 @@ pub fn process_in(snapshot: &Value, pid: u32) -> Option<&Value> {
         .find(|process| process["pid"] == pid)
 }
 
-/// The child of hsatop's that holds its probes.
-pub fn keeper_of(hsatop: u32) -> u32 {
-    let threads = fs::read_dir(format!("/proc/{hsatop}/task")).expect("hsatop is running");
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("it is running");
     let lists = threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("children")).ok());
     let children: String = lists.collect();
+    children.split(' ').flat_map(str::parse).collect()
+}
+
+/// The child of hsatop's that holds its probes.
+pub fn keeper_of(hsatop: u32) -> u32 {
     let is_keeper =
-        |pid: &&str| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"probe-keeper\n");
-    let keeper = children.split(' ').find(is_keeper);
-    keeper
-        .and_then(|pid| pid.parse().ok())
-        .expect("it has a keeper")
+        |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"probe-keeper\n");
+    let keeper = children_of(hsatop).into_iter().find(is_keeper);
+    keeper.expect("it has a keeper")
 }
 
 #[track_caller]

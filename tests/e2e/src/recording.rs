@@ -189,9 +189,26 @@ impl Recording {
             "of {} dispatches, these are untimed: {reasons:?}",
             dispatches.len()
         );
-        let timed = dispatches.iter().filter(|it| !it["start_ns"].is_null());
-        timed.count() as f64 / dispatches.len() as f64
+        timed_share(&dispatches)
     }
+
+    /// The same of dispatches that are only some of these kernels.
+    #[track_caller]
+    pub fn assert_sample_of(&self, kernels: &[Packet]) -> f64 {
+        let by_place = kernels.iter().map(|it| ((it.queue, it.index), it));
+        let (mut expected, dispatches) = (BTreeMap::from_iter(by_place), self.of_type("dispatch"));
+        for dispatch in &dispatches {
+            let truth = expected.remove(&place(dispatch));
+            let truth = truth.unwrap_or_else(|| panic!("never ran, or reported twice: {dispatch}"));
+            assert_is(dispatch, truth);
+        }
+        timed_share(&dispatches)
+    }
+}
+
+fn timed_share(dispatches: &[&Value]) -> f64 {
+    let timed = dispatches.iter().filter(|it| !it["start_ns"].is_null());
+    timed.count() as f64 / dispatches.len() as f64
 }
 
 fn place(dispatch: &Value) -> (u64, u64) {

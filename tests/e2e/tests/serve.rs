@@ -156,3 +156,29 @@ fn an_alarm_about_a_stall_ends_with_its_process() {
         assert!(!is_stalled(&metrics), "{metrics}");
     }
 }
+
+#[test]
+fn a_sampling_service_gives_the_top_kernels_and_the_step_time_of_a_job_that_comes_later() {
+    e2e::isolated(|| {
+        let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+        let (mut hsatop, address) = serve(&machine, &["--attach", "--timing", "sampled"]);
+        let mut app = machine.start("hip_basic");
+        // A step is 30 kernels of 100 µs, and begins each 10 ms.
+        app.send("graph n=-1 size=30 ns=100000 every=10000000");
+        let metrics = wait_for("a step time", || {
+            Some(get(&address, "/metrics"))
+                .filter(|it| it.contains("\nhsatop_process_step_seconds"))
+        });
+        let value = |name| sample(&metrics, name).unwrap();
+        assert!(value("hsatop_process_step_seconds") >= 0.003, "{metrics}");
+        assert_eq!(value("hsatop_process_dispatches_estimated"), 1.0);
+        for kernel in ["scale", "reduce", "gemm"] {
+            let is_its =
+                |it: &str| it.starts_with("hsatop_kernel_dispatches") && it.contains(kernel);
+            assert!(metrics.lines().any(is_its), "{metrics}");
+        }
+        hsatop.interrupt().success();
+        app.stop();
+        app.finish().success();
+    });
+}

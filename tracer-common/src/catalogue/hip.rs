@@ -66,14 +66,35 @@ impl Function {
         }
     }
 
-    pub fn launches(&self) -> bool {
-        self.id.is_hip() && self.name.contains("Launch") && !self.name.contains("HostFunc")
+    pub const fn launches(&self) -> bool {
+        self.id.is_hip() && contains(self.name, "Launch") && !contains(self.name, "HostFunc")
+    }
+
+    /// Whether it is one of those that every launch calls, of HIP's or of HSA's.
+    pub const fn is_part_of_launch(&self) -> bool {
+        self.launches()
+            || contains(self.name, "hsa_signal_store_")
+            || contains(self.name, "hsa_queue_load_")
+            || contains(self.name, "hsa_queue_add_write_index_")
+            || contains(self.name, "hsa_queue_cas_write_index_")
     }
 
     pub fn allocates(&self) -> bool {
         let is_allocation = ["Malloc", "Alloc", "MemCreate"].map(|it| self.name.contains(it));
         self.id.is_hip() && self.class != Class::Query && is_allocation.contains(&true)
     }
+}
+
+/// `str::contains` cannot run at compile time.
+const fn contains(name: &str, part: &str) -> bool {
+    let (name, part, mut at, mut matched) = (name.as_bytes(), part.as_bytes(), 0, 0);
+    while matched < part.len() && at + matched < name.len() {
+        (at, matched) = match name[at + matched] == part[matched] {
+            true => (at, matched + 1),
+            false => (at + 1, 0),
+        };
+    }
+    matched == part.len()
 }
 
 const fn is_copy_or_fill(name: &[u8]) -> bool {

@@ -158,6 +158,13 @@ impl Dispatch {
         self.start_ns.zip(self.end_ns)
     }
 
+    /// The GPU time of all that it [stands for](Origin::stands_for).
+    #[inline]
+    pub fn weighted_ns(&self) -> Option<u64> {
+        let (start_ns, end_ns) = self.span()?;
+        Some((end_ns.saturating_sub(start_ns)).saturating_mul(self.origin.stands_for()))
+    }
+
     /// The submit of this dispatch alone, if it had no signal.
     #[inline(always)]
     pub fn own_submit(&self) -> Submit {
@@ -196,7 +203,7 @@ impl Dispatch {
         use NumberColumn::*;
         row.text(TextColumn::Kernel, &self.kernel.name);
         row.text(TextColumn::Symbol, &self.kernel.symbol);
-        row.text(TextColumn::Timing, &text::json_name(self.timing));
+        row.text(TextColumn::Timing, self.timing.name());
         if let Some(reason) = self.untimed_reason {
             row.text(TextColumn::UntimedReason, &text::json_name(reason));
         }
@@ -266,12 +273,14 @@ impl Activity for Dispatch {
     }
 
     fn arguments(&self) -> Vec<(&'static str, TraceArgument)> {
-        let sizes = |[x, y, z]: [u32; 3]| TraceArgument::Text(format!("{x}x{y}x{z}"));
         let shape = self.shape;
         vec![
             ("index", TraceArgument::Number(self.index)),
-            ("grid", sizes(shape.grid)),
-            ("workgroup", sizes(shape.workgroup.map(u32::from))),
+            ("grid", TraceArgument::Sizes(shape.grid)),
+            (
+                "workgroup",
+                TraceArgument::Sizes(shape.workgroup.map(u32::from)),
+            ),
             ("lds_bytes", TraceArgument::Number(shape.lds_bytes.into())),
             (
                 "scratch_bytes",
@@ -295,6 +304,19 @@ pub enum Timing {
     BadStamps,
     /// It had not ended when its queue, its process or the attach did.
     Unfinished,
+}
+
+impl Timing {
+    /// As in JSON. Asking serde is too slow for each row of an export.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Timed => "timed",
+            Self::Repaired => "repaired",
+            Self::Untimed => "untimed",
+            Self::BadStamps => "bad_stamps",
+            Self::Unfinished => "unfinished",
+        }
+    }
 }
 
 /// Why a dispatch that ran has no times.

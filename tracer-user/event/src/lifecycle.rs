@@ -118,6 +118,9 @@ pub struct Attach {
     pub submits_only: bool,
     /// A capture window or a kernel filter leaves dispatches out.
     pub filtered: bool,
+    /// Only as many launches are timed as the budget allows, so totals are estimates.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sampled: bool,
 }
 
 impl Described for Attach {

@@ -1,13 +1,12 @@
 //! What in the application a dispatch, a copy or a call came from.
 
 use std::fmt::Write;
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::description::{EventRow, NumberColumn, TextColumn, TraceArgument};
-use crate::text;
 
 /// Ids hold within one process. None is zero, which keeps a batch of dispatches compact.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,6 +34,12 @@ pub struct Origin {
     /// Here too, as a range's own event comes only when it ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub range_name: Option<Arc<str>>,
+    /// It is part of a sample, and stands for so many. The work beside it may have been passed over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<NonZeroU16>,
+    /// It is in a period in which all work was timed, after some had been passed over. It wraps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub whole_period: Option<NonZeroU16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -65,7 +70,13 @@ impl Origin {
         (*self != Self::default()).then_some(self)
     }
 
-    fn numbers(&self) -> [(NumberColumn, Option<u64>); 6] {
+    /// How many like it a total is to count.
+    #[inline]
+    pub fn stands_for(&self) -> u64 {
+        self.weight.map_or(1, |weight| weight.get().into())
+    }
+
+    fn numbers(&self) -> [(NumberColumn, Option<u64>); 7] {
         let (long, short) = (NonZeroU64::get, |id: NonZeroU32| id.get().into());
         [
             (NumberColumn::Site, self.site.map(long)),
@@ -74,6 +85,7 @@ impl Origin {
             (NumberColumn::Graph, self.graph.map(short)),
             (NumberColumn::GraphNode, self.graph_node.map(u64::from)),
             (NumberColumn::Range, self.range.map(long)),
+            (NumberColumn::Weight, self.weight.map(|it| it.get().into())),
         ]
     }
 
@@ -82,7 +94,12 @@ impl Origin {
             row.optional(column, value);
         }
         if let Some(basis) = self.site_basis {
-            row.text(TextColumn::SiteBasis, &text::json_name(basis));
+            let name = match basis {
+                SiteBasis::Walked => "walked",
+                SiteBasis::Inferred => "inferred",
+                SiteBasis::OtherThread => "other_thread",
+            };
+            row.text(TextColumn::SiteBasis, name);
         }
         if let Some(name) = &self.range_name {
             row.text(TextColumn::RangeName, name);

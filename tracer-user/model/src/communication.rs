@@ -122,21 +122,24 @@ impl CollectiveSums {
         if self.0.len() >= MAX_OPERATIONS && !self.0.contains_key(&key) {
             return false;
         }
-        let sums = self.0.entry(key).or_default();
+        let (sums, weight) = (
+            self.0.entry(key).or_default(),
+            collective.origin.stands_for(),
+        );
         if let Some(site) = collective.origin.site
             && (sums.calls_by_site.len() < MAX_SITES || sums.calls_by_site.contains_key(&site))
         {
-            *sums.calls_by_site.entry(site).or_default() += 1;
+            *sums.calls_by_site.entry(site).or_default() += weight;
         }
         if let Some(bytes) = collective.bytes {
-            add(sums.bytes.get_or_insert(0), bytes);
+            add(sums.bytes.get_or_insert(0), bytes.saturating_mul(weight));
         }
         let Some(ns) = collective.duration_ns() else {
-            sums.untimed += 1;
+            sums.untimed += weight;
             return true;
         };
         let own_ns = ns / collective.group_size.max(1);
-        sums.durations.record(own_ns);
+        sums.durations.record_many(own_ns, weight);
         if let Some(bytes) = collective.bytes_per_second.and(collective.bytes) {
             add(&mut sums.rated.0, bytes);
             add(&mut sums.rated.1, ns);

@@ -33,19 +33,25 @@ fn middle_of(bucket: usize) -> u64 {
 impl Distribution {
     #[inline]
     pub fn record(&mut self, ns: u64) {
+        self.record_many(ns, 1);
+    }
+
+    /// For one of a sample, which stands for `count`.
+    #[inline]
+    pub fn record_many(&mut self, ns: u64, count: u64) {
         let bucket = bucket_of(ns);
         if bucket >= self.buckets.len() {
             self.buckets.resize(bucket + 1, 0);
         }
-        self.buckets[bucket] += 1;
+        self.buckets[bucket] += count;
         self.min_ns = if self.count == 0 {
             ns
         } else {
             self.min_ns.min(ns)
         };
         self.max_ns = self.max_ns.max(ns);
-        self.count += 1;
-        add(&mut self.total_ns, ns);
+        self.count += count;
+        add(&mut self.total_ns, ns.saturating_mul(count));
     }
 
     pub fn count(&self) -> u64 {

@@ -24,7 +24,7 @@ pub struct KernelGroup {
     pub dispatches: u64,
     /// `None` if none of them was timed.
     pub total_ns: Option<u64>,
-    /// It has shares of launches whose stacks were not read.
+    /// It has shares of launches whose stacks were not read, or that were not timed.
     pub estimated: bool,
     /// Of a line: its long waits for the GPU.
     pub blocked_ns: u64,
@@ -73,6 +73,7 @@ impl Grouping {
             total_ns: Some(total_ns).filter(|&ns| ns > 0),
             ..KernelGroup::default()
         }));
+        (groups.iter_mut()).for_each(|it| it.estimated |= process.dispatches_estimated);
         groups.sort_by_key(|it| Reverse((it.total_ns, it.blocked_ns)));
         groups
     }

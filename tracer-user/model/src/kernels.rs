@@ -51,6 +51,7 @@ pub struct MeasuredKernels(ByKernel<Measured>);
 
 #[derive(Clone, Debug, Default)]
 struct Measured {
+    seen: u64,
     untimed: u64,
     durations: Distribution,
     queued_ns: u64,
@@ -76,17 +77,19 @@ impl MeasuredKernels {
     #[inline]
     pub fn fold(&mut self, id: KernelId, dispatch: &Dispatch) {
         let totals = &mut self.0.entries[id as usize].1;
+        let weight = dispatch.origin.stands_for();
         totals.shape = dispatch.shape;
+        totals.seen += 1;
         let Some((start_ns, end_ns)) = dispatch.span() else {
-            totals.untimed += 1;
+            totals.untimed += weight;
             return;
         };
-        totals.durations.record(end_ns.saturating_sub(start_ns));
+        (totals.durations).record_many(end_ns.saturating_sub(start_ns), weight);
         let queued_ns = start_ns.saturating_sub(dispatch.submit_ns);
-        add(&mut totals.queued_ns, queued_ns);
+        add(&mut totals.queued_ns, queued_ns.saturating_mul(weight));
     }
 
-    pub fn ranked(&self, counters: &KernelSums) -> Vec<KernelStats> {
+    pub fn ranked(&self, counters: &KernelSums, is_sampled: bool) -> Vec<KernelStats> {
         let stats = |(kernel, totals): &(Arc<Kernel>, Measured)| KernelStats {
             name: kernel.name.clone(),
             symbol: kernel.symbol.clone(),
@@ -94,6 +97,7 @@ impl MeasuredKernels {
             key: kernel.key(),
             count: totals.durations.count() + totals.untimed,
             untimed: totals.untimed,
+            estimated_from: is_sampled.then_some(totals.seen),
             total_ns: totals.durations.total_ns(),
             duration: totals.durations.spread(),
             histogram: totals.durations.by_power_of_two(),

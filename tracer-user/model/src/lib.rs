@@ -35,6 +35,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod timing_sample;
 mod union;
 mod work;
 
@@ -55,6 +56,8 @@ use hsatop_event::{
 
 /// Beyond these, ended processes are forgotten, failures last, and counted as a loss.
 const MAX_ENDED_PROCESSES: usize = 1024;
+/// Metrics list no more processes than this.
+pub const MAX_PROCESSES_IN_METRICS: usize = 256;
 /// Events may follow a process's exit for this long, and would bring a forgotten one back to life.
 const LAST_EVENTS_NS: u64 = SECOND_NS;
 const MAX_GPUS: usize = 1024;
@@ -76,6 +79,7 @@ pub struct Model {
     places: FxHashMap<Pid, usize>,
     interval_start_ns: u64,
     chosen_gpus: Vec<GpuIndex>,
+    is_for_metrics: bool,
 }
 
 impl Model {
@@ -83,6 +87,15 @@ impl Model {
     pub fn for_selection(selection: &ReportScope) -> Self {
         Self {
             chosen_gpus: selection.gpus.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// A model for a service that runs for months. Its snapshots have no single events, and of a
+    /// process that has ended only the totals and the findings.
+    pub fn for_metrics() -> Self {
+        Self {
+            is_for_metrics: true,
             ..Self::default()
         }
     }
@@ -178,7 +191,9 @@ impl Model {
             gpus: gpus
                 .map(|(&index, gpu)| gpu.snapshot(self.device_counters.summary(index, gpu)))
                 .collect(),
-            processes: processes.map(|p| p.snapshot(self.time_ns)).collect(),
+            processes: processes
+                .map(|p| p.snapshot(self.time_ns, !self.is_for_metrics))
+                .collect(),
             jobs: Default::default(),
             verdict: Default::default(),
             findings: Vec::new(),
@@ -241,6 +256,10 @@ impl Model {
             let is_shared = |gpu| *users.get(&gpu).unwrap_or(&0) > own.contains(&gpu).into();
             process.note_neighbours(since_ns, is_shared);
             process.end_interval(time_ns);
+            let is_over = |ended_ns| time_ns.saturating_sub(ended_ns) >= LAST_EVENTS_NS;
+            if self.is_for_metrics && process.ended_ns().is_some_and(is_over) {
+                process.keep_only_totals(time_ns);
+            }
         }
         self.forget_old_processes();
     }
@@ -250,7 +269,11 @@ impl Model {
         let mut ended: Vec<_> = places
             .filter_map(|(place, process)| Some((process.ended_ns()?, place, process.severity())))
             .collect();
-        let Some(excess @ 1..) = ended.len().checked_sub(MAX_ENDED_PROCESSES) else {
+        let most = match self.is_for_metrics {
+            true => MAX_PROCESSES_IN_METRICS,
+            false => MAX_ENDED_PROCESSES,
+        };
+        let Some(excess @ 1..) = ended.len().checked_sub(most) else {
             return;
         };
         ended.sort_unstable();

@@ -25,10 +25,11 @@ struct Kernels {
 impl Kernels {
     #[inline]
     fn fold(&mut self, dispatch: &Dispatch) {
-        self.count += 1;
-        match dispatch.span() {
-            Some((start_ns, end_ns)) => add(&mut self.total_ns, end_ns.saturating_sub(start_ns)),
-            None => self.untimed += 1,
+        let weight = dispatch.origin.stands_for();
+        self.count += weight;
+        match dispatch.weighted_ns() {
+            Some(ns) => add(&mut self.total_ns, ns),
+            None => self.untimed += weight,
         }
     }
 

@@ -15,7 +15,7 @@ use super::rates::{Interval, RunningTotals};
 use super::tally::{DriverEvents, HISTORY_LENGTH, Losses, Notices, add, keep_latest};
 use super::work::GpuWork;
 use crate::postmortem::{LiveEvidence, first_fault};
-use crate::snapshot::{GpuShare, HistoryPoint, Process, Rates, TimedFault};
+use crate::snapshot::{GpuShare, HistoryPoint, Process, Rates, Recent, TimedFault};
 use hsatop_event::DriverEventKind::{QueueEviction, QueueRestore};
 use hsatop_event::{
     Attach, CodeObject, Coverage, GpuIndex, GpuSample, GpuUse, Hooked, Identity, Kind, Loss,
@@ -37,6 +37,7 @@ const NOTICES_OF_UNSEEN_WORK: [&str; 4] = [
 pub struct ProcessModel {
     /// Holds the fields that are shown as they were reported.
     reported: Process,
+    recent: Recent,
     gpus: BTreeSet<GpuIndex>,
     cpu: Option<f64>,
     private_bytes: Option<u64>,
@@ -58,6 +59,8 @@ pub struct ProcessModel {
     notices: Notices,
     interval: Interval,
     history: VecDeque<HistoryPoint>,
+    /// `reported` is its last snapshot, and all else has been dropped.
+    has_only_totals: bool,
 }
 
 impl ProcessModel {
@@ -95,48 +98,51 @@ impl ProcessModel {
 
     /// `now_ns` is the latest time in the stream so far.
     pub fn fold(&mut self, time_ns: u64, kind: Kind, now_ns: u64) {
+        if self.has_only_totals {
+            return;
+        }
         self.live_evidence.observe(time_ns, &kind, now_ns);
         let reported = &mut self.reported;
         match kind {
             Kind::Dispatch(ref dispatch) => {
                 self.work.dispatch(dispatch);
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Submit(ref submit) => {
                 self.work.submit(submit);
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Barrier(ref barrier) => {
                 self.work.barrier(barrier);
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Copy(ref copy) => {
                 self.work.copy(copy);
                 self.sampled.queueing.copies += 1;
                 add(&mut self.sampled.queueing.copied_bytes, copy.bytes);
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Scratch(ref scratch) => {
                 self.work.scratch(scratch);
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Call(ref call) => {
                 if is_hip(&call.function) {
                     self.hip.call(time_ns, call);
                 }
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Range(ref range) => {
                 self.work.origins.range(range);
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Collective(ref collective) => {
                 let has_room = self.collectives.fold(collective);
                 self.losses.add("collectives", u64::from(!has_room));
-                reported.recent.push(kind);
+                self.recent.push(kind);
             }
             Kind::Communicators(reading) => self.communicators.replace(time_ns, reading),
-            Kind::Mark(_) => reported.recent.push(kind),
+            Kind::Mark(_) => self.recent.push(kind),
 
             Kind::ProcessStart(start) => {
                 reported.first_seen_ns = reported.first_seen_ns.min(time_ns);
@@ -306,7 +312,7 @@ impl ProcessModel {
 
     fn note_fault(&mut self) {
         if let Some((time_ns, fault)) = first_fault(&self.reported) {
-            let (recent, allocations) = (&self.reported.recent, &self.allocations);
+            let (recent, allocations) = (&self.recent, &self.allocations);
             (self.live_evidence).note_fault((time_ns, fault.address), recent, allocations);
         }
     }
@@ -333,6 +339,9 @@ impl ProcessModel {
     }
 
     pub fn end_interval(&mut self, time_ns: u64) {
+        if self.has_only_totals {
+            return;
+        }
         if let Some(ended_ns) = self.ended_ns() {
             if time_ns.saturating_sub(ended_ns) >= LAST_EVENTS_NS {
                 self.work.timeline.interrupt();
@@ -362,6 +371,8 @@ impl ProcessModel {
         let has_backlog = queueing.shows_a_backlog(rates.packets_per_second.unwrap_or(0.0));
         self.reported.rates = Rates {
             busy_is_upper_bound: rates.busy_estimated && rates.busy > Some(0.0) && !has_backlog,
+            busy_estimated: rates.busy_estimated
+                || rates.busy.is_some() && self.work.attach.sampled,
             cpu: self.cpu,
             waiting: rates.waiting.filter(|&share| knows_waits || share > 0.0),
             blocked: (rates.blocked)
@@ -428,7 +439,24 @@ impl ProcessModel {
                 .any(|topic| self.notices.has(topic))
     }
 
-    pub fn snapshot(&self, now_ns: u64) -> Process {
+    /// For one that has ended.
+    pub fn keep_only_totals(&mut self, now_ns: u64) {
+        if !self.has_only_totals {
+            let mut reported = self.snapshot(now_ns, false);
+            (reported.history, reported.sites, reported.threads) = Default::default();
+            (reported.code_objects, reported.agents, reported.ranges) = Default::default();
+            *self = Self {
+                reported,
+                has_only_totals: true,
+                ..Self::default()
+            };
+        }
+    }
+
+    pub fn snapshot(&self, now_ns: u64, has_recent: bool) -> Process {
+        if self.has_only_totals {
+            return self.reported.clone();
+        }
         let dispatches = self.work.dispatches();
         let lost = self.losses.of(Loss::DISPATCHES);
         let mut process = Process {
@@ -452,13 +480,14 @@ impl ProcessModel {
                 collectives: self.hooked.collectives,
                 ..self.reported.coverage
             },
-            kernels: self.work.kernels.ranked(&self.counters),
+            kernels: (self.work.kernels).ranked(&self.counters, self.work.sample.is_used()),
             submit_counters: self.counters.submits(),
             sampled_kernels: self.sampled.ranked(),
             queues: self.queues.list(|name| self.work.kernels.longest_ns(name)),
             packets: self.queues.packets,
             dispatches,
             dispatches_is_lower_bound: dispatches.is_some() && self.has_missed_dispatches(),
+            dispatches_estimated: self.work.sample.is_used(),
             untimed: self.work.untimed(),
             lost: (dispatches.is_some() || lost > 0).then_some(lost),
             busy_ns: self.work.busy_ns(),
@@ -471,6 +500,11 @@ impl ProcessModel {
             losses: self.losses.totals(),
             notices: self.notices.list(),
             history: self.history.clone().into(),
+            recent: if has_recent {
+                self.recent.clone()
+            } else {
+                Recent::default()
+            },
             ..self.reported.clone()
         };
         self.work.describe(&mut process, lost, now_ns);

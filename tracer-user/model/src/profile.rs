@@ -108,13 +108,14 @@ fn by_kernel(process: &Process) -> Vec<WeightedStack> {
             *left_ns -= weight;
             stacks.push(WeightedStack {
                 kernel: Some(kernel.name.clone()),
-                estimated: kernel.inferred > 0,
+                estimated: kernel.inferred > 0 || process.dispatches_estimated,
                 ..WeightedStack::at(Some(site), weight)
             });
         }
     }
     stacks.extend(unplaced_ns.into_iter().map(|(name, ns)| WeightedStack {
         kernel: Some(name.to_owned()),
+        estimated: process.dispatches_estimated,
         ..WeightedStack::at(None, ns)
     }));
     stacks

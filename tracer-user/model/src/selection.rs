@@ -92,7 +92,10 @@ impl ReportScope {
             (process.budget, process.gaps) = (only.budget.clone(), only.gaps.clone());
             if let Some(time) = &mut process.gpu_time {
                 [time.starved_ns, time.queued_ns] = only.idle_ns;
-                let parts = only.idle_ns.into_iter().chain(only.busy_ns);
+                let parts = only
+                    .idle_ns
+                    .into_iter()
+                    .chain((only.budget.as_ref().map(|it| it.busy_ns())).or(only.busy_ns));
                 (time.span_ns, time.gaps) = (parts.fold(0, u64::saturating_add), None);
             }
         }

@@ -101,6 +101,9 @@ impl SiteTotals {
 
     pub fn list_in(&self, process: &mut Process) {
         process.sites = self.ranked();
+        for site in process.sites.iter_mut().filter(|it| it.dispatches > 0) {
+            site.estimated |= process.dispatches_estimated;
+        }
         if self.unfollowed > 0 {
             add(
                 process.losses.entry("sites".to_owned()).or_default(),
@@ -157,19 +160,20 @@ impl Launches {
     #[inline]
     fn fold(&mut self, dispatch: &Dispatch) {
         let is_inferred = dispatch.origin.site_basis == Some(SiteBasis::Inferred);
-        self.count += 1;
-        self.inferred += u64::from(is_inferred);
-        let Some((start_ns, end_ns)) = dispatch.span() else {
+        let many = dispatch.origin.stands_for();
+        self.count += many;
+        self.inferred += if is_inferred { many } else { 0 };
+        let Some(ns) = dispatch.weighted_ns() else {
             return;
         };
-        let ns = end_ns.saturating_sub(start_ns);
         self.is_timed = true;
         if is_inferred {
             add(&mut self.inferred_ns, ns);
-            add(&mut self.weight, self.last_walked_ns.unwrap_or(ns).max(1));
+            let like_ns = self.last_walked_ns.map(|it| it.saturating_mul(many));
+            add(&mut self.weight, like_ns.unwrap_or(ns).max(1));
         } else {
             add(&mut self.walked_ns, ns);
-            self.last_walked_ns = Some(ns);
+            self.last_walked_ns = Some(if many == 1 { ns } else { ns / many });
         }
     }
 }

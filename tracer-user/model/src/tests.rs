@@ -13,6 +13,7 @@ const ATTACHED: Kind = Kind::Attach(Attach {
     paused: false,
     submits_only: false,
     filtered: false,
+    sampled: false,
 });
 
 fn processes(events: impl IntoIterator<Item = (u64, Kind)>) -> Vec<Process> {

@@ -11,13 +11,16 @@ use super::queues::MAX_QUEUES;
 use super::sites::SiteTotals;
 use super::tally::{MAX_GPUS_USED, add};
 use super::timeline::{SettledTimeline, WorkTimeline};
+use super::timing_sample::{InPeriod, ScaledBusy, TimingSample, discount_timing};
 use crate::snapshot::{GpuShare, GpuTime, Process, TimedQueue};
 use hsatop_event::{
-    Attach, Barrier, Dispatch, GpuIndex, MemoryCopy, QueueInfo, Scratch, Submit, Timing,
-    UntimedReason,
+    Attach, Barrier, Dispatch, GpuIndex, MemoryCopy, Origin, QueueInfo, SECOND_NS, Scratch, Submit,
+    Timing, UntimedReason,
 };
 
 const SHORT_KERNEL_NS: u64 = 10_000;
+/// A verdict rests on whole periods only once nothing has been passed over for this long.
+const LEAST_WHOLE_NS: u64 = 10 * SECOND_NS;
 
 #[derive(Clone, Debug, Default)]
 pub struct GpuWork {
@@ -28,6 +31,9 @@ pub struct GpuWork {
     capturing_since_ns: Option<u64>,
     dispatches: u64,
     untimed: u64,
+    /// Fewer than `dispatches` where those are scaled up from a sample.
+    seen_dispatches: u64,
+    pub sample: TimingSample,
     pub kernels: MeasuredKernels,
     pub origins: OriginTotals,
     pub sites: SiteTotals,
@@ -51,6 +57,7 @@ pub struct GpuWork {
 struct OnGpu {
     dispatches: u64,
     untimed: u64,
+    scaled_busy: ScaledBusy,
     copies: CopySums,
 }
 
@@ -64,6 +71,10 @@ impl GpuWork {
         } else if !capturing {
             self.stop_observing(time_ns);
         }
+        if attach.attached && !self.attach.attached {
+            self.sample.attach_began();
+        }
+        self.sample.is_asked_for |= attach.sampled;
         self.seen |= attach.attached;
         self.dispatches_seen |= attach.attached && !attach.submits_only;
         self.lacks_dispatches |= attach.attached && attach.submits_only;
@@ -90,7 +101,9 @@ impl GpuWork {
     #[inline]
     pub fn dispatch(&mut self, dispatch: &Dispatch) {
         (self.seen, self.dispatches_seen) = (true, true);
-        self.dispatches += 1;
+        let weight = dispatch.origin.stands_for();
+        self.dispatches += weight;
+        self.seen_dispatches += 1;
         let kernel = self.kernels.id(&dispatch.kernel);
         if self.is_chosen(dispatch.gpu) {
             self.kernels.fold(kernel, dispatch);
@@ -98,35 +111,61 @@ impl GpuWork {
             self.sites.dispatch(dispatch);
         }
         if let Some(on_gpu) = self.on_gpu(dispatch.gpu) {
-            on_gpu.dispatches += 1;
-            on_gpu.untimed += u64::from(dispatch.span().is_none());
+            on_gpu.dispatches += weight;
+            on_gpu.untimed += if dispatch.span().is_none() { weight } else { 0 };
         }
         match dispatch.timing {
             Timing::Timed => {}
             Timing::Untimed => {
                 let reason = dispatch.untimed_reason.unwrap_or(UntimedReason::Unknown);
-                *self.totals.untimed_reasons.entry(reason).or_default() += 1;
+                *self.totals.untimed_reasons.entry(reason).or_default() += weight;
             }
-            Timing::Repaired => self.totals.repaired += 1,
-            Timing::BadStamps => self.totals.bad_stamps += 1,
-            Timing::Unfinished => self.totals.unfinished += 1,
+            Timing::Repaired => self.totals.repaired += weight,
+            Timing::BadStamps => self.totals.bad_stamps += weight,
+            Timing::Unfinished => self.totals.unfinished += weight,
         }
+        let is_in_timeline = self.is_in_timeline(&dispatch.origin);
         let Some((start_ns, end_ns)) = dispatch.span() else {
-            self.untimed += 1;
-            self.timeline.obstacles.untimed(dispatch);
+            self.untimed += weight;
+            if is_in_timeline {
+                self.timeline.obstacles.untimed(dispatch);
+            }
             return;
         };
         let end_ns = end_ns.max(start_ns);
         let submit_ns = dispatch.submit_ns.min(start_ns);
+        self.slow_copies.work_ended(submit_ns, end_ns);
+        self.submit_to_start
+            .record_many(start_ns - submit_ns, weight);
+        self.totals.short_kernels += weight * u64::from(end_ns - start_ns < SHORT_KERNEL_NS);
+        if !is_in_timeline {
+            return self.scale_busy(dispatch.gpu, (start_ns, end_ns), weight);
+        }
         let communicates = dispatch.kernel.communicates();
         if communicates || self.sorts.is_some() {
             let first = || KernelSorts::after(self.timeline.running());
             (self.sorts.get_or_insert_with(first)).insert(communicates, start_ns, end_ns);
         }
         self.timeline.kernel(kernel, dispatch, (start_ns, end_ns));
-        self.slow_copies.work_ended(submit_ns, end_ns);
-        self.submit_to_start.record(start_ns - submit_ns);
-        self.totals.short_kernels += u64::from(end_ns - start_ns < SHORT_KERNEL_NS);
+    }
+
+    /// Whether all the work around this is known.
+    #[inline]
+    fn is_in_timeline(&mut self, origin: &Origin) -> bool {
+        let place = self.sample.place(origin);
+        if place == InPeriod::Next {
+            self.timeline.interrupt();
+        }
+        place != InPeriod::None
+    }
+
+    #[cold]
+    fn scale_busy(&mut self, gpu: Option<GpuIndex>, span: (u64, u64), weight: u64) {
+        self.sample.last_scaled_ns = Some(span.1);
+        self.sample.busy.insert(span, weight);
+        if let Some(on_gpu) = self.on_gpu(gpu) {
+            on_gpu.scaled_busy.insert(span, weight);
+        }
     }
 
     #[inline]
@@ -188,7 +227,9 @@ impl GpuWork {
             }
         }
         if let Some((start_ns, end_ns)) = copy.start_ns.zip(copy.end_ns) {
-            self.timeline.copy(copy, (start_ns, end_ns.max(start_ns)));
+            if self.is_in_timeline(&copy.origin) {
+                self.timeline.copy(copy, (start_ns, end_ns.max(start_ns)));
+            }
             self.slow_copies.work_ended(copy.submit_ns, end_ns);
         }
     }
@@ -204,7 +245,9 @@ impl GpuWork {
     /// Unknown also where kernels ran and none could be timed.
     pub fn busy_ns(&self) -> Option<u64> {
         let none_timed = self.dispatches > 0 && self.untimed == self.dispatches;
-        (self.dispatches_seen && !none_timed).then_some(self.timeline.running().covered_ns())
+        let busy_ns =
+            (self.timeline.running().covered_ns()).saturating_add(self.sample.busy.total_ns);
+        (self.dispatches_seen && !none_timed).then_some(busy_ns)
     }
 
     /// Fills in what is known from inside of where the time went. `lost` dispatches are not in it.
@@ -242,9 +285,23 @@ impl GpuWork {
             process.gaps = settled.gaps(&name);
             crate::sites::relate_to_gaps(process, settled.host_activities());
             process.steps = settled.steps(&name);
-            process.loads = (self.untimed <= self.dispatches / 20).then(|| settled.loads());
+            let is_long_ago = |it| now_ns.saturating_sub(it) > LEAST_WHOLE_NS;
+            let is_current = self.sample.last_scaled_ns.is_none_or(is_long_ago);
+            process.loads =
+                (is_current && self.untimed <= self.dispatches / 20).then(|| settled.loads());
         }
-        let lacks_some = lost > 0 || process.copies.iter().any(|copies| copies.untimed > 0);
+        if let Some(steps) = process
+            .steps
+            .as_mut()
+            .filter(|_| self.sample.has_passed_over)
+        {
+            (steps.estimated, steps.phases, steps.more_phases) = (true, Vec::new(), 0);
+            let cost_ns = process.overhead_ns as f64 / self.seen_dispatches as f64;
+            discount_timing(steps, &process.history, cost_ns);
+        }
+        let lacks_some = lost > 0
+            || self.sample.has_passed_over
+            || process.copies.iter().any(|copies| copies.untimed > 0);
         let budgets = process.per_gpu.iter_mut().map(|it| &mut it.budget);
         for budget in budgets.chain([&mut process.budget]).flatten() {
             budget.estimated |= lacks_some;
@@ -258,9 +315,15 @@ impl GpuWork {
             let timed = timed.remove(&gpu).unwrap_or_default();
             let none_timed = counts.dispatches > 0 && counts.untimed == counts.dispatches;
             let is_known = self.dispatches_seen && !none_timed;
+            let scaled_ns = Some(counts.scaled_busy.total_ns).filter(|&ns| ns > 0);
             GpuShare {
                 gpu,
-                busy_ns: timed.busy_ns.filter(|_| is_known),
+                busy_ns: (timed
+                    .busy_ns
+                    .into_iter()
+                    .chain(scaled_ns)
+                    .reduce(u64::saturating_add))
+                .filter(|_| is_known),
                 dispatches: self.dispatches_seen.then_some(counts.dispatches),
                 copies: counts.copies.totals(),
                 gaps: if is_whole { timed.gaps } else { Vec::new() },

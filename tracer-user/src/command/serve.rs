@@ -10,6 +10,7 @@ use super::record::FileArgs;
 use crate::live::Live;
 use crate::options::{ScopeArgs, SourceArgs, parse_seconds};
 use hsatop_collect::session::{Collector, StartUp};
+use hsatop_model::Model;
 use hsatop_store::Recorder;
 use hsatop_system::warn;
 
@@ -33,7 +34,8 @@ pub struct ServeArgs {
 }
 
 pub fn run(args: ServeArgs) -> Result<()> {
-    let (scope, sources) = super::settings(args.scope, args.sources)?;
+    let (mut scope, sources) = super::settings(args.scope, args.sources)?;
+    scope.outlasts_refusals = true;
     let listener = TcpListener::bind(&args.listen).with_context(|| {
         format!(
             "cannot listen on {}: give --listen a free ADDRESS:PORT",
@@ -45,6 +47,7 @@ pub fn run(args: ServeArgs) -> Result<()> {
     let collector = Collector::start(&scope, &sources, args.delay, StartUp::Complete)?;
     let create = |path| Recorder::create(path, args.file.options());
     let live = Live {
+        model: Model::for_metrics(),
         echoes_notices: true,
         recorder: args.output.as_deref().map(create).transpose()?,
         ..Live::default()

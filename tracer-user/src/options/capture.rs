@@ -56,6 +56,8 @@ enum Timing {
     Dispatches,
     /// Only the batches, which is cheaper for large graphs
     Submits,
+    /// A random share of the launches, as large as --budget allows; counts and totals are estimates
+    Sampled,
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
@@ -124,6 +126,7 @@ impl From<CaptureArgs> for CaptureConfig {
             timing: match args.timing {
                 Timing::Dispatches => TimingLevel::Dispatches,
                 Timing::Submits => TimingLevel::Submits,
+                Timing::Sampled => TimingLevel::Sampled,
             },
             stacks: match args.stacks {
                 Stacks::All => StackKinds::All,

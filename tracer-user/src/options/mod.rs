@@ -43,7 +43,7 @@ pub struct SourceArgs {
     #[arg(long, value_name = "WHICH", default_value = "default")]
     pub calls: CallFilter,
 
-    /// The share of a process's time that probes on frequent calls, or stacks, may take
+    /// The share of a process's time that probes on frequent calls, stacks, or sampled timing may take
     #[arg(long, value_name = "PERCENT", default_value = "1", value_parser = parse_percent)]
     pub budget: f64,
 
@@ -128,7 +128,7 @@ impl From<ScopeArgs> for Scope {
         Self {
             pids,
             attach,
-            is_whole_job: false,
+            ..Self::default()
         }
     }
 }

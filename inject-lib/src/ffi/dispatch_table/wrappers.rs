@@ -9,6 +9,7 @@ use tracer_common::catalogue::hip::{CONFIG_STREAM_OFFSET, MAX_WORDS, StreamSourc
 use tracer_common::catalogue::{Function, LIBRARY_FUNCTIONS};
 
 use crate::ffi::patch::Patch;
+use crate::ffi::shims::word;
 
 const COUNT: usize = LIBRARY_FUNCTIONS.len();
 
@@ -18,6 +19,10 @@ pub(super) static PATCHES: [Patch; COUNT] = [const { Patch::new() }; _];
 ///
 /// They are apart so that no frame of theirs lies under HIP's own, as a fiber has little stack.
 pub trait CallHooks: 'static {
+    /// Whether a launch of HIP's can be passed on at once. It must make no call.
+    fn passes_launch() -> bool;
+    /// For any other launch, before `begin`. False if it is to be passed on after all.
+    fn follows_launch() -> bool;
     /// Whether the call is followed, and so has an `end`. `stream` is the handle that it works on,
     /// with null resolved; or zero for none.
     fn begin(function: &Function, words: &[u64], stream: u64) -> bool;
@@ -35,12 +40,6 @@ impl<H: CallHooks, const PLACE: usize> Drop for Unwinding<H, PLACE> {
     }
 }
 
-macro_rules! word {
-    ($argument:ident) => {
-        u64
-    };
-}
-
 macro_rules! wrappers {
     ($($module:ident($($argument:ident)*);)*) => {$(
         mod $module {
@@ -52,6 +51,26 @@ macro_rules! wrappers {
             pub unsafe extern "C-unwind" fn entry<H: CallHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
                 // SAFETY: it is called only as the function whose slot it is in.
                 unsafe {
+                    let is_launch = const { LIBRARY_FUNCTIONS[PLACE % COUNT].launches() };
+                    if is_launch && H::passes_launch() {
+                        return next(PLACE)($($argument),*);
+                    }
+                    if is_launch {
+                        return launch::<H, PLACE>($($argument),*);
+                    }
+                    let stream = stream::<PLACE>(&[$($argument),*]);
+                    begin::<H>($($argument,)* stream, PLACE, follow::<H, PLACE>)($($argument),*)
+                }
+            }
+
+            /// Apart, so that a launch that is passed on has no registers to save.
+            #[inline(never)]
+            unsafe extern "C-unwind" fn launch<H: CallHooks, const PLACE: usize>($($argument: u64),*) -> u64 {
+                // SAFETY: as in `entry`.
+                unsafe {
+                    if !H::follows_launch() {
+                        return next(PLACE)($($argument),*);
+                    }
                     let stream = stream::<PLACE>(&[$($argument),*]);
                     begin::<H>($($argument,)* stream, PLACE, follow::<H, PLACE>)($($argument),*)
                 }

@@ -12,6 +12,7 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tracer_common::record::Limit;
+use tracer_common::shared::hooked;
 
 use super::atomics::word_at;
 use super::linux::holds;
@@ -40,6 +41,21 @@ pub fn is_hip(object: &LoadedObject) -> bool {
 
 pub fn contains(address: u64) -> bool {
     loaded::any(|object| object.contains(address) && object.is_named(LIBRARY))
+}
+
+/// The bit of a HIP that is pinned, for hooks to switch without asking the loader.
+#[derive(Clone, Copy, PartialEq)]
+pub struct ProfilingBit(u64);
+
+impl ProfilingBit {
+    pub fn set(self, is_wanted: bool) {
+        let [old, new] = [!is_wanted, is_wanted].map(|it| u64::from(COMMAND_EVENTS * u8::from(it)));
+        // SAFETY: it is an aligned word of the writable data of a library that is never unloaded.
+        let word = unsafe { word_at(self.0) };
+        if word.load(Relaxed) == old {
+            let _ = word.compare_exchange(old, new, SeqCst, Relaxed);
+        }
+    }
 }
 
 /// The switch of each copy of HIP that has been seen.
@@ -89,6 +105,16 @@ impl HipProfiling {
     /// Whether HIP can be made to profile now.
     pub fn is_available(&self) -> bool {
         self.0.iter().any(Switch::is_available)
+    }
+
+    /// Hands over the bit, if there is one copy of HIP and hooking its calls has pinned it.
+    pub fn give_bit(&self, hooked: u32) -> Option<ProfilingBit> {
+        let ([only], true) = (&self.0[..], hooked & hooked::HIP != 0) else {
+            return None;
+        };
+        let address = only.capabilities?;
+        only.is_on.set(false);
+        Some(ProfilingBit(address))
     }
 
     /// To be called in each pass of the collector: a tracer may come or go, and HIP clears the bit

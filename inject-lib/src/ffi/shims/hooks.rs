@@ -47,6 +47,11 @@ pub trait Hooks: 'static {
     /// The same, and the runtime is open.
     fn is_timing() -> bool;
 
+    /// False between the windows of an attach that samples.
+    fn counts_launches() -> bool;
+    /// Whether the hook can then be left out too, for a reservation or for a store to this signal.
+    fn passes_over(stored: Option<SignalHandle>) -> bool;
+
     /// Counts a hot call that needs nothing more. False if it has to go through `trace`.
     fn only_count(function: FunctionId) -> bool;
     fn trace(function: &Function, arguments: &[u64], forward: impl Forward) -> u64;

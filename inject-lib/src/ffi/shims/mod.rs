@@ -17,6 +17,7 @@ mod table;
 mod wrappers;
 
 pub use self::hooks::{Forward, Hooks, ScratchEvent, SystemEvent, Transfer};
+pub(super) use self::wrappers::word;
 use crate::ffi::rocr::slots::Shims;
 
 /// The shims that call `H`.

@@ -10,14 +10,16 @@ use std::mem::transmute;
 use tracer_common::catalogue::{Class, FUNCTIONS, FunctionId, HSA_COUNT, MAX_ARGUMENTS, ValueKind};
 
 use super::hooks::Hooks;
-use super::table::launch_hook_of;
-use crate::ffi::rocr::slots;
+use super::table::{hook_of, launch_hook_of};
+use crate::ffi::rocr::{Alive, SignalHandle, call, id, slots};
 
+/// The type of any argument.
 macro_rules! word {
     ($argument:ident) => {
         u64
     };
 }
+pub(crate) use word;
 
 macro_rules! wrappers {
     ($($module:ident($($argument:ident)*);)*) => {$(
@@ -27,6 +29,25 @@ macro_rules! wrappers {
             type Forward = unsafe extern "C-unwind" fn($(word!($argument)),*) -> u64;
 
             pub unsafe extern "C-unwind" fn entry<H: Hooks, const ID: u16>($($argument: u64),*) -> u64 {
+                if const { is_part_of_launch(ID) } && !H::counts_launches() {
+                    let function = FunctionId(ID);
+                    let has_hook = const { hook_of::<H>(FunctionId(ID)).is_some() };
+                    // SAFETY: the first argument of a store is its signal.
+                    let stored = const { is_store(ID) }.then(|| unsafe { SignalHandle::named(Alive::assume(), [$($argument),*][0]) });
+                    let onward = match !has_hook || H::passes_over(stored) {
+                        true => call::next(function),
+                        false => slots::inner(function),
+                    };
+                    // SAFETY: as in `traced`.
+                    return unsafe { transmute::<usize, Forward>(onward)($($argument),*) };
+                }
+                // SAFETY: a shim's contract.
+                unsafe { counted::<H, ID>($($argument),*) }
+            }
+
+            /// Apart, so that a call that is passed over has no registers to save.
+            #[inline(never)]
+            unsafe extern "C-unwind" fn counted<H: Hooks, const ID: u16>($($argument: u64),*) -> u64 {
                 if const { is_plain_and_hot(ID) } && H::only_count(FunctionId(ID)) {
                     // A hook that is named here is inlined, and shares our look-up of the thread.
                     let hook = const { launch_hook_of::<H>(FunctionId(ID)) };
@@ -62,6 +83,14 @@ wrappers! {
     eight(a b c d e f g h);
     nine(a b c d e f g h i);
     ten(a b c d e f g h i j);
+}
+
+const fn is_part_of_launch(id: u16) -> bool {
+    matches!(FunctionId(id).function(), Some(it) if it.is_part_of_launch())
+}
+
+const fn is_store(id: u16) -> bool {
+    id == id!(hsa_signal_store_relaxed).0 || id == id!(hsa_signal_store_screlease).0
 }
 
 /// Most calls of such a function need nothing done once they return.

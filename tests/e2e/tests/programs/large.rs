@@ -2,10 +2,11 @@
 //! are 6.4.3.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
-use e2e::{Launch, Machine, Process, Recorder, Rocm, Value, number, repository, wait_until};
+use e2e::{
+    Launch, Machine, Process, Recorder, Rocm, Value, large_programs, number, repository, wait_until,
+};
 
 use crate::{RINGS_ON_GPU, checks};
 
@@ -15,11 +16,6 @@ const NO_GRAPHS: (&str, &str) = ("GGML_CUDA_DISABLE_GRAPHS", "1");
 /// Has HIP say when it loads code or builds a graph.
 const LOG_CODE_AND_GRAPHS: [(&str, &str); 2] = [("AMD_LOG_LEVEL", "3"), ("AMD_LOG_MASK", "16384")];
 
-fn root() -> PathBuf {
-    let root = repository().join(".cache/large-programs").canonicalize();
-    root.expect("run `cargo xtask large-programs`")
-}
-
 /// With ROCr 7.2.4, which the machine's commands find first.
 fn machine(gpus: usize) -> Machine {
     Machine::new(Rocm::V7, &vec![GFX; gpus])
@@ -27,27 +23,22 @@ fn machine(gpus: usize) -> Machine {
 
 fn machine_with_the_roots_own_rocr(gpus: usize) -> Machine {
     let machine = machine(gpus);
-    let own = root().join("usr/lib/x86_64-linux-gnu/libhsa-runtime64.so.1");
+    let own = large_programs().join("usr/lib/x86_64-linux-gnu/libhsa-runtime64.so.1");
     fs::copy(own, machine.runtime()).unwrap();
     machine
 }
 
 fn command(machine: &Machine, program: &str) -> Command {
     let mut command = machine.command(program);
-    command.in_root(Some(&root()));
+    command.in_root(Some(&large_programs()));
     command
 }
 
 /// Generates tokens until it is dropped.
 fn start_llama(machine: &Machine, settings: &[(&str, &str)]) -> Process {
-    let model = machine.file("model.gguf");
-    let mut writer = machine.python("made_up_model.py");
-    writer.arg(&model).in_root(Some(&root())).run().success();
-    let mut llama = command(machine, "/usr/bin/llama-bench");
+    let mut llama = machine.llama_bench();
     llama
-        .args(["--model", &model, "--n-gpu-layers", "99", "--threads", "1"])
-        .args(["--n-prompt", "0", "--n-gen", "0", "-pg", "32,64"])
-        .args(["--repetitions", "1000000", "--progress"])
+        .args(["--n-gen", "0", "-pg", "32,64"])
         .envs(LOG_CODE_AND_GRAPHS)
         .envs(settings.iter().copied());
     let mut llama = llama.start();

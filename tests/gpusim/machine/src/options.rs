@@ -38,6 +38,8 @@ pub struct Options {
     pub delay_ns: u64,
     /// `scratch-delay=NS`: hold back by this much each kernel that needs scratch.
     pub scratch_delay_ns: u64,
+    /// `kernel-time=NS`: how long a kernel takes that no argument steers.
+    pub kernel_ns: Option<u64>,
     /// `skew=NS`: shift timestamps against the clock that the driver reports. May be negative.
     pub skew_ns: i64,
     /// `swap-stamps=N`: exchange the start and end stamps of the application's every Nth kernel.
@@ -70,6 +72,7 @@ impl FromStr for Options {
                 ("invalid-samples", value) => options.invalid_sample_every = number(option, value)?,
                 ("only-gpu", value) => options.only_gpu = Some(number(option, value)?),
                 ("delay", value) => options.delay_ns = number(option, value)?,
+                ("kernel-time", value) => options.kernel_ns = Some(number(option, value)?),
                 ("scratch-delay", value) => options.scratch_delay_ns = number(option, value)?,
                 ("skew", value) => options.skew_ns = number(option, value)?,
                 ("swap-stamps", value) => options.swap_stamps_every = number(option, value)?,

@@ -49,7 +49,8 @@ impl Flight {
             Format::Dispatch => {
                 let kernel = turn.kernel(&packet)?;
                 is_wave32 = kernel.is_wave32;
-                (work, symbol) = (kernel.start(&packet, turn.bus)?, kernel.name);
+                work = kernel.start(&packet, turn.bus, turn.driver.options.kernel_ns)?;
+                symbol = kernel.name;
                 if kernel.is_rccl {
                     peers = Some((turn.shared.communicators).start(packet.kernarg(), turn.bus)?);
                 }

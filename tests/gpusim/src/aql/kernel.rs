@@ -94,7 +94,8 @@ impl Kernel {
         }
     }
 
-    pub fn start(&self, packet: &Packet, bus: Bus) -> Result<Work, Fault> {
+    /// `usual_ns` is the duration of a kernel that no argument steers.
+    pub fn start(&self, packet: &Packet, bus: Bus, usual_ns: Option<u64>) -> Result<Work, Fault> {
         if let Some(blit) = self.blit {
             let copied_bytes = blit.run(packet, bus)?;
             let duration_ns = DEFAULT_NS + copied_bytes / BLIT_BYTES_PER_NS;
@@ -116,7 +117,7 @@ impl Kernel {
         ] = self.arguments(packet, bus)?
         else {
             return Ok(Work {
-                duration_ns: DEFAULT_NS,
+                duration_ns: usual_ns.unwrap_or(DEFAULT_NS),
                 ..Work::default()
             });
         };

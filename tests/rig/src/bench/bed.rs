@@ -4,6 +4,9 @@ use std::process::Command;
 
 use e2e::{Launch, Machine, Process, Rocm, Value, number, process_in};
 
+/// Has ROCr put each queue's ring in GPU memory.
+pub const DEVICE_RINGS: (&str, &str) = ("HSA_ALLOCATE_QUEUE_DEV_MEM", "1");
+
 pub struct Bed {
     /// On hardware it supplies only the runtime and the workloads.
     pub machine: Machine,
@@ -31,6 +34,14 @@ impl Bed {
         let gfx: Vec<&str> = self.machine.gpus.iter().map(|gpu| gpu.model.gfx).collect();
         Self {
             machine: Machine::new(Rocm::V7, &gfx),
+            ..*self
+        }
+    }
+
+    /// For a program that would use them all.
+    pub fn with_one_gpu(&self) -> Self {
+        Self {
+            machine: Machine::new(Rocm::V7, &[self.machine.gpus[0].model.gfx]),
             ..*self
         }
     }
@@ -65,17 +76,14 @@ impl Bed {
         self.machine.file(&format!("{}.hsatop", app.pid()))
     }
 
+    pub fn recorder(&self, app: &Process, arguments: &[&str]) -> Command {
+        let (file, pid) = (self.recording(app), app.pid_text());
+        self.hsatop(&[&["record", "--force", "-o", &file, "-p", &pid], arguments].concat())
+    }
+
     /// Returns once hsatop is recording `app`.
     pub fn record(&self, app: &Process, arguments: &[&str]) -> Process {
-        let mut command = self.hsatop(&[
-            "record",
-            "--force",
-            "-o",
-            &self.recording(app),
-            "-p",
-            &app.pid_text(),
-        ]);
-        let mut recorder = command.args(arguments).start();
+        let mut recorder = self.recorder(app, arguments).start();
         recorder.wait_for_stderr("recording");
         recorder
     }

@@ -46,7 +46,7 @@ pub fn beside_intercept_queues(bed: &Bed) {
     row(
         "… of the polling baseline's",
         "×",
-        Target::None,
+        Target::AtMost(0.5),
         |round| round.attached.added_ns / round.polling_ns,
     );
     dispatch_checks(&rounds, |round| &round.attached);

@@ -2,7 +2,7 @@
 
 use e2e::Launch;
 
-use super::bed::Bed;
+use super::bed::{Bed, DEVICE_RINGS, figure};
 use super::table::{Target, row};
 use super::turns::{Traced, dispatch_checks, take_turns};
 
@@ -12,11 +12,13 @@ struct Round {
     detached_percent: f64,
 }
 
+const LOADS: [(&str, &str); 2] = [
+    ("launch-bound HIP loop", "launches ms=2"),
+    ("300-node graph", "graph ms=2"),
+];
+
 pub fn attached_and_after(bed: &Bed) {
-    for (name, step) in [
-        ("launch-bound HIP loop", "launches ms=2"),
-        ("300-node graph", "graph ms=2"),
-    ] {
+    for ((name, step), most_percent) in LOADS.into_iter().zip([5.0, 10.0]) {
         let rounds = bed.each_round(|_| measure(bed, step));
         let row = |name: &str, unit, target, figure: fn(&Round) -> f64| {
             row(name, unit, target, &rounds, figure)
@@ -29,7 +31,7 @@ pub fn attached_and_after(bed: &Bed) {
         row(
             "… attached: slowdown",
             "%",
-            Target::AtMost(10.0),
+            Target::AtMost(most_percent),
             |round| 100.0 * round.attached.added_ns / round.bare_ns,
         );
         dispatch_checks(&rounds, |round| &round.attached);
@@ -56,5 +58,47 @@ fn measure(bed: &Bed, step: &str) -> Round {
             report,
         },
         detached_percent: 100.0 * (detached.typical_ratio(&later_control) / bias - 1.0),
+    }
+}
+
+pub fn beside_activity_records(bed: &Bed) {
+    for (name, step) in LOADS {
+        let rounds = bed.each_round(|_| {
+            let start = |()| bed.workload("bench_hip").envs([DEVICE_RINGS]).ready();
+            let [mut app, mut bare, mut baseline] = [(); 3].map(start);
+            baseline.step("collect_activity");
+            let work = |app: &mut _| {
+                [300, 1000].map(|ms| take_turns([app, &mut bare, &mut baseline], step, ms))
+            };
+            let ([[first, ..], [attached, bare, collected]], report) =
+                bed.observe(&mut app, &["--attach"], work);
+            let activities = figure(&baseline.step("collect_activity")["activities"]);
+            assert!(
+                activities >= collected.operations(),
+                "the baseline missed some"
+            );
+            let traced = Traced {
+                added_ns: attached.added_ns(&bare),
+                operations: first.operations() + attached.operations(),
+                report,
+            };
+            (traced, bare.each_ns(), collected.added_ns(&bare))
+        });
+        let untraced = format!("Untraced, {name} with rings on the GPU: a launch");
+        row(&untraced, " ns", Target::None, &rounds, |it| it.1);
+        let name = "… HIP's activity records alone: added";
+        row(name, " ns", Target::None, &rounds, |it| it.2);
+        row("… attached: added", " ns", Target::None, &rounds, |it| {
+            it.0.added_ns
+        });
+        let name = "… attached: a launch, of one with activity records";
+        row(
+            name,
+            "×",
+            Target::AtMost(1.1),
+            &rounds,
+            |(traced, bare_ns, baseline_ns)| (bare_ns + traced.added_ns) / (bare_ns + baseline_ns),
+        );
+        dispatch_checks(&rounds, |round| &round.0);
     }
 }

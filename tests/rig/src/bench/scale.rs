@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use e2e::{Launch, Process, Terminal};
+use rustix::process::Signal;
 
 use super::bed::Bed;
 use super::table::{Target, row};
@@ -19,25 +20,52 @@ struct Watching {
     quit_ms: f64,
 }
 
+/// Submits 20 kernels five times a second.
+fn light_job(bed: &Bed, number: usize) -> Process {
+    let mut app = bed.workload("hsa_basic").ready();
+    let gpu = number % bed.machine.gpus.len();
+    app.step(&format!("open gpu={gpu}"));
+    app.send(&format!(
+        "batch gpu={gpu} n=-1 size=20 ns=500000 every=200000000"
+    ));
+    app
+}
+
+pub fn start_and_quit(bed: &Bed) {
+    let mut apps = Vec::new();
+    let [few, many] = [5, 50].map(|count| {
+        apps.extend((apps.len()..count).map(|number| light_job(bed, number)));
+        bed.each_round(|_| place_and_remove(bed))
+    });
+    let rounds = Vec::from_iter(few.into_iter().zip(many));
+    let name = "Starting, with all probes placed, and quitting: 50 processes";
+    row(name, " ms", Target::None, &rounds, |(_, many)| {
+        many.placing_ms + many.quit_ms
+    });
+    row(
+        "… of that for 5",
+        "×",
+        Target::AtMost(10.0),
+        &rounds,
+        |(few, many)| (many.placing_ms + many.quit_ms) / (few.placing_ms + few.quit_ms),
+    );
+}
+
 pub fn many_processes(bed: &Bed) {
-    let start = |number: usize| {
-        let mut app = bed.workload("hsa_basic").ready();
-        let gpu = number % bed.machine.gpus.len();
-        app.step(&format!("open gpu={gpu}"));
-        app.send(&format!(
-            "batch gpu={gpu} n=-1 size=20 ns=500000 every=200000000"
-        ));
-        app
-    };
+    let start = |number| light_job(bed, number);
     let mut apps: Vec<Process> = (0..PROCESSES / 10).map(start).collect();
     let few = watch_machine(bed);
     for count in [8, PROCESSES] {
         apps.extend((apps.len()..count).map(start));
         let rounds = bed.each_round(|_| place_and_remove(bed));
         let name = format!("From the start until {count} running processes have their probes");
-        row(&name, " ms", Target::None, &rounds, |round| round.0);
+        row(&name, " ms", Target::None, &rounds, |round| {
+            round.placing_ms
+        });
         let name = "… from quitting until they are gone";
-        row(name, " ms", Target::None, &rounds, |round| round.1);
+        row(name, " ms", Target::None, &rounds, |round| {
+            round.removing_ms
+        });
     }
     let rounds = bed.each_round(|_| watch_machine(bed));
     let name = format!(
@@ -80,16 +108,29 @@ pub fn many_processes(bed: &Bed) {
     });
 }
 
-/// In milliseconds.
-fn place_and_remove(bed: &Bed) -> (f64, f64) {
+struct Probing {
+    placing_ms: f64,
+    quit_ms: f64,
+    /// This goes on after the quit.
+    removing_ms: f64,
+}
+
+fn place_and_remove(bed: &Bed) -> Probing {
     let mut hsatop = bed.hsatop(&["--json"]).start();
     let placing_ms = milliseconds(|| drop(hsatop.json()));
-    let keeper = e2e::keeper_of(hsatop.pid()).to_string();
-    let removing_ms = milliseconds(|| {
-        hsatop.interrupt().success();
-        watch_for(Duration::from_millis(2), || has_ended(&keeper));
+    let await_end = |pid: u32| watch_for(Duration::from_millis(2), || has_ended(&pid.to_string()));
+    let keeper = e2e::keeper_of(hsatop.pid());
+    let quit_ms = milliseconds(|| {
+        hsatop.signal(Signal::INT.as_raw());
+        await_end(hsatop.pid());
     });
-    (placing_ms, removing_ms)
+    let removing_ms = quit_ms + milliseconds(|| await_end(keeper));
+    hsatop.wait().success();
+    Probing {
+        placing_ms,
+        quit_ms,
+        removing_ms,
+    }
 }
 
 fn watch_machine(bed: &Bed) -> Watching {

@@ -10,6 +10,13 @@ pub fn cpu_ns(pid: &str) -> f64 {
         .sum()
 }
 
+/// How long its main thread has been ready to run, and not running.
+pub fn waited_for_core_ns(pid: &str) -> f64 {
+    let figures = fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap_or_default();
+    let waited = figures.split(' ').nth(1).and_then(|it| it.parse().ok());
+    waited.expect("the process is running")
+}
+
 /// Of one core, during the coming `window`.
 pub fn cpu_percent(pid: &str, window: Duration) -> f64 {
     let (before_ns, start) = (cpu_ns(pid), Instant::now());
@@ -38,8 +45,8 @@ pub fn map_bytes(pid: &str) -> f64 {
 }
 
 fn entries(pid: &str, directory: &str) -> impl Iterator<Item = String> {
-    let entries = fs::read_dir(format!("/proc/{pid}/{directory}")).expect("the process is running");
-    entries
+    let entries = fs::read_dir(format!("/proc/{pid}/{directory}"));
+    (entries.into_iter().flatten())
         .flatten()
         .map(|entry| entry.path().display().to_string())
 }

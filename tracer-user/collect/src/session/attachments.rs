@@ -169,10 +169,12 @@ impl InjectedSource {
         states.any(|state| matches!(state, State::Announced { .. } | State::Joining { .. }))
     }
 
-    /// Whether a ring may be filling, or a step is under way.
+    /// Whether a ring may be filling quickly, or a step is under way.
     pub(super) fn is_active(&self) -> bool {
-        let is_at_rest =
-            |it: &State| matches!(it, State::Due { .. } | State::Cancelled(_) | State::Left);
+        let is_at_rest = |it: &State| match it {
+            State::Attached(_) => self.config.args.is_sampled(),
+            _ => matches!(it, State::Due { .. } | State::Cancelled(_) | State::Left),
+        };
         self.preload.is_some() || !self.states.values().all(is_at_rest)
     }
 

@@ -99,6 +99,7 @@ pub struct Collector {
     /// What the sources have yielded since the last batch.
     output: SourceOutput,
     has_preview: bool,
+    outlasts_refusals: bool,
     last_round_ns: u64,
     /// Set while the sources make their reports for the end of an interval.
     reports_due_ns: Option<u64>,
@@ -191,6 +192,7 @@ impl Collector {
             calls: config.calls.clone(),
             output,
             has_preview: false,
+            outlasts_refusals: scope.outlasts_refusals,
             last_round_ns: now_ns(),
             reports_due_ns: None,
             catching_up_since_ns: None,
@@ -228,7 +230,8 @@ impl Collector {
     /// Of a whole machine, some processes may refuse; of those that were named, none may.
     fn check_refusals(&mut self) -> Result<()> {
         let injected = &mut self.sources.injected;
-        let is_excused = self.roster.roots().is_empty() && injected.ever_attached;
+        let is_excused =
+            self.roster.roots().is_empty() && (injected.ever_attached || self.outlasts_refusals);
         let refusal = injected.first_refusal.take();
         refusal.filter(|_| !is_excused).map_or(Ok(()), Err)
     }

@@ -15,6 +15,8 @@ pub struct Scope {
     /// They are all that their job has on this host.
     pub is_whole_job: bool,
     pub attach: bool,
+    /// A service goes on whoever refuses an attach, and says so in a notice.
+    pub outlasts_refusals: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::{GpuIndex, Origin, Pid};
 
@@ -62,6 +62,13 @@ pub enum Track {
 pub enum TraceArgument {
     Number(u64),
     Text(String),
+    /// Written as `256x1x1`.
+    #[serde(serialize_with = "serialize_sizes")]
+    Sizes([u32; 3]),
+}
+
+fn serialize_sizes<S: Serializer>([x, y, z]: &[u32; 3], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{x}x{y}x{z}"))
 }
 
 #[derive(Clone, Debug, Default)]

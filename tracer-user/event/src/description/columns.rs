@@ -29,6 +29,7 @@ columns! { NumberColumn:
     Packets "packets" Status "status" Bytes "bytes" SourceGpu "source_gpu" DestinationGpu "destination_gpu"
     Site "site" HipCorrelation "hip_correlation" Stream "stream" Graph "graph" GraphNode "graph_node"
     Range "range" Parent "parent" Sequence "sequence" Count "count" Peer "peer" GroupSize "group_size"
+    Weight "weight"
 }
 
 /// One event's row. A column that is not set is null.

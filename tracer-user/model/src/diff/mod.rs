@@ -76,6 +76,7 @@ pub struct Side {
     pub untimed: u64,
     pub lost: u64,
     pub dispatches_is_lower_bound: bool,
+    pub dispatches_estimated: bool,
     /// From the first kernel to the last.
     pub span_ns: u64,
     pub kernel_ns: u64,
@@ -286,6 +287,7 @@ impl Side {
         for process in &snapshot.processes {
             add(&mut side.lost, process.lost.unwrap_or(0));
             side.dispatches_is_lower_bound |= process.dispatches_is_lower_bound;
+            side.dispatches_estimated |= process.dispatches_estimated;
             if let Some(time) = &process.gpu_time {
                 add(&mut side.span_ns, time.span_ns);
                 add(&mut side.starved_ns, time.starved_ns);

@@ -94,5 +94,10 @@ fn caveats(
     let partial = (is_partial(a) || is_partial(b)).then(|| {
         "Some dispatches were lost or left out, so gaps need not be idle time.".to_owned()
     });
-    [scaled, overlap, partial].into_iter().flatten()
+    let sampled = (a.dispatches_estimated || b.dispatches_estimated).then(|| {
+        "Timing was sampled, so counts and totals are estimates, and gaps are only those of the \
+         periods in which every launch was timed."
+            .to_owned()
+    });
+    [scaled, overlap, partial, sampled].into_iter().flatten()
 }

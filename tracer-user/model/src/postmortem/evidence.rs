@@ -55,7 +55,8 @@ impl Gatherer {
     pub fn attach(&mut self, time_ns: u64, attach: &Attach) {
         // A detach just before the end is the end itself, reported by another source.
         if time_ns <= self.moment_ns && (attach.attached || !self.is_near(time_ns)) {
-            self.is_attached = attach.attached && !attach.paused && !attach.submits_only;
+            self.is_attached =
+                attach.attached && !(attach.paused || attach.submits_only || attach.sampled);
         }
     }
 
@@ -97,6 +98,11 @@ impl Gatherer {
         if !self.concerns(dispatch) {
             return;
         }
+        // Of a sample, the first in flight need not be at the head, nor the latest the last to run.
+        if dispatch.origin.weight.is_some() {
+            (self.queues, self.last_dispatches, self.more_in_flight) = Default::default();
+            return;
+        }
         let was_given_up_earlier = now_ns < self.moment_ns && !self.is_near(now_ns);
         let queue = self.queues.entry(dispatch.queue).or_default();
         let state = match dispatch.span() {
@@ -134,7 +140,12 @@ impl Gatherer {
 
     pub fn conclude(&self) -> Evidence {
         let mut in_flight = Vec::new();
-        for queue in self.queues.values() {
+        // Work that was passed over may still stand ahead of the first that was seen.
+        let has_known_head = |queue: &&QueueWork| {
+            let mut in_flight = queue.in_flight.values();
+            queue.last_end_ns > 0 || in_flight.all(|it| it.origin.whole_period.is_none())
+        };
+        for queue in self.queues.values().filter(has_known_head) {
             in_flight.extend(
                 queue
                     .in_flight

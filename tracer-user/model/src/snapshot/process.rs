@@ -76,6 +76,8 @@ pub struct Process {
     pub busy_ns: Option<u64>,
     /// Some that were to be captured were not; a notice or a loss says why.
     pub dispatches_is_lower_bound: bool,
+    /// Every count and total of its kernels and collectives is scaled up from a sample.
+    pub dispatches_estimated: bool,
     pub gpu_time: Option<GpuTime>,
     /// Estimated from the heads of the queues, over `sampled_ns`.
     pub sampled_busy_ns: Option<u64>,

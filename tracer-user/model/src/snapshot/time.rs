@@ -54,10 +54,17 @@ impl Serialize for NamedKernel {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct TimeBudget {
     pub span_ns: u64,
-    /// Some work was lost, or reported too late to be put in its place.
+    /// Some work was lost or passed over, or reported too late to be put in its place.
     pub estimated: bool,
     /// They add up to `span_ns`. The largest is first.
     pub parts: Vec<BudgetPart>,
+}
+
+impl TimeBudget {
+    pub fn busy_ns(&self) -> u64 {
+        let kernels = self.parts.iter().find(|it| it.cause == TimeUse::Kernels);
+        kernels.map_or(0, |it| it.total_ns)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -130,6 +137,10 @@ pub struct Steps {
     pub count: u64,
     /// From one step's start to the next one's.
     pub duration: Spread,
+    /// The median of the latest.
+    pub lately_ns: u64,
+    /// They are only those in which every launch was timed, less what that cost.
+    pub estimated: bool,
     /// These three are means.
     pub kernels: f64,
     pub busy_ns: u64,

@@ -18,6 +18,9 @@ pub struct KernelStats {
     /// The untimed included.
     pub count: u64,
     pub untimed: u64,
+    /// Under sampled timing, the dispatches that were seen. All else is scaled up from them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_from: Option<u64>,
     /// Of the timed ones; `None` if there is none.
     pub total_ns: Option<u64>,
     pub duration: Option<Spread>,

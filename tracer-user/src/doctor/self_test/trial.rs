@@ -99,6 +99,7 @@ impl<'a> Trial<'a> {
             pids,
             attach,
             is_whole_job: false,
+            outlasts_refusals: false,
         };
         let collector = Collector::start(&scope, &sources, interval, StartUp::Complete)?;
         let mut run = Run {

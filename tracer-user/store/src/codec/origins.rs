@@ -3,7 +3,7 @@
 //! What repeats from launch to launch is a [`Pattern`], which is defined once a chunk. So is the
 //! name of a range. The ids that count up are kept as differences.
 
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -27,6 +27,9 @@ const COUNTING: [CodecColumn; 3] = [
 ];
 const HAS_NAME: u64 = 1 << COUNTING.len();
 const BASIS_SHIFT: usize = COUNTING.len() + 1;
+/// Sixteen bits of the flags each.
+const WEIGHT_SHIFT: usize = 8;
+const PERIOD_SHIFT: usize = 24;
 
 /// Flags, site, stream and graph.
 type Pattern = [u64; 4];
@@ -65,7 +68,9 @@ impl OriginEncoder {
         let basis = BASES.iter().position(|&it| it == origin.site_basis);
         let flags = present.sum::<u64>()
             | origin.range_name.as_ref().map_or(0, |_| HAS_NAME)
-            | (basis.unwrap_or(0) as u64) << BASIS_SHIFT;
+            | (basis.unwrap_or(0) as u64) << BASIS_SHIFT
+            | u64::from(origin.weight.map_or(0, NonZeroU16::get)) << WEIGHT_SHIFT
+            | u64::from(origin.whole_period.map_or(0, NonZeroU16::get)) << PERIOD_SHIFT;
         let pattern = [
             flags,
             origin.site.map_or(0, NonZeroU64::get),
@@ -126,6 +131,8 @@ impl OriginDecoder {
             graph: NonZeroU32::new(graph as u32),
             graph_node: graph_node.map(|node| node as u32),
             range: range.and_then(NonZeroU64::new),
+            weight: NonZeroU16::new((flags >> WEIGHT_SHIFT) as u16),
+            whole_period: NonZeroU16::new((flags >> PERIOD_SHIFT) as u16),
             range_name: match flags & HAS_NAME {
                 0 => None,
                 _ => Some(self.name(source)?),

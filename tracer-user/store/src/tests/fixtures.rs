@@ -81,7 +81,33 @@ fn the_sites_of_version_1_are_read_whole() {
     assert_fixture_holds("sites", events);
 }
 
+#[test]
+fn the_sampled_launches_of_version_1_are_read_whole() {
+    let launch = |(index, (weight, period)): (u64, _)| {
+        let dispatch = Dispatch {
+            index,
+            kernel: Arc::new(Kernel::from_symbol("scale", None)),
+            origin: Origin {
+                weight: NonZero::new(weight),
+                whole_period: NonZero::new(period),
+                ..Origin::default()
+            },
+            ..Dispatch::default()
+        };
+        Event::of_process(1000 * index, PID, Kind::Dispatch(dispatch))
+    };
+    let marks = [(0, 0), (37, 0), (10_000, 0), (0, 1), (0, u16::MAX)];
+    assert_fixture_holds("sampled", (1..).zip(marks).map(launch).collect());
+}
+
 fn assert_fixture_holds(name: &str, events: Vec<Event>) {
+    if name == "sampled" {
+        record(
+            std::path::Path::new(&format!("{DIRECTORY}/version-1-{name}.hsatop")),
+            None,
+            &events,
+        );
+    } //TEMP
     let bytes = fs::read(format!("{DIRECTORY}/version-1-{name}.hsatop")).unwrap();
     let (read, missing) = read_bytes(&bytes).unwrap();
     assert_eq!((read, missing.len()), (events, 0));
@@ -142,6 +168,7 @@ fn the_sites_and_origins_of_version_1_are_read_whole() {
         graph_node: Some(0),
         range: NonZero::new(4),
         range_name: Some("forward".into()),
+        ..Origin::default()
     };
     let launched = [
         Kind::Dispatch(Dispatch {

@@ -137,6 +137,8 @@ prop_compose! {
             graph_node: (node as u32).checked_sub(1),
             range: NonZero::new(range),
             range_name: (call % 3 != 0).then(|| format!("step\n\"{}", stream % 3).into()),
+            weight: NonZero::new(call as u16),
+            whole_period: NonZero::new(range as u16),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use hsatop_event::text::printable;
 use hsatop_event::{
-    ClockOffset, Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid, ProcessStart,
-    WallClock,
+    Attach, ClockOffset, Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid,
+    ProcessStart, WallClock,
 };
 use hsatop_store::{Recording, Window};
 
@@ -21,6 +21,7 @@ pub struct Metadata {
     pub gpus: BTreeMap<GpuIndex, GpuInfo>,
     pub processes: BTreeMap<Pid, Identity>,
     losses: BTreeMap<String, u64>,
+    is_sampled: bool,
 }
 
 impl Metadata {
@@ -49,6 +50,7 @@ impl Metadata {
             gpus: BTreeMap::new(),
             processes: BTreeMap::new(),
             losses: BTreeMap::new(),
+            is_sampled: false,
         }
     }
 
@@ -61,6 +63,8 @@ impl Metadata {
             self.gpus.insert(gpu.index, gpu.clone());
         } else if let Some((start, identity)) = ProcessStart::of(kind).zip(identity) {
             identity.clone_from(&start.identity);
+        } else if let Some(attach) = Attach::of(kind) {
+            self.is_sampled |= attach.sampled;
         } else if let Some(loss) = Loss::of(kind) {
             let count = self.losses.entry(loss.what.clone()).or_default();
             *count = count.saturating_add(loss.count);
@@ -69,6 +73,13 @@ impl Metadata {
 
     pub fn identity(&self, pid: Option<Pid>) -> Option<&Identity> {
         self.processes.get(&pid?)
+    }
+
+    pub fn about_sampling(&self) -> Option<String> {
+        let text = "timing was sampled, so only some dispatches are here. One that has a `weight` \
+                    stands for so many; rocprofv3's formats have no place for that, and their sums \
+                    are too low";
+        self.is_sampled.then(|| text.to_owned())
     }
 
     /// A sentence on each thing that was lost while recording.

@@ -184,9 +184,15 @@ fn stream(
     readers.iter().for_each(RecordingReader::warn);
     let clocks = ClockError::among(all.iter().map(|it| (&it.host, it.clock_offset.as_ref())));
     let of_clocks = clocks.sentence().filter(|_| all.len() > 1);
+    let lists_dispatches = !matches!(request.format, ExportFormat::Profile(..));
     for remark in all
         .iter()
         .flat_map(Metadata::losses)
+        .chain(
+            all.iter()
+                .find_map(Metadata::about_sampling)
+                .filter(|_| lists_dispatches),
+        )
         .chain(remarks)
         .chain(of_clocks)
     {

@@ -7,9 +7,9 @@ use super::series::{Labels, Series};
 use crate::table::Cell;
 use crate::tables::{findings, gpus, known_sum, queues};
 use hsatop_event::{Exit, SECOND_NS};
+use hsatop_model::MAX_PROCESSES_IN_METRICS;
 use hsatop_model::snapshot::{Finding, Gpu, Process, Snapshot};
 
-const MAX_PROCESSES: usize = 256;
 const MAX_KERNELS: usize = 20;
 const MAX_FUNCTIONS: usize = 20;
 const MAX_COMMUNICATORS: usize = 32;
@@ -47,7 +47,7 @@ pub fn of(snapshot: &Snapshot) -> Series {
             process.first_seen_ns,
         )
     });
-    for process in first(&mut out, "processes", &listed, MAX_PROCESSES) {
+    for process in first(&mut out, "processes", &listed, MAX_PROCESSES_IN_METRICS) {
         let labels = Labels::default()
             .with("pid", process.pid)
             .with("comm", &process.identity.comm);
@@ -279,6 +279,12 @@ fn totals(out: &mut Series, process: &Process, at: &Labels) {
             .dispatches
             .map(|_| process.dispatches_is_lower_bound),
     );
+    out.gauge(
+        "process_dispatches_estimated",
+        "Whether the counts and times of its kernels are scaled up from a sample.",
+        at,
+        process.dispatches.map(|_| process.dispatches_estimated),
+    );
     out.counter(
         "process_untimed_dispatches",
         "Those of them without GPU times.",
@@ -334,6 +340,16 @@ fn activity(out: &mut Series, process: &Process, at: &Labels) {
         &busy,
         rates.busy,
     );
+    // A job that has stopped has no step time, however quick its last steps were.
+    let is_stepping = process.attached && rates.packets_per_second != Some(0.0);
+    if let Some(steps) = process.steps.as_ref().filter(|_| is_stepping) {
+        out.gauge(
+            "process_step_seconds",
+            "The median time of its latest steps, while attached.",
+            &at.with("estimated", steps.estimated),
+            seconds(steps.lately_ns),
+        );
+    }
     out.gauge(
         "process_cpu_ratio",
         "The CPU that it uses; 1 is one core.",

@@ -20,11 +20,15 @@ pub fn write_diff(out: &mut impl Write, diff: &Diff, extent: Extent) -> io::Resu
             Cell::duration(it.1.end_ns.saturating_sub(it.1.start_ns))
         })
         .number(Always, "DISPATCHES", "", |it| {
-            Cell::exact(it.1.dispatches).at_least(it.1.dispatches_is_lower_bound)
+            Cell::exact(it.1.dispatches)
+                .estimated(it.1.dispatches_estimated)
+                .at_least(it.1.dispatches_is_lower_bound)
         })
         .number(Always, "UNTIMED", "", |it| Cell::exact(it.1.untimed))
         .number(Always, "LOST", "", |it| Cell::exact(it.1.lost))
-        .number(Always, "KERNELS", "", |it| Cell::duration(it.1.kernel_ns))
+        .number(Always, "KERNELS", "", |it| {
+            Cell::duration(it.1.kernel_ns).estimated(it.1.dispatches_estimated)
+        })
         .number(Always, "GAPS", "", |it| Cell::duration(it.1.gap_ns))
         .number(Always, "STEPS", "", |it| {
             Cell::exact(it.1.steps.as_ref().map(|it| it.count))

@@ -80,7 +80,9 @@ pub fn totals(process: &Process) -> Table {
         .text(Medium, "COMMUNICATOR", "", |it| {
             id(it.communicator.as_deref())
         })
-        .number(Always, "COUNT", "", |it| Cell::exact(it.count))
+        .number(Always, "COUNT", "", |it| {
+            Cell::exact(it.count).estimated(process.dispatches_estimated)
+        })
         .number(High, "MEAN SIZE", "", |it| {
             Cell::bytes(it.bytes.and_then(|all| all.checked_div(it.count)))
         })
@@ -88,7 +90,7 @@ pub fn totals(process: &Process) -> Table {
             High,
             "TOTAL",
             "GPU time, with the waits for other ranks",
-            |it| Cell::duration(it.total_ns),
+            |it| Cell::duration(it.total_ns).estimated(process.dispatches_estimated),
         )
         .number(Always, "MEAN", "", |it| {
             Cell::duration(it.duration.map(|it| it.mean_ns))

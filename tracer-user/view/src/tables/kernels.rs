@@ -43,17 +43,31 @@ fn measured(process: &Process) -> Table {
         true => "Kernels",
         false => "Kernels, while attached",
     };
-    let table = Table::of(title, &process.kernels)
+    let is_sampled = process.dispatches_estimated;
+    let title = format!(
+        "{title}{}",
+        if is_sampled {
+            ", estimated from a sample"
+        } else {
+            ""
+        }
+    );
+    let table = Table::of(&title, &process.kernels)
         .id(|k| k.key)
         .histogram(|k| k.histogram.clone())
         .number(High, "SHARE", "of the time of all kernels", |k| {
-            Cell::share(ratio(k.total_ns, all_ns))
+            Cell::share(ratio(k.total_ns, all_ns)).estimated(is_sampled)
         })
         .number(High, "COUNT", "dispatches, the untimed too", |k| {
-            Cell::exact(k.count)
+            Cell::exact(k.count).estimated(is_sampled)
+        })
+        .number(High, "SEEN", "the dispatches in the sample", |k| {
+            k.estimated_from.map_or_else(Cell::blank, Cell::exact)
         })
         .number(Always, "MEAN", "GPU time", spread(|s| s.mean_ns))
-        .number(High, "TOTAL", "GPU time", |k| Cell::duration(k.total_ns))
+        .number(High, "TOTAL", "GPU time", |k| {
+            Cell::duration(k.total_ns).estimated(is_sampled)
+        })
         .number(Medium, "LATELY", "the mean of its latest dispatches", |k| {
             Cell::duration(recent.get(&k.key).copied())
         })
@@ -71,7 +85,9 @@ fn measured(process: &Process) -> Table {
         .number(Medium, "UNTIMED", "counted, and in no time", |k| {
             match k.untimed {
                 0 => Cell::blank(),
-                untimed => Cell::exact(untimed).warn_if_positive(),
+                untimed => Cell::exact(untimed)
+                    .estimated(is_sampled)
+                    .warn_if_positive(),
             }
         });
     let code = variants(process.kernels.iter().map(|k| &*k.symbol));
@@ -186,8 +202,12 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
         )
     });
     // Where some were left out, these are not all of the busy time.
-    let captured = (process.busy_ns.filter(|_| budget.is_none()))
-        .map(|ns| format!("kernels ran for {} in all", Cell::duration(ns)));
+    let captured = (process.busy_ns.filter(|_| budget.is_none())).map(|ns| {
+        format!(
+            "kernels ran for {} in all",
+            Cell::duration(ns).estimated(process.dispatches_estimated)
+        )
+    });
     let submits =
         (time.submits > 0).then(|| match time.submits.saturating_sub(time.plain_submits) {
             0 => format!("{}, none timed", time.submits),
@@ -199,10 +219,12 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
         });
     let kernels = format!(
         "{} in {}, {} under 10 µs, {} untimed, {} lost",
-        Cell::exact(process.dispatches).at_least(process.dispatches_is_lower_bound),
+        Cell::exact(process.dispatches)
+            .estimated(process.dispatches_estimated)
+            .at_least(process.dispatches_is_lower_bound),
         Cell::duration(time.observed_ns),
         Cell::share(ratio(Some(time.short_kernels), timed)),
-        Cell::exact(process.untimed),
+        Cell::exact(process.untimed).estimated(process.dispatches_estimated),
         Cell::exact(process.lost),
     );
     let doubts = [
@@ -214,8 +236,14 @@ fn inside_facts(process: &Process, time: &GpuTime) -> Vec<(&'static str, Cell)> 
         format!("{}, because {}", Cell::exact(count), reason.explanation())
     });
     let filtered = "Some dispatches were left out on request, so gaps need not be idle time.";
+    let sampled = "Counts and totals are scaled up from a sample. Time, gaps and steps are of the \
+                   periods in which every launch was timed.";
     vec![
         ("Note", Cell::or_blank(time.filtered.then_some(filtered))),
+        (
+            "Sampled",
+            Cell::or_blank(process.dispatches_estimated.then_some(sampled)),
+        ),
         ("Time", Cell::or_blank(budget)),
         ("Of the time", super::collectives::shares_of_time(process)),
         ("Captured", Cell::or_blank(captured)),

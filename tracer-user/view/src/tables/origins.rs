@@ -53,6 +53,7 @@ pub fn lines(process: &Process) -> Table {
 }
 
 pub fn streams(process: &Process) -> Table {
+    let is_sampled = process.dispatches_estimated;
     Table::of("Streams", &process.streams)
         .id(|it| row_id((it.stream, it.gpu)))
         .number(Always, "STREAM", "1 is HIP's default stream", |it| {
@@ -60,15 +61,20 @@ pub fn streams(process: &Process) -> Table {
                 .map_or_else(|| Cell::text("others"), |it| Cell::id(it.get()))
         })
         .number(High, "GPU", "", |it| Cell::id(it.gpu))
-        .number(Always, "KERNELS", "", |it| Cell::exact(it.dispatches))
-        .number(Always, "TOTAL", "time on the GPU", |it| {
-            Cell::duration(it.total_ns)
+        .number(Always, "KERNELS", "", |it| {
+            Cell::exact(it.dispatches).estimated(is_sampled)
         })
-        .number(Low, "UNTIMED", "", |it| Cell::exact(it.untimed))
+        .number(Always, "TOTAL", "time on the GPU", |it| {
+            Cell::duration(it.total_ns).estimated(is_sampled)
+        })
+        .number(Low, "UNTIMED", "", |it| {
+            Cell::exact(it.untimed).estimated(is_sampled)
+        })
         .or_else("No kernel has had a stream.")
 }
 
 pub fn ranges(process: &Process) -> Table {
+    let is_sampled = process.dispatches_estimated;
     Table::of("Ranges", &process.ranges)
         .id(|it| row_id(&it.name))
         .number(Always, "COUNT", "those that have ended", |it| {
@@ -84,10 +90,10 @@ pub fn ranges(process: &Process) -> Table {
             High,
             "KERNELS",
             "launched with it as the innermost range",
-            |it| Cell::exact(it.dispatches),
+            |it| Cell::exact(it.dispatches).estimated(is_sampled),
         )
         .number(Always, "ON GPU", "those kernels' time on the GPU", |it| {
-            Cell::duration(it.total_ns)
+            Cell::duration(it.total_ns).estimated(is_sampled)
         })
         .name("RANGE", |it| {
             Cell::text(it.name.as_deref().unwrap_or(UNNAMED_RANGE))

@@ -161,7 +161,7 @@ pub fn processes(processes: &[&Process], whole_commands: bool) -> Table {
             Low,
             "KERN/s",
             "kernels dispatched; known when attached",
-            |p| Cell::rate(p.rates.dispatches_per_second),
+            |p| Cell::rate(p.rates.dispatches_per_second).estimated(p.dispatches_estimated),
         )
         .number(Medium, "CALL/s", "calls of the HSA runtime", |p| {
             Cell::rate(p.rates.calls_per_second).estimated(p.rates.calls_estimated)

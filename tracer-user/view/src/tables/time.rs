@@ -80,11 +80,18 @@ pub fn budget(budget: Option<&TimeBudget>) -> Table {
         .or_else(LEFT_OUT)
 }
 
+fn busy_share(budget: &TimeBudget) -> Cell {
+    Cell::share(ratio(Some(budget.busy_ns()), Some(budget.span_ns))).estimated(budget.estimated)
+}
+
 /// Each GPU's share of busy time, in one line. Blank for a process on one GPU.
 pub fn shares_of_gpus(process: &Process) -> Cell {
     let shares = process.per_gpu.iter().filter_map(|it| {
-        let share = ratio(it.busy_ns, Some(it.budget.as_ref()?.span_ns));
-        Some(format!("GPU {} {}", it.gpu, Cell::share(share)))
+        Some(format!(
+            "GPU {} {}",
+            it.gpu,
+            busy_share(it.budget.as_ref()?)
+        ))
     });
     match process.per_gpu.len() {
         0 | 1 => Cell::blank(),
@@ -104,13 +111,15 @@ pub fn per_gpu(process: &Process) -> Table {
             if is_measured { "BUSY" } else { "QUEUED" },
             "",
             |it| match &it.budget {
-                Some(budget) => Cell::share(ratio(it.busy_ns, Some(budget.span_ns))),
+                Some(budget) => busy_share(budget),
                 None => {
                     Cell::share(ratio(it.sampled_busy_ns, Some(process.sampled_ns))).estimated(true)
                 }
             },
         )
-        .number(High, "KERNELS", "", |it| Cell::exact(it.dispatches))
+        .number(High, "KERNELS", "", |it| {
+            Cell::exact(it.dispatches).estimated(process.dispatches_estimated)
+        })
         .number(Medium, "COPIED", "to it and from it", |it| {
             let bytes = it.copies.iter().map(|copies| copies.bytes);
             Cell::bytes(it.dispatches.and(Some(bytes.fold(0, u64::saturating_add))))
@@ -200,9 +209,9 @@ pub fn step_facts(snapshot: &Snapshot, steps: Option<&Steps>) -> [(&'static str,
     let all = steps.map(|it| {
         format!(
             "{} of {} (median; p99 {}), each with {} and {}",
-            it.count,
-            text::duration(it.duration.p50_ns),
-            text::duration(it.duration.p99_ns),
+            Cell::exact(it.count).at_least(it.estimated),
+            Cell::duration(it.duration.p50_ns).estimated(it.estimated),
+            Cell::duration(it.duration.p99_ns).estimated(it.estimated),
             counted(it.kernels, "kernel"),
             counted(it.waits, "wait"),
         )

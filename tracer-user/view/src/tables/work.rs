@@ -60,8 +60,8 @@ pub fn submits(snapshot: &Snapshot, process: &Process) -> Table {
         .gpu_time
         .as_ref()
         .map_or("Submits".to_owned(), |time| {
-            let (all, plain) = (time.submits, time.plain_submits);
-            match all.saturating_sub(plain) {
+            let all = Cell::exact(time.submits).at_least(process.dispatches_estimated);
+            match time.submits.saturating_sub(time.plain_submits) {
                 0 => format!("Submits: {all}, none timed"),
                 timed => format!(
                     "Submits: {all}; the {timed} timed ran for {}",
@@ -104,7 +104,10 @@ fn setters(process: &Process) -> BTreeMap<(u64, u64), u64> {
 
 pub fn barriers(snapshot: &Snapshot, process: &Process) -> Table {
     let setters = setters(process);
-    let count = process.gpu_time.as_ref().map(|time| time.barriers);
+    let count = process
+        .gpu_time
+        .as_ref()
+        .map(|time| Cell::exact(time.barriers).at_least(process.dispatches_estimated));
     let title = count.map_or("Barriers".to_owned(), |count| format!("Barriers: {count}"));
     Table::of(&title, newest_first(process.recent.of::<Barrier>()))
         .id(|b| row_id((b.queue, b.index)))

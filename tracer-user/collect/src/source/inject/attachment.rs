@@ -8,7 +8,7 @@ use tracer_common::catalogue::hip::HIP_FUNCTIONS;
 use tracer_common::launch::FIRST_REQUEST;
 use tracer_common::record::{KernelRecord, RecordKind};
 use tracer_common::ring::{Corrupt, Writers};
-use tracer_common::shared::{LibraryRefusal, mode};
+use tracer_common::shared::{HIP_SIGNAL_NS, LibraryRefusal, PASSED_LAUNCH_NS, mode};
 
 use super::calls::{self, Calls};
 use super::clock_map::HostClock;
@@ -40,6 +40,9 @@ const LAST_SUBMITS_NS: u64 = SECOND_NS / 4;
 
 /// About a thousand dispatches, whose events stay in the cache on their way to the file.
 const PORTION_WORDS: u64 = 12 << 10;
+
+/// So many more dispatches with no stream than with one show that HIP's calls do not make them.
+const LEAST_OUTSIDE_HIP: u64 = 1_000;
 
 const CORRUPT: &str = "the process has overwritten the memory that it shares with hsatop";
 
@@ -150,7 +153,9 @@ impl Attachment {
         let records = RecordStream::resume(claim.memory.rings())
             .ok()
             .context(CORRUPT)?;
-        claim.memory.header().settings.ignore_none();
+        let settings = &claim.memory.header().settings;
+        settings.ignore_none();
+        settings.budget.store((config.budget * 1e6) as u32, Relaxed);
         let (sites, notice) = Sites::configure(&target, config, &claim.memory.header().sites);
         let mut attachment = Self {
             sites,
@@ -266,6 +271,7 @@ impl Attachment {
             paused: attached && self.paused,
             submits_only: self.decoder.submits_only,
             filtered: self.decoder.is_filtered,
+            sampled: self.decoder.is_sampled,
         }));
     }
 
@@ -477,12 +483,18 @@ impl Attachment {
     fn report_calls(&mut self, out: &mut Vec<Event>) {
         let (header, decoder) = (self.claim.memory.header(), &mut self.decoder);
         let now_ns = decoder.now_ns;
-        let for_calls_ns = self
-            .calls
-            .report(&header.calls, now_ns, &mut decoder.context, out);
+        let launches = self.totals.new_launches(header);
+        let for_calls_ns =
+            (self.calls).report(&header.calls, launches, now_ns, &mut decoder.context, out);
         self.sites.report_waits(now_ns, out);
         let ticks = self.totals.new_added_ticks(header);
         let added_ns = for_calls_ns
+            .saturating_add(launches[1].saturating_mul(PASSED_LAUNCH_NS))
+            .saturating_add(
+                self.totals
+                    .new_hip_signals(header)
+                    .saturating_mul(HIP_SIGNAL_NS),
+            )
             .saturating_add(decoder.context.clock.duration_ns(ticks))
             .saturating_add(decoder.context.ranges.take_cost_ns());
         out.push(decoder.event(now_ns, Kind::Overhead(Overhead { added_ns })));
@@ -549,7 +561,7 @@ impl Attachment {
 
 /// What the hooks are to do for `decoder`.
 pub(super) fn mode_of(decoder: &WorkDecoder, is_paused: bool) -> u32 {
-    let context = &decoder.context;
+    let (context, [outside, within]) = (&decoder.context, decoder.by_stream);
     let bits = [
         (is_paused || context.window.is_full(), mode::PAUSED),
         (decoder.submits_only, mode::SUBMITS_ONLY),
@@ -559,6 +571,11 @@ pub(super) fn mode_of(decoder: &WorkDecoder, is_paused: bool) -> u32 {
         ),
         (context.clock.is_tsc(), mode::TSC),
         (context.filters_kernels(), mode::FILTERED),
+        (decoder.is_sampled, mode::SAMPLED),
+        (
+            decoder.is_sampled && outside > within + LEAST_OUTSIDE_HIP,
+            mode::OUTSIDE_HIP,
+        ),
     ];
     bits.iter().filter(|it| it.0).map(|it| it.1).sum()
 }

@@ -30,6 +30,8 @@ pub struct Calls {
     reported_losses: [u64; 2],
     /// The latencies of the records since then, by function.
     recorded: Vec<Latencies>,
+    /// Launches that were passed over, and that no count has been scaled up for.
+    passed_launches: u64,
     was_waiting: bool,
     was_blocked: bool,
     /// How many calls have asked HIP for a launch.
@@ -75,6 +77,7 @@ impl Calls {
             reported: std::iter::repeat_with(none).take(COUNT).collect(),
             reported_losses: [0; 2],
             recorded: vec![NO_LATENCIES; COUNT],
+            passed_launches: 0,
             was_waiting: false,
             was_blocked: false,
             hip_launches: 0,
@@ -174,10 +177,11 @@ impl Calls {
     }
 
     /// Reports all that is new since the last time, and returns an estimate of what it cost the
-    /// target in nanoseconds.
+    /// target in nanoseconds. The calls of a launch that was passed over were not counted.
     pub fn report(
         &mut self,
         shared: &CallCounters,
+        [timed_launches, passed_launches]: [u64; 2],
         now_ns: u64,
         context: &mut RecordContext,
         out: &mut Vec<Event>,
@@ -185,14 +189,28 @@ impl Calls {
         let (waits, hip_waits) = (waits(shared, context), hip_waits(shared, context));
         let mut emit = |kind| out.push(Event::of_process(now_ns, context.pid, kind));
         let mut added_ns = 0_u64;
+        self.passed_launches = self.passed_launches.saturating_add(passed_launches);
         for (id, function) in FUNCTIONS.iter().enumerate() {
-            if let Some((counts, cost_ns)) = self.counts(shared, id) {
+            if let Some((mut counts, cost_ns)) = self.counts(shared, id) {
+                if self.passed_launches > 0 && function.is_part_of_launch() {
+                    let passed = if timed_launches > 0 {
+                        self.passed_launches
+                    } else {
+                        0
+                    };
+                    let share = passed as f64 / timed_launches.max(1) as f64;
+                    counts.count = (counts.count as f64 * (1.0 + share)).round() as u64;
+                    counts.estimated = true;
+                }
                 added_ns = added_ns.saturating_add(cost_ns);
                 if function.launches() {
                     self.hip_launches = self.hip_launches.saturating_add(counts.count);
                 }
                 emit(Kind::CallCounts(counts.into()));
             }
+        }
+        if timed_launches > 0 {
+            self.passed_launches = 0;
         }
         let before = std::mem::replace(&mut self.reported_losses, losses(shared));
         let lost = growth(&self.reported_losses, &before);

@@ -28,6 +28,10 @@ pub struct CaptureConfig {
 }
 
 impl CaptureConfig {
+    pub fn is_sampled(&self) -> bool {
+        self.timing == TimingLevel::Sampled
+    }
+
     /// Under thread trace, `count` is of traces.
     pub fn dispatch_count(&self) -> Option<u64> {
         let is_tracing = matches!(self.counters.inside, Some(DeepCapture::ThreadTrace(_)));
@@ -58,6 +62,8 @@ pub enum TimingLevel {
     #[default]
     Dispatches,
     Submits,
+    /// The dispatches of as many launches as the budget allows.
+    Sampled,
 }
 
 /// Which frames a site has.
@@ -74,6 +80,6 @@ pub enum StackKinds {
 pub struct AttachConfig {
     pub args: CaptureConfig,
     pub calls: CallFilter,
-    /// The share of a thread's time that stacks may take.
+    /// The share of a thread's time that stacks may take, or under sampled timing all of it.
     pub budget: f64,
 }

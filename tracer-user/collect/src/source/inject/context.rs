@@ -86,6 +86,8 @@ impl RecordContext {
             graph_node: raw.graph_node.checked_sub(1),
             range: NonZero::new(raw.range),
             range_name: NonZero::new(raw.range).and_then(|id| self.ranges.name_of(id.get())),
+            weight: NonZero::new(raw.sample.weight()),
+            whole_period: NonZero::new(raw.sample.period()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The library's counts only grow, from one attach to the next. These are the ones last reported.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tracer_common::shared::SharedHeader;
 
@@ -12,6 +12,8 @@ pub const UNSEEN_PACKETS: &str = "unseen_packets";
 pub struct ReportedTotals {
     losses: [(&'static str, u64); 10],
     added_ticks: u64,
+    hip_signals: u64,
+    launches: [u64; 2],
 }
 
 impl ReportedTotals {
@@ -32,6 +34,8 @@ impl ReportedTotals {
         Self {
             losses: losses.map(|(what, total)| (what, total.load(Relaxed))),
             added_ticks: totals.added_ticks.load(Relaxed),
+            hip_signals: totals.hip_signals.load(Relaxed),
+            launches: totals.launches.each_ref().map(|it| it.load(Relaxed)),
         }
     }
 
@@ -44,7 +48,20 @@ impl ReportedTotals {
     }
 
     pub fn new_added_ticks(&mut self, header: &SharedHeader) -> u64 {
-        let now = header.totals.added_ticks.load(Relaxed);
-        now.saturating_sub(std::mem::replace(&mut self.added_ticks, now))
+        growth(&header.totals.added_ticks, &mut self.added_ticks)
     }
+
+    pub fn new_hip_signals(&mut self, header: &SharedHeader) -> u64 {
+        growth(&header.totals.hip_signals, &mut self.hip_signals)
+    }
+
+    /// Under sampled timing: those that were timed, and those that were passed over.
+    pub fn new_launches(&mut self, header: &SharedHeader) -> [u64; 2] {
+        [0, 1].map(|it| growth(&header.totals.launches[it], &mut self.launches[it]))
+    }
+}
+
+fn growth(total: &AtomicU64, reported: &mut u64) -> u64 {
+    let now = total.load(Relaxed);
+    now.saturating_sub(std::mem::replace(reported, now))
 }

@@ -1,5 +1,7 @@
 //! The totals of the steps that follow one pattern.
 
+use std::collections::VecDeque;
+
 use rustc_hash::FxHashMap;
 
 use super::pattern::StepPattern;
@@ -7,11 +9,12 @@ use super::{KernelId, KernelNamer, Run};
 use crate::distribution::Distribution;
 use crate::findings::words::short_name;
 use crate::snapshot::{SlowestStep, Steps};
-use crate::tally::add;
+use crate::tally::{add, keep_latest};
 use hsatop_event::text;
 
 /// A step that is less than this much longer than the mean is like the rest.
 const NOTABLE_EXCESS: f64 = 0.05;
+const LATEST_STEPS: usize = 15;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct KernelTimes(FxHashMap<KernelId, u64>);
@@ -67,6 +70,7 @@ pub(super) struct StepSeries {
     latest: Option<TimedStep>,
     /// The rest are of the timed steps.
     durations: Distribution,
+    latest_ns: VecDeque<u64>,
     idle_ns: u64,
     kernels: u64,
     waits: u64,
@@ -88,6 +92,7 @@ impl StepSeries {
             longest_kernel: None,
             latest: None,
             durations: Distribution::default(),
+            latest_ns: VecDeque::new(),
             idle_ns: 0,
             kernels: 0,
             waits: 0,
@@ -108,6 +113,7 @@ impl StepSeries {
         }
         if let Some(step) = self.latest.take() {
             self.durations.record(step.duration_ns());
+            keep_latest(&mut self.latest_ns, LATEST_STEPS, step.duration_ns());
             add(&mut self.idle_ns, step.idle_ns);
             self.kernels += step.kernels;
             self.waits += step.waits;
@@ -152,9 +158,13 @@ impl StepSeries {
     pub(super) fn summary(&self, name: KernelNamer) -> Option<Steps> {
         let (duration, timed) = (self.durations.spread()?, self.durations.count());
         let slowest = self.slowest.as_ref()?;
+        let mut latest_ns = Vec::from(self.latest_ns.clone());
+        latest_ns.sort_unstable();
         Some(Steps {
             count: self.count,
             duration,
+            lately_ns: *latest_ns.get(latest_ns.len() / 2)?,
+            estimated: false,
             kernels: self.kernels as f64 / timed as f64,
             busy_ns: duration.mean_ns.saturating_sub(self.idle_ns / timed),
             waits: self.waits as f64 / timed as f64,

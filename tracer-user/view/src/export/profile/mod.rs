@@ -102,8 +102,11 @@ impl Exporter for ProfileExporter {
         let untimed = (untimed > 0 && self.weight == Weight::Gpu)
             .then(|| format!("{untimed} dispatches have no times, and weigh nothing here"));
         let estimated = stacks.iter().any(|stack| stack.estimated).then(|| {
-            "the stacks were sampled: the total is exact, and its division among lines is an estimate"
-                .to_owned()
+            match processes.iter().any(|it| it.1.dispatches_estimated) {
+                true => "timing was sampled: the total, and its division among lines, are estimates",
+                false => "the stacks were sampled: the total is exact, and its division among lines is an estimate",
+            }
+            .to_owned()
         });
         Ok(untimed.into_iter().chain(estimated).collect())
     }

@@ -3,6 +3,7 @@
 mod chrome;
 mod perfetto;
 mod tracks;
+mod wire;
 
 use std::io;
 
@@ -46,6 +47,8 @@ pub struct TimelineExporter<C> {
     arrows: u64,
     /// Processes of which only whole batches are timed.
     submits_only: FxHashSet<Owner>,
+    /// Kept from one activity to the next for its room.
+    arguments: Vec<(&'static str, TraceArgument)>,
 }
 
 impl<C: Canvas> TimelineExporter<C> {
@@ -54,6 +57,7 @@ impl<C: Canvas> TimelineExporter<C> {
             tracks: Tracks::new(canvas),
             arrows: 0,
             submits_only: FxHashSet::default(),
+            arguments: Vec::new(),
         }
     }
 
@@ -92,8 +96,12 @@ impl<C: Canvas> TimelineExporter<C> {
             .submitter
             .filter(|_| !matches!(at.track, Track::Submits(..)));
         let arrow = submitter.map(|tid| self.launch(owner, tid, at.begin_ns, metadata));
-        let (origin, mut arguments) = (it.origin(), it.arguments());
-        arguments.extend(origin.into_iter().flat_map(Origin::arguments));
+        let (origin, arguments) = (it.origin().and_then(Origin::known), &mut self.arguments);
+        arguments.clear();
+        arguments.append(&mut it.arguments());
+        if let Some(origin) = origin {
+            arguments.extend(origin.arguments());
+        }
         // Streams share a few queues, and it is the stream that the program chose.
         let place = match (at.track, origin.and_then(|it| it.stream)) {
             (Track::Queue(gpu, queue), Some(stream)) => {
@@ -107,7 +115,7 @@ impl<C: Canvas> TimelineExporter<C> {
             name: &it.name(),
             start_ns: at.span.map_or(at.begin_ns, |(start_ns, _)| start_ns),
             end_ns: at.span.map(|(_, end_ns)| end_ns),
-            arguments: &arguments,
+            arguments,
             arrow: arrow.transpose()?,
         };
         self.tracks.mark(owner, place, mark, metadata)

@@ -2,290 +2,252 @@
 
 use std::io::{self, Write};
 
-use prost::Message;
 use rustc_hash::FxHashMap;
 
 use self::proto::*;
 use super::tracks::{LaneContent, TrackLane};
+use super::wire::Wire;
 use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
 use hsatop_event::description::TraceArgument;
 
-/// Interned names, by their ids from 1.
-#[derive(Default)]
-struct Names(FxHashMap<String, u64>);
-
-impl Names {
-    /// A name that is new is also put in `new`.
-    fn id(&mut self, name: &str, new: &mut Vec<InternedName>) -> u64 {
-        self.0.get(name).copied().unwrap_or_else(|| {
-            let iid = self.0.len() as u64 + 1;
-            self.0.insert(name.to_owned(), iid);
-            new.push(InternedName {
-                iid,
-                name: name.to_owned(),
-            });
-            iid
-        })
-    }
-}
+const BUFFERED_BYTES: usize = 1 << 18;
 
 pub struct Perfetto {
     out: Output,
-    buffer: Vec<u8>,
-    event_names: Names,
-    argument_names: Names,
+    wire: Wire,
+    /// Interned names, with their ids from 1.
+    event_names: FxHashMap<String, u64>,
+    /// They are few, and each has its place plus one as its id.
+    argument_names: Vec<&'static str>,
 }
 
 impl Perfetto {
     pub fn new(out: Output) -> io::Result<Self> {
         let mut perfetto = Self {
             out,
-            buffer: Vec::new(),
-            event_names: Names::default(),
-            argument_names: Names::default(),
+            wire: Wire::default(),
+            event_names: FxHashMap::default(),
+            argument_names: Vec::new(),
         };
-        perfetto.write(TracePacket {
-            sequence_flags: STATE_CLEARED,
-            ..TracePacket::default()
-        })?;
+        packet(&mut perfetto.wire, |it| {
+            it.number(packet::SEQUENCE_FLAGS, STATE_CLEARED)
+        });
         Ok(perfetto)
     }
 
-    /// Traces concatenate, so each packet goes out as a trace of its own.
-    fn write(&mut self, packet: TracePacket) -> io::Result<()> {
-        let packet = Some(TracePacket {
-            trusted_packet_sequence_id: 1,
-            ..packet
-        });
-        self.buffer.clear();
-        Trace { packet }.encode(&mut self.buffer)?;
-        self.out.write_all(&self.buffer)
+    fn event_name(&mut self, name: &str) -> u64 {
+        self.event_names.get(name).copied().unwrap_or_else(|| {
+            let id = self.event_names.len() as u64 + 1;
+            self.event_names.insert(name.to_owned(), id);
+            intern(&mut self.wire, interned::EVENT_NAMES, id, name);
+            id
+        })
     }
 
-    fn event(
-        &mut self,
-        track: &TrackLane,
-        time_ns: u64,
-        event: TrackEvent,
-        new: InternedData,
-    ) -> io::Result<()> {
-        self.write(TracePacket {
-            timestamp: Some(time_ns),
-            track_event: Some(TrackEvent {
-                track_uuid: track.id,
-                ..event
-            }),
-            interned_data: Some(new).filter(|new| *new != InternedData::default()),
-            sequence_flags: NEEDS_STATE,
-            ..TracePacket::default()
-        })
+    fn pass_on(&mut self, least_bytes: usize) -> io::Result<()> {
+        if self.wire.0.len() >= least_bytes {
+            self.out.write_all(&self.wire.0)?;
+            self.wire.0.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Traces concatenate, so each packet goes out as a trace of its own.
+#[inline(always)]
+fn packet(wire: &mut Wire, fill: impl FnOnce(&mut Wire)) {
+    wire.nested(PACKET, |packet| {
+        packet.number(packet::SEQUENCE_ID, 1);
+        fill(packet);
+    });
+}
+
+#[inline(always)]
+fn event(
+    wire: &mut Wire,
+    track: &TrackLane,
+    time_ns: u64,
+    kind: u64,
+    fill: impl FnOnce(&mut Wire),
+) {
+    packet(wire, |packet| {
+        packet.number(packet::TIMESTAMP, time_ns);
+        packet.number(packet::SEQUENCE_FLAGS, NEEDS_STATE);
+        packet.nested(packet::TRACK_EVENT, |event| {
+            event.number(event::TYPE, kind);
+            event.number(event::TRACK_UUID, track.id);
+            fill(event);
+        });
+    });
+}
+
+fn intern(wire: &mut Wire, table: u64, id: u64, name: &str) {
+    packet(wire, |packet| {
+        packet.number(packet::SEQUENCE_FLAGS, NEEDS_STATE);
+        packet.nested(packet::INTERNED_DATA, |data| {
+            data.nested(table, |entry| {
+                entry.number(interned::IID, id);
+                entry.text(interned::NAME, name);
+            });
+        });
+    });
+}
+
+/// A name is nearly always the very string that was seen before.
+fn place_of(names: &[&str], name: &str) -> Option<usize> {
+    let same = names.iter().position(|known| std::ptr::eq(*known, name));
+    same.or_else(|| names.iter().position(|known| *known == name))
+}
+
+#[inline(always)]
+fn annotate(annotation: &mut Wire, value: &TraceArgument) {
+    match value {
+        TraceArgument::Number(number) => annotation.number(annotation::UINT, *number),
+        TraceArgument::Text(text) => annotation.text(annotation::STRING, text),
+        TraceArgument::Sizes(sizes) => annotation.nested(annotation::STRING, |text| {
+            for size in sizes {
+                text.0
+                    .extend(itoa::Buffer::new().format(*size).bytes().chain(*b"x"));
+            }
+            text.0.pop();
+        }),
+    }
+}
+
+fn describe(descriptor: &mut Wire, lane: &TrackLane) {
+    descriptor.number(track::UUID, lane.id);
+    match (&lane.place, lane.pid, lane.tid) {
+        (LaneContent::Root, Some(pid), _) => descriptor.nested(track::PROCESS, |process| {
+            process.number(track::PID, pid);
+            process.text(track::PROCESS_NAME, &lane.name);
+        }),
+        (_, Some(pid), Some(tid)) => descriptor.nested(track::THREAD, |thread| {
+            thread.number(track::PID, pid);
+            thread.number(track::TID, tid);
+            thread.text(track::THREAD_NAME, &lane.name);
+        }),
+        (place, ..) => {
+            descriptor.text(track::NAME, &lane.name);
+            if let Some(parent) = lane.parent_id {
+                descriptor.number(track::PARENT_UUID, parent);
+            }
+            if matches!(place, LaneContent::Counter(_)) {
+                descriptor.nested(track::COUNTER, |_| ());
+            }
+        }
     }
 }
 
 impl Canvas for Perfetto {
     fn declare(&mut self, track: &TrackLane) -> io::Result<()> {
-        let mut descriptor = TrackDescriptor {
-            uuid: track.id,
-            ..TrackDescriptor::default()
-        };
-        let name = track.name.clone();
-        match (&track.place, track.pid, track.tid) {
-            (LaneContent::Root, Some(pid), _) => {
-                descriptor.process = Some(ProcessDescriptor {
-                    pid: pid as i32,
-                    process_name: name,
-                });
-            }
-            (_, Some(pid), Some(tid)) => {
-                descriptor.thread = Some(ThreadDescriptor {
-                    pid: pid as i32,
-                    tid: tid as i64,
-                    thread_name: name,
-                });
-            }
-            (place, ..) => {
-                (descriptor.name, descriptor.parent_uuid) = (name, track.parent_id);
-                descriptor.counter =
-                    matches!(place, LaneContent::Counter(_)).then_some(CounterDescriptor {});
-            }
-        }
-        self.write(TracePacket {
-            track_descriptor: Some(descriptor),
-            ..TracePacket::default()
-        })
+        packet(&mut self.wire, |it| {
+            it.nested(packet::TRACK_DESCRIPTOR, |it| describe(it, track))
+        });
+        self.pass_on(BUFFERED_BYTES)
     }
 
     fn mark(&mut self, track: &TrackLane, mark: Mark) -> io::Result<()> {
-        let mut new = InternedData::default();
-        let mut event = TrackEvent {
-            kind: if mark.end_ns.is_some() {
-                SLICE_BEGIN
-            } else {
-                INSTANT
-            },
-            name_iid: self.event_names.id(mark.name, &mut new.event_names),
-            categories: vec![mark.category.to_owned()],
-            ..TrackEvent::default()
-        };
-        for (name, value) in mark.arguments {
-            let name_iid = self
-                .argument_names
-                .id(name, &mut new.debug_annotation_names);
-            let (uint_value, string_value) = match value {
-                &TraceArgument::Number(number) => (Some(number), None),
-                TraceArgument::Text(text) => (None, Some(text.to_owned())),
-            };
-            event.debug_annotations.push(DebugAnnotation {
-                name_iid,
-                uint_value,
-                string_value,
-            });
+        let name = self.event_name(mark.name);
+        let (wire, names) = (&mut self.wire, &mut self.argument_names);
+        for (name, _) in mark.arguments {
+            if place_of(names, name).is_none() {
+                names.push(name);
+                intern(wire, interned::ANNOTATION_NAMES, names.len() as u64, name);
+            }
         }
-        match mark.arrow {
-            Some(Arrow::From(id)) => event.flow_id = Some(id),
-            Some(Arrow::To(id)) => event.terminating_flow_id = Some(id),
-            None => {}
+        let kind = mark.end_ns.map_or(INSTANT, |_| SLICE_BEGIN);
+        event(wire, track, mark.start_ns, kind, |event| {
+            event.number(event::NAME_IID, name);
+            event.text(event::CATEGORIES, mark.category);
+            for (name, value) in mark.arguments {
+                event.nested(event::ANNOTATIONS, |annotation| {
+                    let id = place_of(names, name).map_or(0, |place| place + 1);
+                    annotation.number(annotation::NAME_IID, id as u64);
+                    annotate(annotation, value);
+                });
+            }
+            match mark.arrow {
+                Some(Arrow::From(id)) => event.fixed(event::FLOW_IDS, id),
+                Some(Arrow::To(id)) => event.fixed(event::TERMINATING_FLOW_IDS, id),
+                None => {}
+            }
+        });
+        if let Some(end_ns) = mark.end_ns {
+            event(wire, track, end_ns, SLICE_END, |_| ());
         }
-        self.event(track, mark.start_ns, event, new)?;
-        let end = TrackEvent {
-            kind: SLICE_END,
-            ..TrackEvent::default()
-        };
-        mark.end_ns.map_or(Ok(()), |end_ns| {
-            self.event(track, end_ns, end, InternedData::default())
-        })
+        self.pass_on(BUFFERED_BYTES)
     }
 
     fn value(&mut self, track: &TrackLane, time_ns: u64, value: f64) -> io::Result<()> {
-        let event = TrackEvent {
-            kind: COUNTER,
-            double_counter_value: Some(value),
-            ..TrackEvent::default()
-        };
-        self.event(track, time_ns, event, InternedData::default())
+        let fill = |event: &mut Wire| event.fixed(event::DOUBLE_VALUE, value.to_bits());
+        event(&mut self.wire, track, time_ns, COUNTER, fill);
+        self.pass_on(BUFFERED_BYTES)
     }
 
     fn finish(mut self) -> io::Result<()> {
+        self.pass_on(0)?;
         self.out.flush()
     }
 }
 
-/// The fields of `perfetto_trace.proto` that we write. A repeated field of which we write at most
-/// one element is declared optional, which is the same on the wire.
+/// The numbers in `perfetto_trace.proto` of what we write.
 mod proto {
-    use prost::Message;
+    pub const PACKET: u64 = 1;
 
-    pub const STATE_CLEARED: u32 = 1;
-    pub const NEEDS_STATE: u32 = 2;
+    pub const STATE_CLEARED: u64 = 1;
+    pub const NEEDS_STATE: u64 = 2;
 
-    pub const SLICE_BEGIN: i32 = 1;
-    pub const SLICE_END: i32 = 2;
-    pub const INSTANT: i32 = 3;
-    pub const COUNTER: i32 = 4;
+    pub const SLICE_BEGIN: u64 = 1;
+    pub const SLICE_END: u64 = 2;
+    pub const INSTANT: u64 = 3;
+    pub const COUNTER: u64 = 4;
 
-    #[derive(Message)]
-    pub struct Trace {
-        #[prost(message, optional, tag = "1")]
-        pub packet: Option<TracePacket>,
+    pub mod packet {
+        pub const TIMESTAMP: u64 = 8;
+        pub const SEQUENCE_ID: u64 = 10;
+        pub const TRACK_EVENT: u64 = 11;
+        pub const INTERNED_DATA: u64 = 12;
+        pub const SEQUENCE_FLAGS: u64 = 13;
+        pub const TRACK_DESCRIPTOR: u64 = 60;
     }
 
-    #[derive(Message)]
-    pub struct TracePacket {
-        #[prost(uint64, optional, tag = "8")]
-        pub timestamp: Option<u64>,
-        #[prost(uint32, tag = "10")]
-        pub trusted_packet_sequence_id: u32,
-        #[prost(message, optional, tag = "11")]
-        pub track_event: Option<TrackEvent>,
-        #[prost(message, optional, tag = "12")]
-        pub interned_data: Option<InternedData>,
-        #[prost(uint32, tag = "13")]
-        pub sequence_flags: u32,
-        #[prost(message, optional, tag = "60")]
-        pub track_descriptor: Option<TrackDescriptor>,
+    pub mod event {
+        pub const ANNOTATIONS: u64 = 4;
+        pub const TYPE: u64 = 9;
+        pub const NAME_IID: u64 = 10;
+        pub const TRACK_UUID: u64 = 11;
+        pub const CATEGORIES: u64 = 22;
+        pub const DOUBLE_VALUE: u64 = 44;
+        pub const FLOW_IDS: u64 = 47;
+        pub const TERMINATING_FLOW_IDS: u64 = 48;
     }
 
-    #[derive(Message)]
-    pub struct TrackEvent {
-        #[prost(message, repeated, tag = "4")]
-        pub debug_annotations: Vec<DebugAnnotation>,
-        #[prost(int32, tag = "9")]
-        pub kind: i32,
-        #[prost(uint64, tag = "10")]
-        pub name_iid: u64,
-        #[prost(uint64, tag = "11")]
-        pub track_uuid: u64,
-        #[prost(string, repeated, tag = "22")]
-        pub categories: Vec<String>,
-        #[prost(double, optional, tag = "44")]
-        pub double_counter_value: Option<f64>,
-        #[prost(fixed64, optional, tag = "47")]
-        pub flow_id: Option<u64>,
-        #[prost(fixed64, optional, tag = "48")]
-        pub terminating_flow_id: Option<u64>,
+    pub mod annotation {
+        pub const NAME_IID: u64 = 1;
+        pub const UINT: u64 = 3;
+        pub const STRING: u64 = 6;
     }
 
-    #[derive(Message)]
-    pub struct DebugAnnotation {
-        #[prost(uint64, tag = "1")]
-        pub name_iid: u64,
-        #[prost(uint64, optional, tag = "3")]
-        pub uint_value: Option<u64>,
-        #[prost(string, optional, tag = "6")]
-        pub string_value: Option<String>,
+    /// Its tables, and then the fields of an entry.
+    pub mod interned {
+        pub const EVENT_NAMES: u64 = 2;
+        pub const ANNOTATION_NAMES: u64 = 3;
+        pub const IID: u64 = 1;
+        pub const NAME: u64 = 2;
     }
 
-    #[derive(Message, PartialEq)]
-    pub struct InternedData {
-        #[prost(message, repeated, tag = "2")]
-        pub event_names: Vec<InternedName>,
-        #[prost(message, repeated, tag = "3")]
-        pub debug_annotation_names: Vec<InternedName>,
+    /// Its own fields, and then those of its process or thread.
+    pub mod track {
+        pub const UUID: u64 = 1;
+        pub const NAME: u64 = 2;
+        pub const PROCESS: u64 = 3;
+        pub const THREAD: u64 = 4;
+        pub const PARENT_UUID: u64 = 5;
+        pub const COUNTER: u64 = 8;
+        pub const PID: u64 = 1;
+        pub const TID: u64 = 2;
+        pub const THREAD_NAME: u64 = 5;
+        pub const PROCESS_NAME: u64 = 6;
     }
-
-    #[derive(Message, PartialEq)]
-    pub struct InternedName {
-        #[prost(uint64, tag = "1")]
-        pub iid: u64,
-        #[prost(string, tag = "2")]
-        pub name: String,
-    }
-
-    #[derive(Message)]
-    pub struct TrackDescriptor {
-        #[prost(uint64, tag = "1")]
-        pub uuid: u64,
-        #[prost(string, tag = "2")]
-        pub name: String,
-        #[prost(message, optional, tag = "3")]
-        pub process: Option<ProcessDescriptor>,
-        #[prost(message, optional, tag = "4")]
-        pub thread: Option<ThreadDescriptor>,
-        #[prost(uint64, optional, tag = "5")]
-        pub parent_uuid: Option<u64>,
-        #[prost(message, optional, tag = "8")]
-        pub counter: Option<CounterDescriptor>,
-    }
-
-    #[derive(Message)]
-    pub struct ProcessDescriptor {
-        #[prost(int32, tag = "1")]
-        pub pid: i32,
-        #[prost(string, tag = "6")]
-        pub process_name: String,
-    }
-
-    #[derive(Message)]
-    pub struct ThreadDescriptor {
-        #[prost(int32, tag = "1")]
-        pub pid: i32,
-        #[prost(int64, tag = "2")]
-        pub tid: i64,
-        #[prost(string, tag = "5")]
-        pub thread_name: String,
-    }
-
-    #[derive(Message)]
-    pub struct CounterDescriptor {}
 }

@@ -30,6 +30,7 @@ pub struct WorkDecoder {
     /// No event is later than this.
     pub now_ns: u64,
     pub submits_only: bool,
+    pub is_sampled: bool,
     pub is_filtered: bool,
     /// How many dispatches have been reported without a stream, and with one.
     pub by_stream: [u64; 2],
@@ -53,6 +54,7 @@ impl WorkDecoder {
             context: RecordContext::new(target, args),
             now_ns: 0,
             submits_only: args.timing == TimingLevel::Submits,
+            is_sampled: args.is_sampled(),
             is_filtered: args.kernels.is_some()
                 || args.range.is_some()
                 || args.skip > Some(0)

@@ -77,6 +77,8 @@ impl Sites {
             layout.map_or(0, |_| wanted::PYTHON) | if wants_native { wanted::NATIVE } else { 0 };
         let share = match config.budget {
             1.0.. => 1e6,
+            // The timing has to come out of the same budget.
+            budget if config.args.is_sampled() => budget / 8.0 * 1e6,
             budget => budget * SHARE_FOR_WALKS * 1e6,
         };
         settings.share.store(share.ceil() as u32, Relaxed);

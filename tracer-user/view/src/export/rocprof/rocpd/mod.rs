@@ -1,8 +1,10 @@
 //! rocprofv3's SQLite database, with the tables, views and columns of its schema version 3.0.0.
 
+mod batch;
 mod extdata;
 mod schema;
 
+use std::cell::RefCell;
 use std::num::NonZeroU32;
 use std::path::Path;
 
@@ -12,7 +14,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 use tracer_common::catalogue;
 
-use self::schema::Schema;
+use self::batch::RowBatch;
+use self::schema::{Schema, insert_statement};
 use super::{
     Agent, AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, MARKER_DOMAIN, Marker,
     Transfer, agent, cause, truncated_name,
@@ -27,9 +30,18 @@ use hsatop_system::output::create_file;
 /// The event of a dispatch has the dispatch's id. All other events count from here.
 const FIRST_OTHER_EVENT: i64 = 1 << 40;
 
+const EVENT: &str = "rocpd_event (id, category_id, stack_id, correlation_id)";
+const DISPATCH: &str = "rocpd_kernel_dispatch (id, dispatch_id, event_id, pid, tid, agent_id, kernel_id, \
+    queue_id, start, end, private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, \
+    workgroup_size_z, grid_size_x, grid_size_y, grid_size_z, stream_id, region_name_id)";
+
 pub struct Rocpd {
     database: Connection,
     schema: Schema,
+    /// The text of each statement that has been used, by its table and columns.
+    statements: RefCell<FxHashMap<&'static str, String>>,
+    dispatches: RowBatch<20>,
+    dispatch_events: RowBatch<4>,
     other_events: i64,
     strings: FxHashMap<String, i64>,
     threads: FxHashSet<Pid>,
@@ -57,16 +69,22 @@ impl Rocpd {
         let directory = path.with_file_name("").canonicalize()?;
         let database = Connection::open_with_flags(
             directory.join(path.file_name().unwrap_or_default()),
-            OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NOFOLLOW,
+            OpenFlags::SQLITE_OPEN_READ_WRITE
+                | OpenFlags::SQLITE_OPEN_NOFOLLOW
+                | OpenFlags::SQLITE_OPEN_NO_MUTEX,
         )?;
         // Rows refer to processes and agents that are written last.
         database.execute_batch(
-            "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
+            "PRAGMA page_size = 32768; PRAGMA journal_mode = OFF; \
+             PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
         )?;
         database.set_prepared_statement_cache_capacity(32);
         Ok(Self {
             schema: Schema::create_tables(&database)?,
             database,
+            statements: RefCell::default(),
+            dispatches: RowBatch::new(DISPATCH),
+            dispatch_events: RowBatch::new(EVENT),
             other_events: 0,
             strings: FxHashMap::from_iter([(String::new(), 0)]),
             threads: FxHashSet::default(),
@@ -77,16 +95,12 @@ impl Rocpd {
     }
 
     /// `into` is a table and its columns. Returns the new row's id.
-    fn insert(&self, into: &str, values: impl Params) -> Result<i64> {
-        let (table, columns) = into.split_once(" (").unwrap_or_default();
-        let (columns, more) = (
-            columns.trim_end_matches(')'),
-            ",?".repeat(into.matches(',').count()),
-        );
-        let (constants, their_values) = schema::constant_columns(table);
-        let statement =
-            format!("INSERT INTO {table} ({columns}{constants}) VALUES (?{more}{their_values})");
-        Ok(self.database.prepare_cached(&statement)?.insert(values)?)
+    fn insert(&self, into: &'static str, values: impl Params) -> Result<i64> {
+        let mut statements = self.statements.borrow_mut();
+        let statement = statements
+            .entry(into)
+            .or_insert_with(|| insert_statement(into, 1));
+        Ok(self.database.prepare_cached(statement)?.insert(values)?)
     }
 
     fn string(&mut self, text: &str) -> Result<i64> {
@@ -135,19 +149,16 @@ impl Rocpd {
     }
 
     /// rocpd joins a call to the work that it caused by `stack_id`.
-    fn event(
-        &mut self,
-        dispatch_id: Option<u64>,
-        category: &str,
-        correlation: Option<u64>,
-    ) -> Result<i64> {
-        self.other_events += i64::from(dispatch_id.is_none());
-        let id = dispatch_id.map_or(FIRST_OTHER_EVENT + self.other_events, signed);
+    fn event_row(&mut self, id: i64, category: &str, correlation: Option<u64>) -> Result<[i64; 4]> {
         let (category, correlation) = (self.string(category)?, signed(correlation.unwrap_or(0)));
-        self.insert(
-            "rocpd_event (id, category_id, stack_id, correlation_id)",
-            [id, category, correlation, correlation],
-        )
+        Ok([id, category, correlation, correlation])
+    }
+
+    /// Of anything but a dispatch.
+    fn event(&mut self, category: &str, correlation: Option<u64>) -> Result<i64> {
+        self.other_events += 1;
+        let row = self.event_row(FIRST_OTHER_EVENT + self.other_events, category, correlation)?;
+        self.insert(EVENT, row)
     }
 
     fn insert_memory(
@@ -159,7 +170,7 @@ impl Rocpd {
     ) -> Result<i64> {
         let (tid, event) = (
             self.thread(pid, it.tid)?,
-            self.event(None, "MEMORY_ALLOCATION", None)?,
+            self.event("MEMORY_ALLOCATION", None)?,
         );
         let operation = if it.op == MemoryOp::Acquire {
             "ALLOC"
@@ -181,7 +192,7 @@ impl Rocpd {
     fn insert_scratch(&mut self, pid: Pid, it: &Scratch) -> Result<i64> {
         let (queue, event) = (
             self.queue(pid, it.queue)?,
-            self.event(None, "SCRATCH_MEMORY", None)?,
+            self.event("SCRATCH_MEMORY", None)?,
         );
         let operation = match it.operation.as_str() {
             "allocate" => "ALLOC",
@@ -282,24 +293,38 @@ impl Dialect for Rocpd {
             self.thread(launch.pid, it.tid)?,
             self.queue(launch.pid, it.queue)?,
         );
-        let id = self.event(
-            Some(launch.id),
-            "KERNEL_DISPATCH",
-            cause(&it.origin, it.correlation),
-        )?;
+        let id = signed(launch.id);
+        let event = self.event_row(id, "KERNEL_DISPATCH", cause(&it.origin, it.correlation))?;
+        self.dispatch_events.push(&self.database, event)?;
         let [stream, region] = self.stream_and_region(launch.pid, &it.origin)?;
-        let ([x, y, z], [grid_x, grid_y, grid_z]) = (shape.workgroup, shape.grid);
-        self.insert(
-            "rocpd_kernel_dispatch (id, dispatch_id, event_id, pid, tid, agent_id, kernel_id, queue_id, start, end, \
-             private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, workgroup_size_z, \
-             grid_size_x, grid_size_y, grid_size_z, stream_id, region_name_id)",
-            params![
-                id, id, id, launch.pid, tid, launch.agent, signed(launch.kernel_id), queue, signed(start_ns),
-                signed(end_ns), shape.scratch_bytes, shape.lds_bytes, x, y, z, grid_x, grid_y, grid_z,
-                stream, region,
-            ],
-        )?;
-        Ok(())
+        let ([x, y, z], [grid_x, grid_y, grid_z]) =
+            (shape.workgroup.map(i64::from), shape.grid.map(i64::from));
+        let [pid, tid, scratch, lds] =
+            [launch.pid, tid, shape.scratch_bytes, shape.lds_bytes].map(i64::from);
+        let [kernel, start, end] = [launch.kernel_id, start_ns, end_ns].map(signed);
+        let row = [
+            id,
+            id,
+            id,
+            pid,
+            tid,
+            launch.agent,
+            kernel,
+            queue,
+            start,
+            end,
+            scratch,
+            lds,
+            x,
+            y,
+            z,
+            grid_x,
+            grid_y,
+            grid_z,
+            stream,
+            region,
+        ];
+        self.dispatches.push(&self.database, row)
     }
 
     fn untimed(&mut self, launch: &Launch) -> Result<()> {
@@ -332,11 +357,7 @@ impl Dialect for Rocpd {
             self.thread(it.pid, it.copy.tid)?,
             self.string(COPY_OPERATIONS[it.operation()])?,
         );
-        let event = self.event(
-            None,
-            "MEMORY_COPY",
-            cause(&it.copy.origin, it.copy.correlation),
-        )?;
+        let event = self.event("MEMORY_COPY", cause(&it.copy.origin, it.copy.correlation))?;
         let [stream, region] = self.stream_and_region(it.pid, &it.copy.origin)?;
         self.insert(
             "rocpd_memory_copy (pid, tid, start, end, name_id, dst_agent_id, src_agent_id, size, event_id, \
@@ -348,7 +369,7 @@ impl Dialect for Rocpd {
 
     fn call(&mut self, pid: Pid, call: &Call, domain: usize, end_ns: u64) -> Result<()> {
         let (tid, name) = (self.thread(pid, call.tid)?, self.string(&call.function)?);
-        let event = self.event(None, CALL_DOMAINS[domain].0, call.correlation)?;
+        let event = self.event(CALL_DOMAINS[domain].0, call.correlation)?;
         self.insert(
             "rocpd_region (pid, tid, start, end, name_id, event_id)",
             params![pid, tid, signed(call.start_ns), signed(end_ns), name, event],
@@ -370,7 +391,7 @@ impl Dialect for Rocpd {
 
     fn marker(&mut self, it: &Marker) -> Result<()> {
         let (tid, name) = (self.thread(it.pid, it.tid)?, self.string(it.message)?);
-        let event = self.event(None, CALL_DOMAINS[MARKER_DOMAIN].0, it.id)?;
+        let event = self.event(CALL_DOMAINS[MARKER_DOMAIN].0, it.id)?;
         let (start_ns, end_ns) = (signed(it.span.0), signed(it.span.1));
         self.insert(
             "rocpd_region (pid, tid, start, end, name_id, event_id)",
@@ -445,6 +466,8 @@ impl Dialect for Rocpd {
             params![0, pid, "Default Stream"],
         )?;
         self.insert("rocpd_info_code_object (id, pid)", [0, pid])?;
+        self.dispatches.finish(&self.database)?;
+        self.dispatch_events.finish(&self.database)?;
         self.schema.create_views(&self.database)?;
         Ok(self.database.execute_batch("COMMIT")?)
     }

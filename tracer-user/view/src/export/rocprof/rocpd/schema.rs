@@ -117,10 +117,24 @@ fn foreign_key(column: &str) -> String {
     format!("FOREIGN KEY ({column}) REFERENCES rocpd_{table} (id) ON UPDATE CASCADE")
 }
 
+/// For so many rows. `into` is a table and its columns.
+///
+/// With `OR FAIL`, SQLite keeps no journal by which to undo the rows before one that is refused.
+pub fn insert_statement(into: &str, rows: usize) -> String {
+    let (table, columns) = into.split_once(" (").unwrap_or_default();
+    let (constants, their_values) = constant_columns(table);
+    let row = format!(
+        "(?{}{their_values})",
+        ",?".repeat(into.matches(',').count())
+    );
+    let (columns, rows) = (columns.trim_end_matches(')'), vec![row; rows].join(","));
+    format!("INSERT OR FAIL INTO {table} ({columns}{constants}) VALUES {rows}")
+}
+
 /// The columns that have one value in every row of a table, and those values, each with a comma
 /// before it. A file is of one node. An allocation has no stream, nor does a dispatch name its
 /// code object, so those refer to a blank row.
-pub fn constant_columns(table: &str) -> (&'static str, &'static str) {
+fn constant_columns(table: &str) -> (&'static str, &'static str) {
     match table.strip_prefix("rocpd_") {
         None | Some("string" | "info_node" | "arg" | "pmc_event") => ("", ""),
         Some("event") => (", parent_stack_id", ", 0"),

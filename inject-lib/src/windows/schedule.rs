@@ -1,0 +1,174 @@
+//! Which launches are timed.
+//!
+//! Launches are cut into blocks. A block has `weight` parts of equal length, and one of them, chosen
+//! by chance, is its window. So each launch is timed with a chance of one in `weight`, whatever
+//! period the job has, and even if its block is abandoned.
+
+use tracer_common::origin::SampleMark;
+
+/// The planner ends such a stretch.
+const ENDLESS: i64 = 1 << 62;
+/// A block that lasts longer was planned for a pace that the job no longer has.
+const LONGEST_BLOCK_NS: u64 = 500_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Plan {
+    /// Every launch is timed.
+    Whole,
+    Sampled {
+        weight: u16,
+        window_launches: u32,
+    },
+}
+
+/// Launches in a row that are all timed, or all passed over.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stretch {
+    pub launches: i64,
+    pub is_open: bool,
+    pub mark: SampleMark,
+}
+
+pub struct Schedule {
+    plan: Plan,
+    /// The launches that the block has left: before its window, in it and after it.
+    parts: [i64; 3],
+    /// Of the present block. `None` in a whole period.
+    weight: Option<u16>,
+    /// When the collector first saw the present block.
+    block_since_ns: Option<u64>,
+    period: u16,
+    random: u64,
+}
+
+impl Schedule {
+    /// It begins in the whole period that has this mark.
+    pub fn new(seed: u64, mark: SampleMark) -> Self {
+        Self {
+            plan: Plan::Whole,
+            parts: [0; 3],
+            weight: None,
+            block_since_ns: None,
+            period: mark.period(),
+            random: seed,
+        }
+    }
+
+    pub fn whole(&self) -> Stretch {
+        Stretch {
+            launches: ENDLESS,
+            is_open: true,
+            mark: SampleMark::of_period(self.period),
+        }
+    }
+
+    /// The plan is for the next block. True if the present stretch is to end now.
+    pub fn revise(&mut self, plan: Plan, now_ns: u64) -> bool {
+        self.plan = plan;
+        if self.weight.is_none() {
+            return plan != Plan::Whole;
+        }
+        let since_ns = *self.block_since_ns.get_or_insert(now_ns);
+        let is_overdue = now_ns == u64::MAX || now_ns - since_ns >= LONGEST_BLOCK_NS;
+        if is_overdue {
+            self.parts = [0; 3];
+        }
+        is_overdue
+    }
+
+    pub fn next(&mut self) -> Stretch {
+        if self.parts == [0; 3] {
+            self.begin_block();
+        }
+        let part = self.parts.iter().position(|&launches| launches > 0);
+        let Some((part, weight)) = part.zip(self.weight) else {
+            return self.whole();
+        };
+        Stretch {
+            launches: std::mem::take(&mut self.parts[part]),
+            is_open: part == 1,
+            mark: SampleMark::of_weight(weight),
+        }
+    }
+
+    fn begin_block(&mut self) {
+        self.block_since_ns = None;
+        let Plan::Sampled {
+            weight,
+            window_launches,
+        } = self.plan
+        else {
+            if self.weight.take().is_some() {
+                self.period = self.period.checked_add(1).unwrap_or(1);
+            }
+            return;
+        };
+        let before = self.random_below(weight);
+        let parts = [before, 1, weight - 1 - before];
+        self.parts = parts.map(|it| i64::from(it) * i64::from(window_launches));
+        self.weight = Some(weight);
+    }
+
+    /// By wyrand.
+    fn random_below(&mut self, limit: u16) -> u16 {
+        self.random = self.random.wrapping_add(0xa076_1d64_78bd_642f);
+        let product = u128::from(self.random) * u128::from(self.random ^ 0xe703_7ed1_a0b4_28db);
+        (((product >> 64) as u64 ^ product as u64) % u64::from(limit)) as u16
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PLAN: Plan = Plan::Sampled {
+        weight: 12,
+        window_launches: 2,
+    };
+
+    /// The weighted counts of a loop of eight kernels, whose period divides a block's length.
+    fn estimates(launches: u64, abandons_every: u64) -> [u64; 8] {
+        let mut schedule = Schedule::new(7, SampleMark::default());
+        assert!(schedule.revise(PLAN, 0));
+        let (mut counts, mut stretch) = ([0; 8], schedule.next());
+        for launch in 1..=launches {
+            if launch % abandons_every == 0 && schedule.revise(PLAN, u64::MAX) {
+                stretch.launches = 0;
+            }
+            if stretch.launches == 0 {
+                stretch = schedule.next();
+            }
+            stretch.launches -= 1;
+            counts[launch as usize % 8] +=
+                u64::from(stretch.mark.weight()) * stretch.is_open as u64;
+        }
+        counts
+    }
+
+    #[test]
+    fn each_kernel_of_a_loop_is_estimated_fairly_even_if_blocks_are_abandoned() {
+        for abandons_every in [u64::MAX, 31] {
+            let counts = estimates(2_400_000, abandons_every);
+            assert!(
+                counts.iter().all(|it| it.abs_diff(300_000) < 6_000),
+                "{counts:?}"
+            );
+        }
+        assert_eq!(
+            estimates(2_400_000, u64::MAX).iter().sum::<u64>(),
+            2_400_000
+        );
+    }
+
+    #[test]
+    fn a_whole_period_after_a_block_has_a_new_number() {
+        let mut schedule = Schedule::new(1, SampleMark::default());
+        assert!(!schedule.revise(Plan::Whole, 0));
+        assert_eq!(schedule.next().mark, SampleMark::default());
+        schedule.revise(PLAN, 0);
+        schedule.next();
+        assert!(!schedule.revise(Plan::Whole, 1));
+        assert!(schedule.revise(Plan::Whole, 1 + LONGEST_BLOCK_NS));
+        assert_eq!(schedule.next().mark, SampleMark::of_period(1));
+    }
+}

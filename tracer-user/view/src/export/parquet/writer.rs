@@ -1,0 +1,152 @@
+//! Encodes row groups on a thread of its own, while the next is filled.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+use parquet::basic::{Compression, Encoding};
+use parquet::column::writer::ColumnWriterImpl;
+use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+use super::rows::{MAX_ROWS, Rows};
+use crate::export::Output;
+use hsatop_event::description::{NumberColumn, TextColumn};
+
+const TEXTS: &[&str] = TextColumn::NAMES;
+const NUMBERS: &[&str] = NumberColumn::NAMES;
+/// Every row group has nearly every kernel, so their least and greatest would let no reader skip it.
+const WITHOUT_STATISTICS: [&str; 3] = ["kernel", "symbol", "details"];
+const BATCH_ROWS: usize = 1024;
+
+static ABSENT: [i16; MAX_ROWS] = [0; _];
+
+pub struct GroupWriter {
+    /// Rows go to the thread, and come back empty.
+    channels: Option<(Sender<Rows>, Receiver<Rows>)>,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl GroupWriter {
+    pub fn start(out: Output) -> Result<Self> {
+        let mut file =
+            SerializedFileWriter::new(out, Arc::new(parse_message_type(&schema())?), properties())?;
+        let ((to_write, full), (written, empty)) = (mpsc::channel::<Rows>(), mpsc::channel());
+        written
+            .send(Rows::default())
+            .ok()
+            .context("its receiver is here")?;
+        let thread = thread::Builder::new().spawn(move || {
+            for mut rows in full {
+                write_group(&mut file, &rows)?;
+                rows.clear();
+                let _ = written.send(rows);
+            }
+            Ok(file.into_inner()?.flush()?)
+        })?;
+        Ok(Self {
+            channels: Some((to_write, empty)),
+            thread: Some(thread),
+        })
+    }
+
+    /// Takes the rows, and leaves empty ones.
+    pub fn exchange(&mut self, rows: &mut Rows) -> Result<()> {
+        let sent = self.channels.as_ref().and_then(|(to_write, empty)| {
+            to_write
+                .send(std::mem::replace(rows, empty.recv().ok()?))
+                .ok()
+        });
+        // The thread has ended, with an error.
+        sent.map_or_else(|| self.finish(), Ok)
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.channels = None;
+        let thread = self.thread.take().context("the writer has ended")?;
+        thread
+            .join()
+            .map_err(|_| anyhow!("the writer's thread panicked"))?
+    }
+}
+
+fn schema() -> String {
+    let texts = TEXTS
+        .iter()
+        .map(|name| format!("optional binary {name} (STRING);"));
+    let numbers = NUMBERS.iter().map(|&name| match name {
+        "realtime" => format!("optional int64 {name} (TIMESTAMP(NANOS,true));"),
+        _ => format!("optional int64 {name};"),
+    });
+    format!(
+        "message events {{ {} }}",
+        texts.chain(numbers).collect::<String>()
+    )
+}
+
+/// A number is mostly like the one before it, and differences are quicker to find than a
+/// dictionary's entries.
+fn properties() -> Arc<WriterProperties> {
+    let mut all = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(Default::default()))
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_data_page_row_count_limit(MAX_ROWS)
+        .set_write_batch_size(1 << 13);
+    for &name in NUMBERS {
+        all = (all.set_column_dictionary_enabled(name.into(), false))
+            .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    for name in WITHOUT_STATISTICS {
+        all = all.set_column_statistics_enabled(name.into(), EnabledStatistics::None);
+    }
+    Arc::new(all.build())
+}
+
+fn write_group(file: &mut SerializedFileWriter<Output>, rows: &Rows) -> Result<()> {
+    fn levels(present: &[i16], rows: usize) -> &[i16] {
+        present.get(..rows).unwrap_or(&ABSENT[..rows])
+    }
+    let mut group = file.next_row_group()?;
+    for column in &rows.texts {
+        let mut writer = group.next_column()?.context("the schema lacks a column")?;
+        write_texts(
+            writer.typed(),
+            &column.values,
+            levels(&column.present, rows.count),
+            &rows.words,
+        )?;
+        writer.close()?;
+    }
+    for column in &rows.numbers {
+        let mut writer = group.next_column()?.context("the schema lacks a column")?;
+        let present = levels(&column.present, rows.count);
+        (writer.typed::<Int64Type>()).write_batch(&column.values, Some(present), None)?;
+        writer.close()?;
+    }
+    Ok(group.close().map(drop)?)
+}
+
+/// Copying a text counts a reference to it, so a batch keeps those that the next has too.
+fn write_texts(
+    writer: &mut ColumnWriterImpl<ByteArrayType>,
+    places: &[u32],
+    present: &[i16],
+    words: &[ByteArray],
+) -> Result<()> {
+    let (mut batch, mut held) = (vec![ByteArray::new(); BATCH_ROWS], [u32::MAX; BATCH_ROWS]);
+    let mut places = places.iter();
+    for present in present.chunks(BATCH_ROWS) {
+        let count = present.iter().filter(|&&it| it != 0).count();
+        for ((text, held), &place) in batch[..count].iter_mut().zip(&mut held).zip(&mut places) {
+            if std::mem::replace(held, place) != place {
+                text.clone_from(&words[place as usize]);
+            }
+        }
+        writer.write_batch(&batch[..count], Some(present), None)?;
+    }
+    Ok(())
+}
