@@ -18,7 +18,7 @@ use crate::output::Output;
 /// Two cells a slot, for the largest queue that ROCr makes.
 const MAX_QUEUE_CHUNKS: usize = 128;
 
-const PREFETCHED_AHEAD: usize = 4;
+const PREFETCHED_AHEAD: usize = 8;
 const CELL_BYTES: u64 = size_of::<TimingCell>() as u64;
 
 /// All cells of the process.

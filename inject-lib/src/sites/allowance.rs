@@ -6,6 +6,8 @@
 
 use std::cell::Cell;
 
+use crate::hash::wyrand;
+
 /// In host ticks, of which a nanosecond has one to four: the most that can be saved up, and owed.
 const SAVINGS: i64 = 1 << 24;
 const PLENTY: i64 = SAVINGS / 2;
@@ -35,13 +37,27 @@ impl Allowance {
         if self.credit.get() >= PLENTY {
             return true;
         }
-        let state = self.random.get().wrapping_add(0xa076_1d64_78bd_642f);
+        let (state, random) = wyrand(self.random.get());
         self.random.set(state);
-        let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
-        let random = (product >> 64) as u64 ^ product as u64;
-        if (random >> 32).is_multiple_of(LOOK_PERIOD) {
+        if looks_at_clock(random) {
             self.earn(share, now());
         }
+        self.wins(random)
+    }
+
+    /// Makes the next [`Self::draw`] if that needs no clock and comes out false, and says so.
+    #[inline(always)]
+    pub fn passes(&self) -> bool {
+        let (state, random) = wyrand(self.random.get());
+        let passes = !looks_at_clock(random) && !self.wins(random);
+        if passes {
+            self.random.set(state);
+        }
+        passes
+    }
+
+    #[inline(always)]
+    fn wins(&self, random: u64) -> bool {
         ((random % PLENTY as u64) as i64) < self.credit.get()
     }
 
@@ -69,6 +85,11 @@ impl Allowance {
     }
 }
 
+#[inline(always)]
+fn looks_at_clock(random: u64) -> bool {
+    (random >> 32).is_multiple_of(LOOK_PERIOD)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -80,7 +101,7 @@ mod tests {
         for launch in 0..4_000_000 {
             // One step follows a pause, in which all of the credit is earned.
             now += [40_000, 100, 100, 100][launch % 4];
-            if allowance.draw(share, || now) {
+            if !allowance.passes() && allowance.draw(share, || now) {
                 allowance.earn(share, now);
                 allowance.spend(1_000);
                 walks[launch % 4] += 1;

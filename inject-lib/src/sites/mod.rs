@@ -182,39 +182,85 @@ pub fn walked_since(since: u64) -> u64 {
 
 #[inline(always)]
 fn find(output: &Output, kernel: u32, has_claim: bool) -> SiteWord {
-    match output.header.sites.wanted.load(Relaxed) {
-        0 => SiteWord::UNKNOWN,
-        _ => on_our_stack(output, kernel, has_claim),
+    if output.header.sites.wanted.load(Relaxed) == 0 {
+        return SiteWord::UNKNOWN;
     }
+    let request = Request::new(kernel, has_claim);
+    let inferred = (!has_claim).then(|| infer(&output.header.sites, request));
+    match inferred.unwrap_or_default() {
+        SiteWord::UNKNOWN => on_our_stack(output, request),
+        site => site,
+    }
+}
+
+/// The depth of the application's stack, a kernel's id, and whether a walk is claimed: in one word,
+/// as there is little room on that stack.
+#[derive(Clone, Copy)]
+struct Request(u64);
+
+impl Request {
+    #[inline(always)]
+    fn new(kernel: u32, has_claim: bool) -> Self {
+        Self(
+            stack::application_pointer() >> 4 << 33 | u64::from(kernel) << 1 | u64::from(has_claim),
+        )
+    }
+
+    #[inline(always)]
+    fn kernel(self) -> u32 {
+        (self.0 >> 1) as u32
+    }
+
+    #[inline(always)]
+    fn has_claim(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    /// What tells most sites apart with no walk. `place` is Python's innermost frame, or zero.
+    #[inline(always)]
+    fn key(self, place: u64) -> u64 {
+        mix(mix(0, self.0 >> 1), place)
+    }
+}
+
+/// The usual outcome of [`walk_or_infer`] outside Python, with no change of stack. If that is not
+/// the outcome, this gives an unknown site and has changed nothing.
+#[inline(never)]
+fn infer(settings: &SiteSettings, request: Request) -> SiteWord {
+    let inferred = || {
+        let sites = SITES.get().filter(|_| !is_pythons_main(settings))?;
+        let salt = Some(sites.salt.load(Acquire)).filter(|&it| it != 0)?;
+        let id = sites.latest.get(request.key(0) ^ salt)?;
+        let passes =
+            !settings.is_collective(request.kernel()) && LOCAL.with(|it| it.for_samples.passes());
+        passes.then(|| SiteWord::new(id, SiteSource::Inferred))
+    };
+    inferred().unwrap_or_default()
 }
 
 /// Its frame is the deepest that a launch adds to the application's stack, so it holds little.
 #[inline(never)]
-fn on_our_stack(output: &Output, kernel: u32, has_claim: bool) -> SiteWord {
-    SiteWord(stack::run_briefly(
-        output,
-        u64::from(kernel) << 1 | u64::from(has_claim),
-        |output, word| {
-            let wants = output.header.sites.wanted.load(Acquire);
-            walk_or_infer(output, wants, (word >> 1) as u32, word & 1 != 0).0
-        },
-    ))
+fn on_our_stack(output: &Output, request: Request) -> SiteWord {
+    SiteWord(stack::run_briefly(output, request.0, |output, word| {
+        walk_or_infer(output, Request(word)).0
+    }))
 }
 
 #[inline(never)]
-fn walk_or_infer(output: &Output, wants: u32, kernel: u32, has_claim: bool) -> SiteWord {
+fn walk_or_infer(output: &Output, request: Request) -> SiteWord {
     let salted = SITES.get().map(|sites| (sites, sites.salt.load(Acquire)));
     let Some((sites, salt @ 1..)) = salted else {
         return SiteWord::UNKNOWN;
     };
     let settings = &output.header.sites;
-    let key = key(settings, wants, kernel) ^ salt;
+    let wants = settings.wanted.load(Acquire);
+    let key = request.key(python_place(settings).unwrap_or(0)) ^ salt;
     let latest = sites.latest.get(key);
     let (share, is_urgent) = (
         settings.share.load(Relaxed),
-        latest.is_none() || settings.is_collective(kernel),
+        latest.is_none() || settings.is_collective(request.kernel()),
     );
-    let is_claimed = (has_claim || is_urgent)
+    let is_claimed = (request.has_claim() || is_urgent)
         && LOCAL.with(|it| it.for_claims.covers(is_urgent, share, || output.now()));
     let is_walked = is_claimed || LOCAL.with(|it| it.for_samples.draw(share, || output.now()));
     let walked = is_walked.then(|| sites.walk(output, wants, [key, salt], is_claimed));
@@ -233,20 +279,18 @@ fn walk_or_infer(output: &Output, wants: u32, kernel: u32, has_claim: bool) -> S
     }
 }
 
-/// What tells most sites apart with no walk: the kernel, the depth of the native stack, and on
-/// Python's main thread the innermost frame.
 #[inline(always)]
-fn key(settings: &SiteSettings, wants: u32, kernel: u32) -> u64 {
-    let glance = || {
-        let thread = PythonThread::this(&settings.python)?;
-        thread.walker.glance(&mut thread.plain_loads?, thread.state)
-    };
-    let is_main = wants & wanted::PYTHON != 0 && PythonThread::may_be_main(&settings.python);
-    let place = is_main.then(glance).flatten().unwrap_or(0);
-    mix(
-        mix(stack::application_pointer() << 23, kernel.into()),
-        place,
-    )
+fn is_pythons_main(settings: &SiteSettings) -> bool {
+    settings.wanted.load(Acquire) & wanted::PYTHON != 0
+        && PythonThread::may_be_main(&settings.python)
+}
+
+/// The innermost frame, on Python's main thread.
+#[inline(always)]
+fn python_place(settings: &SiteSettings) -> Option<u64> {
+    is_pythons_main(settings).then_some(())?;
+    let thread = PythonThread::this(&settings.python)?;
+    thread.walker.glance(&mut thread.plain_loads?, thread.state)
 }
 
 impl Sites {

@@ -16,7 +16,7 @@ use super::borrowed::{self, Occasion};
 use super::lending::{Lending, record_flags};
 use super::summary::DispatchSummary;
 use super::timer::Timer;
-use super::{cost, harvest};
+use super::{cost, fast_path, harvest};
 use crate::cells::CellRef;
 use crate::ffi::linux;
 use crate::ffi::rocr::RocrSignal;
@@ -90,8 +90,10 @@ pub(super) fn walk_batch(
         signal: 0,
         batch,
     };
-    for index in slots.clone() {
+    let mut index = slots.start;
+    while index < slots.end {
         walk.visit(index);
+        index = walk.visit_usual(index + 1);
     }
     walk.report_submit();
     if queue.is_timed_by_hip() && walk.mode & mode::PAUSED == 0 {
@@ -179,6 +181,24 @@ impl BatchWalk<'_> {
             ..self.work
         };
         self.time(index, &packet, flags, &work);
+    }
+
+    /// Once the site is known, the packets before the last can go the shortest way. Gives the first
+    /// from `index` on that could not.
+    #[inline]
+    fn visit_usual(&mut self, index: u64) -> u64 {
+        let is_usual = index < self.bounds[1]
+            && fast_path::is_usual_mode(self.mode)
+            && self.lending.may_write()
+            && !self.wants_summary;
+        let Some(&site) = self.site.get().filter(|_| is_usual) else {
+            return index;
+        };
+        let (slots, submitter) = (index..self.bounds[1], (site, self.work));
+        let end = fast_path::time_usual_members(self.timer, &self.lending, slots, submitter);
+        self.batch.dispatches += (end - index) as u32;
+        self.members += end - index;
+        end
     }
 
     /// This thread stalled for a whole lap. What the packet was is known only if the queue has

@@ -4,9 +4,11 @@
 //!
 //! Nothing here may panic, as no guard is around it.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tracer_common::cell::Work;
+use tracer_common::origin::SiteWord;
 use tracer_common::shared::mode;
 
 use super::lending::{Lending, free_until, record_flags};
@@ -26,15 +28,64 @@ pub fn time_usual_launch(timer: &Timer, queue: LiveQueue, index: u64) -> bool {
         reserved_until: end,
         is_relayed: false,
     };
-    timer.output.mode() & !(mode::TSC | mode::SAMPLED | mode::OUTSIDE_HIP) == 0
+    is_usual_mode(timer.output.mode())
         && lending.may_write()
         && reservations::is_only(&queue, index)
-        && lend(timer, &lending, index).is_some()
+        && time_alone(timer, &lending, index).is_some()
+}
+
+/// Whether every dispatch is to be timed, and no more is to be done for it.
+#[inline(always)]
+pub(super) fn is_usual_mode(mode: u32) -> bool {
+    mode & !(mode::TSC | mode::SAMPLED | mode::OUTSIDE_HIP) == 0
 }
 
 #[inline(always)]
-fn lend(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
+fn time_alone(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
     let (queue, submit) = (&lending.queue, timer.output.now());
+    let submitter = |kernel| {
+        let site = sites::of_launch(&timer.output, kernel);
+        let common = Work {
+            submit,
+            correlation: api_trace::correlation(),
+            tid: linux::thread_id(),
+            ..Work::default()
+        };
+        (site, common)
+    };
+    let flags = const { record_flags(true, true, true) };
+    lend(timer, lending, index, flags, submitter)?;
+    reservations::spend_only();
+    queue.rung_until.store(lending.end, Relaxed);
+    let earlier = queue.note_one_seen(linux::thread_id());
+    cost::sample_one_if_due(&timer.output, earlier, submit);
+    Some(())
+}
+
+/// For the inner packets of a batch, such as a graph's nodes, in a ring that may be written. Gives
+/// the first that it has left alone.
+#[inline(never)]
+pub(super) fn time_usual_members(
+    timer: &Timer,
+    lending: &Lending,
+    slots: Range<u64>,
+    submitter: (SiteWord, Work),
+) -> u64 {
+    let (flags, lending) = (const { record_flags(true, false, false) }, *lending);
+    let is_left = |&index: &u64| lend(timer, &lending, index, flags, |_| submitter).is_none();
+    slots.clone().find(is_left).unwrap_or(slots.end)
+}
+
+/// `submitter` is told the kernel, and gives the site and what all packets of the submit share.
+#[inline(always)]
+fn lend(
+    timer: &Timer,
+    lending: &Lending,
+    index: u64,
+    flags: u16,
+    submitter: impl FnOnce(u32) -> (SiteWord, Work),
+) -> Option<()> {
+    let queue = &lending.queue;
     // A ring that may be written is in host memory.
     let packet = queue.ring.packet(index);
     let is_usual = packet.is_dispatch()
@@ -49,21 +100,16 @@ fn lend(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
     let seen = cell.cell.state();
     (seen.is_free_for(index) && cell.cell.claim(seen, index)).then_some(())?;
 
-    let state = lending.lend(index, 0, lendable, const { record_flags(true, true, true) });
-    let site = sites::of_launch(&timer.output, kernel);
+    let state = lending.lend(index, 0, lendable, flags);
+    let (site, common) = submitter(kernel);
     cell.origin.store(&origin::of_dispatch(site));
     let work = Work {
-        submit,
-        correlation: api_trace::correlation(),
         kernel,
-        tid: linux::thread_id(),
         detail: packet.shape(),
         signal: 0,
+        ..common
     };
     cell.cell.publish(state, &work, 0);
     cell.prefetch_later();
-    reservations::spend_only();
-    queue.rung_until.store(lending.end, Relaxed);
-    cost::sample_one_if_due(&timer.output, queue.note_one_seen(work.tid), submit);
     Some(())
 }

@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard};
 use tracer_common::origin::SampleMark;
 
 pub use self::planner::{Planner, Spending};
-use self::schedule::{Plan, Schedule, Stretch};
+use self::schedule::{LaunchStretch, Plan, Schedule};
 use crate::ffi::atomics::AtomicRef;
 use crate::ffi::cpu;
 use crate::ffi::hip::ProfilingBit;
@@ -44,7 +44,7 @@ static GATE: AtomicRef<Mutex<Option<Gate>>> = AtomicRef::none();
 
 struct Gate {
     schedule: Schedule,
-    stretch: Stretch,
+    stretch: LaunchStretch,
     /// What [`LEFT`] was when the launches were last added to the totals.
     counted_at: i64,
     counts_doorbells: bool,

@@ -6,6 +6,8 @@
 
 use tracer_common::origin::SampleMark;
 
+use crate::hash::wyrand;
+
 /// The planner ends such a stretch.
 const ENDLESS: i64 = 1 << 62;
 /// A block that lasts longer was planned for a pace that the job no longer has.
@@ -23,7 +25,7 @@ pub enum Plan {
 
 /// Launches in a row that are all timed, or all passed over.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Stretch {
+pub struct LaunchStretch {
     pub launches: i64,
     pub is_open: bool,
     pub mark: SampleMark,
@@ -54,8 +56,8 @@ impl Schedule {
         }
     }
 
-    pub fn whole(&self) -> Stretch {
-        Stretch {
+    pub fn whole(&self) -> LaunchStretch {
+        LaunchStretch {
             launches: ENDLESS,
             is_open: true,
             mark: SampleMark::of_period(self.period),
@@ -76,7 +78,7 @@ impl Schedule {
         is_overdue
     }
 
-    pub fn next(&mut self) -> Stretch {
+    pub fn next(&mut self) -> LaunchStretch {
         if self.parts == [0; 3] {
             self.begin_block();
         }
@@ -84,7 +86,7 @@ impl Schedule {
         let Some((part, weight)) = part.zip(self.weight) else {
             return self.whole();
         };
-        Stretch {
+        LaunchStretch {
             launches: std::mem::take(&mut self.parts[part]),
             is_open: part == 1,
             mark: SampleMark::of_weight(weight),
@@ -109,11 +111,10 @@ impl Schedule {
         self.weight = Some(weight);
     }
 
-    /// By wyrand.
     fn random_below(&mut self, limit: u16) -> u16 {
-        self.random = self.random.wrapping_add(0xa076_1d64_78bd_642f);
-        let product = u128::from(self.random) * u128::from(self.random ^ 0xe703_7ed1_a0b4_28db);
-        (((product >> 64) as u64 ^ product as u64) % u64::from(limit)) as u16
+        let random;
+        (self.random, random) = wyrand(self.random);
+        (random % u64::from(limit)) as u16
     }
 }
 
