@@ -1,6 +1,6 @@
 //! Measures recordings: `recording [DISPATCHES [FILE]]` prints one JSON object of figures.
 //!
-//! Each rate is by CPU time, summed over threads, so it is that of one core. FILE is kept.
+//! It runs on one core, and each rate is by the CPU time of all its threads. FILE is kept.
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use hsatop_model::Model;
 use hsatop_store::{Options, Playback, Recorder, Recording, Window};
 use hsatop_system::clock::{now_ns, read_ns};
 use hsatop_view::report::Report;
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use rustix::time::ClockId;
 use test_support::synthetic::SyntheticStream;
 
@@ -17,6 +18,9 @@ const BATCH: usize = 2_000;
 const SEEKS: u64 = 10;
 
 fn main() -> Result<()> {
+    let mut core = CpuSet::new();
+    core.set(sched_getcpu());
+    sched_setaffinity(None, &core)?;
     let mut arguments = std::env::args().skip(1);
     let asked: usize = arguments
         .next()

@@ -3,6 +3,7 @@
 //! Events may come from a damaged or trimmed file, so nothing here relies on their order or on
 //! an earlier event, sums saturate, and every collection has a bound.
 
+mod background;
 mod calls;
 pub mod cluster;
 mod communication;
@@ -40,6 +41,7 @@ mod union;
 mod work;
 
 use std::collections::BTreeMap;
+use std::thread;
 
 use rustc_hash::FxHashMap;
 
@@ -80,13 +82,16 @@ pub struct Model {
     interval_start_ns: u64,
     chosen_gpus: Vec<GpuIndex>,
     is_for_metrics: bool,
+    is_parallel: bool,
 }
 
 impl Model {
-    /// A model whose snapshots are to be narrowed by `selection`.
+    /// A model of a recording, whose snapshots are to be narrowed by `selection`. It uses a further
+    /// core for each busy process.
     pub fn for_selection(selection: &ReportScope) -> Self {
         Self {
             chosen_gpus: selection.gpus.clone(),
+            is_parallel: thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
             ..Self::default()
         }
     }
@@ -230,6 +235,7 @@ impl Model {
         self.places.insert(pid, self.processes.len());
         let mut process = ProcessModel::new(pid, time_ns);
         process.work.chosen_gpus.clone_from(&self.chosen_gpus);
+        process.work.timeline.is_parallel = self.is_parallel;
         self.processes.push(process);
         self.processes.len() - 1
     }

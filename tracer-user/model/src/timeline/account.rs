@@ -61,6 +61,7 @@ struct Frontier {
 #[derive(Clone, Debug, Default)]
 pub(super) struct TimeAccount {
     /// Exact even if a long kernel is reported after those that it overlapped have been accounted.
+    /// It is empty until the timeline is settled.
     pub(super) running: Union,
     frontier: Option<Frontier>,
     /// Without its list of GPUs.
@@ -180,7 +181,6 @@ impl TimeAccount {
         if let Some(mut frontier) = self.frontier.take() {
             frontier.pass_work(u64::MAX, &mut self.load);
         }
-        self.running.interrupt();
     }
 
     pub(super) fn load(&self) -> MeasuredLoad {

@@ -6,25 +6,23 @@
 
 mod account;
 mod host;
+mod ledger;
 mod obstacles;
 mod steps;
 
-use std::collections::VecDeque;
-
 use self::account::TimeAccount;
+use self::ledger::SpanLedger;
 use self::obstacles::Obstacles;
-use self::steps::StepFinder;
+use crate::background::Background;
 use crate::snapshot::{Gap, GpuShare, HostActivity, MeasuredLoad, NamedKernel, Steps, TimeBudget};
-use crate::tally::{MAX_GPUS_USED, keep_latest};
+use crate::tally::MAX_GPUS_USED;
 use crate::union::Union;
-use hsatop_event::{Dispatch, GpuIndex, HostSample, MemoryCopy, SECOND_NS, SiteId};
+use hsatop_event::{Dispatch, GpuIndex, HostSample, MemoryCopy, SiteId};
 
-/// Half of these are accounted for at a time.
-const MAX_HELD: usize = 1 << 14;
+/// So many are held back, and as many are accounted for at a time.
+const HELD: usize = 1 << 13;
 const MAX_GAPS_LISTED: usize = 50;
 const MAX_GAPS_LISTED_A_GPU: usize = 10;
-/// How far back a live verdict looks.
-const LATELY_SECONDS: usize = 5;
 
 /// A place in the process's table of kernels.
 pub type KernelId = u32;
@@ -52,29 +50,29 @@ struct Span {
 
 #[derive(Clone, Debug, Default)]
 pub struct WorkTimeline {
-    held: Vec<Span>,
-    whole: TimeAccount,
-    /// While there is only one, its account is `whole`.
-    gpus: Vec<(GpuIndex, TimeAccount)>,
+    /// Those that the ledger has yet to be given.
+    latest: Vec<Span>,
+    /// The times in which a kernel ran: on any GPU and, once there are several, on each.
+    running: Union,
+    gpus: Vec<(GpuIndex, Union)>,
     pub obstacles: Obstacles,
-    steps: StepFinder,
-    /// One a second.
-    checkpoints: VecDeque<MeasuredLoad>,
-    next_checkpoint_ns: u64,
+    ledger: Background<SpanLedger>,
+    /// The ledger takes most of the time of reading a recording, and may have a core of its own.
+    pub is_parallel: bool,
 }
 
 /// A [`WorkTimeline`] in which nothing is held back.
-pub struct SettledTimeline(WorkTimeline);
+pub struct SettledTimeline(SpanLedger);
 
 impl WorkTimeline {
     #[inline]
     pub fn kernel(&mut self, kernel: KernelId, dispatch: &Dispatch, span: (u64, u64)) {
         let gpu = self.place_of(dispatch.gpu);
-        self.whole.running.insert(span.0, span.1);
+        self.running.insert(span.0, span.1);
         if self.gpus.len() > 1
-            && let Some((_, account)) = self.gpus.get_mut(usize::from(gpu))
+            && let Some((_, running)) = self.gpus.get_mut(usize::from(gpu))
         {
-            account.running.insert(span.0, span.1);
+            running.insert(span.0, span.1);
         }
         let [x, y, z] = dispatch.shape.grid;
         let held_by = self.obstacles.ahead_of(dispatch);
@@ -109,8 +107,10 @@ impl WorkTimeline {
     pub fn host_sample(&mut self, time_ns: u64, sample: HostSample) {
         // A job that launches little has its work held back for longer than samples are kept.
         if let Some(before_ns) = self.obstacles.host.expiring_before_ns() {
-            let older = self.held.iter().filter(|it| it.start_ns < before_ns);
-            self.account_for(self.held.len().min(older.count() + 1));
+            let ledger = self.ledger.get_mut();
+            ledger.held.append(&mut self.latest);
+            let newer = ledger.held.iter().filter(|it| it.start_ns >= before_ns);
+            ledger.enter_all_but(newer.count().saturating_sub(1), &self.obstacles);
             self.obstacles.host.forget_older_half();
         }
         self.obstacles.host.push(time_ns, sample);
@@ -125,81 +125,61 @@ impl WorkTimeline {
 
     #[cold]
     fn admit(&mut self, gpu: GpuIndex) -> GpuPlace {
-        let account = match &mut self.gpus[..] {
-            [] => TimeAccount::default(),
-            [(_, first)] => {
-                *first = self.whole.clone();
-                self.whole.for_new_gpu()
-            }
+        match &mut self.gpus[..] {
+            [(_, first)] => first.clone_from(&self.running),
             all if all.len() == MAX_GPUS_USED => return NO_GPU,
-            _ => self.whole.for_new_gpu(),
-        };
-        self.gpus.push((gpu, account));
+            _ => {}
+        }
+        self.ledger.get_mut().admit(gpu);
+        self.gpus.push((gpu, Union::default()));
         self.gpus.len() as GpuPlace - 1
     }
 
     #[inline]
     fn hold(&mut self, span: Span) {
-        self.held.push(span);
-        if self.held.len() == MAX_HELD {
-            self.account_for(MAX_HELD / 2);
+        self.latest.push(span);
+        if self.latest.len() == HELD {
+            self.hand_over();
         }
     }
 
-    fn account_for(&mut self, count: usize) {
-        let mut held = std::mem::take(&mut self.held);
-        held.sort_by_key(|span| span.start_ns);
-        for span in held.drain(..count) {
-            if span.start_ns >= self.next_checkpoint_ns {
-                self.next_checkpoint_ns = span.start_ns.saturating_add(SECOND_NS);
-                let load = self.load(TimeAccount::load);
-                keep_latest(&mut self.checkpoints, LATELY_SECONDS + 1, load);
-            }
-            let gpu = self.gpus.get(usize::from(span.gpus[0])).map(|it| it.0);
-            let context = (&self.obstacles, gpu);
-            self.steps.add(&span, self.whole.add(&span, true, context));
-            if self.gpus.len() > 1 {
-                for (place, (_, account)) in (0..).zip(&mut self.gpus) {
-                    account.add(&span, span.gpus.contains(&place), context);
-                }
-            }
+    fn hand_over(&mut self) {
+        let mut latest = std::mem::replace(&mut self.latest, Vec::with_capacity(HELD));
+        let mut enter = move |ledger: &mut SpanLedger, obstacles: &Obstacles| {
+            ledger.held.append(&mut latest);
+            ledger.enter_all_but(HELD, obstacles);
+        };
+        if self.is_parallel {
+            let obstacles = self.obstacles.clone();
+            self.ledger.start(move |ledger| enter(ledger, &obstacles));
+        } else {
+            enter(self.ledger.get_mut(), &self.obstacles);
         }
-        self.held = held;
     }
 
     /// Ends a period of observation. The time until the next work is no gap, as nobody was looking.
     pub fn interrupt(&mut self) {
-        self.account_for(self.held.len());
-        self.held = Vec::new();
-        self.steps.interrupt();
-        self.whole.interrupt();
+        let ledger = self.ledger.get_mut();
+        ledger.held.extend(std::mem::take(&mut self.latest));
+        ledger.interrupt(&self.obstacles);
+        self.running.interrupt();
         self.gpus.iter_mut().for_each(|it| it.1.interrupt());
-    }
-
-    fn accounts(&self) -> impl Iterator<Item = (GpuIndex, &TimeAccount)> {
-        self.gpus.iter().map(|(gpu, own)| match self.gpus.len() {
-            1 => (*gpu, &self.whole),
-            _ => (*gpu, own),
-        })
-    }
-
-    fn load(&self, of: fn(&TimeAccount) -> MeasuredLoad) -> MeasuredLoad {
-        let busy = |(gpu, account)| (gpu, of(account).used_ns[0]);
-        MeasuredLoad {
-            busy_ns_by_gpu: self.accounts().map(busy).collect(),
-            ..of(&self.whole)
-        }
     }
 
     /// The times in which a kernel ran on any GPU.
     pub fn running(&self) -> &Union {
-        &self.whole.running
+        &self.running
     }
 
     pub fn settled(&self) -> SettledTimeline {
         let mut copy = self.clone();
         copy.interrupt();
-        SettledTimeline(copy)
+        let mut ledger = std::mem::take(copy.ledger.get_mut());
+        ledger.whole.running = copy.running;
+        for ((_, account), (_, running)) in ledger.gpus.iter_mut().zip(copy.gpus) {
+            account.running = running;
+        }
+        SettledTimeline(ledger)
     }
 }
 

@@ -310,3 +310,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_ledger_on_another_thread_comes_to_the_same() {
+    let mut events = Vec::new();
+    test_support::synthetic::SyntheticStream::new(1).refill(&mut events, 5 * super::HELD);
+    let [alone, parallel] = [false, true].map(|is_parallel| {
+        let mut model = Model {
+            is_parallel,
+            ..Model::default()
+        };
+        events.iter().for_each(|event| model.fold(event.clone()));
+        let process = model.snapshot().processes.remove(0);
+        (process.budget, process.gaps, process.busy_ns)
+    });
+    assert!(alone.0.is_some() && !alone.1.is_empty());
+    assert_eq!(alone, parallel);
+}
