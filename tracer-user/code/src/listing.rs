@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::disassembler::Disassembler;
 use crate::trace::KernelCode;
 use crate::{CodeFile, SourceFiles};
-use hsatop_event::{CodeLine, CodeListing, GpuFunction, ListedInstruction};
+use hsatop_event::{CodeLine, CodeListing, GpuFunction, ListedInstruction, TraceProfile};
 use hsatop_target::FileLine;
 
 const INSTRUCTIONS_A_PART: usize = 1024;
@@ -70,6 +70,12 @@ impl Lister {
         let code = file.code_of(kernel);
         let instructions = self.disassembler.read(&kernel.gfx, code)?;
         Some(KernelCode::new(kernel.address, code, &instructions))
+    }
+
+    /// The same of the kernel that was traced.
+    pub fn traced_code(&mut self, file: &CodeFile, trace: &TraceProfile) -> Option<KernelCode> {
+        let kernel = file.function_at(file.entry_of(&trace.kernel)?, &trace.gfx)?;
+        self.code_of(file, &kernel)
     }
 }
 

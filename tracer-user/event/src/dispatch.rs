@@ -47,6 +47,11 @@ impl From<KernelFields> for Kernel {
     }
 }
 
+/// Whether `--kernels` lets a kernel through.
+pub fn is_chosen_kernel(pattern: Option<&regex::Regex>, name: &str, symbol: &str) -> bool {
+    pattern.is_none_or(|it| it.is_match(name) || it.is_match(symbol))
+}
+
 impl Kernel {
     pub fn new(name: String, symbol: String, registers: Option<Registers>) -> Self {
         let kernel = Self {

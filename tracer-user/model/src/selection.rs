@@ -25,7 +25,7 @@ impl ReportScope {
     }
 
     fn has_kernel(&self, name: &str, symbol: &str) -> bool {
-        (self.kernels.as_ref()).is_none_or(|it| it.is_match(name) || it.is_match(symbol))
+        hsatop_event::is_chosen_kernel(self.kernels.as_ref(), name, symbol)
     }
 
     pub(crate) fn has(&self, process: &Process) -> bool {

@@ -33,11 +33,7 @@ impl CounterFile {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let text = &text
-            .trim_start_matches('\u{feff}')
-            .replace('\u{a0}', " ")
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
+        let text = &files::plain(text);
         let mut lines = text
             .lines()
             .map(uncommented)

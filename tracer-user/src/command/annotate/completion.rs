@@ -1,13 +1,14 @@
 //! Adds what the recording machine could not: instructions' text, their cycles, and source lines.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use hsatop_code::trace::TraceTally;
 use hsatop_code::{CodeFile, Lister};
 use hsatop_event::description::BulkKind;
 use hsatop_event::{
-    CodeListing, CodeObjectBinary, Event, Kind, Notice, Payload, ThreadTrace, TraceProfile,
+    CodeListing, CodeObjectBinary, Event, Kind, ListedInstruction, Notice, Payload, ThreadTrace,
+    TraceProfile,
 };
 use hsatop_model::snapshot::Snapshot;
 use hsatop_store::Recording;
@@ -18,7 +19,7 @@ pub struct Completion<'a> {
     /// By hash.
     files: HashMap<Arc<str>, Option<CodeFile>>,
     /// The functions that have been listed afresh.
-    listed: HashSet<(Arc<str>, u64)>,
+    listed: HashMap<(Arc<str>, u64), Vec<CodeListing>>,
     /// Those since the last profile.
     traces: Vec<ThreadTrace>,
     lacks_text: bool,
@@ -35,13 +36,39 @@ fn bytes_of(recording: &Recording, kind: BulkKind, wanted: &str) -> Option<Vec<u
     recording.bulk(kind, keep).ok().and(found)
 }
 
+/// The instructions of a fresh listing that lie in a recorded part, with that part's source text.
+fn in_place_of(part: &CodeListing, fresh: &[CodeListing]) -> Option<Vec<CodeListing>> {
+    let offsets = part.instructions.first()?.offset..=part.instructions.last()?.offset;
+    let recorded = part
+        .lines
+        .iter()
+        .map(|it| ((&it.file, it.line), &it.source));
+    let sources: HashMap<_, _> = recorded.collect();
+    let within = |listing: &CodeListing| {
+        let is_in = |it: &ListedInstruction| offsets.contains(&it.offset);
+        let mut listing = listing
+            .instructions
+            .iter()
+            .any(is_in)
+            .then(|| listing.clone())?;
+        listing.instructions.retain(is_in);
+        for line in &mut listing.lines {
+            line.source = sources
+                .get(&(&line.file, line.line))
+                .and_then(|&it| it.clone());
+        }
+        Some(listing)
+    };
+    Some(fresh.iter().filter_map(within).collect())
+}
+
 impl<'a> Completion<'a> {
     pub fn new(recording: &'a Recording, lister: Lister) -> Self {
         Self {
             recording,
             lister,
             files: HashMap::new(),
-            listed: HashSet::new(),
+            listed: HashMap::new(),
             traces: Vec::new(),
             lacks_text: false,
         }
@@ -89,26 +116,17 @@ impl<'a> Completion<'a> {
         });
     }
 
-    /// The whole function in place of its first part, and nothing in place of the others.
     fn with_text(&mut self, part: &CodeListing) -> Option<Vec<CodeListing>> {
         let key = (part.of.code_object.clone(), part.of.address);
-        if self.listed.contains(&key) {
-            return Some(Vec::new());
+        if !self.listed.contains_key(&key) {
+            let can_be_read = self.lister.disassembler.failure.is_none();
+            (part.instructions.first()?.text.is_none() && can_be_read).then_some(())?;
+            self.open(&key.0);
+            let parts = self.lister.list(self.files[&key.0].as_ref()?, &part.of);
+            parts.first()?.instructions.first()?.text.as_ref()?;
+            self.listed.insert(key.clone(), parts);
         }
-        (part.instructions.first()?.text.is_none() && self.lister.disassembler.failure.is_none())
-            .then_some(())?;
-        self.open(&key.0);
-        let mut parts = self.lister.list(self.files[&key.0].as_ref()?, &part.of);
-        parts.first()?.instructions.first()?.text.as_ref()?;
-        for line in parts.iter_mut().flat_map(|it| &mut it.lines) {
-            let recorded = part
-                .lines
-                .iter()
-                .find(|it| (&it.file, it.line) == (&line.file, line.line));
-            line.source = recorded.and_then(|it| it.source.clone());
-        }
-        self.listed.insert(key);
-        Some(parts)
+        in_place_of(part, &self.listed[&key])
     }
 
     fn placed(&mut self, profile: &TraceProfile) -> Option<TraceProfile> {
@@ -119,8 +137,7 @@ impl<'a> Completion<'a> {
             .filter(|_| dispatch.decoder.is_none())?;
         self.open(hash);
         let file = self.files[hash].as_ref()?;
-        let kernel = file.function_at(file.entry_of(&profile.kernel)?, &profile.gfx)?;
-        let code = self.lister.code_of(file, &kernel)?;
+        let code = self.lister.traced_code(file, profile)?;
         let mut tally = TraceTally::new(profile.clone(), Some(&code));
         for trace in traces
             .iter()
@@ -150,5 +167,46 @@ impl<'a> Completion<'a> {
                     .map(|recorded| own.unwrap_or(recorded)),
             );
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hsatop_event::CodeLine;
+
+    use super::*;
+
+    /// Each instruction is on the line of its offset.
+    fn listing(offsets: &[u32], has_source: bool) -> CodeListing {
+        let instruction = |(line, &offset)| ListedInstruction {
+            offset,
+            line: Some(line),
+            ..ListedInstruction::default()
+        };
+        let line = |&line: &u32| CodeLine {
+            file: "a.hip".into(),
+            line,
+            source: has_source.then(|| format!("line {line}").into()),
+        };
+        CodeListing {
+            instructions: (0..).zip(offsets).map(instruction).collect(),
+            lines: offsets.iter().map(line).collect(),
+            ..CodeListing::default()
+        }
+    }
+
+    #[test]
+    fn each_instruction_comes_once_with_the_source_of_its_own_recorded_part() {
+        let fresh = [listing(&[0, 8, 12], false), listing(&[20], false)];
+        let recorded = [[0, 4, 8], [12, 16, 20]].map(|it| listing(&it, true));
+        let mut sources = Vec::new();
+        for part in recorded
+            .iter()
+            .flat_map(|it| in_place_of(it, &fresh).unwrap())
+        {
+            let lines = part.instructions.iter().map(|it| it.line.unwrap() as usize);
+            sources.extend(lines.map(|it| part.lines[it].source.as_deref().unwrap().to_owned()));
+        }
+        assert_eq!(sources, ["line 0", "line 8", "line 12", "line 20"]);
     }
 }

@@ -101,13 +101,6 @@ fn the_sampled_launches_of_version_1_are_read_whole() {
 }
 
 fn assert_fixture_holds(name: &str, events: Vec<Event>) {
-    if name == "sampled" {
-        record(
-            std::path::Path::new(&format!("{DIRECTORY}/version-1-{name}.hsatop")),
-            None,
-            &events,
-        );
-    } //TEMP
     let bytes = fs::read(format!("{DIRECTORY}/version-1-{name}.hsatop")).unwrap();
     let (read, missing) = read_bytes(&bytes).unwrap();
     assert_eq!((read, missing.len()), (events, 0));

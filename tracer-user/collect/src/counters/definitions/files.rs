@@ -29,6 +29,12 @@ pub fn read(path: &Path) -> Result<String> {
     text_of(File::open(path)?)
 }
 
+/// Without what an editor, or copying from a web page, leaves in a file.
+pub fn plain(text: &str) -> String {
+    let text = text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 fn text_of(file: File) -> Result<String> {
     let mut bytes = Vec::new();
     file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;

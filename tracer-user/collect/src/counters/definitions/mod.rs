@@ -292,8 +292,7 @@ pub fn find_implied(names: &Names, name: &str) -> Option<Definition> {
 }
 
 fn parse(text: &str) -> Result<Vec<Definition>> {
-    // Text copied from a web page has no-break spaces.
-    let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
+    let text = &files::plain(text);
     let mut lines = text.lines().map(str::trim);
     let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
     let entries = match first {

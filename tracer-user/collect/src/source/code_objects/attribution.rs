@@ -12,6 +12,7 @@ use hsatop_code::trace::{TraceTally, WaveCycles};
 use hsatop_code::{CodeFile, Lister, SourceFiles};
 use hsatop_event::{
     Event, Kind, Loss, Notice, Pid, SampledWave, ThreadTrace, TraceProfile, TracedWave, WaveSlot,
+    is_chosen_kernel,
 };
 use hsatop_target::Target;
 
@@ -141,8 +142,8 @@ impl Attribution {
             return Some(is_wanted);
         }
         let function = file.function_at(start, gfx)?;
-        let matches = |it: &Regex| it.is_match(&function.function) || it.is_match(&function.symbol);
-        let is_wanted = self.filter.as_ref().is_none_or(matches);
+        let is_wanted =
+            is_chosen_kernel(self.filter.as_ref(), &function.function, &function.symbol);
         functions.insert(start, is_wanted);
         if is_wanted {
             for listing in self.lister.list(file, &function) {
@@ -186,8 +187,7 @@ impl Attribution {
                 .entry_of(&profile.kernel)?;
             self.describe(hash, entry, &profile.gfx, time_ns);
             let file = &self.hit.get(hash)?.as_ref()?.file;
-            self.lister
-                .code_of(file, &file.function_at(entry, &profile.gfx)?)
+            self.lister.traced_code(file, &profile)
         });
         let (mut tally, mut listed) = (TraceTally::new(profile, code.as_ref()), 0);
         for mut engine in engines {

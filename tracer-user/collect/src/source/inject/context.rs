@@ -154,8 +154,7 @@ impl RecordContext {
     }
 
     fn matches(&self, kernel: &Kernel) -> bool {
-        let matches = |it: &Regex| it.is_match(&kernel.name) || it.is_match(&kernel.symbol);
-        self.filter.as_ref().is_none_or(matches)
+        hsatop_event::is_chosen_kernel(self.filter.as_ref(), &kernel.name, &kernel.symbol)
     }
 
     #[inline]
