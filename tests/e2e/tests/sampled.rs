@@ -62,7 +62,7 @@ fn launches_and_graphs_in_host_rings_are_estimated_and_said_to_be() {
     for words in ["Kernels, estimated from a sample", "SEEN", "scaled up"] {
         assert!(report.contains(words), "{report}");
     }
-    let launches = &recording.report(app.pid())["calls"]["hipLaunchKernel"];
+    let launches = &recording.report(app.pid())["hip_calls"]["hipLaunchKernel"];
     assert_eq!(launches["estimated"], true);
     assert!(number(&launches["count"]).abs_diff(200_000) < 40_000);
 
@@ -104,17 +104,20 @@ fn hip_adds_signals_only_to_the_sample_and_to_none_afterwards() {
 fn raw_hsa_is_estimated_and_signals_that_are_reused_between_windows_stay_its_own() {
     let machine = machine();
     let mut app = machine.start("producers");
-    for step in ["plain n=200000", "counting_signal n=100000"] {
-        assert_estimated(&machine, &mut app, step);
-    }
+    assert_estimated(&machine, &mut app, "plain n=200000");
     let options = ["--timing", "sampled", "--budget", "0.01"];
     let recorder = Recorder::attach(&machine, &app, &options);
-    for step in ["pointer_reset", "fleeting_signals", "stale_field"] {
-        app.step(&format!("{step} n=5000"));
+    for step in [
+        "pointer_reset",
+        "counting_signal",
+        "fleeting_signals",
+        "stale_field",
+    ] {
+        app.step(&format!("{step} n=3000"));
     }
     let recording = recorder.stop();
     recording.assert_sample_of(&machine.kernels(app.pid()));
-    assert!(recording.of_type("dispatch").len() < 15_000);
+    assert!(recording.of_type("dispatch").len() < 12_000);
     app.finish().success();
 }
 

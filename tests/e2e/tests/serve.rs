@@ -48,8 +48,8 @@ fn prometheus_gets_exact_counts_fills_the_dashboard_and_alerts_on_a_reset() {
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
     for panel in dashboard["panels"].as_array().unwrap() {
         let query = panel["targets"][0]["expr"].as_str().unwrap();
-        // Nothing is lost here, so that panel's query can only be shown to be valid.
-        let or_none = if query.contains("lost_total") {
+        // Nothing is lost here and the job hangs, so those queries can only be shown to be valid.
+        let or_none = if query.contains("lost_total") || query.contains("step_seconds") {
             " or vector(0)"
         } else {
             ""
@@ -157,12 +157,23 @@ fn an_alarm_about_a_stall_ends_with_its_process() {
     }
 }
 
+/// As an option of setpriv's.
+fn bounding_set_of_the_service() -> String {
+    let unit = fs::read_to_string(repository().join("packaging/systemd/hsatop.service")).unwrap();
+    let set = (unit.lines()).find_map(|it| it.strip_prefix("CapabilityBoundingSet="));
+    let names = set.unwrap().replace("CAP_", ",+").replace(' ', "");
+    format!("--bounding-set=-all{}", names.to_lowercase())
+}
+
 #[test]
 fn a_sampling_service_gives_the_top_kernels_and_the_step_time_of_a_job_that_comes_later() {
     e2e::isolated(|| {
         let machine = Machine::new(Rocm::V7, &["gfx90a"]);
-        let (mut hsatop, address) = serve(&machine, &["--attach", "--timing", "sampled"]);
-        let mut app = machine.start("hip_basic");
+        let serve = "serve --listen 127.0.0.1:0 -d 0.1 --attach --timing sampled";
+        let confined = ["setpriv", "--no-new-privs", &bounding_set_of_the_service()];
+        let mut hsatop = machine.hsatop(serve.split(' ')).under(&confined).start();
+        let address = address_after(&mut hsatop, "serving http://");
+        let mut app = machine.workload("hip_basic").unprivileged().ready();
         // A step is 30 kernels of 100 µs, and begins each 10 ms.
         app.send("graph n=-1 size=30 ns=100000 every=10000000");
         let metrics = wait_for("a step time", || {

@@ -173,12 +173,19 @@ fn the_service_watches_records_rotates_stops_and_is_removed() {
     assert!(process_in(&report, jobs[2].pid()).is_none());
     assert_eq!(shell(&format!("stat -c %a {FLIGHT}")), "600");
 
-    shell("systemctl start hsatop");
+    shell("echo HSATOP_OPTIONS=--timing sampled >> /etc/default/hsatop; systemctl start hsatop");
     wait_for_metrics();
+    let mut timed = start_private_job(&machine, "/tmp/timed");
+    let pid = format!(r#"pid="{}""#, timed.pid());
+    wait_until("its kernels' times", || {
+        timed.step("single n=10");
+        sample("kernel_seconds_total", &[&pid]) > Some(0.)
+    });
     shell("dpkg --no-triggers --remove hsatop");
     assert!(scrape().is_none() && Path::new(FLIGHT).exists());
     assert_eq!(shell("find /etc/systemd -name 'hsatop*'"), "");
     shell("dpkg --no-triggers --purge hsatop");
     assert!(!Path::new(FLIGHT).exists());
     assert!(jobs[..2].iter_mut().all(Process::is_running));
+    timed.finish().success();
 }
