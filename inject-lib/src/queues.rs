@@ -7,6 +7,7 @@ use tracer_common::hsa::packet::{Packet, PacketKind};
 use tracer_common::record::{Method, NONE};
 
 use crate::cells::{CellPool, QueueCells};
+use crate::ffi::cpu;
 use crate::ffi::rocr::{Alive, GpuQueue, QueueHandle, QueueRef, QueueTracker, Rocr, SignalHandle};
 use crate::hash::spread;
 
@@ -252,17 +253,34 @@ impl Deref for LiveQueue<'_> {
 }
 
 #[inline]
-fn read_packet(ring: QueueRef, is_on_device: bool, index: u64) -> Packet {
-    match is_on_device {
-        true => ring.streamed_packet(index),
-        false => ring.packet(index),
+fn written_packets(ring: QueueRef, is_on_device: bool) -> WrittenPackets {
+    if is_on_device {
+        cpu::full_fence();
+    }
+    WrittenPackets { ring, is_on_device }
+}
+
+#[derive(Clone, Copy)]
+pub struct WrittenPackets<'a> {
+    ring: QueueRef<'a>,
+    is_on_device: bool,
+}
+
+impl WrittenPackets<'_> {
+    #[inline]
+    pub fn at(self, index: u64) -> Packet {
+        match self.is_on_device {
+            true => self.ring.streamed_packet(index),
+            false => self.ring.packet(index),
+        }
     }
 }
 
 impl<'a> LiveQueue<'a> {
+    /// For packets that have all been written by now. One fence serves them all.
     #[inline]
-    pub fn packet(&self, index: u64) -> Packet {
-        read_packet(self.ring, self.is_on_device(), index)
+    pub fn written_packets(&self) -> WrittenPackets<'a> {
+        written_packets(self.ring, self.is_on_device())
     }
 
     fn behind(&self) -> Option<QueueRef<'a>> {
@@ -281,7 +299,7 @@ impl<'a> LiveQueue<'a> {
             None => (self.ring, self.is_on_device()),
         };
         let index = ring.read_index();
-        (index < ring.write_index()).then(|| read_packet(ring, is_on_device, index))
+        (index < ring.write_index()).then(|| written_packets(ring, is_on_device).at(index))
     }
 
     /// The GPU is done with the packets before this one. Behind an intercept queue, each that it
@@ -301,7 +319,7 @@ impl<'a> LiveQueue<'a> {
         while index < end {
             // The GPU clears a header before it moves the read index.
             let is_passed = index < ring.read_index();
-            let packet = read_packet(ring, is_on_device, index);
+            let packet = written_packets(ring, is_on_device).at(index);
             if packet.kind() == PacketKind::Invalid && !is_passed {
                 break;
             }

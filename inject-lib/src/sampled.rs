@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tracer_common::shared::{HIP_SIGNAL_NS, PASSED_LAUNCH_NS, hooked, mode};
+use tracer_common::shared::{PASSED_LAUNCH_NS, hooked, mode};
 
 use crate::counters;
 use crate::ffi::{linux, stack};
@@ -61,13 +61,8 @@ pub fn revise(process: &ProcessState) {
             timed_packets: process.queues.followed().map(|it| it.packets()).sum(),
             hook_ticks: header.totals.added_ticks.load(Relaxed),
             now_tick: output.now(),
-            other_timing_ns: (timed_launches.wrapping_mul(COUNTED_LAUNCH_NS)).wrapping_add(
-                header
-                    .totals
-                    .hip_signals
-                    .load(Relaxed)
-                    .wrapping_mul(HIP_SIGNAL_NS),
-            ),
+            other_timing_ns: (timed_launches.wrapping_mul(COUNTED_LAUNCH_NS))
+                .wrapping_add(header.totals.added_by_hip_ns.load(Relaxed)),
             passing_ns: passed_launches.wrapping_mul(PASSED_LAUNCH_NS),
         };
         let budget = f64::from(header.settings.budget.load(Relaxed)) / 1e6;

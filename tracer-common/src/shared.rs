@@ -202,14 +202,13 @@ pub struct SharedTotals {
     pub unseen_packets: AtomicU64,
     /// Host ticks spent in the doorbell hook, scaled up from a sample, and in walks of stacks.
     pub added_ticks: AtomicU64,
-    /// Kernels that HIP was asked to give a signal.
-    pub hip_signals: AtomicU64,
+    /// An estimate of what HIP has spent on giving kernels signals for us.
+    pub added_by_hip_ns: AtomicU64,
     /// Under [`mode::SAMPLED`]: the launches that were timed, and those that were passed over.
     pub launches: [AtomicU64; 2],
 }
 
-/// Costs that the hooks cannot measure, from the benchmarks.
-pub const HIP_SIGNAL_NS: u64 = 1_500;
+/// What it costs to pass a launch over, which is too little for the hooks to measure.
 pub const PASSED_LAUNCH_NS: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -46,17 +46,22 @@ pub fn store_fence() {
     unsafe { _mm_sfence() };
 }
 
+/// Before [`stream_slot`]: HIP's non-temporal stores may still be in this core, as may what we
+/// streamed a lap ago.
+#[inline]
+pub fn full_fence() {
+    // SAFETY: every x86-64 has it.
+    unsafe { _mm_mfence() };
+}
+
 /// Reads a slot of a ring in GPU memory, which the CPU maps write-combined and never caches.
 /// Streaming loads fetch it in one trip over the bus, where plain ones make one each.
 ///
 /// # Safety
 /// The slot must be 16-byte aligned, and the CPU must have SSE4.1.
-#[cold]
 #[target_feature(enable = "sse4.1")]
 pub unsafe fn stream_slot(slot: &[AtomicU64; 8]) -> [u64; 8] {
     let quarters = slot.as_ptr().cast::<__m128i>();
-    // HIP's non-temporal stores may still be in this core, as may what we streamed a lap ago.
-    _mm_mfence();
     // SAFETY: the slot has four aligned quarters, and any bits are valid words.
     unsafe {
         let copy = [0, 1, 2, 3].map(|quarter| _mm_stream_load_si128(quarters.add(quarter)));

@@ -10,6 +10,7 @@ mod memo;
 mod native;
 mod objects;
 mod rules;
+mod tight_loop;
 mod walk;
 
 use std::cell::Cell;
@@ -25,6 +26,7 @@ use tracer_common::sites::{STACK_MARK, SiteSettings, wanted};
 
 use self::allowance::{Allowance, LONGEST_WALK};
 use self::memo::{Memo, mix};
+use self::tight_loop::TightLoop;
 use self::walk::{Learnt, Walker};
 use crate::ffi::python::PythonThread;
 use crate::ffi::{linux, own_memory, stack};
@@ -34,6 +36,9 @@ use crate::output::Output;
 const WALKERS: usize = 16;
 /// A wait of this many host ticks is long: about 0.1 ms of the time-stamp counter, or of the clock.
 const LONG_WAIT_TICKS: [u64; 2] = [250_000, 100_000];
+
+/// A share, in millionths, with which every launch is walked.
+const WHOLE_SHARE: u32 = 1_000_000;
 
 /// In place of a kernel's id.
 const WAIT: u32 = u32::MAX;
@@ -55,6 +60,7 @@ struct Local {
     /// Apart, as a job that waits often would otherwise leave nothing for its launches.
     for_samples: Allowance,
     for_claims: Allowance,
+    tight_loop: TightLoop,
     /// When the last walk began, and how long it took.
     last_walk: Cell<[u64; 2]>,
 }
@@ -64,6 +70,7 @@ thread_local! {
         Local {
             for_samples: Allowance::new(),
             for_claims: Allowance::new(),
+            tight_loop: TightLoop::new(),
             last_walk: Cell::new([0; 2]),
         }
     };
@@ -98,6 +105,12 @@ pub fn begin(output: &Output) {
 /// A seccomp filter may deny it.
 pub fn may_read_own_memory() -> bool {
     SITES.get().is_some_and(|it| it.salt.load(Relaxed) != 0)
+}
+
+/// For each submit of kernels, before its site is asked for.
+#[inline(always)]
+pub fn note_launch(tick: u64) {
+    LOCAL.with(|it| it.tight_loop.note_launch(tick));
 }
 
 /// The site of the launch that this thread is making, before its doorbell is rung. `kernel` is the
@@ -231,8 +244,10 @@ fn infer(settings: &SiteSettings, request: Request) -> SiteWord {
         let sites = SITES.get().filter(|_| !is_pythons_main(settings))?;
         let salt = Some(sites.salt.load(Acquire)).filter(|&it| it != 0)?;
         let id = sites.latest.get(request.key(0) ^ salt)?;
-        let passes =
-            !settings.is_collective(request.kernel()) && LOCAL.with(|it| it.for_samples.passes());
+        let has_budget = settings.share.load(Relaxed) < WHOLE_SHARE;
+        let is_passed =
+            |it: &Local| has_budget && it.tight_loop.passes() || it.for_samples.passes();
+        let passes = !settings.is_collective(request.kernel()) && LOCAL.with(is_passed);
         passes.then(|| SiteWord::new(id, SiteSource::Inferred))
     };
     inferred().unwrap_or_default()
@@ -266,6 +281,7 @@ fn walk_or_infer(output: &Output, request: Request) -> SiteWord {
     let walked = is_walked.then(|| sites.walk(output, wants, [key, salt], is_claimed));
     match (walked.flatten(), latest) {
         (Some(id), _) => {
+            LOCAL.with(|it| it.tight_loop.note_walk(latest == Some(id)));
             if latest != Some(id) {
                 sites.latest.set(key, id);
             }

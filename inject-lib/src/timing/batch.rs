@@ -20,7 +20,7 @@ use super::{cost, fast_path, harvest};
 use crate::cells::CellRef;
 use crate::ffi::linux;
 use crate::ffi::rocr::RocrSignal;
-use crate::queues::LiveQueue;
+use crate::queues::{LiveQueue, WrittenPackets};
 use crate::{api_trace, origin, sites, windows};
 
 /// A single launch may come with a barrier or two.
@@ -65,7 +65,10 @@ pub(super) fn walk_batch(
         reserved: newly_reserved.is_some(),
         ..Batch::default()
     };
+    sites::note_launch(submit);
+    let written = queue.written_packets();
     let mut walk = BatchWalk {
+        written,
         timer,
         queue,
         lending: Lending {
@@ -77,7 +80,7 @@ pub(super) fn walk_batch(
         mode: timer.output.mode() | if windows::is_open() { 0 } else { mode::PAUSED },
         newly_reserved: newly_reserved.unwrap_or_default(),
         wants_summary: doorbell.wants_summary,
-        bounds: bounds(queue, &slots),
+        bounds: bounds(written, &slots),
         work: Work {
             submit,
             correlation: api_trace::correlation(),
@@ -96,23 +99,31 @@ pub(super) fn walk_batch(
         index = walk.visit_usual(index + 1);
     }
     walk.report_submit();
-    if queue.is_timed_by_hip() && walk.mode & mode::PAUSED == 0 {
-        let signals = &timer.output.header.totals.hip_signals;
-        signals.fetch_add(walk.batch.dispatches.into(), Relaxed);
-    }
     queue.rung_until.store(slots.end, Relaxed);
-    cost::sample_if_due(&timer.output, queue.note_seen(packets), packets, submit);
+    let by_hip = queue.is_timed_by_hip() && walk.mode & mode::PAUSED == 0;
+    let hip_ns = if by_hip {
+        cost::of_hips_signals(walk.batch.dispatches)
+    } else {
+        0
+    };
+    cost::sample_if_due(
+        &timer.output,
+        queue.note_seen(packets),
+        packets,
+        submit,
+        hip_ns,
+    );
 }
 
 /// The first and last packets that take a signal, whose times are the submit's.
 #[inline]
-fn bounds(queue: &LiveQueue, slots: &Range<u64>) -> [u64; 2] {
+fn bounds(written: WrittenPackets, slots: &Range<u64>) -> [u64; 2] {
     if slots.end - slots.start == 1 {
         return [slots.start; 2];
     }
     let is_known = |&index: &u64| {
         !matches!(
-            queue.packet(index).kind(),
+            written.at(index).kind(),
             PacketKind::Pm4 | PacketKind::Unknown
         )
     };
@@ -128,6 +139,7 @@ fn flag(is_set: bool, flag: u16) -> u16 {
 struct BatchWalk<'a> {
     timer: &'a Timer,
     queue: &'a LiveQueue<'a>,
+    written: WrittenPackets<'a>,
     lending: Lending<'a>,
     mode: u32,
     /// The index that was stored to the doorbell.
@@ -151,7 +163,7 @@ impl BatchWalk<'_> {
     #[inline]
     fn visit(&mut self, index: u64) {
         let (timer, queue) = (self.timer, self.queue);
-        let packet = queue.packet(index);
+        let packet = self.written.at(index);
         if self.lending.may_be_overwritten(index) {
             return self.visit_overwritten(index);
         }

@@ -2,14 +2,18 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
+use tracer_common::PAGE_BYTES;
 use tracer_common::shared::{CHUNK_CELLS, MAX_CHUNKS};
 
 use crate::ffi::atomics::zeroed_words;
+use crate::ffi::cpu;
 use crate::hash::spread;
 
 const BUCKET_BITS: u32 = 14;
 /// One cache line.
 const BUCKET_ENTRIES: usize = 8;
+/// As ROCr lays them out.
+const SIGNAL_BYTES: u64 = 128;
 const CELL_BITS: u32 = 22;
 
 const _: () = assert!(MAX_CHUNKS * CHUNK_CELLS <= 1 << CELL_BITS);
@@ -31,10 +35,13 @@ impl Borrowers {
         }
     }
 
+    /// HIP uses the signals of a page in order, so their buckets are in order too.
     #[inline]
     fn bucket(&self, signal: u64) -> &[AtomicU64] {
         let aligned = self.0.as_ptr().align_offset(64) % BUCKET_ENTRIES;
-        &self.0[aligned + spread(signal, BUCKET_BITS) * BUCKET_ENTRIES..][..BUCKET_ENTRIES]
+        let in_page = (signal % PAGE_BYTES / SIGNAL_BYTES) as usize;
+        let number = (spread(signal / PAGE_BYTES, BUCKET_BITS) + in_page) % (1 << BUCKET_BITS);
+        &self.0[aligned + number * BUCKET_ENTRIES..][..BUCKET_ENTRIES]
     }
 
     /// There can be two, while whoever is closing the earlier has yet to remove its entry.
@@ -54,6 +61,10 @@ impl Borrowers {
     /// False if the signal's bucket is full.
     #[inline]
     pub fn add(&self, signal: u64, cell: u32) -> bool {
+        let bucket = self.bucket(signal).as_ptr();
+        for ahead in [-2, 2] {
+            cpu::prefetch(bucket.wrapping_offset(ahead * BUCKET_ENTRIES as isize));
+        }
         self.replace(signal, 0, entry(signal, cell))
     }
 

@@ -11,13 +11,29 @@ const SAMPLED_PACKETS: u64 = 127;
 /// A longer sample was preempted, or took the slow path.
 const MAX_SAMPLE_TICKS: u64 = 5_000;
 
+/// What HIP spends on giving the kernels of a launch their signals, in nanoseconds. No hook can
+/// measure that, so the figures are the benchmark's.
+#[inline(always)]
+pub fn of_hips_signals(dispatches: u32) -> u64 {
+    match dispatches {
+        0 => 0,
+        _ => 550 + 125 * u64::from(dispatches),
+    }
+}
+
 /// To be called at the end of the hook, which began at the tick `since` and dealt with `packets`.
 /// `earlier` counts the packets before them.
 #[inline(always)]
-pub fn sample_if_due(output: &Output, earlier: u64, packets: u64, since: u64) {
+pub fn sample_if_due(output: &Output, earlier: u64, packets: u64, since: u64, hip_ns: u64) {
     let until_due = SAMPLED_PACKETS - u64::from(earlier as u32 % SAMPLED_PACKETS as u32);
     if packets >= until_due {
         sample(output, packets, since);
+        let scaled_ns = hip_ns * packets.max(SAMPLED_PACKETS) / packets;
+        output
+            .header
+            .totals
+            .added_by_hip_ns
+            .fetch_add(scaled_ns, Relaxed);
     }
 }
 

@@ -44,6 +44,7 @@ pub(super) fn is_usual_mode(mode: u32) -> bool {
 fn time_alone(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
     let (queue, submit) = (&lending.queue, timer.output.now());
     let submitter = |kernel| {
+        sites::note_launch(submit);
         let site = sites::of_launch(&timer.output, kernel);
         let common = Work {
             submit,

@@ -159,7 +159,7 @@ fn an_alarm_about_a_stall_ends_with_its_process() {
 
 /// As an option of setpriv's.
 fn bounding_set_of_the_service() -> String {
-    let unit = fs::read_to_string(repository().join("packaging/systemd/hsatop.service")).unwrap();
+    let unit = fs::read_to_string(repository().join("packaging/hsatop.service")).unwrap();
     let set = (unit.lines()).find_map(|it| it.strip_prefix("CapabilityBoundingSet="));
     let names = set.unwrap().replace("CAP_", ",+").replace(' ', "");
     format!("--bounding-set=-all{}", names.to_lowercase())

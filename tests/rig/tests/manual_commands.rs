@@ -80,7 +80,7 @@ const OUTPUTS: &[(&str, &str, &[&str], &[&str])] = &[
     ("docs/tasks/hung.md", "sudo hsatop stacks ", &[], &["/hang.py:9 in average_gradients"]),
     ("docs/tasks/hung-job.md", "hsatop diagnose", &[], &["Rank 1 has not entered all-reduce 4"]),
     ("docs/tasks/fault.md", "hsatop report ", &[], &[
-        "in model::embedding_lookup(work)", "launched at crash.py:9 in step",
+        "in model::embedding_lookup(work)", "launched at crash.py:9 in step", "crash.py:15 in <module>",
     ]),
     ("docs/tasks/leak.md", "sudo hsatop", &["5"], &["UNTRACED", "serve.py:7 in grow_cache"]),
     ("docs/tasks/line.md", "hsatop report ", &[], &["train.py:15 in forward", "ON GPU RANGE"]),

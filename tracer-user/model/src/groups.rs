@@ -22,6 +22,7 @@ pub enum Grouping {
 pub struct KernelGroup {
     pub name: String,
     pub dispatches: u64,
+    pub untimed: u64,
     /// `None` if none of them was timed.
     pub total_ns: Option<u64>,
     /// It has shares of launches whose stacks were not read, or that were not timed.
@@ -58,18 +59,21 @@ impl Grouping {
             Self::Range => ranges(process),
             Self::Stream => streams(process),
         };
-        let (mut dispatches, mut total_ns) = (0, 0);
+        let (mut dispatches, mut untimed, mut total_ns) = (0, 0, 0);
         for kernel in &process.kernels {
             add(&mut dispatches, kernel.count);
+            add(&mut untimed, kernel.untimed);
             add(&mut total_ns, kernel.total_ns.unwrap_or(0));
         }
         for group in &groups {
             dispatches = dispatches.saturating_sub(group.dispatches);
+            untimed = untimed.saturating_sub(group.untimed);
             total_ns = total_ns.saturating_sub(group.total_ns.unwrap_or(0));
         }
         groups.extend((dispatches > 0).then(|| KernelGroup {
             name: self.remainder().to_owned(),
             dispatches,
+            untimed: untimed.min(dispatches),
             total_ns: Some(total_ns).filter(|&ns| ns > 0),
             ..KernelGroup::default()
         }));
@@ -95,6 +99,7 @@ fn lines(process: &Process) -> Vec<KernelGroup> {
         add(&mut group.blocked_ns, site.blocked_ns);
         group.estimated |= site.estimated;
         for kernel in &site.kernels {
+            add(&mut group.untimed, kernel.untimed);
             add(
                 kernels.entry(&kernel.name).or_default(),
                 kernel.total_ns.unwrap_or(0),
@@ -121,6 +126,7 @@ fn ranges(process: &Process) -> Vec<KernelGroup> {
             .unwrap_or(hsatop_event::UNNAMED_RANGE)
             .to_owned(),
         dispatches: range.dispatches.unwrap_or(0),
+        untimed: range.untimed.unwrap_or(0),
         total_ns: range.total_ns,
         ..KernelGroup::default()
     });
@@ -135,6 +141,7 @@ fn streams(process: &Process) -> Vec<KernelGroup> {
             (None, _) => "(other streams)".to_owned(),
         },
         dispatches: it.dispatches,
+        untimed: it.untimed,
         total_ns: it.total_ns,
         ..KernelGroup::default()
     });

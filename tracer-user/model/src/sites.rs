@@ -39,7 +39,7 @@ struct Launches {
     kernel: Arc<Kernel>,
     count: u64,
     inferred: u64,
-    is_timed: bool,
+    untimed: u64,
     walked_ns: u64,
     last_walked_ns: Option<u64>,
     /// Of those that were passed over.
@@ -89,7 +89,7 @@ impl SiteTotals {
                 kernel: dispatch.kernel.clone(),
                 count: 0,
                 inferred: 0,
-                is_timed: false,
+                untimed: 0,
                 walked_ns: 0,
                 last_walked_ns: None,
                 inferred_ns: 0,
@@ -130,7 +130,9 @@ impl SiteTotals {
                     symbol: it.kernel.symbol.clone(),
                     dispatches: it.count,
                     inferred: it.inferred,
-                    total_ns: it.is_timed.then(|| it.walked_ns.saturating_add(share_ns)),
+                    untimed: it.untimed,
+                    total_ns: (it.untimed < it.count)
+                        .then(|| it.walked_ns.saturating_add(share_ns)),
                 });
             }
         }
@@ -164,9 +166,9 @@ impl Launches {
         self.count += many;
         self.inferred += if is_inferred { many } else { 0 };
         let Some(ns) = dispatch.weighted_ns() else {
+            self.untimed += many;
             return;
         };
-        self.is_timed = true;
         if is_inferred {
             add(&mut self.inferred_ns, ns);
             let like_ns = self.last_walked_ns.map(|it| it.saturating_mul(many));
@@ -239,5 +241,34 @@ mod tests {
             Vec::from_iter(totals),
             [(2, 2, Some(181), true), (1, 2, Some(20), true)]
         );
+    }
+
+    #[test]
+    fn a_line_knows_how_many_of_its_launches_are_untimed() {
+        let (mut model, site) = (Model::default(), SiteId::new(1));
+        let frame = hsatop_event::StackFrame::default();
+        let stack = Site::new(site.unwrap(), vec![frame], false);
+        model.fold(hsatop_event::Event::of_process(
+            0,
+            7,
+            hsatop_event::Kind::Site(stack.into()),
+        ));
+        for (site, end_ns) in [(site, Some(10)), (site, None), (None, None)] {
+            let dispatch = Dispatch {
+                start_ns: end_ns.and(Some(0)),
+                end_ns,
+                origin: Origin {
+                    site,
+                    ..Origin::default()
+                },
+                ..Dispatch::default()
+            };
+            model.tally_dispatch(10, 7, &dispatch);
+        }
+        let groups = crate::groups::Grouping::Site.groups(&model.snapshot().processes[0]);
+        let counts = groups
+            .iter()
+            .map(|it| (it.dispatches, it.untimed, it.total_ns));
+        assert_eq!(Vec::from_iter(counts), [(2, 1, Some(10)), (1, 1, None)]);
     }
 }

@@ -102,7 +102,10 @@ fn write_heading(out: &mut impl Write, snapshot: &Snapshot) -> io::Result<()> {
         Some(format!("lost {}", tables::total_lost(snapshot))),
     ];
     writeln!(out, "{}", Cell::list(parts.into_iter().flatten(), " | "))?;
-    writeln!(out, "(- is unknown, ~ is an estimate, ≥ and ≤ are bounds)")
+    writeln!(
+        out,
+        "(- is unknown, ~ is an estimate, ≥ and ≤ are bounds; rates are of the last interval)"
+    )
 }
 
 /// Where its time on the GPUs went.

@@ -31,12 +31,16 @@ pub fn cost_and_error(bed: &Bed) {
                 run(&mut app, 200);
                 let before = run(&mut app, 400);
                 let ([sampled, control], _) = bed.observe(&mut app, &SAMPLED, |app| run(app, 3000));
+                // With so small a budget, the median turn has no window.
+                let sparing = [&SAMPLED[..], &["--budget", "0.001"]].concat();
+                let ([passed, later_control], _) =
+                    bed.observe(&mut app, &sparing, |app| run(app, 600));
                 let [first, last] = [before, run(&mut app, 400)]
                     .map(|[bare, control]| bare.typical_ratio(&control));
-                let control = control.scaled(f64::midpoint(first, last));
-                let added_ns = sampled.added_ns(&control) * sampled.operations();
-                let typical = sampled.typical_ratio(&control) - 1.0;
-                [added_ns / sampled.elapsed_ns, typical].map(|share| 100.0 * share)
+                let added_ns = sampled.added_ns(&control.scaled(f64::midpoint(first, last)));
+                let added = added_ns * sampled.operations() / sampled.elapsed_ns;
+                let typical = passed.typical_ratio(&later_control) / last - 1.0;
+                [added, typical].map(|share| 100.0 * share)
             });
             let name = format!("Sampled, {name}, {rings}: time added, of that elapsed");
             row(&name, "%", Target::AtMost(1.0), &rounds, |it| it[0]);

@@ -216,10 +216,8 @@ fn group_changes(
             let (sides, estimated) = totals.entry(group.name).or_default();
             let side = &mut sides[which];
             side.count = side.count.saturating_add(group.dispatches);
-            match group.total_ns {
-                Some(ns) => side.total_ns = side.total_ns.saturating_add(ns),
-                None => side.untimed = side.untimed.saturating_add(group.dispatches),
-            }
+            side.untimed = side.untimed.saturating_add(group.untimed);
+            side.total_ns = side.total_ns.saturating_add(group.total_ns.unwrap_or(0));
             side.mean_ns = side.total_ns.checked_div(side.count - side.untimed);
             *estimated |= group.estimated;
         }

@@ -65,6 +65,9 @@ impl Neighbour {
             freed_ns: None,
             allocated_by: Arc::default(),
             freed_by: Arc::default(),
+            allocated_at: None,
+            freed_at: None,
+            sites: Default::default(),
         })
     }
 
@@ -104,6 +107,7 @@ impl Neighbourhood {
             MemoryOp::Acquire => {
                 if let Some(mut new) = Neighbour::new(change, self.fault) {
                     (new.allocated_ns, new.allocated_by) = (Some(time_ns), change.stack.clone());
+                    new.sites[0] = change.from;
                     self.live.insert(key, new);
                 }
             }
@@ -114,6 +118,7 @@ impl Neighbourhood {
                     .or_else(|| Neighbour::new(change, self.fault))
                 {
                     (old.freed_ns, old.freed_by) = (Some(time_ns), change.stack.clone());
+                    old.sites[1] = change.from;
                     self.freed.push_back(old);
                 }
                 if self.freed.len() > MAX_FREED {

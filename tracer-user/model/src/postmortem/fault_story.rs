@@ -49,6 +49,11 @@ impl FaultStory {
         let in_flight = evidence.in_flight.as_deref().unwrap_or_default();
         let mut story = Self::new(time_ns, fault, in_flight, allocations);
         story.launch = crate::lines::launched_at(process, story.from);
+        for it in story.allocations.iter_mut().flatten() {
+            [it.allocated_at, it.freed_at] = it
+                .sites
+                .map(|from| crate::lines::line_and_caller(process, from));
+        }
         Some(story)
     }
 

@@ -91,4 +91,9 @@ pub struct Neighbour {
     pub freed_ns: Option<u64>,
     pub allocated_by: Arc<[String]>,
     pub freed_by: Arc<[String]>,
+    /// The user's lines that allocated and freed it, once a [`FaultStory`](crate::postmortem::FaultStory) has named them.
+    pub allocated_at: Option<String>,
+    pub freed_at: Option<String>,
+    #[serde(skip)]
+    pub sites: [hsatop_event::FromSite; 2],
 }

@@ -36,6 +36,7 @@ pub struct SiteKernel {
     pub name: String,
     pub symbol: String,
     pub dispatches: u64,
+    pub untimed: u64,
     /// How many of them were passed over.
     pub inferred: u64,
     pub total_ns: Option<u64>,

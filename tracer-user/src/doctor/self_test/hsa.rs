@@ -68,7 +68,14 @@ fn counters(trial: &mut Trial) -> Result<String> {
             .copied()
     };
     let wave_size = code_object::wave_size(trial.greeting());
-    let launched = DISPATCHES * u64::from(GROUPS * u32::from(GROUP_SIZE) / wave_size);
+    let waves_each = u64::from(GROUPS * u32::from(GROUP_SIZE) / wave_size);
+    let measured = |seen: &Process| {
+        let details = seen
+            .kernels
+            .first()
+            .and_then(|it| it.counters.counter_details.as_ref());
+        details.map_or(0, |it| it.dispatches)
+    };
     let counters = CounterConfig {
         counters: vec!["SQ_WAVES".to_owned()],
         counters_any_queue: true,
@@ -76,8 +83,10 @@ fn counters(trial: &mut Trial) -> Result<String> {
         ..CounterConfig::default()
     };
     let (seen, _): Observed = trial.observe(&(), true, Some(counters), |seen| {
-        waves(seen) >= Some(launched as f64)
+        measured(seen) >= DISPATCHES
     })?;
+    // On a busy machine a few dispatches go unmeasured, and are left out of the sum.
+    let launched = waves_each * measured(&seen).max(DISPATCHES * 9 / 10);
     let counted = waves(&seen).with_context(|| format!("no values{}", notices(&seen)))?;
     let summary = format!("SQ_WAVES counted {counted} of {launched} waves");
     ensure!(

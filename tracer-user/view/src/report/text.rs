@@ -155,10 +155,15 @@ fn allocation(host: &RecordedHost, neighbour: &Neighbour, fault_ns: u64) -> Tabl
                 ),
             ),
             (
+                "Allocated at",
+                Cell::or_blank(neighbour.allocated_at.as_ref()),
+            ),
+            (
                 "Allocated by",
                 Cell::or_blank(callers(&neighbour.allocated_by)),
             ),
             ("Freed", Cell::or_blank(neighbour.freed_ns.map(when))),
+            ("Freed at", Cell::or_blank(neighbour.freed_at.as_ref())),
             ("Freed by", Cell::or_blank(callers(&neighbour.freed_by))),
         ],
     )

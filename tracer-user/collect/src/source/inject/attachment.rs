@@ -8,7 +8,7 @@ use tracer_common::catalogue::hip::HIP_FUNCTIONS;
 use tracer_common::launch::FIRST_REQUEST;
 use tracer_common::record::{KernelRecord, RecordKind};
 use tracer_common::ring::{Corrupt, Writers};
-use tracer_common::shared::{HIP_SIGNAL_NS, LibraryRefusal, PASSED_LAUNCH_NS, mode};
+use tracer_common::shared::{LibraryRefusal, PASSED_LAUNCH_NS, mode};
 
 use super::calls::{self, Calls};
 use super::clock_map::HostClock;
@@ -490,11 +490,7 @@ impl Attachment {
         let ticks = self.totals.new_added_ticks(header);
         let added_ns = for_calls_ns
             .saturating_add(launches[1].saturating_mul(PASSED_LAUNCH_NS))
-            .saturating_add(
-                self.totals
-                    .new_hip_signals(header)
-                    .saturating_mul(HIP_SIGNAL_NS),
-            )
+            .saturating_add(self.totals.new_added_by_hip_ns(header))
             .saturating_add(decoder.context.clock.duration_ns(ticks))
             .saturating_add(decoder.context.ranges.take_cost_ns());
         out.push(decoder.event(now_ns, Kind::Overhead(Overhead { added_ns })));

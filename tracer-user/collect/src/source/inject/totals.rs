@@ -12,7 +12,7 @@ pub const UNSEEN_PACKETS: &str = "unseen_packets";
 pub struct ReportedTotals {
     losses: [(&'static str, u64); 10],
     added_ticks: u64,
-    hip_signals: u64,
+    added_by_hip_ns: u64,
     launches: [u64; 2],
 }
 
@@ -34,7 +34,7 @@ impl ReportedTotals {
         Self {
             losses: losses.map(|(what, total)| (what, total.load(Relaxed))),
             added_ticks: totals.added_ticks.load(Relaxed),
-            hip_signals: totals.hip_signals.load(Relaxed),
+            added_by_hip_ns: totals.added_by_hip_ns.load(Relaxed),
             launches: totals.launches.each_ref().map(|it| it.load(Relaxed)),
         }
     }
@@ -51,8 +51,8 @@ impl ReportedTotals {
         growth(&header.totals.added_ticks, &mut self.added_ticks)
     }
 
-    pub fn new_hip_signals(&mut self, header: &SharedHeader) -> u64 {
-        growth(&header.totals.hip_signals, &mut self.hip_signals)
+    pub fn new_added_by_hip_ns(&mut self, header: &SharedHeader) -> u64 {
+        growth(&header.totals.added_by_hip_ns, &mut self.added_by_hip_ns)
     }
 
     /// Under sampled timing: those that were timed, and those that were passed over.
