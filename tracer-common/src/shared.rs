@@ -209,7 +209,7 @@ pub struct SharedTotals {
 }
 
 /// What it costs to pass a launch over, which is too little for the hooks to measure.
-pub const PASSED_LAUNCH_NS: u64 = 4;
+pub const PASSED_LAUNCH_NS: u64 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LibraryRefusal {

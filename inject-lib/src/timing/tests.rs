@@ -135,7 +135,7 @@ fn only_the_empty_signal_fields_of_our_own_known_packets_are_changed() {
 
         let mut dispatches = Vec::new();
         for (index, before) in (first..).zip(&packets) {
-            let (after, kind) = (queue.packet(index), before.kind());
+            let (after, kind) = (queue.ring.packet(index), before.kind());
             let is_ours = index < first + count;
             let is_dispatch = matches!(kind, PacketKind::Dispatch | PacketKind::ExtendedDispatch);
             // The GPU clears the header of a packet that it takes.
@@ -202,7 +202,8 @@ fn the_fast_path_does_what_the_walk_of_a_batch_would() {
                     false => bench.walk(index),
                 }
                 let cell = queue.cells.get(&bench.timer.pool, index).unwrap().cell;
-                let is_lent = queue.packet(index).completion_signal() == bench.lent_address(index);
+                let is_lent =
+                    queue.ring.packet(index).completion_signal() == bench.lent_address(index);
                 (is_lent, cell.state(), cell.work().detail, queue.packets())
             });
             prop_assert_eq!(outcomes[0], outcomes[1]);
@@ -246,7 +247,10 @@ fn a_borrowed_signal_is_read_once_by_whoever_first_sees_it_done() {
             )
         };
         bench.launch(signal.address());
-        assert_eq!(bench.queue.packet(0).completion_signal(), signal.address());
+        assert_eq!(
+            bench.queue.ring.packet(0).completion_signal(),
+            signal.address()
+        );
         assert!(seen(), "it is still in flight");
         signal.complete([10, 20]);
         if is_collector_first {

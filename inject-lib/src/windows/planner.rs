@@ -7,7 +7,7 @@
 use super::schedule::Plan;
 
 /// Of the budget. The rest is for what is not measured, such as the job's colder caches.
-const SPENDABLE: f64 = 0.7;
+const SPENDABLE: f64 = 0.6;
 /// Of that, for blocks.
 const FOR_BLOCKS: f64 = 0.65;
 /// The credit at the start is what this much time earns, and at least this much can be saved up.
@@ -16,6 +16,11 @@ const SAVINGS_NS: f64 = 1e9;
 /// Four steps of 8,000 kernels.
 const WHOLE_PACKETS: f64 = 32_768.0;
 const BLOCK_NS: f64 = 40e6;
+/// A window that holds whole turns of a loop estimates its rare kernels better. So a block may grow
+/// for the sake of this many packets, up to this long and this share of all launches so far.
+const WINDOW_PACKETS: f64 = 600.0;
+const LONG_BLOCK_NS: f64 = 250e6;
+const LONG_BLOCK_SHARE: f64 = 1.0 / 32.0;
 /// How soon a pace, and a cost, are forgotten.
 const PACE_MEMORY_NS: f64 = 0.25e9;
 const COST_MEMORY_NS: f64 = 2e9;
@@ -80,6 +85,8 @@ impl Planner {
 
         let [launch_ns, packet_ns] = [1, 2].map(|it| self.cost[0] / self.cost[it].max(1.0));
         let [pace, passing] = [1, 2].map(|it| self.pace[it] / self.pace[0].max(1.0));
+        // A job that has been idle must not take many blocks to be found out.
+        let pace = pace.max(launches / elapsed_ns.max(1.0) / 2.0);
         let price_ns = WHOLE_PACKETS * packet_ns;
         // Passing launches over may cost most of a small budget, and some still have to be timed.
         let left = (share - passing).max(share / 4.0);
@@ -99,9 +106,14 @@ impl Planner {
         let debt = (-self.credit_ns / most_ns).clamp(0.0, 3.0);
         let weight = pace * launch_ns * (1.0 + debt) / (left * FOR_BLOCKS);
         let weight = weight.ceil().min(MAX_WEIGHT).max(2.0);
+        let so_far = (now.timed_launches + now.passed_launches) as f64;
+        let wanted = weight * WINDOW_PACKETS * packet_ns / launch_ns.max(1.0);
+        let long_block = wanted
+            .min(pace * LONG_BLOCK_NS)
+            .min(so_far * LONG_BLOCK_SHARE);
         Plan::Sampled {
             weight: weight as u16,
-            window_launches: (pace * BLOCK_NS / weight).max(1.0) as u32,
+            window_launches: (long_block.max(pace * BLOCK_NS) / weight).max(1.0) as u32,
         }
     }
 }
@@ -152,7 +164,7 @@ mod tests {
     fn a_launch_bound_job_keeps_to_the_budget_and_has_whole_periods_for_its_steps() {
         for (pace, launch_ns) in [(1_500_000, 150), (300_000, 1_500)] {
             let (share, periods) = run(0.01, pace, launch_ns);
-            assert!((0.005..0.0075).contains(&share), "{share}");
+            assert!((0.004..0.0065).contains(&share), "{share}");
             let long = periods.iter().filter(|&&it| it as f64 >= WHOLE_PACKETS);
             assert!(long.count() >= 2, "{periods:?}");
         }

@@ -63,7 +63,7 @@ fn launches_and_graphs_in_host_rings_are_estimated_and_said_to_be() {
         assert!(report.contains(words), "{report}");
     }
     let launches = &recording.report(app.pid())["hip_calls"]["hipLaunchKernel"];
-    assert_eq!(launches["estimated"], true);
+    assert!(launches["estimated"] == true && launches["total_ns"].is_null());
     assert!(number(&launches["count"]).abs_diff(200_000) < 40_000);
 
     // A later attach that does not sample misses nothing.

@@ -119,6 +119,8 @@ fn a_signal_that_arrives_while_the_thread_is_borrowed_still_ends_its_call() {
 /// Kills the injector at each step until it lets the thread go, with `signal` pending.
 fn kill_with_signal_pending(call: &str, signal: i32, check: impl Fn(Process)) {
     find_step(call, 0, |mut target, injector| {
+        // As in any program, a signal that comes just before a call is made does not end it.
+        wait_until("it to stand still", || !says(target.pid(), "(running)"));
         let is_last = says(target.pid(), "SigBlk:\tffff");
         target.signal(signal);
         drop(injector);

@@ -12,7 +12,9 @@ const PROCESSES: usize = 640;
 const TOGETHER: usize = 8;
 
 pub fn under_churn(bed: &Bed) {
-    for options in [&[][..], &["--attach", "--timing", "sampled"]] {
+    // The memory that an attached job shares with hsatop counts as resident in both.
+    let sampled = ["--attach", "--timing", "sampled"];
+    for (options, target) in [(&[][..], Target::AtMost(64.0)), (&sampled, Target::None)] {
         let mut command = bed.hsatop(&["serve", "--listen", "127.0.0.1:0"]);
         let mut hsatop = command.args(options).start();
         let address = address_after(&mut hsatop, "serving http://");
@@ -30,7 +32,7 @@ pub fn under_churn(bed: &Bed) {
         });
         let command = [&["serve"], options].concat().join(" ");
         let name = format!("`{command}`, after {PROCESSES} processes: peak resident memory");
-        row(&name, " MB", Target::AtMost(64.0), &[halves], |it| it[1]);
+        row(&name, " MB", target, &[halves], |it| it[1]);
         let name = "… of that after half as many";
         row(name, "×", Target::None, &[halves], |it| it[1] / it[0]);
     }

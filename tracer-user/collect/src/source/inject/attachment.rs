@@ -484,8 +484,9 @@ impl Attachment {
         let (header, decoder) = (self.claim.memory.header(), &mut self.decoder);
         let now_ns = decoder.now_ns;
         let launches = self.totals.new_launches(header);
+        let sampled = decoder.is_sampled.then_some(launches);
         let for_calls_ns =
-            (self.calls).report(&header.calls, launches, now_ns, &mut decoder.context, out);
+            (self.calls).report(&header.calls, sampled, now_ns, &mut decoder.context, out);
         self.sites.report_waits(now_ns, out);
         let ticks = self.totals.new_added_ticks(header);
         let added_ns = for_calls_ns

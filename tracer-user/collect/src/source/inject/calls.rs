@@ -181,7 +181,7 @@ impl Calls {
     pub fn report(
         &mut self,
         shared: &CallCounters,
-        [timed_launches, passed_launches]: [u64; 2],
+        sampled_launches: Option<[u64; 2]>,
         now_ns: u64,
         context: &mut RecordContext,
         out: &mut Vec<Event>,
@@ -189,9 +189,14 @@ impl Calls {
         let (waits, hip_waits) = (waits(shared, context), hip_waits(shared, context));
         let mut emit = |kind| out.push(Event::of_process(now_ns, context.pid, kind));
         let mut added_ns = 0_u64;
+        let [timed_launches, passed_launches] = sampled_launches.unwrap_or_default();
         self.passed_launches = self.passed_launches.saturating_add(passed_launches);
         for (id, function) in FUNCTIONS.iter().enumerate() {
             if let Some((mut counts, cost_ns)) = self.counts(shared, id) {
+                // Being timed slows a launch, so the sample does not tell how long the others took.
+                if sampled_launches.is_some() && function.is_part_of_launch() {
+                    (counts.timed, counts.timed_ns, counts.histogram) = Default::default();
+                }
                 if self.passed_launches > 0 && function.is_part_of_launch() {
                     let passed = if timed_launches > 0 {
                         self.passed_launches

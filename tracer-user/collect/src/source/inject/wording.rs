@@ -83,12 +83,12 @@ pub fn about_timing(timing: QueueTiming) -> Option<Notice> {
     };
     let outcome = match timing.timed_by? {
         TimedBy::Hip => {
-            "its kernels are timed through HIP's own profiling. That adds a few microseconds to \
-             each launch, which the overhead figure leaves out"
+            "its kernels are timed through HIP's own profiling. That can double the time of a launch, \
+             unless --timing sampled is given"
         }
         _ => {
             "its kernels are timed only if they carry a completion signal already. hsatop has HIP \
-             add one, except while another tracer has that job or before HIP 5.3"
+             add one, except while another tracer has that job or before HIP 7.1"
         }
     };
     Some(Notice::new(topic, format!("a queue {fact}, so {outcome}")))

@@ -19,8 +19,6 @@ use hsatop_event::description::{NumberColumn, TextColumn};
 
 const TEXTS: &[&str] = TextColumn::NAMES;
 const NUMBERS: &[&str] = NumberColumn::NAMES;
-/// Every row group has nearly every kernel, so their least and greatest would let no reader skip it.
-const WITHOUT_STATISTICS: [&str; 3] = ["kernel", "symbol", "details"];
 const BATCH_ROWS: usize = 1024;
 
 static ABSENT: [i16; MAX_ROWS] = [0; _];
@@ -100,7 +98,8 @@ fn properties() -> Arc<WriterProperties> {
         all = (all.set_column_dictionary_enabled(name.into(), false))
             .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
     }
-    for name in WITHOUT_STATISTICS {
+    // Every row group has nearly every text, so their least and greatest would let no reader skip it.
+    for &name in TEXTS {
         all = all.set_column_statistics_enabled(name.into(), EnabledStatistics::None);
     }
     Arc::new(all.build())

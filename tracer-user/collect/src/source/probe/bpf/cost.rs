@@ -13,7 +13,7 @@ use super::{Maps, Probe, Uprobes};
 use hsatop_target::{Mapping, Target};
 
 const DEEPEST_PID_NAMESPACE: u32 = 32;
-const CALLS: u32 = 32;
+const CALLS: u32 = 12;
 const ROUNDS: usize = 5;
 
 /// The time that one hit adds.

@@ -86,7 +86,7 @@ impl Rocpd {
             dispatches: RowBatch::new(DISPATCH),
             dispatch_events: RowBatch::new(EVENT),
             other_events: 0,
-            strings: FxHashMap::from_iter([(String::new(), 0)]),
+            strings: FxHashMap::default(),
             threads: FxHashSet::default(),
             queues: FxHashMap::default(),
             streams: FxHashMap::default(),
@@ -104,6 +104,10 @@ impl Rocpd {
     }
 
     fn string(&mut self, text: &str) -> Result<i64> {
+        // The schema has a row for it.
+        if text.is_empty() {
+            return Ok(0);
+        }
         if let Some(&id) = self.strings.get(text) {
             return Ok(id);
         }
