@@ -24,7 +24,7 @@ const LONG_BLOCK_SHARE: f64 = 1.0 / 32.0;
 /// How soon a pace, and a cost, are forgotten.
 const PACE_MEMORY_NS: f64 = 0.25e9;
 const COST_MEMORY_NS: f64 = 2e9;
-const MAX_WEIGHT: f64 = 10_000.0;
+const MAX_WEIGHT: u16 = 10_000;
 
 /// Totals that only grow.
 #[derive(Clone, Copy, Debug, Default)]
@@ -105,7 +105,7 @@ impl Planner {
         }
         let debt = (-self.credit_ns / most_ns).clamp(0.0, 3.0);
         let weight = pace * launch_ns * (1.0 + debt) / (left * FOR_BLOCKS);
-        let weight = weight.ceil().min(MAX_WEIGHT).max(2.0);
+        let weight = f64::from((weight.ceil() as u16).clamp(2, MAX_WEIGHT));
         let so_far = (now.timed_launches + now.passed_launches) as f64;
         let wanted = weight * WINDOW_PACKETS * packet_ns / launch_ns.max(1.0);
         let long_block = wanted

@@ -1,4 +1,5 @@
 //! `hsatop serve`, scraped by a real Prometheus that the test starts on loopback.
+#![cfg(test)]
 
 use std::io::Write;
 use std::net::TcpStream;

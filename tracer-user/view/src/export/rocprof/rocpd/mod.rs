@@ -104,7 +104,7 @@ impl Rocpd {
     }
 
     fn string(&mut self, text: &str) -> Result<i64> {
-        // The schema has a row for it.
+        // Most kernels are in no range, and comparing empty texts is slow on some processors.
         if text.is_empty() {
             return Ok(0);
         }
