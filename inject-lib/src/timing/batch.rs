@@ -206,8 +206,8 @@ impl BatchWalk<'_> {
         let Some(&site) = self.site.get().filter(|_| is_usual) else {
             return index;
         };
-        let (slots, submitter) = (index..self.bounds[1], (site, self.work));
-        let end = fast_path::time_usual_members(self.timer, &self.lending, slots, submitter);
+        let (slots, submit) = (index..self.bounds[1], self.work.submit);
+        let end = fast_path::time_usual_members(self.timer, &self.lending, slots, submit, site);
         self.batch.dispatches += (end - index) as u32;
         self.members += end - index;
         end

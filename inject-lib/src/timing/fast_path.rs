@@ -43,19 +43,9 @@ pub(super) fn is_usual_mode(mode: u32) -> bool {
 #[inline(always)]
 fn time_alone(timer: &Timer, lending: &Lending, index: u64) -> Option<()> {
     let (queue, submit) = (&lending.queue, timer.output.now());
-    let submitter = |kernel| {
-        sites::note_launch(submit);
-        let site = sites::of_launch(&timer.output, kernel);
-        let common = Work {
-            submit,
-            correlation: api_trace::correlation(),
-            tid: linux::thread_id(),
-            ..Work::default()
-        };
-        (site, common)
-    };
+    sites::note_launch(submit);
     let flags = const { record_flags(true, true, true) };
-    lend(timer, lending, index, flags, submitter)?;
+    lend(timer, lending, index, flags, submit, None)?;
     reservations::spend_only();
     queue.rung_until.store(lending.end, Relaxed);
     let earlier = queue.note_one_seen(linux::thread_id());
@@ -70,21 +60,23 @@ pub(super) fn time_usual_members(
     timer: &Timer,
     lending: &Lending,
     slots: Range<u64>,
-    submitter: (SiteWord, Work),
+    submit: u64,
+    site: SiteWord,
 ) -> u64 {
     let (flags, lending) = (const { record_flags(true, false, false) }, *lending);
-    let is_left = |&index: &u64| lend(timer, &lending, index, flags, |_| submitter).is_none();
+    let is_left = |&index: &u64| lend(timer, &lending, index, flags, submit, Some(site)).is_none();
     slots.clone().find(is_left).unwrap_or(slots.end)
 }
 
-/// `submitter` is told the kernel, and gives the site and what all packets of the submit share.
+/// Unless the `site` is given, it is looked for once the signal is lent, as a walk takes time.
 #[inline(always)]
 fn lend(
     timer: &Timer,
     lending: &Lending,
     index: u64,
     flags: u16,
-    submitter: impl FnOnce(u32) -> (SiteWord, Work),
+    submit: u64,
+    site: Option<SiteWord>,
 ) -> Option<()> {
     let queue = &lending.queue;
     // A ring that may be written is in host memory.
@@ -102,13 +94,18 @@ fn lend(
     (seen.is_free_for(index) && cell.cell.claim(seen, index)).then_some(())?;
 
     let state = lending.lend(index, 0, lendable, flags);
-    let (site, common) = submitter(kernel);
+    let site = match site {
+        Some(site) => site,
+        None => sites::of_launch(&timer.output, kernel),
+    };
     cell.origin.store(&origin::of_dispatch(site));
     let work = Work {
+        submit,
+        correlation: api_trace::correlation(),
         kernel,
+        tid: linux::thread_id(),
         detail: packet.shape(),
         signal: 0,
-        ..common
     };
     cell.cell.publish(state, &work, 0);
     cell.prefetch_later();

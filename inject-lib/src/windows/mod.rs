@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard};
 use tracer_common::origin::SampleMark;
 
 pub use self::planner::{Planner, Spending};
-use self::schedule::{LaunchStretch, Plan, Schedule};
+use self::schedule::{ENDLESS, LaunchStretch, Plan, Schedule};
 use crate::ffi::atomics::AtomicRef;
 use crate::ffi::cpu;
 use crate::ffi::hip::ProfilingBit;
@@ -59,7 +59,14 @@ pub fn are_used() -> bool {
 /// Whether launches are being timed, as they always are in an attach that does not sample.
 #[inline(always)]
 pub fn is_open() -> bool {
-    STATE.load(Relaxed) & (IS_PASSING | IS_GUARDING) == 0
+    STATE.load(Relaxed) & (IS_PASSING | IS_GUARDING) == 0 && !is_overrun()
+}
+
+/// The stretch has had its launches, and whoever holds the gate has yet to begin the next. A launch
+/// that was timed now would count for a window's weight too much.
+#[inline(always)]
+fn is_overrun() -> bool {
+    LEFT.0.load(Relaxed) < 0
 }
 
 #[inline(always)]
@@ -70,7 +77,7 @@ pub fn is_passing() -> bool {
 /// Whether a doorbell needs nothing but its timing.
 #[inline(always)]
 pub fn allow_fast_path() -> bool {
-    STATE.load(Relaxed) <= IS_ON
+    STATE.load(Relaxed) <= IS_ON && !is_overrun()
 }
 
 #[inline(always)]
@@ -115,7 +122,7 @@ pub fn note_unguarded_borrow() {
 /// Begins the next stretch. `before_opening` runs if a window is to follow a gap.
 pub fn advance(output: &Output, before_opening: impl FnOnce()) {
     if let Some(Ok(mut gate)) = GATE.get().map(Mutex::try_lock)
-        && let Some(gate) = gate.as_mut().filter(|_| LEFT.0.load(Relaxed) < 0)
+        && let Some(gate) = gate.as_mut().filter(|_| is_overrun())
     {
         gate.advance(output, before_opening);
     }
@@ -176,7 +183,15 @@ pub fn stop(output: &Output, before_opening: impl FnOnce()) {
         }
         gate.count_launches(output);
     }
+    // The hooks keep these in their cache while they are not written.
+    if are_used() {
+        open_for_good();
+    }
+}
+
+fn open_for_good() {
     STATE.store(0, Relaxed);
+    LEFT.0.store(ENDLESS, Relaxed);
 }
 
 /// At the start of an attach.
@@ -187,7 +202,7 @@ pub fn forget_mark() {
 /// For the one thread of a forked child.
 pub fn abandon() {
     GATE.set(None);
-    STATE.store(0, Relaxed);
+    open_for_good();
 }
 
 fn lock() -> Option<MutexGuard<'static, Option<Gate>>> {
@@ -219,15 +234,17 @@ impl Gate {
 
     fn advance(&mut self, output: &Output, before_opening: impl FnOnce()) {
         self.count_launches(output);
+        // This thread may be preempted at any step, so nothing is timed until the last.
+        LEFT.0.store(-1, Relaxed);
         let was_open = std::mem::replace(&mut self.stretch, self.schedule.next()).is_open;
         if self.stretch.is_open && !was_open {
             before_opening();
             OPENINGS.fetch_add(1, Relaxed);
         }
         self.counted_at = self.stretch.launches - 1;
-        LEFT.0.store(self.counted_at, Relaxed);
         MARK.store(self.stretch.mark.0, Relaxed);
         self.publish();
+        LEFT.0.store(self.counted_at, Release);
     }
 
     fn publish(&self) {

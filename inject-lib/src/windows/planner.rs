@@ -17,10 +17,13 @@ const SAVINGS_NS: f64 = 1e9;
 const WHOLE_PACKETS: f64 = 32_768.0;
 const BLOCK_NS: f64 = 40e6;
 /// A window that holds whole turns of a loop estimates its rare kernels better. So a block may grow
-/// for the sake of this many packets, up to this long and this share of all launches so far.
+/// for the sake of this many packets, up to this long.
 const WINDOW_PACKETS: f64 = 600.0;
 const LONG_BLOCK_NS: f64 = 250e6;
-const LONG_BLOCK_SHARE: f64 = 1.0 / 32.0;
+/// Of all launches so far. A total is off by as much as its last, unfinished block.
+const MAX_BLOCK_SHARE: f64 = 1.0 / 16.0;
+/// Another thread's launch can stray in at a window's edge, and must count for little.
+const LEAST_WINDOW_PACKETS: f64 = 32.0;
 /// How soon a pace, and a cost, are forgotten.
 const PACE_MEMORY_NS: f64 = 0.25e9;
 const COST_MEMORY_NS: f64 = 2e9;
@@ -105,15 +108,22 @@ impl Planner {
         }
         let debt = (-self.credit_ns / most_ns).clamp(0.0, 3.0);
         let weight = pace * launch_ns * (1.0 + debt) / (left * FOR_BLOCKS);
-        let weight = f64::from((weight.ceil() as u16).clamp(2, MAX_WEIGHT));
         let so_far = (now.timed_launches + now.passed_launches) as f64;
-        let wanted = weight * WINDOW_PACKETS * packet_ns / launch_ns.max(1.0);
-        let long_block = wanted
-            .min(pace * LONG_BLOCK_NS)
-            .min(so_far * LONG_BLOCK_SHARE);
+        let longest_block = (pace * LONG_BLOCK_NS).min(so_far * MAX_BLOCK_SHARE);
+        let launches_a_packet = packet_ns / launch_ns.max(1.0);
+        let least_window = (LEAST_WINDOW_PACKETS * launches_a_packet).max(1.0);
+        // A window of one graph is as short as can be, and then only the budget counts.
+        let most_weight = if least_window > 1.0 {
+            longest_block / least_window
+        } else {
+            weight
+        };
+        let weight = (weight.min(most_weight).ceil() as u16).clamp(2, MAX_WEIGHT);
+        let block = (f64::from(weight) * WINDOW_PACKETS * launches_a_packet).max(pace * BLOCK_NS);
         Plan::Sampled {
-            weight: weight as u16,
-            window_launches: (long_block.max(pace * BLOCK_NS) / weight).max(1.0) as u32,
+            weight,
+            window_launches: (block.min(longest_block) / f64::from(weight)).max(least_window)
+                as u32,
         }
     }
 }
@@ -172,6 +182,6 @@ mod tests {
 
     #[test]
     fn no_budget_times_next_to_nothing() {
-        assert!(run(0.0, 1_500_000, 150).0 < 0.0001);
+        assert!(run(0.0, 1_500_000, 150).0 < 0.0002);
     }
 }

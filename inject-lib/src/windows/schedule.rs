@@ -9,7 +9,7 @@ use tracer_common::origin::SampleMark;
 use crate::hash::wyrand;
 
 /// The planner ends such a stretch.
-const ENDLESS: i64 = 1 << 62;
+pub const ENDLESS: i64 = 1 << 62;
 /// A block that lasts longer was planned for a pace that the job no longer has.
 const LONGEST_BLOCK_NS: u64 = 500_000_000;
 

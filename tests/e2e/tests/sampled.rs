@@ -78,17 +78,17 @@ fn launches_and_graphs_in_host_rings_are_estimated_and_said_to_be() {
 
 #[test]
 fn hip_adds_signals_only_to_the_sample_and_to_none_afterwards() {
-    let mut intercepted = BTreeMap::new();
     for is_intercepted in [false, true] {
         let machine = machine();
         let mut command = machine.workload("hip_basic");
         if is_intercepted {
-            intercepted.insert("HSA_TOOLS_LIB", machine.program("profiler"));
-            intercepted.insert("PROFILER", "intercept".into());
+            command.env("HSA_TOOLS_LIB", machine.program("profiler"));
+            command.env("PROFILER", "intercept");
         }
-        let mut app = command.envs([DEVICE_RINGS]).envs(&intercepted).ready();
+        let mut app = command.envs([DEVICE_RINGS]).ready();
         app.step("open");
-        for step in ["single n=200000", "graph n=30000 size=6"] {
+        // Even alone, ROCr 7.2.4 can crash when an intercept queue's ring fills up.
+        for step in ["single n=150000 sync=1000", "graph n=15000 size=6"] {
             assert_estimated(&machine, &mut app, step);
         }
         app.step("single n=100");

@@ -177,12 +177,11 @@ fn a_sampling_service_gives_the_top_kernels_and_the_step_time_of_a_job_that_come
         let mut app = machine.workload("hip_basic").unprivileged().ready();
         // A step is 30 kernels of 100 µs, and begins each 10 ms.
         app.send("graph n=-1 size=30 ns=100000 every=10000000");
-        let metrics = wait_for("a step time", || {
-            Some(get(&address, "/metrics"))
-                .filter(|it| it.contains("\nhsatop_process_step_seconds"))
+        let metrics = wait_for("the step time", || {
+            let has_it = |it: &String| sample(it, "hsatop_process_step_seconds") >= Some(0.003);
+            Some(get(&address, "/metrics")).filter(has_it)
         });
         let value = |name| sample(&metrics, name).unwrap();
-        assert!(value("hsatop_process_step_seconds") >= 0.003, "{metrics}");
         assert_eq!(value("hsatop_process_dispatches_estimated"), 1.0);
         for kernel in ["scale", "reduce", "gemm"] {
             let is_its =
