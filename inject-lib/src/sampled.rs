@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracer_common::shared::{PASSED_LAUNCH_NS, hooked, mode};
 
-use crate::counters;
 use crate::ffi::{linux, stack};
 use crate::process::{self, ProcessState};
 use crate::windows::{self, Circumstances, Planner, Spending};
+use crate::{counters, sites};
 
 /// What counting a launch's calls costs. The hooks measure the rest themselves.
 const COUNTED_LAUNCH_NS: u64 = 40;
@@ -59,7 +59,8 @@ pub fn revise(process: &ProcessState) {
             timed_launches,
             passed_launches,
             timed_packets: process.queues.followed().map(|it| it.packets()).sum(),
-            hook_ticks: header.totals.added_ticks.load(Relaxed),
+            hook_ticks: (header.totals.added_ticks.load(Relaxed))
+                .saturating_sub(sites::learning_ticks()),
             now_tick: output.now(),
             other_timing_ns: (timed_launches.wrapping_mul(COUNTED_LAUNCH_NS))
                 .wrapping_add(header.totals.added_by_hip_ns.load(Relaxed)),

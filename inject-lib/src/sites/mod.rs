@@ -55,6 +55,7 @@ struct Sites {
 }
 
 static SITES: OnceLock<Sites> = OnceLock::new();
+static LEARNING_TICKS: AtomicU64 = AtomicU64::new(0);
 
 struct Local {
     /// Apart, as a job that waits often would otherwise leave nothing for its launches.
@@ -100,6 +101,11 @@ pub fn begin(output: &Output) {
     sites.learnt.sites.store(0, Relaxed);
     let salt = mix(sites.salt.load(Relaxed), 1) | 1 << 63;
     sites.salt.store(if is_allowed { salt } else { 0 }, Release);
+}
+
+/// Of the ticks that have been added, those of first sights, which no sampling would save.
+pub fn learning_ticks() -> u64 {
+    LEARNING_TICKS.load(Relaxed)
 }
 
 /// A seccomp filter may deny it.
@@ -333,6 +339,9 @@ impl Sites {
             LONGEST_WALK
         };
         (output.header.totals.added_ticks).fetch_add(ticks.min(most), Relaxed);
+        if walker.has_learnt {
+            LEARNING_TICKS.fetch_add(ticks, Relaxed);
+        }
         id
     }
 }

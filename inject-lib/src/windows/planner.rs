@@ -96,13 +96,11 @@ impl Planner {
         let most_ns = (share * SAVINGS_NS).max(price_ns);
         self.credit_ns = (self.credit_ns + left * elapsed_ns - timing_ns).min(most_ns);
 
-        self.is_sampling = match self.is_sampling {
-            true => {
-                self.credit_ns < price_ns
-                    && !(self.credit_ns > 0.0 && pace * launch_ns < left / 2.0)
-            }
-            false => self.credit_ns < 0.0,
-        };
+        // A job that launches little pays a debt off while it is timed whole.
+        let launches_little = pace * launch_ns < left / 2.0;
+        let least_ns = if self.is_sampling { price_ns } else { 0.0 };
+        let can_pay = launches_little && (self.credit_ns > 0.0 || !self.is_sampling);
+        self.is_sampling = self.credit_ns < least_ns && !can_pay;
         if !self.is_sampling {
             return Plan::Whole;
         }

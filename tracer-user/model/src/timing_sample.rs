@@ -12,6 +12,9 @@ use hsatop_event::{Origin, SECOND_NS};
 /// The most of a step that is put down to its being timed.
 const MAX_DISCOUNT: f64 = 0.75;
 
+/// A shorter whole period may hold only a step's layers, which repeat too.
+const LEAST_FOR_STEPS: u64 = 16_384;
+
 /// The busy time of the work outside whole periods.
 #[derive(Clone, Debug, Default)]
 pub struct ScaledBusy {
@@ -44,6 +47,8 @@ pub struct TimingSample {
     pub busy: ScaledBusy,
     pub last_scaled_ns: Option<u64>,
     period: Option<NonZeroU16>,
+    /// Its kernels and copies so far.
+    in_period: u64,
 }
 
 impl TimingSample {
@@ -53,12 +58,23 @@ impl TimingSample {
 
     /// Each attach numbers its periods anew.
     pub fn attach_began(&mut self) {
-        self.period = None;
+        (self.period, self.in_period) = (None, 0);
+    }
+
+    /// Whether the latest whole period, were it to end now, would be too short to find steps in.
+    pub fn is_short(&self) -> bool {
+        self.in_period < LEAST_FOR_STEPS
+    }
+
+    /// For the first work of the [next](InPeriod::Next) period.
+    pub fn period_began(&mut self) {
+        self.in_period = 1;
     }
 
     #[inline]
     pub fn place(&mut self, origin: &Origin) -> InPeriod {
         if origin.weight.is_none() && origin.whole_period == self.period {
+            self.in_period += 1;
             return InPeriod::Present;
         }
         self.has_passed_over = true;
@@ -157,5 +173,17 @@ mod tests {
         assert!(budget.estimated && budget.span_ns < 20 * STEP_NS);
         assert!(steps.estimated && steps.phases.is_empty());
         assert_eq!((steps.duration.max_ns, steps.lately_ns), (STEP_NS, STEP_NS));
+    }
+
+    #[test]
+    fn no_steps_are_taken_from_a_period_that_was_cut_short() {
+        let mut model = Model::default();
+        run(&mut model, 0..10, 0, 0);
+        run(&mut model, 40..45, 20, 0);
+        assert_eq!(model.snapshot().processes[0].steps, None);
+        run(&mut model, 100..100 + LEAST_FOR_STEPS, 0, 1);
+        run(&mut model, 90_000..90_005, 20, 0);
+        let steps = model.snapshot().processes.remove(0).steps.unwrap();
+        assert_eq!(steps.count, LEAST_FOR_STEPS);
     }
 }

@@ -153,8 +153,11 @@ impl GpuWork {
     #[inline]
     fn is_in_timeline(&mut self, origin: &Origin) -> bool {
         let place = self.sample.place(origin);
+        // A straggler of the last sample does not end a period that goes on.
+        self.timeline.is_fragment = place != InPeriod::Present && self.sample.is_short();
         if place == InPeriod::Next {
             self.timeline.interrupt();
+            self.sample.period_began();
         }
         place != InPeriod::None
     }

@@ -59,10 +59,10 @@ impl SpanLedger {
         self.held = held;
     }
 
-    pub(super) fn interrupt(&mut self, obstacles: &Obstacles) {
+    pub(super) fn interrupt(&mut self, obstacles: &Obstacles, is_fragment: bool) {
         self.enter_all_but(0, obstacles);
         self.held = Vec::new();
-        self.steps.interrupt();
+        self.steps.interrupt(is_fragment);
         self.whole.interrupt();
         self.gpus.iter_mut().for_each(|it| it.1.interrupt());
     }

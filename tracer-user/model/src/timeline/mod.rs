@@ -59,6 +59,8 @@ pub struct WorkTimeline {
     ledger: Background<SpanLedger>,
     /// The ledger takes most of the time of reading a recording, and may have a core of its own.
     pub is_parallel: bool,
+    /// This period of observation has ended too soon for a pattern of steps to be sought in it.
+    pub is_fragment: bool,
 }
 
 /// A [`WorkTimeline`] in which nothing is held back.
@@ -161,7 +163,7 @@ impl WorkTimeline {
     pub fn interrupt(&mut self) {
         let ledger = self.ledger.get_mut();
         ledger.held.extend(std::mem::take(&mut self.latest));
-        ledger.interrupt(&self.obstacles);
+        ledger.interrupt(&self.obstacles, std::mem::take(&mut self.is_fragment));
         self.running.interrupt();
         self.gpus.iter_mut().for_each(|it| it.1.interrupt());
     }

@@ -168,10 +168,10 @@ impl StepFinder {
         }
     }
 
-    pub(super) fn interrupt(&mut self) {
+    pub(super) fn interrupt(&mut self, is_fragment: bool) {
         // What is left of one step has layers, which repeat too.
         let least = (self.current.as_ref()).map_or(0, |series| 4 * series.pattern.kernels);
-        if self.kept.len() > least {
+        if self.kept.len() > least && !is_fragment {
             self.search();
         }
         self.cut(None);
