@@ -44,15 +44,10 @@ thread_local! {
 #[inline(always)]
 pub fn of_copy(site: SiteWord) -> RawOrigin {
     // Every copy is timed, so one stands for no others.
-    let is_whole = windows::mark().is_whole();
-    of_work(
-        site,
-        if is_whole {
-            windows::mark()
-        } else {
-            SampleMark::of_weight(1)
-        },
-    )
+    match windows::mark() {
+        mark if mark.is_whole() => of_work(site, mark),
+        _ => of_work(site, SampleMark::of_weight(1)),
+    }
 }
 
 #[inline(always)]

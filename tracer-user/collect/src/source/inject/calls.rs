@@ -191,6 +191,10 @@ impl Calls {
         let mut added_ns = 0_u64;
         let [timed_launches, passed_launches] = sampled_launches.unwrap_or_default();
         self.passed_launches = self.passed_launches.saturating_add(passed_launches);
+        let scale = match timed_launches {
+            0 => 1.0,
+            timed => 1.0 + self.passed_launches as f64 / timed as f64,
+        };
         for (id, function) in FUNCTIONS.iter().enumerate() {
             if let Some((mut counts, cost_ns)) = self.counts(shared, id) {
                 // Being timed slows a launch, so the sample does not tell how long the others took.
@@ -198,13 +202,7 @@ impl Calls {
                     (counts.timed, counts.timed_ns, counts.histogram) = Default::default();
                 }
                 if self.passed_launches > 0 && function.is_part_of_launch() {
-                    let passed = if timed_launches > 0 {
-                        self.passed_launches
-                    } else {
-                        0
-                    };
-                    let share = passed as f64 / timed_launches.max(1) as f64;
-                    counts.count = (counts.count as f64 * (1.0 + share)).round() as u64;
+                    counts.count = (counts.count as f64 * scale).round() as u64;
                     counts.estimated = true;
                 }
                 added_ns = added_ns.saturating_add(cost_ns);

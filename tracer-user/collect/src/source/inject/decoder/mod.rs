@@ -202,7 +202,7 @@ impl WorkDecoder {
     }
 
     /// Unless the same notice was the last on its topic: many queues have the same to say.
-    fn post(&mut self, notice: Notice, out: &mut Vec<Event>) {
+    pub(super) fn post(&mut self, notice: Notice, out: &mut Vec<Event>) {
         let earlier = self
             .notices
             .insert(notice.topic.clone(), notice.text.clone());

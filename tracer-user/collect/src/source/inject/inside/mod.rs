@@ -23,7 +23,6 @@ const TOO_FAST: &str = "PC samples come so fast that the runtime may drop more t
     which skews their shares: make --pc-interval larger.";
 
 pub struct InsideDecoder {
-    has_warned: bool,
     doorbells: Doorbells,
     traces: Option<TraceReceiver>,
     request: Option<CounterRequest>,
@@ -33,7 +32,6 @@ impl InsideDecoder {
     pub fn new(args: &CaptureConfig, request: Option<CounterRequest>) -> Self {
         let is_tracing = matches!(args.counters.inside, Some(DeepCapture::ThreadTrace(_)));
         Self {
-            has_warned: false,
             doorbells: Doorbells::default(),
             traces: is_tracing.then(|| TraceReceiver::new(args.count)),
             request,
@@ -45,7 +43,7 @@ impl InsideDecoder {
         &mut self,
         kind: RecordKind,
         words: &[u64],
-        decoder: &WorkDecoder,
+        decoder: &mut WorkDecoder,
         code: &mut CodeObjects,
         out: &mut Vec<Event>,
     ) -> Option<()> {
@@ -65,10 +63,8 @@ impl InsideDecoder {
                     lost: record.lost,
                     may_have_overflowed: record.may_have_overflowed != 0,
                 };
-                if sampling.may_have_overflowed && !std::mem::replace(&mut self.has_warned, true) {
-                    out.push(
-                        decoder.event(now_ns, Kind::Notice(Notice::new("pc_samples", TOO_FAST))),
-                    );
+                if sampling.may_have_overflowed {
+                    decoder.post(Notice::new("pc_samples", TOO_FAST), out);
                 }
                 out.push(decoder.event(now_ns, Kind::PcSampling(sampling)));
             }
