@@ -161,24 +161,7 @@ impl RemoteHost {
             }
             (Some(StreamEnd::Cut), _) => (format!("its stream has stopped{complaint}"), false),
             (None, None) => ("it has not answered yet".to_owned(), true),
-            (None, Some(last)) if last.elapsed() > patience => {
-                ("it has fallen silent".to_owned(), true)
-            }
-            (None, Some(_)) => {
-                let offset = received.round_trips.offset()?;
-                let behind_ns = i128::from(time_of_day_ns())
-                    - received.model.time_of_day_ns()?
-                    - i128::from(offset.offset_ns);
-                let limit_ns = patience.as_nanos() as u64 + offset.error_ns;
-                (behind_ns > limit_ns.into()).then_some(())?;
-                (
-                    format!(
-                        "its stream is over {} behind",
-                        text::duration(patience.as_nanos() as u64)
-                    ),
-                    true,
-                )
-            }
+            (None, Some(last)) => (why_stale(last.elapsed(), lag(&received), patience)?, true),
         };
         Some(Unseen { reason, may_return })
     }
@@ -204,6 +187,29 @@ impl RemoteHost {
     }
 }
 
+/// How old its newest event is at the least, if its clock has been compared with ours.
+fn lag(received: &Received) -> Option<Duration> {
+    let offset = received.round_trips.offset()?;
+    let lag_ns = i128::from(time_of_day_ns())
+        - received.model.time_of_day_ns()?
+        - i128::from(offset.offset_ns)
+        - i128::from(offset.error_ns);
+    Some(Duration::from_nanos(lag_ns.try_into().ok()?))
+}
+
+/// Events are older than the chunk that brought them, so a host that is cut off is too far behind
+/// before it has been silent for too long. The reason is whichever makes up most of the lag.
+fn why_stale(silence: Duration, lag: Option<Duration>, patience: Duration) -> Option<String> {
+    let lag = lag.unwrap_or_default().max(silence);
+    (lag > patience).then(|| match silence > patience.min(lag / 2) {
+        true => "it has fallen silent".to_owned(),
+        false => {
+            let patience = text::duration(patience.as_nanos() as u64);
+            format!("its stream is over {patience} behind")
+        }
+    })
+}
+
 fn without_name(text: &str, name: &str) -> String {
     let in_name = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
     let replace = |part: &str| match part.strip_prefix(name) {
@@ -223,5 +229,23 @@ impl Drop for RemoteHost {
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::TERM);
             let _ = kill_process_group(Pid::from_child(&self.child), Signal::CONT);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_that_is_cut_off_is_never_said_to_be_slow() {
+        let ms = Duration::from_millis;
+        let why = |silence, lag: Option<u64>| why_stale(ms(silence), lag.map(ms), ms(4200));
+        let (silent, slow) = ("it has fallen silent", "its stream is over 4.20 s behind");
+        assert_eq!(why(4000, Some(4100)), None);
+        assert_eq!(why(4000, None), None);
+        assert_eq!(why(4150, Some(4250)).unwrap(), silent);
+        assert_eq!(why(4250, None).unwrap(), silent);
+        assert_eq!(why(4250, Some(60_000)).unwrap(), silent);
+        assert_eq!(why(100, Some(4250)).unwrap(), slow);
     }
 }
