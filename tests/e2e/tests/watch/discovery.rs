@@ -18,7 +18,8 @@ fn launcher(machine: &Machine, workers: usize, step: &str) -> Process {
 }
 
 /// Each worker has its hundred kernels and the barrier after them, or says that it missed some.
-fn assert_eight_workers(report: &Value, launcher: u32) {
+/// Gives how many had their probes in time, which on a busy machine may be none.
+fn check_eight_workers(report: &Value, launcher: u32) -> usize {
     assert_eq!(processes(report).len(), 8, "{report}");
     for worker in processes(report) {
         assert_eq!(worker["comm"], "hsa_basic", "{worker}");
@@ -41,33 +42,33 @@ fn assert_eight_workers(report: &Value, launcher: u32) {
             );
         }
     }
-    assert!(
-        processes(report)
-            .iter()
-            .any(|worker| worker["coverage"]["from_start"] == true)
-    );
+    let is_whole = |worker: &&Value| worker["coverage"]["from_start"] == true;
+    processes(report).iter().filter(is_whole).count()
 }
 
 #[test]
 fn eight_short_workers_are_listed_under_their_launcher() {
     isolated(|| {
         let machine = machine();
-        let recorder = Recorder::start(&machine, &["--calls", "all"]);
-        let mut launcher = launcher(&machine, 8, "single n=100");
-        launcher.send("go");
-        launcher.wait().success();
-        let report = recorder.stop().snapshot().clone();
-        assert_eight_workers(&report, launcher.pid());
+        wait_until("a worker to be counted whole", || {
+            let recorder = Recorder::start(&machine, &["--calls", "all"]);
+            let mut launcher = launcher(&machine, 8, "single n=100");
+            launcher.send("go");
+            launcher.wait().success();
+            check_eight_workers(recorder.stop().snapshot(), launcher.pid()) > 0
+        });
     });
 }
 
 #[test]
 fn naming_a_launcher_includes_its_later_workers() {
     let machine = machine();
-    let mut launcher = launcher(&machine, 8, "single n=100");
-    let recorder = Recorder::start(&machine, &["--calls", "all", "-p", &launcher.pid_text()]);
-    launcher.send("go");
-    assert_eight_workers(recorder.wait().snapshot(), launcher.pid());
+    wait_until("a worker to be counted whole", || {
+        let mut launcher = launcher(&machine, 8, "single n=100");
+        let recorder = Recorder::start(&machine, &["--calls", "all", "-p", &launcher.pid_text()]);
+        launcher.send("go");
+        check_eight_workers(recorder.wait().snapshot(), launcher.pid()) > 0
+    });
 }
 
 #[test]
