@@ -204,7 +204,7 @@ fn packets_that_pass_the_head_one_by_one_may_only_be_waiting_to_start() {
 
 #[test]
 fn the_gpus_own_figure_overrules_an_estimate_far_above_it() {
-    let verdict = |percent| {
+    let verdict = |percent, close_samples| {
         let moment = |second| GpuHistoryPoint {
             time_ns: second * SECOND_NS,
             busy_percent: Some(percent),
@@ -214,24 +214,34 @@ fn the_gpus_own_figure_overrules_an_estimate_far_above_it() {
             history: (1..=5).map(moment).collect(),
             ..Gpu::default()
         };
-        let process = Process {
+        let mut process = Process {
             gpus: vec![0],
             ..process(5, |_| load(10_000.0, 1.0))
         };
+        (process.history.iter_mut()).for_each(|it| it.queueing.close_samples = close_samples);
         let snapshot = Snapshot {
             gpus: vec![gpu],
             ..Snapshot::default()
         };
-        pace::assess(&process, &snapshot, Period::Lately)
-            .unwrap()
-            .kind
+        pace::assess(&process, &snapshot, Period::Lately).unwrap()
     };
     let expected = [
         FindingKind::LaunchBound,
         FindingKind::GpuBound,
         FindingKind::GpuBound,
     ];
-    assert_eq!([9, 70, 0].map(verdict), expected);
+    assert_eq!([9, 70, 0].map(|it| verdict(it, 50).kind), expected);
+    // Tables show the share with work queued, so each figure says which it is.
+    assert_eq!(
+        verdict(9, 50).text,
+        "It is launch-bound: work is queued for an estimated 100% of the last 5.00 s, at 10.0k \
+         packets a second, but the driver reports the GPU busy only 9%."
+    );
+    let undecided = verdict(9, 0).text;
+    assert!(
+        undecided.starts_with("It has work queued for an estimated 100%"),
+        "{undecided}"
+    );
 }
 
 #[test]

@@ -101,20 +101,20 @@ pub(super) fn verdict(process: &Process, snapshot: &Snapshot) -> Option<Finding>
     } = &window;
     let packets = rates.mean(|it| it.packets_per_second)?;
     let by_gpu = queueing.busy_samples_by_gpu.iter();
-    let mut queued = Busy {
+    let queued = Busy {
         on_any_gpu: rates.mean(|it| it.busy)?,
         by_gpu: by_gpu
             .map(|&(gpu, samples)| (gpu, window.share(samples)))
             .collect(),
     };
     // The GPU's own figure lags and is coarse, so it corrects only an estimate far above it.
-    let device_busy = window.device_busy(process, snapshot);
-    if let Some(lower) = device_busy.filter(|&busy| queued.on_any_gpu > 2.0 * busy) {
-        queued = Busy {
-            on_any_gpu: lower,
+    let reported = (window.device_busy(process, snapshot))
+        .filter(|&busy| queued.on_any_gpu > 2.0 * busy)
+        .map(|on_any_gpu| Busy {
+            on_any_gpu,
             by_gpu: Vec::new(),
-        };
-    }
+        });
+    let busy = reported.as_ref().unwrap_or(&queued);
     let during = format!(
         "of the last {}, at {} packets a second",
         text::duration(rates.length_ns()),
@@ -122,20 +122,29 @@ pub(super) fn verdict(process: &Process, snapshot: &Snapshot) -> Option<Finding>
     );
     let kernels = |about| {
         let keep = tense(process, "keep", "kept");
-        format!("its kernels {keep} {} {during}", queued.in_words(about))
+        match &reported {
+            None => format!("its kernels {keep} {} {during}", queued.in_words(about)),
+            Some(reported) => format!(
+                "work {} queued for an estimated {} {during}, but the driver {} {}",
+                tense(process, "is", "was"),
+                text::percent(queued.on_any_gpu),
+                tense(process, "reports", "reported"),
+                reported.in_words("only ")
+            ),
+        }
     };
     let is_running = queueing.shows_a_backlog(packets) && !has_neighbour(process, snapshot);
-    if let Some(kind) = queued.kind().filter(|_| is_running) {
+    if let Some(kind) = busy.kind().filter(|_| is_running) {
         return Some(saying(kind, process, &kernels("an estimated ")));
     }
-    if let Some((kind, evidence)) = starved_by(process, &window, queued.on_any_gpu, packets) {
+    if let Some((kind, evidence)) = starved_by(process, &window, busy.on_any_gpu, packets) {
         return Some(saying(
             kind,
             process,
             &(kernels("at most an estimated ") + &evidence),
         ));
     }
-    let is_undecided = match queued.on_any_gpu < STARVED_BELOW {
+    let is_undecided = match busy.on_any_gpu < STARVED_BELOW {
         true => packets >= LEAST_LAUNCHES_PER_SECOND,
         false => !is_running,
     };
