@@ -177,7 +177,7 @@ pub fn switch_hip(bit: Option<ProfilingBit>) {
 pub fn stop(output: &Output, before_opening: impl FnOnce()) {
     if let Some(mut gate) = lock().and_then(|mut gate| gate.take()) {
         gate.hip.take().inspect(|bit| bit.set(false));
-        gate.schedule.revise(Plan::Whole, u64::MAX);
+        gate.schedule.abandon_block(Plan::Whole);
         if !gate.stretch.mark.is_whole() {
             gate.advance(output, before_opening);
         }

@@ -66,16 +66,18 @@ impl Schedule {
 
     /// The plan is for the next block. True if the present stretch is to end now.
     pub fn revise(&mut self, plan: Plan, now_ns: u64) -> bool {
+        let has_lasted = |since_ns| now_ns - since_ns >= LONGEST_BLOCK_NS;
+        if self.weight.is_none() || has_lasted(*self.block_since_ns.get_or_insert(now_ns)) {
+            return self.abandon_block(plan);
+        }
         self.plan = plan;
-        if self.weight.is_none() {
-            return plan != Plan::Whole;
-        }
-        let since_ns = *self.block_since_ns.get_or_insert(now_ns);
-        let is_overdue = now_ns == u64::MAX || now_ns - since_ns >= LONGEST_BLOCK_NS;
-        if is_overdue {
-            self.parts = [0; 3];
-        }
-        is_overdue
+        false
+    }
+
+    /// As [`Self::revise`], however young the present block is.
+    pub fn abandon_block(&mut self, plan: Plan) -> bool {
+        (self.plan, self.parts) = (plan, [0; 3]);
+        self.weight.is_some() || plan != Plan::Whole
     }
 
     pub fn next(&mut self) -> LaunchStretch {
@@ -133,7 +135,7 @@ mod tests {
         assert!(schedule.revise(PLAN, 0));
         let (mut counts, mut stretch) = ([0; 8], schedule.next());
         for launch in 1..=launches {
-            if launch % abandons_every == 0 && schedule.revise(PLAN, u64::MAX) {
+            if launch % abandons_every == 0 && schedule.abandon_block(PLAN) {
                 stretch.launches = 0;
             }
             if stretch.launches == 0 {
