@@ -117,3 +117,19 @@ fn each_kind_of_job_has_its_own_finding_and_no_other_watched_and_attached() {
         }
     }
 }
+
+#[test]
+fn diagnose_says_what_sets_the_pace_of_a_job_that_is_only_slow() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let mut app = machine.start("paces");
+    app.step("open");
+    app.send("infer host_us=40000 us=2000");
+    let diagnose = ["diagnose", "--stall-after", "2", &app.pid_text()];
+    let expected = format!("Process {} (paces): It is host-bound", app.pid());
+    // On a busy machine, so few seconds can have too few samples for a verdict.
+    e2e::wait_until(&expected, || {
+        let said = machine.hsatop(diagnose).run().success().stdout;
+        assert!(said.starts_with("No alarm has been raised"), "{said}");
+        said.contains(&expected) && said.contains("Next: Record it with --attach")
+    });
+}

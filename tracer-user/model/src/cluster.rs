@@ -83,17 +83,8 @@ impl Cluster {
                 Some(advice::for_hang(hang.cause).to_owned()),
             ),
             (_, Some(&(host, process, finding))) => {
-                let whose = process.map(|it| format!("Process {} ({})", it.pid, it.identity.comm));
-                let place = match (whose, names_hosts) {
-                    (Some(whose), true) => format!("{whose} on node {}: ", host.name),
-                    (Some(whose), false) => format!("{whose}: "),
-                    (None, true) => format!("Node {}: ", host.name),
-                    (None, false) => String::new(),
-                };
-                (
-                    Some(place + &finding.text),
-                    process.and_then(|it| advice::for_finding(finding.kind, it)),
-                )
+                let (text, next) = host.attribute(process, finding, names_hosts);
+                (Some(text), next)
             }
             _ => (None, None),
         };
@@ -136,6 +127,17 @@ impl Cluster {
         alarms
     }
 
+    /// What sets the pace of the process that is held back most, and the next thing to try.
+    pub fn pace(&self) -> Option<(String, Option<String>)> {
+        let workers = (self.hosts.iter()).flat_map(|host| host.workers().map(move |it| (host, it)));
+        let findings = workers.flat_map(|(host, process)| {
+            let paces = process.findings.iter().filter(|it| it.kind.is_about_pace());
+            paces.map(move |finding| (host, process, finding))
+        });
+        let (host, process, finding) = findings.min_by_key(|it| it.2.kind)?;
+        Some(host.attribute(Some(process), finding, self.hosts.len() > 1))
+    }
+
     /// The places of the hosts that are alike. The gravest come first, so that the odd one stands out.
     pub fn folded(&self) -> Vec<(HostCondition<'_>, Vec<usize>)> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
@@ -155,6 +157,24 @@ impl ClusterHost {
     pub fn workers(&self) -> impl Iterator<Item = &Process> + Clone {
         let processes = self.current().into_iter().flat_map(|it| &it.processes);
         processes.filter(|it| it.ended_ns.is_none() && it.uses_a_gpu())
+    }
+
+    /// The finding's text after whose it is, and the next thing to try.
+    fn attribute(
+        &self,
+        process: Option<&Process>,
+        finding: &Finding,
+        names_hosts: bool,
+    ) -> (String, Option<String>) {
+        let whose = process.map(|it| format!("Process {} ({})", it.pid, it.identity.comm));
+        let place = match (whose, names_hosts) {
+            (Some(whose), true) => format!("{whose} on node {}: ", self.name),
+            (Some(whose), false) => format!("{whose}: "),
+            (None, true) => format!("Node {}: ", self.name),
+            (None, false) => String::new(),
+        };
+        let next = process.and_then(|it| advice::for_finding(finding.kind, it));
+        (place + &finding.text, next)
     }
 
     pub fn condition(&self) -> HostCondition<'_> {

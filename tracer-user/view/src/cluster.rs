@@ -23,7 +23,14 @@ pub fn write_diagnosis(out: &mut impl Write, cluster: &Cluster) -> io::Result<()
         .clone()
         .unwrap_or_else(|| hosts::nothing_wrong(cluster));
     writeln!(out, "{}", printable(&text))?;
-    if let Some(next) = &verdict.next {
+    let mut next = verdict.next.clone();
+    // Whoever asks about a job that has no alarm probably finds it slow.
+    if let Some((pace, for_pace)) = cluster.pace().filter(|_| verdict.text.is_none()) {
+        writeln!(out)?;
+        write_paragraph(out, &pace)?;
+        next = for_pace;
+    }
+    if let Some(next) = next {
         writeln!(out)?;
         write_paragraph(out, &format!("Next: {next}"))?;
     }
