@@ -62,7 +62,11 @@ impl Chunker {
             let is_small = matches!(event.kind, Kind::Dispatch(_) | Kind::Submit(_));
             if submit.is_some() {
                 self.count(event, 2);
-            } else if !is_small && let StoredAs::Bulk(bulk) = event.kind.stored() {
+            } else if is_small {
+                // Neither is state that a context would keep.
+                self.encoder.push(event);
+                self.count(event, 1);
+            } else if let StoredAs::Bulk(bulk) = event.kind.stored() {
                 self.add_bulk(event, &bulk, chunk_bytes)?;
             } else {
                 self.add(event);
@@ -93,7 +97,7 @@ impl Chunker {
         Ok((std::mem::take(&mut self.ready), last))
     }
 
-    #[inline]
+    #[inline(never)]
     fn add(&mut self, event: &Event) {
         let position = self.open.events_before + u64::from(self.open.events);
         self.context.observe(position, event);

@@ -8,9 +8,9 @@ use serde::Serialize;
 use super::columns::{CodecColumn, Coder, ColumnWriter};
 use super::origins::OriginEncoder;
 use super::predict::{self, FormState, Numbers, Predictor};
-use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE};
-use hsatop_event::description::{Packed, PackedKind, StoredAs};
-use hsatop_event::{Dispatch, Event, Kernel, Kind, Loss, Shape};
+use super::{Form, JSON_EVENT, MAX_OPERANDS, SAME_SHAPE, WorkKind};
+use hsatop_event::description::{Packed, StoredAs};
+use hsatop_event::{Dispatch, Event, Kernel, Kind, Loss, Shape, Timing};
 
 /// A larger event is replaced by a loss, so that no chunk outgrows what readers accept.
 const MAX_JSON_BYTES: usize = 8 << 20;
@@ -36,7 +36,7 @@ struct Forms {
     places: FxHashMap<Form, usize>,
     /// For each hash of a [`Form::digest`], the last digest that had it, and its place. It spares
     /// the commonest events the map.
-    latest: [[([u64; 3], usize); 32]; 2],
+    latest: [[([u64; 3], usize); 32]; 8],
 }
 
 impl Forms {
@@ -46,27 +46,21 @@ impl Forms {
         &mut self,
         sink: &mut ColumnWriter,
         predictor: &mut Predictor,
-        form: &Form,
+        form: &Form<WorkKind>,
     ) -> &mut FormState {
-        let digest = form.digest();
-        let sum = digest.map_or(0, |[a, b, c]| a ^ b.rotate_left(20) ^ c.rotate_left(40));
-        let hash = (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize;
+        let digest @ [a, b, c] = form.digest();
+        let sum = a ^ b.rotate_left(20) ^ c.rotate_left(40);
+        let hash = (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize;
         let (latest, mut place) = self.latest.as_flattened()[hash];
-        let differs =
-            |[a, b, c]: [u64; 3]| (a ^ latest[0]) | (b ^ latest[1]) | (c ^ latest[2]) != 0;
-        if digest.is_none_or(differs) {
-            place = self.find(
-                sink,
-                predictor,
-                Form {
-                    of: form.of.clone(),
-                    ..*form
-                },
-            );
-            if let Some(digest) = digest {
-                self.latest.as_flattened_mut()[hash] = (digest, place);
-            }
+        if (a ^ latest[0]) | (b ^ latest[1]) | (c ^ latest[2]) != 0 {
+            place = self.find(sink, predictor, form.general());
+            self.latest.as_flattened_mut()[hash] = (digest, place);
         }
+        self.push_place(sink, place)
+    }
+
+    #[inline(always)]
+    fn push_place(&mut self, sink: &mut ColumnWriter, place: usize) -> &mut FormState {
         sink.number(CodecColumn::Form, place as u64 + 1);
         &mut self.defined[place]
     }
@@ -96,7 +90,7 @@ impl EventEncoder {
         let (sink, predictor) = (&mut self.sink, &mut self.predictor);
         // These two predict each other, and are so many that the compiler should specialise for them.
         if let Kind::Dispatch(dispatch) = &event.kind
-            && let Some((form, numbers)) = split_dispatch(event, dispatch)
+            && let Some((form, numbers)) = split_dispatch(event, dispatch, WorkKind::Dispatch)
         {
             let state = self.forms.push(sink, predictor, &form);
             let duration_ns = self.kernels.push(sink, dispatch);
@@ -105,7 +99,7 @@ impl EventEncoder {
                 self.origins.push(sink, &mut state.origin, &dispatch.origin);
             }
         } else if let Kind::Submit(submit) = &event.kind
-            && let Some((form, numbers)) = split(event, submit.pack())
+            && let Some((form, numbers)) = split(event, &submit.pack(), WorkKind::Submit)
         {
             let state = self.forms.push(sink, predictor, &form);
             predictor.submit(sink, &form, state, numbers);
@@ -117,16 +111,18 @@ impl EventEncoder {
     /// Writes the two as one, if they are a dispatch and its own submit. That is how most come.
     #[inline(always)]
     pub fn push_launch(&mut self, first: &Event, second: &Event) -> bool {
+        if (first.time_ns, first.pid) != (second.time_ns, second.pid) {
+            return false;
+        }
         let (Kind::Dispatch(dispatch), Kind::Submit(submit)) = (&first.kind, &second.kind) else {
             return false;
         };
-        let is_launch = (first.time_ns, first.pid) == (second.time_ns, second.pid)
-            && *submit == dispatch.own_submit();
-        let Some((mut form, numbers)) = split_dispatch(first, dispatch).filter(|_| is_launch)
-        else {
+        if *submit != dispatch.own_submit() {
+            return false;
+        }
+        let Some((form, numbers)) = split_dispatch(first, dispatch, WorkKind::Launch) else {
             return false;
         };
-        form.of = PackedKind::Launch(dispatch.timing);
         let (sink, predictor) = (&mut self.sink, &mut self.predictor);
         let state = self.forms.push(sink, predictor, &form);
         let duration_ns = self.kernels.push(sink, dispatch);
@@ -139,16 +135,18 @@ impl EventEncoder {
 
     #[inline(never)]
     fn push_other(&mut self, event: &Event) {
-        let packed = match event.kind.stored() {
+        let mut packed = match event.kind.stored() {
             StoredAs::Packed(packed) => packed,
             StoredAs::Json | StoredAs::Bulk(_) => return self.push_json(event),
         };
         let (operands, origin) = (packed.operands, packed.origin);
-        let Some((form, numbers)) = split(event, packed) else {
+        let kind = std::mem::take(&mut packed.pattern);
+        let Some((form, numbers)) = split(event, &packed, kind) else {
             return self.push_json(event);
         };
         let sink = &mut self.sink;
-        let state = self.forms.push(sink, &mut self.predictor, &form);
+        let place = self.forms.find(sink, &mut self.predictor, form.clone());
+        let state = self.forms.push_place(sink, place);
         self.predictor.other(sink, &form, state, numbers);
         for (position, &operand) in operands.iter().enumerate() {
             state.operand(sink, position, operand);
@@ -244,15 +242,19 @@ fn define(sink: &mut ColumnWriter, definition: &impl Serialize) {
 }
 
 #[inline(always)]
-fn split_dispatch(event: &Event, dispatch: &Dispatch) -> Option<(Form, Numbers)> {
-    let (mut form, numbers) = split(event, dispatch.pack())?;
+fn split_dispatch(
+    event: &Event,
+    dispatch: &Dispatch,
+    kind: fn(Timing) -> WorkKind,
+) -> Option<(Form<WorkKind>, Numbers)> {
+    let (mut form, numbers) = split(event, &dispatch.pack(), kind(dispatch.timing))?;
     form.untimed_reason = dispatch.untimed_reason;
     Some((form, numbers))
 }
 
 /// The form and the numbers of a frequent event; `None` for an odd one, which goes as JSON.
 #[inline(always)]
-fn split(event: &Event, packed: Packed) -> Option<(Form, Numbers)> {
+fn split<Of>(event: &Event, packed: &Packed, of: Of) -> Option<(Form<Of>, Numbers)> {
     let timed = packed.end_ns.is_some();
     let numbers = Numbers {
         time_ns: event.time_ns,
@@ -271,7 +273,7 @@ fn split(event: &Event, packed: Packed) -> Option<(Form, Numbers)> {
         timed,
         linked: packed.link.is_some(),
         own_time: event.time_ns != numbers.usual_time_ns(timed),
-        of: packed.pattern,
+        of,
         untimed_reason: None,
         origin: packed.origin.is_some(),
     };

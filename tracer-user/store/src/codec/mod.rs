@@ -19,15 +19,15 @@ pub use self::{
     encode::EventEncoder,
 };
 use hsatop_event::description::PackedKind;
-use hsatop_event::{GpuIndex, Pid, UntimedReason};
+use hsatop_event::{GpuIndex, Pid, Timing, UntimedReason};
 
 /// In the form column, an event that is a line of JSON. Forms count from 1.
 const JSON_EVENT: u64 = 0;
 /// In the shape column, the shape that the kernel had last. Shapes count from 1.
 const SAME_SHAPE: u64 = 0;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Form {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Form<Of = PackedKind> {
     pid: Pid,
     tid: Pid,
     gpu: Option<GpuIndex>,
@@ -38,12 +38,20 @@ struct Form {
     linked: bool,
     /// Its `time_ns` is neither its end nor, lacking one, its beginning.
     own_time: bool,
-    of: PackedKind,
+    of: Of,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     untimed_reason: Option<UntimedReason>,
     /// It has an entry in the columns of origins.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     origin: bool,
+}
+
+/// The commonest of [`PackedKind`]. They own nothing, so their forms can stay in registers.
+#[derive(Clone, Copy)]
+enum WorkKind {
+    Dispatch(Timing),
+    Launch(Timing),
+    Submit,
 }
 
 impl Form {
@@ -65,16 +73,36 @@ impl Form {
             })
         })
     }
+}
 
-    /// All of a dispatch's or a submit's form, in words that are quick to compare and never all 0.
+impl Form<WorkKind> {
     #[inline(always)]
-    fn digest(&self) -> Option<[u64; 3]> {
+    fn general(self) -> Form {
+        Form {
+            pid: self.pid,
+            tid: self.tid,
+            gpu: self.gpu,
+            queue: self.queue,
+            timed: self.timed,
+            linked: self.linked,
+            own_time: self.own_time,
+            of: match self.of {
+                WorkKind::Dispatch(timing) => PackedKind::Dispatch(timing),
+                WorkKind::Launch(timing) => PackedKind::Launch(timing),
+                WorkKind::Submit => PackedKind::Submit,
+            },
+            untimed_reason: self.untimed_reason,
+            origin: self.origin,
+        }
+    }
+
+    /// All of it, in words that are quick to compare and never all 0.
+    #[inline(always)]
+    fn digest(&self) -> [u64; 3] {
         let pattern = match self.of {
-            PackedKind::Submit => 1,
-            PackedKind::Dispatch(timing) => 2 | (timing as u64) << 2,
-            PackedKind::Launch(timing) => 3 | (timing as u64) << 2,
-            // Other kinds are looked up by their whole form.
-            _ => return None,
+            WorkKind::Submit => 1,
+            WorkKind::Dispatch(timing) => 2 | (timing as u64) << 2,
+            WorkKind::Launch(timing) => 3 | (timing as u64) << 2,
         };
         let reason = self.untimed_reason.map_or(0, |reason| reason as u64 + 1);
         let flags = [
@@ -88,11 +116,11 @@ impl Form {
             all << 1 | u64::from(flag)
         });
         let ids = u64::from(self.pid) << 32 | u64::from(self.tid);
-        Some([
+        [
             ids,
             self.queue,
             u64::from(self.gpu.unwrap_or(0)) << 32 | flags,
-        ])
+        ]
     }
 }
 

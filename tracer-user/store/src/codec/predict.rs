@@ -216,7 +216,7 @@ impl Predictor {
     pub fn dispatch(
         &mut self,
         coder: &mut impl Coder,
-        form: &Form,
+        form: &Form<impl Sized>,
         state: &mut FormState,
         kernel_duration_ns: &mut u64,
         mut numbers: Numbers,
@@ -235,7 +235,7 @@ impl Predictor {
     pub fn launch(
         &mut self,
         coder: &mut impl Coder,
-        form: &Form,
+        form: &Form<impl Sized>,
         state: &mut FormState,
         kernel_duration_ns: &mut u64,
         mut numbers: Numbers,
@@ -251,7 +251,7 @@ impl Predictor {
     pub fn submit(
         &mut self,
         coder: &mut impl Coder,
-        form: &Form,
+        form: &Form<impl Sized>,
         state: &mut FormState,
         mut numbers: Numbers,
     ) -> Numbers {
@@ -263,7 +263,7 @@ impl Predictor {
     pub fn other(
         &mut self,
         coder: &mut impl Coder,
-        form: &Form,
+        form: &Form<impl Sized>,
         state: &mut FormState,
         mut numbers: Numbers,
     ) -> Numbers {
@@ -284,7 +284,7 @@ impl Predictor {
     fn link_and_time(
         &mut self,
         coder: &mut impl Coder,
-        form: &Form,
+        form: &Form<impl Sized>,
         state: &mut FormState,
         mut numbers: Numbers,
     ) -> Numbers {
