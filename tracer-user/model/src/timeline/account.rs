@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::host::HostTally;
 use super::obstacles::{Obstacles, Predecessor};
@@ -24,7 +25,7 @@ struct GapKind {
     before: KernelId,
     after: KernelId,
     cause: TimeUse,
-    waited_for_queue: Option<u64>,
+    waited_for_queue: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,7 +70,8 @@ pub(super) struct TimeAccount {
     /// Between kernels, with the next one not yet submitted; and in all.
     starved_ns: u64,
     between_kernels_ns: u64,
-    gaps: FxHashMap<GapKind, GapTotals>,
+    /// Its entries lie side by side, so that a new one is in the cache.
+    gaps: IndexMap<GapKind, GapTotals, FxBuildHasher>,
 }
 
 impl TimeAccount {
@@ -269,7 +271,7 @@ impl TimeAccount {
                 }
                 cause => cause,
             },
-            waited_for_queue: kind.waited_for_queue,
+            waited_for_queue: kind.waited_for_queue.map(u64::from),
             host: self.host_in(totals),
         };
         let gaps = gaps.into_iter().take(most).map(describe);
@@ -278,13 +280,13 @@ impl TimeAccount {
 }
 
 #[inline]
-fn main_cause(uses: &Uses, held_by: Predecessor, is_mostly_queued: bool) -> (TimeUse, Option<u64>) {
+fn main_cause(uses: &Uses, held_by: Predecessor, is_mostly_queued: bool) -> (TimeUse, Option<u32>) {
     let causes = TimeUse::ALL.into_iter().rev();
     let largest = causes.max_by_key(|&cause| uses[cause as usize]);
     match (largest.unwrap_or(TimeUse::Unknown), held_by) {
-        (TimeUse::Barrier, Predecessor::Barrier(queue)) => (TimeUse::Barrier, queue.map(u64::from)),
+        (TimeUse::Barrier, Predecessor::Barrier(queue)) => (TimeUse::Barrier, queue),
         (TimeUse::OtherGpu, Predecessor::Barrier(queue)) if is_mostly_queued => {
-            (TimeUse::Barrier, queue.map(u64::from))
+            (TimeUse::Barrier, queue)
         }
         (cause, _) => (cause, None),
     }

@@ -21,6 +21,8 @@ use hsatop_event::{Dispatch, GpuIndex, HostSample, MemoryCopy, SiteId};
 
 /// So many are held back, and as many are accounted for at a time.
 const HELD: usize = 1 << 13;
+/// How far back a span's place is sought at once.
+const NEARBY: usize = 64;
 const MAX_GAPS_LISTED: usize = 50;
 const MAX_GAPS_LISTED_A_GPU: usize = 10;
 
@@ -139,7 +141,10 @@ impl WorkTimeline {
 
     #[inline]
     fn hold(&mut self, span: Span) {
-        self.latest.push(span);
+        // Most belong near the end, and lists that are in order need only be merged.
+        let nearby = self.latest.iter().rev().take(NEARBY);
+        let later = nearby.take_while(|it| it.start_ns > span.start_ns).count();
+        self.latest.insert(self.latest.len() - later, span);
         if self.latest.len() == HELD {
             self.hand_over();
         }
