@@ -26,9 +26,9 @@ pub fn run(args: DumpArgs) -> Result<()> {
     let mut reader = recording.read(args.window.range().of(&recording)?);
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let start_ns = recording.span().0;
-    let print = |event| match args.json {
-        true => json::write(&mut out, &event),
-        false => lines::write(&mut out, &event, start_ns),
+    let print = |event: &_| match args.json {
+        true => json::write(&mut out, event),
+        false => lines::write(&mut out, event, start_ns),
     };
     reader.drain(print, |_| {})?;
     out.flush()?;

@@ -14,6 +14,7 @@ mod missing;
 pub mod moment;
 mod playback;
 mod progress;
+mod read_ahead;
 mod reader;
 mod recent;
 mod recorder;

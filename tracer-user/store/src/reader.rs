@@ -59,26 +59,6 @@ impl RecordingReader {
         true
     }
 
-    /// Gives `sink` all remaining events, stopping at its first error. `progress` is called now
-    /// and then.
-    pub fn drain<E>(
-        &mut self,
-        mut sink: impl FnMut(Event) -> Result<(), E>,
-        mut progress: impl FnMut(&Self),
-    ) -> Result<(), E> {
-        let mut outcome = Ok(());
-        while outcome.is_ok()
-            && self.next_chunk(|event| {
-                if outcome.is_ok() {
-                    outcome = sink(event);
-                }
-            })
-        {
-            progress(self);
-        }
-        outcome
-    }
-
     /// Says on stderr what has been found to be missing.
     pub fn warn(&self) {
         const MAX_WARNINGS: usize = 10;

@@ -70,6 +70,24 @@ fn own_submit(event: &Event) -> Option<Event> {
 }
 
 #[test]
+fn reading_ahead_keeps_the_order_and_stops_at_an_error() {
+    let (events, (_directory, path)) = (stream(70_000), scratch());
+    record(&path, None, &events);
+    let recording = Recording::open(&path).unwrap();
+    for wanted in [0, 1500, events.len()] {
+        let (mut reader, mut taken) = (recording.read(Window::ALL), Vec::new());
+        let take = |event: &Event| {
+            let has_room = taken.len() < wanted;
+            has_room.then(|| taken.push(event.clone())).ok_or("full")
+        };
+        let outcome = reader.drain(take, |_| {});
+        let (done, all) = reader.progress();
+        assert_eq!([outcome.is_ok(), done == all], [wanted == events.len(); 2]);
+        assert!(taken == events[..wanted]);
+    }
+}
+
+#[test]
 fn origins_add_little_to_a_recording() {
     let plain = stream(20_000);
     let mut with_origins = plain.clone();

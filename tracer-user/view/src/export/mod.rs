@@ -165,15 +165,15 @@ fn stream(
         if !readers.is_empty() {
             exporter.next_recording();
         }
-        let take = |event: Event| {
+        let take = |event: &Event| {
             if event
                 .pid
                 .is_some_and(|pid| !request.pids.is_empty() && !request.pids.contains(&pid))
             {
                 return Ok(());
             }
-            metadata.observe(&event);
-            exporter.event(&event, metadata)
+            metadata.observe(event);
+            exporter.event(event, metadata)
         };
         let mut reader = recording.read(window);
         reader.drain(take, |reader| progress.show(reader))?;

@@ -11,6 +11,14 @@ pub struct Wire(pub Vec<u8>);
 impl Wire {
     #[inline(always)]
     fn varint(&mut self, mut value: u64) {
+        // Times take six bytes or more, which are quicker to write as one word.
+        if (0x80..1 << 56).contains(&value) {
+            let unused = 7 - value.ilog2() as usize / 7;
+            let groups = (0..8).map(|group| (value >> (7 * group) & 0x7f) << (8 * group));
+            let word = groups.sum::<u64>() | 0x80_8080_8080_8080 >> (8 * unused);
+            self.0.extend_from_slice(&word.to_le_bytes());
+            return self.0.truncate(self.0.len() - unused);
+        }
         while value >= 0x80 {
             self.0.push(value as u8 | 0x80);
             value >>= 7;
@@ -84,6 +92,7 @@ mod tests {
 
         #[test]
         fn prost_reads_back_what_was_written(number: u64, fixed: u64, length in 0..20_000_usize) {
+            let number = number >> (fixed % 64);
             let (text, mut wire) = ("é".repeat(length >> (number % 12)), Wire::default());
             wire.nested(60, |inner| {
                 inner.text(22, &text);
