@@ -42,7 +42,7 @@ const JOBS: [Job; 7] = [
         "hsa_basic",
         "single n=-1 ns=5000 every=500000",
         "launch-bound",
-        ["at most", "kernels a second"],
+        ["an estimated", "kernels a second"],
     ),
     job(
         "paces",
