@@ -266,3 +266,20 @@ fn a_runtime_that_is_written_over_in_place_gets_no_probe_at_the_old_offsets() {
         app.finish().success();
     });
 }
+
+#[test]
+fn processes_that_came_and_went_unseen_are_a_loss_even_at_the_very_end() {
+    const WORKERS: u64 = 3000;
+    let machine = machine();
+    let mut app = machine.start("workers");
+    let mut recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
+    recorder.process.signal(libc::SIGSTOP);
+    app.step(&format!("start n={WORKERS}"));
+    recorder.process.signal(libc::SIGCONT);
+    let recording = recorder.stop();
+    let report = recording.snapshot();
+    let lost = |what: &str| report["losses"][what].as_u64().unwrap_or(0);
+    let known = processes(report).len() as u64 + lost("ended_processes");
+    assert!(known < WORKERS, "the rings had room for all");
+    assert!(lost("process_records") > 0, "{}", report["losses"]);
+}

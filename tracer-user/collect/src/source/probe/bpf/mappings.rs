@@ -15,8 +15,14 @@ use hsatop_event::Pid;
 use hsatop_target::discovery::could_be_runtime;
 use hsatop_target::{FileId, Mapping};
 
-/// Room for some two hundred records.
-const RING_BYTES: usize = 32 << 10;
+/// Few processors share all the mappings between them, and so get larger rings.
+const ALL_RINGS_BYTES: usize = 2 << 20;
+/// Room for two hundred to eight hundred records.
+const RING_BYTES: [usize; 2] = [32 << 10, 128 << 10];
+/// With less room than this, a ring is taken to have refused a record.
+const LONG_RECORD_BYTES: usize = 512;
+/// Of a record, and not in its length.
+const HEADER_BYTES: usize = 8;
 
 /// A process has mapped code that may be the runtime's.
 #[derive(Debug, PartialEq)]
@@ -27,11 +33,19 @@ pub(crate) struct Mapped {
 }
 
 pub(super) struct Mappings {
-    rings: Vec<Sampler>,
+    rings: Vec<Ring>,
+    ring_bytes: usize,
     /// Those that have been read from the rings, oldest first.
     pub(super) mapped: VecDeque<Mapped>,
-    /// How often a ring has overflowed.
-    pub(super) overflows: u64,
+    /// Records that found no room, whatever file they were of.
+    pub(super) lost: u64,
+}
+
+struct Ring {
+    sampler: Sampler,
+    /// Linux tells of a loss only before the ring's next record, which may never come. So a ring
+    /// that is found full counts as having lost one, until then.
+    was_full: bool,
 }
 
 impl Mappings {
@@ -41,16 +55,20 @@ impl Mappings {
         event.mmap(true).mmap2(true).clockid(Clock::BOOTTIME);
         event.sample(SampleFlag::TIME).sample_id_all(true);
         let processors = aya::util::online_cpus().map_err(|(_, error)| error)?;
+        let share = (ALL_RINGS_BYTES / processors.len().max(1)).next_power_of_two();
+        let ring_bytes = share.clamp(RING_BYTES[0], RING_BYTES[1]);
         let open = |processor| {
-            event
-                .one_cpu(processor as usize)
-                .build()?
-                .sampled(RING_BYTES)
+            let counter = event.one_cpu(processor as usize).build()?;
+            io::Result::Ok(Ring {
+                sampler: counter.sampled(ring_bytes)?,
+                was_full: false,
+            })
         };
         Ok(Self {
             rings: processors.into_iter().map(open).collect::<Result<_, _>>()?,
+            ring_bytes,
             mapped: VecDeque::new(),
-            overflows: 0,
+            lost: 0,
         })
     }
 
@@ -58,16 +76,19 @@ impl Mappings {
     #[expect(unsafe_code, reason = "perf-event2 gives only raw descriptors")]
     pub(super) fn wakeups(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         // SAFETY: a descriptor stays open for as long as its ring is borrowed.
-        (self.rings.iter()).map(|ring| unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) })
+        (self.rings.iter()).map(|ring| unsafe { BorrowedFd::borrow_raw(ring.sampler.as_raw_fd()) })
     }
 
     pub(super) fn read(&mut self) {
         for ring in &mut self.rings {
-            while let Some(record) = ring.next_record() {
+            let mut bytes = 0;
+            while let Some(record) = ring.sampler.next_record() {
+                bytes += HEADER_BYTES + record.len();
                 let mapped = match record.parse_record() {
                     Ok(Record::Mmap2(mapping)) => parse(&mapping, &record.to_contiguous()),
-                    Ok(Record::Lost(_)) => {
-                        self.overflows += 1;
+                    Ok(Record::Lost(notice)) => {
+                        let counted = std::mem::take(&mut ring.was_full);
+                        self.lost += notice.lost.saturating_sub(counted.into());
                         None
                     }
                     _ => None,
@@ -78,6 +99,10 @@ impl Mappings {
                     let place = self.mapped.partition_point(|it| it.time_ns <= new.time_ns);
                     self.mapped.insert(place, new);
                 }
+            }
+            if bytes + LONG_RECORD_BYTES > self.ring_bytes {
+                ring.was_full = true;
+                self.lost += 1;
             }
         }
     }

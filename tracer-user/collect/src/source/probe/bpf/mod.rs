@@ -168,10 +168,7 @@ impl Bpf {
     /// How often a fork, an exec, a mapping or an exit has found no room in its ring.
     pub(super) fn lost_process_records(&self) -> u64 {
         self.maps.lost_process_records()
-            + self
-                .mappings
-                .as_ref()
-                .map_or(0, |mappings| mappings.overflows)
+            + self.mappings.as_ref().map_or(0, |mappings| mappings.lost)
     }
 
     /// The last thing that the programs have logged since the previous call.

@@ -128,6 +128,7 @@ impl Watcher {
             // No record has told of the latest exits.
             self.audit();
         }
+        self.report_lost_records();
         self.take_packets();
         self.allocations.finish(&mut self.events);
         self.report();
@@ -280,23 +281,25 @@ impl Watcher {
         let Some(probes) = &mut self.probes else {
             return;
         };
-        let (lost_process_records, diagnostic) =
-            (probes.bpf.lost_process_records(), probes.bpf.diagnostic());
+        let diagnostic = probes.bpf.diagnostic();
         probes.expire_files();
         if let Some(text) = diagnostic {
             self.notice(None, "ebpf", text);
         }
-        if lost_process_records > self.lost_process_records {
-            let loss = Loss::new(
-                "process_records",
-                lost_process_records - self.lost_process_records,
-            );
-            self.events
-                .push(Event::of_machine(now_ns(), Kind::Loss(loss)));
-            self.lost_process_records = lost_process_records;
+        if self.report_lost_records() {
             self.next_scan_ns = 0;
             self.with_probes(None, Probes::review_all);
         }
+    }
+
+    /// True if any has been lost since the last call.
+    fn report_lost_records(&mut self) -> bool {
+        let lost = (self.probes.as_ref()).map_or(0, |it| it.bpf.lost_process_records());
+        let more = lost.saturating_sub(self.lost_process_records);
+        self.lost_process_records += more;
+        let loss = Kind::Loss(Loss::new("process_records", more));
+        (self.events).extend((more > 0).then(|| Event::of_machine(now_ns(), loss)));
+        more > 0
     }
 
     fn report(&mut self) {
