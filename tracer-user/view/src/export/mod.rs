@@ -9,6 +9,7 @@ mod parquet;
 mod profile;
 mod rocprof;
 mod timeline;
+mod write_behind;
 
 use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};

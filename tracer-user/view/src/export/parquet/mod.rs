@@ -21,7 +21,7 @@ impl Parquet {
     pub fn new(out: Output) -> Result<Self> {
         Ok(Self {
             rows: Rows::default(),
-            writer: GroupWriter::start(out)?,
+            writer: writer::start(out)?,
         })
     }
 }

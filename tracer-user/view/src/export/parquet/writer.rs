@@ -1,11 +1,9 @@
-//! Encodes row groups on a thread of its own, while the next is filled.
+//! Encodes row groups.
 
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use parquet::basic::{Compression, Encoding};
 use parquet::column::writer::ColumnWriterImpl;
 use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
@@ -15,6 +13,7 @@ use parquet::schema::parser::parse_message_type;
 
 use super::rows::{MAX_ROWS, Rows};
 use crate::export::Output;
+use crate::export::write_behind::WriteBehind;
 use hsatop_event::description::{NumberColumn, TextColumn};
 
 const TEXTS: &[&str] = TextColumn::NAMES;
@@ -23,53 +22,15 @@ const BATCH_ROWS: usize = 1024;
 
 static ABSENT: [i16; MAX_ROWS] = [0; _];
 
-pub struct GroupWriter {
-    /// Rows go to the thread, and come back empty.
-    channels: Option<(Sender<Rows>, Receiver<Rows>)>,
-    thread: Option<JoinHandle<Result<()>>>,
-}
+pub type GroupWriter = WriteBehind<Rows, anyhow::Error>;
 
-impl GroupWriter {
-    pub fn start(out: Output) -> Result<Self> {
-        let mut file =
-            SerializedFileWriter::new(out, Arc::new(parse_message_type(&schema())?), properties())?;
-        let ((to_write, full), (written, empty)) = (mpsc::channel::<Rows>(), mpsc::channel());
-        written
-            .send(Rows::default())
-            .ok()
-            .context("its receiver is here")?;
-        let thread = thread::Builder::new().spawn(move || {
-            for mut rows in full {
-                write_group(&mut file, &rows)?;
-                rows.clear();
-                let _ = written.send(rows);
-            }
-            Ok(file.into_inner()?.flush()?)
-        })?;
-        Ok(Self {
-            channels: Some((to_write, empty)),
-            thread: Some(thread),
-        })
-    }
-
-    /// Takes the rows, and leaves empty ones.
-    pub fn exchange(&mut self, rows: &mut Rows) -> Result<()> {
-        let sent = self.channels.as_ref().and_then(|(to_write, empty)| {
-            to_write
-                .send(std::mem::replace(rows, empty.recv().ok()?))
-                .ok()
-        });
-        // The thread has ended, with an error.
-        sent.map_or_else(|| self.finish(), Ok)
-    }
-
-    pub fn finish(&mut self) -> Result<()> {
-        self.channels = None;
-        let thread = self.thread.take().context("the writer has ended")?;
-        thread
-            .join()
-            .map_err(|_| anyhow!("the writer's thread panicked"))?
-    }
+pub fn start(out: Output) -> Result<GroupWriter> {
+    let schema = Arc::new(parse_message_type(&schema())?);
+    WriteBehind::start(
+        SerializedFileWriter::new(out, schema, properties())?,
+        |file, rows| write_group(file, rows).map(|()| rows.clear()),
+        |file| Ok(file.into_inner()?.flush()?),
+    )
 }
 
 fn schema() -> String {

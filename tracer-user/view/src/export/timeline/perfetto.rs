@@ -9,12 +9,13 @@ use super::tracks::{LaneContent, TrackLane};
 use super::wire::Wire;
 use super::{Arrow, Canvas, Mark};
 use crate::export::Output;
+use crate::export::write_behind::WriteBehind;
 use hsatop_event::description::TraceArgument;
 
-const BUFFERED_BYTES: usize = 1 << 18;
+const BUFFERED_BYTES: usize = 2 << 20;
 
 pub struct Perfetto {
-    out: Output,
+    out: WriteBehind<Vec<u8>, io::Error>,
     wire: Wire,
     /// Interned names, with their ids from 1.
     event_names: FxHashMap<String, u64>,
@@ -25,7 +26,11 @@ pub struct Perfetto {
 impl Perfetto {
     pub fn new(out: Output) -> io::Result<Self> {
         let mut perfetto = Self {
-            out,
+            out: WriteBehind::start(
+                out,
+                |out, bytes: &mut Vec<u8>| out.write_all(bytes).map(|()| bytes.clear()),
+                |mut out| out.flush(),
+            )?,
             wire: Wire::default(),
             event_names: FxHashMap::default(),
             argument_names: Vec::new(),
@@ -47,8 +52,7 @@ impl Perfetto {
 
     fn pass_on(&mut self, least_bytes: usize) -> io::Result<()> {
         if self.wire.0.len() >= least_bytes {
-            self.out.write_all(&self.wire.0)?;
-            self.wire.0.clear();
+            self.out.exchange(&mut self.wire.0)?;
         }
         Ok(())
     }
@@ -187,7 +191,7 @@ impl Canvas for Perfetto {
 
     fn finish(mut self) -> io::Result<()> {
         self.pass_on(0)?;
-        self.out.flush()
+        self.out.finish()
     }
 }
 
