@@ -81,6 +81,23 @@ fn a_library_of_another_layout_that_was_injected_takes_turns_with_ours() {
 }
 
 #[test]
+fn a_lock_that_outlives_its_owner_is_waited_for() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let mut app = machine.start("hsa_basic");
+    app.step("single n=10");
+    other_build::inject_library(&machine, app.pid());
+    let other = OtherOwner::attach(app.pid());
+    other.pass_for_dead();
+    let ours = Recorder::spawn(&[], &machine, &["--attach", "-p", &app.pid_text()]);
+    // Longer than a living owner is given.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    drop(other);
+    let ours = ours.ready();
+    app.step("single n=70");
+    assert_eq!(ours.stop().report(app.pid())["dispatches"], 70);
+}
+
+#[test]
 fn a_library_of_another_layout_that_the_runtime_loaded_takes_turns_with_ours() {
     on_every_runtime(|machine| {
         let library = install(machine, "libhsatop_inject.so", &LIBRARY);

@@ -158,6 +158,11 @@ impl OtherOwner {
         unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_OFD_SETLK, &lock) == 0 }
     }
 
+    /// Names a pid that no process can have, as if the lock had outlived its holder.
+    pub fn pass_for_dead(&self) {
+        self.write(Self::OWNER, 4_194_305);
+    }
+
     pub fn is_active(&self) -> bool {
         self.read(Self::ACTIVE) != 0
     }

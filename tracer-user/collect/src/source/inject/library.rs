@@ -12,9 +12,13 @@ use tracer_common::shared::{AttachControl, VERSION};
 
 use super::memfd::{self, MappedControl};
 use hsatop_target::Target;
+use hsatop_target::injector::helper::has_ended_or_is_ending;
 
-/// An hsatop that was just killed holds the lock until Linux has cleared it away.
-const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+/// For an hsatop that is just leaving, and for a library that is just starting.
+const A_MOMENT: Duration = Duration::from_millis(500);
+/// A dead hsatop holds the lock until Linux has freed its memory, which on a busy machine can be
+/// well after its exit.
+const DEAD_OWNER_PATIENCE: Duration = Duration::from_secs(5);
 pub const ANSWER_PATIENCE: Duration = Duration::from_secs(10);
 pub const NO_ANSWER: &str = "the library in it does not answer: is it stopped, or exiting?";
 
@@ -28,7 +32,7 @@ impl ResidentLibrary {
     pub fn open(file: File) -> Result<Self> {
         let mapped = MappedControl::new(&file)?;
         // A library that is only just starting has yet to write its version.
-        soon(|| mapped.control().version.load(Relaxed) != 0);
+        within(A_MOMENT, || mapped.control().version.load(Relaxed) != 0);
         Ok(Self { file, mapped })
     }
 
@@ -45,11 +49,19 @@ impl ResidentLibrary {
         inode(file) == inode(&self.file)
     }
 
+    /// One in another pid namespace may pass for dead, which only delays the refusal.
+    pub fn outwait_dead_owner(&self) {
+        within(DEAD_OWNER_PATIENCE, || {
+            let owner = || Target::open(self.control().owner.load(Relaxed));
+            memfd::try_lock(&self.file) || owner().is_ok_and(|it| !has_ended_or_is_ending(&it))
+        });
+    }
+
     /// No other hsatop can use it from now until it is dropped.
     pub fn lock(&self) -> Result<()> {
         let owner = &self.control().owner;
         ensure!(
-            soon(|| memfd::try_lock(&self.file)),
+            within(A_MOMENT, || memfd::try_lock(&self.file)),
             "another hsatop (pid {}) is already attached: detach or quit that one",
             owner.load(Relaxed)
         );
@@ -114,11 +126,11 @@ impl ResidentLibrary {
     }
 }
 
-/// Whether the condition holds now or within a moment.
-fn soon(condition: impl Fn() -> bool) -> bool {
+/// Whether the condition holds now or comes to hold in time.
+fn within(patience: Duration, condition: impl Fn() -> bool) -> bool {
     let started = Instant::now();
     while !condition() {
-        if started.elapsed() > LOCK_PATIENCE {
+        if started.elapsed() > patience {
             return false;
         }
         thread::sleep(Duration::from_millis(5));

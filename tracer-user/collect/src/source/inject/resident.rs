@@ -76,6 +76,7 @@ fn lock_all(target: &Target, locked: &mut Vec<ResidentLibrary>) -> Result<()> {
         if !locked.iter().any(|library| library.has_memfd(&file)) {
             ensure!(!is_stopped(target), "it is stopped: continue it first");
             let library = ResidentLibrary::open(file)?;
+            library.outwait_dead_owner();
             library.lock()?;
             locked.push(library);
         }
