@@ -12,7 +12,7 @@ use crate::export::Output;
 use crate::export::write_behind::WriteBehind;
 use hsatop_event::description::TraceArgument;
 
-const BUFFERED_BYTES: usize = 2 << 20;
+const BUFFERED_BYTES: usize = 1 << 18;
 
 pub struct Perfetto {
     out: WriteBehind<Vec<u8>, io::Error>,
