@@ -199,9 +199,12 @@ fn zeros_at_performance_level_auto_are_suspect_and_no_setting_is_changed() {
         .gpu_options("gated-counters")
         .ready();
     app.step("open");
-    let recorder = record(&machine, &app, "--counters limiter");
-    app.step("single n=6 kernel=0");
-    let recording = recorder.stop();
+    // On a busy machine, so short a recording can end before the GPU's level has been read.
+    let recording = e2e::wait_for("a sample of the GPU", || {
+        let recorder = record(&machine, &app, "--counters limiter");
+        app.step("single n=6 kernel=0");
+        Some(recorder.stop()).filter(|it| !it.of_type("gpu_sample").is_empty())
+    });
     recording.assert_says("stable_std");
     let details = &recording.kernel("scale")["counter_details"];
     assert!(
