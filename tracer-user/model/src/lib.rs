@@ -86,8 +86,8 @@ pub struct Model {
 }
 
 impl Model {
-    /// A model of a recording, whose snapshots are to be narrowed by `selection`. It uses a further
-    /// core for each busy process.
+    /// A model of a recording, whose snapshots are to be narrowed by `selection`. It uses further
+    /// cores for busy processes.
     pub fn for_selection(selection: &ReportScope) -> Self {
         Self {
             chosen_gpus: selection.gpus.clone(),
