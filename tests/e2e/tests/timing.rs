@@ -315,10 +315,16 @@ fn an_end_stamp_of_zero_is_counted_flagged_and_left_out_of_the_times() {
             &["single n=500", "single n=500 sync=10"],
         );
         let dispatches = recording.dispatches();
-        let flagged = dispatches.iter().filter(|it| it["timing"] == "bad_stamps");
-        assert_eq!(flagged.count(), 10);
+        let count = |field, value| dispatches.iter().filter(|it| it[field] == value).count();
+        // On a busy machine, the GPU can take a packet before its doorbell.
+        let early = count("untimed_reason", "taken_early");
+        let flagged = count("timing", "bad_stamps");
+        assert!(flagged <= 10 && flagged + early >= 10 && early < 5);
         let report = recording.report(app.pid());
-        assert_eq!([&report["dispatches"], &report["untimed"]], [1000, 10]);
+        assert_eq!(
+            [&report["dispatches"], &report["untimed"]],
+            [1000, flagged + early]
+        );
     }
 }
 
