@@ -203,6 +203,13 @@ fn packets_that_pass_the_head_one_by_one_may_only_be_waiting_to_start() {
 }
 
 #[test]
+fn a_watched_busy_share_is_given_as_an_upper_bound() {
+    let found = &findings(vec![process(5, |_| load(10_000.0, 0.1))])[0][0];
+    assert_eq!(found.kind, FindingKind::LaunchBound);
+    assert!(found.text.contains("busy at most an estimated 10%"));
+}
+
+#[test]
 fn the_gpus_own_figure_overrules_an_estimate_far_above_it() {
     let verdict = |percent, close_samples| {
         let moment = |second| GpuHistoryPoint {
