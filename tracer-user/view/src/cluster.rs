@@ -25,7 +25,9 @@ pub fn write_diagnosis(out: &mut impl Write, cluster: &Cluster) -> io::Result<()
     writeln!(out, "{}", printable(&text))?;
     let mut next = verdict.next.clone();
     // Whoever asks about a job that has no alarm probably finds it slow.
-    if let Some((pace, for_pace)) = cluster.pace().filter(|_| verdict.text.is_none()) {
+    if verdict.text.is_none()
+        && let Some((pace, for_pace)) = cluster.pace()
+    {
         writeln!(out)?;
         write_paragraph(out, &pace)?;
         next = for_pace;

@@ -295,11 +295,13 @@ impl Watcher {
     /// True if any has been lost since the last call.
     fn report_lost_records(&mut self) -> bool {
         let lost = (self.probes.as_ref()).map_or(0, |it| it.bpf.lost_process_records());
-        let more = lost.saturating_sub(self.lost_process_records);
-        self.lost_process_records += more;
+        let more @ 1.. = lost.saturating_sub(self.lost_process_records) else {
+            return false;
+        };
+        self.lost_process_records = lost;
         let loss = Kind::Loss(Loss::new("process_records", more));
-        (self.events).extend((more > 0).then(|| Event::of_machine(now_ns(), loss)));
-        more > 0
+        self.events.push(Event::of_machine(now_ns(), loss));
+        true
     }
 
     fn report(&mut self) {
