@@ -108,7 +108,7 @@ fn enter(context: &ProbeContext) -> Option<()> {
         pid: thread.pid,
         tid: thread.tid,
         flags,
-        padding: 0,
+        generation: cookie.generation.into(),
         stack_pointer: registers.rsp,
         return_address,
         frame_pointer: registers.rbp,
@@ -199,6 +199,7 @@ fn leave(context: &ProbeContext) -> Option<()> {
     let is_doubtful = cookie.has(Cookie::WINDOW)
         || cookie.has(Cookie::BRIEF) && end_ns - frame.start_ns >= SAME_CALL_NS;
     if is_doubtful && frame.links & link_bit(cookie) == 0 {
+        frame.links |= CallFrame::HAS_RETURNED;
         return None;
     }
     let flags = frame.flags;
@@ -290,7 +291,8 @@ fn is_repeat(frame: &mut CallFrame, cookie: Cookie) -> bool {
     // The thread can be preempted between two links for any length of time.
     let doubts = Cookie::WINDOW | Cookie::BRIEF;
     let is_open = (frame.flags | cookie.flags) & (Cookie::RETURNS | doubts) == Cookie::RETURNS;
-    let repeat = frame.links & link_bit(cookie) == 0
+    let repeat = frame.links & (link_bit(cookie) | CallFrame::HAS_RETURNED) == 0
+        && cookie.runs_after(frame)
         && (is_open || linux::now_ns() - frame.start_ns < SAME_CALL_NS);
     frame.links |= link_bit(cookie);
     repeat

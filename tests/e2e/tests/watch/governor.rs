@@ -138,3 +138,23 @@ fn a_hang_in_a_sampled_wait_is_never_shown_as_no_waiting() {
     });
     assert_ne!(hung["rates"]["waiting"], 0.0);
 }
+
+/// The thread is nearly always in a wait, so one is under way when its probes change.
+#[test]
+fn a_function_that_moves_under_windows_is_exact_until_it_is_marked() {
+    let machine = machine();
+    let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
+    app.step("open");
+    let before = counts(&app.step("calls"));
+    let mut hsatop = live(&machine, &["-p", &app.pid_text(), "--budget", "0.01"]);
+    hsatop.process_until(app.pid(), "its queue", |entry| entry["packets"].is_u64());
+    let wait = "hsa_signal_wait_scacquire";
+    wait_until("sampled waits", || {
+        app.step("single n=10 ns=10000000 sync=1");
+        let made = since(&before, counts(&app.step("calls")))[wait];
+        let traced = hsatop.process_until(app.pid(), "every wait, or a mark", |entry| {
+            entry["calls"][wait]["count"] == made || entry["calls"][wait]["estimated"] == true
+        });
+        traced["calls"][wait]["estimated"] == true
+    });
+}

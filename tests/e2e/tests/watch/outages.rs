@@ -126,6 +126,25 @@ fn a_process_keeps_the_allocations_that_it_makes_during_a_stop_and_is_marked() {
 }
 
 #[test]
+fn a_wait_that_ended_during_a_stop_is_not_joined_to_the_next() {
+    let machine = machine();
+    let mut app = machine.workload("hsa_basic").gpu_options("no-log").ready();
+    let (pid, wait) = (app.pid(), "hsa_signal_wait_scacquire");
+    app.step("open");
+    let mut hsatop = live(&machine, &["-p", &app.pid_text()]);
+    app.send("single n=1 ns=600000000");
+    hsatop.process_until(pid, "its wait", |it| it["calls"][wait]["count"] == 1);
+    hsatop.signal(libc::SIGSTOP);
+    wait_until("the probes to come off", || !is_probed(&machine, pid, wait));
+    app.json();
+
+    hsatop.signal(libc::SIGCONT);
+    wait_until("the probes to be back", || is_probed(&machine, pid, wait));
+    app.step("single n=1");
+    hsatop.process_until(pid, "a second wait", |it| it["calls"][wait]["count"] == 2);
+}
+
+#[test]
 fn a_killed_keeper_is_replaced_and_none_outlives_hsatop() {
     let machine = machine();
     let mut app = machine.start("host_calls");

@@ -75,7 +75,7 @@ pub(super) fn cookie(
         filter.names(name) || filter.counts(name) && (!essential_only || is_essential(id));
     let mut cookie = Cookie {
         function: id,
-        output: u8::MAX,
+        output: Cookie::NO_OUTPUT,
         ..Cookie::default()
     };
     if counted {
@@ -91,7 +91,7 @@ pub(super) fn cookie(
         && let Some(effect) = memory::effect_of(id)
     {
         cookie.flags |= Cookie::MEMORY | Cookie::STACK;
-        cookie.output = effect.output().unwrap_or(u8::MAX);
+        cookie.output = effect.output().unwrap_or(Cookie::NO_OUTPUT);
     }
     Some(cookie)
 }

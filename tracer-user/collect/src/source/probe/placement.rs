@@ -106,7 +106,10 @@ impl Placement {
             }
             let first_ns = before.map(|&(_, first_ns)| first_ns);
             let id = next_link_id(probed);
-            match (self.uprobes).place(&file.runtime.file, probed.pid, probes, id) {
+            let is_hip = probed.hip == Some(file.runtime.id);
+            let generation = &mut probed.generations[usize::from(is_hip)];
+            *generation = (*generation + 1) % Cookie::GENERATIONS;
+            match (self.uprobes).place(&file.runtime.file, probed.pid, probes, id, *generation) {
                 Ok(link) => {
                     let first_ns = first_ns.unwrap_or(link.placed_ns);
                     probed.links.insert(file.runtime.id, (link, first_ns));
@@ -153,7 +156,7 @@ impl Placement {
             }
             let link = self
                 .uprobes
-                .place(&file.runtime.file, probed.pid, probes, id)?;
+                .place(&file.runtime.file, probed.pid, probes, id, 0)?;
             probed.sampling.groups[account].windows.push(link);
         }
         Ok(())

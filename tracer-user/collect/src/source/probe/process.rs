@@ -43,6 +43,8 @@ pub(super) struct ProbedProcess {
     /// The probes that stay on, each link with the time since which its file has had one.
     pub(super) links: FxHashMap<FileId, (ProbeLink, u64)>,
     pub(super) last_link_id: u8,
+    /// The latest [`Cookie::generation`] on its runtimes, and on its HIP.
+    pub(super) generations: [u8; 2],
     /// When its probes last changed as a whole. An earlier call may return unseen.
     pub(super) since_ns: u64,
     pub(super) health: Health,
@@ -72,6 +74,7 @@ impl ProbedProcess {
             sampling,
             links: FxHashMap::default(),
             last_link_id: 0,
+            generations: [0; 2],
             since_ns: 0,
             health: Health::default(),
             copies: ProbedCopies::default(),

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 use tracer_common::catalogue::Class;
-use tracer_common::probe::{ACCOUNTS, BUSY, HOT, ProcessControl, RARE, Stats, Usage};
+use tracer_common::probe::{ACCOUNTS, BUSY, Cookie, HOT, ProcessControl, RARE, Stats, Usage};
 
 use super::bpf::{Maps, ProbeLink, called};
 use super::estimate::{Estimator, PacketCount, Sample};
@@ -278,6 +278,11 @@ impl Sampling {
             let packets = self.packets(account, Some(usage));
             missed.extend(self.groups[account].estimator.estimate(now_ns, packets));
         }
+        // With no probe on its exits, a window's first call may pass for the one before it.
+        let windows = self.groups.iter().flat_map(|group| &group.windows);
+        let cookies = windows.flat_map(|link| &link.probes).map(|it| it.cookie);
+        let untimed = cookies.filter(|it| !it.has(Cookie::RETURNS | Cookie::TWIN));
+        missed.extend(untimed.map(|it| (it.function, 0)));
         missed
     }
 

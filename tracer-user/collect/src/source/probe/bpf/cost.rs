@@ -41,7 +41,7 @@ impl Costs {
             },
         });
         let program = std::fs::File::open("/proc/self/exe")?;
-        let link = uprobes.place(&program, own.pid(), probes.to_vec(), 0)?;
+        let link = uprobes.place(&program, own.pid(), probes.to_vec(), 1, 0)?;
         // Nothing tells a process how deep its pid namespace lies. So each depth is tried until
         // the programs count our own call.
         let is_counted = (0..=DEEPEST_PID_NAMESPACE).any(|level| {

@@ -117,6 +117,7 @@ impl Uprobes {
         pid: Pid,
         probes: Vec<Probe>,
         id: u8,
+        generation: u8,
     ) -> Result<ProbeLink> {
         self.last_key += 1;
         let mut link = ProbeLink {
@@ -129,7 +130,7 @@ impl Uprobes {
         };
         let mut trapped = FxHashSet::default();
         let mut pack = |&Probe { offset, mut cookie }: &Probe| {
-            cookie.link = id;
+            (cookie.link, cookie.generation) = (id, generation);
             // Functions that share code share a breakpoint, which traps once.
             if !trapped.insert(offset) {
                 cookie.cost_ns = 0;

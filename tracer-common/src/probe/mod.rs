@@ -2,6 +2,9 @@
 //!
 //! Process and thread ids are those of hsatop's pid namespace. No structure has implicit padding.
 
+mod cookie;
+
+pub use self::cookie::Cookie;
 use crate::catalogue::MAX_ARGUMENTS;
 use crate::latency;
 
@@ -53,84 +56,6 @@ pub struct Offsets {
     pub pid_level: u32,
     pub pid_numbers: u32,
     pub pid_namespace_inum: u32,
-}
-
-/// Tells the programs what one probe is for. It travels as the link's cookie.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Cookie {
-    /// Below 4096.
-    pub function: u16,
-    pub flags: u32,
-    /// What one hit adds to the target's time.
-    pub cost_ns: u16,
-    /// Below 64, and different for any two links that can see the same call.
-    pub link: u8,
-    /// With [`Self::MEMORY`]: the argument through which the result is stored.
-    pub output: u8,
-}
-
-impl Cookie {
-    /// Count and time the call.
-    pub const COUNT: u32 = 1 << 0;
-    /// Send a record, to become a single event.
-    pub const REPORT: u32 = 1 << 1;
-    /// Send a record whatever else applies.
-    pub const MEMORY: u32 = 1 << 2;
-    /// Send the caller's stack with it.
-    pub const STACK: u32 = 1 << 3;
-    /// It is `hsa_init`: announce its entry, and send a record.
-    pub const INIT: u32 = 1 << 4;
-    /// The function's exits are probed too.
-    pub const RETURNS: u32 = 1 << 5;
-    pub const STATUS: u32 = 1 << 6;
-    /// inject-lib counts it where [`ProcessControl::inside`] is set.
-    pub const HOOKED: u32 = 1 << 7;
-    /// Ignore it unless this link is among [`ProcessControl::windows`].
-    pub const WINDOW: u32 = 1 << 8;
-    /// The probe is on the function behind the API table, which the runtime also calls itself.
-    pub const BEHIND_TABLE: u32 = 1 << 9;
-    /// Its cost goes to [`HOT`]; else to [`BUSY`] in a window, and to [`RARE`] outside one.
-    pub const HOT: u32 = 1 << 10;
-    /// It has more than six arguments.
-    pub const STACK_ARGUMENTS: u32 = 1 << 11;
-    /// How it moves a queue's write index: by its second argument,
-    pub const ADDS_PACKETS: u32 = 1 << 12;
-    /// from its second argument to its third,
-    pub const SWAPS_PACKETS: u32 = 1 << 13;
-    /// or to its second argument.
-    pub const STORES_PACKETS: u32 = 1 << 14;
-    /// It is no function, but a [`FaultMessage`].
-    pub const FAULT: u32 = 1 << 15;
-    /// The probe is on another function's export, which leads to the same code behind the table.
-    /// The call that is about to arrive there is not one of this function.
-    pub const TWIN: u32 = 1 << 16;
-    /// It is called often and returns soon, so its frames are kept apart, and used again.
-    pub const BRIEF: u32 = 1 << 17;
-    /// The probe is on a `ret` by which the function may return, and not on its entry.
-    pub const EXIT: u32 = 1 << 18;
-
-    pub const fn has(self, flags: u32) -> bool {
-        self.flags & flags != 0
-    }
-
-    pub const fn pack(self) -> u64 {
-        self.function as u64
-            | (self.flags as u64) << 12
-            | (self.cost_ns as u64) << 32
-            | (self.link as u64) << 48
-            | (self.output as u64) << 56
-    }
-
-    pub const fn unpack(word: u64) -> Self {
-        Self {
-            function: word as u16 & 0xfff,
-            flags: word as u32 >> 12,
-            cost_ns: (word >> 32) as u16,
-            link: (word >> 48) as u8,
-            output: (word >> 56) as u8,
-        }
-    }
 }
 
 /// The accounts of a process's cost, as indices.
@@ -250,7 +175,7 @@ pub struct FrameKey {
 }
 
 /// A call that has begun. If its end is not seen, it stays until it is displaced or swept.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "bytemuck", derive(bytemuck::Pod, bytemuck::Zeroable))]
 #[repr(C)]
 pub struct CallFrame {
@@ -261,7 +186,8 @@ pub struct CallFrame {
     pub tid: u32,
     /// The cookie's flags, less what does not apply to this process.
     pub flags: u32,
-    pub padding: u32,
+    /// Of the link that saw the call first.
+    pub generation: u32,
     /// At entry, when it points to the return address.
     pub stack_pointer: u64,
     pub return_address: u64,
@@ -269,6 +195,11 @@ pub struct CallFrame {
     /// Where Linux saves the thread's registers at each system call or interrupt.
     pub saved_registers: u64,
     pub arguments: [u64; MAX_ARGUMENTS],
+}
+
+impl CallFrame {
+    /// In [`Self::links`], where no link has this bit: the call is over, but is not yet timed.
+    pub const HAS_RETURNED: u64 = 1;
 }
 
 /// Begins every record, and is the whole of some.
