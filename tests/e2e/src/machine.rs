@@ -41,8 +41,10 @@ impl Machine {
         let (root, gpus) = (directory.path(), Gpu::list(gfx)?);
         fs::set_permissions(root, Permissions::from_mode(0o755))?;
         sysfs::create(root, &gpus)?;
-        fs::create_dir(root.join("out"))?;
-        fs::set_permissions(root.join("out"), Permissions::from_mode(0o777))?;
+        for shared in ["out", "tmp"].map(|name| root.join(name)) {
+            fs::create_dir(&shared)?;
+            fs::set_permissions(shared, Permissions::from_mode(0o777))?;
+        }
         install_libraries(rocm, &root.join("lib"))?;
 
         let files = Arc::new(Mutex::new(KernelFiles::new(root, &gpus)));
@@ -103,6 +105,8 @@ impl Machine {
             .in_root(root.as_deref())
             .env("PATH", path.join(OsStr::new(":")))
             .env(DIRECTORY_VARIABLE, self.root())
+            // A program that is killed while HIP unpacks RCCL's kernels leaves 360 MB behind.
+            .env("TMPDIR", self.root().join("tmp"))
             .env("LD_PRELOAD", self.simulator())
             .env("LD_LIBRARY_PATH", self.root().join("lib"));
         command
