@@ -1,5 +1,5 @@
 //! ROCr's C++ object for a queue, which has a few things that no call gives. Its layout is private,
-//! so each is known by what surrounds it, and is believed only if exactly one place fits.
+//! so each is known by what surrounds it.
 
 use std::ops::Range;
 
@@ -40,7 +40,8 @@ impl QueueObject {
         Self(bytes.step_by(8).zip(values).collect())
     }
 
-    /// A queue's object is also that of its doorbell. This is the part from the doorbell's on.
+    /// A queue's object is also that of its doorbell. This is the part from the doorbell's on. Its
+    /// end is not known, so the copy runs on into whatever follows it on the heap.
     pub(super) fn after(doorbell: u64) -> Self {
         let start = word(doorbell + ROCR_OBJECT as u64).unwrap_or(0);
         Self::read(start..start.saturating_add(8 * WORDS_AFTER))
@@ -59,35 +60,45 @@ impl QueueObject {
 
     /// The address and value of the pointer to the error callback.
     pub fn error_callback(&self) -> Option<(u64, u64)> {
-        Some(self.0[self.callback_row()?.start])
+        Some(self.0[self.landmarks()?.callback_row.start])
+    }
+
+    /// The first place that fits. A later one is in another queue's object, or in stale memory.
+    fn landmarks(&self) -> Option<Landmarks> {
+        (0..self.0.len()).find_map(|start| {
+            let callback_row = self.callback_row_at(start)?;
+            let mut rest = self.0[callback_row.end..].iter().take(MAX_WORDS_BETWEEN);
+            let signal = rest.position(|&(_, value)| is_signal_object(value))?;
+            Some(Landmarks {
+                callback_row,
+                signal,
+            })
+        })
     }
 
     /// From ROCr 5.2 on these are in a row: the error callback, its data, a flag that the newest
     /// runtimes lack, and a page for commands with its size.
-    fn callback_row(&self) -> Option<Range<usize>> {
-        only(self.0.windows(5).enumerate().filter_map(|(start, words)| {
-            let &[(_, callback), _, (_, third), (_, fourth), (_, fifth)] = words else {
-                return None;
-            };
-            let is_page = |page: u64, bytes: u64| {
-                page != 0 && page.is_multiple_of(PAGE_BYTES) && bytes as u32 == PAGE_BYTES as u32
-            };
-            let length = match (is_page(third, fourth), is_page(fourth, fifth)) {
-                (true, _) => 4,
-                (_, true) if third as u8 <= 1 => 5,
-                _ => return None,
-            };
-            loaded::any(|object| object.has(libc::PF_X, callback, 1))
-                .then_some(start..start + length)
-        }))
+    fn callback_row_at(&self, start: usize) -> Option<Range<usize>> {
+        let [callback, _, third, fourth, fifth] = self.0[start..].first_chunk()?.map(|it| it.1);
+        let is_page = |page: u64, bytes: u64| {
+            page != 0 && page.is_multiple_of(PAGE_BYTES) && bytes as u32 == PAGE_BYTES as u32
+        };
+        let length = match (is_page(third, fourth), is_page(fourth, fifth)) {
+            (true, _) => 4,
+            (_, true) if third as u8 <= 1 => 5,
+            _ => return None,
+        };
+        loaded::any(|object| object.has(libc::PF_X, callback, 1)).then_some(start..start + length)
     }
 
     /// The priority stands just before the pointer to the exception signal: in a word of its own,
     /// or beside the flag that the queue is suspended.
     pub fn priority(&self) -> Option<Priority> {
-        let rest = &self.0[self.callback_row()?.end..];
-        let is_signal = |&(_, value): &(u64, u64)| is_signal_object(value);
-        let signal = rest.iter().take(MAX_WORDS_BETWEEN).position(is_signal)?;
+        let Landmarks {
+            callback_row,
+            signal,
+        } = self.landmarks()?;
+        let rest = &self.0[callback_row.end..];
         let word = rest.get(signal.checked_sub(1)?)?.1 as i64;
         let readings = [Some(word), (word as u8 == 0).then_some(word >> 32)];
         let stored = (readings.into_iter().flatten()).find(|it| PRIORITIES.contains(it))?;
@@ -96,6 +107,12 @@ impl QueueObject {
             surroundings: rest.get(..signal + WORDS_BEYOND)?.to_vec(),
         })
     }
+}
+
+struct Landmarks {
+    callback_row: Range<usize>,
+    /// How many words lie between that and the pointer to the exception signal.
+    signal: usize,
 }
 
 pub struct Priority {
@@ -120,10 +137,6 @@ fn is_signal_object(object: u64) -> bool {
     })
 }
 
-fn only<T>(mut found: impl Iterator<Item = T>) -> Option<T> {
-    found.next().filter(|_| found.next().is_none())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,32 +149,43 @@ mod tests {
         QueueObject((0..).step_by(8).zip(words.iter().copied()).collect())
     }
 
-    #[test]
-    fn the_error_callback_is_found_with_or_without_the_flag_but_not_twice() {
-        let with_flag = [9, callback(), 0, 0, 0x7000, 4096, 0];
-        let without = [9, callback(), 0, 0x7000, 4096, 0, 0];
-        assert_eq!(object(&with_flag).error_callback(), Some((8, callback())));
-        assert_eq!(object(&without).error_callback(), Some((8, callback())));
-        assert_eq!(
-            object(&[with_flag, without].concat()).error_callback(),
-            None
-        );
-    }
-
-    #[test]
-    fn a_priority_is_believed_only_just_before_a_signal() {
+    /// Gives `test` a pointer to the object of a signal.
+    fn with_signal(test: impl FnOnce(u64)) {
         let mut signal = [0_u64; 16];
         let signal_object = [0, signal.as_ptr() as u64, 0, 0, 0, 0, 0, 0];
         let pointer = signal_object.as_ptr() as u64;
         (signal[ROCR_MARK / 8], signal[ROCR_OBJECT / 8]) = (ROCR_MAGIC, pointer);
         std::hint::black_box((&signal, &signal_object));
+        test(pointer);
+    }
+
+    #[test]
+    fn the_error_callback_is_found_with_or_without_the_flag_whatever_follows_the_object() {
+        with_signal(|signal| {
+            let with_flag = [9, callback(), 0, 0, 0x7000, 4096, 0, signal];
+            let without = [9, callback(), 0, 0x7000, 4096, 0, 0, signal];
+            let stale = [9, callback(), 0, 0, 0x9000, 4096, 0, 0];
+            for own in [with_flag, without] {
+                for next in [[0; 8], stale, with_flag] {
+                    let found = object(&[own, next].concat()).error_callback();
+                    assert_eq!(found, Some((8, callback())));
+                }
+            }
+            assert_eq!(object(&stale).error_callback(), None);
+        });
+    }
+
+    #[test]
+    fn a_priority_is_believed_only_just_before_a_signal() {
         let stored = |tail: &[u64]| {
             let words = [&[callback(), 0, 0x7000, 4096, 1, 0], tail, &[0; 2]].concat();
             object(&words).priority().map(|priority| priority.stored)
         };
-        assert_eq!(stored(&[2 << 32 | 0x1200, pointer]), Some(2));
-        assert_eq!(stored(&[0x1200, -3_i64 as u64, pointer]), Some(-3));
-        assert_eq!(stored(&[2 << 32, 7 << 32, pointer]), None);
-        assert_eq!(stored(&[2 << 32, pointer + 8]), None);
+        with_signal(|signal| {
+            assert_eq!(stored(&[2 << 32 | 0x1200, signal]), Some(2));
+            assert_eq!(stored(&[0x1200, -3_i64 as u64, signal]), Some(-3));
+            assert_eq!(stored(&[2 << 32, 7 << 32, signal]), None);
+            assert_eq!(stored(&[2 << 32, signal + 8]), None);
+        });
     }
 }
