@@ -48,10 +48,9 @@ fn build_ebpf(root: &Path, target_dir: &Path) -> PathBuf {
 
 fn build_inject_lib(root: &Path, target_dir: &Path) -> PathBuf {
     const TARGET: &str = "x86_64-unknown-linux-gnu";
-    let (profile, directory) = match env::var("PROFILE").as_deref() {
-        Ok("debug") => ("dev", "debug"),
-        _ => ("guest", "guest"),
-    };
+    // The tests get the library that ships: how much of a target's stack it takes rests on the
+    // optimiser's choices.
+    const PROFILE: &str = "guest";
     // Its hooks may be on a target's stack at any time, so it is never unloaded.
     let mut flags = vec!["-Clink-arg=-Wl,-z,nodelete".to_owned()];
     match old_glibc() {
@@ -65,14 +64,14 @@ fn build_inject_lib(root: &Path, target_dir: &Path) -> PathBuf {
              machine's; `cargo xtask build` links it for glibc 2.28"
         ),
     }
-    let mut cargo = cargo_build(root, target_dir, "inject-lib", profile, TARGET);
+    let mut cargo = cargo_build(root, target_dir, "inject-lib", PROFILE, TARGET);
     run(
         cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")),
         "inject-lib",
     );
     target_dir
         .join(TARGET)
-        .join(directory)
+        .join(PROFILE)
         .join("libhsatop_inject.so")
 }
 

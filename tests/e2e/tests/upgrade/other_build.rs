@@ -54,6 +54,7 @@ pub static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
         .env("RUSTC", cargo.with_file_name("rustc"))
         // Small enough to take the place of ours within hsatop.
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "z")
+        .env("CARGO_PROFILE_RELEASE_LTO", "true")
         .env("CARGO_PROFILE_RELEASE_STRIP", "symbols")
         .envs(option_env!("CARGO_HOME").map(|home| ("CARGO_HOME", home)));
     let built = build
@@ -80,7 +81,7 @@ pub fn install(machine: &Machine, name: &str, bytes: &[u8]) -> String {
 
 /// A copy of hsatop with `new`, padded with zeros, wherever it had `old`.
 fn patched_hsatop(old: &[u8], new: &[u8]) -> Vec<u8> {
-    assert!(new.len() <= old.len());
+    assert!(new.len() <= old.len(), "{} > {}", new.len(), old.len());
     let mut program = fs::read(e2e::hsatop_path()).expect("hsatop is built");
     let places: Vec<_> = memchr::memmem::find_iter(&program, old).collect();
     assert!(!places.is_empty());
