@@ -79,7 +79,18 @@ fn perfetto(path: &str) -> Vec<Value> {
     command
         .env("PYTHONPATH", repository().join(".cache/readers"))
         .args(["-c", script, path]);
-    rows(command)
+    let (mut packets, mut categories) = (rows(command), BTreeMap::new());
+    // As a viewer does, in the order of the file.
+    for packet in &mut packets {
+        let interned = packet["internedData"]["eventCategories"].as_array();
+        for category in interned.into_iter().flatten() {
+            categories.insert(wide(&category["iid"]), category["name"].clone());
+        }
+        if let Some(id) = packet["trackEvent"]["categoryIids"].get(0).map(wide) {
+            packet["trackEvent"]["categories"] = json!([categories[&id]]);
+        }
+    }
+    packets
 }
 
 /// Protobuf's JSON has 64-bit numbers as strings.
@@ -544,7 +555,17 @@ fn an_export_replaces_nothing_unasked_and_never_its_recording() {
             .contains("the recording itself")
     );
     attempt(&out.path, &["--force"]).success();
-    assert_eq!(attempt("/dev/full", &[]).code(), Some(1));
+}
+
+#[test]
+fn a_full_disk_is_named_once() {
+    for format in ["chrome", "perfetto", "parquet", "jsonl", "rocprofv3-json"] {
+        let mut hsatop = e2e::hsatop(["export", &fixture("hsatop"), "--format", format]);
+        let failed = hsatop.args(["-o", "/dev/full"]).run();
+        assert_eq!(failed.code(), Some(1));
+        let causes = failed.stderr.matches("No space left").count();
+        assert_eq!(causes, 1, "{}", failed.stderr);
+    }
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::table::Table;
 use crate::table::fit::{Fit, wrap};
+use crate::table::{Format, Table};
 use crate::tables::{collectives, time};
 use crate::text::{Extent, write_rows};
 use hsatop_event::text::printable;
@@ -53,6 +53,14 @@ fn write_time(out: &mut impl Write, snapshot: &Snapshot, process: &Process) -> i
     let mut gaps = time::gaps(process, GAP_NAME_WIDTH);
     gaps.title = "Largest gaps".to_owned();
     gaps.rows.truncate(GAPS_SHOWN);
+    // The end of a row says where the host was, so it is wrapped and not cut.
+    for column in gaps
+        .columns
+        .iter_mut()
+        .filter(|it| it.format == Format::Line)
+    {
+        column.format = Format::Prose;
+    }
     let tables = [
         Table::facts("", facts),
         time::budget(process.budget.as_ref()),

@@ -184,7 +184,7 @@ pub fn gaps(process: &Process, name_width: usize) -> Table {
     })
     .line("BETWEEN", |(gap, pair)| {
         match gap.host.first().and_then(|host| host.in_words()) {
-            Some(doing) => Cell::text(format!("{pair}; the host {doing}")),
+            Some(doing) => Cell::text(format!("{pair}; the host is {doing}")),
             None => Cell::text(pair),
         }
     })

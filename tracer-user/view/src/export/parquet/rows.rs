@@ -81,7 +81,11 @@ impl Rows {
 impl EventRow for Rows {
     #[inline]
     fn text(&mut self, column: TextColumn, text: &str) {
-        let place = self.places.get(text).copied().unwrap_or_else(|| {
+        // Most columns repeat the row before, and comparing is quicker than hashing.
+        let before = self.texts[column as usize].values.last().copied();
+        let same = before.filter(|&place| self.words[place as usize].data() == text.as_bytes());
+        let known = same.or_else(|| self.places.get(text).copied());
+        let place = known.unwrap_or_else(|| {
             self.text_bytes += text.len();
             self.places.insert(text.into(), self.words.len() as u32);
             self.words.push(text.into());

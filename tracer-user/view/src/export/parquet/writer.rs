@@ -1,12 +1,13 @@
 //! Encodes row groups.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::writer::ColumnWriterImpl;
 use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
+use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
@@ -27,10 +28,24 @@ pub type GroupWriter = WriteBehind<Rows, anyhow::Error>;
 pub fn start(out: Output) -> Result<GroupWriter> {
     let schema = Arc::new(parse_message_type(&schema())?);
     WriteBehind::start(
-        SerializedFileWriter::new(out, schema, properties())?,
-        |file, rows| write_group(file, rows).map(|()| rows.clear()),
-        |file| Ok(file.into_inner()?.flush()?),
+        SerializedFileWriter::new(out, schema, properties()).map_err(cause)?,
+        |file, rows| {
+            write_group(file, rows)
+                .map(|()| rows.clear())
+                .map_err(cause)
+        },
+        |file| Ok(file.into_inner().map_err(cause)?.flush()?),
     )
+}
+
+/// The library's wrapper would repeat the text of a failed write.
+fn cause(error: ParquetError) -> anyhow::Error {
+    match error {
+        ParquetError::External(inner) => inner
+            .downcast::<io::Error>()
+            .map_or_else(anyhow::Error::from_boxed, |it| (*it).into()),
+        own => own.into(),
+    }
 }
 
 fn schema() -> String {
@@ -66,13 +81,14 @@ fn properties() -> Arc<WriterProperties> {
     Arc::new(all.build())
 }
 
-fn write_group(file: &mut SerializedFileWriter<Output>, rows: &Rows) -> Result<()> {
+fn write_group(file: &mut SerializedFileWriter<Output>, rows: &Rows) -> Result<(), ParquetError> {
     fn levels(present: &[i16], rows: usize) -> &[i16] {
         present.get(..rows).unwrap_or(&ABSENT[..rows])
     }
+    let lacking = || ParquetError::General("the schema lacks a column".into());
     let mut group = file.next_row_group()?;
     for column in &rows.texts {
-        let mut writer = group.next_column()?.context("the schema lacks a column")?;
+        let mut writer = group.next_column()?.ok_or_else(lacking)?;
         write_texts(
             writer.typed(),
             &column.values,
@@ -82,12 +98,12 @@ fn write_group(file: &mut SerializedFileWriter<Output>, rows: &Rows) -> Result<(
         writer.close()?;
     }
     for column in &rows.numbers {
-        let mut writer = group.next_column()?.context("the schema lacks a column")?;
+        let mut writer = group.next_column()?.ok_or_else(lacking)?;
         let present = levels(&column.present, rows.count);
         (writer.typed::<Int64Type>()).write_batch(&column.values, Some(present), None)?;
         writer.close()?;
     }
-    Ok(group.close().map(drop)?)
+    group.close().map(drop)
 }
 
 /// Copying a text counts a reference to it, so a batch keeps those that the next has too.
@@ -96,7 +112,7 @@ fn write_texts(
     places: &[u32],
     present: &[i16],
     words: &[ByteArray],
-) -> Result<()> {
+) -> Result<(), ParquetError> {
     let (mut batch, mut held) = (vec![ByteArray::new(); BATCH_ROWS], [u32::MAX; BATCH_ROWS]);
     let mut places = places.iter();
     for present in present.chunks(BATCH_ROWS) {

@@ -21,6 +21,9 @@ pub struct Perfetto {
     event_names: FxHashMap<String, u64>,
     /// They are few, and each has its place plus one as its id.
     argument_names: Vec<&'static str>,
+    categories: Vec<&'static str>,
+    /// Those of the mark that is being written. It is kept for its room.
+    argument_ids: Vec<u64>,
 }
 
 impl Perfetto {
@@ -34,6 +37,8 @@ impl Perfetto {
             wire: Wire::default(),
             event_names: FxHashMap::default(),
             argument_names: Vec::new(),
+            categories: Vec::new(),
+            argument_ids: Vec::new(),
         };
         packet(&mut perfetto.wire, |it| {
             it.number(packet::SEQUENCE_FLAGS, STATE_CLEARED)
@@ -98,10 +103,17 @@ fn intern(wire: &mut Wire, table: u64, id: u64, name: &str) {
     });
 }
 
-/// A name is nearly always the very string that was seen before.
-fn place_of(names: &[&str], name: &str) -> Option<usize> {
+/// The id of one of a table's few names, which is interned at its first use.
+fn id_of(wire: &mut Wire, table: u64, names: &mut Vec<&'static str>, name: &'static str) -> u64 {
+    // A name is nearly always the very string that was seen before.
     let same = names.iter().position(|known| std::ptr::eq(*known, name));
-    same.or_else(|| names.iter().position(|known| *known == name))
+    let place = same.or_else(|| names.iter().position(|known| *known == name));
+    let id = place.unwrap_or(names.len()) as u64 + 1;
+    if place.is_none() {
+        names.push(name);
+        intern(wire, table, id, name);
+    }
+    id
 }
 
 #[inline(always)]
@@ -111,8 +123,11 @@ fn annotate(annotation: &mut Wire, value: &TraceArgument) {
         TraceArgument::Text(text) => annotation.text(annotation::STRING, text),
         TraceArgument::Sizes(sizes) => annotation.nested(annotation::STRING, |text| {
             for size in sizes {
-                text.0
-                    .extend(itoa::Buffer::new().format(*size).bytes().chain(*b"x"));
+                match *size {
+                    digit @ ..10 => text.0.push(b'0' + digit as u8),
+                    size => text.0.extend(itoa::Buffer::new().format(size).as_bytes()),
+                }
+                text.0.push(b'x');
             }
             text.0.pop();
         }),
@@ -154,20 +169,23 @@ impl Canvas for Perfetto {
     fn mark(&mut self, track: &TrackLane, mark: Mark) -> io::Result<()> {
         let name = self.event_name(mark.name);
         let (wire, names) = (&mut self.wire, &mut self.argument_names);
-        for (name, _) in mark.arguments {
-            if place_of(names, name).is_none() {
-                names.push(name);
-                intern(wire, interned::ANNOTATION_NAMES, names.len() as u64, name);
-            }
-        }
+        let category = id_of(
+            wire,
+            interned::CATEGORIES,
+            &mut self.categories,
+            mark.category,
+        );
+        self.argument_ids.clear();
+        let ids =
+            (mark.arguments.iter()).map(|it| id_of(wire, interned::ANNOTATION_NAMES, names, it.0));
+        self.argument_ids.extend(ids);
         let kind = mark.end_ns.map_or(INSTANT, |_| SLICE_BEGIN);
         event(wire, track, mark.start_ns, kind, |event| {
             event.number(event::NAME_IID, name);
-            event.text(event::CATEGORIES, mark.category);
-            for (name, value) in mark.arguments {
+            event.number(event::CATEGORY_IIDS, category);
+            for (&id, (_, value)) in self.argument_ids.iter().zip(mark.arguments) {
                 event.nested(event::ANNOTATIONS, |annotation| {
-                    let id = place_of(names, name).map_or(0, |place| place + 1);
-                    annotation.number(annotation::NAME_IID, id as u64);
+                    annotation.number(annotation::NAME_IID, id);
                     annotate(annotation, value);
                 });
             }
@@ -217,11 +235,11 @@ mod proto {
     }
 
     pub mod event {
+        pub const CATEGORY_IIDS: u64 = 3;
         pub const ANNOTATIONS: u64 = 4;
         pub const TYPE: u64 = 9;
         pub const NAME_IID: u64 = 10;
         pub const TRACK_UUID: u64 = 11;
-        pub const CATEGORIES: u64 = 22;
         pub const DOUBLE_VALUE: u64 = 44;
         pub const FLOW_IDS: u64 = 47;
         pub const TERMINATING_FLOW_IDS: u64 = 48;
@@ -235,6 +253,7 @@ mod proto {
 
     /// Its tables, and then the fields of an entry.
     pub mod interned {
+        pub const CATEGORIES: u64 = 1;
         pub const EVENT_NAMES: u64 = 2;
         pub const ANNOTATION_NAMES: u64 = 3;
         pub const IID: u64 = 1;

@@ -1,6 +1,6 @@
 //! rocprofv3's SQLite database, with the tables, views and columns of its schema version 3.0.0.
 
-mod batch;
+mod dispatches;
 mod extdata;
 mod schema;
 
@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 use tracer_common::catalogue;
 
-use self::batch::RowBatch;
+use self::dispatches::{DispatchWriter, SharedDatabase};
 use self::schema::{Schema, insert_statement};
 use super::{
     Agent, AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, Launch, MARKER_DOMAIN, Marker,
@@ -31,17 +31,13 @@ use hsatop_system::output::create_file;
 const FIRST_OTHER_EVENT: i64 = 1 << 40;
 
 const EVENT: &str = "rocpd_event (id, category_id, stack_id, correlation_id)";
-const DISPATCH: &str = "rocpd_kernel_dispatch (id, dispatch_id, event_id, pid, tid, agent_id, kernel_id, \
-    queue_id, start, end, private_segment_size, group_segment_size, workgroup_size_x, workgroup_size_y, \
-    workgroup_size_z, grid_size_x, grid_size_y, grid_size_z, stream_id, region_name_id)";
 
 pub struct Rocpd {
-    database: Connection,
+    database: SharedDatabase,
     schema: Schema,
     /// The text of each statement that has been used, by its table and columns.
     statements: RefCell<FxHashMap<&'static str, String>>,
-    dispatches: RowBatch<20>,
-    dispatch_events: RowBatch<4>,
+    dispatches: DispatchWriter,
     other_events: i64,
     strings: FxHashMap<String, i64>,
     threads: FxHashSet<Pid>,
@@ -79,12 +75,13 @@ impl Rocpd {
              PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN",
         )?;
         database.set_prepared_statement_cache_capacity(32);
+        let schema = Schema::create_tables(&database)?;
+        let database = SharedDatabase::new(database);
         Ok(Self {
-            schema: Schema::create_tables(&database)?,
+            schema,
+            dispatches: DispatchWriter::start(database.clone())?,
             database,
             statements: RefCell::default(),
-            dispatches: RowBatch::new(DISPATCH),
-            dispatch_events: RowBatch::new(EVENT),
             other_events: 0,
             strings: FxHashMap::default(),
             threads: FxHashSet::default(),
@@ -100,7 +97,8 @@ impl Rocpd {
         let statement = statements
             .entry(into)
             .or_insert_with(|| insert_statement(into, 1));
-        Ok(self.database.prepare_cached(statement)?.insert(values)?)
+        let database = self.database.lock();
+        Ok(database.prepare_cached(statement)?.insert(values)?)
     }
 
     fn string(&mut self, text: &str) -> Result<i64> {
@@ -299,7 +297,6 @@ impl Dialect for Rocpd {
         );
         let id = signed(launch.id);
         let event = self.event_row(id, "KERNEL_DISPATCH", cause(&it.origin, it.correlation))?;
-        self.dispatch_events.push(&self.database, event)?;
         let [stream, region] = self.stream_and_region(launch.pid, &it.origin)?;
         let ([x, y, z], [grid_x, grid_y, grid_z]) =
             (shape.workgroup.map(i64::from), shape.grid.map(i64::from));
@@ -328,7 +325,7 @@ impl Dialect for Rocpd {
             stream,
             region,
         ];
-        self.dispatches.push(&self.database, row)
+        self.dispatches.push(row, event)
     }
 
     fn untimed(&mut self, launch: &Launch) -> Result<()> {
@@ -403,8 +400,9 @@ impl Dialect for Rocpd {
         )?;
         // AMD's converters take a marker's name from here.
         let message = json!({"message": it.message}).to_string();
+        let database = self.database.lock();
         let mut update =
-            (self.database).prepare_cached("UPDATE rocpd_event SET extdata = ? WHERE id = ?")?;
+            database.prepare_cached("UPDATE rocpd_event SET extdata = ? WHERE id = ?")?;
         Ok(update.execute(params![message, event]).map(drop)?)
     }
 
@@ -470,9 +468,9 @@ impl Dialect for Rocpd {
             params![0, pid, "Default Stream"],
         )?;
         self.insert("rocpd_info_code_object (id, pid)", [0, pid])?;
-        self.dispatches.finish(&self.database)?;
-        self.dispatch_events.finish(&self.database)?;
-        self.schema.create_views(&self.database)?;
-        Ok(self.database.execute_batch("COMMIT")?)
+        self.dispatches.finish()?;
+        let database = self.database.lock();
+        self.schema.create_views(&database)?;
+        Ok(database.execute_batch("COMMIT")?)
     }
 }
