@@ -1,5 +1,8 @@
 //! Times in which the probes are off, or cannot fire.
 
+use std::path::Path;
+use std::process::Command;
+
 use e2e::{json, keeper_of, wait_for};
 
 use super::*;
@@ -142,6 +145,34 @@ fn a_wait_that_ended_during_a_stop_is_not_joined_to_the_next() {
     wait_until("the probes to be back", || is_probed(&machine, pid, wait));
     app.step("single n=1");
     hsatop.process_until(pid, "a second wait", |it| it["calls"][wait]["count"] == 2);
+}
+
+#[test]
+fn a_recording_that_ends_while_the_probes_do_not_answer_says_so() {
+    let machine = machine();
+    let app = machine.start("host_calls");
+    let recorder = Recorder::start(&machine, &["-p", &app.pid_text()]);
+    let hsatop = recorder.process.pid();
+    // hsatop would continue a keeper that a signal had stopped.
+    let keeper = keeper_of(hsatop).to_string();
+    let _debugger = Command::new("gdb")
+        .args(["-q", "-nx", "--readnever", "-p", &keeper])
+        .start();
+    wait_until("hsatop to wait for its keeper", || {
+        let read = |task: &Path, name| fs::read_to_string(task.join(name)).unwrap_or_default();
+        let is_held = read(&Path::new("/proc").join(&keeper), "status").contains("tracing stop");
+        let mut threads = fs::read_dir(format!("/proc/{hsatop}/task")).unwrap();
+        is_held
+            && threads.any(|thread| {
+                let thread = thread.unwrap().path();
+                read(&thread, "comm") == "watch\n"
+                    && read(&thread, "syscall").starts_with(&format!("{} ", libc::SYS_ppoll))
+            })
+    });
+    let recording = recorder.stop();
+    let says =
+        |kind, words| (recording.of_type(kind).iter()).any(|it| it.to_string().contains(words));
+    assert!(says("notice", "the probes did not answer") && says("loss", "probe_outages"));
 }
 
 #[test]

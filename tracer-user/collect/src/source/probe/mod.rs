@@ -38,9 +38,10 @@ use self::watcher::Watcher;
 use super::launch::CommandRuntimes;
 use super::{Handover, Message, PacketTotal, Round, Source, SourceOutput, wait_while};
 use crate::CallFilter;
-use hsatop_event::{GpuInfo, Pid};
+use hsatop_event::{Event, GpuInfo, Kind, Loss, Notice, Pid};
 
 const FINISH_LIMIT: Duration = Duration::from_secs(5);
+const UNFINISHED: &str = "the probes did not answer before hsatop ended, so the last calls, allocations and exits may be missing";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct WatchConfig {
@@ -77,6 +78,8 @@ struct Exchange {
     reports: u64,
     /// The processes that ran at the start all have their probes.
     is_ready: bool,
+    /// The last counts are in `output`. The probes may still be in place.
+    has_reported_all: bool,
     has_finished: bool,
 }
 
@@ -175,8 +178,17 @@ impl Source for ProbeSource {
         self.shared.lock().reports < self.requested_reports && !self.thread.is_finished()
     }
 
-    fn finish(&mut self, _: &Round, out: &mut SourceOutput) {
+    fn finish(&mut self, round: &Round, out: &mut SourceOutput) {
         self.send(Request::Finish);
         self.await_watcher(FINISH_LIMIT, |it| it.has_finished, out);
+        let mut exchange = self.shared.lock();
+        out.append(&mut exchange.output);
+        if !exchange.has_reported_all {
+            let kinds = [
+                Kind::Loss(Loss::new("probe_outages", 1)),
+                Kind::Notice(Notice::new("outage", UNFINISHED)),
+            ];
+            (out.events).extend(kinds.map(|kind| Event::of_machine(round.now_ns, kind)));
+        }
     }
 }

@@ -3,6 +3,8 @@
 mod repair;
 mod windows;
 
+use std::collections::VecDeque;
+
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use tracer_common::probe::ACCOUNTS;
@@ -55,6 +57,8 @@ pub(super) struct Probes {
     /// The processes that inject-lib counts already, until they are among `processes`.
     attached: Vec<Pid>,
     no_window_before_ns: u64,
+    /// The accounts whose costly functions are yet to be moved, the longest waiting first.
+    pub(super) overspent: VecDeque<(Pid, usize)>,
 }
 
 impl Probes {
@@ -76,6 +80,7 @@ impl Probes {
             },
             attached: config.attached.clone(),
             no_window_before_ns: 0,
+            overspent: VecDeque::new(),
         }
     }
 

@@ -19,11 +19,11 @@ use hsatop_system::clock::{now_ns, read_ns};
 const WINDOW_SPACING: u64 = 200;
 
 impl Probes {
-    /// Acts on a limit that the process has passed.
-    pub(crate) fn review(&mut self, pid: Pid, account: usize) -> Result<()> {
+    /// Acts on a limit that the process has passed, but leaves any placing to [`Self::reduce_cost`].
+    pub(crate) fn review(&mut self, pid: Pid, account: usize) {
         let maps = &mut self.bpf.maps;
         let (Some(probed), Some(usage)) = (self.processes.get_mut(&pid), maps.usage(pid)) else {
-            return Ok(());
+            return;
         };
         let sampling = &mut probed.sampling;
         let group = &mut sampling.groups[account];
@@ -47,15 +47,15 @@ impl Probes {
             probed.sampling.end_sample(account, maps, target, now_ns());
         }
         drop(ended);
-        if verdict == GovernorDecision::Overspent {
-            self.reduce_cost(pid, account)?;
+        if verdict == GovernorDecision::Overspent && !self.overspent.contains(&(pid, account)) {
+            self.overspent.push_back((pid, account));
         }
-        Ok(())
     }
 
-    pub(crate) fn review_all(&mut self) -> Result<()> {
-        let mut all = self.accounts().collect::<Vec<_>>().into_iter();
-        all.try_for_each(|(pid, account)| self.review(pid, account))
+    pub(crate) fn review_all(&mut self) {
+        for (pid, account) in Vec::from_iter(self.accounts()) {
+            self.review(pid, account);
+        }
     }
 
     /// Opens the window that has been due longest, if any is.
@@ -104,7 +104,7 @@ impl Probes {
     }
 
     /// Moves the functions that overspend behind the table, and those not named under windows.
-    fn reduce_cost(&mut self, pid: Pid, account: usize) -> Result<()> {
+    pub(crate) fn reduce_cost(&mut self, pid: Pid, account: usize) -> Result<()> {
         let placement = &self.placement;
         let Some(probed) = self
             .processes

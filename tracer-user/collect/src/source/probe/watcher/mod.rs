@@ -133,6 +133,7 @@ impl Watcher {
         self.allocations.finish(&mut self.events);
         self.report();
         self.publish();
+        self.shared.lock().has_reported_all = true;
         if let Some(probes) = self.probes.take() {
             probes.unload();
         }
@@ -210,7 +211,11 @@ impl Watcher {
 
     /// False if no process was waiting for probes.
     fn place_next(&mut self) -> bool {
-        if let Some(&pid) = self.unprobed.first() {
+        // The ranks of a job overspend together.
+        let overspent = (self.probes.as_mut()).and_then(|probes| probes.overspent.pop_front());
+        if let Some((pid, account)) = overspent {
+            self.with_probes(Some(pid), |probes| probes.reduce_cost(pid, account));
+        } else if let Some(&pid) = self.unprobed.first() {
             self.probe_running(pid);
         } else if let Some(pid) = self.outdated.pop_first() {
             self.report_counts(pid, now_ns());
@@ -288,7 +293,7 @@ impl Watcher {
         }
         if self.report_lost_records() {
             self.next_scan_ns = 0;
-            self.with_probes(None, Probes::review_all);
+            self.probes.iter_mut().for_each(Probes::review_all);
         }
     }
 

@@ -60,7 +60,7 @@ impl Watcher {
                 self.on_init_return_alone(pid, detail, time_ns);
             }
             RecordHeader::LIMIT => {
-                self.with_probes(Some(pid), |probes| probes.review(pid, detail as usize))
+                (self.probes.iter_mut()).for_each(|probes| probes.review(pid, detail as usize))
             }
             _ => {}
         }
