@@ -54,6 +54,19 @@ impl Run {
             .assert_true_to(&self.machine, self.app.pid(), 0)
     }
 
+    /// For a run so short that one packet which the GPU takes before its doorbell would sink a share.
+    #[track_caller]
+    fn assert_timed_unless_taken_early(&self) {
+        assert!(self.timed_share() > 0.0);
+        for dispatch in self.recording.dispatches() {
+            let is_timed = dispatch["start_ns"].is_u64();
+            assert!(
+                is_timed || dispatch["untimed_reason"] == "taken_early",
+                "{dispatch}"
+            );
+        }
+    }
+
     fn report(&self) -> Value {
         self.recording.report(self.app.pid())
     }
@@ -311,7 +324,7 @@ fn the_hooks_add_at_most_512_bytes_to_the_stack_of_a_launch() {
 #[test]
 fn a_kernel_loaded_where_another_was_has_its_own_name() {
     for run in Run::on_every_runtime(&[], &["reload"]) {
-        assert!(run.timed_share() >= 0.9);
+        run.assert_timed_unless_taken_early();
         assert_eq!(run.result["same_address"], 1);
         let dispatches = run.recording.dispatches();
         let [.., before, after, other] = dispatches[..] else {
@@ -328,7 +341,7 @@ fn a_kernel_loaded_where_another_was_has_its_own_name() {
 #[test]
 fn long_and_awkward_names_are_kept_whole_and_printed_safely() {
     for run in Run::on_every_runtime(&[], &["long_names"]) {
-        assert!(run.timed_share() >= 0.9);
+        run.assert_timed_unless_taken_early();
         let dispatches = run.recording.dispatches();
         let mut names: Vec<_> = dispatches
             .iter()
