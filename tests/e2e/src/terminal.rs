@@ -1,6 +1,7 @@
 //! A command in a tmux server of its own.
 
 use std::ffi::OsStr;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -21,7 +22,8 @@ impl Terminal {
             .args(["-D", "-u", "-f", "/dev/null", "-S"])
             .arg(&socket)
             .start();
-        wait_until("tmux to start", || socket.exists());
+        // The socket's file appears before tmux listens on it.
+        wait_until("tmux to listen", || UnixStream::connect(&socket).is_ok());
         let terminal = Self {
             _server: server,
             directory,
