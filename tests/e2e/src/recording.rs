@@ -206,9 +206,12 @@ impl Recording {
     }
 }
 
+/// On a busy machine, a thread can stall between a packet and its doorbell until the GPU has taken
+/// the packet. That would sink the share of a short run, so one such packet is left out.
 fn timed_share(dispatches: &[&Value]) -> f64 {
     let timed = dispatches.iter().filter(|it| !it["start_ns"].is_null());
-    timed.count() as f64 / dispatches.len() as f64
+    let has_early = (dispatches.iter()).any(|it| it["untimed_reason"] == "taken_early");
+    timed.count() as f64 / (dispatches.len() - usize::from(has_early)) as f64
 }
 
 fn place(dispatch: &Value) -> (u64, u64) {

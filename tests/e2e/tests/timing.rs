@@ -340,7 +340,6 @@ fn gpus_keep_their_indices_where_the_driver_s_files_cannot_be_seen() {
         let recorder = Recorder::attach(&machine, &app, &["--sysfs-root", &machine.file("")]);
         app.step("single n=20");
         let recording = recorder.stop();
-        // On a busy machine, the GPU can take a packet before its doorbell.
         assert!(recording.assert_true_to(&machine, app.pid(), 0) >= 0.9);
         assert_eq!(recording.of_type("gpu")[0]["gfx"], "gfx1030");
         assert_eq!(recording.of_type("queue")[0]["gpu"], 1);

@@ -54,19 +54,6 @@ impl Run {
             .assert_true_to(&self.machine, self.app.pid(), 0)
     }
 
-    /// For a run so short that one packet which the GPU takes before its doorbell would sink a share.
-    #[track_caller]
-    fn assert_timed_unless_taken_early(&self) {
-        assert!(self.timed_share() > 0.0);
-        for dispatch in self.recording.dispatches() {
-            let is_timed = dispatch["start_ns"].is_u64();
-            assert!(
-                is_timed || dispatch["untimed_reason"] == "taken_early",
-                "{dispatch}"
-            );
-        }
-    }
-
     fn report(&self) -> Value {
         self.recording.report(self.app.pid())
     }
@@ -94,7 +81,7 @@ fn signals_reset_through_a_pointer_or_destroyed_at_once_give_their_times() {
 #[test]
 fn a_counting_or_unreadable_signal_leaves_its_dispatches_untimed_and_never_mistimed() {
     for run in Run::on_every_runtime(&[], &["counting_signal n=30", "unreadable_signal"]) {
-        assert!(run.timed_share() <= 1.0 / 31.0);
+        assert!(run.timed_share() < 2.0 / 31.0);
         let reasons = &run.report()["gpu_time"]["untimed_reasons"];
         assert!(number(&reasons["shared_signal"]) >= 29, "{reasons}");
         assert_eq!(reasons["foreign_signal"], 1);
@@ -324,7 +311,7 @@ fn the_hooks_add_at_most_512_bytes_to_the_stack_of_a_launch() {
 #[test]
 fn a_kernel_loaded_where_another_was_has_its_own_name() {
     for run in Run::on_every_runtime(&[], &["reload"]) {
-        run.assert_timed_unless_taken_early();
+        assert_eq!(run.timed_share(), 1.0);
         assert_eq!(run.result["same_address"], 1);
         let dispatches = run.recording.dispatches();
         let [.., before, after, other] = dispatches[..] else {
@@ -341,7 +328,7 @@ fn a_kernel_loaded_where_another_was_has_its_own_name() {
 #[test]
 fn long_and_awkward_names_are_kept_whole_and_printed_safely() {
     for run in Run::on_every_runtime(&[], &["long_names"]) {
-        run.assert_timed_unless_taken_early();
+        assert_eq!(run.timed_share(), 1.0);
         let dispatches = run.recording.dispatches();
         let mut names: Vec<_> = dispatches
             .iter()
