@@ -83,6 +83,7 @@ pub struct Model {
     chosen_gpus: Vec<GpuIndex>,
     is_for_metrics: bool,
     is_parallel: bool,
+    keeps_unlisted_gaps: bool,
 }
 
 impl Model {
@@ -91,6 +92,7 @@ impl Model {
     pub fn for_selection(selection: &ReportScope) -> Self {
         Self {
             chosen_gpus: selection.gpus.clone(),
+            keeps_unlisted_gaps: selection.is_compared || selection.kernels.is_some(),
             is_parallel: thread::available_parallelism().is_ok_and(|cores| cores.get() > 1),
             ..Self::default()
         }
@@ -236,6 +238,7 @@ impl Model {
         let mut process = ProcessModel::new(pid, time_ns);
         process.work.chosen_gpus.clone_from(&self.chosen_gpus);
         process.work.timeline.is_parallel = self.is_parallel;
+        process.work.timeline.keeps_unlisted_gaps = self.keeps_unlisted_gaps;
         self.processes.push(process);
         self.processes.len() - 1
     }

@@ -13,6 +13,8 @@ pub struct ReportScope {
     pub gpus: Vec<GpuIndex>,
     /// Chooses rows. The time of the other kernels is still no idle time.
     pub kernels: Option<Regex>,
+    /// It is one side of a [`Diff`](crate::diff::Diff).
+    pub is_compared: bool,
 }
 
 impl ReportScope {
@@ -50,8 +52,8 @@ impl ReportScope {
                 let mut ends = [&gap.before.0, &gap.after.0].into_iter();
                 ends.any(|kernel| self.has_kernel(&kernel.name, &kernel.symbol))
             };
-            process.gaps.retain(is_beside_one);
-            (process.per_gpu.iter_mut()).for_each(|it| it.gaps.retain(is_beside_one));
+            process.gaps.all.retain(is_beside_one);
+            (process.per_gpu.iter_mut()).for_each(|it| it.gaps.all.retain(is_beside_one));
         }
     }
 

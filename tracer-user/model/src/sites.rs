@@ -10,10 +10,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::tally::{add, scale};
-use crate::snapshot::{HostActivity, Process, SiteKernel, SiteStats};
+use crate::snapshot::{Process, SiteKernel, SiteStats};
 use hsatop_event::{Dispatch, Kernel, MemoryCopy, Site, SiteBasis, SiteId, SiteWaits};
 
-const MAX_SITES: usize = 1 << 15;
+pub const MAX_SITES: usize = 1 << 15;
 const MAX_SITE_KERNELS: usize = 1 << 17;
 
 #[derive(Clone, Debug, Default)]
@@ -144,16 +144,19 @@ impl SiteTotals {
 }
 
 /// Gives each site its time in the process's gaps, and each gap the lines of its sites.
-pub fn relate_to_gaps(process: &mut Process, in_gaps: impl Iterator<Item = HostActivity>) {
+pub fn relate_to_gaps(process: &mut Process, in_gaps: impl Iterator<Item = (SiteId, u64)>) {
     let mut sites: FxHashMap<_, _> = process.sites.iter_mut().map(|it| (it.id, it)).collect();
     sites.values_mut().for_each(|it| it.starved_ns = Some(0));
-    for host in in_gaps {
-        if let Some(site) = host.site.and_then(|id| sites.get_mut(&id)) {
-            add(site.starved_ns.get_or_insert(0), host.total_ns);
+    for (id, ns) in in_gaps {
+        if let Some(site) = sites.get_mut(&id) {
+            site.starved_ns = Some(ns);
         }
     }
-    let of_gpus = process.per_gpu.iter_mut().flat_map(|it| &mut it.gaps);
-    for host in of_gpus.chain(&mut process.gaps).flat_map(|it| &mut it.host) {
+    let of_gpus = process.per_gpu.iter_mut().flat_map(|it| &mut it.gaps.all);
+    for host in of_gpus
+        .chain(&mut process.gaps.all)
+        .flat_map(|it| &mut it.host)
+    {
         host.text = host.site.and_then(|id| sites.get(&id)?.text.clone());
     }
 }

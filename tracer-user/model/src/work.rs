@@ -12,7 +12,7 @@ use super::sites::SiteTotals;
 use super::tally::{MAX_GPUS_USED, add};
 use super::timeline::{SettledTimeline, WorkTimeline};
 use super::timing_sample::{InPeriod, ScaledBusy, TimingSample, discount_timing};
-use crate::snapshot::{GpuShare, GpuTime, Process, TimedQueue};
+use crate::snapshot::{Gaps, GpuShare, GpuTime, Process, TimedQueue};
 use hsatop_event::{
     Attach, Barrier, Dispatch, GpuIndex, MemoryCopy, Origin, QueueInfo, SECOND_NS, Scratch, Submit,
     Timing, UntimedReason,
@@ -286,7 +286,7 @@ impl GpuWork {
             process.communication =
                 (self.sorts.as_ref()).map(|it| it.time(self.timeline.running()));
             process.gaps = settled.gaps(&name);
-            crate::sites::relate_to_gaps(process, settled.host_activities());
+            crate::sites::relate_to_gaps(process, settled.starved_ns_by_site());
             process.steps = settled.steps(&name);
             let is_long_ago = |it| now_ns.saturating_sub(it) > LEAST_WHOLE_NS;
             let is_current = self.sample.last_scaled_ns.is_none_or(is_long_ago);
@@ -329,7 +329,11 @@ impl GpuWork {
                 .filter(|_| is_known),
                 dispatches: self.dispatches_seen.then_some(counts.dispatches),
                 copies: counts.copies.totals(),
-                gaps: if is_whole { timed.gaps } else { Vec::new() },
+                gaps: if is_whole {
+                    timed.gaps
+                } else {
+                    Gaps::default()
+                },
                 budget: timed.budget.filter(|_| is_whole && is_known),
                 ..timed
             }

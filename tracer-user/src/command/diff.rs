@@ -41,7 +41,10 @@ pub struct DiffArgs {
 }
 
 pub fn run(args: DiffArgs) -> Result<()> {
-    let selection = args.selection.into();
+    let selection = ReportScope {
+        is_compared: true,
+        ..args.selection.into()
+    };
     let a = fold(&args.a, args.a_from, args.a_to, &selection).context("side A")?;
     let b = fold(
         args.b.as_ref().unwrap_or(&args.a),

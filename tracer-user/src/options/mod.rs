@@ -119,6 +119,7 @@ impl From<SelectionArgs> for ReportScope {
             pids,
             gpus,
             kernels,
+            is_compared: false,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Why one stretch took longer than another, or less long.
 
+mod gaps;
 mod wording;
 
 use std::cmp::Reverse;
@@ -8,9 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+pub use self::gaps::GapChange;
 use crate::fleet::RecordedHost;
 use crate::groups::Grouping;
-use crate::snapshot::{Gap, GpuShare, KernelStats, Process, Steps, TimeBudget, TimeUse};
+use crate::snapshot::{Gaps, GpuShare, KernelStats, Process, Steps, TimeBudget};
 use hsatop_event::Registers;
 
 /// A smaller change, as a share of all kernels and gaps, is taken for noise.
@@ -46,17 +48,6 @@ pub struct GroupChange {
     pub b: KernelTotals,
 }
 
-#[derive(Debug, Serialize)]
-pub struct GapChange {
-    pub before: String,
-    pub after: String,
-    /// On the side where it took longer.
-    pub cause: TimeUse,
-    pub added_ns: i64,
-    pub a_total_ns: u64,
-    pub b_total_ns: u64,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Growth {
@@ -90,7 +81,7 @@ pub struct Side {
     pub steps: Option<Steps>,
     pub budget: Option<TimeBudget>,
     pub per_gpu: Vec<GpuShare>,
-    pub gaps: Vec<Gap>,
+    pub gaps: Gaps,
 }
 
 #[derive(Debug, Serialize)]
@@ -176,7 +167,7 @@ impl Diff {
                 Some([a_ns, b_ns]) => a_ns as f64 / b_ns.max(1) as f64,
                 None => work_ratio * a.span_ns as f64 / b.span_ns.max(1) as f64,
             },
-            gaps: gap_changes(&a, &b, added),
+            gaps: gaps::changes(&a, &b, added),
             by,
             groups: by
                 .map(|by| group_changes(hosts, by, added))
@@ -230,30 +221,6 @@ fn group_changes(
         b,
     };
     let mut changes: Vec<_> = totals.into_iter().map(change).collect();
-    changes.sort_by_key(|it| Reverse(it.added_ns));
-    changes
-}
-
-/// The most time added first.
-fn gap_changes(a: &Side, b: &Side, added: impl Fn(f64, f64) -> i64) -> Vec<GapChange> {
-    let mut pairs = BTreeMap::<_, ([u64; 2], &Gap)>::new();
-    for (which, side) in [a, b].into_iter().enumerate() {
-        for gap in &side.gaps {
-            let pair = pairs.entry((&gap.before.0.name, &gap.after.0.name));
-            let (totals, longest) = pair.or_insert(([0; 2], gap));
-            totals[which] = totals[which].saturating_add(gap.total_ns);
-            *longest = std::cmp::max_by_key(*longest, gap, |it| it.total_ns);
-        }
-    }
-    let change = |([a_total_ns, b_total_ns], gap): ([u64; 2], &Gap)| GapChange {
-        before: gap.before.0.name.clone(),
-        after: gap.after.0.name.clone(),
-        cause: gap.cause,
-        added_ns: added(a_total_ns as f64, b_total_ns as f64),
-        a_total_ns,
-        b_total_ns,
-    };
-    let mut changes: Vec<_> = pairs.into_values().map(change).collect();
     changes.sort_by_key(|it| Reverse(it.added_ns));
     changes
 }

@@ -40,9 +40,10 @@ pub(super) fn summary(diff: &Diff) -> String {
     }
     if let (Growth::Gaps | Growth::Both, Some(most)) = (changed, most(&diff.gaps, is_faster)) {
         sentences.push(format!(
-            "Of the gaps, most was {moved} between {} and {} ({}, {}).",
+            "Of the gaps, most was {moved} between {} and {} ({}{}, {}).",
             short_name(&most.before),
             short_name(&most.after),
+            if most.estimated { "about " } else { "" },
             signed_duration(most.added_ns),
             text::in_words(most.cause),
         ));

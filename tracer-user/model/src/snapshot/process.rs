@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     Blocker, CollectiveTotals, CommunicationTime, CommunicatorState, CopyTotals, CounterDetails,
-    Evidence, Finding, Gap, GpuShare, GpuTime, HipError, KernelStats, MeasuredLoad, Memory,
+    Evidence, Finding, Gaps, GpuShare, GpuTime, HipError, KernelStats, MeasuredLoad, Memory,
     Occurrences, OutOfMemory, RangeTotals, Recent, SampledKernel, SiteStats, Steps, StreamTotals,
     TimeBudget,
 };
@@ -91,7 +91,7 @@ pub struct Process {
     /// These three are unknown where dispatches were left out.
     pub budget: Option<TimeBudget>,
     /// With no kernel on any GPU, the longest total first.
-    pub gaps: Vec<Gap>,
+    pub gaps: Gaps,
     pub steps: Option<Steps>,
     /// Over the span of `budget`, and over its last seconds.
     #[serde(skip)]

@@ -1,5 +1,6 @@
 //! Where a process's time went: its budget, its gaps and its steps.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
@@ -84,11 +85,36 @@ pub struct Gap {
     pub count: u64,
     pub total_ns: u64,
     pub max_ns: u64,
+    /// There were too many kinds of gap to keep, so earlier ones of this kind may be missing.
+    pub is_lower_bound: bool,
     pub cause: TimeUse,
     /// The queue whose work a barrier waited for.
     pub waited_for_queue: Option<u64>,
     /// For the part in which the next kernel had not been launched; the longest first.
     pub host: Vec<HostActivity>,
+}
+
+/// Kinds of gap, the longest total first. It reads, and is written, as those that are listed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gaps {
+    pub(crate) all: Vec<Gap>,
+    pub(crate) listed: usize,
+    /// A kind that is not in `all` never occurred.
+    pub(crate) is_whole: bool,
+}
+
+impl Deref for Gaps {
+    type Target = [Gap];
+
+    fn deref(&self) -> &[Gap] {
+        &self.all[..self.listed.min(self.all.len())]
+    }
+}
+
+impl Serialize for Gaps {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
+    }
 }
 
 /// An estimate of how long the launching thread was in one place.
@@ -123,7 +149,7 @@ pub struct GpuShare {
     pub sampled_busy_ns: Option<u64>,
     /// To it and from it.
     pub copies: Vec<CopyTotals>,
-    pub gaps: Vec<Gap>,
+    pub gaps: Gaps,
     /// Over the process's whole span.
     pub budget: Option<TimeBudget>,
     /// `starved_ns` and `queued_ns`, as for the process.

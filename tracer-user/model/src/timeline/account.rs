@@ -2,41 +2,18 @@
 
 use std::cmp::Reverse;
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
-use super::host::HostTally;
+use super::gaps::{GapKind, GapListing, GapTable};
 use super::obstacles::{Obstacles, Predecessor};
-use super::{KernelId, KernelNamer, Span};
-use crate::snapshot::{BudgetPart, Gap, HostActivity, MeasuredLoad, TimeBudget, TimeUse};
+use super::{KernelId, Span};
+use crate::snapshot::{BudgetPart, Gaps, MeasuredLoad, TimeBudget, TimeUse};
 use crate::tally::{add, scale};
 use crate::union::Union;
-use hsatop_event::GpuIndex;
+use hsatop_event::{GpuIndex, SiteId};
 
-/// Beyond these kinds of gap, the half with the smaller totals is forgotten.
-const MAX_GAPS: usize = 4096;
 /// No launch takes the host this long, so it was doing something else.
 const PAUSE_NS: u64 = 2_000_000;
 
 type Uses = [u64; TimeUse::ALL.len()];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-struct GapKind {
-    before: KernelId,
-    after: KernelId,
-    cause: TimeUse,
-    waited_for_queue: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default)]
-struct GapTotals {
-    count: u64,
-    total_ns: u64,
-    max_ns: u64,
-    /// Nearly every launch has a start delay, so it makes no kind of gap of its own.
-    delayed_ns: u64,
-    host: HostTally,
-}
 
 /// The gap that a kernel has ended.
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,8 +47,7 @@ pub(super) struct TimeAccount {
     /// Between kernels, with the next one not yet submitted; and in all.
     starved_ns: u64,
     between_kernels_ns: u64,
-    /// Its entries lie side by side, so that a new one is in the cache.
-    gaps: IndexMap<GapKind, GapTotals, FxBuildHasher>,
+    gaps: GapTable,
 }
 
 impl TimeAccount {
@@ -143,39 +119,15 @@ impl TimeAccount {
                 waited_for_queue,
             };
             let pause = kernels_until_ns..kernels_until_ns + starved_ns;
-            let count_host = |host: &mut HostTally| host.count(pause, span.site, &obstacles.0.host);
-            self.count_gap(
-                kind,
-                length_ns,
-                uses[TimeUse::StartDelay as usize],
-                count_host,
-            );
+            let delayed_ns = uses[TimeUse::StartDelay as usize];
+            (self.gaps).count(kind, length_ns, delayed_ns, |host, displaced| {
+                host.count(pause, span.site, &obstacles.0.host, displaced);
+            });
         }
         EndedGap {
             length_ns,
             awaited_host: starved_ns > 0,
             had_copy: uses[TimeUse::Copy as usize] > 0,
-        }
-    }
-
-    #[inline]
-    fn count_gap(
-        &mut self,
-        kind: GapKind,
-        length_ns: u64,
-        delayed_ns: u64,
-        count_host: impl FnOnce(&mut HostTally),
-    ) {
-        let totals = self.gaps.entry(kind).or_default();
-        count_host(&mut totals.host);
-        totals.count += 1;
-        add(&mut totals.total_ns, length_ns);
-        add(&mut totals.delayed_ns, delayed_ns);
-        totals.max_ns = totals.max_ns.max(length_ns);
-        if self.gaps.len() > MAX_GAPS {
-            let mut totals: Vec<_> = self.gaps.values().map(|it| it.total_ns).collect();
-            let middle_ns = *totals.select_nth_unstable(MAX_GAPS / 2).1;
-            self.gaps.retain(|_, it| it.total_ns > middle_ns);
         }
     }
 
@@ -245,37 +197,12 @@ impl TimeAccount {
         }
     }
 
-    fn host_in(&self, totals: &GapTotals) -> Vec<HostActivity> {
-        let mut activities = totals.host.activities();
-        (activities.iter_mut()).for_each(|it| it.total_ns = self.corrected(it.total_ns));
-        activities
+    pub(super) fn starved_ns_by_site(&self) -> impl Iterator<Item = (SiteId, u64)> {
+        (self.gaps.host_ns_by_site()).map(|(site, ns)| (site, self.corrected(ns)))
     }
 
-    pub(super) fn host_activities(&self) -> impl Iterator<Item = HostActivity> {
-        self.gaps.values().flat_map(|totals| self.host_in(totals))
-    }
-
-    pub(super) fn gaps(&self, most: usize, name: KernelNamer) -> Vec<Gap> {
-        let mut gaps: Vec<_> = self.gaps.iter().collect();
-        gaps.sort_unstable_by_key(|(kind, totals)| (Reverse(totals.total_ns), **kind));
-        let corrected = |ns| self.corrected(ns);
-        let describe = |(kind, totals): (&GapKind, &GapTotals)| Gap {
-            before: name(kind.before),
-            after: name(kind.after),
-            count: totals.count,
-            total_ns: corrected(totals.total_ns),
-            max_ns: totals.max_ns.min(corrected(totals.total_ns)),
-            cause: match kind.cause {
-                TimeUse::NothingSubmitted if totals.delayed_ns > totals.total_ns / 2 => {
-                    TimeUse::StartDelay
-                }
-                cause => cause,
-            },
-            waited_for_queue: kind.waited_for_queue.map(u64::from),
-            host: self.host_in(totals),
-        };
-        let gaps = gaps.into_iter().take(most).map(describe);
-        gaps.filter(|gap| gap.total_ns > 0).collect()
+    pub(super) fn gaps(&self, listing: GapListing) -> Gaps {
+        self.gaps.describe(listing, |ns| self.corrected(ns))
     }
 }
 

@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
+use crate::sites::MAX_SITES;
 use crate::snapshot::HostActivity;
 use crate::tally::{add, keep_latest, scale};
 use hsatop_event::{HostSample, SiteId};
@@ -57,58 +60,118 @@ enum Place {
     LongBefore(Option<SiteId>),
 }
 
+impl Place {
+    fn site(&self) -> Option<SiteId> {
+        match *self {
+            Self::Sampled(site, _) | Self::LongBefore(site) => site,
+            Self::Before(site) => Some(site),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
-pub(super) struct HostTally(Vec<(Place, u64)>);
+pub(super) struct TimeBySite(FxHashMap<SiteId, u64>);
+
+impl TimeBySite {
+    fn add(&mut self, site: Option<SiteId>, ns: u64) {
+        let has_room = |site: &SiteId| self.0.len() < MAX_SITES || self.0.contains_key(site);
+        if let Some(site) = site.filter(has_room) {
+            add(self.0.entry(site).or_default(), ns);
+        }
+    }
+
+    pub(super) fn into_times(self) -> impl Iterator<Item = (SiteId, u64)> {
+        self.0.into_iter()
+    }
+}
+
+#[derive(Clone, Debug)]
+struct PlaceTime {
+    place: Place,
+    total_ns: u64,
+    /// Also counts the time of the places that it displaced, as in the Space-Saving algorithm. So
+    /// a place with many short gaps gets in even after others have had long ones.
+    rank_ns: u64,
+}
+
+/// The places that hold most of one kind of gap.
+#[derive(Clone, Debug, Default)]
+pub(super) struct HostTally(Vec<PlaceTime>);
 
 impl HostTally {
     /// Nothing was submitted during `pause`, which a launch from `next` ended.
     #[inline]
-    pub(super) fn count(&mut self, pause: Range<u64>, next: Option<SiteId>, samples: &HostSamples) {
+    pub(super) fn count(
+        &mut self,
+        pause: Range<u64>,
+        next: Option<SiteId>,
+        samples: &HostSamples,
+        displaced: &mut TimeBySite,
+    ) {
         let (length_ns, mut is_sampled) = (pause.end.saturating_sub(pause.start), false);
         if length_ns >= SAMPLED_FROM_NS / 2 {
             for (sample, ns) in samples.within(pause) {
-                self.charge(Place::Sampled(sample.site, sample.activity.clone()), ns);
+                let place = Place::Sampled(sample.site, sample.activity.clone());
+                self.charge(place, ns, displaced);
                 is_sampled = true;
             }
         }
         match (length_ns, next) {
             _ if is_sampled => {}
-            (SAMPLED_FROM_NS.., _) => self.charge(Place::LongBefore(next), length_ns),
-            (1.., Some(next)) => self.charge(Place::Before(next), length_ns),
+            (SAMPLED_FROM_NS.., _) => self.charge(Place::LongBefore(next), length_ns, displaced),
+            (1.., Some(next)) => self.charge(Place::Before(next), length_ns, displaced),
             _ => {}
         }
     }
 
     #[inline]
-    fn charge(&mut self, place: Place, ns: u64) {
-        if let Some((_, total_ns)) = self.0.iter_mut().find(|it| it.0 == place) {
-            add(total_ns, ns);
+    fn charge(&mut self, place: Place, ns: u64, displaced: &mut TimeBySite) {
+        if let Some(known) = self.0.iter_mut().find(|it| it.place == place) {
+            add(&mut known.total_ns, ns);
+            add(&mut known.rank_ns, ns);
         } else if self.0.len() < MAX_PLACES {
-            self.0.push((place, ns));
-        } else if let Some(least) = (self.0.iter_mut().min_by_key(|it| it.1)).filter(|it| it.1 < ns)
-        {
-            *least = (place, ns);
+            self.0.push(PlaceTime {
+                place,
+                total_ns: ns,
+                rank_ns: ns,
+            });
+        } else if let Some(least) = self.0.iter_mut().min_by_key(|it| it.rank_ns) {
+            displaced.add(least.place.site(), least.total_ns);
+            (least.place, least.total_ns) = (place, ns);
+            add(&mut least.rank_ns, ns);
         }
     }
 
-    /// The longest first. Long pauses with no sample are taken to be like those that have one.
-    pub(super) fn activities(&self) -> Vec<HostActivity> {
+    pub(super) fn add_to(&self, sites: &mut TimeBySite) {
+        (self.estimates()).for_each(|(place, ns)| sites.add(place.site(), ns));
+    }
+
+    /// Long pauses with no sample are taken to be like those that have one.
+    fn estimates(&self) -> impl Iterator<Item = (&Place, u64)> {
         let sum = |is_it: fn(&Place) -> bool| {
-            let times = self.0.iter().filter(|it| is_it(&it.0)).map(|it| it.1);
-            times.fold(0, u64::saturating_add)
+            let places = self.0.iter().filter(|it| is_it(&it.place));
+            places.map(|it| it.total_ns).fold(0, u64::saturating_add)
         };
         let sampled_ns = sum(|it| matches!(it, Place::Sampled(..)));
         let long_ns = sampled_ns.saturating_add(sum(|it| matches!(it, Place::LongBefore(_))));
+        self.0.iter().filter_map(move |it| {
+            let ns = match it.place {
+                Place::Sampled(..) => scale(it.total_ns, long_ns, sampled_ns).unwrap_or(0),
+                Place::LongBefore(site) if site.is_none() || sampled_ns > 0 => return None,
+                Place::LongBefore(_) | Place::Before(_) => it.total_ns,
+            };
+            Some((&it.place, ns))
+        })
+    }
+
+    /// The longest first.
+    pub(super) fn activities(&self) -> Vec<HostActivity> {
         let mut all = Vec::<HostActivity>::new();
-        for (place, ns) in &self.0 {
-            let (site, activity, total_ns) = match place {
-                Place::Sampled(site, activity) => {
-                    let scaled_ns = scale(*ns, long_ns, sampled_ns).unwrap_or(0);
-                    (*site, Some(activity.clone()), scaled_ns)
-                }
-                Place::LongBefore(Some(site)) if sampled_ns == 0 => (Some(*site), None, *ns),
-                Place::LongBefore(_) => continue,
-                Place::Before(site) => (Some(*site), None, *ns),
+        for (place, total_ns) in self.estimates() {
+            let site = place.site();
+            let activity = match place {
+                Place::Sampled(_, activity) => Some(activity.clone()),
+                Place::LongBefore(_) | Place::Before(_) => None,
             };
             match (all.iter_mut()).find(|it| (it.site, &it.activity) == (site, &activity)) {
                 Some(same) => add(&mut same.total_ns, total_ns),
@@ -146,7 +209,7 @@ mod tests {
             );
         }
         for pause in [0..40 * MS, 50 * MS..51 * MS, 100 * MS..140 * MS] {
-            tally.count(pause, SiteId::new(9), &samples);
+            tally.count(pause, SiteId::new(9), &samples, &mut TimeBySite::default());
         }
         let brief = |it: HostActivity| {
             (

@@ -5,16 +5,18 @@
 //! snapshot finishes a copy of the account.
 
 mod account;
+mod gaps;
 mod host;
 mod ledger;
 mod obstacles;
 mod steps;
 
 use self::account::TimeAccount;
+use self::gaps::GapListing;
 use self::ledger::SpanLedger;
 use self::obstacles::Obstacles;
 use crate::background::Background;
-use crate::snapshot::{Gap, GpuShare, HostActivity, MeasuredLoad, NamedKernel, Steps, TimeBudget};
+use crate::snapshot::{Gaps, GpuShare, MeasuredLoad, NamedKernel, Steps, TimeBudget};
 use crate::tally::MAX_GPUS_USED;
 use crate::union::Union;
 use hsatop_event::{Dispatch, GpuIndex, HostSample, MemoryCopy, SiteId};
@@ -63,10 +65,15 @@ pub struct WorkTimeline {
     pub is_parallel: bool,
     /// This period of observation has ended too soon for a pattern of steps to be sought in it.
     pub is_fragment: bool,
+    /// The kinds of gap are still to be filtered or compared, so the largest are not enough.
+    pub keeps_unlisted_gaps: bool,
 }
 
 /// A [`WorkTimeline`] in which nothing is held back.
-pub struct SettledTimeline(SpanLedger);
+pub struct SettledTimeline {
+    ledger: SpanLedger,
+    keeps_unlisted_gaps: bool,
+}
 
 impl WorkTimeline {
     #[inline]
@@ -186,38 +193,49 @@ impl WorkTimeline {
         for ((_, account), (_, running)) in ledger.gpus.iter_mut().zip(copy.gpus) {
             account.running = running;
         }
-        SettledTimeline(ledger)
+        SettledTimeline {
+            ledger,
+            keeps_unlisted_gaps: self.keeps_unlisted_gaps,
+        }
     }
 }
 
 impl SettledTimeline {
     pub fn budget(&self) -> Option<TimeBudget> {
-        self.0.whole.budget()
+        self.ledger.whole.budget()
     }
 
     /// Between kernels: with the next one not yet submitted, and with it waiting.
     pub fn idle_ns(&self) -> [u64; 2] {
-        self.0.whole.idle_ns()
+        self.ledger.whole.idle_ns()
     }
 
-    pub fn gaps(&self, name: KernelNamer) -> Vec<Gap> {
-        self.0.whole.gaps(MAX_GAPS_LISTED, name)
+    fn listing<'a>(&self, listed: usize, name: KernelNamer<'a>) -> GapListing<'a> {
+        GapListing {
+            listed,
+            keeps_unlisted: self.keeps_unlisted_gaps,
+            name,
+        }
+    }
+
+    pub fn gaps(&self, name: KernelNamer) -> Gaps {
+        self.ledger.whole.gaps(self.listing(MAX_GAPS_LISTED, name))
     }
 
     /// In all gaps, listed or not.
-    pub fn host_activities(&self) -> impl Iterator<Item = HostActivity> {
-        self.0.whole.host_activities()
+    pub fn starved_ns_by_site(&self) -> impl Iterator<Item = (SiteId, u64)> {
+        self.ledger.whole.starved_ns_by_site()
     }
 
     pub fn steps(&self, name: KernelNamer) -> Option<Steps> {
-        self.0.steps.summary(name)
+        self.ledger.steps.summary(name)
     }
 
     pub fn per_gpu(&self, name: KernelNamer) -> impl Iterator<Item = GpuShare> {
-        self.0.accounts().map(|(gpu, account)| GpuShare {
+        self.ledger.accounts().map(|(gpu, account)| GpuShare {
             gpu,
             busy_ns: Some(account.running.covered_ns()),
-            gaps: account.gaps(MAX_GAPS_LISTED_A_GPU, name),
+            gaps: account.gaps(self.listing(MAX_GAPS_LISTED_A_GPU, name)),
             budget: account.budget(),
             idle_ns: account.idle_ns(),
             ..GpuShare::default()
@@ -226,10 +244,10 @@ impl SettledTimeline {
 
     /// Over all the time, and over its last seconds.
     pub fn loads(&self) -> [MeasuredLoad; 2] {
-        let whole = self.0.load(TimeAccount::corrected_load);
-        let checkpoints = &self.0.checkpoints;
+        let whole = self.ledger.load(TimeAccount::corrected_load);
+        let checkpoints = &self.ledger.checkpoints;
         let lately = match checkpoints.front().filter(|it| it.span_ns() > 0) {
-            Some(earlier) => since(self.0.load(TimeAccount::load), earlier),
+            Some(earlier) => since(self.ledger.load(TimeAccount::load), earlier),
             None => whole.clone(),
         };
         [whole, lately]

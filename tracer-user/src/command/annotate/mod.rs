@@ -91,7 +91,7 @@ pub fn run(args: AnnotateArgs) -> Result<()> {
     ReportScope {
         pids,
         kernels,
-        gpus: Vec::new(),
+        ..ReportScope::default()
     }
     .narrow(&mut snapshot);
     ensure!(

@@ -136,10 +136,14 @@ fn gaps(diff: &Diff, extent: Extent) -> Table {
         ranked(diff, &diff.gaps),
     )
     .number(Always, "ADDED", "", |it| {
-        Cell::text(signed_duration(it.added_ns))
+        Cell::text(signed_duration(it.added_ns)).estimated(it.estimated)
     })
-    .number(Always, "TOTAL A", "", |it| Cell::duration(it.a_total_ns))
-    .number(Always, "TOTAL B", "", |it| Cell::duration(it.b_total_ns))
+    .number(Always, "TOTAL A", "", |it| {
+        Cell::duration(it.a_total_ns).estimated(it.estimated)
+    })
+    .number(Always, "TOTAL B", "", |it| {
+        Cell::duration(it.b_total_ns).estimated(it.estimated)
+    })
     .text(Always, "CAUSE", "", |it| Cell::text(use_of_time(it.cause)))
     .line("BETWEEN", |it| {
         Cell::text(format!("{} → {}", short(&it.before), short(&it.after)))

@@ -128,7 +128,7 @@ pub fn per_gpu(process: &Process) -> Table {
             Cell::or_blank(it.gaps.first().map(|gap| {
                 format!(
                     "{}, {}: {}",
-                    text::duration(gap.total_ns),
+                    Cell::duration(gap.total_ns).at_least(gap.is_lower_bound),
                     cause(gap),
                     pairs(&[gap], 24).remove(0)
                 )
@@ -171,14 +171,20 @@ pub fn gaps(process: &Process, name_width: usize) -> Table {
         ))
     })
     .number(Always, "SHARE", "of all the time", |(gap, _)| {
-        Cell::share(ratio(Some(gap.total_ns), span_ns))
+        Cell::share(ratio(Some(gap.total_ns), span_ns)).estimated(gap.is_lower_bound)
     })
-    .number(Low, "TOTAL", "", |(gap, _)| Cell::duration(gap.total_ns))
-    .number(High, "COUNT", "", |(gap, _)| Cell::exact(gap.count))
+    .number(Low, "TOTAL", "", |(gap, _)| {
+        Cell::duration(gap.total_ns).at_least(gap.is_lower_bound)
+    })
+    .number(High, "COUNT", "", |(gap, _)| {
+        Cell::exact(gap.count).at_least(gap.is_lower_bound)
+    })
     .number(High, "MEAN", "", |(gap, _)| {
         Cell::duration(gap.total_ns.checked_div(gap.count))
     })
-    .detail("LONGEST", |(gap, _)| Cell::duration(gap.max_ns))
+    .detail("LONGEST", |(gap, _)| {
+        Cell::duration(gap.max_ns).at_least(gap.is_lower_bound)
+    })
     .text(Always, "CAUSE", "of most of it", |(gap, _)| {
         Cell::text(cause(gap))
     })

@@ -1,6 +1,8 @@
 //! `report`, `diff` and `export` on made-up recordings, for what one machine cannot stage: other
 //! nodes' clocks, colliding pids and exact times.
 
+mod many_gaps;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Output};
@@ -20,6 +22,8 @@ struct Node {
     events: Vec<Event>,
     start_ns: u64,
     next_ns: u64,
+    /// Of the launches that `run` makes.
+    origin: Origin,
     directory: TempDir,
 }
 
@@ -40,6 +44,7 @@ impl Node {
             events,
             start_ns: uptime_ns,
             next_ns: 0,
+            origin: Origin::default(),
             directory,
         }
     }
@@ -60,6 +65,7 @@ impl Node {
                 submit_ns: start_ns,
                 start_ns: Some(start_ns),
                 end_ns: Some(start_ns + ns),
+                origin: self.origin.clone(),
                 ..Dispatch::default()
             };
             self.add(self.next_ns + ns, Kind::Dispatch(dispatch));
