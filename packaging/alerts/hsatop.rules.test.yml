@@ -72,6 +72,9 @@ tests:
         values: _x19 1 1
       - series: hsatop_gpu_events_total{instance="n1", gpu="1", event="reset"}
         values: 1+0x20
+      # The scrape of ten minutes ago failed.
+      - series: hsatop_gpu_events_total{instance="n2", gpu="0", event="reset"}
+        values: 1+0x9 stale 1+0x9
     alert_rule_test:
       - eval_time: 20m
         alertname: GpuFault

@@ -48,8 +48,8 @@ pub use self::python::{RCCL_SETTINGS, line_with};
 pub use self::root::enter_root;
 pub use self::terminal::Terminal;
 
-/// How long any one wait may take. It is generous because the machine may be loaded.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long any one wait may take. On a loaded machine, RCCL alone can take a minute to start.
+pub const PATIENCE: Duration = Duration::from_secs(150);
 
 /// The root of the repository.
 pub fn repository() -> &'static Path {

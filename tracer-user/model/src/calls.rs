@@ -33,6 +33,8 @@ struct Function {
     stats: CallStats,
     timed_ns: u64,
     count_at_interval_start: u64,
+    /// The untimed calls that [`CallStats::accrued_ns`] has an estimate for.
+    untimed_accrued: u64,
     is_wait: bool,
 }
 
@@ -59,6 +61,14 @@ impl CallTotals {
             add(total, count);
         }
         stats.total_ns = total_ns(stats, function.timed_ns);
+        if let Some(total_ns) = stats.total_ns {
+            let untimed = stats.count.saturating_sub(stats.timed);
+            let fresh = untimed.saturating_sub(function.untimed_accrued);
+            let fresh_ns = scale(total_ns - function.timed_ns, fresh, untimed).unwrap_or(0);
+            let accrued_ns = stats.accrued_ns.get_or_insert(0);
+            add(accrued_ns, counts.timed_ns.saturating_add(fresh_ns));
+            function.untimed_accrued += fresh;
+        }
         for (status, count) in counts.failures {
             stats.last_failure_ns = stats.last_failure_ns.max((count > 0).then_some(time_ns));
             if stats.failures.len() < MAX_STATUSES || stats.failures.contains_key(&status) {

@@ -11,6 +11,7 @@ mod copies;
 mod counter_limit;
 mod counters;
 pub mod diff;
+mod dispatch_counts;
 mod distribution;
 mod findings;
 pub mod fleet;
@@ -295,6 +296,9 @@ impl Model {
                 break;
             }
             is_kept[place] = false;
+            for (what, count) in self.processes[place].snapshot(ended_ns, false).losses {
+                self.losses.add(&what, count);
+            }
             self.losses.add(Loss::ENDED_PROCESSES, 1);
             (self.losses).add(Loss::FAILED_PROCESSES, severity.is_failure().into());
         }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::tally::{MAX_GPUS_USED, add};
-use crate::snapshot::{AllocationGroup, HistoryPoint, Memory, OutOfMemory};
+use crate::snapshot::{AllocationGroup, HistoryPoint, Listed, Memory, OutOfMemory};
 use hsatop_event::{
     FromSite, GpuIndex, GpuSample, MemoryChange, MemoryOp, MemorySpace, Pid, RefusedAllocation,
     SECOND_NS, VramHolder,
@@ -217,9 +217,8 @@ impl LiveAllocations {
     }
 
     pub fn summary(&self, driver_bytes: Option<u64>, history: &VecDeque<HistoryPoint>) -> Memory {
-        let mut groups = self.groups();
+        let groups = self.groups();
         let live_allocations = groups.iter().map(|group| group.count).sum();
-        groups.truncate(MAX_GROUPS_SHOWN);
         let traced = |value| self.traced.then_some(value);
         Memory {
             live_allocations: traced(live_allocations),
@@ -231,7 +230,8 @@ impl LiveAllocations {
                 .and_then(|all| traced(all.saturating_sub(self.live_bytes))),
             growth_bytes_per_minute: trend(history, |moment| moment.live_bytes)
                 .or_else(|| trend(history, |moment| moment.driver_bytes)),
-            groups,
+            more_groups: groups.len().saturating_sub(MAX_GROUPS_SHOWN) as u64,
+            groups: Listed::first_of(groups, MAX_GROUPS_SHOWN),
         }
     }
 

@@ -13,7 +13,7 @@ use hsatop_event::{Dispatch, GpuIndex, RoctxRange};
 const MAX_STREAMS: usize = 4096;
 /// Names often hold the number of a step.
 const MAX_RANGE_NAMES: usize = 4096;
-const OTHER_RANGES: &str = "(other ranges)";
+pub const OTHER_RANGES: &str = "(other ranges)";
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Kernels {

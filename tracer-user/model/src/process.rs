@@ -445,6 +445,7 @@ impl ProcessModel {
             let mut reported = self.snapshot(now_ns, false);
             (reported.history, reported.sites, reported.threads) = Default::default();
             (reported.code_objects, reported.agents, reported.ranges) = Default::default();
+            reported.memory.groups = Default::default();
             *self = Self {
                 reported,
                 has_only_totals: true,

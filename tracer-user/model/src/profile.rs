@@ -65,7 +65,7 @@ impl WeightedStack {
 
 /// What is known to belong to no stack is under [`NO_STACK`], so that the total is the process's.
 pub fn stacks(process: &Process, weight: Weight) -> Vec<WeightedStack> {
-    let by_site = |of: fn(&SiteStats) -> u64| {
+    let by_site = |of: &dyn Fn(&SiteStats) -> u64| {
         let sites = process.sites.iter().filter(|site| of(site) > 0);
         let stack = |site| WeightedStack {
             estimated: weight == Weight::Idle,
@@ -75,17 +75,24 @@ pub fn stacks(process: &Process, weight: Weight) -> Vec<WeightedStack> {
     };
     let (mut stacks, whole) = match weight {
         Weight::Gpu => (by_kernel(process), None),
-        Weight::Blocked => (by_site(|site| site.blocked_ns), None),
+        Weight::Blocked => (by_site(&|site| site.blocked_ns), None),
         Weight::Idle => (
-            by_site(|site| site.starved_ns.unwrap_or(0)),
-            process.gpu_time.as_ref().map(|it| it.starved_ns),
+            by_site(&|site| {
+                site.starved_ns
+                    .and_then(|ns| process.of_all_idle_ns(ns))
+                    .unwrap_or(0)
+            }),
+            (process.gpu_time.as_ref()).and_then(|it| process.of_all_idle_ns(it.starved_ns)),
         ),
         Weight::Memory => (by_allocation(process), process.live_bytes),
     };
     let rest = (stacks.iter()).fold(whole.unwrap_or(0), |rest, it| {
         rest.saturating_sub(it.weight)
     });
-    stacks.push(WeightedStack::at(None, rest));
+    stacks.push(WeightedStack {
+        estimated: weight == Weight::Idle && process.dispatches_estimated,
+        ..WeightedStack::at(None, rest)
+    });
     stacks.retain(|stack| stack.weight > 0);
     stacks
 }
@@ -122,7 +129,7 @@ fn by_kernel(process: &Process) -> Vec<WeightedStack> {
 }
 
 fn by_allocation(process: &Process) -> Vec<WeightedStack> {
-    let stacks = process.memory.groups.iter().map(|group| {
+    let stacks = process.memory.groups.all().iter().map(|group| {
         let site = process
             .site(group.from.site)
             .filter(|site| !site.frames.is_empty());

@@ -3,7 +3,12 @@
 use regex::Regex;
 
 use crate::snapshot::{Gap, Process, Snapshot};
-use hsatop_event::{GpuIndex, Pid};
+use crate::tally::add;
+use hsatop_event::{GpuIndex, Notice, Pid};
+
+/// The topic of a process's notice, and its text.
+pub(crate) const OTHER_GPUS: &str = "other_gpus";
+pub(crate) const OF_OTHER_GPUS_TOO: &str = "The busy time, the budget and the gaps are those of all a process's GPUs, unless --gpu chooses just one of them.";
 
 /// What is empty selects everything.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +31,7 @@ impl ReportScope {
         self.gpus.is_empty() || self.gpus.contains(&gpu)
     }
 
-    fn has_kernel(&self, name: &str, symbol: &str) -> bool {
+    pub(crate) fn has_kernel(&self, name: &str, symbol: &str) -> bool {
         hsatop_event::is_chosen_kernel(self.kernels.as_ref(), name, symbol)
     }
 
@@ -40,27 +45,40 @@ impl ReportScope {
     }
 
     /// For a snapshot of a model that was made [`for_selection`](crate::Model::for_selection).
-    pub fn narrow(&self, snapshot: &mut Snapshot) {
+    pub fn narrow_to_processes_and_gpus(&self, snapshot: &mut Snapshot) {
         snapshot.gpus.retain(|gpu| self.has_gpu(gpu.info.index));
         snapshot.processes.retain(|process| self.has(process));
-        for process in &mut snapshot.processes {
-            self.narrow_to_gpus(process);
-            (process.kernels).retain(|it| self.has_kernel(&it.name, &it.symbol));
-            (process.sampled_kernels).retain(|it| self.has_kernel(&it.name, &it.symbol));
-            self.narrow_sites(process);
-            let is_beside_one = |gap: &Gap| {
-                let mut ends = [&gap.before.0, &gap.after.0].into_iter();
-                ends.any(|kernel| self.has_kernel(&kernel.name, &kernel.symbol))
-            };
-            process.gaps.all.retain(is_beside_one);
-            (process.per_gpu.iter_mut()).for_each(|it| it.gaps.all.retain(is_beside_one));
-        }
+        (snapshot.processes.iter_mut()).for_each(|process| self.narrow_to_gpus(process));
     }
 
-    fn narrow_sites(&self, process: &mut Process) {
+    /// This only drops rows, so it comes after all that is concluded from them.
+    pub fn narrow_to_kernels(&self, snapshot: &mut Snapshot) {
         if self.kernels.is_none() {
             return;
         }
+        for process in &mut snapshot.processes {
+            let is_other = |name: &str, symbol: &str| !self.has_kernel(name, symbol);
+            for it in (process.kernels).extract_if(.., |it| is_other(&it.name, &it.symbol)) {
+                add(&mut process.unchosen_kernel_ns, it.total_ns.unwrap_or(0));
+            }
+            for it in (process.sampled_kernels).extract_if(.., |it| is_other(&it.name, &it.symbol))
+            {
+                add(&mut process.unchosen_head_samples, it.samples);
+            }
+            self.narrow_sites(process);
+            let of_gpus = process.per_gpu.iter_mut().map(|it| &mut it.gaps);
+            for gaps in of_gpus.chain([&mut process.gaps]) {
+                gaps.all.retain(|gap| self.is_beside_a_kernel(gap));
+            }
+        }
+    }
+
+    pub(crate) fn is_beside_a_kernel(&self, gap: &Gap) -> bool {
+        let mut ends = [&gap.before.0, &gap.after.0].into_iter();
+        ends.any(|kernel| self.has_kernel(&kernel.name, &kernel.symbol))
+    }
+
+    fn narrow_sites(&self, process: &mut Process) {
         for site in &mut process.sites {
             site.kernels
                 .retain(|it| self.has_kernel(&it.name, &it.symbol));
@@ -80,10 +98,8 @@ impl ReportScope {
         }
         // These do not say on which GPU each kernel was.
         process.sampled_kernels.clear();
-        process.ranges.clear();
-        for site in &mut process.sites {
-            (site.kernels, site.dispatches, site.total_ns) = (Vec::new(), 0, None);
-        }
+        process.communication = None;
+        process.gpu_time = process.gpu_time_of_chosen.take().map(|it| *it);
         (process.streams).retain(|it| it.gpu.is_some_and(|gpu| self.has_gpu(gpu)));
         let sum =
             |of: fn(&crate::snapshot::KernelStats) -> u64| process.kernels.iter().map(of).sum();
@@ -100,6 +116,10 @@ impl ReportScope {
                     .chain((only.budget.as_ref().map(|it| it.busy_ns())).or(only.busy_ns));
                 (time.span_ns, time.gaps) = (parts.fold(0, u64::saturating_add), None);
             }
+        } else {
+            process
+                .notices
+                .push(Notice::new(OTHER_GPUS, OF_OTHER_GPUS_TOO));
         }
     }
 }

@@ -195,6 +195,28 @@ fn growth_counts_only_what_stays_allocated() {
 }
 
 #[test]
+fn allocations_too_small_to_be_listed_keep_their_stack() {
+    let allocate = |number: u64| {
+        let mut event = memory(1, MemoryOp::Acquire, number, number);
+        if let Kind::Memory(change) = &mut event.1 {
+            change.stack = [if number > 50 { "weights" } else { "leak" }.to_owned()].into();
+        }
+        event
+    };
+    let seen = process((1..=150).map(allocate));
+    assert_eq!(
+        (seen.memory.groups.len(), seen.memory.more_groups),
+        (100, 50)
+    );
+    let stacks = crate::profile::stacks(&seen, crate::profile::Weight::Memory);
+    let leaked = stacks.iter().filter(|it| &*it.frames[0].function == "leak");
+    assert_eq!(
+        leaked.map(|it| it.weight).sum::<u64>(),
+        (1..=50).sum::<u64>()
+    );
+}
+
+#[test]
 fn a_reused_pid_is_another_process() {
     let status = Some(Exit::Signal(9));
     let exit = (5, Kind::ProcessExit(ProcessExit { status }));

@@ -114,7 +114,7 @@ pub fn discount_timing(steps: &mut Steps, history: &[HistoryPoint], dispatch_cos
         &mut it.p99_ns,
         &mut it.max_ns,
     ];
-    for ns in times.into_iter().chain([&mut steps.lately_ns]) {
+    for ns in times.into_iter().chain(&mut steps.lately_ns) {
         *ns = ((*ns as f64 * factor) as u64).max(steps.busy_ns.min(*ns));
     }
 }
@@ -172,7 +172,10 @@ mod tests {
         let (budget, steps) = (process.budget.unwrap(), process.steps.unwrap());
         assert!(budget.estimated && budget.span_ns < 20 * STEP_NS);
         assert!(steps.estimated && steps.phases.is_empty());
-        assert_eq!((steps.duration.max_ns, steps.lately_ns), (STEP_NS, STEP_NS));
+        assert_eq!(
+            (steps.duration.max_ns, steps.lately_ns),
+            (STEP_NS, Some(STEP_NS))
+        );
     }
 
     #[test]

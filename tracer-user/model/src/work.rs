@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::communication::KernelSorts;
 use super::copies::{CopySums, SlowCopies};
-use super::distribution::Distribution;
+use super::dispatch_counts::DispatchCounts;
 use super::kernels::MeasuredKernels;
 use super::origins::OriginTotals;
 use super::queues::MAX_QUEUES;
@@ -15,10 +15,8 @@ use super::timing_sample::{InPeriod, ScaledBusy, TimingSample, discount_timing};
 use crate::snapshot::{Gaps, GpuShare, GpuTime, Process, TimedQueue};
 use hsatop_event::{
     Attach, Barrier, Dispatch, GpuIndex, MemoryCopy, Origin, QueueInfo, SECOND_NS, Scratch, Submit,
-    Timing, UntimedReason,
 };
 
-const SHORT_KERNEL_NS: u64 = 10_000;
 /// A verdict rests on whole periods only once nothing has been passed over for this long.
 const LEAST_WHOLE_NS: u64 = 10 * SECOND_NS;
 
@@ -45,7 +43,11 @@ pub struct GpuWork {
     /// For some of the time, only submits were timed.
     lacks_dispatches: bool,
     per_gpu: BTreeMap<GpuIndex, OnGpu>,
-    submit_to_start: Distribution,
+    counts: DispatchCounts,
+    /// Only while some GPUs are chosen.
+    counts_of_chosen: DispatchCounts,
+    /// The first start of a kernel and the last end, in a whole period or not.
+    extent: Option<(u64, u64)>,
     /// Only the counts and sums in this are maintained. [`Self::gpu_time`] derives the rest.
     totals: GpuTime,
     copies: CopySums,
@@ -109,21 +111,15 @@ impl GpuWork {
             self.kernels.fold(kernel, dispatch);
             self.origins.dispatch(dispatch);
             self.sites.dispatch(dispatch);
+            if !self.chosen_gpus.is_empty() {
+                self.counts_of_chosen.fold(dispatch, weight);
+            }
         }
         if let Some(on_gpu) = self.on_gpu(dispatch.gpu) {
             on_gpu.dispatches += weight;
             on_gpu.untimed += if dispatch.span().is_none() { weight } else { 0 };
         }
-        match dispatch.timing {
-            Timing::Timed => {}
-            Timing::Untimed => {
-                let reason = dispatch.untimed_reason.unwrap_or(UntimedReason::Unknown);
-                *self.totals.untimed_reasons.entry(reason).or_default() += weight;
-            }
-            Timing::Repaired => self.totals.repaired += weight,
-            Timing::BadStamps => self.totals.bad_stamps += weight,
-            Timing::Unfinished => self.totals.unfinished += weight,
-        }
+        self.counts.fold(dispatch, weight);
         let is_in_timeline = self.is_in_timeline(&dispatch.origin);
         let Some((start_ns, end_ns)) = dispatch.span() else {
             self.untimed += weight;
@@ -135,9 +131,8 @@ impl GpuWork {
         let end_ns = end_ns.max(start_ns);
         let submit_ns = dispatch.submit_ns.min(start_ns);
         self.slow_copies.work_ended(submit_ns, end_ns);
-        self.submit_to_start
-            .record_many(start_ns - submit_ns, weight);
-        self.totals.short_kernels += weight * u64::from(end_ns - start_ns < SHORT_KERNEL_NS);
+        let (first_ns, last_ns) = self.extent.unwrap_or((start_ns, end_ns));
+        self.extent = Some((first_ns.min(start_ns), last_ns.max(end_ns)));
         if !is_in_timeline {
             return self.scale_busy(dispatch.gpu, (start_ns, end_ns), weight);
         }
@@ -264,16 +259,21 @@ impl GpuWork {
         }
         let settled = self.timeline.settled();
         let [starved_ns, queued_ns] = settled.idle_ns();
-        process.gpu_time = Some(GpuTime {
-            observed_ns: self.observed_ns(now_ns),
+        let observed_ns = self.observed_ns(now_ns);
+        let time = GpuTime {
+            observed_ns,
             span_ns: self.timeline.running().span_ns(),
+            sampled_span_ns: (self.extent.filter(|_| self.sample.has_passed_over))
+                .map(|(first_ns, last_ns)| (last_ns - first_ns).min(observed_ns)),
             starved_ns,
             queued_ns,
             gaps: self.timeline.running().gaps().spread(),
-            submit_to_start: self.submit_to_start.spread(),
             queues: self.queues.values().cloned().collect(),
             ..self.totals.clone()
-        });
+        };
+        process.gpu_time_of_chosen = (!self.chosen_gpus.is_empty())
+            .then(|| self.counts_of_chosen.written_into(time.clone()).into());
+        process.gpu_time = Some(self.counts.written_into(time));
         // Work that was left out would pass for idleness.
         let is_whole = !self.totals.filtered
             && !self.lacks_dispatches

@@ -3,9 +3,9 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::report::{Style, ensure_selected};
+use super::report::{NO_SUCH_KERNEL, Style, ensure_selected};
 use crate::options::SelectionArgs;
 use hsatop_model::diff::Diff;
 use hsatop_model::fleet::RecordedHost;
@@ -59,7 +59,8 @@ pub fn run(args: DiffArgs) -> Result<()> {
             .ensure_grouped(std::slice::from_ref(side), &selection))
         .with_context(|| side.path.clone())?;
     }
-    let diff = Diff::of(&a, &b, args.style.grouping())?;
+    let diff = Diff::of([&a, &b], &selection, args.style.grouping())?;
+    ensure!(!diff.kernels.is_empty(), NO_SUCH_KERNEL);
     let mut out = BufWriter::new(io::stdout().lock());
     if args.style.json {
         json::write(&mut out, &diff)?;
@@ -78,7 +79,7 @@ fn fold(
     let recording = Recording::open(path)?;
     let window = TimeRange { from, to }.of(&recording)?;
     let (mut host, _) = report::fold(&recording, window, selection);
-    selection.narrow(&mut host.snapshot);
+    selection.narrow_to_processes_and_gpus(&mut host.snapshot);
     ensure_selected(std::slice::from_ref(&host), selection)?;
     Ok(host)
 }

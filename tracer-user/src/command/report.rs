@@ -105,6 +105,9 @@ impl Style {
     }
 }
 
+pub const NO_SUCH_KERNEL: &str =
+    "no kernel here matches --kernels: leave it out to see all their names";
+
 /// A choice that matches nothing is a mistake, and no result of zero.
 pub fn ensure_selected(hosts: &[RecordedHost], selection: &ReportScope) -> Result<()> {
     let mut processes = hosts
@@ -118,7 +121,7 @@ pub fn ensure_selected(hosts: &[RecordedHost], selection: &ReportScope) -> Resul
     ensure!(
         selection.kernels.is_none()
             || processes.any(|it| !it.kernels.is_empty() || !it.sampled_kernels.is_empty()),
-        "no kernel here matches --kernels: leave it out to see all their names"
+        NO_SUCH_KERNEL
     );
     Ok(())
 }

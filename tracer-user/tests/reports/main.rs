@@ -1,7 +1,10 @@
 //! `report`, `diff` and `export` on made-up recordings, for what one machine cannot stage: other
 //! nodes' clocks, colliding pids and exact times.
 
+mod diff_sides;
 mod many_gaps;
+mod narrowing;
+mod sampled;
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,7 +18,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use test_support::synthetic::{PID, START_NS, SyntheticStream};
 
-const MS: u64 = 1_000_000;
+const US: u64 = 1000;
+const MS: u64 = 1000 * US;
 
 /// One process on one machine. Its events are added by the time since the recording began.
 struct Node {
@@ -74,6 +78,20 @@ impl Node {
         self
     }
 
+    /// Launches a kernel of 1 µs from a site, once the GPU has been idle for `gap_ns`.
+    fn launch_after(&mut self, gap_ns: u64, name: &str, site: u64) {
+        self.next_ns += gap_ns;
+        self.origin.site = SiteId::new(site);
+        self.run(1, &[(name, US)], 0);
+    }
+
+    fn dispatches(&mut self) -> impl Iterator<Item = &mut Dispatch> {
+        self.events.iter_mut().filter_map(|it| match &mut it.kind {
+            Kind::Dispatch(dispatch) => Some(dispatch),
+            _ => None,
+        })
+    }
+
     fn exit(&mut self, after_ns: u64, exit: Exit) -> &mut Self {
         self.add(
             after_ns,
@@ -109,6 +127,15 @@ fn hsatop(command: &str, nodes: &[&Node], options: &[&str]) -> Output {
 fn json(command: &str, nodes: &[&Node], options: &[&str]) -> Value {
     let output = hsatop(command, nodes, &[options, &["--json"]].concat());
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+fn text(command: &str, nodes: &[&Node], options: &[&str]) -> String {
+    String::from_utf8_lossy(&hsatop(command, nodes, options).stdout).into_owned()
+}
+
+/// The first in its report.
+fn process(node: &Node, options: &[&str]) -> Value {
+    json("report", &[node], options)["processes"][0].clone()
 }
 
 /// One field of each item.

@@ -1,21 +1,10 @@
 //! Jobs with more kinds of gap, and more lines in one, than a report lists or keeps.
 
-use hsatop_event::{Attach, Kind, SiteId};
+use hsatop_event::{Attach, Kind};
 use serde_json::Value;
 use test_support::synthetic::START_NS;
 
-use super::{Node, each, hsatop, json};
-
-const US: u64 = 1000;
-
-impl Node {
-    /// Launches a kernel from a site, once the GPU has been idle for `gap_ns`.
-    fn launch_after(&mut self, gap_ns: u64, name: &str, site: u64) {
-        self.next_ns += gap_ns;
-        self.origin.site = SiteId::new(site);
-        self.run(1, &[(name, US)], 0);
-    }
-}
+use super::{Node, US, each, json, process, text};
 
 /// Kernels `k0`, `k1` and so on, each after a gap of its own length and from one of three sites.
 fn chain(kernels: u64, steps: u64, gap_ns: impl Fn(u64) -> u64) -> Node {
@@ -24,10 +13,6 @@ fn chain(kernels: u64, steps: u64, gap_ns: impl Fn(u64) -> u64) -> Node {
         node.launch_after(gap_ns(number), &format!("k{number}"), 1 + number % 3);
     }
     node
-}
-
-fn process(node: &Node, options: &[&str]) -> Value {
-    json("report", &[node], options)["processes"][0].clone()
 }
 
 fn before<'a>(gaps: &'a Value, kernel: &str) -> Option<&'a Value> {
@@ -83,7 +68,7 @@ fn beyond_the_kinds_that_are_kept_a_total_is_exact_or_marked_and_no_line_loses_t
         assert!(is_exact || gap["is_lower_bound"] == true, "{gap}");
     }
     assert_eq!(seen["gaps"][0]["is_lower_bound"], false);
-    let text = String::from_utf8(hsatop("report", &[&node], &[]).stdout).unwrap();
+    let text = text("report", &[&node], &[]);
     let is_marked = |line: &str| line.contains('≥') && line.contains("k5998 → k5999");
     assert!(text.lines().any(is_marked), "{text}");
 

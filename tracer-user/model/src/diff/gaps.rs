@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Side;
-use crate::snapshot::{Gap, TimeUse};
+use super::side::working;
+use crate::fleet::RecordedHost;
+use crate::snapshot::{Gap, Process, TimeUse};
 use crate::tally::add;
 
 #[derive(Debug, Serialize)]
@@ -16,26 +17,41 @@ pub struct GapChange {
     /// On the side where it took longer.
     pub cause: TimeUse,
     pub added_ns: i64,
-    /// A side had too many kinds of gap to keep, so its total may be too low.
+    /// A side was sampled, or had too many kinds of gap to keep.
     pub estimated: bool,
-    /// `None` if such a side has kept none.
+    /// `None` if such a side has seen or kept none.
     pub a_total_ns: Option<u64>,
     pub b_total_ns: Option<u64>,
 }
 
-/// The most time added first. There are none if one side's gaps are not known.
-pub(super) fn changes(a: &Side, b: &Side, added: impl Fn(f64, f64) -> i64) -> Vec<GapChange> {
-    if a.budget.is_none() || b.budget.is_none() {
+/// Summed over the processes, the most time added first. There are none if any's gaps are unknown.
+pub(super) fn changes(
+    hosts: [&RecordedHost; 2],
+    is_chosen: impl Fn(&Gap) -> bool,
+    added: impl Fn(f64, f64) -> i64,
+) -> Vec<GapChange> {
+    if (hosts.into_iter().flat_map(working)).any(|it| it.budget.is_none()) {
         return Vec::new();
     }
-    let absent_ns = [a, b].map(|side| side.gaps.is_whole.then_some(0));
+    let is_exact = |it: &Process| {
+        it.gaps.is_whole
+            && it
+                .gpu_time
+                .as_ref()
+                .is_some_and(|it| it.sampled_span_ns.is_none())
+    };
+    let absent_ns = hosts.map(|host| working(host).all(is_exact).then_some(0));
     let mut pairs = BTreeMap::<_, ([Option<u64>; 2], &Gap)>::new();
-    for (which, side) in [a, b].into_iter().enumerate() {
-        for gap in &side.gaps.all {
-            let pair = pairs.entry((&gap.before.0.name, &gap.after.0.name));
-            let (totals, longest) = pair.or_insert((absent_ns, gap));
-            add(totals[which].get_or_insert(0), gap.total_ns);
-            *longest = std::cmp::max_by_key(*longest, gap, |it| it.total_ns);
+    for (which, host) in hosts.into_iter().enumerate() {
+        for process in working(host) {
+            let gaps = process.gaps.all.iter().filter(|gap| is_chosen(gap));
+            for gap in gaps.filter(|gap| gap.cause != TimeUse::Unknown) {
+                let pair = pairs.entry((&gap.before.0.name, &gap.after.0.name));
+                let (totals, longest) = pair.or_insert((absent_ns, gap));
+                let total_ns = process.of_all_idle_ns(gap.total_ns);
+                add(totals[which].get_or_insert(0), total_ns.unwrap_or(0));
+                *longest = std::cmp::max_by_key(*longest, gap, |it| it.total_ns);
+            }
         }
     }
     let change = |([a_ns, b_ns], gap): ([Option<u64>; 2], &Gap)| GapChange {

@@ -2,6 +2,7 @@
 
 use super::{Diff, Growth, NOTABLE_SHARE, Side, step_times_ns};
 use crate::findings::words::short_name;
+use crate::selection::OF_OTHER_GPUS_TOO;
 use hsatop_event::text::{self, signed_duration};
 
 pub(super) fn summary(diff: &Diff) -> String {
@@ -29,8 +30,10 @@ pub(super) fn summary(diff: &Diff) -> String {
         format!("{lead}: kernels {kernels}, gaps {gaps}."),
     ];
     let moved = if is_faster { "saved" } else { "added" };
-    let of_groups = most(&diff.groups, is_faster).map(|it| (it.name.clone(), it.added_ns));
-    let of_kernels = most(&diff.kernels, is_faster).map(|it| (short_name(&it.name), it.added_ns));
+    let of_groups =
+        most(&diff.groups, is_faster).and_then(|it| Some((it.name.clone(), it.added_ns?)));
+    let of_kernels =
+        most(&diff.kernels, is_faster).and_then(|it| Some((short_name(&it.name), it.added_ns?)));
     if let (Growth::Kernels | Growth::Both, Some((name, ns))) = (changed, of_groups.or(of_kernels))
     {
         sentences.push(format!(
@@ -95,10 +98,18 @@ fn caveats(
     let partial = (is_partial(a) || is_partial(b)).then(|| {
         "Some dispatches were lost or left out, so gaps need not be idle time.".to_owned()
     });
-    let sampled = (a.dispatches_estimated || b.dispatches_estimated).then(|| {
-        "Timing was sampled, so counts and totals are estimates, and gaps are only those of the \
-         periods in which every launch was timed."
-            .to_owned()
+    let sampled = (a.dispatches_estimated || b.dispatches_estimated)
+        .then(|| "Timing was sampled, so counts, totals and gaps are estimates.".to_owned());
+    let untimed_shares = [a, b].map(|side| side.untimed as f64 / side.dispatches as f64);
+    let untimed = (untimed_shares.iter().any(|&it| it >= NOTABLE_SHARE)).then(|| {
+        let [a, b] = untimed_shares.map(text::percent);
+        format!(
+            "{a} of A's dispatches and {b} of B's have no times, so a change in them may not show."
+        )
     });
-    [scaled, overlap, partial, sampled].into_iter().flatten()
+    let other_gpus =
+        (a.has_unchosen_gpus || b.has_unchosen_gpus).then(|| OF_OTHER_GPUS_TOO.to_owned());
+    [scaled, overlap, partial, untimed, sampled, other_gpus]
+        .into_iter()
+        .flatten()
 }

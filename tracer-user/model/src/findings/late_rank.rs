@@ -76,7 +76,8 @@ fn last_of(id: &str, group: &[Measured]) -> Option<(f64, (Place, Finding))> {
     let (peer, totals) = group[last];
     let share_last = times_last as f64 / compared as f64;
     let each_ns = waited_ns / (size - 1) as f64 / compared as f64;
-    let span_ns = peer.process.budget.as_ref()?.span_ns;
+    let sampled_span_ns = peer.process.gpu_time.as_ref()?.sampled_span_ns;
+    let span_ns = sampled_span_ns.or(peer.process.budget.as_ref().map(|it| it.span_ns))?;
     let cost = (each_ns * totals.count as f64 / span_ns as f64).min(1.0);
     (compared >= FEWEST_COMPARED && share_last >= LAST_IN && cost >= LEAST_COST).then_some(())?;
 

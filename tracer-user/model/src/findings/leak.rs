@@ -108,7 +108,7 @@ fn traced(process: &Process, window_ns: u64) -> Option<[String; 2]> {
     if replaced.saturating_mul(2) > last.live_allocations.saturating_sub(first.live_allocations) {
         return None;
     }
-    let groups = &process.memory.groups;
+    let groups = process.memory.groups.all();
     let still_growing = |group: &&AllocationGroup| {
         group.count >= PARTS - 1
             && group
@@ -232,7 +232,7 @@ fn headline(process: &Process, subject: &str, growth: &Growth) -> String {
 /// Names the caller that has kept most since `since_ns`.
 fn of_many_sizes(process: &Process, since_ns: u64) -> String {
     let mut by_caller = HashMap::<_, u64>::new();
-    let groups = process.memory.groups.iter();
+    let groups = process.memory.groups.all().iter();
     for group in groups.filter(|group| group.newest_ns >= since_ns) {
         let kept = by_caller.entry(from(process, group)).or_default();
         *kept = kept.saturating_add(group.total_bytes());

@@ -78,7 +78,7 @@ fn holding(seconds: u64, mib: impl Fn(u64) -> u64) -> Process {
         newest_ns,
         ..Default::default()
     };
-    process.memory.groups.push(group);
+    process.memory.groups.all.push(group);
     process
 }
 

@@ -127,7 +127,7 @@ impl Verdict {
         let collectives = hosts[0].snapshot.verdict.collectives.clone();
         hosts
             .iter_mut()
-            .for_each(|host| selection.narrow(&mut host.snapshot));
+            .for_each(|host| selection.narrow_to_processes_and_gpus(&mut host.snapshot));
         processes.sort_by_key(|ending| {
             ending
                 .failure
@@ -139,7 +139,7 @@ impl Verdict {
         // A rank's end is explained by its own story, which the others' wait only follows.
         let explaining = hang.filter(|it| it.cause != HangCause::Ended || first_failure.is_none());
         let advice = explaining.map(|it| findings::advice::for_hang(it.cause).to_owned());
-        Self {
+        let verdict = Self {
             text: wording::headline(
                 hosts,
                 hang,
@@ -152,7 +152,9 @@ impl Verdict {
             subject: subject.map(|it| it.places),
             first_failure,
             processes,
-        }
+        };
+        (hosts.iter_mut()).for_each(|host| selection.narrow_to_kernels(&mut host.snapshot));
+        verdict
     }
 }
 

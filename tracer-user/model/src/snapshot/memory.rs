@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::Listed;
 use hsatop_event::{FromSite, GpuIndex, RefusedAllocation, VramHolder};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -21,7 +22,9 @@ pub struct Memory {
     /// The trend over the last minute of `live_bytes`, or else of `driver_bytes`.
     pub growth_bytes_per_minute: Option<i64>,
     /// Live allocations of one pool, size and caller; the largest totals first.
-    pub groups: Vec<AllocationGroup>,
+    pub groups: Listed<AllocationGroup>,
+    /// Those that are too small to be listed.
+    pub more_groups: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

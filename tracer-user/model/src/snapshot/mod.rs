@@ -9,6 +9,7 @@ mod evidence;
 mod finding;
 mod hip;
 mod inside;
+mod listed;
 mod memory;
 mod process;
 mod recent;
@@ -22,8 +23,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use self::{
-    communication::*, counters::*, evidence::*, finding::*, hip::*, inside::*, memory::*,
-    process::*, recent::*, sites::*, time::*, work::*,
+    communication::*, counters::*, evidence::*, finding::*, hip::*, inside::*, listed::*,
+    memory::*, process::*, recent::*, sites::*, time::*, work::*,
 };
 use hsatop_event::{
     ClockOffset, Clocks, DriverEventKind, GpuInfo, GpuSample, Host, Notice, Tick, WallClock,

@@ -11,7 +11,7 @@ use super::{
     Occurrences, OutOfMemory, RangeTotals, Recent, SampledKernel, SiteStats, Steps, StreamTotals,
     TimeBudget,
 };
-use crate::tally::{MAX_GPUS_USED, add};
+use crate::tally::{MAX_GPUS_USED, add, scale};
 use hsatop_event::{
     Agent, CodeObject, Coverage, DriverEventKind, Exit, Fault, FromSite, GpuIndex, GpuUse,
     Identity, Notice, Pid, QueueState, Runtime, Severity, SiteId, ThreadState, UnfinishedCopy,
@@ -79,6 +79,14 @@ pub struct Process {
     /// Every count and total of its kernels and collectives is scaled up from a sample.
     pub dispatches_estimated: bool,
     pub gpu_time: Option<GpuTime>,
+    /// With the counts of only those GPUs that a report is to be narrowed to.
+    #[serde(skip)]
+    pub gpu_time_of_chosen: Option<Box<GpuTime>>,
+    /// Of the rows that a report was narrowed by, so that a share stays one of all kernels.
+    #[serde(skip)]
+    pub unchosen_kernel_ns: u64,
+    #[serde(skip)]
+    pub unchosen_head_samples: u64,
     /// Estimated from the heads of the queues, over `sampled_ns`.
     pub sampled_busy_ns: Option<u64>,
     pub sampled_ns: u64,
@@ -138,6 +146,26 @@ pub struct Process {
 }
 
 impl Process {
+    /// The time with no kernel running, from its first kernel to its last.
+    pub fn idle_ns(&self) -> Option<u64> {
+        let time = self.gpu_time.as_ref()?;
+        Some(match time.sampled_span_ns {
+            Some(span_ns) => span_ns.saturating_sub(self.busy_ns?),
+            None => time.starved_ns.saturating_add(time.queued_ns),
+        })
+    }
+
+    /// Scales a part of the gaps that were measured up to all its idle time, which differs under
+    /// sampled timing. `None` if that had no gap to measure.
+    pub fn of_all_idle_ns(&self, measured_ns: u64) -> Option<u64> {
+        let time = self.gpu_time.as_ref()?;
+        let between_ns = time.starved_ns.saturating_add(time.queued_ns);
+        match time.sampled_span_ns {
+            Some(_) => scale(measured_ns, self.idle_ns()?, between_ns),
+            None => Some(measured_ns),
+        }
+    }
+
     pub fn severity(&self) -> Severity {
         let has_faulted =
             !self.faults.is_empty() || self.driver_events.contains_key(&DriverEventKind::VmFault);
@@ -173,6 +201,9 @@ pub struct CallStats {
     pub count: u64,
     /// `None` if no call was timed; scaled up where `timed` is less than `count`.
     pub total_ns: Option<u64>,
+    /// The same, but each call keeps the estimate that it was first given. So it never falls.
+    #[serde(skip)]
+    pub accrued_ns: Option<u64>,
     /// The count was scaled up from samples.
     pub estimated: bool,
     pub timed: u64,

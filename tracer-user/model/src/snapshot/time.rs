@@ -1,11 +1,11 @@
 //! Where a process's time went: its budget, its gaps and its steps.
 
-use std::ops::Deref;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use super::{CopyTotals, Spread};
+use super::{CopyTotals, Listed, Spread};
 use hsatop_event::{GpuIndex, Kernel, SiteId};
 
 /// What a moment went to. Where several apply, it is the first.
@@ -62,9 +62,36 @@ pub struct TimeBudget {
 }
 
 impl TimeBudget {
+    /// From the time of each of [`TimeUse::ALL`]. `None` if there is none at all.
+    pub(crate) fn of(used_ns: [u64; TimeUse::ALL.len()], estimated: bool) -> Option<Self> {
+        let span_ns = used_ns.into_iter().fold(0, u64::saturating_add);
+        let part = |(cause, total_ns)| {
+            let share = total_ns as f64 / span_ns as f64;
+            BudgetPart {
+                cause,
+                total_ns,
+                share,
+                most_speedup: (share < 1.0 && cause != TimeUse::Unknown)
+                    .then(|| 1.0 / (1.0 - share)),
+            }
+        };
+        let used = TimeUse::ALL.into_iter().zip(used_ns).filter(|it| it.1 > 0);
+        let mut parts: Vec<_> = used.map(part).collect();
+        parts.sort_by_key(|part| Reverse(part.total_ns));
+        (span_ns > 0).then_some(Self {
+            span_ns,
+            estimated,
+            parts,
+        })
+    }
+
+    pub fn ns_of(&self, cause: TimeUse) -> u64 {
+        let part = self.parts.iter().find(|it| it.cause == cause);
+        part.map_or(0, |it| it.total_ns)
+    }
+
     pub fn busy_ns(&self) -> u64 {
-        let kernels = self.parts.iter().find(|it| it.cause == TimeUse::Kernels);
-        kernels.map_or(0, |it| it.total_ns)
+        self.ns_of(TimeUse::Kernels)
     }
 }
 
@@ -94,28 +121,8 @@ pub struct Gap {
     pub host: Vec<HostActivity>,
 }
 
-/// Kinds of gap, the longest total first. It reads, and is written, as those that are listed.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Gaps {
-    pub(crate) all: Vec<Gap>,
-    pub(crate) listed: usize,
-    /// A kind that is not in `all` never occurred.
-    pub(crate) is_whole: bool,
-}
-
-impl Deref for Gaps {
-    type Target = [Gap];
-
-    fn deref(&self) -> &[Gap] {
-        &self.all[..self.listed.min(self.all.len())]
-    }
-}
-
-impl Serialize for Gaps {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.iter())
-    }
-}
+/// The longest total first.
+pub type Gaps = Listed<Gap>;
 
 /// An estimate of how long the launching thread was in one place.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -163,8 +170,8 @@ pub struct Steps {
     pub count: u64,
     /// From one step's start to the next one's.
     pub duration: Spread,
-    /// The median of the latest.
-    pub lately_ns: u64,
+    /// The median of the latest, which may be of another pattern. `None` once the job has left them.
+    pub lately_ns: Option<u64>,
     /// They are only those in which every launch was timed, less what that cost.
     pub estimated: bool,
     /// These three are means.

@@ -55,6 +55,10 @@ pub struct GpuTime {
     pub filtered: bool,
     /// From the first kernel's start to the last one's end.
     pub span_ns: u64,
+    /// Where launches were passed over, `span_ns` and the gaps are only those of the whole periods.
+    /// This is then the span of all.
+    #[serde(skip)]
+    pub sampled_span_ns: Option<u64>,
     /// Between kernels, with nothing submitted.
     pub starved_ns: u64,
     /// Between kernels, with the next one submitted and waiting.

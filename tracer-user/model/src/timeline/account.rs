@@ -1,11 +1,9 @@
 //! The time of one GPU, or of all of a process's together, by what it went to.
 
-use std::cmp::Reverse;
-
 use super::gaps::{GapKind, GapListing, GapTable};
 use super::obstacles::{Obstacles, Predecessor};
 use super::{KernelId, Span};
-use crate::snapshot::{BudgetPart, Gaps, MeasuredLoad, TimeBudget, TimeUse};
+use crate::snapshot::{Gaps, MeasuredLoad, TimeBudget, TimeUse};
 use crate::tally::{add, scale};
 use crate::union::Union;
 use hsatop_event::{GpuIndex, SiteId};
@@ -159,25 +157,7 @@ impl TimeAccount {
     }
 
     pub(super) fn budget(&self) -> Option<TimeBudget> {
-        let load = self.corrected_load();
-        let part = |cause| {
-            let share = load.share(cause);
-            BudgetPart {
-                cause,
-                total_ns: load.used_ns[cause as usize],
-                share,
-                most_speedup: (share < 1.0 && cause != TimeUse::Unknown)
-                    .then(|| 1.0 / (1.0 - share)),
-            }
-        };
-        let parts = TimeUse::ALL.into_iter().map(part);
-        let mut parts: Vec<_> = parts.filter(|part| part.total_ns > 0).collect();
-        parts.sort_by_key(|part| Reverse(part.total_ns));
-        (!parts.is_empty()).then(|| TimeBudget {
-            span_ns: load.span_ns(),
-            estimated: self.is_far_off(),
-            parts,
-        })
+        TimeBudget::of(self.corrected_load().used_ns, self.is_far_off())
     }
 
     fn exact_idle_ns(&self) -> u64 {

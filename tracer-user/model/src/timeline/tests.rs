@@ -248,6 +248,31 @@ fn a_step_is_a_token_and_neither_a_layer_nor_a_request() {
 }
 
 #[test]
+fn the_latest_step_time_is_of_the_steps_that_the_job_takes_now() {
+    let mut job = Job::new();
+    let lately_ms = |job: &Job| {
+        job.process()
+            .steps
+            .unwrap()
+            .lately_ns
+            .map(|ns| ns / 1_000_000)
+    };
+    for _ in 0..33_000 {
+        job.run("a", 4000).run("b", 1000);
+    }
+    assert_eq!(lately_ms(&job), Some(5));
+    for number in 0..100 {
+        job.run(&format!("tune{number}"), 10);
+    }
+    assert_eq!(lately_ms(&job), None);
+    for _ in 0..200 {
+        job.run("c", 15_000).run("d", 5000);
+    }
+    assert_eq!(lately_ms(&job), Some(20));
+    assert_eq!(job.process().steps.unwrap().count, 33_000);
+}
+
+#[test]
 fn without_a_wait_a_step_is_the_longest_repetition() {
     let mut job = Job::new();
     for step in 0..20 {

@@ -88,12 +88,13 @@ pub fn run(args: AnnotateArgs) -> Result<()> {
         );
     }
     let (pids, kernels) = (args.pids, args.kernels);
-    ReportScope {
+    let selection = ReportScope {
         pids,
         kernels,
         ..ReportScope::default()
-    }
-    .narrow(&mut snapshot);
+    };
+    selection.narrow_to_processes_and_gpus(&mut snapshot);
+    selection.narrow_to_kernels(&mut snapshot);
     ensure!(
         has_any(&snapshot),
         "none of those kernels has samples or a trace: leave out --kernels and -p to see which do"

@@ -1,7 +1,7 @@
 //! Which metrics there are. docs/metrics.md lists them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::series::{Labels, Series};
 use crate::table::Cell;
@@ -453,19 +453,28 @@ fn communicators(out: &mut Series, process: &Process, at: &Labels) {
 }
 
 fn kernels(out: &mut Series, process: &Process, at: &Labels) {
-    for kernel in first(out, "kernels", &process.kernels, MAX_KERNELS) {
-        let labels = &at.with("kernel", &kernel.name);
+    // The variants of a kernel share a series, which would fall if only one of them left the top.
+    let mut by_name = BTreeMap::<&str, (Option<u64>, u64)>::new();
+    for kernel in &process.kernels {
+        let (total_ns, count) = by_name.entry(&kernel.name).or_default();
+        *total_ns = known_sum([*total_ns, kernel.total_ns].into_iter());
+        *count = count.saturating_add(kernel.count);
+    }
+    let mut kernels = Vec::from_iter(by_name);
+    kernels.sort_by_key(|&(_, totals)| Reverse(totals));
+    for &(name, (total_ns, count)) in first(out, "kernels", &kernels, MAX_KERNELS) {
+        let labels = &at.with("kernel", name);
         out.counter(
             "kernel_dispatches",
             "Dispatches of a kernel while attached.",
             labels,
-            kernel.count,
+            count,
         );
         out.counter(
             "kernel_seconds",
             "The GPU time of those that were timed.",
             labels,
-            seconds(kernel.total_ns),
+            seconds(total_ns),
         );
     }
 }
@@ -484,7 +493,7 @@ fn calls(out: &mut Series, process: &Process, at: &Labels) {
             "call_seconds",
             "Their time on the host, scaled up from those timed.",
             &labels,
-            seconds(stats.total_ns),
+            seconds(stats.accrued_ns),
         );
         let failed = known_sum(stats.failures.values().copied().map(Some));
         out.counter("call_failures", "Those seen to fail.", &labels, failed);

@@ -1,5 +1,7 @@
 //! Snapshots as Prometheus metrics, over HTTP.
 
+#[cfg(test)]
+mod counter_tests;
 mod metrics;
 mod series;
 

@@ -29,20 +29,26 @@ pub fn write_diff(out: &mut impl Write, diff: &Diff, extent: Extent) -> io::Resu
         .number(Always, "KERNELS", "", |it| {
             Cell::duration(it.1.kernel_ns).estimated(it.1.dispatches_estimated)
         })
-        .number(Always, "GAPS", "", |it| Cell::duration(it.1.gap_ns))
+        .number(Always, "GAPS", "", |it| {
+            Cell::duration(it.1.gap_ns).estimated(it.1.dispatches_estimated)
+        })
         .number(Always, "STEPS", "", |it| {
-            Cell::exact(it.1.steps.as_ref().map(|it| it.count))
+            let steps = it.1.steps.as_ref();
+            Cell::exact(steps.map(|it| it.count)).at_least(steps.is_some_and(|it| it.estimated))
         })
         .number(Always, "A STEP", "", |it| {
-            Cell::duration(it.1.steps.as_ref().map(|it| it.duration.mean_ns))
+            let steps = it.1.steps.as_ref();
+            Cell::duration(steps.map(|it| it.duration.mean_ns))
+                .estimated(steps.is_some_and(|it| it.estimated))
         })
         .text(Always, "FILE", "", |it| Cell::text(&it.1.path))
         .or_else("");
+    let is_sampled = diff.a.dispatches_estimated || diff.b.dispatches_estimated;
     let title = |rows| format!("{rows}, by time {}", moved(diff));
     let kernels = match diff.by {
         None => changes(
             Table::of(&title("Kernels"), ranked(diff, &diff.kernels)),
-            |it| (it.added_ns, it.a, it.b, false),
+            |it| (it.added_ns, it.a, it.b, is_sampled),
         )
         .text(Always, "CODE", "", |it| {
             Cell::or_blank(it.code.map(|code| format!("{code:08x}")))
@@ -71,12 +77,12 @@ pub fn write_diff(out: &mut impl Write, diff: &Diff, extent: Extent) -> io::Resu
 /// `of` gives the time added, both sides' totals, and whether those are estimates.
 fn changes<T>(
     table: Builder<T>,
-    of: impl Fn(&T) -> (i64, KernelTotals, KernelTotals, bool),
+    of: impl Fn(&T) -> (Option<i64>, KernelTotals, KernelTotals, bool),
 ) -> Builder<T> {
-    let total = |it: KernelTotals| Cell::duration(it.mean_ns.and(Some(it.total_ns)));
+    let total = |it: KernelTotals| Cell::duration(it.mean_ns.and(it.total_ns));
     table
         .number(Always, "ADDED", "", |it| {
-            Cell::text(signed_duration(of(it).0)).estimated(of(it).3)
+            Cell::or_unknown(of(it).0.map(signed_duration)).estimated(of(it).3)
         })
         .number(Always, "COUNT A", "", |it| Cell::exact(of(it).1.count))
         .number(Always, "COUNT B", "", |it| Cell::exact(of(it).2.count))

@@ -34,8 +34,14 @@ fn recent_means(process: &Process) -> rustc_hash::FxHashMap<u64, u64> {
         .collect()
 }
 
+/// Listed or not.
+pub fn all_kernels_ns(process: &Process) -> Option<u64> {
+    let listed_ns = process.kernels.iter().map(|kernel| kernel.total_ns);
+    known_sum(listed_ns.chain([Some(process.unchosen_kernel_ns)]))
+}
+
 fn measured(process: &Process) -> Table {
-    let all_ns = known_sum(process.kernels.iter().map(|kernel| kernel.total_ns));
+    let all_ns = all_kernels_ns(process);
     let recent = recent_means(process);
     let spread =
         |pick: fn(Spread) -> u64| move |k: &&KernelStats| Cell::duration(k.duration.map(pick));
@@ -152,7 +158,8 @@ pub fn sampled(process: &Process) -> Table {
         process
             .sampled_kernels
             .iter()
-            .map(|kernel| Some(kernel.samples)),
+            .map(|kernel| Some(kernel.samples))
+            .chain([Some(process.unchosen_head_samples)]),
     );
     let code = variants(process.sampled_kernels.iter().map(|k| &*k.symbol));
     Table::of(

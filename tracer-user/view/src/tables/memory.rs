@@ -142,48 +142,49 @@ pub fn allocations(snapshot: &Snapshot, process: &Process) -> Table {
         let site = process.site(group.from.site)?;
         Some(&*site.frames).filter(|frames| !frames.is_empty())
     };
-    Table::of(
-        "Live allocations made since watching began",
-        &process.memory.groups,
-    )
-    .id(|group| {
-        row_id((
-            &group.pool,
-            group.gpu,
-            group.each_bytes,
-            group.from.site.ok_or(&group.stack),
-        ))
-    })
-    .number(Always, "TOTAL", "", |group| {
-        Cell::bytes(group.total_bytes())
-    })
-    .number(Always, "COUNT", "", |group| Cell::exact(group.count))
-    .number(Always, "EACH", "", |group| Cell::bytes(group.each_bytes))
-    .number(High, "OLDEST", "its age", |group| {
-        age(snapshot, group.oldest_ns)
-    })
-    .number(Medium, "NEWEST", "its age", |group| {
-        age(snapshot, group.newest_ns)
-    })
-    .number(Low, "GPU", "", |group| {
-        group.gpu.map_or_else(Cell::blank, Cell::id)
-    })
-    .text(Medium, "POOL", "", |group| {
-        Cell::or_unknown(group.pool.as_deref())
-    })
-    .line("CALLER", |group| match frames(group) {
-        Some(frames) => Cell::list(lines::from_the_users_line(frames), " ← "),
-        None => caller(&group.stack),
-    })
-    .detail("WHOLE STACK", |group| match frames(group) {
-        Some(frames) => Cell::list(
-            Vec::from_iter(frames.iter().map(ToString::to_string)),
-            " ← ",
-        ),
-        None => Cell::list(&*group.stack, " ← "),
-    })
-    .or_else(match process.live_bytes {
-        Some(_) => "None.",
-        None => "Allocations are not traced here.",
-    })
+    let mut title = "Live allocations made since watching began".to_owned();
+    if process.memory.more_groups > 0 {
+        title += &format!(", without the {} smallest rows", process.memory.more_groups);
+    }
+    Table::of(&title, process.memory.groups.iter())
+        .id(|group| {
+            row_id((
+                &group.pool,
+                group.gpu,
+                group.each_bytes,
+                group.from.site.ok_or(&group.stack),
+            ))
+        })
+        .number(Always, "TOTAL", "", |group| {
+            Cell::bytes(group.total_bytes())
+        })
+        .number(Always, "COUNT", "", |group| Cell::exact(group.count))
+        .number(Always, "EACH", "", |group| Cell::bytes(group.each_bytes))
+        .number(High, "OLDEST", "its age", |group| {
+            age(snapshot, group.oldest_ns)
+        })
+        .number(Medium, "NEWEST", "its age", |group| {
+            age(snapshot, group.newest_ns)
+        })
+        .number(Low, "GPU", "", |group| {
+            group.gpu.map_or_else(Cell::blank, Cell::id)
+        })
+        .text(Medium, "POOL", "", |group| {
+            Cell::or_unknown(group.pool.as_deref())
+        })
+        .line("CALLER", |group| match frames(group) {
+            Some(frames) => Cell::list(lines::from_the_users_line(frames), " ← "),
+            None => caller(&group.stack),
+        })
+        .detail("WHOLE STACK", |group| match frames(group) {
+            Some(frames) => Cell::list(
+                Vec::from_iter(frames.iter().map(ToString::to_string)),
+                " ← ",
+            ),
+            None => Cell::list(&*group.stack, " ← "),
+        })
+        .or_else(match process.live_bytes {
+            Some(_) => "None.",
+            None => "Allocations are not traced here.",
+        })
 }

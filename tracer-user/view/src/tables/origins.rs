@@ -1,6 +1,6 @@
 //! GPU time by line, by HIP stream and by roctx range.
 
-use super::{known_sum, none_from_inside, ratio};
+use super::{none_from_inside, ratio};
 use crate::table::{Cell, Need::*, Table, row_id};
 use hsatop_event::UNNAMED_RANGE;
 use hsatop_event::text::short_name;
@@ -23,7 +23,7 @@ pub fn lines(process: &Process) -> Table {
     if Grouping::Site.applies_to(process) {
         lines = Grouping::Site.groups(process);
     }
-    let all_ns = known_sum(lines.iter().map(|it| it.total_ns));
+    let all_ns = super::kernels::all_kernels_ns(process);
     let fits = |name: &str| name.chars().count() <= KERNEL_NAME_CHARS;
     Table::of("Lines", lines)
         .id(|it| row_id(&it.name))

@@ -6,6 +6,7 @@
 mod pattern;
 mod series;
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use self::pattern::StepPattern;
@@ -13,9 +14,13 @@ use self::series::{KernelTimes, StepSeries};
 use super::account::EndedGap;
 use super::{GpuPlace, KernelId, KernelNamer, Span};
 use crate::snapshot::{JobPhase, PhaseKind, Steps};
+use hsatop_event::SECOND_NS;
 
 /// A pattern must recur three times within these.
 const MAX_KEPT: usize = 1 << 16;
+const MAX_EARLIER_SERIES: usize = 8;
+/// After as many kernels as so many steps have, a job is no longer taking them.
+const STEPS_MISSED: usize = 8;
 /// The first of the phases, and the latest.
 const MAX_PHASES: [usize; 2] = [8, 24];
 
@@ -52,8 +57,10 @@ pub(super) struct StepFinder {
     /// How often the pattern's first kernel has run since that cut.
     anchors: u32,
     current: Option<StepSeries>,
-    /// Of the earlier series, the one that took longest.
-    best_earlier: Option<StepSeries>,
+    /// The longest first. A job may come back to one, as to training after an evaluation.
+    earlier: Vec<StepSeries>,
+    /// Kernels that have been given up since the latest step.
+    since_step: usize,
     phases: VecDeque<Window>,
     dropped_phases: u64,
     /// In this period of observation.
@@ -113,16 +120,38 @@ impl StepFinder {
 
     /// Ends the kernels since the last cut, as a step if they are one.
     fn cut(&mut self, next: Option<&Run>) {
-        let began_at_anchor = std::mem::take(&mut self.anchors) > 0;
         let is_step = |series: &StepSeries| {
             series
                 .pattern
                 .is_step(&self.kept[self.cut..], next.is_none())
         };
-        if !(began_at_anchor && self.current.as_ref().is_some_and(is_step)) {
-            self.cut = self.kept.len();
-            return;
+        if self.anchors > 0 && self.current.as_ref().is_some_and(is_step) {
+            self.count_step(next);
+        } else {
+            self.count_last_step_of_phase();
+            (self.cut, self.anchors) = (self.kept.len(), 0);
         }
+    }
+
+    /// That step is followed by other kernels, and by no anchor that would end it.
+    fn count_last_step_of_phase(&mut self) {
+        let Some(StepSeries { pattern, .. }) = &self.current else {
+            return;
+        };
+        let end = self.cut + pattern.kernels;
+        if self.anchors > 0
+            && self.kept.get(end).is_some_and(|next| !pattern.has(next))
+            && pattern.is_step(&self.kept[self.cut..end], true)
+        {
+            let others = self.kept.split_off(end);
+            self.count_step(None);
+            self.kept = others;
+        }
+    }
+
+    /// Takes the kernels since the last cut for a step.
+    fn count_step(&mut self, next: Option<&Run>) {
+        self.anchors = 0;
         self.give_up(self.cut);
         let step = self.current.as_mut().map(|it| it.add(&self.kept, next));
         let window = Window {
@@ -131,6 +160,7 @@ impl StepFinder {
         };
         self.extend_phase(window);
         self.kept.clear();
+        self.since_step = 0;
     }
 
     /// Makes a phase of the first `count` kernels, which are no step's.
@@ -140,6 +170,7 @@ impl StepFinder {
             let window = Window::of_runs(PhaseKind::Other, runs, KernelTimes::of(runs).longest());
             self.extend_phase(window);
             self.current.iter_mut().for_each(StepSeries::end_phase);
+            self.since_step += count;
         }
         if count > self.cut {
             self.anchors = 0;
@@ -150,15 +181,22 @@ impl StepFinder {
 
     /// Looks for a pattern in what is kept, and cuts that by it.
     fn search(&mut self) {
+        self.count_last_step_of_phase();
         let Some(pattern) = StepPattern::find(&self.kept) else {
             return;
         };
         match &mut self.current {
             Some(series) if series.pattern.resembles(&pattern) => series.pattern = pattern,
             current => {
-                let earlier = current.replace(StepSeries::new(pattern));
-                let candidates = earlier.into_iter().chain(self.best_earlier.take());
-                self.best_earlier = candidates.max_by_key(StepSeries::total_ns);
+                let known = (self.earlier.iter()).position(|it| it.pattern.resembles(&pattern));
+                let mut series = known.map_or_else(
+                    || StepSeries::new(pattern.clone()),
+                    |place| self.earlier.remove(place),
+                );
+                series.resume(pattern);
+                self.earlier.extend(current.replace(series));
+                self.earlier.sort_by_key(|it| Reverse(it.total_ns()));
+                self.earlier.truncate(MAX_EARLIER_SERIES);
                 self.is_phase_open &= self.phases.back().is_none_or(|it| it.steps == 0);
             }
         }
@@ -199,7 +237,11 @@ impl StepFinder {
     }
 
     pub(super) fn summary(&self, name: KernelNamer) -> Option<Steps> {
-        let candidates = self.current.iter().chain(&self.best_earlier);
+        let current = self.current.as_ref()?;
+        let longest = (self.earlier.first()).filter(|it| it.total_ns() > current.total_ns());
+        // A brief repetition amid other steps is more likely a model's layers.
+        let is_stepping = self.since_step <= STEPS_MISSED * current.pattern.kernels
+            && (longest.is_none() || current.total_ns() >= SECOND_NS);
         let describe = |window: &Window| JobPhase {
             kind: window.kind,
             start_ns: window.start_ns,
@@ -211,7 +253,8 @@ impl StepFinder {
         Some(Steps {
             phases: self.phases.iter().map(describe).collect(),
             more_phases: self.dropped_phases,
-            ..candidates.max_by_key(|it| it.total_ns())?.summary(name)?
+            lately_ns: current.lately_ns().filter(|_| is_stepping),
+            ..longest.unwrap_or(current).summary(name)?
         })
     }
 }

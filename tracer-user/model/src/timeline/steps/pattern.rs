@@ -190,12 +190,13 @@ impl StepPattern {
         self.kernels - self.kernels / 4
     }
 
+    pub(super) fn has(&self, run: &Run) -> bool {
+        self.members.contains(&run.kernel)
+    }
+
     /// A step may lack a few kernels, or have a few others. The last may only have been cut short.
     pub(super) fn is_step(&self, runs: &[Run], is_last: bool) -> bool {
-        let known = runs
-            .iter()
-            .filter(|it| self.members.contains(&it.kernel))
-            .count();
+        let known = runs.iter().filter(|it| self.has(it)).count();
         let least = if is_last {
             self.kernels
         } else {

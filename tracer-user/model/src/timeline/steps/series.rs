@@ -154,16 +154,26 @@ impl StepSeries {
         self.latest = None;
     }
 
-    /// Without the phases.
+    /// For a pattern that resembles its own, after other work.
+    pub(super) fn resume(&mut self, pattern: StepPattern) {
+        self.pattern = pattern;
+        self.end_phase();
+    }
+
+    pub(super) fn lately_ns(&self) -> Option<u64> {
+        let mut latest_ns = Vec::from(self.latest_ns.clone());
+        latest_ns.sort_unstable();
+        latest_ns.get(latest_ns.len() / 2).copied()
+    }
+
+    /// Without the phases and the latest time.
     pub(super) fn summary(&self, name: KernelNamer) -> Option<Steps> {
         let (duration, timed) = (self.durations.spread()?, self.durations.count());
         let slowest = self.slowest.as_ref()?;
-        let mut latest_ns = Vec::from(self.latest_ns.clone());
-        latest_ns.sort_unstable();
         Some(Steps {
             count: self.count,
             duration,
-            lately_ns: *latest_ns.get(latest_ns.len() / 2)?,
+            lately_ns: None,
             estimated: false,
             kernels: self.kernels as f64 / timed as f64,
             busy_ns: duration.mean_ns.saturating_sub(self.idle_ns / timed),
