@@ -189,15 +189,21 @@ static void failures() {
     CALL(hsa_ext_program_destroy, 0);
 }
 
-// `n` threads, all alive at once, that each load a signal 1000 times.
+// `n` threads, all alive at once, that each load a signal 1000 times. With `waits=1` each
+// also makes a wait that is over at once.
 static void crowd() {
     static pthread_barrier_t all;
     static pthread_t threads[1000];
+    static bool waits;
     int count = option("n", 300);
+    waits = option("waits", 0);
     pthread_barrier_init(&all, NULL, count);
     for (int number = 0; number < count; number++) {
         pthread_create(&threads[number], NULL, [](void *) -> void * {
             for (int turn = 0; turn < 1000; turn++) CALL(hsa_signal_load_relaxed, done);
+            if (waits)
+                CALL(hsa_signal_wait_scacquire, done, HSA_SIGNAL_CONDITION_GTE, INT64_MIN, UINT64_MAX,
+                     HSA_WAIT_STATE_ACTIVE);
             pthread_barrier_wait(&all);
             return NULL;
         }, NULL);

@@ -268,6 +268,8 @@ coded! {
         OldHip,
         /// The process may not call `process_vm_readv`.
         NoOwnReads,
+        /// A stream or a graph could not be given a number.
+        TooManyHandles,
     }
 }
 

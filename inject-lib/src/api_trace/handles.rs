@@ -1,10 +1,11 @@
 //! Small numbers for HIP's streams and graphs. Their handles are addresses, which recur.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use crate::hash::spread;
 
-const TABLE_BITS: u32 = 13;
+/// vLLM keeps a graph for each layer and size of batch, and so thousands.
+const TABLE_BITS: u32 = 15;
 /// A handle is in one of so many places from that of its hash.
 const MAX_PROBES: usize = 32;
 /// An address has 47 bits, of which the lowest 3 are clear.
@@ -15,6 +16,7 @@ pub struct HandleNumbers {
     /// A handle and its number, in one word. A retired handle has the number 0.
     table: [AtomicU64; 1 << TABLE_BITS],
     given: AtomicU32,
+    has_refused: AtomicBool,
 }
 
 impl HandleNumbers {
@@ -22,6 +24,7 @@ impl HandleNumbers {
         Self {
             table: [const { AtomicU64::new(0) }; _],
             given: AtomicU32::new(0),
+            has_refused: AtomicBool::new(false),
         }
     }
 
@@ -48,7 +51,17 @@ impl HandleNumbers {
     pub fn spare(&self) -> u32 {
         let next = |given| (u64::from(given) < MAX_NUMBER).then_some(given + 1);
         let given = self.given.fetch_update(Relaxed, Relaxed, next);
-        given.map_or(0, |given| given + 1)
+        given.map_or_else(|_| self.refuse(), |given| given + 1)
+    }
+
+    /// Whether any has been given zero since the last time that this was asked.
+    pub fn take_refusal(&self) -> bool {
+        self.has_refused.swap(false, Relaxed)
+    }
+
+    fn refuse(&self) -> u32 {
+        self.has_refused.store(true, Relaxed);
+        0
     }
 
     #[inline(never)]
@@ -72,7 +85,7 @@ impl HandleNumbers {
                 return number;
             }
         }
-        0
+        self.refuse()
     }
 
     fn places(&self, handle: u64) -> impl Iterator<Item = (&AtomicU64, u64)> {
@@ -103,5 +116,13 @@ mod tests {
         }
         assert!((1..=2000).all(|index| numbers.of(handle(index)) == index));
         assert_eq!(numbers.of(handle(2001)), 100_001);
+        assert!(!numbers.take_refusal());
+    }
+
+    #[test]
+    fn more_live_handles_than_fit_are_refused_and_that_is_told() {
+        let numbers = Box::new(HandleNumbers::new());
+        let first_refused = (1..).find(|index| numbers.of(0x1d0 * index) == 0);
+        assert!(first_refused > Some(16_000) && numbers.take_refusal());
     }
 }

@@ -10,7 +10,7 @@ use tracer_common::calls::{LONG_BLOCK_NS, SAMPLE_PERIOD, ThreadCounters, depth};
 use tracer_common::catalogue::hip::{LEGACY_STREAM, MAX_WORDS, PER_THREAD_STREAM};
 use tracer_common::catalogue::{Class, Function, FunctionId, ValueKind, named};
 use tracer_common::origin::SiteWord;
-use tracer_common::record::{HipCallRecord, RecordKind};
+use tracer_common::record::{HipCallRecord, Limit, NONE, RecordKind};
 
 use super::handles::HandleNumbers;
 use super::outcomes::{count_failure, count_latency, is_sampled};
@@ -167,6 +167,13 @@ fn scope_of(function: &Function, first_word: u64, stream: u64) -> HipScope {
         _ => {}
     }
     scope
+}
+
+/// To be called in each pass of the collector.
+pub(super) fn collect(output: &Output) {
+    if STREAMS.take_refusal() || GRAPHS.take_refusal() {
+        output.report_limit(Limit::TooManyHandles, NONE);
+    }
 }
 
 fn own_stream() -> u32 {

@@ -18,12 +18,18 @@ use tracer_common::record::{ApiCallRecord, RecordKind};
 
 use self::outcomes::{count_failure, is_sampled, time};
 use self::thread_counters::Caller;
-pub use self::thread_counters::{collect, correlation};
+pub use self::thread_counters::correlation;
 use crate::ffi::shims::Forward;
 use crate::output::Output;
 use crate::sites::{self, StackMark};
 
 const HEAD_WORDS: usize = size_of::<ApiCallRecord>() / 8;
+
+/// To be called in each pass of the collector.
+pub fn collect(output: &Output) {
+    thread_counters::collect(output);
+    hip::collect(output);
+}
 
 /// Counts a hot call that is to be neither timed nor recorded. False if it needs [`trace`].
 #[inline(always)]

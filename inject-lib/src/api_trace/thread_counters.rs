@@ -16,8 +16,11 @@ use crate::output::Output;
 
 /// The index of the counters that threads share once there are no others left.
 const COMMON: usize = 0;
+/// While all are taken, a sweep is unlikely to free any.
 const PASSES_BETWEEN_SWEEPS: u32 = 64;
 
+/// A thread has been given counters in the upper half.
+static ARE_RUNNING_OUT: AtomicBool = AtomicBool::new(false);
 static HAVE_RUN_OUT: AtomicBool = AtomicBool::new(false);
 
 struct Local {
@@ -146,6 +149,9 @@ fn claim(output: &'static Output, local: &Local) {
         HAVE_RUN_OUT.store(true, Relaxed);
         COMMON
     });
+    if index >= MAX_THREADS / 2 {
+        ARE_RUNNING_OUT.store(true, Relaxed);
+    }
     shared.threads_used.fetch_max(index as u32 + 1, Relaxed);
     let own = (index != COMMON).then_some((output, &shared.threads[index]));
     local.own.set(own);
@@ -153,18 +159,33 @@ fn claim(output: &'static Output, local: &Local) {
     local.tid.set(tid);
 }
 
-/// Takes counters back once they have run out. To be called in each pass of the collector.
+/// Takes counters back before they run out, as a wait needs its thread's own to be shown.
 pub fn collect(output: &Output) {
     static PASSES: AtomicU32 = AtomicU32::new(0);
     let is_due = PASSES
         .fetch_add(1, Relaxed)
         .is_multiple_of(PASSES_BETWEEN_SWEEPS);
-    if is_due && HAVE_RUN_OUT.swap(false, Relaxed) {
+    if ARE_RUNNING_OUT.swap(false, Relaxed) || is_due && HAVE_RUN_OUT.swap(false, Relaxed) {
         for owner in &output.header.calls.owners {
             let tid = owner.load(Relaxed);
             if tid != 0 && linux::thread_has_ended(tid) {
                 owner.store(0, Release);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_come_and_go_between_passes_all_have_counters_of_their_own() {
+        let output = Output::for_test();
+        let has_own = move || Caller::this_thread(output).own_counters().is_some();
+        for _ in 0..20 {
+            assert!((0..50).all(|_| std::thread::spawn(has_own).join().unwrap()));
+            collect(output);
         }
     }
 }

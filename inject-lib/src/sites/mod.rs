@@ -10,12 +10,13 @@ mod memo;
 mod native;
 mod objects;
 mod rules;
+mod sent;
 mod tight_loop;
 mod walk;
 
 use std::cell::Cell;
 use std::hint::black_box;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicU64, Ordering::*};
 use std::sync::{Mutex, OnceLock};
 
 use tracer_common::calls::ThreadCounters;
@@ -26,6 +27,7 @@ use tracer_common::sites::{STACK_MARK, SiteSettings, wanted};
 
 use self::allowance::{Allowance, LONGEST_WALK};
 use self::memo::{Memo, mix};
+use self::sent::SentSites;
 use self::tight_loop::TightLoop;
 use self::walk::{Learnt, Walker};
 use crate::ffi::python::PythonThread;
@@ -83,8 +85,8 @@ pub fn begin(output: &Output) {
         salt: AtomicU64::new(0),
         learnt: Learnt {
             rules: Memo::new(),
-            sent: Memo::new(),
-            sites: AtomicUsize::new(0),
+            sites: SentSites::new(),
+            codes: Memo::new(),
         },
         latest: Memo::new(),
         walkers: (0..WALKERS).map(|_| Mutex::new(Walker::new())).collect(),
@@ -94,11 +96,11 @@ pub fn begin(output: &Output) {
         output.report_limit(Limit::NoOwnReads, NONE);
     }
     if sites.salt.load(Relaxed) != 0 {
-        for memo in [&sites.learnt.rules, &sites.learnt.sent, &sites.latest] {
+        for memo in [&sites.learnt.rules, &sites.learnt.codes, &sites.latest] {
             memo.clear();
         }
     }
-    sites.learnt.sites.store(0, Relaxed);
+    sites.learnt.sites.clear();
     let salt = mix(sites.salt.load(Relaxed), 1) | 1 << 63;
     sites.salt.store(if is_allowed { salt } else { 0 }, Release);
 }

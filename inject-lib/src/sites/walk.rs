@@ -1,14 +1,15 @@
 //! One walk of the calling thread's stack, and the records that describe it to hsatop.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use tracer_common::python::{MAX_CODE_WORDS, PythonPlace, PythonWalk, PythonWalker};
 use tracer_common::record::{RecordKind, SiteRecord};
-use tracer_common::sites::{MAX_PYTHON_FRAMES, MAX_SITES, SITE_IDS, SiteSettings, wanted};
+use tracer_common::sites::{MAX_PYTHON_FRAMES, SITE_IDS, SiteSettings, wanted};
 
 use super::guarded::GuardedReads;
 use super::memo::{Memo, mix};
 use super::native::NativeWalker;
+use super::sent::SentSites;
 use crate::ffi::python::PythonThread;
 use crate::output::Output;
 
@@ -17,8 +18,8 @@ pub struct Learnt {
     /// By return address.
     pub rules: Memo,
     /// The sites and code objects that hsatop has been sent, under keys that have the attach's salt.
-    pub sent: Memo,
-    pub sites: AtomicUsize,
+    pub sites: SentSites,
+    pub codes: Memo,
 }
 
 /// The room that a walk needs, which is too much for a stack.
@@ -80,7 +81,7 @@ impl Walker {
             mix,
         );
         let id = (hash >> (64 - SITE_IDS.ilog2())).max(1);
-        if learnt.sent.get(id ^ salt).is_none() {
+        if !learnt.sites.contains(id ^ salt) {
             self.send(output, learnt, salt, python, id, is_truncated)?;
         }
         Some(id)
@@ -109,10 +110,10 @@ impl Walker {
         id: u64,
         is_truncated: bool,
     ) -> Option<()> {
-        (learnt.sites.load(Relaxed) < MAX_SITES).then_some(())?;
+        learnt.sites.has_room().then_some(())?;
         let mut places = &self.places[..self.python.frames];
         for (frame, place) in places.iter().enumerate() {
-            if learnt.sent.get(place.identity ^ salt).is_some() {
+            if learnt.codes.get(place.identity ^ salt).is_some() {
                 continue;
             }
             let (memory, copy) = (self.guarded.afresh(), &mut self.record[1..]);
@@ -122,7 +123,7 @@ impl Walker {
             };
             self.record[0] = place.identity;
             (output.send(RecordKind::PythonCode, &self.record[..=words])).then_some(())?;
-            learnt.sent.set(place.identity ^ salt, 1);
+            learnt.codes.set(place.identity ^ salt, 1);
         }
         let head = SiteRecord {
             id,
@@ -144,8 +145,7 @@ impl Walker {
             .map(|(place, word)| *place = word)
             .count();
         (output.send(RecordKind::Site, &self.record[..length])).then_some(())?;
-        learnt.sent.set(id ^ salt, 1);
-        learnt.sites.fetch_add(1, Relaxed);
+        learnt.sites.insert(id ^ salt);
         self.has_learnt = true;
         Some(())
     }

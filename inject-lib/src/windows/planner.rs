@@ -46,6 +46,8 @@ pub struct Spending {
 #[derive(Default)]
 pub struct Planner {
     last: Option<Spending>,
+    /// In this attach.
+    launches: f64,
     credit_ns: f64,
     is_sampling: bool,
     /// Fading sums: the time, all launches, and the cost of those that were passed over.
@@ -72,6 +74,7 @@ impl Planner {
         let timing_ns = growth(|it| it.hook_ticks) * tick_ns + growth(|it| it.other_timing_ns);
         let passing_ns = growth(|it| it.passing_ns);
         let launches = timed + growth(|it| it.passed_launches);
+        self.launches += launches;
         fade(
             &mut self.pace,
             elapsed_ns / PACE_MEMORY_NS,
@@ -106,8 +109,7 @@ impl Planner {
         }
         let debt = (-self.credit_ns / most_ns).clamp(0.0, 3.0);
         let weight = pace * launch_ns * (1.0 + debt) / (left * FOR_BLOCKS);
-        let so_far = (now.timed_launches + now.passed_launches) as f64;
-        let longest_block = (pace * LONG_BLOCK_NS).min(so_far * MAX_BLOCK_SHARE);
+        let longest_block = (pace * LONG_BLOCK_NS).min(self.launches * MAX_BLOCK_SHARE);
         let launches_a_packet = packet_ns / launch_ns.max(1.0);
         let least_window = (LEAST_WINDOW_PACKETS * launches_a_packet).max(1.0);
         // A window of one graph is as short as can be, and then only the budget counts.
@@ -176,6 +178,23 @@ mod tests {
             let long = periods.iter().filter(|&&it| it as f64 >= WHOLE_PACKETS);
             assert!(long.count() >= 2, "{periods:?}");
         }
+    }
+
+    #[test]
+    fn what_an_earlier_attach_counted_changes_no_plan() {
+        let plan = |earlier| {
+            let mut planner = Planner::default();
+            let after = |ms: u64| Spending {
+                now_ns: ms * 1_000_000,
+                timed_launches: earlier + ms * 300,
+                timed_packets: earlier + ms * 300,
+                other_timing_ns: ms * 450_000,
+                ..Spending::default()
+            };
+            (0..50).map(|ms| planner.plan(0.01, after(ms))).last()
+        };
+        assert!(matches!(plan(0), Some(Plan::Sampled { .. })));
+        assert_eq!(plan(1_000_000_000), plan(0));
     }
 
     #[test]

@@ -169,6 +169,16 @@ fn counts_are_exact_with_hundreds_of_threads_that_come_and_go() {
 }
 
 #[test]
+fn the_waits_of_more_threads_than_can_be_shown_are_a_loss() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let mut app = machine.start("awkward");
+    let (recording, _) = trace(&machine, &mut app, &[], &["crowd n=200 waits=1"]);
+    assert_eq!(recording.lost("waits"), 0);
+    let (recording, _) = trace(&machine, &mut app, &[], &["crowd n=300 waits=1"]);
+    assert!(recording.lost("waits") >= 45);
+}
+
+#[test]
 fn a_full_ring_drops_records_and_says_how_many() {
     let machine = Machine::new(Rocm::V7, &["gfx90a"]);
     let mut app = machine.start("awkward");

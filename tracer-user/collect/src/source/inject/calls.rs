@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use tracer_common::calls::{
     BUCKETS, CallCounters, FAILURE_KINDS, MAX_THREADS, ThreadCounters, bucket, depth,
 };
-use tracer_common::catalogue::{COUNT, FUNCTIONS, Function, FunctionId, ValueKind};
+use tracer_common::catalogue::{COUNT, Class, FUNCTIONS, Function, FunctionId, ValueKind};
 use tracer_common::origin::{RawOrigin, SiteWord};
 use tracer_common::record::{ApiCallRecord, HipCallRecord, RcclCallRecord};
 
@@ -27,7 +27,7 @@ static NAMES: LazyLock<Vec<Arc<str>>> =
 pub struct Calls {
     /// The totals at the last report. The library never resets them.
     reported: Vec<FunctionTotals>,
-    reported_losses: [u64; 2],
+    reported_losses: [u64; 3],
     /// The latencies of the records since then, by function.
     recorded: Vec<Latencies>,
     /// Launches that were passed over, and that no count has been scaled up for.
@@ -75,7 +75,7 @@ impl Calls {
         };
         Self {
             reported: std::iter::repeat_with(none).take(COUNT).collect(),
-            reported_losses: [0; 2],
+            reported_losses: [0; 3],
             recorded: vec![NO_LATENCIES; COUNT],
             passed_launches: 0,
             was_waiting: false,
@@ -217,7 +217,10 @@ impl Calls {
         }
         let before = std::mem::replace(&mut self.reported_losses, losses(shared));
         let lost = growth(&self.reported_losses, &before);
-        for (what, count) in ["call_records", "call_statuses"].into_iter().zip(lost) {
+        for (what, count) in ["call_records", "call_statuses", "waits"]
+            .into_iter()
+            .zip(lost)
+        {
             if count > 0 {
                 emit(Kind::Loss(Loss::new(what, count)));
             }
@@ -374,8 +377,15 @@ fn hip_waits(shared: &CallCounters, context: &mut RecordContext) -> Vec<Wait> {
     waits.collect()
 }
 
-fn losses(shared: &CallCounters) -> [u64; 2] {
-    [&shared.lost_records, &shared.lost_failures].map(|count| count.load(Relaxed))
+fn losses(shared: &CallCounters) -> [u64; 3] {
+    // The threads that share the first counters have no place to show a wait in.
+    let counts = FUNCTIONS.iter().zip(&shared.threads[0].counts);
+    let waits = counts.filter(|(function, _)| function.class == Class::Wait || function.blocks());
+    [
+        shared.lost_records.load(Relaxed),
+        shared.lost_failures.load(Relaxed),
+        sum(waits.map(|(_, count)| count.load(Relaxed))),
+    ]
 }
 
 fn load<const N: usize>(counters: &[AtomicU64; N]) -> [u64; N] {

@@ -18,6 +18,7 @@ use super::thread_ids::ThreadIds;
 use super::window::CaptureWindow;
 use crate::counters::DispatchLookup;
 use hsatop_event::{FromSite, GpuIndex, Kernel, Origin, Pid};
+use hsatop_system::clock::now_ns;
 use hsatop_target::Target;
 
 /// Far more than any program has. Kernels beyond it are reported as unknown.
@@ -126,7 +127,7 @@ impl RecordContext {
     pub(super) fn next_round(&mut self) {
         self.clock.refresh();
         if let Some(threads) = &mut self.threads {
-            threads.next_round();
+            threads.next_round(now_ns());
         }
     }
 

@@ -121,6 +121,12 @@ pub fn limit(limit: Limit, queue: u64) -> Notice {
              safely, so its work has no sites; `hsatop stacks` still shows where its threads are"
                 .to_owned(),
         ),
+        Limit::TooManyHandles => (
+            "too_many_streams",
+            "it has made more streams or graphs than can be numbered, so the kernels of the later \
+             ones have no stream or graph; their times and lines are still right"
+                .to_owned(),
+        ),
         Limit::UnknownHip => (
             "unknown_hip",
             "the switch for this HIP's own profiling was not found, so it cannot be asked to time \
