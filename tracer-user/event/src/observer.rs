@@ -84,6 +84,9 @@ pub struct Tick {
     /// 1.0 is one core.
     pub own_cpu: Option<f64>,
     pub own_rss_bytes: Option<u64>,
+    /// Reading began amid the interval that it ends, whose counts so give no rates.
+    #[serde(skip)]
+    pub began_unseen: bool,
 }
 
 impl Described for Tick {
@@ -114,6 +117,14 @@ impl Notice {
     pub const DISASSEMBLER: &str = "disassembler";
     /// The topic for an interpreter whose frames cannot be read.
     pub const PYTHON: &str = "python";
+
+    /// With any of these topics, some of a process's dispatches were not captured.
+    pub const OF_UNSEEN_WORK: [&str; 4] = [
+        Self::MISSED_START,
+        "detached",
+        "foreign_queue",
+        "too_many_queues",
+    ];
 
     pub fn new(topic: &str, text: impl Into<String>) -> Self {
         Self {

@@ -265,7 +265,10 @@ impl Model {
         for (process, own) in self.processes.iter_mut().zip(&active) {
             let is_shared = |gpu| *users.get(&gpu).unwrap_or(&0) > own.contains(&gpu).into();
             process.note_neighbours(since_ns, is_shared);
-            process.end_interval(time_ns);
+            match tick.began_unseen {
+                true => process.skip_interval(time_ns),
+                false => process.end_interval(time_ns),
+            }
             let is_over = |ended_ns| time_ns.saturating_sub(ended_ns) >= LAST_EVENTS_NS;
             if self.is_for_metrics && process.ended_ns().is_some_and(is_over) {
                 process.keep_only_totals(time_ns);

@@ -26,12 +26,6 @@ const MAX_LISTED: usize = 4096;
 
 /// With any of these, a process's count of dispatches is a lower bound.
 const LOSSES_OF_DISPATCHES: [&str; 3] = [Loss::DISPATCHES, "unseen_packets", "corrupt_records"];
-const NOTICES_OF_UNSEEN_WORK: [&str; 4] = [
-    Notice::MISSED_START,
-    "detached",
-    "foreign_queue",
-    "too_many_queues",
-];
 
 #[derive(Clone, Debug, Default)]
 pub struct ProcessModel {
@@ -338,6 +332,21 @@ impl ProcessModel {
         self.gpus.extend(gpus.into_iter().take(room));
     }
 
+    fn forget_rates(&mut self) {
+        self.calls.end_interval(None);
+        self.hip.end_interval(None);
+        self.rccl_calls.end_interval(None);
+        self.queues.end_interval(None);
+        self.reported.rates = Rates::default();
+    }
+
+    /// Ends an interval whose counts cover more time than we have seen.
+    pub fn skip_interval(&mut self, time_ns: u64) {
+        self.forget_rates();
+        self.interval.restart(self.reading(time_ns));
+        self.sampled.queueing = Default::default();
+    }
+
     pub fn end_interval(&mut self, time_ns: u64) {
         if self.has_only_totals {
             return;
@@ -346,12 +355,7 @@ impl ProcessModel {
             if time_ns.saturating_sub(ended_ns) >= LAST_EVENTS_NS {
                 self.work.timeline.interrupt();
             }
-            self.calls.end_interval(None);
-            self.hip.end_interval(None);
-            self.rccl_calls.end_interval(None);
-            self.queues.end_interval(None);
-            self.reported.rates = Rates::default();
-            return;
+            return self.forget_rates();
         }
         let Some(length_ns) = self.interval.length_ns(time_ns) else {
             return;
@@ -434,7 +438,7 @@ impl ProcessModel {
     fn has_missed_dispatches(&self) -> bool {
         let is_lost = |what: &&str| self.losses.of(what) > 0;
         LOSSES_OF_DISPATCHES.iter().any(is_lost)
-            || NOTICES_OF_UNSEEN_WORK
+            || Notice::OF_UNSEEN_WORK
                 .iter()
                 .any(|topic| self.notices.has(topic))
     }

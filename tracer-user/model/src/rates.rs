@@ -53,6 +53,10 @@ impl Interval {
         }
     }
 
+    pub fn restart(&mut self, now: RunningTotals) {
+        self.start = now;
+    }
+
     /// For how long packets have been counted in it, unless that is too short to give a rate.
     pub fn packet_seconds(&self, now_ns: u64) -> Option<f64> {
         let since_ns = self.packets_since_ns.unwrap_or(0).max(self.start.time_ns);

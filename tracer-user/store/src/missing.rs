@@ -18,6 +18,8 @@ pub enum MissingCause {
     Unknown,
     /// Reading began at a context that had no room for all allocations.
     PartialContext,
+    /// The same, for all stacks and listings of code.
+    PartialStacks,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -58,6 +60,10 @@ impl Missing {
                 MissingCause::Unknown => "the recording has events that this version of hsatop cannot read",
                 MissingCause::PartialContext => {
                     "not all allocations made before this part of the recording are known: live memory is a lower bound"
+                }
+                MissingCause::PartialStacks => {
+                    "not all stacks and listings of code from before this part of the recording are known: \
+                     their work is under (no stack); a larger --max-size keeps more"
                 }
             })?;
             if let Some(events) = self.events {

@@ -7,6 +7,8 @@ use anyhow::Result;
 use crate::{EventSink, Missing, MissingCause, Recording, RecordingReader, Window};
 use hsatop_event::{Event, Kind, Loss, Notice};
 
+const EARLIER_FAILURE: &str = "a process or a GPU failed before this part of the recording, which may explain it: begin earlier to see how";
+
 /// A position in a recording. It is cheap to copy, so a copy can be kept beside a copy of the model.
 #[derive(Clone)]
 pub struct Playback {
@@ -54,9 +56,15 @@ impl Playback {
 
     pub fn next_chunk_into(&mut self, sink: &mut impl EventSink) -> bool {
         let has_more = match self.late_start_ns.take() {
-            Some(start_ns) => self
-                .reader
-                .next_chunk(|event| sink.event(restated(event, start_ns))),
+            Some(start_ns) => {
+                let has_more =
+                    (self.reader).next_chunk(|event| sink.event(restated(event, start_ns)));
+                if self.reader.follows_a_failure {
+                    let notice = Notice::new("earlier_failure", EARLIER_FAILURE);
+                    sink.event(Event::of_machine(start_ns, Kind::Notice(notice)));
+                }
+                has_more
+            }
             None => self.reader.next_chunk_into(sink),
         };
         let start_ns = self.span().0;
@@ -95,7 +103,10 @@ fn tell(number: usize, missing: &Missing, start_ns: u64) -> impl Iterator<Item =
     let cause = match missing.cause {
         MissingCause::Trimmed => "trimmed",
         MissingCause::Unknown => "unknown",
-        MissingCause::Damaged | MissingCause::Cut | MissingCause::PartialContext => "damaged",
+        MissingCause::Damaged
+        | MissingCause::Cut
+        | MissingCause::PartialContext
+        | MissingCause::PartialStacks => "damaged",
     };
     let counts = [
         ("events", missing.events),

@@ -7,7 +7,7 @@ use super::codec::{EventDecoder, KernelCache};
 use super::missing::{Missing, MissingCause};
 use super::recording::{Recording, Window};
 use super::sink::EventSink;
-use hsatop_event::{Dispatch, Event, Pid, Submit};
+use hsatop_event::{Dispatch, Event, Kind, Pid, Submit, Timing};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -28,6 +28,12 @@ pub struct RecordingReader {
     reached: ChunkHeader,
     kernels: KernelCache,
     missing: Vec<Missing>,
+    pub(super) follows_a_failure: bool,
+    /// Reading began late, and has yet to come to a tick.
+    is_amid_an_interval: bool,
+    /// An event of the window has been read, so all that follows was written since its start.
+    has_entered: bool,
+    takes_unfinished: bool,
 }
 
 impl RecordingReader {
@@ -41,6 +47,19 @@ impl RecordingReader {
             reached: ChunkHeader::default(),
             kernels: KernelCache::default(),
             missing: Vec::new(),
+            follows_a_failure: false,
+            is_amid_an_interval: false,
+            has_entered: false,
+            takes_unfinished: false,
+        }
+    }
+
+    /// Also yields the dispatches from before the window that never ended, and so were still in
+    /// flight in it. Those have the time of their submit.
+    pub fn with_unfinished(self) -> Self {
+        Self {
+            takes_unfinished: true,
+            ..self
         }
     }
 
@@ -109,10 +128,18 @@ impl RecordingReader {
             return;
         }
         let context = recording.state_before(first, self.window.from_ns);
-        if context.is_partial {
+        if context.left_out.anything_else {
             self.missing
                 .push(Missing::new(MissingCause::PartialContext));
         }
+        if let sites @ 1.. = context.left_out.sites {
+            self.missing.push(Missing {
+                detail: Some(format!("{sites} are missing")),
+                ..Missing::new(MissingCause::PartialStacks)
+            });
+        }
+        self.follows_a_failure = context.has_forgotten_a_failure;
+        self.is_amid_an_interval = true;
         context
             .entries()
             .into_iter()
@@ -133,6 +160,9 @@ impl RecordingReader {
         let mut within = Within {
             window: self.window.from_ns..self.window.to_ns,
             takes_old_state: self.next - 1 > self.chunks.start,
+            is_amid_an_interval: self.is_amid_an_interval,
+            has_entered: self.has_entered,
+            takes_unfinished: self.takes_unfinished,
             sink,
         };
         let (mut left, mut unknown) = (chunk.header.events, 0);
@@ -144,6 +174,8 @@ impl RecordingReader {
             }
             unknown = decoder.unknown;
         }
+        (self.is_amid_an_interval, self.has_entered) =
+            (within.is_amid_an_interval, within.has_entered);
         self.count(MissingCause::Damaged, left.into());
         self.count(MissingCause::Unknown, unknown);
     }
@@ -241,20 +273,32 @@ struct Within<'a, S> {
     window: Range<u64>,
     /// State from before the window came with the opening, unless it was reported late.
     takes_old_state: bool,
+    /// These three are the reader's.
+    is_amid_an_interval: bool,
+    has_entered: bool,
+    takes_unfinished: bool,
     sink: &'a mut S,
 }
 
 impl<S: EventSink> EventSink for Within<'_, S> {
-    fn event(&mut self, event: Event) {
+    fn event(&mut self, mut event: Event) {
         let is_old_state = event.time_ns < self.window.start && event.kind.state().is_some();
+        self.has_entered |= event.time_ns >= self.window.start;
         if self.window.contains(&event.time_ns) || self.takes_old_state && is_old_state {
+            if let Kind::Tick(tick) = &mut event.kind {
+                tick.began_unseen = std::mem::take(&mut self.is_amid_an_interval);
+            }
             self.sink.event(event);
         }
     }
 
     #[inline(always)]
     fn dispatch(&mut self, time_ns: u64, pid: Pid, dispatch: &Dispatch) {
-        if self.window.contains(&time_ns) {
+        let is_in_flight = || {
+            let is_unfinished = self.takes_unfinished && dispatch.timing == Timing::Unfinished;
+            is_unfinished && self.has_entered && time_ns < self.window.start
+        };
+        if self.window.contains(&time_ns) || is_in_flight() {
             self.sink.dispatch(time_ns, pid, dispatch);
         }
     }

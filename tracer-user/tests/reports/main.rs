@@ -5,6 +5,7 @@ mod diff_sides;
 mod many_gaps;
 mod narrowing;
 mod sampled;
+mod windows;
 
 use std::fs;
 use std::path::PathBuf;

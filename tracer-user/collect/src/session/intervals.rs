@@ -81,6 +81,7 @@ impl Intervals {
         let elapsed_ns = now_ns - std::mem::replace(&mut self.last_tick_ns, now_ns);
         let pages = procfs::process::Process::myself().and_then(|own| own.statm());
         Tick {
+            began_unseen: false,
             own_cpu: Some(used_ns as f64 / elapsed_ns.max(1) as f64),
             own_rss_bytes: pages.ok().map(|pages| pages.resident * procfs::page_size()),
         }

@@ -1,4 +1,5 @@
 mod fixtures;
+mod stacks;
 
 use std::fs;
 use std::num::NonZero;

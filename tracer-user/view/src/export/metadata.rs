@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use hsatop_event::text::printable;
 use hsatop_event::{
-    Attach, ClockOffset, Event, GpuIndex, GpuInfo, Host, Identity, Loss, Payload, Pid,
-    ProcessStart, WallClock,
+    Attach, ClockOffset, Event, GpuIndex, GpuInfo, Host, Identity, Kind, Loss, Notice, Payload,
+    Pid, ProcessStart, WallClock,
 };
 use hsatop_store::{Recording, Window};
 
@@ -20,8 +20,45 @@ pub struct Metadata {
     pub end_ns: u64,
     pub gpus: BTreeMap<GpuIndex, GpuInfo>,
     pub processes: BTreeMap<Pid, Identity>,
+    lives: BTreeMap<Pid, Life>,
     losses: BTreeMap<String, u64>,
     is_sampled: bool,
+}
+
+/// When a process was seen, and how much of its work.
+#[derive(Default)]
+struct Life {
+    first_seen_ns: Option<u64>,
+    ended_ns: Option<u64>,
+    has_launched: bool,
+    was_attached: bool,
+    has_uncaptured_work: bool,
+}
+
+impl Life {
+    fn observe(&mut self, event: &Event) {
+        match &event.kind {
+            Kind::ProcessStart(_) => {
+                self.first_seen_ns.get_or_insert(event.time_ns);
+                self.ended_ns.take_if(|ended_ns| *ended_ns < event.time_ns);
+            }
+            Kind::ProcessExit(_) => self.ended_ns = Some(event.time_ns),
+            Kind::Queues(it) => {
+                self.has_launched |= it
+                    .queues
+                    .iter()
+                    .any(|it| !it.internal && it.new_packets > 0);
+            }
+            Kind::Attach(it) if it.attached => {
+                self.was_attached = true;
+                self.has_uncaptured_work |= it.paused || it.submits_only || it.filtered;
+            }
+            Kind::Notice(it) if !it.text.is_empty() => {
+                self.has_uncaptured_work |= Notice::OF_UNSEEN_WORK.contains(&&*it.topic);
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Metadata {
@@ -49,6 +86,7 @@ impl Metadata {
             end_ns: end_ns.min(window.to_ns),
             gpus: BTreeMap::new(),
             processes: BTreeMap::new(),
+            lives: BTreeMap::new(),
             losses: BTreeMap::new(),
             is_sampled: false,
         }
@@ -57,6 +95,12 @@ impl Metadata {
     pub fn observe(&mut self, event: &Event) {
         let identity = event.pid.map(|pid| self.processes.entry(pid).or_default());
         let kind = &event.kind;
+        if matches!(kind, Kind::Dispatch(_) | Kind::Submit(_)) {
+            return;
+        }
+        if let Some(pid) = event.pid {
+            self.lives.entry(pid).or_default().observe(event);
+        }
         if let Some(host) = Host::of(kind) {
             self.host.clone_from(host);
         } else if let Some(gpu) = GpuInfo::of(kind) {
@@ -73,6 +117,38 @@ impl Metadata {
 
     pub fn identity(&self, pid: Option<Pid>) -> Option<&Identity> {
         self.processes.get(&pid?)
+    }
+
+    /// The part of the export in which a process was seen to live.
+    pub fn span_of(&self, pid: Pid) -> [u64; 2] {
+        let life = self.lives.get(&pid);
+        let start_ns = life
+            .and_then(|it| it.first_seen_ns)
+            .unwrap_or(0)
+            .max(self.start_ns);
+        let end_ns = life.and_then(|it| it.ended_ns).unwrap_or(self.end_ns);
+        [start_ns, end_ns.min(self.end_ns).max(start_ns)]
+    }
+
+    /// A sentence on each way in which kernels were not captured.
+    pub fn about_uncaptured_work(&self) -> impl Iterator<Item = String> {
+        let of = |is_it: fn(&Life) -> bool| {
+            let mut pids = self.lives.iter().filter(|it| is_it(it.1)).map(|it| it.0);
+            let first = pids.next()?;
+            Some(match pids.count() {
+                0 => format!("process {first}"),
+                more => format!("process {first} and {more} more"),
+            })
+        };
+        let watched = of(|it| it.has_launched && !it.was_attached).map(|who| {
+            format!("the export has no kernels of {who}, as those are recorded only with --attach")
+        });
+        let partial = of(|it| it.has_uncaptured_work).map(|who| {
+            format!(
+                "the export lacks kernels of {who} that were left out or missed while recording"
+            )
+        });
+        watched.into_iter().chain(partial)
     }
 
     pub fn about_sampling(&self) -> Option<String> {

@@ -176,7 +176,7 @@ fn stream(
             metadata.observe(event);
             exporter.event(event, metadata)
         };
-        let mut reader = recording.read(window);
+        let mut reader = recording.read(window).with_unfinished();
         reader.drain(take, |reader| progress.show(reader))?;
         readers.push(reader);
     }
@@ -189,6 +189,11 @@ fn stream(
     for remark in all
         .iter()
         .flat_map(Metadata::losses)
+        .chain(
+            all.iter()
+                .flat_map(Metadata::about_uncaptured_work)
+                .filter(|_| lists_dispatches),
+        )
         .chain(
             all.iter()
                 .find_map(Metadata::about_sampling)

@@ -437,8 +437,8 @@ impl Dialect for Rocpd {
                 host.kernel_release
             ],
         )?;
-        let (start_ns, end_ns) = (signed(metadata.start_ns), signed(metadata.end_ns));
         for (pid, identity) in &metadata.processes {
+            let [start_ns, end_ns] = metadata.span_of(*pid).map(signed);
             let parent = identity.ancestors.first().map(|parent| parent.pid);
             self.insert(
                 "rocpd_info_process (id, pid, ppid, init, fini, start, end, command)",

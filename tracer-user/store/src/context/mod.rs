@@ -1,10 +1,13 @@
 //! The events that still hold at some point of a stream: who is running, on what, with which memory.
 
+mod body;
+
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
+use self::body::{BodyWriter, LeftOut};
 use hsatop_event::description::{StateKey, StateRole};
 use hsatop_event::{
     Event, Fault, Kind, Loss, MemoryChange, Payload, Pid, ProcessExit, Severity,
@@ -27,6 +30,7 @@ enum Need {
     Ended(Reverse<Severity>),
     Allocation(Reverse<Option<(u64, u64)>>),
     Site,
+    CodeListing,
 }
 
 /// An event, after its position in the stream.
@@ -39,8 +43,9 @@ pub struct Context {
     scopes: FxHashMap<Option<Pid>, Scope>,
     ended: VecDeque<(Pid, Scope)>,
     allocations: usize,
-    /// Live entries were left out for lack of room.
-    pub is_partial: bool,
+    pub left_out: LeftOut,
+    /// Whether [`Self::forget_ended_processes`] has forgotten a failure, or a fault of a GPU.
+    pub has_forgotten_a_failure: bool,
 }
 
 impl Context {
@@ -147,13 +152,15 @@ impl Context {
                 .retain(|_, entry| allocation_rank(entry).is_none_or(|rank| rank >= smallest_kept));
         }
         self.allocations = sizes.iter().filter(|&&rank| rank >= smallest_kept).count();
-        self.is_partial = true;
+        self.left_out.anything_else = true;
     }
 
-    /// A window that begins now is not told of failures that are over.
+    /// A window that begins now has no part in failures that are over.
     pub fn forget_ended_processes(&mut self) {
+        self.has_forgotten_a_failure = self.ended.iter().any(|it| severity(&it.1).is_failure());
         self.ended.clear();
         if let Some(machine) = self.scopes.get_mut(&None) {
+            self.has_forgotten_a_failure |= machine.keys().any(|key| key.role.is_from_driver());
             machine.retain(|key, _| key.role != StateRole::Forgotten && !key.role.is_from_driver());
         }
     }
@@ -185,7 +192,8 @@ impl Context {
                     StateRole::Exit if severity.is_failure() => Need::Failure,
                     StateRole::Identity if severity.is_failure() => Need::WhoFailed,
                     StateRole::Allocation => Need::Allocation(Reverse(allocation_rank(entry))),
-                    StateRole::Site => Need::Site,
+                    StateRole::Site if matches!(entry.1.kind, Kind::Site(_)) => Need::Site,
+                    StateRole::Site => Need::CodeListing,
                     StateRole::Forgotten
                     | StateRole::Exit
                     | StateRole::Fault
@@ -213,45 +221,38 @@ impl Context {
         entries.into_iter().map(|(_, entry)| entry).collect()
     }
 
-    /// The body of a context chunk, of at most about `max_bytes`: a line of JSON for each entry,
-    /// then `true` if there should have been more.
+    /// The body of a context chunk, of at most about `max_bytes`.
     pub fn to_body(&self, max_bytes: usize) -> Vec<u8> {
-        let mut body = Vec::new();
-        let mut write = |entry: &ContextEntry, max_bytes| {
-            let length = body.len();
-            let fits = serde_json::to_writer(&mut body, entry).is_ok() && body.len() <= max_bytes;
-            match fits {
-                true => body.push(b'\n'),
-                false => body.truncate(length),
-            }
-            fits
-        };
         let mut ranked = self.ranked();
         ranked.retain(|(key, ..)| key.role != StateRole::Forgotten);
+        let mut body = BodyWriter::default();
         let written = ranked
             .iter()
-            .take_while(|(_, entry, _)| write(entry, max_bytes))
+            .take_while(|(_, entry, _)| body.entry(entry, max_bytes))
             .count();
         let exits = ranked[written..]
             .iter()
             .filter(|(key, ..)| key.role == StateRole::Exit);
-        let left_out: Vec<_> = exits.map(|&(.., severity)| severity).collect();
-        for entry in self.forgotten_with(&left_out) {
-            write(&entry, usize::MAX);
+        let severities: Vec<_> = exits.map(|&(.., severity)| severity).collect();
+        let forgotten = self.forgotten_with(&severities);
+        for entry in &forgotten {
+            body.entry(entry, usize::MAX);
         }
-        let is_partial = self.is_partial || written < ranked.len();
-        body.extend_from_slice(format!("{is_partial}\n").as_bytes());
-        body
+        let mut left_out = self.left_out;
+        for (key, ..) in &ranked[written..] {
+            match key.role {
+                StateRole::Site => left_out.sites += 1,
+                _ => left_out.anything_else = true,
+            }
+        }
+        body.finish(left_out)
     }
 
     pub fn from_body(body: &[u8]) -> Self {
-        let lines = body.split(|&byte| byte == b'\n');
-        let mut entries: Vec<ContextEntry> = lines
-            .filter_map(|line| serde_json::from_slice(line).ok())
-            .collect();
+        let (mut entries, left_out) = body::read(body);
         entries.sort_by_key(|(position, _)| *position);
         let mut context = Self {
-            is_partial: body.ends_with(b"true\n"),
+            left_out,
             ..Self::default()
         };
         for (position, event) in &entries {
