@@ -75,6 +75,11 @@ tests:
       # The scrape of ten minutes ago failed.
       - series: hsatop_gpu_events_total{instance="n2", gpu="0", event="reset"}
         values: 1+0x9 stale 1+0x9
+      - series: up{instance="n2"}
+        values: 1+0x9 0 1+0x9
+      # hsatop has restarted since the first reset.
+      - series: hsatop_gpu_events_total{instance="n3", gpu="0", event="reset"}
+        values: 1 1 stale _x16 1 1
     alert_rule_test:
       - eval_time: 20m
         alertname: GpuFault
@@ -88,6 +93,9 @@ tests:
           - exp_labels: { severity: critical, instance: n1, gpu: "0", event: vm_fault }
             exp_annotations:
               summary: The driver reported a vm_fault on GPU 0 of n1.
+          - exp_labels: { severity: critical, instance: n3, gpu: "0", event: reset }
+            exp_annotations:
+              summary: The driver reported a reset on GPU 0 of n3.
 
   - name: figures that stop changing alert
     interval: 1m

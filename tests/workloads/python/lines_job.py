@@ -161,6 +161,18 @@ def hang():
     gpu.synchronize()  # waits for ever
 
 
+def idle_threads(count):
+    threading.stack_size(256 << 10)
+    for _ in range(count):
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
+def poll():
+    gpu.hang()
+    while True:
+        time.sleep(0.01)  # polls
+
+
 def fault():
     gpu.launch(1000)
     gpu.fault()  # faults

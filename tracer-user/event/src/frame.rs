@@ -96,7 +96,7 @@ impl StackFrame {
         !rest.is_some_and(|rest| rest.starts_with('+'))
     }
 
-    fn is_the_users(&self) -> bool {
+    pub fn is_the_users(&self) -> bool {
         let mut paths = self.file.iter().chain(&self.library);
         let is_installed = paths.any(|path| INSTALLED.iter().any(|part| path.contains(part)));
         // Such as `bin/torchrun`, which pip writes.

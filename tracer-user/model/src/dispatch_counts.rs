@@ -16,6 +16,9 @@ pub struct DispatchCounts {
     unfinished: u64,
     untimed_reasons: BTreeMap<UntimedReason, u64>,
     submit_to_start: Distribution,
+    /// The first start and the last end since capturing began, and the spans of earlier captures.
+    extent: Option<(u64, u64)>,
+    earlier_span_ns: u64,
 }
 
 impl DispatchCounts {
@@ -35,11 +38,24 @@ impl DispatchCounts {
             let queued_ns = start_ns.saturating_sub(dispatch.submit_ns);
             self.submit_to_start.record_many(queued_ns, weight);
             self.short += weight * u64::from(end_ns.saturating_sub(start_ns) < SHORT_KERNEL_NS);
+            let (first_ns, last_ns) = self.extent.unwrap_or((start_ns, start_ns));
+            self.extent = Some((first_ns.min(start_ns), last_ns.max(end_ns)));
         }
     }
 
-    pub fn written_into(&self, time: GpuTime) -> GpuTime {
+    /// The time since the last capture is no part of the span.
+    pub fn capture_began(&mut self) {
+        (self.earlier_span_ns, self.extent) = (self.span_ns(), None);
+    }
+
+    fn span_ns(&self) -> u64 {
+        let (first_ns, last_ns) = self.extent.unwrap_or_default();
+        self.earlier_span_ns.saturating_add(last_ns - first_ns)
+    }
+
+    pub fn written_into(&self, time: GpuTime, has_passed_over: bool) -> GpuTime {
         GpuTime {
+            sampled_span_ns: has_passed_over.then(|| self.span_ns()),
             short_kernels: self.short,
             repaired: self.repaired,
             bad_stamps: self.bad_stamps,

@@ -1,7 +1,7 @@
 //! From what a process does to the user's own line.
 
 use crate::findings::words;
-use crate::snapshot::Process;
+use crate::snapshot::{Process, SiteStats};
 use hsatop_event::{FromSite, SiteBasis, StackFrame, ThreadState, user_frame};
 
 pub use hsatop_event::user_line;
@@ -33,9 +33,20 @@ pub(crate) fn where_it_stands(process: &Process) -> String {
     })
 }
 
+/// A stack that was cut before the user's own code has a library's line, which is said.
+fn worded_line(site: &SiteStats) -> Option<String> {
+    let line = words::name(site.text.as_deref()?);
+    Some(
+        match site.truncated && !site.frames.iter().any(StackFrame::is_the_users) {
+            true => format!("{line} (its outer frames are missing)"),
+            false => line.into_owned(),
+        },
+    )
+}
+
 /// `launched at train.py:88 in step`, which says so if that is not certain.
 pub fn launched_at(process: &Process, from: FromSite) -> Option<String> {
-    let line = words::name(process.site(from.site)?.text.as_deref()?);
+    let line = worded_line(process.site(from.site)?)?;
     Some(match from.site_basis {
         Some(SiteBasis::Inferred) => format!("probably launched at {line}"),
         Some(SiteBasis::OtherThread) => format!("launched on behalf of {line}"),
@@ -46,10 +57,10 @@ pub fn launched_at(process: &Process, from: FromSite) -> Option<String> {
 /// The user's line, and the one that called it: the first is often a helper that all callers share.
 pub fn line_and_caller(process: &Process, from: FromSite) -> Option<String> {
     let site = process.site(from.site)?;
-    let line = words::name(site.text.as_deref()?);
+    let line = worded_line(site)?;
     Some(match hsatop_event::users_caller(&site.frames) {
         Some(caller) => format!("{line} (called from {})", words::name(&caller.to_string())),
-        None => line.into_owned(),
+        None => line,
     })
 }
 
@@ -63,4 +74,40 @@ pub fn from_the_users_line(frames: &[StackFrame]) -> Vec<String> {
 /// The user's line of a site.
 pub fn line_of(process: &Process, from: FromSite) -> Option<String> {
     Some(process.site(from.site)?.text.as_deref()?.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use hsatop_event::{Event, Kind, Language, Site, SiteId};
+
+    use super::*;
+
+    #[test]
+    fn a_librarys_line_says_so_where_the_users_was_cut_off() {
+        let line = |file: &str| {
+            let frame = StackFrame {
+                language: Language::Python,
+                function: "forward".into(),
+                file: Some(file.into()),
+                line: Some(9),
+                ..StackFrame::default()
+            };
+            let (mut model, site) = (
+                crate::Model::default(),
+                Site::new(SiteId::MIN, vec![frame], true),
+            );
+            model.fold(Event::of_process(0, 7, Kind::Site(site.into())));
+            let from = FromSite {
+                site: Some(SiteId::MIN),
+                site_basis: None,
+            };
+            line_and_caller(&model.snapshot().processes[0], from).unwrap()
+        };
+        let cut = "linear.py:9 in forward (its outer frames are missing)";
+        assert_eq!(
+            line("/opt/lib/python3.12/site-packages/torch/linear.py"),
+            cut
+        );
+        assert_eq!(line("/home/job/train.py"), "train.py:9 in forward");
+    }
 }

@@ -129,11 +129,11 @@ fn by_kernel(process: &Process) -> Vec<WeightedStack> {
 }
 
 fn by_allocation(process: &Process) -> Vec<WeightedStack> {
-    let stacks = process.memory.groups.all().iter().map(|group| {
+    let stacks = process.memory.by_caller(0).map(|(group, bytes)| {
         let site = process
             .site(group.from.site)
             .filter(|site| !site.frames.is_empty());
-        let mut stack = WeightedStack::at(site, group.total_bytes());
+        let mut stack = WeightedStack::at(site, bytes);
         // The probes give a native stack as text.
         if site.is_none() && !group.stack.is_empty() {
             stack.frames = group.stack.iter().rev().map(|it| labelled(it)).collect();

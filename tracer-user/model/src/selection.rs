@@ -99,6 +99,7 @@ impl ReportScope {
         // These do not say on which GPU each kernel was.
         process.sampled_kernels.clear();
         process.communication = None;
+        let span_of_all_ns = process.gpu_time.as_ref().and_then(|it| it.sampled_span_ns);
         process.gpu_time = process.gpu_time_of_chosen.take().map(|it| *it);
         (process.streams).retain(|it| it.gpu.is_some_and(|gpu| self.has_gpu(gpu)));
         let sum =
@@ -117,6 +118,7 @@ impl ReportScope {
                 (time.span_ns, time.gaps) = (parts.fold(0, u64::saturating_add), None);
             }
         } else {
+            (process.gpu_time.iter_mut()).for_each(|it| it.sampled_span_ns = span_of_all_ns);
             process
                 .notices
                 .push(Notice::new(OTHER_GPUS, OF_OTHER_GPUS_TOO));

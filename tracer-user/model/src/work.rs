@@ -46,8 +46,6 @@ pub struct GpuWork {
     counts: DispatchCounts,
     /// Only while some GPUs are chosen.
     counts_of_chosen: DispatchCounts,
-    /// The first start of a kernel and the last end, in a whole period or not.
-    extent: Option<(u64, u64)>,
     /// Only the counts and sums in this are maintained. [`Self::gpu_time`] derives the rest.
     totals: GpuTime,
     copies: CopySums,
@@ -69,6 +67,8 @@ impl GpuWork {
         // A recording repeats the state, so that any part of it stands alone.
         if capturing && self.capturing_since_ns.is_none() {
             self.timeline.interrupt();
+            self.counts.capture_began();
+            self.counts_of_chosen.capture_began();
             self.capturing_since_ns = Some(time_ns);
         } else if !capturing {
             self.stop_observing(time_ns);
@@ -131,8 +131,6 @@ impl GpuWork {
         let end_ns = end_ns.max(start_ns);
         let submit_ns = dispatch.submit_ns.min(start_ns);
         self.slow_copies.work_ended(submit_ns, end_ns);
-        let (first_ns, last_ns) = self.extent.unwrap_or((start_ns, end_ns));
-        self.extent = Some((first_ns.min(start_ns), last_ns.max(end_ns)));
         if !is_in_timeline {
             return self.scale_busy(dispatch.gpu, (start_ns, end_ns), weight);
         }
@@ -259,21 +257,21 @@ impl GpuWork {
         }
         let settled = self.timeline.settled();
         let [starved_ns, queued_ns] = settled.idle_ns();
-        let observed_ns = self.observed_ns(now_ns);
         let time = GpuTime {
-            observed_ns,
+            observed_ns: self.observed_ns(now_ns),
             span_ns: self.timeline.running().span_ns(),
-            sampled_span_ns: (self.extent.filter(|_| self.sample.has_passed_over))
-                .map(|(first_ns, last_ns)| (last_ns - first_ns).min(observed_ns)),
             starved_ns,
             queued_ns,
             gaps: self.timeline.running().gaps().spread(),
             queues: self.queues.values().cloned().collect(),
             ..self.totals.clone()
         };
-        process.gpu_time_of_chosen = (!self.chosen_gpus.is_empty())
-            .then(|| self.counts_of_chosen.written_into(time.clone()).into());
-        process.gpu_time = Some(self.counts.written_into(time));
+        let with = |counts: &DispatchCounts| {
+            counts.written_into(time.clone(), self.sample.has_passed_over)
+        };
+        process.gpu_time_of_chosen =
+            (!self.chosen_gpus.is_empty()).then(|| with(&self.counts_of_chosen).into());
+        process.gpu_time = Some(with(&self.counts));
         // Work that was left out would pass for idleness.
         let is_whole = !self.totals.filtered
             && !self.lacks_dispatches

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use hsatop_system::limits::{self, Resource};
 
 use crate::Launcher;
 use crate::host::RemoteHost;
@@ -52,14 +52,7 @@ impl Hosts {
     /// Returns before any has answered.
     pub fn start(config: &HostsConfig) -> Result<Self> {
         // Each host takes several descriptors.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: limit.maximum,
-                ..limit
-            },
-        );
+        limits::raise(Resource::Nofile);
         let hosts = config
             .names
             .iter()

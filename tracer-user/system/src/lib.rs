@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod clock;
+pub mod limits;
 pub mod output;
 pub mod privileges;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::num::NonZeroU16;
 
-use hsatop_event::{Collective, Communicator, Communicators, Kind, Operation, Origin};
+use hsatop_event::{Attach, Collective, Communicator, Communicators, Kind, Operation, Origin};
 use serde_json::Value;
 use test_support::synthetic::START_NS;
 
@@ -57,6 +57,25 @@ fn the_same_job_is_as_fast_however_much_of_it_was_timed_whole() {
             );
         }
     }
+}
+
+#[test]
+fn the_span_holds_neither_a_pause_in_capturing_nor_a_gpu_that_is_not_chosen() {
+    let mut node = job("node", 500);
+    node.dispatches().for_each(|it| it.gpu = Some(0));
+    for attached in [false, true] {
+        node.next_ns += 50_000 * MS;
+        let attach = Attach {
+            attached,
+            ..Attach::default()
+        };
+        node.add(node.next_ns, Kind::Attach(attach));
+    }
+    node.step(2500, 10);
+    node.dispatches().for_each(|it| it.gpu = it.gpu.or(Some(1)));
+    let span = |choice| json("diff", &[&node, &node], choice)["a"]["span_ns"].clone();
+    assert_near(&span(&[]), 50e9);
+    assert_near(&span(&["--gpu", "1"]), 10e9);
 }
 
 #[test]

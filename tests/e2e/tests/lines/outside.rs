@@ -112,6 +112,33 @@ fn a_hang_that_is_only_watched_gives_the_line_that_waits() {
 }
 
 #[test]
+fn a_job_with_too_many_threads_to_read_often_gives_the_line_that_polls() {
+    let machine = machine();
+    let mut jobs = [(); 4].map(|()| job(&machine).ready());
+    jobs[0].step("idle_threads 1000");
+    jobs[0].send("poll");
+    let pids = Vec::from_iter(jobs[1..].iter().map(Process::pid_text));
+    let others = Vec::from_iter(pids.iter().flat_map(|pid| ["-p", pid]));
+    let said = format!("The process is at {}.", line("polls", "poll"));
+    watch(&machine, &jobs[0], &others).process_until(jobs[0].pid(), "its line", |it| {
+        finding(it, "stalled").contains(&said)
+    });
+}
+
+#[test]
+fn stacks_are_whole_with_more_libraries_than_the_soft_limit_on_open_files() {
+    let machine = machine();
+    let mut job = job(&machine).ready();
+    job.send("hang");
+    let waiting = line("waits for ever", "hang");
+    let stacks = e2e::hsatop(["stacks", "--json", &job.pid_text()]);
+    e2e::wait_until("both kinds of frame", || {
+        let stack = &stacks.under(&["prlimit", "--nofile=20:"]).run().json()["stacks"][0];
+        stack["text"] == waiting && stack.to_string().contains("libamdhip64")
+    });
+}
+
+#[test]
 fn a_process_that_is_not_there_is_an_error() {
     let finished = e2e::hsatop(["stacks", "4194303"]).run();
     assert_eq!(finished.code(), Some(1));

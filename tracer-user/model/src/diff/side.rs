@@ -96,8 +96,9 @@ impl Side {
         );
         self.filtered |= time.filtered;
 
-        let unknown_ns = (process.budget.as_ref())
-            .and_then(|it| process.of_all_idle_ns(it.ns_of(TimeUse::Unknown)));
+        let unknown = (process.gaps.all().iter()).filter(|it| it.cause == TimeUse::Unknown);
+        let unknown_ns =
+            process.of_all_idle_ns(unknown.map(|it| it.total_ns).fold(0, u64::saturating_add));
         let gap_ns = (process.idle_ns().unwrap_or(0)).saturating_sub(unknown_ns.unwrap_or(0));
         add(&mut self.gap_ns, gap_ns);
         let measured_ns = time.starved_ns.saturating_add(time.queued_ns);

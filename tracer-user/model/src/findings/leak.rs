@@ -232,10 +232,9 @@ fn headline(process: &Process, subject: &str, growth: &Growth) -> String {
 /// Names the caller that has kept most since `since_ns`.
 fn of_many_sizes(process: &Process, since_ns: u64) -> String {
     let mut by_caller = HashMap::<_, u64>::new();
-    let groups = process.memory.groups.all().iter();
-    for group in groups.filter(|group| group.newest_ns >= since_ns) {
+    for (group, bytes) in process.memory.by_caller(since_ns) {
         let kept = by_caller.entry(from(process, group)).or_default();
-        *kept = kept.saturating_add(group.total_bytes());
+        *kept = kept.saturating_add(bytes);
     }
     let largest = by_caller.into_iter().map(|(from, kept)| (kept, from)).max();
     format!("allocations of many sizes{}", largest.unwrap_or_default().1)

@@ -141,6 +141,43 @@ impl Neighbourhood {
             .chain(self.freed.iter().min_by_key(|it| it.rank()).cloned())
             .collect();
         nearest.sort_by_key(Neighbour::rank);
+        // In a long run, most addresses have belonged to some block that was freed.
+        let freed_ns = nearest.first().and_then(|it| it.freed_ns);
+        let is_overrun = |it: &Neighbour| {
+            let is_adjacent = it.relation == Relation::PastEnd && it.distance_bytes < PAGE_BYTES;
+            is_adjacent && it.freed_ns.is_none() && freed_ns.is_some() && it.allocated_ns > freed_ns
+        };
+        nearest.sort_by_key(|it| !is_overrun(it));
         nearest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn running_off_a_block_is_no_use_of_an_older_one_that_was_there() {
+        const BASE: u64 = 1 << 40;
+        let place_of = |offset_mib: u64| {
+            let mut near = Neighbourhood::of(BASE + (offset_mib << 20));
+            let changes = [
+                (MemoryOp::Acquire, 64),
+                (MemoryOp::Release, 64),
+                (MemoryOp::Acquire, 2),
+            ];
+            for (time_ns, (op, mib)) in (0..).zip(changes) {
+                let change = MemoryChange {
+                    op,
+                    address: BASE,
+                    bytes: Some(mib << 20),
+                    ..MemoryChange::default()
+                };
+                near.observe(time_ns, &change);
+            }
+            near.nearest()[0].place_of_fault(9)
+        };
+        assert!(place_of(2).starts_with("just past the end of the live allocation of 2.0 MiB"));
+        assert!(place_of(40).starts_with("40.0 MiB into the allocation of 64.0 MiB"));
     }
 }

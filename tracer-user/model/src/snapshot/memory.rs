@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Listed;
+use crate::tally::add;
 use hsatop_event::{FromSite, GpuIndex, RefusedAllocation, VramHolder};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -25,6 +27,18 @@ pub struct Memory {
     pub groups: Listed<AllocationGroup>,
     /// Those that are too small to be listed.
     pub more_groups: u64,
+}
+
+impl Memory {
+    /// For each caller, one of its groups that have grown since `since_ns`, and the bytes of them all.
+    pub fn by_caller(&self, since_ns: u64) -> impl Iterator<Item = (&AllocationGroup, u64)> {
+        let mut callers = FxHashMap::default();
+        for group in (self.groups.all().iter()).filter(|it| it.newest_ns >= since_ns) {
+            let caller = callers.entry(group.from.site.ok_or(&group.stack));
+            add(&mut caller.or_insert((group, 0)).1, group.total_bytes());
+        }
+        callers.into_values()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -85,13 +85,9 @@ impl TimeBudget {
         })
     }
 
-    pub fn ns_of(&self, cause: TimeUse) -> u64 {
-        let part = self.parts.iter().find(|it| it.cause == cause);
-        part.map_or(0, |it| it.total_ns)
-    }
-
     pub fn busy_ns(&self) -> u64 {
-        self.ns_of(TimeUse::Kernels)
+        let kernels = self.parts.iter().find(|it| it.cause == TimeUse::Kernels);
+        kernels.map_or(0, |it| it.total_ns)
     }
 }
 

@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::ContextEntry;
 use hsatop_event::{Event, Kind, Site, StackFrame};
 
+/// A few numbers can stand for any amount of text. These bound it in one stack, and in all sites.
+const MAX_STACK_BYTES: usize = 1 << 20;
+const MAX_SITE_BYTES: usize = 1 << 30;
+
 /// Any line that is neither a plain entry nor the last.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -90,30 +94,45 @@ impl<'a> BodyWriter<'a> {
 /// Lines that make no sense are skipped, as a later hsatop may have added their kind.
 pub fn read(body: &[u8]) -> (Vec<ContextEntry>, LeftOut) {
     let (mut entries, mut frames) = (Vec::new(), Vec::new());
-    let mut stacks = Vec::<Option<Arc<[StackFrame]>>>::new();
+    let (mut stacks, mut site_bytes) = (Vec::new(), 0);
     let mut left_out = LeftOut {
         sites: 0,
         anything_else: body.ends_with(b"true\n"),
     };
+    let add = |total: &mut u64, more| *total = total.saturating_add(more);
     for line in body.split(|&byte| byte == b'\n') {
         match serde_json::from_slice(line) {
             Ok(Line::Frame(frame)) => frames.push(frame),
-            Ok(Line::Stack(numbers)) => {
-                stacks.push(numbers.iter().map(|&it| frames.get(it).cloned()).collect());
-            }
-            Ok(Line::Site(stack, mut entry)) => {
-                if let (Kind::Site(site), Some(Some(stack))) =
-                    (&mut entry.1.kind, stacks.get(stack))
-                {
-                    *site = with_frames(site, stack.clone());
+            Ok(Line::Stack(numbers)) => stacks.push(stack_of(&numbers, &frames)),
+            Ok(Line::Site(stack, mut entry)) => match (&mut entry.1.kind, stacks.get(stack)) {
+                (Kind::Site(site), Some(Some((stack, bytes)))) if site_bytes < MAX_SITE_BYTES => {
+                    site_bytes += bytes;
+                    *site = with_frames(site, Arc::clone(stack));
                     entries.push(entry);
                 }
-            }
-            Ok(Line::SitesLeftOut(count)) => left_out.sites = count,
+                _ => add(&mut left_out.sites, 1),
+            },
+            Ok(Line::SitesLeftOut(count)) => add(&mut left_out.sites, count),
             Err(_) => entries.extend(serde_json::from_slice::<ContextEntry>(line).ok()),
         }
     }
     (entries, left_out)
+}
+
+/// With the bytes that it takes when it is spelled out.
+fn stack_of(numbers: &[usize], frames: &[StackFrame]) -> Option<(Arc<[StackFrame]>, usize)> {
+    let mut bytes = 0;
+    let take = |&number: &usize| {
+        let frame = frames.get(number)?;
+        let texts = [&frame.function]
+            .into_iter()
+            .chain(&frame.file)
+            .chain(&frame.library);
+        bytes += size_of::<StackFrame>() + texts.map(|it| it.len()).sum::<usize>();
+        (bytes <= MAX_STACK_BYTES).then(|| frame.clone())
+    };
+    let stack = numbers.iter().map(take).collect::<Option<_>>()?;
+    Some((stack, bytes))
 }
 
 fn with_frames(site: &Site, frames: Arc<[StackFrame]>) -> Arc<Site> {
@@ -121,4 +140,25 @@ fn with_frames(site: &Site, frames: Arc<[StackFrame]>) -> Arc<Site> {
         frames,
         ..site.clone()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_that_would_spell_out_too_much_text_is_left_out() {
+        let frame = StackFrame {
+            function: "f".repeat(100_000).into(),
+            ..StackFrame::default()
+        };
+        let entries = [10, 11].map(|depth| {
+            let site = Site::new(hsatop_event::SiteId::MIN, vec![frame.clone(); depth], false);
+            (0, Event::of_process(0, 7, Kind::Site(site.into())))
+        });
+        let mut body = BodyWriter::default();
+        assert!(entries.iter().all(|it| body.entry(it, usize::MAX)));
+        let (read, left_out) = read(&body.finish(LeftOut::default()));
+        assert!(read == entries[..1] && left_out.sites == 1);
+    }
 }

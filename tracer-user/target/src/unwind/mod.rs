@@ -5,6 +5,7 @@ mod binary;
 mod source_lines;
 mod tables;
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
@@ -18,6 +19,7 @@ pub use self::source_lines::{FileLine, SourceLines};
 pub use self::tables::{FrameRegisters, Step, UnwindIndex, UnwindTables};
 use crate::{FileId, Mapping, Target};
 use hsatop_event::{Pid, StackFrame, is_plumbing};
+use hsatop_system::limits::{self, Resource};
 
 const VDSO: &str = "[vdso]";
 const MAX_FRAMES: usize = 128;
@@ -128,11 +130,17 @@ impl Unwinder {
         let mappings = process.mappings().unwrap_or_default();
         let vdso = mappings.iter().find(|it| it.path.as_os_str() == VDSO);
         let vdso = vdso.map_or(0..0, |it| it.start..it.end);
-        let code = mappings
-            .into_iter()
-            .filter(|m| m.executable && m.file.inode != 0);
-        let code: Vec<Code> = code
-            .take(MAX_LIBRARIES)
+        let mut code = mappings;
+        code.retain(|it| it.executable && it.file.inode != 0);
+        if code.len() > MAX_LIBRARIES {
+            // A job that compiles kernels gathers thousands of small ones, which few stacks pass.
+            code.sort_by_key(|it| Reverse(it.end - it.start));
+            code.truncate(MAX_LIBRARIES);
+            code.sort_by_key(|it| it.start);
+        }
+        // Each stays open.
+        limits::raise(Resource::Nofile);
+        let code: Vec<Code> = (code.into_iter())
             .filter_map(|mapping| {
                 let library = Library::of(process, &mapping)?;
                 Some(Code { mapping, library })

@@ -5,9 +5,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use hsatop_event::{Pid, SECOND_NS};
 use hsatop_target::Target;
 
-/// A thread is forgotten one or two of these after its end: later than its last records come, and
-/// sooner than Linux gives its id to another.
+/// An end is noticed within this, which is sooner than Linux gives the thread's id to another.
 const SWEEP_NS: u64 = 2 * SECOND_NS;
+/// Those that have ended are kept up to this many, as a kernel can outlast its thread.
+const MAX_THREADS: usize = 1 << 16;
 
 pub struct ThreadIds {
     target: Target,
@@ -46,14 +47,18 @@ impl ThreadIds {
         {
             self.next_sweep_ns = now_ns + SWEEP_NS;
             let live = FxHashSet::from_iter(live);
-            self.outer
-                .retain(|_, it| !std::mem::replace(&mut it.has_ended, !live.contains(&it.tid)));
+            let has_room = self.outer.len() < MAX_THREADS;
+            self.outer.retain(|_, it| {
+                it.has_ended |= !live.contains(&it.tid);
+                has_room || !it.has_ended
+            });
         }
     }
 
     /// Zero for a thread that ended before we could look.
     pub fn outer(&mut self, inner: u32) -> Pid {
-        if !self.outer.contains_key(&inner) && !std::mem::replace(&mut self.is_fresh, true) {
+        let is_live = self.outer.get(&inner).is_some_and(|it| !it.has_ended);
+        if !is_live && !std::mem::replace(&mut self.is_fresh, true) {
             self.list();
             self.outer.entry(inner).or_default();
         }
@@ -76,15 +81,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_id_of_a_thread_that_has_ended_goes_to_the_next_that_has_it() {
+    fn the_id_of_a_thread_that_has_ended_is_kept_until_another_has_it() {
         let own = std::process::id();
         let mut ids = ThreadIds::of(&Target::open(own).unwrap());
         let (tid, has_ended) = (Pid::MAX, false);
-        ids.outer.insert(own, Thread { tid, has_ended });
-        let seen = [0, 1, 2].map(|sweep| {
-            ids.next_round(sweep * SWEEP_NS);
-            ids.outer(own)
-        });
-        assert_eq!(seen, [tid, own, own]);
+        for inner in [own, tid] {
+            ids.outer.insert(inner, Thread { tid, has_ended });
+        }
+        ids.next_round(0);
+        assert_eq!([own, tid].map(|inner| ids.outer(inner)), [own, tid]);
     }
 }

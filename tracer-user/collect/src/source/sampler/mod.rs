@@ -49,7 +49,8 @@ pub(crate) struct SamplerSource {
     /// It answers whether the job was a detailed reading.
     passes: Worker<SamplerJob, bool>,
     is_reading_in_detail: bool,
-    stacks: Worker<StackRequest, (Pid, ThreadStacks)>,
+    /// For the processes without queues, and for those with.
+    stacks: [Worker<StackRequest, (Pid, ThreadStacks)>; 2],
     started_ns: u64,
     has_polled: bool,
 }
@@ -72,7 +73,7 @@ impl Source for SamplerSource {
             self.is_reading_in_detail = false;
             self.send_processes();
         }
-        while let Some((pid, mut stacks)) = self.stacks.try_answer() {
+        while let Some((pid, mut stacks)) = self.stacks.iter_mut().find_map(Worker::try_answer) {
             if let Some(sampled) = self.sampled.get(&pid) {
                 if let Some(text) = stacks.python_notice.take() {
                     let notice = Kind::Notice(Notice::new(Notice::PYTHON, text));
@@ -90,7 +91,9 @@ impl Source for SamplerSource {
                 out.messages.push(Message::Packets(pid, packets));
             }
             if let Some(request) = observations.stack_request.take() {
-                self.stacks.send(request);
+                // Only the interpreter is looked for at first, which should not wait for stacks.
+                let is_urgent = observations.has_queues() || request.threads.is_empty();
+                self.stacks[usize::from(is_urgent)].send(request);
             }
         }
     }
@@ -121,7 +124,8 @@ impl SamplerSource {
             sampled: FxHashMap::default(),
             passes: Worker::start("sampler", Passes::default()),
             is_reading_in_detail: false,
-            stacks: Worker::start("stacks", StackReader::default()),
+            stacks: [StackReader::default(), StackReader::urgent()]
+                .map(|it| Worker::start("stacks", it)),
             started_ns: clock::now_ns(),
             has_polled: false,
         }

@@ -93,6 +93,10 @@ impl Observations {
         self.packets.is_some() && now_ns >= moved_ns.unwrap_or(0) + length_ns
     }
 
+    pub(super) fn has_queues(&self) -> bool {
+        !self.queues.is_empty()
+    }
+
     pub(super) fn has_work(&self) -> bool {
         self.queues.values().any(|it| it.state.depth() != 0)
     }

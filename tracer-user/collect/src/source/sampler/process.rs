@@ -12,7 +12,7 @@ use super::stacks::{StackSampler, UNCHANGED_NS};
 use super::thread_stacks::StackRequest;
 use super::threads::ThreadWatch;
 use crate::source::cpu_budget::CpuBudget;
-use hsatop_event::{GpuInfo, SECOND_NS};
+use hsatop_event::{GpuInfo, SECOND_NS, Threads};
 use hsatop_system::clock;
 use hsatop_target::{ProcessMemory, Target};
 
@@ -51,6 +51,8 @@ struct ProcessReader {
     next_scan_ns: u64,
     threads: ThreadWatch,
     threads_budget: CpuBudget,
+    /// Without stacks. On a busy node, readings are too far apart for stacks to wait for one.
+    latest_threads: Option<Threads>,
     stacks: StackSampler,
 }
 
@@ -79,6 +81,7 @@ impl SampledProcess {
             next_scan_ns: 0,
             threads: ThreadWatch::default(),
             threads_budget: CpuBudget::default(),
+            latest_threads: None,
             stacks: StackSampler::default(),
         });
         Self {
@@ -149,20 +152,23 @@ impl SampledProcess {
             let now_ns = clock::now_ns();
             let read = || reader.threads.read(&reader.target, now_ns);
             let share = THREADS_SHARE / pass.processes as f64;
-            let Some(mut threads) = reader.threads_budget.run(share, read).flatten() else {
+            let reading = reader.threads_budget.run(share, read).flatten();
+            let stacks = self.observations().stacks.take();
+            let mut has_news = reading.is_some() || stacks.is_some();
+            reader.latest_threads = reading.or(reader.latest_threads.take());
+            stacks.into_iter().for_each(|it| reader.stacks.receive(it));
+            let is_still = self.observations().has_been_still(now_ns, UNCHANGED_NS);
+            has_news |= !is_still && reader.stacks.forget();
+            let latest = reader.latest_threads.as_ref();
+            let Some(mut threads) = latest.filter(|_| has_news || is_still).cloned() else {
                 return;
             };
-            if let Some(stacks) = self.observations().stacks.take() {
-                reader.stacks.receive(stacks);
-            }
             let wanted = if reader.stacks.take_first_request() {
                 Some(Vec::new())
-            } else if self.observations().has_been_still(now_ns, UNCHANGED_NS) {
+            } else if is_still {
                 let (has_work, pid) = (self.observations().has_work(), reader.target.pid());
-                let is_of_interest = |tid| has_work || tid == pid;
-                (reader.stacks).annotate(&mut threads.threads, is_of_interest, now_ns)
+                (reader.stacks).annotate(&mut threads.threads, pid, has_work, now_ns)
             } else {
-                reader.stacks.forget();
                 None
             };
             if let Some(threads) = wanted {
@@ -173,8 +179,10 @@ impl SampledProcess {
                     threads,
                 });
             }
-            threads.python.clone_from(&reader.stacks.python);
-            self.observations().threads = Some(threads);
+            if has_news {
+                threads.python.clone_from(&reader.stacks.python);
+                self.observations().threads = Some(threads);
+            }
         });
     }
 }

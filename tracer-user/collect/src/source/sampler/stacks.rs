@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::thread_stacks::{self, Stack, StackRequest, ThreadStacks};
 use crate::source::cpu_budget::cpu_time;
 use hsatop_event::{Pid, SECOND_NS, ThreadState};
+use hsatop_system::clock;
 use hsatop_target::{Service, Target, Unwinder};
 
 pub(super) const UNCHANGED_NS: u64 = SECOND_NS;
@@ -20,18 +21,30 @@ const MAX_THREADS_AT_ONCE: usize = 64;
 const CPU_SHARE: f64 = 0.003;
 /// Enough to read the tables of a framework's libraries.
 const BURST_NS: u64 = 2 * SECOND_NS;
+/// For the budget's sake, a process that may hang waits no longer than this for its turn.
+const LONGEST_URGENT_PAUSE: Duration = Duration::from_secs(1);
 /// After this long without a request, the libraries' tables are let go.
 const KEEP_TABLES: Duration = Duration::from_secs(5);
 
+/// There are two, so that a data loader's many workers do not hold up the ranks.
 #[derive(Default)]
 pub(super) struct StackReader {
+    /// It is for the processes that have queues.
+    is_urgent: bool,
     unwinder: Unwinder,
     /// The processes that the unwinder knows.
     known: Vec<Target>,
-    /// How much of the first burst has been used.
-    burst_used_ns: u64,
-    /// The CPU time beyond that, which is paid for by a pause before the next request.
-    owed_ns: u64,
+    /// When its share of the time will have paid for the work so far.
+    paid_ns: u64,
+}
+
+impl StackReader {
+    pub(super) fn urgent() -> Self {
+        Self {
+            is_urgent: true,
+            ..Self::default()
+        }
+    }
 }
 
 impl Service for StackReader {
@@ -44,14 +57,17 @@ impl Service for StackReader {
             let found = thread_stacks::read(&mut self.unwinder, &request);
             return (request.target.pid(), found);
         }
-        thread::sleep(Duration::from_nanos(self.owed_ns).div_f64(CPU_SHARE));
+        let (now_ns, earning_ns) = (clock::now_ns(), |ns: u64| (ns as f64 / CPU_SHARE) as u64);
+        let debt = Duration::from_nanos(self.paid_ns.saturating_sub(now_ns + earning_ns(BURST_NS)));
+        thread::sleep(match self.is_urgent {
+            true => debt.min(LONGEST_URGENT_PAUSE),
+            false => debt,
+        });
         for gone in self.known.extract_if(.., |target| !target.is_alive()) {
             self.unwinder.forget(gone.pid());
         }
         let (stacks, cost_ns) = cpu_time(|| thread_stacks::read(&mut self.unwinder, &request));
-        let used_ns = self.burst_used_ns + cost_ns;
-        self.owed_ns = used_ns.saturating_sub(BURST_NS);
-        self.burst_used_ns = used_ns.min(BURST_NS);
+        self.paid_ns = self.paid_ns.max(now_ns) + earning_ns(cost_ns);
         let pid = request.target.pid();
         self.known.retain(|target| target.pid() != pid);
         self.known.push(request.target);
@@ -63,22 +79,17 @@ impl Service for StackReader {
     }
 
     fn idle(&mut self) {
-        let earned_ns = KEEP_TABLES.mul_f64(CPU_SHARE).as_nanos() as u64;
-        let used_ns = (self.burst_used_ns + self.owed_ns).saturating_sub(earned_ns);
-        *self = Self {
-            burst_used_ns: used_ns.min(BURST_NS),
-            owed_ns: used_ns.saturating_sub(BURST_NS),
-            ..Self::default()
-        };
+        (self.unwinder, self.known) = Default::default();
     }
 }
 
 /// One process's stacks.
 #[derive(Default)]
 pub(super) struct StackSampler {
-    /// Each with the time at which it was asked for.
+    /// Each with the time at which it was read.
     known: HashMap<Pid, (u64, Stack)>,
     asked_ns: u64,
+    last_asked: Pid,
     is_awaited: bool,
     has_asked: bool,
     /// The version of its interpreter.
@@ -95,52 +106,84 @@ impl StackSampler {
 
     pub(super) fn receive(&mut self, found: ThreadStacks) {
         self.python = found.python.or(self.python.take());
-        let dated = |(tid, stack)| (tid, (self.asked_ns, stack));
+        let dated = |(tid, stack)| (tid, (found.read_ns, stack));
         self.known.extend(found.stacks.into_iter().map(dated));
         self.is_awaited = false;
     }
 
-    pub(super) fn forget(&mut self) {
-        self.known.clear();
+    /// Whether it had any.
+    pub(super) fn forget(&mut self) -> bool {
+        !std::mem::take(&mut self.known).is_empty()
     }
 
     /// Adds the stacks that still hold. Gives the threads to ask about now, with whether each runs.
     ///
-    /// A thread may poll, and so never be unchanged. If it `is_of_interest`, it is asked about again
-    /// and again, as is one that runs.
+    /// A thread may poll, and so never be unchanged. If it is the main one, or the process
+    /// `has_work`, it is asked about again and again, as is one that runs.
     pub(super) fn annotate(
         &mut self,
         threads: &mut [ThreadState],
-        is_of_interest: impl Fn(Pid) -> bool,
+        main_thread: Pid,
+        has_work: bool,
         now_ns: u64,
     ) -> Option<Vec<(Pid, bool)>> {
         let mut earlier = std::mem::take(&mut self.known);
         let mut wanted = Vec::new();
         for thread in threads {
             let is_changing = thread.unchanged_ns < UNCHANGED_NS;
-            if is_changing && !is_of_interest(thread.tid) {
+            if is_changing && !has_work && thread.tid != main_thread {
                 continue;
             }
             let runs = thread.activity == ThreadState::RUNNING;
             let holds_ns = match is_changing {
+                // Until the next comes, however long that takes.
+                true if self.is_awaited => u64::MAX,
                 true => 2 * REQUEST_PERIOD_NS,
                 false => thread.unchanged_ns,
             };
             let known = earlier.remove(&thread.tid);
-            let known = known.filter(|(asked_ns, _)| now_ns - asked_ns <= holds_ns);
+            let known = known.filter(|(read_ns, _)| now_ns.saturating_sub(*read_ns) <= holds_ns);
             if runs || is_changing || known.is_none() {
                 wanted.push((thread.tid, runs));
             }
-            if let Some((asked_ns, stack)) = known {
+            if let Some((read_ns, stack)) = known {
                 stack.annotate(thread);
-                self.known.insert(thread.tid, (asked_ns, stack));
+                self.known.insert(thread.tid, (read_ns, stack));
             }
         }
         if wanted.is_empty() || self.is_awaited || now_ns < self.asked_ns + REQUEST_PERIOD_NS {
             return None;
         }
+        // The main thread each time, and the others in turn.
+        wanted.sort_unstable_by_key(|&(tid, _)| (tid != main_thread, tid <= self.last_asked, tid));
         wanted.truncate(MAX_THREADS_AT_ONCE);
+        self.last_asked = wanted.last()?.0;
         (self.asked_ns, self.is_awaited) = (now_ns, true);
         Some(wanted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn more_polling_threads_than_one_request_holds_are_asked_about_in_turn() {
+        let polling = |tid| ThreadState {
+            tid,
+            ..ThreadState::default()
+        };
+        let mut threads = Vec::from_iter((1..=180).map(polling));
+        let (mut sampler, mut asked) = (StackSampler::default(), BTreeSet::new());
+        for turn in 1..=3 {
+            let wanted = sampler.annotate(&mut threads, 100, true, turn * REQUEST_PERIOD_NS);
+            let wanted = wanted.unwrap();
+            assert_eq!(wanted[0].0, 100);
+            asked.extend(wanted.into_iter().map(|it| it.0));
+            sampler.receive(ThreadStacks::default());
+        }
+        assert_eq!(asked.len(), 180);
     }
 }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::names::is_runtime_code;
 use super::stack_sample::{self, StackSample};
 use hsatop_event::{Pid, Runtime, StackFrame, ThreadState};
+use hsatop_system::clock;
 use hsatop_target::python::{Interpreter, join_frames};
 use hsatop_target::{FrameRegisters, Mapping, NativeWalk, Target, Unwinder};
 
@@ -26,6 +27,7 @@ pub(super) struct ThreadStacks {
     /// The version of its interpreter, and why that cannot be read.
     pub(super) python: Option<Arc<str>>,
     pub(super) python_notice: Option<String>,
+    pub(super) read_ns: u64,
     /// Each thread asked about, with no frames if it could not be unwound.
     pub(super) stacks: Vec<(Pid, Stack)>,
 }
@@ -57,6 +59,7 @@ pub(super) fn read(unwinder: &mut Unwinder, request: &StackRequest) -> ThreadSta
     let mut found = ThreadStacks {
         python: interpreter.as_ref().map(|it| it.version.clone()),
         python_notice: interpreter.as_ref().and_then(Interpreter::notice),
+        read_ns: clock::now_ns(),
         stacks: Vec::new(),
     };
     if threads.is_empty() {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use hsatop_system::limits::{self, Resource};
 
 use super::{
     AgentInfo, CALL_DOMAINS, COPY_OPERATIONS, Dialect, HIP_DOMAIN, Launch, MARKER_DOMAIN, Marker,
@@ -190,9 +190,7 @@ impl Csv {
     pub fn new(directory: &Path, overwrite: bool) -> Result<Self> {
         create_directory(directory)?;
         // Several files are open for each process, and a recording may hold hundreds of those.
-        let mut limit = getrlimit(Resource::Nofile);
-        limit.current = limit.maximum;
-        setrlimit(Resource::Nofile, limit)?;
+        limits::raise(Resource::Nofile);
         Ok(Self {
             directory: directory.to_owned(),
             overwrite,

@@ -108,9 +108,9 @@ impl PauseSampler {
                 Some((frames, is_truncated))
             }),
         };
-        let found = stack.and_then(|(frames, is_truncated)| self.sites.id_of(frames, is_truncated));
-        let (site, new) = found.unzip();
-        let mut kinds = Vec::from_iter(new.flatten().map(|site| Kind::Site(site.into())));
+        let found = stack.map(|(frames, is_truncated)| self.sites.id_of(frames, is_truncated));
+        let (site, new) = found.unwrap_or_default();
+        let mut kinds = Vec::from_iter(new);
         kinds.push(Kind::HostSample(HostSample {
             tid,
             site,

@@ -19,7 +19,7 @@ use aya::programs::links::FdLink;
 use aya::programs::{Program, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use hsatop_system::limits::{self, Resource};
 use tracer_common::probe::{CallFrame, Layout, ProgramSettings};
 
 use self::close::Closer;
@@ -54,17 +54,8 @@ pub(super) struct Bpf {
 
 impl Bpf {
     pub(super) fn load(whole_machine: bool, inside: bool) -> Result<(Self, Uprobes)> {
-        // Each soft limit is raised to its hard one, which takes no privilege.
-        for resource in [Resource::Nofile, Resource::Memlock] {
-            let maximum = getrlimit(resource).maximum;
-            let _ = setrlimit(
-                resource,
-                Rlimit {
-                    current: maximum,
-                    maximum,
-                },
-            );
-        }
+        limits::raise(Resource::Nofile);
+        limits::raise(Resource::Memlock);
         let namespace = std::fs::metadata(PID_NAMESPACE)?.ino();
         // This takes as long as loading the programs does.
         let offsets = std::thread::spawn(offsets::read);

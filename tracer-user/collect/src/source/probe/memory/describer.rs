@@ -10,7 +10,7 @@ use tracer_common::sites::marked_site;
 use super::effect_of;
 use super::python::PythonCallers;
 use crate::source::inject::from_site;
-use hsatop_event::{Event, FromSite, Kind, Pid};
+use hsatop_event::{Event, FromSite, Pid};
 use hsatop_target::rocr::MemoryPool;
 use hsatop_target::{FrameRegisters, Service, Target, Unwinder};
 
@@ -114,9 +114,8 @@ impl Describer {
             let (process, header) = (&known.process, call.header);
             match python.site(process, header.tid, &record.python) {
                 Some((from, new)) => {
-                    let event =
-                        |site| Event::of_process(header.time_ns, header.pid, Kind::Site(site));
-                    (details.from, details.new_site) = (from, new.map(Arc::new).map(event));
+                    let event = |kind| Event::of_process(header.time_ns, header.pid, kind);
+                    (details.from, details.new_site) = (from, new.map(event));
                 }
                 None => details.frame_chains = python.look_again(process),
             }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tracer_common::probe::{CopiedFrames, FrameChain};
 
 use crate::source::outside_sites::OutsideSites;
-use hsatop_event::{FromSite, Pid, Site, SiteBasis};
+use hsatop_event::{FromSite, Kind, Pid, SiteBasis};
 use hsatop_target::Target;
 use hsatop_target::python::Interpreter;
 
@@ -46,18 +46,19 @@ impl PythonCallers {
         self.note_threads(process)
     }
 
-    /// With its description, if it is new.
+    /// With what must be told of it.
     pub(super) fn site(
         &mut self,
         process: &Target,
         tid: Pid,
         copy: &CopiedFrames,
-    ) -> Option<(FromSite, Option<Site>)> {
+    ) -> Option<(FromSite, Option<Kind>)> {
         let stack = (self.interpreter).copied_stack(&process.memory().ok()?, tid, copy)?;
-        let (id, new) = self.sites.id_of(stack.frames, stack.is_truncated)?;
+        (!stack.frames.is_empty()).then_some(())?;
+        let (site, new) = self.sites.id_of(stack.frames, stack.is_truncated);
         let from = FromSite {
-            site: Some(id),
-            site_basis: Some(SiteBasis::Walked),
+            site,
+            site_basis: site.and(Some(SiteBasis::Walked)),
         };
         Some((from, new))
     }
