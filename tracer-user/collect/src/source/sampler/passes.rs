@@ -62,9 +62,11 @@ impl Service for Passes {
 impl Passes {
     fn pass(&mut self, detailed: bool) {
         let (now_ns, processes) = (clock::now_ns(), self.processes.len());
+        let with_queues = (self.processes.iter()).filter(|it| it.observations().has_queues());
         let pass = Pass {
             detailed,
             processes,
+            processes_with_queues: with_queues.count().max(1),
         };
         let each = |work: fn(&SampledProcess, Pass)| {
             self.processes.iter().for_each(|it| work(it, pass));

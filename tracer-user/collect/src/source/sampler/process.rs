@@ -30,6 +30,8 @@ pub(super) struct Pass {
     pub(super) detailed: bool,
     /// How many processes share the budgets.
     pub(super) processes: usize,
+    /// Only these can have communicators, and a data loader's workers would outnumber them.
+    pub(super) processes_with_queues: usize,
 }
 
 /// What the worker and the source share of a process.
@@ -218,7 +220,7 @@ impl ProcessReader {
             target,
             memory,
             now_ns,
-            processes: pass.processes,
+            processes: pass.processes_with_queues,
         };
         if pass.detailed && space.communicators.is_none() {
             space.communicators = CommunicatorWatch::start(target, code);
