@@ -77,6 +77,11 @@ tests:
         values: 1+0x9 stale 1+0x9
       - series: up{instance="n2"}
         values: 1+0x9 0 1+0x9
+      # The first reset came while scrapes were failing.
+      - series: hsatop_gpu_events_total{instance="n4", gpu="0", event="reset"}
+        values: _x19 1 1
+      - series: up{instance="n4"}
+        values: 0+0x18 1 1
       # hsatop has restarted since the first reset.
       - series: hsatop_gpu_events_total{instance="n3", gpu="0", event="reset"}
         values: 1 1 stale _x16 1 1
@@ -96,6 +101,9 @@ tests:
           - exp_labels: { severity: critical, instance: n3, gpu: "0", event: reset }
             exp_annotations:
               summary: The driver reported a reset on GPU 0 of n3.
+          - exp_labels: { severity: critical, instance: n4, gpu: "0", event: reset }
+            exp_annotations:
+              summary: The driver reported a reset on GPU 0 of n4.
 
   - name: figures that stop changing alert
     interval: 1m

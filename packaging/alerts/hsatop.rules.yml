@@ -45,13 +45,15 @@ groups:
           summary: "{{ $labels.comm }} ({{ $labels.pid }}) on {{ $labels.instance }} had a GPU fault."
 
       # A series appears with its first event, which increase() alone would miss. A failed scrape
-      # also makes it vanish for a moment, after which it is not new.
+      # also makes it vanish for a moment, after which it is new only if the last day lacks it.
       - alert: GpuFaultOrReset
         expr: >-
           increase(hsatop_gpu_events_total{event=~"reset|vm_fault"}[10m]) > 0
           or (hsatop_gpu_events_total{event=~"reset|vm_fault"}
             unless hsatop_gpu_events_total offset 10m
             unless on (job, instance) (up offset 10m == 0))
+          or (hsatop_gpu_events_total{event=~"reset|vm_fault"}
+            unless last_over_time(hsatop_gpu_events_total[1d] offset 10m))
         labels:
           severity: critical
         annotations:

@@ -6,12 +6,15 @@ use rustc_hash::FxHashMap;
 
 use super::tally::add;
 use crate::snapshot::Queue;
-use hsatop_event::{GpuIndex, QueueInfo, QueueState};
+use hsatop_event::{GpuIndex, QueueInfo, QueueState, SECOND_NS, is_rccl_kernel};
 
 pub const MAX_QUEUES: usize = 4096;
 const MAX_LONG_KERNELS: usize = 256;
 /// A kernel that ends sooner is never taken for a hung one.
 const LONG_RUN_NS: u64 = 10_000_000;
+/// RCCL's kernels share a name, and their time includes any wait for a peer. One barrier at a
+/// checkpoint would otherwise hide each later hang until PyTorch's watchdog has ended the job.
+const LONGEST_COLLECTIVE_NS: u64 = 30 * SECOND_NS;
 
 #[derive(Clone, Debug, Default)]
 pub struct QueueSet {
@@ -98,10 +101,39 @@ impl QueueSet {
                 .as_ref()
                 .filter(|_| state.stalled_ns >= LONG_RUN_NS)
             {
-                queue.longest_run_ns = measured(name).max(*self.long_runs.get(name).unwrap_or(&0));
+                let longest_ns = measured(name).max(*self.long_runs.get(name).unwrap_or(&0));
+                queue.longest_run_ns = match is_rccl_kernel(name) {
+                    true => longest_ns.min(LONGEST_COLLECTIVE_NS),
+                    false => longest_ns,
+                };
             }
             queue
         };
         self.queues.iter().map(with_gpu).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_wait_in_a_collective_is_not_taken_for_its_usual_length() {
+        let usual_seconds = |kernel: &str| {
+            let mut queues = QueueSet::default();
+            for (read_index, seconds) in [(0, 360), (1, 1)] {
+                queues.replace(vec![QueueState {
+                    read_index,
+                    head_kernel: Some(kernel.to_owned()),
+                    stalled_ns: seconds * SECOND_NS,
+                    ..QueueState::default()
+                }]);
+            }
+            queues.list(|_| 0)[0].longest_run_ns / SECOND_NS
+        };
+        assert_eq!(
+            ["solver", "ncclDevKernel_Generic"].map(usual_seconds),
+            [360, 30]
+        );
     }
 }

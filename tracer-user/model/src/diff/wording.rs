@@ -84,7 +84,7 @@ fn caveats(
         a, b, work_ratio, ..
     }: &Diff,
 ) -> impl Iterator<Item = String> {
-    let scaled = (*work_ratio != 1.0).then(|| {
+    let scaled = ((work_ratio - 1.0).abs() >= 0.0005).then(|| {
         format!("B did {work_ratio:.3} times the work of A, and is compared with A scaled to that.")
     });
     let shared_ns = (a.end_ns.min(b.end_ns)).saturating_sub(a.start_ns.max(b.start_ns));

@@ -42,7 +42,12 @@ pub fn assess_together(hosts: &mut [&mut Snapshot], names_hosts: bool) {
     }
     hangs.sort_by_key(|it| {
         let verdict = &it.verdict;
-        (verdict.past, verdict.cause, Reverse(verdict.waiting.len()))
+        (
+            verdict.past,
+            verdict.cause,
+            it.ending,
+            Reverse(verdict.waiting.len()),
+        )
     });
 
     for ((host, place), finding) in findings {

@@ -7,8 +7,8 @@ use hsatop_target::Target;
 
 /// An end is noticed within this, which is sooner than Linux gives the thread's id to another.
 const SWEEP_NS: u64 = 2 * SECOND_NS;
-/// Those that have ended are kept up to this many, as a kernel can outlast its thread.
-const MAX_THREADS: usize = 1 << 16;
+/// A kernel can outlast its thread.
+const KEPT_AFTER_END_NS: u64 = 60 * SECOND_NS;
 
 pub struct ThreadIds {
     target: Target,
@@ -21,7 +21,7 @@ pub struct ThreadIds {
 #[derive(Default)]
 struct Thread {
     tid: Pid,
-    has_ended: bool,
+    ended_ns: Option<u64>,
 }
 
 impl ThreadIds {
@@ -47,17 +47,19 @@ impl ThreadIds {
         {
             self.next_sweep_ns = now_ns + SWEEP_NS;
             let live = FxHashSet::from_iter(live);
-            let has_room = self.outer.len() < MAX_THREADS;
             self.outer.retain(|_, it| {
-                it.has_ended |= !live.contains(&it.tid);
-                has_room || !it.has_ended
+                live.contains(&it.tid)
+                    || now_ns < *it.ended_ns.get_or_insert(now_ns) + KEPT_AFTER_END_NS
             });
         }
     }
 
     /// Zero for a thread that ended before we could look.
     pub fn outer(&mut self, inner: u32) -> Pid {
-        let is_live = self.outer.get(&inner).is_some_and(|it| !it.has_ended);
+        let is_live = self
+            .outer
+            .get(&inner)
+            .is_some_and(|it| it.ended_ns.is_none());
         if !is_live && !std::mem::replace(&mut self.is_fresh, true) {
             self.list();
             self.outer.entry(inner).or_default();
@@ -69,8 +71,8 @@ impl ThreadIds {
         for tid in self.target.threads().unwrap_or_default() {
             let status = self.target.thread_status(tid).unwrap_or_default();
             if let Some(inner) = status.numbers("NSpid").last() {
-                let has_ended = false;
-                self.outer.insert(inner, Thread { tid, has_ended });
+                let ended_ns = None;
+                self.outer.insert(inner, Thread { tid, ended_ns });
             }
         }
     }
@@ -81,14 +83,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_id_of_a_thread_that_has_ended_is_kept_until_another_has_it() {
+    fn the_id_of_a_thread_that_has_ended_is_kept_for_a_while_unless_another_has_it() {
         let own = std::process::id();
         let mut ids = ThreadIds::of(&Target::open(own).unwrap());
-        let (tid, has_ended) = (Pid::MAX, false);
+        let (tid, ended_ns) = (Pid::MAX, None);
         for inner in [own, tid] {
-            ids.outer.insert(inner, Thread { tid, has_ended });
+            ids.outer.insert(inner, Thread { tid, ended_ns });
         }
         ids.next_round(0);
         assert_eq!([own, tid].map(|inner| ids.outer(inner)), [own, tid]);
+        ids.next_round(KEPT_AFTER_END_NS);
+        assert_eq!(ids.outer(tid), 0);
     }
 }

@@ -32,6 +32,10 @@ pub(super) struct Reading<'a> {
     pub(super) now_ns: u64,
     /// How many processes share the budgets.
     pub(super) processes: usize,
+    /// Its queues stand still.
+    pub(super) is_still: bool,
+    /// A kernel of RCCL's stands still in some process here.
+    pub(super) has_waiting_neighbour: bool,
 }
 
 pub(super) struct CommunicatorWatch {
@@ -39,6 +43,7 @@ pub(super) struct CommunicatorWatch {
     /// The variable that points to RCCL's list of them.
     list: Option<u64>,
     keeps_no_list: bool,
+    has_rank: bool,
     known: Vec<Known>,
     /// Every communicator of that time is known. `None` until one has been found.
     searched_ns: Option<u64>,
@@ -67,6 +72,7 @@ impl CommunicatorWatch {
             library: RcclLibrary::read(target, code)?,
             list: None,
             keeps_no_list: identity::has_variable(target, "NCCL_RAS_ENABLE", "0"),
+            has_rank: identity::identify(target).rank.is_some(),
             known: Vec::new(),
             searched_ns: None,
             tried_ns: 0,
@@ -108,7 +114,9 @@ impl CommunicatorWatch {
             },
         );
         self.search_budget = budget;
-        if self.sweep.is_none() && self.needs_sweep(now_ns) {
+        if self.list.is_some() {
+            self.sweep = None;
+        } else if self.sweep.is_none() && self.needs_sweep(reading) {
             self.sweep = Some(HeapSweep::starting(now_ns));
         }
         let is_known = |kernel: &PendingKernel| self.known.iter().any(|it| it.launched(kernel));
@@ -209,13 +217,14 @@ impl CommunicatorWatch {
     }
 
     /// Any process that imports PyTorch has RCCL loaded, so that alone is no cause.
-    fn needs_sweep(&self, now_ns: u64) -> bool {
+    fn needs_sweep(&self, reading: Reading) -> bool {
+        // The rank that the others wait for has no kernel to show that it has communicators.
+        let may_be_awaited = reading.is_still && (self.has_rank || reading.has_waiting_neighbour);
         match &self.swept {
-            _ if self.list.is_some() => false,
-            None => self.keeps_no_list || !self.strangers.is_empty(),
+            None => self.keeps_no_list || may_be_awaited || !self.strangers.is_empty(),
             Some((ended_ns, left)) => {
                 !self.strangers.is_subset(left)
-                    || self.keeps_no_list && now_ns >= ended_ns + SWEEP_PERIOD_NS
+                    || self.keeps_no_list && reading.now_ns >= ended_ns + SWEEP_PERIOD_NS
             }
         }
     }

@@ -30,7 +30,7 @@ pub(crate) use self::threads::activity_now;
 
 use self::passes::{Passes, SamplerJob};
 use self::process::SampledProcess;
-use self::stacks::StackReader;
+use self::stacks::{CPU_SHARES, StackReader};
 use self::thread_stacks::{StackRequest, ThreadStacks};
 use super::{Message, Round, Source, SourceOutput};
 use hsatop_event::{Event, Kind, Notice, Pid, SECOND_NS};
@@ -91,7 +91,7 @@ impl Source for SamplerSource {
                 out.messages.push(Message::Packets(pid, packets));
             }
             if let Some(request) = observations.stack_request.take() {
-                // Only the interpreter is looked for at first, which should not wait for stacks.
+                // The first request, for the interpreter alone, may come before the queues are found.
                 let is_urgent = observations.has_queues() || request.threads.is_empty();
                 self.stacks[usize::from(is_urgent)].send(request);
             }
@@ -124,7 +124,8 @@ impl SamplerSource {
             sampled: FxHashMap::default(),
             passes: Worker::start("sampler", Passes::default()),
             is_reading_in_detail: false,
-            stacks: [StackReader::default(), StackReader::urgent()]
+            stacks: CPU_SHARES
+                .map(StackReader::new)
                 .map(|it| Worker::start("stacks", it)),
             started_ns: clock::now_ns(),
             has_polled: false,

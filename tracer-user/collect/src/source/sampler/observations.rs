@@ -97,6 +97,18 @@ impl Observations {
         !self.queues.is_empty()
     }
 
+    /// Whether a kernel of RCCL's has stood at a head for `length_ns`.
+    pub(super) fn waits_in_rccl(&self, length_ns: u64) -> bool {
+        let mut states = self.queues.values().map(|it| &it.state);
+        states.any(|it| {
+            it.stalled_ns >= length_ns
+                && it
+                    .head_kernel
+                    .as_deref()
+                    .is_some_and(hsatop_event::is_rccl_kernel)
+        })
+    }
+
     pub(super) fn has_work(&self) -> bool {
         self.queues.values().any(|it| it.state.depth() != 0)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::process::{Pass, SampledProcess};
+use super::stacks::UNCHANGED_NS;
 use crate::source::cpu_budget::cpu_time;
 use hsatop_event::SECOND_NS;
 use hsatop_system::clock;
@@ -67,6 +68,11 @@ impl Passes {
             detailed,
             processes,
             processes_with_queues: with_queues.count().max(1),
+            has_waiting_collective: detailed
+                && self
+                    .processes
+                    .iter()
+                    .any(|it| it.observations().waits_in_rccl(UNCHANGED_NS)),
         };
         let each = |work: fn(&SampledProcess, Pass)| {
             self.processes.iter().for_each(|it| work(it, pass));

@@ -32,6 +32,8 @@ pub(super) struct Pass {
     pub(super) processes: usize,
     /// Only these can have communicators, and a data loader's workers would outnumber them.
     pub(super) processes_with_queues: usize,
+    /// Only in a detailed pass.
+    pub(super) has_waiting_collective: bool,
 }
 
 /// What the worker and the source share of a process.
@@ -221,6 +223,8 @@ impl ProcessReader {
             memory,
             now_ns,
             processes: pass.processes_with_queues,
+            is_still: sampled.observations().has_been_still(now_ns, UNCHANGED_NS),
+            has_waiting_neighbour: pass.has_waiting_collective,
         };
         if pass.detailed && space.communicators.is_none() {
             space.communicators = CommunicatorWatch::start(target, code);

@@ -17,20 +17,19 @@ use hsatop_target::{Service, Target, Unwinder};
 pub(super) const UNCHANGED_NS: u64 = SECOND_NS;
 const REQUEST_PERIOD_NS: u64 = 3 * SECOND_NS;
 const MAX_THREADS_AT_ONCE: usize = 64;
-/// The share of one core that unwinding may take, beyond a first burst.
-const CPU_SHARE: f64 = 0.003;
+/// While the next is awaited, the stack of a thread that polls is shown for up to this long.
+const LONGEST_HOLD_NS: u64 = 5 * REQUEST_PERIOD_NS;
+/// The shares of one core that unwinding may take beyond a first burst: for the processes that
+/// have no queues, and for those that have. A data loader's many workers so hold up no rank.
+pub(super) const CPU_SHARES: [f64; 2] = [0.002, 0.01];
 /// Enough to read the tables of a framework's libraries.
 const BURST_NS: u64 = 2 * SECOND_NS;
-/// For the budget's sake, a process that may hang waits no longer than this for its turn.
-const LONGEST_URGENT_PAUSE: Duration = Duration::from_secs(1);
 /// After this long without a request, the libraries' tables are let go.
 const KEEP_TABLES: Duration = Duration::from_secs(5);
 
-/// There are two, so that a data loader's many workers do not hold up the ranks.
 #[derive(Default)]
 pub(super) struct StackReader {
-    /// It is for the processes that have queues.
-    is_urgent: bool,
+    cpu_share: f64,
     unwinder: Unwinder,
     /// The processes that the unwinder knows.
     known: Vec<Target>,
@@ -39,9 +38,9 @@ pub(super) struct StackReader {
 }
 
 impl StackReader {
-    pub(super) fn urgent() -> Self {
+    pub(super) fn new(cpu_share: f64) -> Self {
         Self {
-            is_urgent: true,
+            cpu_share,
             ..Self::default()
         }
     }
@@ -57,17 +56,15 @@ impl Service for StackReader {
             let found = thread_stacks::read(&mut self.unwinder, &request);
             return (request.target.pid(), found);
         }
-        let (now_ns, earning_ns) = (clock::now_ns(), |ns: u64| (ns as f64 / CPU_SHARE) as u64);
-        let debt = Duration::from_nanos(self.paid_ns.saturating_sub(now_ns + earning_ns(BURST_NS)));
-        thread::sleep(match self.is_urgent {
-            true => debt.min(LONGEST_URGENT_PAUSE),
-            false => debt,
-        });
+        let cpu_share = self.cpu_share;
+        let earning_ns = |ns: u64| (ns as f64 / cpu_share) as u64;
+        let debt_ns = (self.paid_ns).saturating_sub(clock::now_ns() + earning_ns(BURST_NS));
+        thread::sleep(Duration::from_nanos(debt_ns));
         for gone in self.known.extract_if(.., |target| !target.is_alive()) {
             self.unwinder.forget(gone.pid());
         }
         let (stacks, cost_ns) = cpu_time(|| thread_stacks::read(&mut self.unwinder, &request));
-        self.paid_ns = self.paid_ns.max(now_ns) + earning_ns(cost_ns);
+        self.paid_ns = self.paid_ns.max(clock::now_ns()) + earning_ns(cost_ns);
         let pid = request.target.pid();
         self.known.retain(|target| target.pid() != pid);
         self.known.push(request.target);
@@ -136,8 +133,7 @@ impl StackSampler {
             }
             let runs = thread.activity == ThreadState::RUNNING;
             let holds_ns = match is_changing {
-                // Until the next comes, however long that takes.
-                true if self.is_awaited => u64::MAX,
+                true if self.is_awaited => LONGEST_HOLD_NS,
                 true => 2 * REQUEST_PERIOD_NS,
                 false => thread.unchanged_ns,
             };

@@ -10,7 +10,7 @@ mod wording;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use self::roll_call::{Absence, RollCall};
+use self::roll_call::{Absence, EndOrder, RollCall};
 use super::peer::Peer;
 use crate::jobs::Place;
 use crate::lines;
@@ -24,6 +24,8 @@ const MAX_FINDINGS: usize = 64;
 pub(super) struct Hang {
     pub(super) verdict: CollectiveVerdict,
     pub(super) waiters: Vec<Place>,
+    /// Of the rank that it names, if that has ended.
+    pub(super) ending: Option<EndOrder>,
     /// For those who are at fault.
     pub(super) findings: Vec<(Place, Finding)>,
 }
@@ -64,7 +66,9 @@ pub(super) fn assess(job: &[Peer]) -> Vec<Hang> {
     let calls = groups
         .into_iter()
         .filter_map(|(id, group)| Some((id, RollCall::take(&group)?)));
-    let calls: RollCalls = calls.take(MAX_VERDICTS).collect();
+    let mut calls = Vec::from_iter(calls);
+    calls.sort_by_key(|(_, call)| (call.is_past(), !call.has_a_culprit()));
+    let calls: RollCalls = calls.into_iter().take(MAX_VERDICTS).collect();
     let job_size = members.map(|it| it.state.communicator.size).max();
     let judge = |call: &RollCall| {
         let is_whole_job =
@@ -79,7 +83,9 @@ fn judge(call: &RollCall, calls: &RollCalls, is_whole_job: bool) -> Hang {
         Absence::Ended | Absence::Gone | Absence::Left => HangCause::Ended,
         Absence::NotEntered => HangCause::NotEntered,
         Absence::OtherOperation(_) => HangCause::Mismatch,
-        Absence::WaitsIn(other) if leads_to(calls, other, call.id) => HangCause::Mismatch,
+        Absence::WaitsIn(other) if !call.has_an_idle_rank() && leads_to(calls, other, call.id) => {
+            HangCause::Mismatch
+        }
         Absence::WaitsIn(_) => HangCause::WaitsElsewhere,
         Absence::QueuedBehind(_) => HangCause::Queued,
         Absence::Idle => HangCause::Idle,
@@ -89,7 +95,7 @@ fn judge(call: &RollCall, calls: &RollCalls, is_whole_job: bool) -> Hang {
         .iter()
         .map(|it| (cause_of(&it.absence), it))
         .collect();
-    absentees.sort_by_key(|it| it.0);
+    absentees.sort_by_key(|it| (it.0, it.1.end_order()));
     let sentences = wording::Sentences { call, is_whole_job };
     let (cause, text) = match absentees.split_first() {
         Some((&(cause, first), others)) => {
@@ -123,6 +129,7 @@ fn judge(call: &RollCall, calls: &RollCalls, is_whole_job: bool) -> Hang {
     }
     .unzip();
     Hang {
+        ending: absentees.first().and_then(|it| it.1.end_order()),
         findings: findings.collect(),
         waiters: call.waiters.iter().map(|it| it.peer.place).collect(),
         verdict: CollectiveVerdict {
@@ -148,7 +155,10 @@ fn leads_to(calls: &RollCalls, from: &str, to: &str) -> bool {
         if id == to {
             return true;
         }
-        if let Some(call) = calls.get(id).filter(|_| visited.insert(id)) {
+        if let Some(call) = calls
+            .get(id)
+            .filter(|it| !it.has_an_idle_rank() && visited.insert(id))
+        {
             next.extend(call.absentees.iter().filter_map(|it| match it.absence {
                 Absence::WaitsIn(other) => Some(other),
                 _ => None,

@@ -6,7 +6,9 @@ use super::Member;
 use crate::findings::history::has_been_idle;
 use crate::findings::stall;
 use crate::snapshot::{Process, Queue};
-use hsatop_event::{CollectiveWait, Operation};
+use hsatop_event::{CollectiveWait, Exit, Operation};
+
+const SIGTERM: i32 = 15;
 
 /// An operation and its number.
 pub(super) type Numbered = (Operation, u64);
@@ -51,6 +53,28 @@ pub(super) enum Absence<'a> {
     Idle,
 }
 
+/// A launcher ends the other ranks once one has died, so the first to end by itself comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::findings) enum EndOrder {
+    ByItself(i128),
+    Unknown,
+    Terminated(i128),
+}
+
+impl Absentee<'_> {
+    pub(super) fn end_order(&self) -> Option<EndOrder> {
+        let peer = &self.member.peer;
+        Some(match (&self.absence, peer.process.exit) {
+            (Absence::Ended, Some(Exit::Signal(SIGTERM))) => {
+                EndOrder::Terminated(peer.last_seen_ns())
+            }
+            (Absence::Ended, _) => EndOrder::ByItself(peer.last_seen_ns()),
+            (Absence::Gone | Absence::Left, _) => EndOrder::Unknown,
+            _ => return None,
+        })
+    }
+}
+
 impl<'a> Member<'a> {
     pub(super) fn id(&self) -> &'a str {
         &self.state.communicator.id
@@ -84,15 +108,15 @@ impl<'a> Member<'a> {
             .then_some(wait)
     }
 
-    /// The other communicator in which its process is stalled.
+    /// The other communicator in which its process has long been waiting, whether or not that is usual.
     fn stalled_elsewhere(&self) -> Option<&'a str> {
         let all = self.peer.process.all_communicators();
-        let mut others = all.map(|state| Member { state, ..*self });
-        Some(
-            others
-                .find(|it| it.id() != self.id() && it.stalled_wait().is_some())?
-                .id(),
-        )
+        let mut others = all
+            .map(|it| &it.communicator)
+            .filter(|it| *it.id != *self.id());
+        let is_long =
+            |wait: CollectiveWait| wait.at_head && wait.stalled_ns >= self.peer.threshold_ns();
+        Some(&others.find(|it| it.waiting.is_some_and(is_long))?.id)
     }
 }
 
@@ -250,6 +274,15 @@ impl<'a> RollCall<'a> {
                 }),
             }
         }
+    }
+
+    pub(super) fn has_a_culprit(&self) -> bool {
+        (self.absentees.iter()).any(|it| !matches!(it.absence, Absence::WaitsIn(_)))
+    }
+
+    /// The counts are then blind. That rank explains the wait, and the others need not be awaited.
+    pub(super) fn has_an_idle_rank(&self) -> bool {
+        (self.absentees.iter()).any(|it| matches!(it.absence, Absence::Idle))
     }
 
     pub(super) fn is_past(&self) -> bool {

@@ -152,3 +152,71 @@ fn local_ranks_give_way_to_those_of_rccl() {
     let ranks = hosts[0].jobs[0].members.iter().map(|it| it.rank.unwrap());
     assert_eq!(Vec::from_iter(ranks), [0, 1, 2, 3]);
 }
+
+/// A further communicator of the process, in which it has waited for so many seconds.
+fn also_in(mut process: Process, id: &str, [rank, size]: [u32; 2], waited: Option<u64>) -> Process {
+    let mut state = self::rank(rank, 7, waited).communicators.unwrap().remove(0);
+    (state.communicator.id, state.communicator.size) = (id.into(), size);
+    process.communicators.get_or_insert_default().push(state);
+    process
+}
+
+fn verdicts_among(processes: impl Into<Vec<Process>>) -> Vec<CollectiveVerdict> {
+    let mut host = host("a", processes);
+    assess_together(&mut [&mut host], false);
+    host.verdict.collectives.to_vec()
+}
+
+#[test]
+fn the_rank_that_died_is_named_before_one_that_the_launcher_then_ended() {
+    let ended = |number, signal| Process {
+        ended_ns: Some(NOW_NS - 62 * SECOND_NS),
+        exit: Some(Exit::Signal(signal)),
+        ..rank(number, 1041, None)
+    };
+    let text = &verdicts(host("b", [ended(2, 15), ended(3, 9)]))[0].text;
+    assert!(
+        text.starts_with("Rank 3 on node b has ended, killed by SIGKILL"),
+        "{text}"
+    );
+
+    let in_pairs = verdicts_among([
+        also_in(rank(0, 1041, None), "aa", [0, 2], Some(61)),
+        also_in(rank(1, 1041, None), "bb", [0, 2], Some(61)),
+        also_in(ended(2, 15), "aa", [1, 2], None),
+        also_in(ended(3, 9), "bb", [1, 2], None),
+    ]);
+    assert_eq!(&*in_pairs[0].communicator, "bb");
+}
+
+#[test]
+fn a_stuck_stage_of_a_pipeline_is_no_mismatch_of_the_others() {
+    let verdicts = verdicts_among([
+        also_in(waiter(0), "embedding", [0, 2], None),
+        rank(1, 1042, None),
+        waiter(2),
+        also_in(rank(3, 1042, None), "embedding", [1, 2], Some(61)),
+    ]);
+    let causes = Vec::from_iter(verdicts.iter().map(|it| it.cause));
+    assert_eq!(causes, [HangCause::Idle, HangCause::WaitsElsewhere]);
+    assert!(verdicts[0].text.starts_with("Rank 1 has no kernel pending"));
+}
+
+#[test]
+fn a_rank_in_a_wait_that_is_not_yet_unusual_is_not_blamed_for_another() {
+    let mut waiting = also_in(rank(3, 1041, None), "tensor", [0, 2], Some(20));
+    waiting.queues[0].longest_run_ns = 30 * SECOND_NS;
+    let verdicts = verdicts(host("b", [waiter(2), waiting]));
+    assert_eq!(verdicts[0].cause, HangCause::WaitsElsewhere);
+}
+
+#[test]
+fn the_hangs_of_earlier_attempts_leave_room_for_the_present_one() {
+    let mut earlier = rank(3, 1041, None);
+    earlier.ended_ns = Some(NOW_NS - SECOND_NS);
+    for number in 0..300 {
+        earlier = also_in(earlier, &format!("0{number}"), [0, 2], Some(61));
+    }
+    let verdict = &verdicts(host("b", [waiter(2), earlier]))[0];
+    assert_eq!((verdict.past, &verdict.absent), (false, &vec![3]));
+}
