@@ -8,7 +8,8 @@ use crate::assert_has;
 fn ones_own_ranks_are_judged_without_root_or_rccls_list_of_communicators() {
     e2e::isolated(|| {
         let machine = Machine::new(Rocm::V7, &["gfx90a"; 2]);
-        // RCCL reads 00 as 0 and hsatop does not. So nothing says that rank 1 has no list, as before RCCL 2.24.
+        // RCCL reads 00 as 0 and hsatop does not. So nothing says that rank 1 has no list, as
+        // before RCCL 2.24.
         let start = |rank| {
             machine
                 .rccl_rank(rank, 2)

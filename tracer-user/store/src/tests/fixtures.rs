@@ -82,6 +82,24 @@ fn the_sites_of_version_1_are_read_whole() {
 }
 
 #[test]
+fn the_stacks_that_a_context_of_version_1_shares_are_read_whole() {
+    let site = |(pid, lines): (Pid, [u32; 2])| {
+        let frames = lines.map(|line| StackFrame {
+            function: "step".into(),
+            line: Some(line),
+            ..StackFrame::default()
+        });
+        let site = Site::new(NonZero::new(lines[0].into()).unwrap(), frames.into(), false);
+        Event::of_process(1000, pid, Kind::Site(site.into()))
+    };
+    let events = [(7, [1, 9]), (7, [2, 9]), (8, [1, 9])].map(site);
+    let path = Path::new(DIRECTORY).join("version-1-stacks.hsatop");
+    let recording = Recording::open(&path).unwrap();
+    let context = recording.context(recording.chunks().len() - 1).unwrap();
+    assert!(context.entries().into_iter().map(|it| &it.1).eq(&events));
+}
+
+#[test]
 fn the_sampled_launches_of_version_1_are_read_whole() {
     let launch = |(index, (weight, period)): (u64, _)| {
         let dispatch = Dispatch {

@@ -158,13 +158,16 @@ impl SampledProcess {
             let share = THREADS_SHARE / pass.processes as f64;
             let reading = reader.threads_budget.run(share, read).flatten();
             let stacks = self.observations().stacks.take();
-            let mut has_news = reading.is_some() || stacks.is_some();
+            let has_news = reading.is_some() || stacks.is_some();
             reader.latest_threads = reading.or(reader.latest_threads.take());
             stacks.into_iter().for_each(|it| reader.stacks.receive(it));
             let is_still = self.observations().has_been_still(now_ns, UNCHANGED_NS);
-            has_news |= !is_still && reader.stacks.forget();
+            let known_before = reader.stacks.known_count();
             let latest = reader.latest_threads.as_ref();
-            let Some(mut threads) = latest.filter(|_| has_news || is_still).cloned() else {
+            let Some(mut threads) = latest
+                .filter(|_| has_news || is_still || known_before > 0)
+                .cloned()
+            else {
                 return;
             };
             let wanted = if reader.stacks.take_first_request() {
@@ -173,6 +176,7 @@ impl SampledProcess {
                 let (has_work, pid) = (self.observations().has_work(), reader.target.pid());
                 (reader.stacks).annotate(&mut threads.threads, pid, has_work, now_ns)
             } else {
+                reader.stacks.forget();
                 None
             };
             if let Some(threads) = wanted {
@@ -183,7 +187,7 @@ impl SampledProcess {
                     threads,
                 });
             }
-            if has_news {
+            if has_news || reader.stacks.known_count() < known_before {
                 threads.python.clone_from(&reader.stacks.python);
                 self.observations().threads = Some(threads);
             }

@@ -108,9 +108,12 @@ impl StackSampler {
         self.is_awaited = false;
     }
 
-    /// Whether it had any.
-    pub(super) fn forget(&mut self) -> bool {
-        !std::mem::take(&mut self.known).is_empty()
+    pub(super) fn known_count(&self) -> usize {
+        self.known.len()
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.known.clear();
     }
 
     /// Adds the stacks that still hold. Gives the threads to ask about now, with whether each runs.
