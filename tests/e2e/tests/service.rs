@@ -139,6 +139,12 @@ fn the_service_watches_records_rotates_stops_and_is_removed() {
     wait_for_metrics();
     let status = shell(&format!("cat /proc/{}/status", property("MainPID")));
     assert!(status.contains("Seccomp:\t2") && status.contains("NoNewPrivs:\t1"));
+    // Linux asks the control group before it looks for a driver, of which the guest has none.
+    let opened = shell(&format!(
+        "mknod /dev/render c 226 128; echo $$ > /sys/fs/cgroup{}/cgroup.procs; (: <>/dev/render) 2>&1 || true",
+        property("ControlGroup")
+    ));
+    assert!(opened.contains("No such device"), "{opened}");
     let mut jobs = [
         earlier,
         start_private_job(&machine, "/tmp/owner"),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::inside::streams::Bursts;
 use super::tally::{DriverEvents, HISTORY_LENGTH, keep_latest};
-use crate::snapshot::{DeviceCounterSummary, Gpu, GpuHistoryPoint};
+use crate::snapshot::{DeviceCounterSummary, Gpu, GpuHistoryPoint, Occurrences, Process};
 use hsatop_event::{DriverEventKind, GpuIndex, GpuInfo, GpuSample};
 
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,7 @@ pub struct GpuModel {
     info: GpuInfo,
     latest: GpuSample,
     events: DriverEvents,
+    unascribed_faults: Option<Occurrences>,
     pub bursts: Bursts,
     history: VecDeque<GpuHistoryPoint>,
 }
@@ -44,6 +45,19 @@ impl GpuModel {
         self.events.count(time_ns, kind);
     }
 
+    pub fn count_unascribed_fault(&mut self, time_ns: u64) {
+        let none = Occurrences {
+            first_ns: time_ns,
+            ..Occurrences::default()
+        };
+        let faults = self.unascribed_faults.get_or_insert(none);
+        (faults.count, faults.last_ns) = (faults.count + 1, time_ns);
+    }
+
+    pub fn drop_faults_of(&mut self, process: &Process) {
+        (self.unascribed_faults).take_if(|it| process.explains_fault(self.info.index, it.last_ns));
+    }
+
     pub fn end_interval(&mut self, time_ns: u64) {
         let moment = GpuHistoryPoint {
             time_ns,
@@ -59,6 +73,7 @@ impl GpuModel {
             info: self.info.clone(),
             sample: self.latest.clone(),
             events: self.events.totals(),
+            unascribed_faults: self.unascribed_faults,
             counters,
             counter_streams: self.bursts.list(),
             history: self.history.clone().into(),

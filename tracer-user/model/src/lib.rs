@@ -53,14 +53,16 @@ use self::tally::{Losses, Notices};
 use crate::selection::ReportScope;
 use crate::snapshot::Snapshot;
 use hsatop_event::{
-    ClockOffset, Clocks, Dispatch, Event, GpuIndex, Host, Identity, Kind, Loss, Pid, SECOND_NS,
-    Submit, Tick, order_of_forgetting,
+    ClockOffset, Clocks, Dispatch, DriverEventKind, Event, GpuIndex, Host, Identity, Kind, Loss,
+    Pid, SECOND_NS, Submit, Tick, order_of_forgetting,
 };
 
 /// Beyond these, ended processes are forgotten, failures last, and counted as a loss.
 const MAX_ENDED_PROCESSES: usize = 1024;
 /// Metrics list no more processes than this.
 pub const MAX_PROCESSES_IN_METRICS: usize = 256;
+/// For how long metrics list a process that has ended, so that a scrape sees how it did.
+pub const LISTED_AFTER_END_NS: u64 = 300 * SECOND_NS;
 /// Events may follow a process's exit for this long, and would bring a forgotten one back to life.
 const LAST_EVENTS_NS: u64 = SECOND_NS;
 const MAX_GPUS: usize = 1024;
@@ -126,6 +128,8 @@ impl Model {
                 // The driver also speaks of processes that are not being watched.
                 if let Some(&place) = pid.and_then(|pid| self.places.get(&pid)) {
                     self.processes[place].fold(time_ns, Kind::Driver(event), self.time_ns);
+                } else if event.event == DriverEventKind::VmFault {
+                    self.on_gpu(event.gpu, |gpu| gpu.count_unascribed_fault(time_ns));
                 }
             }
             (Kind::KernelCounters(counters), Some(pid)) => {
@@ -278,6 +282,12 @@ impl Model {
     }
 
     fn forget_old_processes(&mut self) {
+        if self.is_for_metrics {
+            // Failures that are no longer listed must not crowd out the processes that are.
+            let is_over = |ended_ns| self.time_ns.saturating_sub(ended_ns) >= LISTED_AFTER_END_NS;
+            let is_listed = |it: &ProcessModel| !it.ended_ns().is_some_and(is_over);
+            self.keep_processes(self.processes.iter().map(is_listed).collect());
+        }
         let places = self.processes.iter().enumerate();
         let mut ended: Vec<_> = places
             .filter_map(|(place, process)| Some((process.ended_ns()?, place, process.severity())))
@@ -299,11 +309,23 @@ impl Model {
                 break;
             }
             is_kept[place] = false;
-            for (what, count) in self.processes[place].snapshot(ended_ns, false).losses {
-                self.losses.add(&what, count);
-            }
             self.losses.add(Loss::ENDED_PROCESSES, 1);
             (self.losses).add(Loss::FAILED_PROCESSES, severity.is_failure().into());
+        }
+        self.keep_processes(is_kept);
+    }
+
+    /// The losses of the others, and their claims to their GPUs' faults, outlast them.
+    fn keep_processes(&mut self, is_kept: Vec<bool>) {
+        if !is_kept.contains(&false) {
+            return;
+        }
+        for (process, _) in self.processes.iter().zip(&is_kept).filter(|it| !it.1) {
+            let last = process.snapshot(process.ended_ns().unwrap_or(self.time_ns), false);
+            (self.gpus.values_mut()).for_each(|gpu| gpu.drop_faults_of(&last));
+            for (what, count) in last.losses {
+                self.losses.add(&what, count);
+            }
         }
         let mut is_kept = is_kept.into_iter();
         self.processes.retain(|_| is_kept.next() == Some(true));

@@ -285,3 +285,66 @@ fn a_first_rate_is_over_the_time_that_was_counted() {
     assert_eq!(process.rates.packets_per_second, Some(100.0));
     assert_eq!(process.queues[0].packets_per_second, Some(100.0));
 }
+
+fn end(model: &mut Model, second: u64, pid: Pid, code: i32) {
+    let status = Some(Exit::Code(code));
+    model.fold(Event::of_process(
+        second * SECOND_NS,
+        pid,
+        Kind::ProcessExit(ProcessExit { status }),
+    ));
+}
+
+fn end_interval(model: &mut Model, second: u64) {
+    model.fold(Event::of_machine(
+        second * SECOND_NS,
+        Kind::Tick(Tick::default()),
+    ));
+}
+
+#[test]
+fn in_metrics_old_failures_leave_room_for_a_success() {
+    let mut model = Model::for_metrics();
+    (0..256).for_each(|pid| end(&mut model, 1, pid, 1));
+    end(&mut model, 1000, 300, 0);
+    end_interval(&mut model, 1002);
+    let snapshot = model.snapshot();
+    assert_eq!(
+        Vec::from_iter(snapshot.processes.iter().map(|it| it.pid)),
+        [300]
+    );
+    assert!(snapshot.losses.is_empty());
+}
+
+#[test]
+fn a_process_explains_the_faults_of_its_own_time_also_once_it_is_forgotten() {
+    let fault = |model: &mut Model, second: u64, pid| {
+        let event = DriverEvent {
+            event: DriverEventKind::VmFault,
+            ..DriverEvent::default()
+        };
+        model.fold(Event {
+            time_ns: second * SECOND_NS,
+            pid,
+            kind: Kind::Driver(event),
+        });
+    };
+    let findings =
+        |model: &Model| Vec::from_iter(model.snapshot().findings.into_iter().map(|it| it.text));
+    for mut model in [Model::default(), Model::for_metrics()] {
+        let uses = vec![GpuUse {
+            vram_bytes: Some(1 << 30),
+            ..GpuUse::default()
+        }];
+        model.fold(Event::of_process(0, PID, Kind::GpuUse(GpuUses { uses })));
+        fault(&mut model, 1, Some(PID));
+        end(&mut model, 2, PID, 134);
+        fault(&mut model, 3, None);
+        for second in [4, 1000] {
+            end_interval(&mut model, second);
+            assert_eq!(findings(&model), [""; 0]);
+        }
+        fault(&mut model, 1001, None);
+        assert!(findings(&model).concat().contains("of no listed process"));
+    }
+}

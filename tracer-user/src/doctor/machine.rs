@@ -89,9 +89,8 @@ fn gpus(roots: &Roots) -> Result<String> {
     let gpus = driver::topology(roots);
     ensure!(
         !gpus.is_empty(),
-        "no AMD GPU under {}, so no clocks, power or memory use: load the amdgpu module, or name \
-         the host's sysfs with --sysfs-root",
-        roots.sysfs_root.display()
+        "no clocks, power or memory use, as {}",
+        driver::absence_of_gpus(roots)
     );
     let names = gpus
         .iter()

@@ -126,7 +126,8 @@ fn missing_and_impossible_figures_are_unknown_and_gtt_is_shown() {
 #[test]
 fn the_sensors_of_a_suspended_gpu_are_not_opened() {
     let machine = one_gpu(Rocm::V7);
-    let app = machine.start("symptoms");
+    let mut app = machine.start("symptoms");
+    app.step("allocate mib=64");
     machine.set_file(
         machine.device_file(0, "power/runtime_status"),
         "suspended\n",
@@ -150,13 +151,52 @@ fn the_sensors_of_a_suspended_gpu_are_not_opened() {
         frame["gpus"][0]["temperature_celsius"].is_null()
             && frame["gpus"][0]["vram_total_bytes"].is_u64()
     );
+    let vram = |process: &Value| process["driver"][0]["vram_bytes"].as_u64();
+    hsatop.process_until(app.pid(), "its memory", |it| vram(it) >= Some(64 * MIB));
 
     machine.set_file(machine.device_file(0, "power/runtime_status"), "active\n");
     let frame = hsatop.json_until("a notice", |frame| {
         frame["notices"].to_string().contains("stopped answering")
     });
     assert!(frame["gpus"][0]["vram_total_bytes"].is_null());
+    let process = &frame["processes"][0];
+    assert_eq!(
+        (&process["driver"][0]["gpu"], vram(process)),
+        (&0.into(), None)
+    );
     hsatop.interrupt().success();
+}
+
+#[test]
+fn a_forked_worker_does_not_hold_its_parents_gpu_memory() {
+    e2e::isolated(|| {
+        let machine = one_gpu(Rocm::V7);
+        let mut parent = machine.start("forker");
+        parent.step("init");
+        let child = e2e::number(&parent.step("child")["child"]) as u32;
+        // Linux describes the open file, and so says the same through each process that has it.
+        let fdinfo = machine.root().join("fdinfo");
+        std::fs::create_dir(&fdinfo).unwrap();
+        for fd in std::fs::read_dir(format!("/proc/{child}/fd")).unwrap() {
+            let text = "pasid:\t32771\ndrm-resident-vram:\t60 GiB\ndrm-resident-gtt:\t1 GiB\n";
+            std::fs::write(fdinfo.join(fd.unwrap().file_name()), text).unwrap();
+        }
+        for pid in [parent.pid(), child] {
+            let mut mount = std::process::Command::new("mount");
+            mount
+                .arg("--bind")
+                .arg(&fdinfo)
+                .arg(format!("/proc/{pid}/fdinfo"));
+            mount.run().success();
+        }
+        let mut hsatop = watch(&machine, &[parent.pid()]);
+        hsatop.process_until(child, "its rates", |it| it["rates"]["cpu"].is_number());
+        hsatop.process_until(parent.pid(), "its GTT", |it| {
+            it["driver"][0]["gtt_bytes"] == 1024 * MIB
+        });
+        let worker = hsatop.process_until(child, "the worker", |_| true);
+        assert!(worker["memory"]["driver_bytes"].is_null(), "{worker}");
+    });
 }
 
 #[test]

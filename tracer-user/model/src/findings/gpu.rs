@@ -60,14 +60,8 @@ fn reset(used: &GpuAndUsers) -> Option<Claim> {
 
 /// Faults that the driver ascribed to no process in view.
 fn unclaimed_faults(gpu: &Gpu, snapshot: &Snapshot) -> Option<Claim> {
-    let faults = gpu.events.get(&DriverEventKind::VmFault)?;
-    let is_claimed = |process: &Process| {
-        let has_fault = !process.faults.is_empty()
-            || process
-                .driver_events
-                .contains_key(&DriverEventKind::VmFault);
-        has_fault && process.gpus.contains(&gpu.info.index)
-    };
+    let faults = gpu.unascribed_faults?;
+    let is_claimed = |process: &Process| process.explains_fault(gpu.info.index, faults.last_ns);
     let text = format!(
         "had {} of no listed process",
         counted(faults.count, "memory fault")

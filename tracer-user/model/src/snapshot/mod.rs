@@ -68,6 +68,9 @@ pub struct Gpu {
     #[serde(flatten)]
     pub sample: GpuSample,
     pub events: BTreeMap<DriverEventKind, Occurrences>,
+    /// Those for which the driver named no process in view.
+    #[serde(skip)]
+    pub unascribed_faults: Option<Occurrences>,
     pub counters: DeviceCounterSummary,
     /// The latest, oldest first.
     pub counter_streams: Vec<StreamSummary>,

@@ -14,9 +14,12 @@ use super::{
 use crate::tally::{MAX_GPUS_USED, add, scale};
 use hsatop_event::{
     Agent, CodeObject, Coverage, DriverEventKind, Exit, Fault, FromSite, GpuIndex, GpuUse,
-    Identity, Notice, Pid, QueueState, Runtime, Severity, SiteId, ThreadState, UnfinishedCopy,
-    Wait,
+    Identity, Notice, Pid, QueueState, Runtime, SECOND_NS, Severity, SiteId, ThreadState,
+    UnfinishedCopy, Wait,
 };
+
+/// The driver may report a process's faults for this long after its end, and then names nobody.
+const LAST_FAULTS_NS: u64 = 10 * SECOND_NS;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Process {
@@ -170,6 +173,14 @@ impl Process {
         let has_faulted =
             !self.faults.is_empty() || self.driver_events.contains_key(&DriverEventKind::VmFault);
         Severity::of(self.exit, has_faulted)
+    }
+
+    /// Whether it had a fault of its own on that GPU, and did not end well before `fault_ns`.
+    pub fn explains_fault(&self, gpu: GpuIndex, fault_ns: u64) -> bool {
+        let has_ended = |ended_ns| fault_ns.saturating_sub(ended_ns) > LAST_FAULTS_NS;
+        self.severity() == Severity::Faulted
+            && self.gpus.contains(&gpu)
+            && !self.ended_ns.is_some_and(has_ended)
     }
 
     pub fn site(&self, id: Option<SiteId>) -> Option<&SiteStats> {

@@ -6,15 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::series::{Labels, Series};
 use crate::table::Cell;
 use crate::tables::{findings, gpus, known_sum, queues};
-use hsatop_event::{Exit, SECOND_NS};
-use hsatop_model::MAX_PROCESSES_IN_METRICS;
+use hsatop_event::Exit;
 use hsatop_model::snapshot::{Finding, Gpu, Process, Snapshot};
+use hsatop_model::{LISTED_AFTER_END_NS, MAX_PROCESSES_IN_METRICS};
 
 const MAX_KERNELS: usize = 20;
 const MAX_FUNCTIONS: usize = 20;
 const MAX_COMMUNICATORS: usize = 32;
-/// Long enough for a scrape to see how a process ended.
-const KEPT_AFTER_END_NS: u64 = 300 * SECOND_NS;
 
 fn seconds(ns: impl Into<Option<u64>>) -> Option<f64> {
     Some(ns.into()? as f64 / 1e9)
@@ -30,7 +28,7 @@ pub fn of(snapshot: &Snapshot) -> Series {
     conclusions(&mut out, &snapshot.findings, &Labels::default());
     snapshot.gpus.iter().for_each(|one| gpu(&mut out, one));
 
-    let is_recent = |end_ns| snapshot.time_ns.saturating_sub(end_ns) < KEPT_AFTER_END_NS;
+    let is_recent = |end_ns| snapshot.time_ns.saturating_sub(end_ns) < LISTED_AFTER_END_NS;
     let latest_first = snapshot.processes.iter().rev();
     let mut listed: Vec<_> = latest_first
         .filter(|process| process.ended_ns.is_none_or(is_recent))

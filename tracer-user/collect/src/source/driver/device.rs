@@ -9,7 +9,8 @@ use super::topology;
 use hsatop_event::{GpuIndex, GpuInfo, GpuSample, ThrottleCause};
 
 const PLAUSIBLE_MHZ: RangeInclusive<f64> = 0.0..=20_000.0;
-const PLAUSIBLE_WATTS: RangeInclusive<f64> = 0.0..=5_000.0;
+/// The second GPU of an MI250 reads 0 W, as the first has the power of the whole card.
+const PLAUSIBLE_WATTS: RangeInclusive<f64> = 0.001..=5_000.0;
 /// A sensor that has failed reads 511 °C.
 const PLAUSIBLE_CELSIUS: RangeInclusive<f64> = -60.0..=200.0;
 
@@ -146,7 +147,7 @@ fn read_sensors(directory: &Path, metrics: &Metrics, sample: &mut GpuSample) {
     sample.memory_clock_mhz = clock("freq2_input", metrics.memory_clock_mhz);
     let power = ["power1_average", "power1_input"];
     sample.power_watts = sensor(&power, 1e6, metrics.watts, PLAUSIBLE_WATTS);
-    sample.power_cap_watts = sensor(&["power1_cap"], 1e6, None, 1.0..=*PLAUSIBLE_WATTS.end());
+    sample.power_cap_watts = sensor(&["power1_cap"], 1e6, None, PLAUSIBLE_WATTS);
     // The junction, which is what throttles; the edge where there is none.
     let temperature = ["temp2_input", "temp1_input"];
     sample.temperature_celsius = sensor(&temperature, 1e3, metrics.celsius, PLAUSIBLE_CELSIUS);
@@ -211,6 +212,12 @@ mod tests {
             (Some(305.5), Some(61.0))
         );
         assert_eq!((sample.throttled, sample.gtt_used_bytes), (None, None));
+    }
+
+    #[test]
+    fn no_power_at_all_is_unknown() {
+        let sample = sample(["100", "10", "64", "1700000000", "0", "61000", "", "active"]);
+        assert_eq!((sample.busy_percent, sample.power_watts), (Some(100), None));
     }
 
     proptest! {

@@ -52,6 +52,10 @@ impl RenderNodes {
     }
 
     fn list(&self, gpus: &[GpuInfo]) -> Vec<(u32, GpuIndex)> {
+        // A data loader's worker has its parent's render nodes, whose memory is the parent's.
+        if self.target.has_inherited_driver() {
+            return Vec::new();
+        }
         let of_gpu = |(fd, path): (u32, std::path::PathBuf)| {
             let minor: u64 = path
                 .to_str()?

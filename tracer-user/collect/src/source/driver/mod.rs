@@ -22,7 +22,7 @@ use self::evictions::Evictions;
 pub use self::files::Roots;
 use self::owners::Owners;
 use self::reader::{DriverReading, PidAndStart, Reader};
-pub use self::topology::{Node, nodes, topology};
+pub use self::topology::{Node, absence_of_gpus, nodes, topology};
 use super::cpu_budget::CpuBudget;
 use super::{Message, Round, Source, SourceOutput};
 use hsatop_event::{
@@ -35,6 +35,9 @@ use hsatop_target::{Service, Worker};
 const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// The share of one core that reading the files may take.
 const CPU_SHARE: f64 = 0.003;
+/// A reading is paid for within 2 s, whatever it cost, lest old figures pass for present ones.
+/// Linux spins while it waits for a GPU's firmware, for seconds if that hangs.
+const MOST_CHARGED_NS: u64 = (CPU_SHARE * 2e9) as u64;
 
 pub(crate) struct DriverSource {
     gpus: Vec<GpuInfo>,
@@ -192,6 +195,17 @@ impl DriverSource {
                 };
                 Event::of_machine(round.now_ns, Kind::GpuSample(Box::new(unknown)))
             }));
+            for target in round.targets {
+                let known = self.uses.get(&target.pid).into_iter().flatten();
+                let uses = Vec::from_iter(known.map(|it| GpuUse {
+                    gpu: it.gpu,
+                    ..GpuUse::default()
+                }));
+                if !uses.is_empty() {
+                    let unknown = Kind::GpuUse(GpuUses { uses });
+                    events.push(Event::of_process(round.now_ns, target.pid, unknown));
+                }
+            }
         }
     }
 
@@ -219,9 +233,8 @@ const STUCK: &str = "The driver has stopped answering reads of its files; a GPU 
 fn subscribe(roots: &Roots, gpus: &[GpuInfo]) -> (Vec<smi::EventStream>, Option<Notice>) {
     if gpus.is_empty() {
         let text = format!(
-            "No AMD GPU is listed under {}, so the driver's figures are absent; if the host's \
-             sysfs is mounted elsewhere, name it with --sysfs-root.",
-            roots.sysfs_root.display()
+            "The driver's figures are absent, as {}.",
+            absence_of_gpus(roots)
         );
         return (Vec::new(), Some(Notice::new("driver", text)));
     }
@@ -248,6 +261,7 @@ impl Service for BudgetedReader {
     type Answer = Option<DriverReading>;
 
     fn serve(&mut self, watched: Vec<PidAndStart>) -> Option<DriverReading> {
-        self.budget.run(CPU_SHARE, || self.reader.read(&watched))
+        (self.budget)
+            .run_charging_at_most(CPU_SHARE, MOST_CHARGED_NS, || self.reader.read(&watched))
     }
 }

@@ -72,6 +72,21 @@ pub fn topology(roots: &Roots) -> Vec<GpuInfo> {
         .collect()
 }
 
+/// Why [`topology`] is empty, and the cure.
+pub fn absence_of_gpus(roots: &Roots) -> String {
+    let listed = files::numbered(&roots.kfd("topology").join("nodes"), "");
+    if listed.len() > nodes(roots).len() {
+        return "hsatop's control group may not use any GPU; run it outside the container or job \
+                step, or allow it /dev/dri"
+            .to_owned();
+    }
+    format!(
+        "no AMD GPU is listed under {}; load the amdgpu module, or name the host's sysfs with \
+         --sysfs-root",
+        roots.sysfs_root.display()
+    )
+}
+
 fn describe(roots: &Roots, node: &Node, index: GpuIndex, gpu_id: u32) -> GpuInfo {
     let property = |name| node.properties.get(name).copied();
     let narrow = |name| property(name).and_then(|value| value.try_into().ok());
@@ -132,5 +147,18 @@ mod tests {
         };
         assert_eq!((gpu.index, gpu.node, gpu.gpu_id), (1, 10, 77));
         assert_eq!((&*gpu.gfx, gpu.properties.len()), ("gfx942", 1));
+    }
+
+    #[test]
+    fn gpus_that_are_all_hidden_are_told_from_none() {
+        let cause = |other| {
+            let root = files::tree(&[("class/kfd/kfd/topology/nodes/0/gpu_id", "0\n"), other]);
+            absence_of_gpus(&Roots {
+                sysfs_root: root.path().into(),
+                ..Roots::default()
+            })
+        };
+        assert!(cause(("class/kfd/kfd/topology/nodes/1/name", "")).contains("control group"));
+        assert!(cause(("class/kfd/kfd/topology/generation_id", "1")).contains("--sysfs-root"));
     }
 }
