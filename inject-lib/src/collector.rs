@@ -38,6 +38,7 @@ fn run(process: &'static ProcessState) {
                 session::end(process);
             }
             session::destroy_deferred_queues(process);
+            session::free_remains(process);
             process::active()?;
             session::collect(process);
             let (head, bulk_head) = (output.header.ring.head(), output.header.bulk_ring.head());

@@ -77,6 +77,16 @@ impl Output {
         self.mode() & mode::PAUSED == 0
     }
 
+    /// A GPU is sampled for as long as it may run a dispatch that was captured.
+    pub fn is_sampling(&self) -> bool {
+        self.mode() & (mode::PAUSED | mode::WINDOW_ENDING) != mode::PAUSED
+    }
+
+    /// What is measured of a whole GPU cannot be chosen afterwards, so it waits for the window.
+    pub fn is_measuring_gpus(&self) -> bool {
+        self.is_sampling() && self.mode() & mode::WINDOW_AHEAD == 0
+    }
+
     /// Host ticks, which hsatop converts.
     #[inline]
     pub fn now(&self) -> u64 {

@@ -1,6 +1,7 @@
 // Runs a kernel of many waves, and checks after each step that its GPU memory is as it left it.
 // kernels: annotated
 #include "hsa_app.h"
+#include "tables.h"
 
 #define CANARIES 4
 #define CANARY_WORDS (1 << 19)
@@ -43,7 +44,8 @@ static void launch(uint64_t ns) {
     arguments->work.sum = sum;
     arguments->work.value = 7;
     for (struct loop loop = loop_of(option("n", 1)); next(&loop);) {
-        hsa_kernel_dispatch_packet_t packet = dispatch_packet(kernel, &arguments->work, NO_SIGNAL);
+        hsa_signal_t signal = option("signals", 0) ? new_signal(1) : NO_SIGNAL;
+        hsa_kernel_dispatch_packet_t packet = dispatch_packet(kernel, &arguments->work, signal);
         packet.grid_size_x *= option("groups", 1);
         expected_sum = next_sum(expected_sum, 7);
         submit(queue, &packet);
@@ -58,8 +60,16 @@ static void run(void) {
 
 static void hang(void) { launch(WORK_FOREVER); }
 
+// Goes on in an intercept queue, as a profiler in the process would have it.
+static void intercept(void) {
+    const struct table *amd = *variable_of(hsa_amd_memory_pool_free);
+    if (intercept_create_in(amd)(gpus[0], 1024, HSA_QUEUE_TYPE_MULTI, NULL, NULL, 0, 0, &queue))
+        FAIL("no intercept queue");
+}
+
 int main(int argc, char **argv) {
-    static const struct step steps[] = {{"run", run}, {"hang", hang}, {"check", check}};
+    static const struct step steps[] = {
+        {"run", run}, {"hang", hang}, {"check", check}, {"intercept", intercept}};
     start_runtime();
     kernel = find_kernel(load_kernels(0, "annotated"), 0, "iterate");
     queue = new_queue(0, 1024);

@@ -149,6 +149,10 @@ pub mod mode {
     pub const SAMPLED: u32 = 1 << 5;
     /// Most dispatches are made outside HIP's calls, so those calls do not pace the sampling.
     pub const OUTSIDE_HIP: u32 = 1 << 6;
+    /// `--skip` or `--range` has let no dispatch through yet.
+    pub const WINDOW_AHEAD: u32 = 1 << 7;
+    /// The only cause of `PAUSED` is `--count`, and not all the dispatches that it chose have run.
+    pub const WINDOW_ENDING: u32 = 1 << 8;
 }
 
 /// What the library has made of HIP, RCCL and roctx in this attach.

@@ -14,11 +14,11 @@ use super::gpu::GpuNode;
 use super::gpu_sampler::GpuSampler;
 use super::lock::Claim;
 use super::producer;
+use super::remains::Remains;
 use super::remarks::{Remark, Remarks};
 use super::request::ParsedRequest;
 use super::signal::OwnSignal;
 use super::work::CounterWork;
-use crate::ffi::rocr::Alive;
 use crate::queues::{LiveQueue, QueueEntry};
 use crate::timing::Batch;
 
@@ -63,9 +63,7 @@ impl Collection {
             Access::Granted(_) => return true,
             Access::Refused => return false,
         };
-        let mut locked = self.devices.values().filter(|it| it.has_drivers_lock());
-        let has_card = locked.any(|other| other.node.card() == node.card());
-        let claim = Claim::take(node, has_card);
+        let claim = Claim::take(node);
         match &claim {
             None => self.remarks.add(env, Remark::Refused),
             Some(claim) if self.work.is_of_whole_gpus() && !claim.has_drivers_lock() => {
@@ -234,7 +232,7 @@ impl Collection {
                 // A burst is short, and would be wasted on an idle GPU or on work that is not counted.
                 let is_due = (device.has_had_work || self.states.has_work_on(env.alive, number))
                     && (device.has_drivers_lock() || is_all_counted)
-                    && env.output.is_capturing();
+                    && env.output.is_measuring_gpus();
                 if device.burst.is_none() && is_due {
                     device.burst = stream.begin(env.alive, *env.output, device.node);
                 }
@@ -265,7 +263,7 @@ impl Collection {
         self.remarks.add(env, Remark::SharedGpu);
     }
 
-    /// Reports what ends soon enough, destroys our queues and releases the GPUs.
+    /// Reports what ends soon enough, destroys our queues and releases the GPUs that are done.
     pub fn finish(mut self, env: CounterEnv) -> Remains {
         await_briefly(|| {
             self.tend_kernels(env);
@@ -284,22 +282,24 @@ impl Collection {
             }
             is_done
         });
-        let mut awaited = self.awaited;
-        for device in self.devices.values_mut() {
-            awaited.extend((self.work.bracketed()).and_then(|it| device.brackets.give_up(env, it)));
+        let mut still_measured = Vec::new();
+        for mut device in self.devices.into_values() {
+            let last = (self.work.bracketed()).and_then(|it| device.brackets.give_up(env, it));
             if let Some(sampler) = device.sampler.take() {
                 sampler.destroy(env);
             }
             if let Some(Err(why)) = device.burst.as_mut().and_then(|it| it.finish()) {
                 self.remarks.add(env, Remark::Declined(why.to_owned()));
             }
+            still_measured.extend(last.map(|last| (last, device.access)));
         }
         if let CounterWork::Trace(program) = &mut self.work {
             program.finish(env);
         }
         Remains {
             work: self.work,
-            awaited,
+            awaited: self.awaited,
+            still_measured,
         }
     }
 }
@@ -308,23 +308,5 @@ pub fn await_briefly(mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !is_done() && Instant::now() < deadline {
         thread::sleep(Duration::from_micros(200));
-    }
-}
-
-/// The memory of a collection that has ended, which packets in the application's queues may
-/// still refer to.
-pub struct Remains {
-    work: CounterWork,
-    awaited: Vec<OwnSignal>,
-}
-
-impl Remains {
-    pub fn is_idle(&self, alive: Alive) -> bool {
-        self.awaited.iter().all(|signal| signal.has_fired(alive))
-    }
-
-    pub fn free(self, alive: Alive) {
-        drop(self.awaited);
-        self.work.free(alive);
     }
 }

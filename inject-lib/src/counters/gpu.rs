@@ -8,6 +8,9 @@ use tracer_common::hsa::attribute::agent::*;
 use crate::ffi::driver::{self, RenderNode};
 use crate::ffi::rocr::{KeptAgent, RocrAgent};
 
+/// A PCI domain, and the bus and device within it.
+pub type Card = [u32; 2];
+
 const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 
 /// All that is asked of the runtime about one GPU, so that the rest needs only the driver's files.
@@ -63,7 +66,7 @@ impl GpuNode {
 
     /// The same for all partitions of one card, which the driver numbers as functions of its
     /// device.
-    pub fn card(&self) -> [u32; 2] {
+    pub fn card(&self) -> Card {
         let [domain, location] = self.pci_address;
         [domain, location >> 3]
     }

@@ -118,7 +118,7 @@ impl GpuSampler {
         if output.is_none() {
             env.lose_reading();
         }
-        if let Some(output) = output.filter(|_| env.output.is_capturing()) {
+        if let Some(output) = output.filter(|_| env.output.is_measuring_gpus()) {
             let head = ReadingHead {
                 kind: DEVICE,
                 elapsed_ns: sample.elapsed.as_nanos() as u64,

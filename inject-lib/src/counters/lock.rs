@@ -1,8 +1,9 @@
 //! Keeps two processes from programming one GPU's counters.
 
 use std::fs::{File, TryLockError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::gpu::GpuNode;
+use super::gpu::{Card, GpuNode};
 use crate::ffi::driver::{KfdProfiler, RenderNode};
 
 /// Why a claim fails, for the ways of looking inside a kernel.
@@ -12,15 +13,15 @@ pub const TAKEN: &str = "another process or profiler is measuring it, and two at
 /// The right to a GPU's counters, until it is dropped or the process ends.
 pub struct Claim {
     /// Of the whole card. Few processes may take it, and few drivers have it.
-    card: Option<CardLock>,
+    card: Option<(CardLock, Card)>,
     /// Of this GPU or partition, among the processes that hsatop is attached to.
     _node: Option<NodeLock>,
 }
 
 impl Claim {
-    /// `None` if another profiler has the counters. `has_card` says that a claim on another
-    /// partition of the same card has the driver's lock.
-    pub fn take(gpu: &GpuNode, has_card: bool) -> Option<Self> {
+    /// `None` if another profiler has the counters.
+    pub fn take(gpu: &GpuNode) -> Option<Self> {
+        let mut cards = locked_cards();
         let file = gpu.open_render_node().map(RenderNode::into_file);
         let node = match file.map(|node| (node.try_lock(), node)) {
             Some((Ok(()), node)) => Some(NodeLock(node)),
@@ -28,12 +29,14 @@ impl Claim {
             _ => None,
         };
         let card = match CardLock::take(gpu) {
-            Ok(lock) => Some(lock),
-            Err(Some(libc::EALREADY)) if !has_card => return None,
+            Ok(lock) => Some((lock, gpu.card())),
+            // This process has it, which is no obstacle if that is for another partition of ours.
+            Err(Some(libc::EALREADY)) if !cards.contains(&gpu.card()) => return None,
             // Each partition has counters of its own, so the holder may well be on another.
             Err(Some(libc::EBUSY)) if !gpu.is_partition() => return None,
             Err(_) => None,
         };
+        cards.extend(card.as_ref().map(|it| it.1));
         Some(Self { card, _node: node })
     }
 
@@ -41,6 +44,21 @@ impl Claim {
     pub fn has_drivers_lock(&self) -> bool {
         self.card.is_some()
     }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut cards = locked_cards();
+        if let Some((_lock, card)) = self.card.take() {
+            cards.retain(|&it| it != card);
+        }
+    }
+}
+
+/// The cards on which a claim has the driver's lock.
+fn locked_cards() -> MutexGuard<'static, Vec<Card>> {
+    static CARDS: Mutex<Vec<Card>> = Mutex::new(Vec::new());
+    CARDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct NodeLock(File);

@@ -19,6 +19,7 @@ mod lock;
 mod passes;
 mod producer;
 mod program;
+mod remains;
 mod remarks;
 mod request;
 mod sampling;
@@ -35,22 +36,28 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tracer_common::inside::DeepCapture;
 
-use self::collection::{Collection, Remains};
+use self::collection::Collection;
 pub use self::env::CounterEnv;
 use self::gpu::GpuNode;
+use self::remains::Remains;
 use self::remarks::Remarks;
 use self::request::ParsedRequest;
 use self::sampling::GpuSampling;
 use self::setup::Setup;
 use crate::ffi::linux::KeptErrno;
-use crate::ffi::rocr::Rocr;
+use crate::ffi::rocr::{Alive, Rocr};
 use crate::output::Output;
 use crate::queues::{LiveQueue, QueueEntry};
 use crate::timing::Batch;
 
+const WAITING: &str = "The GPU is still measuring for an earlier capture, and two at once can hang \
+    it. This one begins when the kernels that were queued then have ended; timing goes on.";
+
 struct State {
     /// Of the request that is being served.
     generation: Option<u32>,
+    /// That request, until no earlier one has a GPU measured.
+    waiting: Option<Vec<u8>>,
     capture: Option<DeepCapture>,
     setup: Option<Setup>,
     collection: Option<Collection>,
@@ -65,6 +72,7 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 fn state() -> MutexGuard<'static, State> {
     static STATE: Mutex<State> = Mutex::new(State {
         generation: None,
+        waiting: None,
         capture: None,
         setup: None,
         collection: None,
@@ -128,6 +136,7 @@ pub fn forget_queue(env: CounterEnv, queue: &QueueEntry) {
 pub fn collect(env: CounterEnv, rocr: &Rocr) {
     let shared = &env.output.header.counters;
     let generation = shared.generation();
+    free_remains(env.alive);
     if state().generation != Some(generation) {
         let request: Vec<_> = shared.request().collect();
         if generation % 2 == 1 || generation != shared.generation() {
@@ -135,6 +144,15 @@ pub fn collect(env: CounterEnv, rocr: &Rocr) {
         }
         stop(env);
         state().generation = Some(generation);
+        if !request.is_empty() && is_still_measuring() {
+            env.notify(WAITING);
+            shared.answer(generation);
+        }
+        state().waiting = Some(request);
+    }
+    let may_begin = !is_still_measuring();
+    let request = state().waiting.take_if(|it| may_begin || it.is_empty());
+    if let Some(request) = request {
         let outcome = take_up(env, rocr, &request);
         if state().setup.is_none() {
             answer(env, generation, outcome);
@@ -157,10 +175,22 @@ pub fn collect(env: CounterEnv, rocr: &Rocr) {
     if measured.iter().any(GpuNode::is_shared) {
         while_on(|collection| collection.note_shared_gpu(env));
     }
+}
+
+fn is_still_measuring() -> bool {
+    state().remains.iter().any(Remains::is_measuring)
+}
+
+/// Whether [`free_remains`] may have something to do.
+pub fn may_free_remains() -> bool {
+    state().remains.iter().any(Remains::may_have_changed)
+}
+
+pub fn free_remains(alive: Alive) {
     state()
         .remains
-        .extract_if(.., |remains| remains.is_idle(env.alive))
-        .for_each(|remains| remains.free(env.alive));
+        .extract_if(.., |remains| remains.settle(alive))
+        .for_each(|remains| remains.free(alive));
 }
 
 fn take_up(env: CounterEnv, rocr: &Rocr, request: &[u8]) -> Result<(), String> {
@@ -225,11 +255,8 @@ pub fn stop(env: CounterEnv) {
     sampling.into_iter().for_each(|it| it.finish(env));
     if let Some(collection) = reset() {
         let remains = collection.finish(env);
-        if remains.is_idle(env.alive) {
-            remains.free(env.alive)
-        } else {
-            state().remains.push(remains)
-        }
+        state().remains.push(remains);
+        free_remains(env.alive);
     }
 }
 
@@ -243,5 +270,6 @@ fn reset() -> Option<Collection> {
     let mut state = state();
     IS_ON.store(false, Relaxed);
     (state.generation, state.capture, state.setup, state.sampling) = (None, None, None, None);
+    state.waiting = None;
     state.collection.take()
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 
 use tracer_common::hsa::signal;
 
+use crate::ffi::own_memory;
 use crate::ffi::rocr::{Alive, Arena, Buffer};
 
 pub struct OwnSignal(Buffer);
@@ -24,6 +25,11 @@ impl OwnSignal {
     pub fn arm(&self, alive: Alive) -> u64 {
         self.value(alive).inspect(|value| value.store(1, Release));
         self.0.address()
+    }
+
+    /// False also if its memory is gone, as after the runtime's end.
+    pub fn seems_pending(&self) -> bool {
+        own_memory::words(self.0.address() + signal::VALUE as u64) == Some([1])
     }
 
     pub fn has_fired(&self, alive: Alive) -> bool {

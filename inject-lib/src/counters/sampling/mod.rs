@@ -64,8 +64,8 @@ impl GpuSampling {
             let node = gpu.node;
             let is_used = gpu.had_queues || env.has_queue_on(&node);
             match &mut gpu.thread {
-                Some(thread) if !output.is_capturing() => thread.ask_to_stop(),
-                None if is_used && output.is_capturing() && !gpu.is_refused => {
+                Some(thread) if !output.is_sampling() => thread.ask_to_stop(),
+                None if is_used && output.is_sampling() && !gpu.is_refused => {
                     gpu.thread = RuntimeThread::spawn(env.alive, move |alive, stop| {
                         sampler::run(alive, output, &node, options, stop)
                     })

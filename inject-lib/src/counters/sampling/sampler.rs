@@ -49,7 +49,7 @@ pub fn run(
             "another profiler ({other}) is in the process, and may be sampling; run the job without it"
         ));
     }
-    let _claim = Claim::take(node, false).ok_or(TAKEN)?;
+    let _claim = Claim::take(node).ok_or(TAKEN)?;
     let driver = driver.filter(|_| support.revision.is_ok());
     let created = driver.as_ref().map(|it| it.create(method, &mut interval));
     let id = (created.transpose()).map_err(|error| driver_refusal(&error, method, interval))?;

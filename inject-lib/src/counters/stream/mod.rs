@@ -142,7 +142,7 @@ impl Plan {
         let mut progress = Some((0, 0));
         while progress.is_some_and(|(_, kept)| kept < MAX_KEPT_WORDS)
             && Instant::now() < deadline
-            && output.is_capturing()
+            && output.is_measuring_gpus()
             && !stop.comes_within(SWAP_INTERVAL)
         {
             progress = receive();

@@ -5,7 +5,8 @@ use std::fs;
 use e2e::{Launch, Recording, Terminal, json, number};
 
 use crate::{
-    ANY_QUEUE, Measured, aqlprofile, install, machine, record, running, without_aqlprofile,
+    ANY_QUEUE, Measured, aqlprofile, install, machine, record, running, vendor_packets,
+    without_aqlprofile,
 };
 
 const REDUCE: &str = "reduce(work)";
@@ -361,6 +362,12 @@ fn packets_that_outlive_an_attach_still_run() {
     recorder.process.wait();
     let recorder = record(&machine, &app, "--counters SQ_WAVES");
     assert_eq!(app.json()["dispatches"], 41);
+    // The second capture waits for the packets of the first.
+    let added = vendor_packets(&machine, app.pid());
+    e2e::wait_until("the second capture", || {
+        app.step("single n=1 kernel=1");
+        vendor_packets(&machine, app.pid()) > added + 20
+    });
     app.step("single n=5 kernel=0");
     assert_eq!(recorder.stop().kernel("scale")["counters"]["SQ_WAVES"], 5.0);
     app.finish().success();

@@ -1,6 +1,7 @@
 //! Two processes never program one GPU's counters, and partitions of a card are GPUs of their own.
 
 use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
 
 use e2e::{Launch, Machine, Process, wait_until};
 
@@ -95,6 +96,22 @@ fn one_process_has_counters_on_two_partitions_of_a_card() {
     // The first kernel may come before the first sample, or in one that is left out.
     let tens = |gpu| sampled(&recording, gpu, "SQ_WAVES").map(|waves| waves as u64 / 10);
     assert_eq!([0, 1].map(tens), [Some(4), Some(5)]);
+}
+
+#[test]
+fn one_process_is_sampled_on_two_partitions_of_a_card() {
+    let machine = partitioned();
+    let mut app = running(&machine, "hip_basic");
+    app.step("open gpu=1");
+    let recorder = record(&machine, &app, "--pc-sampling");
+    wait_until("sampling on both", || {
+        machine.status(app.pid(), |it| {
+            it.gpus[..2]
+                .iter()
+                .all(|gpu| gpu.is_capturing.load(Relaxed))
+        })
+    });
+    assert!(!recorder.stop().stderr.contains("another process"));
 }
 
 #[test]

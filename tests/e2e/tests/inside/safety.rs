@@ -1,5 +1,7 @@
 //! However a capture ends, the job is right, nothing runs on its GPU, and the next one works.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use e2e::{Launch, Terminal, number};
 
 use crate::sampling::sample;
@@ -127,9 +129,8 @@ fn a_command_can_be_started_under_each() {
     }
 }
 
-#[test]
-fn a_detach_within_a_long_traced_kernel_frees_no_buffer_too_soon() {
-    let mut job = Job::on("gfx942", "");
+/// Returns while the kernel runs on.
+fn detach_within_a_traced_kernel(job: &mut Job) {
     let recorder = job.record(ENDLESS_TRACE);
     e2e::wait_until("a long kernel under trace", || {
         std::thread::sleep(std::time::Duration::from_millis(300));
@@ -138,8 +139,41 @@ fn a_detach_within_a_long_traced_kernel_frees_no_buffer_too_soon() {
         job.is_capturing() || job.app.json().is_null()
     });
     job.stop(recorder);
+}
+
+#[test]
+fn a_traces_buffer_is_freed_when_its_kernel_ends_after_a_detach() {
+    let mut job = Job::on("gfx942", "");
+    let vram =
+        |job: &Job| (job.machine).status(job.app.pid(), |it| it.gpus[0].vram_bytes.load(Relaxed));
+    let with_buffer = vram(&job) + (64 << 20);
+    detach_within_a_traced_kernel(&mut job);
+    assert!(vram(&job) >= with_buffer || !job.is_capturing());
     assert_eq!(job.app.json()["step"], "run");
-    e2e::wait_until("the trace to end", || !job.is_capturing());
+    e2e::wait_until("the buffer to be freed", || vram(&job) < with_buffer);
     assert_works(&mut job, TRACE);
     job.finish();
+}
+
+#[test]
+fn sampling_waits_for_a_trace_that_outlives_its_attach() {
+    let mut job = Job::on("gfx942", "");
+    let recorder = job.record(ENDLESS_TRACE);
+    // The trace that follows a finished one is armed at once, and this kernel never ends.
+    e2e::wait_until("a trace", || {
+        job.app.step("run groups=64");
+        job.has_recorded("thread_trace")
+    });
+    job.app.step("hang n=2");
+    job.await_capture();
+    job.stop(recorder);
+
+    let mut recorder = job.record(SAMPLING);
+    recorder.wait_for_stderr("still measuring for an earlier capture");
+    assert!(job.stop(recorder).of_type("pc_sampling").is_empty());
+    let other = job.machine.start("inspected");
+    let mut recorder = e2e::Recorder::attach(&job.machine, &other, &[SAMPLING]);
+    recorder
+        .process
+        .wait_for_stderr("another process or profiler is measuring it");
 }

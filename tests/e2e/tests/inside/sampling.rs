@@ -171,6 +171,59 @@ fn skipped_dispatches_have_no_samples() {
 }
 
 #[test]
+fn counted_dispatches_are_sampled_however_far_the_host_is_ahead() {
+    let mut job = Job::on("gfx942", "");
+    let mut recorder = job.record("--pc-sampling --count 3");
+    e2e::wait_until("sampling to start", || job.has_recorded("pc_sampling"));
+    job.app.step("run n=5 ns=300000000 sync=0");
+    let recording = Recording::left_by(recorder.wait(), job.path());
+    let indices = |events: Vec<&Value>| {
+        BTreeSet::from_iter(events.iter().filter_map(|it| it["index"].as_u64()))
+    };
+    let dispatches = indices(recording.dispatches());
+    assert_eq!(dispatches.len(), 3);
+    assert_eq!(indices(recording.of_type("pc_sample")), dispatches);
+}
+
+#[test]
+fn samples_that_name_no_dispatch_are_chosen_by_their_times() {
+    let mut job = Job::on("gfx942", "");
+    job.app.step("intercept");
+    for (options, count) in [("--skip 2", 4), ("--skip 2 --count 3", 3)] {
+        let mut recorder = job.record(&format!("{SAMPLING} {options}"));
+        job.await_capture();
+        job.app.step("run n=6 ns=100000000 sync=0 signals=1");
+        let recording = Recording::left_by(recorder.interrupt(), job.path());
+        let times =
+            |field| Vec::from_iter(recording.dispatches().iter().map(|it| number(&it[field])));
+        let (starts, ends) = (times("start_ns"), times("end_ns"));
+        assert_eq!(starts.len(), count);
+        // The last is followed by no kernel, or by one that is not chosen.
+        let dispatch_of = |sample: &&Value| {
+            let at_ns = number(&sample["at_ns"]);
+            (starts[0]..ends[count - 1] + 1_000_000)
+                .contains(&at_ns)
+                .then(|| starts.partition_point(|&it| it <= at_ns))
+        };
+        let sampled = BTreeSet::from_iter(recording.of_type("pc_sample").iter().map(dispatch_of));
+        assert_eq!(sampled, (1..=count).map(Some).collect());
+    }
+
+    // Without signals of their own, kernels on such a queue have no times.
+    let recording = sample(
+        &mut job,
+        "--pc-sampling --count 100",
+        "run n=2 ns=100000000",
+    );
+    assert!(recording.stderr.contains("choose with --kernels"));
+    let totals = &recording.report(job.app.pid())["pc_sampling"][0];
+    assert!(
+        totals["samples"] == 0 && number(&totals["lost"]) > 0,
+        "{totals}"
+    );
+}
+
+#[test]
 fn an_overflow_is_a_loss_and_displaces_no_dispatch() {
     let mut job = Job::on("gfx942", "no-log");
     let recording = sample(

@@ -10,6 +10,7 @@ const MAX_QUEUES: usize = 1 << 16;
 #[derive(Clone, Copy, Debug, Default)]
 struct Span {
     skipped_until: u64,
+    admitted_from: Option<u64>,
     admitted_until: u64,
 }
 
@@ -65,6 +66,7 @@ impl CaptureWindow {
         } else if !is_full {
             self.to_admit = self.to_admit.map(|left| left - 1);
             self.outstanding += 1;
+            span.admitted_from = Some(span.admitted_from.unwrap_or(index).min(index));
             span.admitted_until = span.admitted_until.max(end);
             if index < span.skipped_until {
                 self.admitted_late.insert((queue, index));
@@ -82,6 +84,13 @@ impl CaptureWindow {
     #[inline(always)]
     pub fn contains(&self, queue: u64, index: u64) -> bool {
         self.to_skip == 0 && (self.spans.is_empty() || self.spans_contain(queue, index))
+    }
+
+    /// Whether `--count` leaves it out as older than all that it counted on its queue. Only a
+    /// sample can be of such a dispatch, which was submitted before the attach.
+    pub fn precedes_count(&self, queue: u64, index: u64) -> bool {
+        let first = self.spans.get(&queue).and_then(|it| it.admitted_from);
+        self.to_admit.is_some() && first.is_none_or(|first| index < first)
     }
 
     fn spans_contain(&self, queue: u64, index: u64) -> bool {

@@ -182,6 +182,12 @@ impl Attachment {
         attachment.set_paused(false);
         if let Some(pattern) = &args.range {
             attachment.post(Kind::Notice(wording::no_range(pattern.0.as_str())));
+            if args.counters.device_counters {
+                let text = "Counters of whole GPUs begin with the first matching range, and then \
+                            cover all work, inside ranges or not; leave out --device-counters for \
+                            those of each kernel in a range.";
+                attachment.post(Kind::Notice(Notice::new("counters_range", text)));
+            }
         }
         if let Some(notice) = notice {
             attachment.post(Kind::Notice(notice));
@@ -325,7 +331,7 @@ impl Attachment {
     fn poll_inside(&mut self, is_last: bool, events: &mut Vec<Event>) {
         let control = &self.claim.memory.header().counters;
         (self.inside).poll(
-            &self.decoder,
+            &mut self.decoder,
             control,
             &mut self.code_objects,
             is_last,
@@ -503,6 +509,14 @@ pub(super) fn mode_of(decoder: &WorkDecoder, is_paused: bool) -> u32 {
     let (context, [outside, within]) = (&decoder.context, decoder.by_stream);
     let bits = [
         (is_paused || context.window.is_full(), mode::PAUSED),
+        (
+            !is_paused && context.window.is_full() && context.window.outstanding() > 0,
+            mode::WINDOW_ENDING,
+        ),
+        (
+            context.window.is_skipping() || context.awaits_range(),
+            mode::WINDOW_AHEAD,
+        ),
         (decoder.submits_only, mode::SUBMITS_ONLY),
         (
             context.window.is_counting() || context.ranges.window.is_some(),

@@ -1,5 +1,6 @@
 //! The records of PC sampling, thread trace and streaming counters. Any word may be a lie.
 
+mod by_time;
 mod doorbells;
 mod samples;
 mod streams;
@@ -11,6 +12,7 @@ use tracer_common::counters::CounterControl;
 use tracer_common::inside::{DeepCapture, PcMethod};
 use tracer_common::record::{DoorbellRecord, PcSamplesRecord, PcSamplingRecord, RecordKind};
 
+use self::by_time::{ChoiceByTime, Samples};
 use self::doorbells::Doorbells;
 use self::traces::TraceReceiver;
 use super::CaptureConfig;
@@ -22,19 +24,28 @@ use hsatop_event::{Event, Kind, Notice, PcSampling, SampledWave};
 const TOO_FAST: &str = "PC samples come so fast that the runtime may drop more than it counts, \
     which skews their shares: make --pc-interval larger.";
 
+const UNDECIDED: &str = "Some PC samples name no dispatch, and some chosen dispatches have no times \
+    to match them by, so they count as lost: choose with --kernels, and not --range or --count.";
+
 pub struct InsideDecoder {
     doorbells: Doorbells,
     traces: Option<TraceReceiver>,
     request: Option<CounterRequest>,
+    /// If PC samples are to be chosen at all.
+    by_time: Option<ChoiceByTime>,
 }
 
 impl InsideDecoder {
     pub fn new(args: &CaptureConfig, request: Option<CounterRequest>) -> Self {
         let is_tracing = matches!(args.counters.inside, Some(DeepCapture::ThreadTrace(_)));
+        let is_sampling = matches!(args.counters.inside, Some(DeepCapture::PcSampling(_)));
+        let is_bounded = args.range.is_some() || args.count.is_some();
         Self {
             doorbells: Doorbells::default(),
             traces: is_tracing.then(|| TraceReceiver::new(args.count)),
             request,
+            by_time: (is_sampling && (is_bounded || args.skip > Some(0)))
+                .then(|| ChoiceByTime::new(!is_bounded)),
         }
     }
 
@@ -81,24 +92,20 @@ impl InsideDecoder {
                         self.doorbells.dispatch_of(record.agent, packet, wave.at_ns);
                     wave
                 });
-                let is_in_window = |wave: &SampledWave| match wave.queue.zip(wave.index) {
-                    Some((queue, index)) => context.wanted(queue, index, None),
-                    None => context.is_window_open(),
-                };
-                let (gfx, waves) = (
-                    agent.name.clone(),
-                    Vec::from_iter(waves.filter(is_in_window)),
-                );
-                let lost = PcSampling {
-                    gpu: agent.gpu,
-                    method: method.into(),
-                    running: true,
-                    lost: waves.len() as u64,
-                    ..PcSampling::default()
-                };
-                if !code.attribute(now_ns, CodeCapture::Samples { gfx, waves }) {
-                    out.push(decoder.event(now_ns, Kind::PcSampling(lost)));
+                let (gfx, mut waves) = (agent.name.clone(), Vec::from_iter(waves));
+                if let Some(by_time) = &mut self.by_time {
+                    let unnamed = waves.extract_if(.., |it| it.index.is_none()).collect();
+                    by_time.add(Samples {
+                        gfx: gfx.clone(),
+                        waves: unnamed,
+                    });
+                    let is_chosen = |(queue, index)| {
+                        context.wanted(queue, index, None)
+                            && !context.window.precedes_count(queue, index)
+                    };
+                    waves.retain(|it| it.queue.zip(it.index).is_some_and(is_chosen));
                 }
+                attribute(Samples { gfx, waves }, decoder, code, out);
             }
             RecordKind::TracePart => self.traces.as_mut()?.add_part(words)?,
             RecordKind::TraceEnd => self.traces.as_mut()?.end(words, context, now_ns)?,
@@ -114,20 +121,38 @@ impl InsideDecoder {
 
     /// Is shown the events of the latest records.
     pub fn observe(&mut self, events: &[Event]) {
+        if let Some(by_time) = &mut self.by_time {
+            by_time.note_dispatches(events);
+        }
         if let Some(traces) = &mut self.traces {
             traces.note_dispatches(events);
         }
     }
 
-    /// Passes on the traces that are ready, and asks for the next. At the end, all are ready.
+    /// Passes on the samples and traces that are ready, and asks for the next trace. At the end, all are ready.
     pub fn poll(
         &mut self,
-        decoder: &WorkDecoder,
+        decoder: &mut WorkDecoder,
         control: &CounterControl,
         code: &mut CodeObjects,
         is_last: bool,
         out: &mut Vec<Event>,
     ) {
+        if let Some(by_time) = &mut self.by_time {
+            let window = &decoder.context.window;
+            // Once `--skip` alone is over, the library no longer tells of each submit.
+            let awaits_dispatches = match by_time.is_endless() {
+                true => !window.is_skipping(),
+                false => window.outstanding() > 0,
+            };
+            while let Some(settled) = by_time.settle(awaits_dispatches, is_last) {
+                attribute(settled.chosen, decoder, code, out);
+                if let Some(loss) = loss_of(&settled.undecided) {
+                    out.push(decoder.event(decoder.now_ns, loss));
+                    decoder.post(Notice::new("pc_samples_window", UNDECIDED), out);
+                }
+            }
+        }
         if let Some(traces) = &mut self.traces {
             let kinds = traces.poll(decoder, control, code, is_last);
             out.extend(
@@ -142,4 +167,30 @@ impl InsideDecoder {
     pub fn is_complete(&self) -> bool {
         self.traces.as_ref().is_some_and(TraceReceiver::is_complete)
     }
+}
+
+fn attribute(
+    samples: Samples,
+    decoder: &WorkDecoder,
+    code: &mut CodeObjects,
+    out: &mut Vec<Event>,
+) {
+    let Samples { gfx, waves } = samples;
+    if let Some(loss) = loss_of(&waves)
+        && !code.attribute(decoder.now_ns, CodeCapture::Samples { gfx, waves })
+    {
+        out.push(decoder.event(decoder.now_ns, loss));
+    }
+}
+
+/// They are of one GPU. `None` if there are none.
+fn loss_of(waves: &[SampledWave]) -> Option<Kind> {
+    let first = waves.first()?;
+    Some(Kind::PcSampling(PcSampling {
+        gpu: first.gpu,
+        method: first.method,
+        running: true,
+        lost: waves.len() as u64,
+        ..PcSampling::default()
+    }))
 }
