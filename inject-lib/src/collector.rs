@@ -10,7 +10,7 @@ use crate::ffi::linux;
 use crate::guard::guard;
 use crate::output::Output;
 use crate::process::{self, ProcessState};
-use crate::{session, windows};
+use crate::{counters, session, windows};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
@@ -38,7 +38,7 @@ fn run(process: &'static ProcessState) {
                 session::end(process);
             }
             session::destroy_deferred_queues(process);
-            session::free_remains(process);
+            counters::release_gpus();
             process::active()?;
             session::collect(process);
             let (head, bulk_head) = (output.header.ring.head(), output.header.bulk_ring.head());

@@ -18,6 +18,16 @@ pub struct Output {
     ring: RecordRing<'static>,
 }
 
+/// Where a capture stands, for what measures a whole GPU, which lags the host.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CapturePhase {
+    /// `--skip` or `--range` has let no dispatch through yet.
+    Ahead,
+    Open,
+    /// It is paused, or the dispatches of `--count` have run.
+    Closed,
+}
+
 impl Output {
     pub fn new(memory: &'static SharedMemory) -> Self {
         Self {
@@ -77,14 +87,15 @@ impl Output {
         self.mode() & mode::PAUSED == 0
     }
 
-    /// A GPU is sampled for as long as it may run a dispatch that was captured.
-    pub fn is_sampling(&self) -> bool {
-        self.mode() & (mode::PAUSED | mode::WINDOW_ENDING) != mode::PAUSED
-    }
-
-    /// What is measured of a whole GPU cannot be chosen afterwards, so it waits for the window.
-    pub fn is_measuring_gpus(&self) -> bool {
-        self.is_sampling() && self.mode() & mode::WINDOW_AHEAD == 0
+    pub fn phase(&self) -> CapturePhase {
+        let mode = self.mode();
+        if mode & (mode::PAUSED | mode::WINDOW_ENDING) == mode::PAUSED {
+            CapturePhase::Closed
+        } else if mode & mode::WINDOW_AHEAD != 0 {
+            CapturePhase::Ahead
+        } else {
+            CapturePhase::Open
+        }
     }
 
     /// Host ticks, which hsatop converts.

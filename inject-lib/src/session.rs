@@ -16,7 +16,7 @@ use crate::{
     agents, api_trace, code_objects, counters, faults, origin, other_tools, sampled, sites, windows,
 };
 
-/// How long an exit waits for the collector to finish destroying a queue or a buffer.
+/// How long an exit waits for the collector to finish destroying a queue.
 const EXIT_PATIENCE: Duration = Duration::from_millis(100);
 /// A queue with fewer packets gets no cells ahead of need.
 const BUSY_PACKETS: u64 = 256;
@@ -257,26 +257,6 @@ pub fn destroy_deferred_queues(process: &'static ProcessState) {
             .for_each(|it| adopter.destroyed(alive, it));
     }
     release(process, reference);
-    process.is_destroying.store(false, SeqCst);
-}
-
-/// Between attaches, gives back the locks and the memory of a capture whose last packets have run.
-pub fn free_remains(process: &'static ProcessState) {
-    let on_end = || runtime_ended(process);
-    let is_due = |connection: &mut Connection| {
-        let is_due = connection.outlives_attach(on_end);
-        process.is_destroying.store(is_due, SeqCst);
-        is_due
-    };
-    if process::active().is_none()
-        && counters::may_free_remains()
-        && with_lock(is_due) == Some(true)
-        && let Some(reference) = Reference::take()
-    {
-        let alive = reference.alive();
-        with_lock(|connection| connection.revisit(alive, on_end, || counters::free_remains(alive)));
-        release(process, reference);
-    }
     process.is_destroying.store(false, SeqCst);
 }
 

@@ -60,6 +60,12 @@ static void run(void) {
 
 static void hang(void) { launch(WORK_FOREVER); }
 
+static void abandon(void) {
+    hsa_queue_t *hung = queue;
+    queue = new_queue(0, 1024);
+    CHECK(hsa_queue_destroy, hung);
+}
+
 // Goes on in an intercept queue, as a profiler in the process would have it.
 static void intercept(void) {
     const struct table *amd = *variable_of(hsa_amd_memory_pool_free);
@@ -69,7 +75,8 @@ static void intercept(void) {
 
 int main(int argc, char **argv) {
     static const struct step steps[] = {
-        {"run", run}, {"hang", hang}, {"check", check}, {"intercept", intercept}};
+        {"run", run}, {"hang", hang}, {"check", check}, {"intercept", intercept},
+        {"abandon", abandon}};
     start_runtime();
     kernel = find_kernel(load_kernels(0, "annotated"), 0, "iterate");
     queue = new_queue(0, 1024);

@@ -96,7 +96,7 @@ impl Brackets {
         self.owner.0 == queue.number()
     }
 
-    fn owner(&self, env: CounterEnv) -> Option<&'static QueueEntry> {
+    pub fn owner(&self, env: CounterEnv) -> Option<&'static QueueEntry> {
         env.queues.followed().find(|queue| self.is_of(queue))
     }
 

@@ -14,11 +14,12 @@ use super::gpu::GpuNode;
 use super::gpu_sampler::GpuSampler;
 use super::lock::Claim;
 use super::producer;
-use super::remains::Remains;
+use super::remains::{MeasuredGpu, Remains};
 use super::remarks::{Remark, Remarks};
 use super::request::ParsedRequest;
 use super::signal::OwnSignal;
 use super::work::CounterWork;
+use crate::output::CapturePhase;
 use crate::queues::{LiveQueue, QueueEntry};
 use crate::timing::Batch;
 
@@ -232,7 +233,7 @@ impl Collection {
                 // A burst is short, and would be wasted on an idle GPU or on work that is not counted.
                 let is_due = (device.has_had_work || self.states.has_work_on(env.alive, number))
                     && (device.has_drivers_lock() || is_all_counted)
-                    && env.output.is_measuring_gpus();
+                    && env.output.phase() == CapturePhase::Open;
                 if device.burst.is_none() && is_due {
                     device.burst = stream.begin(env.alive, *env.output, device.node);
                 }
@@ -282,7 +283,7 @@ impl Collection {
             }
             is_done
         });
-        let mut still_measured = Vec::new();
+        let (mut awaited, mut measured) = (self.awaited, Vec::new());
         for mut device in self.devices.into_values() {
             let last = (self.work.bracketed()).and_then(|it| device.brackets.give_up(env, it));
             if let Some(sampler) = device.sampler.take() {
@@ -291,15 +292,22 @@ impl Collection {
             if let Some(Err(why)) = device.burst.as_mut().and_then(|it| it.finish()) {
                 self.remarks.add(env, Remark::Declined(why.to_owned()));
             }
-            still_measured.extend(last.map(|last| (last, device.access)));
+            if let Some(queue) = device.brackets.owner(env).filter(|_| last.is_some()) {
+                measured.push(MeasuredGpu {
+                    signal: awaited.len(),
+                    queue: (queue.address(), queue.id()),
+                    _locks: device.access,
+                });
+            }
+            awaited.extend(last);
         }
         if let CounterWork::Trace(program) = &mut self.work {
             program.finish(env);
         }
         Remains {
             work: self.work,
-            awaited: self.awaited,
-            still_measured,
+            awaited,
+            measured,
         }
     }
 }

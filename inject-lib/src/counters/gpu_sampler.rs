@@ -14,6 +14,7 @@ use super::producer::{self, AddedPacket};
 use super::program::CounterProgram;
 use crate::ffi::aqlprofile::Packets;
 use crate::ffi::rocr::{Alive, OwnQueue};
+use crate::output::CapturePhase;
 
 pub struct GpuSampler {
     gpu: GpuShape,
@@ -24,6 +25,8 @@ pub struct GpuSampler {
     pending: Option<Sample>,
     /// The output of the last read; empty if the counters were reset since.
     baseline: Vec<u64>,
+    /// Of the window, when the last sample was harvested.
+    phase: Option<CapturePhase>,
     /// When the SQ block may last have been blind to one of the process's queues.
     pub uncounted_at: Option<Instant>,
 }
@@ -52,11 +55,13 @@ impl GpuSampler {
             running: Some((0, Instant::now())),
             pending: None,
             baseline: Vec::new(),
+            phase: None,
             uncounted_at: None,
         })
     }
 
     pub fn tend(&mut self, env: CounterEnv, program: &mut CounterProgram) {
+        self.phase.get_or_insert(env.output.phase());
         self.harvest(env, program);
         if self
             .running
@@ -118,7 +123,10 @@ impl GpuSampler {
         if output.is_none() {
             env.lose_reading();
         }
-        if let Some(output) = output.filter(|_| env.output.is_measuring_gpus()) {
+        // An interval in which the window opened or closed holds some of it.
+        let phase = env.output.phase();
+        let is_wanted = self.phase.replace(phase) != Some(phase) || phase == CapturePhase::Open;
+        if let Some(output) = output.filter(|_| is_wanted) {
             let head = ReadingHead {
                 kind: DEVICE,
                 elapsed_ns: sample.elapsed.as_nanos() as u64,

@@ -181,15 +181,16 @@ fn is_still_measuring() -> bool {
     state().remains.iter().any(Remains::is_measuring)
 }
 
-/// Whether [`free_remains`] may have something to do.
-pub fn may_free_remains() -> bool {
-    state().remains.iter().any(Remains::may_have_changed)
+/// For the collector, attached or not.
+pub fn release_gpus() {
+    state().remains.iter_mut().for_each(Remains::release_gpus);
 }
 
-pub fn free_remains(alive: Alive) {
+fn free_remains(alive: Alive) {
+    release_gpus();
     state()
         .remains
-        .extract_if(.., |remains| remains.settle(alive))
+        .extract_if(.., |remains| remains.is_idle(alive))
         .for_each(|remains| remains.free(alive));
 }
 

@@ -3,35 +3,44 @@
 use super::device::Access;
 use super::signal::OwnSignal;
 use super::work::CounterWork;
-use crate::ffi::rocr::Alive;
+use crate::ffi::rocr::{Alive, QueueHandle};
 
 pub struct Remains {
     /// Its memory, to which those packets refer.
     pub(super) work: CounterWork,
     pub(super) awaited: Vec<OwnSignal>,
-    /// The last packet on each GPU whose measurement has yet to stop, and the locks on that GPU.
-    pub(super) still_measured: Vec<(OwnSignal, Access)>,
+    pub(super) measured: Vec<MeasuredGpu>,
+}
+
+/// A GPU whose measurement has yet to stop.
+pub struct MeasuredGpu {
+    /// The place in `awaited` of the signal of our last packet there.
+    pub(super) signal: usize,
+    /// The address and the id of that packet's queue.
+    pub(super) queue: (u64, u64),
+    pub(super) _locks: Access,
 }
 
 impl Remains {
-    /// Releases the GPUs that are done, and says whether all packets have run.
-    pub fn settle(&mut self, alive: Alive) -> bool {
-        self.still_measured.retain(|it| !it.0.has_fired(alive));
-        self.awaited.retain(|signal| !signal.has_fired(alive));
-        !self.is_measuring() && self.awaited.is_empty()
+    /// Releases each GPU on which no packet of ours can run any more. It does not call the runtime,
+    /// which between attaches may be shutting down unseen.
+    pub fn release_gpus(&mut self) {
+        self.measured.retain(|gpu| {
+            self.awaited[gpu.signal].seems_pending()
+                && QueueHandle::exists(gpu.queue.0, gpu.queue.1)
+        });
     }
 
     pub fn is_measuring(&self) -> bool {
-        !self.still_measured.is_empty()
+        !self.measured.is_empty()
     }
 
-    /// Whether [`Self::settle`] may have something to do. This needs no running runtime.
-    pub fn may_have_changed(&self) -> bool {
-        let last = self.still_measured.iter().map(|it| &it.0);
-        last.chain(&self.awaited).any(|it| !it.seems_pending())
+    pub fn is_idle(&self, alive: Alive) -> bool {
+        self.awaited.iter().all(|signal| signal.has_fired(alive))
     }
 
     pub fn free(self, alive: Alive) {
+        drop(self.awaited);
         self.work.free(alive);
     }
 }

@@ -4,6 +4,7 @@
 //! offset, the stall reason or `issued` or `invalid`, the lanes, the queue and the packet's index.
 
 use std::fmt::Write;
+use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -30,6 +31,7 @@ pub struct Sampler {
     pub session: Option<(u32, u64)>,
     pub started_ns: Option<u64>,
     taken: u64,
+    half: u64,
 }
 
 /// Where a wave was found, and whether it issued then.
@@ -70,6 +72,9 @@ pub fn sample(kernel: &Running, span: Range<u64>, turn: &mut Turn) -> Result<(),
         }
         cursor.fetch_add(1, AcqRel);
         sampler.taken += 1;
+        if mem::replace(&mut sampler.half, half) != half {
+            turn.status().sample_swaps.fetch_add(1, Relaxed);
+        }
         let (step, has_issued) = step_at(&kernel.path, sampler.taken);
         let is_invalid = method == STOCHASTIC
             && (sampler.taken).is_multiple_of(turn.driver.options.invalid_sample_every);

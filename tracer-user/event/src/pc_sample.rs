@@ -48,7 +48,7 @@ pub struct PcSampling {
     pub interval: u64,
     pub running: bool,
     pub lost: u64,
-    /// So many came at once that the runtime may have dropped some without counting them.
+    /// Some may be lost uncounted: too many came at once, or the job died with some in its buffer.
     pub may_have_overflowed: bool,
 }
 

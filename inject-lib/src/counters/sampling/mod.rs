@@ -12,6 +12,7 @@ use super::env::CounterEnv;
 use super::gpu::GpuNode;
 use super::remarks::{Remark, Remarks};
 use crate::ffi::rocr::RuntimeThread;
+use crate::output::CapturePhase;
 
 pub struct GpuSampling {
     options: SamplingOptions,
@@ -53,6 +54,7 @@ impl GpuSampling {
     pub fn tend(&mut self, env: CounterEnv) {
         self.send_doorbells(env);
         let (options, output) = (self.options, *env.output);
+        let is_wanted = output.phase() != CapturePhase::Closed;
         for gpu in &mut self.gpus {
             if let Some(outcome) = gpu.thread.as_mut().and_then(RuntimeThread::outcome) {
                 gpu.thread = None;
@@ -64,8 +66,8 @@ impl GpuSampling {
             let node = gpu.node;
             let is_used = gpu.had_queues || env.has_queue_on(&node);
             match &mut gpu.thread {
-                Some(thread) if !output.is_sampling() => thread.ask_to_stop(),
-                None if is_used && output.is_sampling() && !gpu.is_refused => {
+                Some(thread) if !is_wanted => thread.ask_to_stop(),
+                None if is_used && is_wanted && !gpu.is_refused => {
                     gpu.thread = RuntimeThread::spawn(env.alive, move |alive, stop| {
                         sampler::run(alive, output, &node, options, stop)
                     })

@@ -18,7 +18,7 @@ use super::request::Section;
 use crate::ffi::aqlprofile::{Aqlprofile, CounterEvent, TraceLibrary};
 use crate::ffi::counter_stream::StreamReceiver;
 use crate::ffi::rocr::{Alive, Arena, OwnQueue, RuntimeThread, StopRequest};
-use crate::output::Output;
+use crate::output::{CapturePhase, Output};
 
 /// For each XCC, as much as the driver's own ring would hold in some milliseconds.
 const PART_BYTES: usize = 1 << 20;
@@ -142,7 +142,7 @@ impl Plan {
         let mut progress = Some((0, 0));
         while progress.is_some_and(|(_, kept)| kept < MAX_KEPT_WORDS)
             && Instant::now() < deadline
-            && output.is_measuring_gpus()
+            && output.phase() == CapturePhase::Open
             && !stop.comes_within(SWAP_INTERVAL)
         {
             progress = receive();

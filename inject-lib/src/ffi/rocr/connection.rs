@@ -157,24 +157,6 @@ impl Connection {
         (!rocr.deferred_queues.borrow().is_empty() && rocr.is_running()).then_some(rocr)
     }
 
-    /// Between attaches: whether the life that the last one knew goes on. `on_end` is called if not.
-    pub fn outlives_attach(&mut self, on_end: impl FnOnce()) -> bool {
-        if self.is_open || !self.is_steady() {
-            return false;
-        }
-        self.forget_runtime_if_gone(on_end);
-        self.rocr.is_some()
-    }
-
-    /// Between attaches, lets `work` use what we allocated in that life, if it goes on.
-    pub fn revisit(&mut self, _: Alive, on_end: impl FnOnce(), work: impl FnOnce()) {
-        if self.outlives_attach(on_end) {
-            Life::set_watched(self.rocr.as_ref().map(|rocr| rocr.life));
-            guard(work);
-            Life::set_watched(None);
-        }
-    }
-
     fn forget_runtime_if_gone(&mut self, on_end: impl FnOnce()) {
         if !self.rocr.as_ref().is_none_or(Rocr::is_running) {
             self.forget_runtime(on_end);

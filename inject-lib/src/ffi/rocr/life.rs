@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-/// The present life while our hooks would see it end or we keep it from ending, and otherwise zero.
+/// The present life while our hooks would see it end, and otherwise zero.
 static WATCHED: AtomicU64 = AtomicU64::new(0);
 
 /// The runtime will not shut down during `'a`.

@@ -142,7 +142,7 @@ fn detach_within_a_traced_kernel(job: &mut Job) {
 }
 
 #[test]
-fn a_traces_buffer_is_freed_when_its_kernel_ends_after_a_detach() {
+fn a_trace_that_outlives_its_attach_releases_the_gpu_and_the_next_attach_frees_its_buffer() {
     let mut job = Job::on("gfx942", "");
     let vram =
         |job: &Job| (job.machine).status(job.app.pid(), |it| it.gpus[0].vram_bytes.load(Relaxed));
@@ -150,7 +150,15 @@ fn a_traces_buffer_is_freed_when_its_kernel_ends_after_a_detach() {
     detach_within_a_traced_kernel(&mut job);
     assert!(vram(&job) >= with_buffer || !job.is_capturing());
     assert_eq!(job.app.json()["step"], "run");
+    let other = job.machine.start("inspected");
+    e2e::wait_until("another process to be sampled", || {
+        let recorder = e2e::Recorder::attach(&job.machine, &other, &[SAMPLING]);
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        !recorder.stop().of_type("pc_sampling").is_empty()
+    });
+    let recorder = job.record("--attach");
     e2e::wait_until("the buffer to be freed", || vram(&job) < with_buffer);
+    job.stop(recorder);
     assert_works(&mut job, TRACE);
     job.finish();
 }
@@ -176,4 +184,10 @@ fn sampling_waits_for_a_trace_that_outlives_its_attach() {
     recorder
         .process
         .wait_for_stderr("another process or profiler is measuring it");
+
+    // The packets of a queue that is gone will never run.
+    job.app.step("abandon");
+    let recorder = job.record(SAMPLING);
+    e2e::wait_until("sampling to start", || job.has_recorded("pc_sampling"));
+    job.stop(recorder);
 }

@@ -224,6 +224,64 @@ fn samples_that_name_no_dispatch_are_chosen_by_their_times() {
 }
 
 #[test]
+fn samples_that_a_killed_jobs_last_kernel_might_own_count_as_lost() {
+    let mut job = Job::on("gfx942", "");
+    job.app.step("intercept");
+    let mut recorder = job.record("--pc-sampling --count 100");
+    job.await_capture();
+    job.app.step("hang signals=1");
+    await_delivered_samples(&job);
+    job.app.signal(libc::SIGKILL);
+    let process = Recording::left_by(recorder.wait(), job.path()).report(job.app.pid());
+    assert!(number(&process["pc_sampling"][0]["lost"]) > 0);
+}
+
+#[test]
+fn the_samples_that_die_with_a_job_make_its_loss_a_lower_bound() {
+    let mut job = Job::on("gfx942", "");
+    let mut recorder = job.record("--pc-sampling");
+    job.await_capture();
+    job.app.step("hang");
+    await_delivered_samples(&job);
+    job.app.signal(libc::SIGKILL);
+    let process = Recording::left_by(recorder.wait(), job.path()).report(job.app.pid());
+    let totals = &process["pc_sampling"][0];
+    assert!(
+        number(&totals["samples"]) > 0 && totals["lost_is_lower_bound"] == true,
+        "{totals}"
+    );
+}
+
+#[test]
+fn a_detach_or_an_exit_loses_no_sample() {
+    for exits in [false, true] {
+        let mut job = Job::on("gfx942", "");
+        let mut recorder = job.record(SAMPLING);
+        e2e::wait_until("sampling to start", || job.has_recorded("pc_sampling"));
+        job.app.step("run n=20");
+        let recording = if exits {
+            job.app.finish().success();
+            Recording::left_by(recorder.wait(), job.path())
+        } else {
+            job.stop(recorder)
+        };
+        let taken = job.truth("samples").lines().count();
+        let totals = &recording.report(job.app.pid())["pc_sampling"][0];
+        assert_eq!(
+            json!([totals["samples"], totals["lost_is_lower_bound"]]),
+            json!([taken, false]),
+            "{exits}"
+        );
+    }
+}
+
+/// The runtime has handed over one half of its buffer before it goes back to that half.
+fn await_delivered_samples(job: &Job) {
+    let swaps = || (job.machine).status(job.app.pid(), |it| it.gpus[0].sample_swaps.load(Relaxed));
+    e2e::wait_until("its samples", || swaps() >= 4);
+}
+
+#[test]
 fn an_overflow_is_a_loss_and_displaces_no_dispatch() {
     let mut job = Job::on("gfx942", "no-log");
     let recording = sample(

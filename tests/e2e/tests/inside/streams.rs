@@ -88,7 +88,7 @@ fn each_series_is_what_the_programmed_tables_give() {
 fn the_burst_waits_for_skipped_launches() {
     let mut job = Job::on("gfx942", "");
     let recorder = job.record(&format!("{STREAM} --stream-for 50ms --skip 4"));
-    job.app.step("run n=3 ns=200000000");
+    job.app.step("run n=4 ns=200000000");
     assert_eq!(job.truth("streamed"), "");
     e2e::wait_until("the burst", || {
         job.app.step("run ns=200000000");

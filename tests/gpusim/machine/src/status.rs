@@ -42,6 +42,8 @@ pub struct GpuStatus {
     /// PC samples that were stored, and those for which the buffer had no room.
     pub samples: AtomicU64,
     pub dropped_samples: AtomicU64,
+    /// How often a sample went to the other half of the buffer than the one before.
+    pub sample_swaps: AtomicU64,
     /// The process has a sampler, a thread trace that is on, or the counters' stream.
     pub is_capturing: AtomicBool,
     /// Written by tests, as are the next two.

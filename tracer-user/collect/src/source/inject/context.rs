@@ -51,7 +51,7 @@ impl RecordContext {
             pid: target.pid(),
             clock: HostClock::new(),
             agents: Agents::default(),
-            window: CaptureWindow::new(args.skip, args.dispatch_count()),
+            window: CaptureWindow::new(args.skip, args.dispatch_count(), args.range.is_some()),
             ranges: Ranges::new(args.range.clone().map(|it| RangeWindow::new(it.0))),
             filter: args.kernels.clone().map(|pattern| pattern.0),
             kernels: FxHashMap::default(),

@@ -19,6 +19,8 @@ pub struct CaptureWindow {
     to_skip: u64,
     /// `None` for no end.
     to_admit: Option<u64>,
+    /// It has yet to admit a dispatch, and may leave some out first.
+    is_ahead: bool,
     /// Admitted, and not yet reported.
     outstanding: u64,
     spans: FxHashMap<u64, Span>,
@@ -28,8 +30,9 @@ pub struct CaptureWindow {
 }
 
 impl CaptureWindow {
-    pub fn new(skip: Option<u64>, count: Option<u64>) -> Self {
+    pub fn new(skip: Option<u64>, count: Option<u64>, has_range: bool) -> Self {
         Self {
+            is_ahead: has_range || skip > Some(0),
             to_skip: skip.unwrap_or(0),
             to_admit: count,
             ..Self::default()
@@ -38,7 +41,16 @@ impl CaptureWindow {
 
     /// Whether it still has to hear of each dispatch.
     pub fn is_counting(&self) -> bool {
-        self.to_skip > 0 || self.to_admit.is_some_and(|left| left > 0)
+        self.is_ahead || self.to_admit.is_some_and(|left| left > 0)
+    }
+
+    pub fn is_ahead(&self) -> bool {
+        self.is_ahead
+    }
+
+    /// For each queue, the index that follows its last admitted dispatch.
+    pub fn admitted_until(&self) -> impl Iterator<Item = (u64, u64)> {
+        (self.spans.iter()).map(|(&queue, span)| (queue, span.admitted_until))
     }
 
     pub fn is_skipping(&self) -> bool {
@@ -65,6 +77,7 @@ impl CaptureWindow {
             span.skipped_until = span.skipped_until.max(end);
         } else if !is_full {
             self.to_admit = self.to_admit.map(|left| left - 1);
+            self.is_ahead = false;
             self.outstanding += 1;
             span.admitted_from = Some(span.admitted_from.unwrap_or(index).min(index));
             span.admitted_until = span.admitted_until.max(end);
@@ -117,7 +130,7 @@ mod tests {
             skip in 0..70_usize,
             count in 1..70_usize,
         ) {
-            let mut window = CaptureWindow::new(Some(skip as u64), Some(count as u64));
+            let mut window = CaptureWindow::new(Some(skip as u64), Some(count as u64), false);
             order.iter().for_each(|&it| window.submitted(it % 3, it / 3));
             for (position, &it) in order.iter().enumerate() {
                 let inside = (skip..skip + count).contains(&position);

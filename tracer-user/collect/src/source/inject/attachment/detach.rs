@@ -58,7 +58,9 @@ impl Attachment {
             self.decoder.expect_swept(sweep(&self.claim.memory));
         }
         self.read(u64::MAX, events);
+        let first_swept = events.len();
         self.decoder.finish(events);
+        self.inside.observe(&events[first_swept..]);
         self.poll_inside(true, events);
         self.code_objects.finish(events);
         self.sites.finish(self.decoder.now_ns, events);

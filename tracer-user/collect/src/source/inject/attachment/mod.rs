@@ -473,6 +473,7 @@ impl Attachment {
         for loss in self.totals.new_losses(self.claim.memory.header()) {
             if loss.what == Loss::DISPATCHES {
                 self.decoder.context.window.reported(loss.count);
+                self.inside.note_lost_dispatches();
             } else if loss.what == UNSEEN_PACKETS {
                 self.post(Kind::Notice(Notice::new(
                     UNSEEN_PACKETS,
@@ -510,13 +511,13 @@ pub(super) fn mode_of(decoder: &WorkDecoder, is_paused: bool) -> u32 {
     let bits = [
         (is_paused || context.window.is_full(), mode::PAUSED),
         (
-            !is_paused && context.window.is_full() && context.window.outstanding() > 0,
+            !is_paused
+                && !decoder.submits_only
+                && context.window.is_full()
+                && context.window.outstanding() > 0,
             mode::WINDOW_ENDING,
         ),
-        (
-            context.window.is_skipping() || context.awaits_range(),
-            mode::WINDOW_AHEAD,
-        ),
+        (context.window.is_ahead(), mode::WINDOW_AHEAD),
         (decoder.submits_only, mode::SUBMITS_ONLY),
         (
             context.window.is_counting() || context.ranges.window.is_some(),

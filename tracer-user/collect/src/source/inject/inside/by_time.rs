@@ -3,15 +3,19 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use hsatop_event::{Dispatch, Event, GpuIndex, Payload, SECOND_NS, SampledWave};
+use rustc_hash::FxHashMap;
 
-/// How much later than a dispatch its samples may be reported, or a dispatch that ran beside it.
-const REPORT_LAG_NS: u64 = SECOND_NS;
+use crate::source::inject::window::CaptureWindow;
+use hsatop_event::{Dispatch, Event, GpuIndex, Payload, SECOND_NS, SampledWave, Submit};
+
+/// How much later than those of another GPU a GPU's samples may come.
+const SAMPLE_LAG_NS: u64 = SECOND_NS;
+const MAX_QUEUES: usize = 1 << 16;
 const MAX_WAITING_SAMPLES: usize = 1 << 18;
 const MAX_SPANS: usize = 1 << 20;
 
 /// Samples of one GPU that came together.
-pub struct Samples {
+pub struct SampleBatch {
     pub gfx: String,
     pub waves: Vec<SampledWave>,
 }
@@ -20,11 +24,15 @@ pub struct Samples {
 pub struct ChoiceByTime {
     /// Only `--skip` is given, so all is chosen from the first dispatch on.
     is_endless: bool,
+    /// Submits are reported in place of dispatches.
+    is_by_submit: bool,
+    /// For each queue, the index that follows its last reported dispatch, and the latest end.
+    reported: FxHashMap<u64, (u64, u64)>,
     /// When chosen dispatches ran: by GPU and start, the end. No two overlap.
     spans: BTreeMap<(Option<GpuIndex>, u64), u64>,
     /// A sample outside the spans may yet be of a chosen dispatch.
     lacks_spans: bool,
-    waiting: VecDeque<Samples>,
+    waiting: VecDeque<SampleBatch>,
     waiting_count: usize,
     /// No sample that is older is to come.
     settled_until_ns: u64,
@@ -32,43 +40,65 @@ pub struct ChoiceByTime {
 
 /// The samples that are chosen, and those of which it cannot be told.
 pub struct Settled {
-    pub chosen: Samples,
+    pub chosen: SampleBatch,
     pub undecided: Vec<SampledWave>,
 }
 
 impl ChoiceByTime {
-    pub fn new(is_endless: bool) -> Self {
+    pub fn new(is_endless: bool, is_by_submit: bool) -> Self {
         Self {
             is_endless,
+            is_by_submit,
             ..Self::default()
         }
     }
 
-    pub fn is_endless(&self) -> bool {
-        self.is_endless
-    }
-
-    pub fn add(&mut self, samples: Samples) {
+    pub fn add(&mut self, samples: SampleBatch) {
         self.waiting_count += samples.waves.len();
         self.waiting
             .extend((!samples.waves.is_empty()).then_some(samples));
     }
 
-    /// Only chosen dispatches become events.
+    /// Only chosen work becomes events.
     pub fn note_dispatches(&mut self, events: &[Event]) {
+        let of_dispatch = |it: &Dispatch| (it.gpu, it.queue, it.index.saturating_add(1), it.span());
+        let of_submit = |it: &Submit| {
+            let until = it.first_index.saturating_add(it.packets.into());
+            (it.gpu, it.queue, until, it.start_ns.zip(it.end_ns))
+        };
         for event in events {
-            let Some(dispatch) = Dispatch::of(&event.kind) else {
+            let work = match self.is_by_submit {
+                true => Submit::of(&event.kind).map(of_submit),
+                false => Dispatch::of(&event.kind).map(of_dispatch),
+            };
+            let Some((gpu, queue, until, span)) = work else {
                 continue;
             };
-            let span = match self.is_endless {
-                true => Some((dispatch.start_ns.unwrap_or(event.time_ns), u64::MAX)),
-                false => dispatch.span(),
-            };
+            if self.reported.len() < MAX_QUEUES {
+                let known = self.reported.entry(queue).or_default();
+                *known = (known.0.max(until), known.1.max(span.map_or(0, |it| it.1)));
+            }
             match span {
-                Some((start_ns, end_ns)) => self.add_span(dispatch.gpu, start_ns, end_ns),
-                None => self.lacks_spans = true,
+                _ if self.is_endless => {
+                    self.add_span(gpu, span.map_or(event.time_ns, |it| it.0), u64::MAX)
+                }
+                Some((start_ns, end_ns)) => self.add_span(gpu, start_ns, end_ns),
+                None => self.note_missing_span(),
             }
         }
+    }
+
+    pub fn note_missing_span(&mut self) {
+        self.lacks_spans |= !self.is_endless;
+    }
+
+    /// No chosen dispatch that is still to be reported ran before this.
+    pub fn known_until_ns(&self, window: &CaptureWindow) -> u64 {
+        let awaited = window.admitted_until().filter_map(|(queue, admitted)| {
+            let (until, end_ns) = self.reported.get(&queue).copied().unwrap_or_default();
+            (until < admitted && window.outstanding() > 0).then_some(end_ns)
+        });
+        awaited.min().unwrap_or(u64::MAX)
     }
 
     fn add_span(&mut self, gpu: Option<GpuIndex>, mut start_ns: u64, mut end_ns: u64) {
@@ -79,7 +109,7 @@ impl ChoiceByTime {
             (start_ns, end_ns) = (start_ns.min(from_ns), end_ns.max(to_ns));
         }
         if self.spans.len() >= MAX_SPANS {
-            let oldest_ns = self.settled_until_ns.saturating_sub(REPORT_LAG_NS);
+            let oldest_ns = self.settled_until_ns.saturating_sub(SAMPLE_LAG_NS);
             self.spans.retain(|_, end_ns| *end_ns >= oldest_ns);
             if self.spans.len() >= MAX_SPANS / 2 {
                 (self.spans, self.lacks_spans) = (BTreeMap::new(), true);
@@ -94,18 +124,15 @@ impl ChoiceByTime {
         Some((start_ns, end_ns))
     }
 
-    /// The oldest samples, if there is no more to wait for. `awaits_dispatches` says that a chosen
-    /// dispatch may have run and not been reported.
-    pub fn settle(&mut self, awaits_dispatches: bool, is_last: bool) -> Option<Settled> {
+    /// The oldest samples, if there is no more to wait for.
+    pub fn settle(&mut self, known_until_ns: u64, is_last: bool) -> Option<Settled> {
         let last = self.waiting.front()?.waves.last()?;
-        let is_overtaken = (self.span_before(last.gpu, u64::MAX))
-            .is_some_and(|(_, end_ns)| end_ns.saturating_sub(last.at_ns) > REPORT_LAG_NS);
-        let is_known = !awaits_dispatches || is_overtaken;
+        let is_known = last.at_ns <= known_until_ns;
         if !is_known && !is_last && self.waiting_count <= MAX_WAITING_SAMPLES {
             return None;
         }
         self.settled_until_ns = last.at_ns;
-        let Samples { gfx, waves } = self.waiting.pop_front()?;
+        let SampleBatch { gfx, waves } = self.waiting.pop_front()?;
         self.waiting_count -= waves.len();
         let is_within = |wave: &SampledWave| {
             (self.span_before(wave.gpu, wave.at_ns)).is_some_and(|(_, end_ns)| wave.at_ns <= end_ns)
@@ -114,7 +141,7 @@ impl ChoiceByTime {
         if is_known && !self.lacks_spans {
             undecided.clear();
         }
-        let chosen = Samples { gfx, waves };
+        let chosen = SampleBatch { gfx, waves };
         Some(Settled { chosen, undecided })
     }
 }
@@ -132,13 +159,13 @@ mod tests {
         fn exactly_the_samples_within_a_dispatch_are_chosen(
             spans in prop::collection::vec((0..200_u64, 0..30_u64), 0..20),
         ) {
-            let mut choice = ChoiceByTime::new(false);
+            let mut choice = ChoiceByTime::default();
             let wave = |at_ns| SampledWave { at_ns, gpu: Some(1), ..SampledWave::default() };
-            choice.add(Samples { gfx: String::new(), waves: (0..250).map(wave).collect() });
+            choice.add(SampleBatch { gfx: String::new(), waves: (0..250).map(wave).collect() });
             choice.add_span(Some(0), 0, 250);
             spans.iter().for_each(|&(start, length)| choice.add_span(Some(1), start, start + length));
-            prop_assert!(choice.settle(true, false).is_none());
-            let settled = choice.settle(false, false).unwrap();
+            prop_assert!(choice.settle(248, false).is_none());
+            let settled = choice.settle(249, false).unwrap();
             let is_within = |at: &u64| spans.iter().any(|it| (it.0..=it.0 + it.1).contains(at));
             let chosen = settled.chosen.waves.iter().map(|it| it.at_ns);
             prop_assert!(chosen.eq((0..250).filter(is_within)) && settled.undecided.is_empty());

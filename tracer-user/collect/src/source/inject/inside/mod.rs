@@ -6,17 +6,18 @@ mod samples;
 mod streams;
 mod traces;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tracer_common::counters::CounterControl;
 use tracer_common::inside::{DeepCapture, PcMethod};
 use tracer_common::record::{DoorbellRecord, PcSamplesRecord, PcSamplingRecord, RecordKind};
 
-use self::by_time::{ChoiceByTime, Samples};
+use self::by_time::{ChoiceByTime, SampleBatch};
 use self::doorbells::Doorbells;
 use self::traces::TraceReceiver;
-use super::CaptureConfig;
 use super::decoder::WorkDecoder;
+use super::{CaptureConfig, TimingLevel};
 use crate::counters::{CounterRequest, DispatchLookup};
 use crate::source::code_objects::{CodeCapture, CodeObjects};
 use hsatop_event::{Event, Kind, Notice, PcSampling, SampledWave};
@@ -33,6 +34,8 @@ pub struct InsideDecoder {
     request: Option<CounterRequest>,
     /// If PC samples are to be chosen at all.
     by_time: Option<ChoiceByTime>,
+    /// The GPUs that are being sampled, by agent.
+    sampled: BTreeMap<u64, PcSampling>,
 }
 
 impl InsideDecoder {
@@ -44,8 +47,9 @@ impl InsideDecoder {
             doorbells: Doorbells::default(),
             traces: is_tracing.then(|| TraceReceiver::new(args.count)),
             request,
+            sampled: BTreeMap::new(),
             by_time: (is_sampling && (is_bounded || args.skip > Some(0)))
-                .then(|| ChoiceByTime::new(!is_bounded)),
+                .then(|| ChoiceByTime::new(!is_bounded, args.timing == TimingLevel::Submits)),
         }
     }
 
@@ -74,6 +78,11 @@ impl InsideDecoder {
                     lost: record.lost,
                     may_have_overflowed: record.may_have_overflowed != 0,
                 };
+                if sampling.running && context.agents.get(record.agent).is_some() {
+                    self.sampled.insert(record.agent, sampling.clone());
+                } else {
+                    self.sampled.remove(&record.agent);
+                }
                 if sampling.may_have_overflowed {
                     decoder.post(Notice::new("pc_samples", TOO_FAST), out);
                 }
@@ -95,7 +104,7 @@ impl InsideDecoder {
                 let (gfx, mut waves) = (agent.name.clone(), Vec::from_iter(waves));
                 if let Some(by_time) = &mut self.by_time {
                     let unnamed = waves.extract_if(.., |it| it.index.is_none()).collect();
-                    by_time.add(Samples {
+                    by_time.add(SampleBatch {
                         gfx: gfx.clone(),
                         waves: unnamed,
                     });
@@ -105,7 +114,7 @@ impl InsideDecoder {
                     };
                     waves.retain(|it| it.queue.zip(it.index).is_some_and(is_chosen));
                 }
-                attribute(Samples { gfx, waves }, decoder, code, out);
+                attribute(SampleBatch { gfx, waves }, decoder, code, out);
             }
             RecordKind::TracePart => self.traces.as_mut()?.add_part(words)?,
             RecordKind::TraceEnd => self.traces.as_mut()?.end(words, context, now_ns)?,
@@ -129,6 +138,12 @@ impl InsideDecoder {
         }
     }
 
+    pub fn note_lost_dispatches(&mut self) {
+        self.by_time
+            .iter_mut()
+            .for_each(ChoiceByTime::note_missing_span);
+    }
+
     /// Passes on the samples and traces that are ready, and asks for the next trace. At the end, all are ready.
     pub fn poll(
         &mut self,
@@ -139,19 +154,24 @@ impl InsideDecoder {
         out: &mut Vec<Event>,
     ) {
         if let Some(by_time) = &mut self.by_time {
-            let window = &decoder.context.window;
-            // Once `--skip` alone is over, the library no longer tells of each submit.
-            let awaits_dispatches = match by_time.is_endless() {
-                true => !window.is_skipping(),
-                false => window.outstanding() > 0,
-            };
-            while let Some(settled) = by_time.settle(awaits_dispatches, is_last) {
+            let known_until_ns = by_time.known_until_ns(&decoder.context.window);
+            while let Some(settled) = by_time.settle(known_until_ns, is_last) {
                 attribute(settled.chosen, decoder, code, out);
                 if let Some(loss) = loss_of(&settled.undecided) {
                     out.push(decoder.event(decoder.now_ns, loss));
                     decoder.post(Notice::new("pc_samples_window", UNDECIDED), out);
                 }
             }
+        }
+        // Sampling that never stopped, as in a job that was killed, left samples in the runtime's buffer.
+        while is_last && let Some((_, sampling)) = self.sampled.pop_first() {
+            let cut_short = PcSampling {
+                running: false,
+                lost: 0,
+                may_have_overflowed: true,
+                ..sampling
+            };
+            out.push(decoder.event(decoder.now_ns, Kind::PcSampling(cut_short)));
         }
         if let Some(traces) = &mut self.traces {
             let kinds = traces.poll(decoder, control, code, is_last);
@@ -170,12 +190,12 @@ impl InsideDecoder {
 }
 
 fn attribute(
-    samples: Samples,
+    samples: SampleBatch,
     decoder: &WorkDecoder,
     code: &mut CodeObjects,
     out: &mut Vec<Event>,
 ) {
-    let Samples { gfx, waves } = samples;
+    let SampleBatch { gfx, waves } = samples;
     if let Some(loss) = loss_of(&waves)
         && !code.attribute(decoder.now_ns, CodeCapture::Samples { gfx, waves })
     {
