@@ -34,20 +34,55 @@ fn the_slurm_recipe_logs_a_diagnosis_when_signalled_and_a_verdict_at_the_end() {
             .run()
             .success();
         wait_until("the diagnosis", || logged("\nAlarms\n") == 1);
-        fs::write(release, "").unwrap();
+        fs::write(&release, "").unwrap();
         wait_until("the job's status", || {
             let shown = Cluster::command("scontrol")
                 .args(["show", "job", "1"])
                 .run();
             shown.stdout.contains(" ExitCode=3:0")
         });
-        let log = fs::read_to_string(&log).unwrap();
-        let verdict = &log[log.find("Verdict: ").unwrap()..];
+        let text = fs::read_to_string(&log).unwrap();
+        let verdict = &text[text.find("Verdict: ").unwrap()..];
         assert!(
             verdict.contains(" on a ") && verdict.contains(" on b "),
-            "{log}"
+            "{text}"
         );
+
+        fs::remove_file(&release).unwrap();
+        fs::remove_file(&log).unwrap();
+        sbatch.run().success();
+        wait_until("the second job to hang", || logged(r#""hang""#) == 2);
+        Cluster::command("scancel").arg("2").run().success();
+        wait_until("the verdict of the cancelled job", || {
+            logged("Verdict: ") > 0
+        });
     });
+}
+
+/// Slurm's usual way to track processes, by control groups, signals nothing but the task.
+#[test]
+fn as_a_slurm_task_hsatop_passes_signals_on_and_never_fails_the_job() {
+    let machine = e2e::Machine::new(e2e::Rocm::V7, &["gfx90a"]);
+    // Saving takes longer than hsatop would otherwise stay.
+    let job = "trap 'echo warned >&2' USR1; trap 'sleep 4; exit 7' TERM; echo running >&2
+        while :; do sleep 0.05; done";
+    for (file, said) in [
+        (machine.file("task"), "recording to"),
+        (machine.file("no/folder"), "unrecorded"),
+    ] {
+        let mut task = machine.command("sh");
+        task.args(["-c", r#"SLURM_TASK_PID=$$ exec "$@""#, "sh"])
+            .arg(e2e::hsatop_path());
+        let mut task = task
+            .args(["record", "-o", &file, "--", "sh", "-c", job])
+            .start();
+        task.wait_for_stderr(said);
+        wait_until("the job", || task.stderr().contains("running\n"));
+        task.signal(libc::SIGUSR1);
+        task.wait_for_stderr("warned");
+        task.signal(libc::SIGTERM);
+        assert_eq!(task.wait().code(), Some(7));
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `hsatop record`.
 
 mod hosts;
+mod slurm_task;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
@@ -91,9 +92,10 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         return hosts::record(config, &args).map(|()| ExitCode::SUCCESS);
     }
     let (mut scope, sources) = super::settings(args.scope, args.sources)?;
+    let is_slurm_task = !args.command.is_empty() && slurm_task::is_this_process();
     // The file is made last, so that a failure leaves it alone; but this need not wait.
     ensure!(
-        args.file.force || args.output.symlink_metadata().is_err(),
+        is_slurm_task || args.file.force || args.output.symlink_metadata().is_err(),
         "{} exists: choose another name, or overwrite it with --force",
         args.output.display()
     );
@@ -105,10 +107,24 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
     }
     let (held, launched) = hold_command(&args.command, &scope, &sources)?.unzip();
     scope.pids.extend(held.as_ref().map(HeldCommand::pid));
-    let interrupt = Interrupt::catch()?;
+    let mut interrupt = Interrupt::catch()?;
+    if let Some(held) = held.as_ref().filter(|_| is_slurm_task) {
+        slurm_task::pass_signals_to(held.pid())?;
+        interrupt = Interrupt::default();
+    }
     let start_up = launched.map_or(StartUp::Complete, StartUp::Command);
-    let collector = Collector::start(&scope, &sources, INTERVAL, start_up)?;
-    let recorder = Recorder::create(&args.output, args.file.options())?;
+    let started = Collector::start(&scope, &sources, INTERVAL, start_up)
+        .and_then(|it| Ok((it, Recorder::create(&args.output, args.file.options())?)));
+    let ((collector, recorder), held) = match (started, held) {
+        (Err(error), Some(held)) if is_slurm_task => {
+            warn!(
+                "running the command unrecorded: {}",
+                printable(&format!("{error:#}"))
+            );
+            return Ok(as_a_shell_would(held.release()?.wait()?));
+        }
+        (started, held) => (started?, held),
+    };
     let name = args.output.to_string_lossy();
     writeln!(
         io::stderr(),
@@ -139,7 +155,7 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         Ok(()) => warn!("{}: `hsatop report {}`", totals.summary(), printable(&name)),
         Err(error) => warn!("{}", printable(&format!("{error:#}"))),
     }
-    let fallback = ExitCode::from(u8::from(recorded.is_err()));
+    let fallback = ExitCode::from(u8::from(recorded.is_err() && !is_slurm_task));
     let failure = ending.command_status()?.filter(|status| !status.success());
     Ok(failure.map_or(fallback, as_a_shell_would))
 }
@@ -245,7 +261,7 @@ impl Ending {
         }
     }
 
-    /// `None` if there is no command, or it is left running. It is never signalled.
+    /// `None` if there is no command, or it is left running.
     fn command_status(self) -> Result<Option<ExitStatus>> {
         let Some(mut command) = self.command else {
             return Ok(None);
