@@ -119,3 +119,20 @@ tests:
           - exp_labels: { severity: warning, instance: n2 }
             exp_annotations:
               summary: hsatop on n2 answers with old figures, so the other alerts are blind.
+
+  - name: a node without GPUs alerts
+    interval: 1m
+    input_series:
+      - series: hsatop_snapshot_timestamp_seconds{instance="n1"}
+        values: 0+60x12
+      - series: hsatop_gpu_info{instance="n1", gpu="0"}
+        values: 1x12
+      - series: hsatop_snapshot_timestamp_seconds{instance="n2"}
+        values: 0+60x12
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: HsatopSeesNoGpu
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: n2 }
+            exp_annotations:
+              summary: hsatop on n2 lists no GPU, so it cannot report faults or resets.

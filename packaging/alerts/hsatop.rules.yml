@@ -66,3 +66,11 @@ groups:
           severity: warning
         annotations:
           summary: hsatop on {{ $labels.instance }} answers with old figures, so the other alerts are blind.
+
+      - alert: HsatopSeesNoGpu
+        expr: hsatop_snapshot_timestamp_seconds unless on (job, instance) hsatop_gpu_info
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: hsatop on {{ $labels.instance }} lists no GPU, so it cannot report faults or resets.

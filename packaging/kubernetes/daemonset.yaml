@@ -33,9 +33,14 @@ spec:
       tolerations:
         - key: amd.com/gpu
           operator: Exists
+      # hsatop lists the GPUs once, and the GPU operator may load the driver long after boot.
+      initContainers:
+        - name: await-driver
+          image: hsatop
+          command: [sh, -c, 'until test -d /sys/class/kfd && ! grep -qsx coming /sys/module/amdgpu/initstate; do sleep 5; done']
       containers:
         - name: hsatop
-          # Replace this with the name under which you pushed the image.
+          # Replace this, here and above, with the name under which you pushed the image.
           image: hsatop
           # The last run's recording may be what explains a reboot.
           command: [sh, -c, 'test ! -e flight.hsatop || mv -f flight.hsatop previous.hsatop; exec hsatop "$@"', sh]

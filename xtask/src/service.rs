@@ -44,7 +44,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let program = test::program(sh, "service")?;
     // Building the workload would take long in the guest.
     cmd!(sh, "cargo build --locked --package rig").run()?;
-    let build = ["target/debug/rig", "run", "true", "@hsa_basic"];
+    let build = ["target/debug/rig", "run", "true", "@hsa_basic", "@confined"];
     setup::as_root(sh, "env")?.args(build).run()?;
     // The service has a /tmp of its own, so the simulated driver's files go elsewhere.
     let environment = format!(

@@ -153,6 +153,15 @@ fn without_root_it_says_what_root_would_add() {
 }
 
 #[test]
+fn without_root_a_healthy_machine_passes_the_self_test() {
+    let machine = Machine::new(Rocm::V7, &["gfx90a"]);
+    let doctor = machine.hsatop(["doctor", "--self-test", "--json"]);
+    let summary = doctor.unprivileged().run().success().json();
+    assert_eq!(check(&summary, "test watching")["status"], "reduced");
+    assert_eq!(check(&summary, "test timing")["status"], "ok");
+}
+
+#[test]
 fn the_report_has_the_releases_the_models_and_every_check() {
     let machine = Machine::new(Rocm::V7, &["gfx942", "gfx1100"]);
     for (path, text) in [

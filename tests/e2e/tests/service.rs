@@ -187,6 +187,23 @@ fn the_service_watches_records_rotates_stops_and_is_removed() {
         timed.step("single n=10");
         sample("kernel_seconds_total", &[&pid]) > Some(0.)
     });
+
+    let (confined, harmless) = (machine.program("confined"), libc::SYS_acct.to_string());
+    let wrapper = [confined.to_str().unwrap(), &harmless, "--"];
+    let mut filtered = machine.workload("hsa_basic").under(&wrapper).ready();
+    filtered.step("open");
+    wait_until("the refusal", || {
+        shell("journalctl --unit=hsatop --output=cat").contains("attach.conf")
+    });
+    shell(
+        "install -D -t /run/systemd/system/hsatop.service.d /usr/share/hsatop/systemd/attach.conf
+        systemctl daemon-reload; systemctl restart hsatop",
+    );
+    let pid = format!(r#"pid="{}""#, filtered.pid());
+    wait_until("the times of a job under seccomp", || {
+        filtered.step("single n=10");
+        sample("kernel_seconds_total", &[&pid]) > Some(0.)
+    });
     shell("dpkg --no-triggers --remove hsatop");
     assert!(scrape().is_none() && Path::new(FLIGHT).exists());
     assert_eq!(shell("find /etc/systemd -name 'hsatop*'"), "");

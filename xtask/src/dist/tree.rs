@@ -18,7 +18,7 @@ pub fn lay_out(sh: &Shell, binary: &Path) -> Result<TempDir> {
     let data = sh.create_dir(share.join("hsatop"))?;
     cmd!(
         sh,
-        "cp -r packaging/alerts packaging/grafana packaging/kubernetes packaging/slurm {data}"
+        "cp -r packaging/alerts packaging/grafana packaging/kubernetes packaging/slurm packaging/systemd {data}"
     )
     .quiet()
     .run()?;

@@ -12,6 +12,7 @@ use crate::doctor::{Check, machine};
 use hsatop_collect::counters::CounterConfig;
 use hsatop_event::Dispatch;
 use hsatop_model::snapshot::Process;
+use hsatop_system::privileges;
 
 const DISPATCHES: u64 = 2 * PAIRS;
 
@@ -21,7 +22,7 @@ pub fn checks(trial: &mut Trial) -> Vec<Check> {
     let running = format!("running on {}", trial.greeting());
     vec![
         Check::required("test workload", Ok(running)),
-        Check::required("test watching", watching(trial)),
+        watching(trial),
         Check::required("test timing", timing(trial)),
         match machine::aqlprofile(&trial.runtimes) {
             Ok(_) => Check::required("test counters", counters(trial)),
@@ -31,15 +32,32 @@ pub fn checks(trial: &mut Trial) -> Vec<Check> {
     ]
 }
 
-fn watching(trial: &mut Trial) -> Result<String> {
+fn watching(trial: &mut Trial) -> Check {
+    let has_probes = privileges::check().is_ok();
+    match watch(trial, has_probes) {
+        Ok(seen) if !has_probes => Check::optional(
+            "test watching",
+            Err(anyhow!("{seen}; the probes need sudo")),
+        ),
+        outcome => Check::required("test watching", outcome),
+    }
+}
+
+fn watch(trial: &mut Trial, has_probes: bool) -> Result<String> {
     let calls = |seen: &Process| seen.calls.get("hsa_signal_create").map_or(0, |c| c.count);
-    let is_whole = |seen: &Process| calls(seen) == PAIRS && seen.packets == Some(DISPATCHES);
+    let is_whole =
+        |seen: &Process| (!has_probes || calls(seen) == PAIRS) && seen.packets == Some(DISPATCHES);
     let (seen, _): Observed = trial.observe(&(), false, None, is_whole)?;
-    let summary = format!(
-        "{} of {PAIRS} calls seen by probes, {} of {DISPATCHES} packets seen from outside",
-        calls(&seen),
+    let mut summary = format!(
+        "{} of {DISPATCHES} packets seen from outside",
         seen.packets.unwrap_or(0)
     );
+    if has_probes {
+        summary = format!(
+            "{} of {PAIRS} calls seen by probes, {summary}",
+            calls(&seen)
+        );
+    }
     ensure!(is_whole(&seen), "{summary}{}", notices(&seen));
     Ok(summary)
 }

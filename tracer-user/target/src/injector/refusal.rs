@@ -56,7 +56,8 @@ pub enum Refusal {
     SeccompDenies(String),
     #[error(
         "it has a seccomp filter that might kill it, and that only an unconfined process with \
-         CAP_SYS_ADMIN can read: run hsatop as root on the host, or start the container with \
+         CAP_SYS_ADMIN can read: run hsatop as root on the host (its service needs \
+         share/hsatop/systemd/attach.conf), or start the container with \
          `--security-opt seccomp=unconfined`; {AT_START}"
     )]
     SeccompUnreadable,

@@ -52,19 +52,14 @@ fn layout(format: u8, content: u8) -> Option<Layout> {
             chip_status: Some(68),
             ..discrete(28, 18, 34, 54, 58)
         },
+        // An MI300 leaves its status at 0 up to revision 1.5. Other GPUs of 1.3 have the common one.
         (1, 1..=3) => Layout {
-            chip_status: Some(68),
+            chip_status: (content < 3).then_some(68),
             common_status: (content == 3).then_some(112),
             ..discrete(16, 6, 22, 54, 58)
         },
-        (1, 4) => Layout {
-            chip_status: Some(40),
-            ..discrete(12, 4, 10, 240, 280)
-        },
-        (1, 5) => Layout {
-            chip_status: Some(104),
-            ..discrete(12, 4, 10, 312, 352)
-        },
+        (1, 4) => discrete(12, 4, 10, 240, 280),
+        (1, 5) => discrete(12, 4, 10, 312, 352),
         (1, 6) => Layout {
             power_residency: &[40],
             thermal_residency: &[36, 44, 48, 52],
@@ -270,13 +265,13 @@ mod tests {
     }
 
     #[test]
-    fn revision_1_5_has_32_jpeg_engines_before_its_status() {
+    fn the_status_of_revision_1_5_says_nothing() {
         let metrics = table(
             360,
             [1, 5],
             &[(24, &[7; 64]), (104, &[0; 4]), (352, &[0x14, 0x05])],
         );
-        assert_eq!(metrics.throttle(&metrics), Some(Throttle::No));
+        assert_eq!(metrics.throttle(&metrics), None);
         assert_eq!(metrics.memory_clock_mhz, Some(1300));
     }
 
