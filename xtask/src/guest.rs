@@ -86,7 +86,9 @@ echo "Linux $(uname -r)"
 
 fn boot(sh: &Shell, linux: &Path, initramfs: &Path, log: &Path) -> Result<()> {
     let options = [
-        ["-accel", "tcg"],
+        // With a thread for each CPU, qemu 7.2 can run code that Linux has since patched. Linux
+        // patches itself whenever a tracepoint is switched, and panics on the stale breakpoint.
+        ["-accel", "tcg,thread=single"],
         ["-cpu", "max"],
         ["-smp", "2"],
         ["-m", "2G"],
