@@ -1,6 +1,6 @@
 //! Jobs with more kinds of gap, and more lines in one, than a report lists or keeps.
 
-use hsatop_event::{Attach, Kind};
+use hsatop_event::{Attach, Kind, Site, SiteId, StackFrame};
 use serde_json::Value;
 use test_support::synthetic::START_NS;
 
@@ -105,4 +105,27 @@ fn many_lines_that_launch_one_kernel_each_have_their_idle_time() {
         assert_eq!(site["starved_ns"], idle_us * US, "{site}");
     }
     assert_eq!(seen["gaps"][0]["host"][0]["site"], 21);
+}
+
+#[test]
+fn the_smaller_gaps_leave_the_first_screen_when_long_names_would_overfill_it() {
+    let gaps_shown = |parameters: usize| {
+        let mut node = chain(3, 20, |number| (100 + number) * US);
+        for id in (1..=3).filter_map(SiteId::new) {
+            let frame = StackFrame {
+                function: format!("launch({})", "ggml_tensor*, ".repeat(parameters)).into(),
+                library: Some("/app/libmodel.so".into()),
+                ..StackFrame::default()
+            };
+            node.add(
+                node.next_ns,
+                Kind::Site(Site::new(id, vec![frame], false).into()),
+            );
+        }
+        let text = text("report", &[&node], &[]);
+        let opening = text.split("\n====").next().unwrap();
+        assert!(opening.lines().count() <= 30, "{opening}");
+        opening.matches(" → ").count()
+    };
+    assert_eq!([gaps_shown(1), gaps_shown(16)], [3, 2]);
 }

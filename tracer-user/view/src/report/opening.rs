@@ -1,6 +1,6 @@
 //! A report's first screen: the verdict, where the time went, and the next thing to try.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 
 use crate::table::fit::{Fit, wrap};
 use crate::table::{Format, Table};
@@ -11,11 +11,25 @@ use hsatop_model::fleet::Fleet;
 use hsatop_model::snapshot::{Process, Snapshot};
 
 const COLUMNS: usize = 100;
-const GAPS_SHOWN: usize = 3;
+const LINES: usize = 30;
+const MOST_GAPS: usize = 3;
 /// Two such names fit beside a gap's figures.
 const GAP_NAME_WIDTH: usize = 25;
 
+/// The smaller gaps give way where long names would overfill the screen. The full table has them.
 pub fn write_opening(out: &mut impl Write, fleet: &Fleet) -> io::Result<()> {
+    let mut text = Vec::new();
+    for gaps_shown in (1..=MOST_GAPS).rev() {
+        text.clear();
+        write_parts(&mut text, fleet, gaps_shown)?;
+        if text.lines().count() <= LINES {
+            break;
+        }
+    }
+    out.write_all(&text)
+}
+
+fn write_parts(out: &mut impl Write, fleet: &Fleet, gaps_shown: usize) -> io::Result<()> {
     let Fleet { hosts, verdict } = fleet;
     let text = format!("Verdict: {}", verdict.text);
     match verdict.first_failure.is_some() || !verdict.collectives.is_empty() {
@@ -28,7 +42,7 @@ pub fn write_opening(out: &mut impl Write, fleet: &Fleet) -> io::Result<()> {
     }
     if let Some((host, place)) = verdict.subject {
         let snapshot = &hosts[host].snapshot;
-        write_time(out, snapshot, &snapshot.processes[place])?;
+        write_time(out, snapshot, &snapshot.processes[place], gaps_shown)?;
     }
     if let Some(next) = &verdict.next {
         writeln!(out)?;
@@ -44,7 +58,12 @@ pub fn write_paragraph(out: &mut impl Write, text: &str) -> io::Result<()> {
         .try_for_each(|line| writeln!(out, "{line}"))
 }
 
-fn write_time(out: &mut impl Write, snapshot: &Snapshot, process: &Process) -> io::Result<()> {
+fn write_time(
+    out: &mut impl Write,
+    snapshot: &Snapshot,
+    process: &Process,
+    gaps_shown: usize,
+) -> io::Result<()> {
     let steps = time::step_facts(snapshot, process.steps.as_ref());
     let facts = steps.into_iter().chain([
         ("Busy", time::shares_of_gpus(process)),
@@ -52,7 +71,7 @@ fn write_time(out: &mut impl Write, snapshot: &Snapshot, process: &Process) -> i
     ]);
     let mut gaps = time::gaps(process, GAP_NAME_WIDTH);
     gaps.title = "Largest gaps".to_owned();
-    gaps.rows.truncate(GAPS_SHOWN);
+    gaps.rows.truncate(gaps_shown);
     // The end of a row says where the host was, so it is wrapped and not cut.
     for column in gaps
         .columns
