@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
-use e2e::{Launch, Recording, Value, json, number};
+use e2e::{Launch, Process, Recording, Value, json, number};
 
 use crate::{Job, SAMPLING, items, kernel_in};
 
@@ -227,24 +227,20 @@ fn samples_that_name_no_dispatch_are_chosen_by_their_times() {
 fn samples_that_a_killed_jobs_last_kernel_might_own_count_as_lost() {
     let mut job = Job::on("gfx942", "");
     job.app.step("intercept");
-    let mut recorder = job.record("--pc-sampling --count 100");
+    let recorder = job.record("--pc-sampling --count 100");
     job.await_capture();
     job.app.step("hang signals=1");
-    await_delivered_samples(&job);
-    job.app.signal(libc::SIGKILL);
-    let process = Recording::left_by(recorder.wait(), job.path()).report(job.app.pid());
+    let process = kill_while_sampled(&mut job, recorder);
     assert!(number(&process["pc_sampling"][0]["lost"]) > 0);
 }
 
 #[test]
 fn the_samples_that_die_with_a_job_make_its_loss_a_lower_bound() {
     let mut job = Job::on("gfx942", "");
-    let mut recorder = job.record("--pc-sampling");
+    let recorder = job.record("--pc-sampling");
     job.await_capture();
     job.app.step("hang");
-    await_delivered_samples(&job);
-    job.app.signal(libc::SIGKILL);
-    let process = Recording::left_by(recorder.wait(), job.path()).report(job.app.pid());
+    let process = kill_while_sampled(&mut job, recorder);
     let totals = &process["pc_sampling"][0];
     assert!(
         number(&totals["samples"]) > 0 && totals["lost_is_lower_bound"] == true,
@@ -275,10 +271,13 @@ fn a_detach_or_an_exit_loses_no_sample() {
     }
 }
 
-/// The runtime has handed over one half of its buffer before it goes back to that half.
-fn await_delivered_samples(job: &Job) {
+/// Kills the job once some of its samples have reached hsatop, and gives its report.
+fn kill_while_sampled(job: &mut Job, mut recorder: Process) -> Value {
+    // The runtime has handed over one half of its buffer before it goes back to that half.
     let swaps = || (job.machine).status(job.app.pid(), |it| it.gpus[0].sample_swaps.load(Relaxed));
     e2e::wait_until("its samples", || swaps() >= 4);
+    job.app.signal(libc::SIGKILL);
+    Recording::left_by(recorder.wait(), job.path()).report(job.app.pid())
 }
 
 #[test]

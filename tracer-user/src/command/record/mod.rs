@@ -110,6 +110,7 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
     let mut interrupt = Interrupt::catch()?;
     if let Some(held) = held.as_ref().filter(|_| is_slurm_task) {
         slurm_task::pass_signals_to(held.pid())?;
+        // They no longer stop the recording. `catch` was still needed, to survive a file size limit.
         interrupt = Interrupt::default();
     }
     let start_up = launched.map_or(StartUp::Complete, StartUp::Command);

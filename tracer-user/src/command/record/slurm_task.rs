@@ -4,20 +4,20 @@
 use std::io::{self, IsTerminal};
 use std::{env, process, thread};
 
-use anyhow::{Context, Result};
-use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use anyhow::Result;
+use rustix::process::{Signal, pidfd_send_signal};
 use signal_hook::consts::*;
 use signal_hook::iterator::Signals;
 
 use hsatop_event::Pid;
+use hsatop_target::Target;
 
 pub fn is_this_process() -> bool {
     env::var("SLURM_TASK_PID").is_ok_and(|pid| pid == process::id().to_string())
 }
 
 pub fn pass_signals_to(command: Pid) -> Result<()> {
-    let pid = rustix::process::Pid::from_raw(command as i32).context("the command has no pid")?;
-    let command = pidfd_open(pid, PidfdFlags::empty())?;
+    let command = Target::open(command)?;
     let mut signals = Signals::new([
         SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGURG, SIGXCPU,
     ])?;
@@ -30,7 +30,7 @@ pub fn pass_signals_to(command: Pid) -> Result<()> {
             .filter(is_for_us_alone)
             .filter_map(Signal::from_named_raw)
         {
-            pidfd_send_signal(&command, signal).ok();
+            pidfd_send_signal(command.pidfd(), signal).ok();
         }
     });
     Ok(())
